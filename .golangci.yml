@@ -1,0 +1,13 @@
+version: "2"
+run:
+  build-tags: [integration]
+linters:
+  default: standard
+  enable: [copyloopvar, errorlint, misspell, nilerr, rowserrcheck, unconvert, usestdlibvars]
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

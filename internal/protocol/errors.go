@@ -1,0 +1,86 @@
+package protocol
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Code says why a delegation did not succeed. Agents and peers may use codes of their own.
+type Code string
+
+// The codes of a delegation that ends REJECTED.
+const (
+	CodeInvalidMessage        Code = "INVALID_MESSAGE"
+	CodeUnsupportedVersion    Code = "UNSUPPORTED_VERSION"
+	CodeAuthenticationFailed  Code = "AUTHENTICATION_FAILED"
+	CodeDelegationConflict    Code = "DELEGATION_CONFLICT"
+	CodeCircularDelegation    Code = "CIRCULAR_DELEGATION"
+	CodeMaxDepthExceeded      Code = "MAX_DEPTH_EXCEEDED"
+	CodeCallbackNotAllowed    Code = "CALLBACK_NOT_ALLOWED"
+	CodeCapabilityNotFound    Code = "CAPABILITY_NOT_FOUND"
+	CodeCapabilityUnavailable Code = "CAPABILITY_UNAVAILABLE"
+	CodeContextNotAllowed     Code = "CONTEXT_NOT_ALLOWED"
+	CodeContextInvalid        Code = "CONTEXT_INVALID"
+	CodeOverloaded            Code = "OVERLOADED"
+	CodeGovernanceDenied      Code = "GOVERNANCE_DENIED"
+	CodeGovernanceUnavailable Code = "GOVERNANCE_UNAVAILABLE"
+)
+
+// The codes of a delegation that ends FAILED or TIMEOUT.
+const (
+	CodeAgentError           Code = "AGENT_ERROR"
+	CodeResultInvalid        Code = "RESULT_INVALID"
+	CodeExecutionInterrupted Code = "EXECUTION_INTERRUPTED"
+	CodeCancelled            Code = "CANCELLED"
+	CodeDeadlineExceeded     Code = "DEADLINE_EXCEEDED"
+)
+
+// The codes of a call that is turned down without making or ending a delegation.
+const (
+	CodeNotFound      Code = "NOT_FOUND"
+	CodeForbidden     Code = "FORBIDDEN"
+	CodeTaskEnded     Code = "TASK_ENDED"
+	CodeLimitExceeded Code = "LIMIT_EXCEEDED"
+	CodeChildLimit    Code = "CHILD_LIMIT"
+	CodeUnavailable   Code = "UNAVAILABLE"
+)
+
+// Error is the `error` of a DELEGATE_RESULT (RFC 6.3), and the form of every
+// error that is safe to show to a caller. It names paths, never values.
+type Error struct {
+	Code              Code       `json:"code"`
+	Message           string     `json:"message"`
+	Retryable         bool       `json:"retryable"`
+	RetryAfterSeconds int        `json:"retry_after_seconds,omitzero"`
+	ReasonCode        ReasonCode `json:"reason_code,omitzero"`
+	Details           []Detail   `json:"details,omitempty"`
+}
+
+// Detail is one fault in a message or a context. Path is a JSON Pointer.
+type Detail struct {
+	Path    string `json:"path"`
+	Message string `json:"message"`
+}
+
+// Errorf makes an Error that is not retryable.
+func Errorf(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// Invalid is the error for one malformed field; path is a JSON Pointer such as "/capability_id".
+func Invalid(path, format string, args ...any) *Error {
+	problem := fmt.Sprintf(format, args...)
+	subject := strings.TrimPrefix(path, "/")
+	if subject == "" {
+		subject = "the body"
+	}
+	return &Error{Code: CodeInvalidMessage, Message: subject + " " + problem, Details: []Detail{{path, problem}}}
+}
+
+// RetryAfter marks e as worth another try after the given number of seconds, and returns it.
+func (e *Error) RetryAfter(seconds int) *Error {
+	e.Retryable, e.RetryAfterSeconds = true, seconds
+	return e
+}
+
+func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }

@@ -1,0 +1,134 @@
+package protocol
+
+// ReasonCode says which part of the originator's policy a DENY comes from.
+type ReasonCode string
+
+// The reasons for a DENY.
+const (
+	ReasonNoRule       ReasonCode = "NO_RULE"
+	ReasonContextType  ReasonCode = "CONTEXT_TYPE"
+	ReasonConsentTier  ReasonCode = "CONSENT_TIER"
+	ReasonModel        ReasonCode = "MODEL"
+	ReasonBudget       ReasonCode = "BUDGET"
+	ReasonRate         ReasonCode = "RATE"
+	ReasonChain        ReasonCode = "CHAIN"
+	ReasonNotRequested ReasonCode = "NOT_REQUESTED"
+)
+
+// Verdict is governance's answer in one word.
+type Verdict string
+
+// The two verdicts (RFC 5.1, step 5).
+const (
+	Allow Verdict = "ALLOW"
+	Deny  Verdict = "DENY"
+)
+
+// Request is the body of both REQUEST (by the sender) and VERIFY (by the delegate).
+type Request struct {
+	Envelope
+	DelegationID ID `json:"delegation_id"`
+	// AppID is the originator, at every depth (RFC 8.3).
+	AppID          string   `json:"app_id"`
+	Delegate       string   `json:"delegate"`
+	CapabilityID   string   `json:"capability_id"`
+	ContextTypes   []string `json:"context_types"`
+	TimeoutSeconds int      `json:"timeout_seconds"`
+	// MaxTokens is nil when the capability names none, so the budget's default is reserved.
+	MaxTokens     *int64   `json:"max_tokens,omitzero"`
+	Models        []string `json:"models,omitempty"`
+	ConsentTier   int      `json:"consent_tier"`
+	UserID        string   `json:"user_id,omitzero"`
+	ContextSHA256 string   `json:"context_sha256,omitzero"`
+	DryRun        bool     `json:"dry_run,omitzero"`
+	// Traceparent travels in the body because one batch carries many traces. It is not a term.
+	Traceparent string `json:"traceparent,omitzero"`
+}
+
+// Decision answers a Request.
+type Decision struct {
+	Decision          Verdict     `json:"decision"`
+	Reason            string      `json:"reason,omitzero"`
+	ReasonCode        ReasonCode  `json:"reason_code,omitzero"`
+	RuleID            string      `json:"rule_id,omitzero"`
+	RetryAfterSeconds int         `json:"retry_after_seconds,omitzero"`
+	Governance        *Governance `json:"governance,omitzero"`
+}
+
+// Denial is the error that a delegation ends with after a DENY; it is nil for an ALLOW.
+func (d *Decision) Denial() *Error {
+	if d.Decision == Allow {
+		return nil
+	}
+	return &Error{
+		Code: CodeGovernanceDenied, Message: d.Reason, ReasonCode: d.ReasonCode,
+		Retryable: d.RetryAfterSeconds > 0, RetryAfterSeconds: d.RetryAfterSeconds,
+	}
+}
+
+// Governance is the originator's authority, under which the delegate's agent works (RFC 8.3).
+type Governance struct {
+	AppID  string `json:"app_id"`
+	UserID string `json:"user_id,omitzero"`
+	// MaxTokens is what was reserved; nil means that neither capability nor budget names a figure.
+	MaxTokens   *int64   `json:"max_tokens,omitzero"`
+	Models      []string `json:"models"`
+	ConsentTier int      `json:"consent_tier"`
+}
+
+// Records is the body of RECORD (RFC 5.1, step 9).
+type Records struct {
+	Envelope
+	Records []Record `json:"records"`
+}
+
+// Record tells governance how one delegation ended.
+type Record struct {
+	DelegationID ID     `json:"delegation_id"`
+	AppID        string `json:"app_id"`
+	// Delegate is empty when the delegation ended before one was chosen.
+	Delegate     string `json:"delegate"`
+	CapabilityID string `json:"capability_id"`
+	Status       Status `json:"status"`
+	ErrorCode    Code   `json:"error_code,omitzero"`
+	DurationMS   int64  `json:"duration_ms"`
+	// Tokens is nil when none were reported, which is not the same as zero.
+	Tokens       *Tokens `json:"tokens,omitzero"`
+	ResultSHA256 string  `json:"result_sha256,omitzero"`
+	Traceparent  string  `json:"traceparent,omitzero"`
+}
+
+// Receipt answers RECORD. Every record that it does not list as refused is stored.
+type Receipt struct {
+	Refused []RefusedRecord `json:"refused"`
+}
+
+// RefusedRecord names a record, by its place in the message, that will never be accepted.
+type RefusedRecord struct {
+	Index int    `json:"index"`
+	Error *Error `json:"error"`
+}
+
+// HeaderBatch, on governance's answers, gives the most items that a Batch may hold.
+// A client sends no Batch to a server that has not offered it.
+const HeaderBatch = "X-IMDP-Batch"
+
+// MaxBatch is the most requests in a Batch and the most records in a RECORD.
+const MaxBatch = 512
+
+// Batch carries the REQUESTs and VERIFYs that queued up during one round trip.
+type Batch struct {
+	Envelope
+	Requests []*Request `json:"requests"`
+}
+
+// BatchAnswer answers a Batch, item by item and in order.
+type BatchAnswer struct {
+	Answers []Ruling `json:"answers"`
+}
+
+// Ruling holds either the decision on one request or the reason why there is none.
+type Ruling struct {
+	Decision *Decision `json:"decision,omitzero"`
+	Error    *Error    `json:"error,omitzero"`
+}

@@ -1,0 +1,137 @@
+package protocol
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"reflect"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// JSONOptions let half a surrogate pair through, which the library counts as
+// invalid UTF-8, and keep users' escapes as they were written.
+var JSONOptions = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true))
+
+// Raw is a user's JSON value, never re-typed. Nil stands for absent or null.
+// After Unmarshal it shares memory with the input, so that no payload is copied.
+type Raw []byte
+
+// MarshalJSONTo writes the value as it is, less white space.
+func (r Raw) MarshalJSONTo(enc *jsontext.Encoder) error {
+	if r == nil {
+		return enc.WriteToken(jsontext.Null)
+	}
+	return enc.WriteValue(jsontext.Value(r))
+}
+
+// UnmarshalJSONFrom keeps the decoder's own bytes. That is sound only when it
+// decodes from a slice, as Unmarshal does; do not decode a Raw from a stream.
+func (r *Raw) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	value, err := dec.ReadValue()
+	if *r = Raw(value[:len(value):len(value)]); value.Kind() == 'n' {
+		*r = nil
+	}
+	return err
+}
+
+// IsObject reports whether the value is a JSON object.
+func (r Raw) IsObject() bool { return jsontext.Value(r).Kind() == '{' }
+
+// SHA256 is the digest of the value's bytes, in hexadecimal.
+func (r Raw) SHA256() string {
+	sum := sha256.Sum256(r)
+	return hex.EncodeToString(sum[:])
+}
+
+// DeeperThan reports whether the value, which must be valid JSON, nests more than limit objects and arrays.
+func (r Raw) DeeperThan(limit int) bool {
+	if bytes.Count(r, []byte{'{'})+bytes.Count(r, []byte{'['}) <= limit {
+		return false
+	}
+	depth, quoted := 0, false
+	for i := 0; i < len(r); i++ {
+		switch c := r[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '{' || c == '[':
+			if depth++; depth > limit {
+				return true
+			}
+		case c == '}' || c == ']':
+			depth--
+		}
+	}
+	return false
+}
+
+// Marshal encodes a message. It is for this program's own types, whose raw
+// values were checked on their way in, so a failure is a bug and panics.
+func Marshal(v any) []byte {
+	out, err := json.Marshal(v, JSONOptions, jsontext.AllowDuplicateNames(true))
+	if err != nil {
+		panic(err)
+	}
+	return out
+}
+
+// Unmarshal decodes a message: unknown fields are ignored, duplicate keys are
+// refused and case matters. The error names the field and never its value.
+func Unmarshal(data []byte, v any) *Error { return unmarshal(data, v, JSONOptions) }
+
+// UnmarshalStrict is Unmarshal for what people type, where an unknown field is likely a slip.
+func UnmarshalStrict(data []byte, v any) *Error { return unmarshal(data, v, strictOptions) }
+
+var strictOptions = json.JoinOptions(JSONOptions, json.RejectUnknownMembers(true))
+
+func unmarshal(data []byte, v any, options json.Options) *Error {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if !utf8.Valid(data) {
+		return Invalid("", "is not UTF-8")
+	}
+	err := json.Unmarshal(data, v, options)
+	if err == nil {
+		return nil
+	}
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		if errors.Is(err, jsontext.ErrDuplicateName) {
+			return Invalid(clipPointer(syntax.JSONPointer), "is a duplicate key")
+		}
+		return Invalid(clipPointer(syntax.JSONPointer), "is not valid JSON at byte %d", syntax.ByteOffset)
+	}
+	if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
+		if errors.Is(err, json.ErrUnknownName) {
+			return Invalid(clipPointer(semantic.JSONPointer), "is not a known field")
+		}
+		return Invalid(clipPointer(semantic.JSONPointer), "must be %s", describe(semantic.GoType))
+	}
+	return Invalid("", "is not valid JSON")
+}
+
+func clipPointer(p jsontext.Pointer) string { return Clip(string(p), maxLabelLength) }
+
+func describe(t reflect.Type) string {
+	if t == nil {
+		return "of another type"
+	}
+	switch t.Kind() {
+	case reflect.String:
+		return "a string"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Int, reflect.Int64:
+		return "a whole number that fits 64 bits"
+	case reflect.Float64:
+		return "a number"
+	case reflect.Slice:
+		return "an array"
+	default:
+		return "an object"
+	}
+}

@@ -1,0 +1,174 @@
+package protocol
+
+// MessageType names a message, and is the kind of the route that its signature covers.
+type MessageType string
+
+// The RFC's messages (section 6), then this product's.
+const (
+	TypeCapabilityQuery    MessageType = "CAPABILITY_QUERY"
+	TypeCapabilityManifest MessageType = "CAPABILITY_MANIFEST"
+	TypeDelegate           MessageType = "DELEGATE"
+	TypeDelegateResult     MessageType = "DELEGATE_RESULT"
+	TypeRequest            MessageType = "REQUEST"
+	TypeRecord             MessageType = "RECORD"
+	TypeVerify             MessageType = "VERIFY"
+	TypeCancel             MessageType = "CANCEL"
+	TypeProgress           MessageType = "PROGRESS"
+	TypeBatch              MessageType = "BATCH"
+)
+
+// The signed routes.
+const (
+	PathCapabilities = "/imdp/v1/capabilities"
+	PathDelegate     = "/imdp/v1/delegate"
+	PathResult       = "/imdp/v1/result"
+	PathProgress     = "/imdp/v1/progress"
+	PathCancel       = "/imdp/v1/cancel"
+	PathRequest      = "/aigp/v1/request"
+	PathVerify       = "/aigp/v1/verify"
+	PathRecord       = "/aigp/v1/record"
+	PathBatch        = "/aigp/v1/batch"
+)
+
+// Status is one of the RFC's five ends (6.3), or one of the two states before them.
+type Status string
+
+// The statuses of a delegation.
+const (
+	StatusPending  Status = "PENDING"
+	StatusRunning  Status = "RUNNING"
+	StatusSuccess  Status = "SUCCESS"
+	StatusPartial  Status = "PARTIAL"
+	StatusFailed   Status = "FAILED"
+	StatusTimeout  Status = "TIMEOUT"
+	StatusRejected Status = "REJECTED"
+)
+
+// Ended reports whether s is one of the RFC's five.
+func (s Status) Ended() bool {
+	return s == StatusSuccess || s == StatusPartial || s == StatusFailed || s == StatusTimeout || s == StatusRejected
+}
+
+// Envelope opens every message.
+type Envelope struct {
+	ProtocolVersion string      `json:"protocol_version"`
+	MessageType     MessageType `json:"message_type"`
+}
+
+// NewEnvelope is the envelope of a message of the given type.
+func NewEnvelope(t MessageType) Envelope { return Envelope{Version, t} }
+
+// Delegate asks a peer to run a capability (RFC 6.2).
+type Delegate struct {
+	Envelope
+	DelegationID        ID      `json:"delegation_id"`
+	Originator          string  `json:"originator"`
+	Delegate            string  `json:"delegate"`
+	CapabilityID        string  `json:"capability_id"`
+	DelegationDepth     int     `json:"delegation_depth"`
+	MaxExecutionSeconds *int    `json:"max_execution_seconds"`
+	Context             Context `json:"context"`
+	CallbackURL         string  `json:"callback_url"`
+	TimeoutSeconds      int     `json:"timeout_seconds"`
+}
+
+// Context is the scoped context of a DELEGATE (RFC 8.4).
+type Context struct {
+	AssembledBy string   `json:"assembled_by"`
+	Sources     []Source `json:"acp_sources"`
+	// Payload is an object keyed by context type.
+	Payload Raw `json:"payload"`
+}
+
+// Source describes one member of a payload.
+type Source struct {
+	Provider      string `json:"provider"`
+	ContextType   string `json:"context_type"`
+	SchemaVersion string `json:"schema_version"`
+}
+
+// DelegateResult ends a delegation (RFC 6.3). Its short form has only an id, a status and an error.
+type DelegateResult struct {
+	Envelope
+	DelegationID ID     `json:"delegation_id"`
+	Delegate     string `json:"delegate,omitzero"`
+	Originator   string `json:"originator,omitzero"`
+	CapabilityID string `json:"capability_id,omitzero"`
+	Outcome
+}
+
+// Outcome is how a delegation ended.
+type Outcome struct {
+	Status         Status          `json:"status"`
+	DurationMS     int64           `json:"duration_ms"`
+	Result         *Result         `json:"result,omitzero"`
+	Error          *Error          `json:"error,omitzero"`
+	SubDelegations []SubDelegation `json:"sub_delegations"`
+	// Tokens is the delegate's own use; nil means that none was reported.
+	Tokens *Tokens `json:"tokens,omitzero"`
+}
+
+// Rejected is the outcome of a refusal. No work was done, so it reports zero tokens.
+func Rejected(cause *Error) Outcome {
+	return Outcome{Status: StatusRejected, Error: cause, Tokens: &Tokens{}}
+}
+
+// Failed is the outcome of work that did not come to a result.
+func Failed(cause *Error) Outcome { return Outcome{Status: StatusFailed, Error: cause} }
+
+// ErrorCode is the code of the outcome's error, or "" if it has none.
+func (o *Outcome) ErrorCode() Code {
+	if o.Error == nil {
+		return ""
+	}
+	return Code(Label(string(o.Error.Code)))
+}
+
+// Result is an agent's data, wrapped in the capability's output type.
+type Result struct {
+	ContextType   string `json:"context_type"`
+	SchemaVersion string `json:"schema_version"`
+	Data          Raw    `json:"data"`
+}
+
+// SubDelegation sums up one child of a task.
+type SubDelegation struct {
+	DelegationID ID      `json:"delegation_id"`
+	Delegate     string  `json:"delegate"`
+	CapabilityID string  `json:"capability_id"`
+	Status       Status  `json:"status"`
+	DurationMS   int64   `json:"duration_ms"`
+	Tokens       *Tokens `json:"tokens,omitzero"`
+	// Error lets an originator see who refused a child and why.
+	Error *Error `json:"error,omitzero"`
+}
+
+// Tokens counts model tokens.
+type Tokens struct {
+	Input  int64 `json:"input_tokens"`
+	Output int64 `json:"output_tokens"`
+	Total  int64 `json:"total_tokens"`
+}
+
+// Used is the figure that a budget is charged: the total, or the sum of its parts if that is more.
+func (t *Tokens) Used() int64 { return max(t.Total, t.Input+t.Output) }
+
+// Cancel withdraws a delegation.
+type Cancel struct {
+	Envelope
+	DelegationID ID `json:"delegation_id"`
+}
+
+// Progress reports on a running task. Of two reports, the higher sequence is the newer.
+type Progress struct {
+	Envelope
+	DelegationID ID `json:"delegation_id"`
+	Report
+}
+
+// Report is the content of a Progress.
+type Report struct {
+	Sequence int64    `json:"sequence"`
+	Message  string   `json:"message,omitzero"`
+	Fraction *float64 `json:"fraction,omitzero"`
+}

@@ -1,0 +1,189 @@
+package protocol
+
+import (
+	"encoding/hex"
+	"strconv"
+)
+
+// MaxTokenCount keeps every sum of token counts far inside 64 bits.
+const MaxTokenCount = 1_000_000_000_000
+
+// MaxListLength bounds the context types and the models of one delegation.
+const MaxListLength = 256
+
+// maxReportLength is how much of a progress message is kept.
+const maxReportLength = 1024
+
+// First returns the first of the errors that is not nil.
+func First(errs ...*Error) *Error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Require is nil if ok, and otherwise says that the field at path has the given problem.
+func Require(ok bool, path, problem string) *Error {
+	if ok {
+		return nil
+	}
+	return Invalid(path, "%s", problem)
+}
+
+// RequireName demands a valid name at path.
+func RequireName(name, path string) *Error {
+	return Require(ValidName(name), path, "must be "+NameRule)
+}
+
+// RequireLabel demands a valid label at path.
+func RequireLabel(label, path string) *Error {
+	return Require(ValidLabel(label), path, "must be "+LabelRule)
+}
+
+// RequireSeconds demands a timeout of at least a second at path.
+func RequireSeconds(seconds int, path string) *Error {
+	return Require(seconds >= 1, path, "must be a whole number of seconds, 1 or more")
+}
+
+func requireEach(list []string, path string, require func(item, path string) *Error) *Error {
+	if len(list) > MaxListLength {
+		return Invalid(path, "may list at most %d entries", MaxListLength)
+	}
+	for _, item := range list {
+		if err := require(item, path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func requireDigest(digest, path string) *Error {
+	raw, err := hex.DecodeString(digest)
+	return Require(digest == "" || err == nil && len(raw) == 32, path, "must be 64 hexadecimal digits")
+}
+
+func requireEnded(s Status) *Error {
+	return Require(s.Ended(), "/status", "must be SUCCESS, PARTIAL, FAILED, TIMEOUT or REJECTED")
+}
+
+func validCount(n int64) bool { return n >= 0 && n <= MaxTokenCount }
+
+// Expect checks that the envelope is of this protocol version and of type t.
+func (e Envelope) Expect(t MessageType) *Error {
+	switch {
+	case e.ProtocolVersion == "":
+		return Invalid("/protocol_version", "is required")
+	case e.ProtocolVersion != Version:
+		return Errorf(CodeUnsupportedVersion, "protocol_version must be %q", Version)
+	case e.MessageType != t:
+		return Invalid("/message_type", "must be %q", t)
+	}
+	return nil
+}
+
+// Validate checks the form of each field. Depth and chain are CheckChain's.
+func (m *Delegate) Validate() *Error {
+	err := First(
+		m.Expect(TypeDelegate),
+		m.DelegationID.Validate(),
+		RequireName(m.Originator, "/originator"),
+		RequireName(m.Delegate, "/delegate"),
+		RequireName(m.CapabilityID, "/capability_id"),
+		Require(m.CallbackURL != "", "/callback_url", "is required"), // RFC 8.5
+		RequireSeconds(m.TimeoutSeconds, "/timeout_seconds"),         // RFC 8.5
+		Require(m.Context.Payload.IsObject(), "/context/payload", "must be an object keyed by context type"),
+	)
+	if err == nil && m.MaxExecutionSeconds != nil {
+		return RequireSeconds(*m.MaxExecutionSeconds, "/max_execution_seconds")
+	}
+	return err
+}
+
+// CheckChain is the receiver's test of depth and chain (RFC 8.1, 8.2). Sender is
+// the authenticated signer, and headerDepth the signed depth header.
+func (m *Delegate) CheckChain(sender, receiver, headerDepth string) *Error {
+	chain := m.DelegationID.Chain(m.Originator)
+	inHeader, _ := strconv.Atoi(headerDepth)
+	if max(inHeader, m.DelegationDepth, len(chain)) > MaxDepth {
+		return Errorf(CodeMaxDepthExceeded, "delegation_depth is at most %d", MaxDepth)
+	}
+	return First(
+		Require(m.DelegationDepth == len(chain), "/delegation_depth",
+			"must be the length of the chain in delegation_id: 1 for a root, 2 for a sub-delegation"),
+		Require(headerDepth == strconv.Itoa(m.DelegationDepth), "/delegation_depth",
+			"must equal the X-IMDP-Delegation-Depth header"),
+		Require(chain.Links(m.Originator, sender), "/originator",
+			"must start a chain that ends with the app that signed the message"),
+		chain.CheckHop(m.Delegate),
+		Require(m.Delegate == receiver, "/delegate", "must be the app that receives the message"),
+	)
+}
+
+// Validate checks the form of each field.
+func (m *DelegateResult) Validate() *Error {
+	return First(
+		m.Expect(TypeDelegateResult),
+		m.DelegationID.Validate(),
+		requireEnded(m.Status),
+		Require(m.DurationMS >= 0, "/duration_ms", "must not be negative"),
+		m.Tokens.Validate(),
+	)
+}
+
+// Validate checks the counts. Nil, which reports none, is valid.
+func (t *Tokens) Validate() *Error {
+	return Require(t == nil || validCount(t.Input) && validCount(t.Output) && validCount(t.Total),
+		"/tokens", "must hold counts from 0 to 1000000000000")
+}
+
+// Validate checks the form of each field.
+func (m *Cancel) Validate() *Error { return First(m.Expect(TypeCancel), m.DelegationID.Validate()) }
+
+// Validate checks the form of each field.
+func (m *Progress) Validate() *Error {
+	return First(m.Expect(TypeProgress), m.DelegationID.Validate(), m.Report.Validate())
+}
+
+// Validate checks the report, and shortens a long message.
+func (r *Report) Validate() *Error {
+	r.Message = Clip(r.Message, maxReportLength)
+	return First(
+		Require(r.Sequence >= 0, "/sequence", "must not be negative"),
+		Require(r.Fraction == nil || *r.Fraction >= 0 && *r.Fraction <= 1, "/fraction", "must be from 0 to 1"),
+	)
+}
+
+// Validate checks the form of each field of a message of type t, REQUEST or VERIFY.
+func (m *Request) Validate(t MessageType) *Error {
+	return First(
+		m.Expect(t),
+		m.DelegationID.Validate(),
+		RequireName(m.AppID, "/app_id"),
+		RequireName(m.Delegate, "/delegate"),
+		RequireName(m.CapabilityID, "/capability_id"),
+		requireEach(m.ContextTypes, "/context_types", RequireName),
+		Require(m.TimeoutSeconds >= 1 && m.TimeoutSeconds <= MaxTimeoutSeconds, "/timeout_seconds", "must be from 1 to 86400"),
+		Require(m.MaxTokens == nil || validCount(*m.MaxTokens), "/max_tokens", "must be from 0 to 1000000000000"),
+		requireEach(m.Models, "/models", RequireLabel),
+		Require(m.ConsentTier >= 0, "/consent_tier", "must not be negative"),
+		RequireLabel(m.UserID, "/user_id"),
+		requireDigest(m.ContextSHA256, "/context_sha256"),
+	)
+}
+
+// Validate checks the form of each field.
+func (r *Record) Validate() *Error {
+	return First(
+		r.DelegationID.Validate(),
+		RequireName(r.AppID, "/app_id"),
+		Require(r.Delegate == "" || ValidName(r.Delegate), "/delegate", "must be empty or "+NameRule),
+		RequireName(r.CapabilityID, "/capability_id"),
+		requireEnded(r.Status),
+		RequireLabel(string(r.ErrorCode), "/error_code"),
+		Require(r.DurationMS >= 0, "/duration_ms", "must not be negative"),
+		r.Tokens.Validate(),
+		requireDigest(r.ResultSHA256, "/result_sha256"),
+	)
+}
