@@ -1,0 +1,5 @@
+//go:build !integration
+
+package dbtest
+
+const withPostgres = false
