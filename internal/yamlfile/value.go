@@ -1,0 +1,160 @@
+package yamlfile
+
+import (
+	"fmt"
+	"iter"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"imdp/internal/protocol"
+)
+
+// Value is a place in a file, which may hold nothing. A method that finds the
+// wrong thing there notes a problem on the file and returns a harmless default.
+type Value struct {
+	file *File
+	node *node
+	key  string
+	line int
+	// origin names the variable or flag that gave the value; it is "" for the file's own.
+	origin string
+	// orphan marks a key of something that is not a mapping, whose absence is no news.
+	orphan bool
+}
+
+// Key is the value's path from the top of the file, such as peers[0].url.
+func (v Value) Key() string { return v.key }
+
+// Line is the line of the value or, if it is absent, of the mapping that lacks it.
+func (v Value) Line() int { return v.line }
+
+// Written reports whether the key is in the file, even with no value.
+func (v Value) Written() bool { return v.node != nil }
+
+// IsSet reports whether there is a value other than null.
+func (v Value) IsSet() bool {
+	return v.node != nil && (!v.node.is(yaml.ScalarNode) || v.node.source.ShortTag() != nullTag)
+}
+
+// IsMapping reports whether the value has keys.
+func (v Value) IsMapping() bool { return v.node.is(yaml.MappingNode) }
+
+// Override puts text from a variable or a flag, which origin names, in the value's place.
+func (v Value) Override(origin, text string) Value {
+	source := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
+	return Value{file: v.file, node: &node{source: source}, key: v.key, origin: origin}
+}
+
+// Overridden reports whether the value comes from a variable or a flag.
+func (v Value) Overridden() bool { return v.origin != "" }
+
+// Problem notes what is wrong with the value, unless something already is.
+func (v Value) Problem(format string, args ...any) {
+	if v.orphan || v.file.faulty[v.key] {
+		return
+	}
+	v.file.faulty[v.key] = true
+	v.file.add(v.Describe(format, args...))
+}
+
+// Describe makes a problem at the value's place without noting it on the file.
+func (v Value) Describe(format string, args ...any) Problem {
+	p := Problem{File: v.file.name, Line: v.line, Key: v.key, Message: fmt.Sprintf(format, args...)}
+	if v.Overridden() {
+		p.File = v.origin
+	}
+	return p
+}
+
+// Required notes a problem if the value is absent. The mend says what to write.
+func (v Value) Required(mend string) Value {
+	if !v.IsSet() {
+		v.Problem("is missing; %s", mend)
+	}
+	return v
+}
+
+// Get is the value of one key of a mapping.
+func (v Value) Get(key string) Value {
+	if v.IsMapping() {
+		for i, k := range v.node.keys {
+			if k.Value == key {
+				return v.member(i)
+			}
+		}
+	}
+	return Value{file: v.file, key: v.childKey(key), line: v.line, orphan: v.orphan || v.IsSet() && !v.IsMapping()}
+}
+
+func (v Value) member(i int) Value {
+	key := v.node.keys[i]
+	return Value{file: v.file, node: v.node.items[i], key: v.childKey(key.Value), line: key.Line}
+}
+
+func (v Value) childKey(key string) string {
+	if v.key == "" {
+		return protocol.Label(key)
+	}
+	return v.key + "." + protocol.Label(key)
+}
+
+// Members yields a mapping's keys and values in the file's order.
+func (v Value) Members() iter.Seq2[string, Value] {
+	return func(yield func(string, Value) bool) {
+		if !v.expect(yaml.MappingNode, "must be a mapping of `key: value` lines") {
+			return
+		}
+		for i, key := range v.node.keys {
+			if !yield(key.Value, v.member(i)) {
+				return
+			}
+		}
+	}
+}
+
+// Keys demands a mapping with none but the known keys. At the top of a file,
+// keys that start with x- are allowed too, as homes for anchors.
+func (v Value) Keys(known ...string) Value {
+	for key, member := range v.Members() {
+		if !slices.Contains(known, key) && (v.key != "" || !strings.HasPrefix(key, "x-")) {
+			member.Problem("is not a known key%s; the keys here are %s", Suggest(key, known), strings.Join(known, ", "))
+		}
+	}
+	return v
+}
+
+// List is the items of a list.
+func (v Value) List() []Value {
+	if !v.expect(yaml.SequenceNode, "must be a list; write [a, b], or start each item with `- `") {
+		return nil
+	}
+	items := make([]Value, len(v.node.items))
+	for i, item := range v.node.items {
+		items[i] = Value{file: v.file, node: item, key: fmt.Sprintf("%s[%d]", v.key, i), line: item.line}
+	}
+	return items
+}
+
+// Abs resolves a path that this value gave: against the file's folder or, for
+// a variable or a flag, against the working directory.
+func (v Value) Abs(path string) string {
+	if !v.Overridden() && !filepath.IsAbs(path) {
+		return filepath.Join(filepath.Dir(v.file.Path), path)
+	}
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		v.Problem("%v", err)
+	}
+	return abs
+}
+
+// expect reports whether there is a value of the given kind. Absence is no problem.
+func (v Value) expect(kind yaml.Kind, problem string) bool {
+	if v.IsSet() && !v.node.is(kind) {
+		v.Problem("%s", problem)
+	}
+	return v.IsSet() && v.node.is(kind)
+}
