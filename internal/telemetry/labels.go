@@ -1,0 +1,149 @@
+package telemetry
+
+import (
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"imdp/internal/protocol"
+)
+
+// Peers and agents choose some label values, so every metric is bounded here.
+const (
+	maxLabelValues     = 128
+	maxLabelBytes      = 63
+	maxCounterSeries   = 1000
+	maxHistogramSeries = 200 // each is a line per bucket
+	otherValue         = "other"
+)
+
+// A label takes the values in known. With no such list it is open, and takes the first maxLabelValues that it meets.
+type label struct {
+	name  string
+	known []string
+}
+
+func open(name string) label { return label{name: name} }
+
+func closed[T ~string](name string, known ...T) label {
+	l := label{name: name}
+	for _, v := range known {
+		l.known = append(l.known, string(v))
+	}
+	return l
+}
+
+// valueSet holds the values that one label of one metric may show.
+type valueSet struct {
+	values map[string]bool
+	open   bool
+}
+
+func (l label) newSet() valueSet {
+	s := valueSet{values: map[string]bool{}, open: l.known == nil}
+	for _, v := range l.known {
+		s.values[v] = true
+	}
+	return s
+}
+
+// bound returns v if the set holds it or has room for it.
+func (s valueSet) bound(v string) string {
+	if s.values[v] || s.open && len(s.values) < maxLabelValues && len(v) <= maxLabelBytes && protocol.ValidLabel(v) {
+		return v
+	}
+	return otherValue
+}
+
+// labelValues names one series, in the order of its metric's labels.
+type labelValues [4]string
+
+// A family is one metric, whose series are of type S.
+type family[S any] struct {
+	create    func(values ...string) S
+	maxSeries int
+
+	mu     sync.RWMutex
+	labels []valueSet
+	series map[labelValues]S
+}
+
+func newFamily[S any](create func(...string) S, maxSeries int, labels []label) *family[S] {
+	f := &family[S]{create: create, maxSeries: maxSeries, series: map[labelValues]S{}}
+	for _, l := range labels {
+		f.labels = append(f.labels, l.newSet())
+	}
+	return f
+}
+
+// with returns the series in which an event with the given label values is counted.
+func (f *family[S]) with(values labelValues) S {
+	f.mu.RLock()
+	s, ok := f.series[values]
+	if !ok {
+		s, ok = f.series[f.bound(values)]
+	}
+	f.mu.RUnlock()
+	if ok {
+		return s
+	}
+	return f.add(values)
+}
+
+// bound maps values to a series that exists or may be made. A full family
+// gives up the open labels alone, so that totals by status and code stay right.
+func (f *family[S]) bound(values labelValues) labelValues {
+	for i, set := range f.labels {
+		values[i] = set.bound(values[i])
+	}
+	if _, exists := f.series[values]; !exists && len(f.series) >= f.maxSeries {
+		for i, set := range f.labels {
+			if set.open {
+				values[i] = otherValue
+			}
+		}
+	}
+	return values
+}
+
+func (f *family[S]) add(values labelValues) S {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	values = f.bound(values)
+	for i, set := range f.labels {
+		values[i] = strings.Clone(values[i]) // it may be a slice of a whole message
+		set.values[values[i]] = true
+	}
+	s := f.create(slices.Clone(values[:len(f.labels)])...)
+	f.series[values] = s
+	return s
+}
+
+type (
+	counters   = family[prometheus.Counter]
+	histograms = family[prometheus.Observer]
+)
+
+func newCounters(r prometheus.Registerer, name, help string, labels ...label) *counters {
+	vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labelNames(labels))
+	r.MustRegister(vec)
+	return newFamily(vec.WithLabelValues, maxCounterSeries, labels)
+}
+
+// newDurations makes a histogram whose buckets reach from an echo's milliseconds to an agent's hour.
+func newDurations(r prometheus.Registerer, name, help string, labels ...label) *histograms {
+	buckets := []float64{.005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600}
+	vec := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labelNames(labels))
+	r.MustRegister(vec)
+	return newFamily(vec.WithLabelValues, maxHistogramSeries, labels)
+}
+
+func labelNames(labels []label) []string {
+	names := make([]string, len(labels))
+	for i, l := range labels {
+		names[i] = l.name
+	}
+	return names
+}

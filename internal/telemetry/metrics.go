@@ -1,0 +1,151 @@
+package telemetry
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"imdp/internal/protocol"
+)
+
+// Metrics are those of one daemon. Its methods are safe for concurrent use and
+// take any label values: what would exceed a bound is counted under "other".
+type Metrics struct {
+	registry *prometheus.Registry
+	state    *stateCollector
+
+	delegations, tasks                     outcomes
+	tokens, decisions, denials             *counters
+	authFailures, shed, abandoned, retries *counters
+}
+
+// outcomes count and time one side's view of delegations.
+type outcomes struct {
+	total    *counters
+	duration *histograms
+}
+
+// owedKinds are the messages that a sidecar retries until they are delivered.
+var owedKinds = []protocol.MessageType{protocol.TypeDelegate, protocol.TypeDelegateResult, protocol.TypeRecord, protocol.TypeCancel}
+
+// NewMetrics makes a daemon's metrics, in a registry of their own.
+func NewMetrics() *Metrics {
+	r := prometheus.NewRegistry()
+	state := newStateCollector()
+	r.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), state)
+
+	status := closed("status", protocol.StatusSuccess, protocol.StatusPartial, protocol.StatusFailed, protocol.StatusTimeout, protocol.StatusRejected)
+	code, capability, originator, kind := codeLabel(), open("capability"), open("originator"), open("kind")
+	reason := closed("reason", protocol.ReasonNoRule, protocol.ReasonContextType, protocol.ReasonConsentTier, protocol.ReasonModel,
+		protocol.ReasonBudget, protocol.ReasonRate, protocol.ReasonChain, protocol.ReasonNotRequested)
+	question := closed("kind", protocol.TypeRequest, protocol.TypeVerify)
+
+	m := &Metrics{
+		registry: r,
+		state:    state,
+		delegations: outcomes{
+			newCounters(r, "imdp_delegations_total", "Delegations by this app that have ended.", open("delegate"), capability, status, code),
+			newDurations(r, "imdp_delegation_duration_seconds", "Time from a delegation's creation to its end, refusals aside.", open("delegate"), capability),
+		},
+		tasks: outcomes{
+			newCounters(r, "imdp_tasks_total", "Tasks for this app that have ended.", open("sender"), capability, status, code),
+			newDurations(r, "imdp_task_duration_seconds", "Time from a task's arrival to its end, refusals aside.", open("sender"), capability),
+		},
+		tokens:       newCounters(r, "imdp_tokens_total", "Tokens charged to an originator.", originator, closed("kind", "reported", "assumed")),
+		decisions:    newCounters(r, "imdp_decisions_total", "Decisions by governance.", question, originator, closed("decision", protocol.Allow, protocol.Deny)),
+		denials:      newCounters(r, "imdp_denials_total", "Denials by governance.", question, originator, reason),
+		authFailures: newCounters(r, "imdp_auth_failures_total", "Calls that failed authentication.", open("listener"), open("cause")),
+		shed:         newCounters(r, "imdp_shed_total", "Calls refused for overload.", open("limit")),
+		abandoned:    newCounters(r, "imdp_abandoned_total", "Owed messages given up undelivered.", kind),
+		retries:      newCounters(r, "imdp_retries_total", "Repeated attempts to deliver a message.", kind),
+	}
+	// Prometheus sees no increase in a series' first sample, and the first loss must raise an alert.
+	for _, kind := range owedKinds {
+		m.abandoned.with(labelValues{string(kind)})
+	}
+	return m
+}
+
+// codeLabel lists the product's codes; agents may put anything in theirs.
+func codeLabel() label {
+	return closed("code", "",
+		protocol.CodeInvalidMessage, protocol.CodeUnsupportedVersion, protocol.CodeAuthenticationFailed,
+		protocol.CodeDelegationConflict, protocol.CodeCircularDelegation, protocol.CodeMaxDepthExceeded,
+		protocol.CodeCallbackNotAllowed, protocol.CodeCapabilityNotFound, protocol.CodeCapabilityUnavailable,
+		protocol.CodeContextNotAllowed, protocol.CodeContextInvalid, protocol.CodeOverloaded,
+		protocol.CodeGovernanceDenied, protocol.CodeGovernanceUnavailable,
+		protocol.CodeAgentError, protocol.CodeResultInvalid, protocol.CodeExecutionInterrupted,
+		protocol.CodeCancelled, protocol.CodeDeadlineExceeded,
+		protocol.CodeNotFound, protocol.CodeForbidden, protocol.CodeTaskEnded,
+		protocol.CodeLimitExceeded, protocol.CodeChildLimit, protocol.CodeUnavailable)
+}
+
+// Handler serves the metrics to Prometheus.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError,
+		// A gzip writer holds about 1 MiB, which is much of an idle sidecar's allowance for a page of some 10 KiB.
+		DisableCompression: true,
+	})
+}
+
+// DelegationEnded counts a delegation that this app made.
+func (m *Metrics) DelegationEnded(delegate, capability string, status protocol.Status, code protocol.Code, took time.Duration) {
+	m.delegations.ended(delegate, capability, status, code, took)
+}
+
+// TaskEnded counts a delegation that this app received.
+func (m *Metrics) TaskEnded(sender, capability string, status protocol.Status, code protocol.Code, took time.Duration) {
+	m.tasks.ended(sender, capability, status, code, took)
+}
+
+func (o outcomes) ended(peer, capability string, status protocol.Status, code protocol.Code, took time.Duration) {
+	if code == protocol.CodeCapabilityNotFound {
+		capability = otherValue // made-up names must not crowd out real ones
+	}
+	o.total.with(labelValues{peer, capability, string(status), string(code)}).Inc()
+	// Refusals are instant: a burst of them would pass for a speed-up.
+	if status != protocol.StatusRejected {
+		o.duration.with(labelValues{peer, capability}).Observe(max(took, 0).Seconds())
+	}
+}
+
+// Tokens counts n tokens charged to originator; kind is "reported" or "assumed". A counter cannot fall, so n < 0 is ignored.
+func (m *Metrics) Tokens(originator, kind string, n int64) {
+	if n > 0 {
+		m.tokens.with(labelValues{originator, kind}).Add(float64(n))
+	}
+}
+
+// Decided counts governance's answer to a REQUEST or VERIFY. An empty reason is an ALLOW.
+func (m *Metrics) Decided(kind protocol.MessageType, originator string, reason protocol.ReasonCode) {
+	verdict := protocol.Allow
+	if reason != "" {
+		verdict = protocol.Deny
+		m.denials.with(labelValues{string(kind), originator, string(reason)}).Inc()
+	}
+	m.decisions.with(labelValues{string(kind), originator, string(verdict)}).Inc()
+}
+
+// AuthFailed counts a call that failed authentication. cause is a fixed word, never the caller's text.
+func (m *Metrics) AuthFailed(listener, cause string) {
+	m.authFailures.with(labelValues{listener, cause}).Inc()
+}
+
+// Shed counts a call refused for overload, by the name of the limit.
+func (m *Metrics) Shed(limit string) { m.shed.with(labelValues{limit}).Inc() }
+
+// Abandoned counts n owed messages that were given up.
+func (m *Metrics) Abandoned(kind protocol.MessageType, n int) {
+	if n > 0 {
+		m.abandoned.with(labelValues{string(kind)}).Add(float64(n))
+	}
+}
+
+// Retried counts another attempt to deliver a message.
+func (m *Metrics) Retried(kind protocol.MessageType) {
+	m.retries.with(labelValues{string(kind)}).Inc()
+}
