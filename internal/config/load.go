@@ -76,14 +76,11 @@ func LoadLocal(path string) (url string, token Secret, ca string, err error) {
 	if err != nil {
 		return "", "", "", err
 	}
-	r := sidecarRole
-	if IsGovernance(l.root) {
-		r = governanceRole
-	} else if !IsSidecar(l.root) && !l.root.Get("local").IsSet() {
+	if !IsGovernance(l.root) && !IsSidecar(l.root) && !l.root.Get("local").IsSet() {
 		l.root.Problem("is not the config of a sidecar or of the governance server")
 	}
 	served := TLS{Cert: l.setting("local.tls.cert").Path()}
-	url = listenerURL(listenAddress(l.setting("local.listen"), r.localListen), served)
+	url = listenerURL(listenAddress(l.setting("local.listen"), roleOf(l.root).localListen), served)
 	if served.Cert != "" {
 		l.AllowPlaintext = l.setting("allow_plaintext").Bool(false)
 		url = cmp.Or(l.baseURL(l.setting("local.public_url")), url)
@@ -93,6 +90,22 @@ func LoadLocal(path string) (url string, token Secret, ca string, err error) {
 		return "", "", "", err
 	}
 	return url, token, ca, nil
+}
+
+// Addresses is what a config of either kind says of its listeners, and the URL by which other parties
+// call it. It reads no secret and no variable, for tools that work on the file itself.
+func Addresses(root yamlfile.Value) (listen, localListen, url string) {
+	r := roleOf(root)
+	listen = listenAddress(root.Get("listen"), r.listen)
+	url = cmp.Or(root.Get("public_url").Text(), listenerURL(listen, TLS{Cert: root.Get("tls").Get("cert").Text()}))
+	return listen, listenAddress(root.Get("local").Get("listen"), r.localListen), url
+}
+
+func roleOf(root yamlfile.Value) role {
+	if IsGovernance(root) {
+		return governanceRole
+	}
+	return sidecarRole
 }
 
 // IsSidecar reports whether a file has more of a sidecar's own keys than of governance's.

@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"imdp/internal/mesh"
+	"imdp/internal/protocol"
+)
+
+func newCheckCommand() *cobra.Command {
+	var live, asJSON bool
+	cmd := &cobra.Command{
+		Use:   "check FILE|DIR",
+		Short: "Report every problem in a config, manifest or policy, or in a folder of them",
+		Long: `Report every problem with its file, line and mend. A config is checked with the
+manifest or policy that it names. In a folder, keys, URLs and ports are also compared
+between the files, and the policy's rules with the manifests.
+
+The exit status is 0 if all is well, and 1 if not.`,
+		Example: "  imdp check mesh\n  imdp check mesh/planner.yaml --live",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			report := mesh.Check(args[0])
+			if live {
+				report.TryLive(cmd.Context())
+			}
+			if asJSON {
+				fmt.Fprintf(cmd.OutOrStdout(), "%s\n", protocol.Marshal(report))
+			} else {
+				printCheck(cmd.OutOrStdout(), report)
+			}
+			if n := report.Faults(); n > 0 {
+				return errors.New("found " + english.Plural(n, "problem", ""))
+			}
+			return nil
+		},
+	}
+	cmd.Flags().BoolVar(&live, "live", false, "also call governance and each peer, as each sidecar would")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the report as JSON")
+	return cmd
+}
+
+func printCheck(w io.Writer, report *mesh.Report) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, file := range report.Files {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", protocol.Label(file.Path), file.Kind, protocol.Label(file.Summary))
+	}
+	if len(report.Live) > 0 {
+		fmt.Fprintln(table)
+	}
+	for _, probe := range report.Live {
+		fmt.Fprintf(table, "%s -> %s\t%s\t%s\n", probe.From, probe.To, probe.Outcome, probe.Message)
+	}
+	table.Flush()
+	if len(report.Files) > 0 {
+		fmt.Fprintln(w)
+	}
+	switch {
+	case len(report.Problems) > 0:
+		fmt.Fprintln(w, report.Problems.Error())
+	case report.OK && report.Live != nil && len(report.Live) == 0:
+		fmt.Fprintln(w, "No problems found. Nothing was called: --live needs a sidecar's config.")
+	case report.OK:
+		fmt.Fprintln(w, "No problems found.")
+	}
+}

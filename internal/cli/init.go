@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"imdp/internal/protocol"
+	"imdp/internal/scaffold"
+)
+
+func newInitCommand() *cobra.Command {
+	var basePort uint16
+	cmd := &cobra.Command{
+		Use:   "init DIR APP...",
+		Short: "Write a working mesh, or add apps to one",
+		Long: `Write the configs, manifests, policy, keys and tokens of a mesh into DIR. Every app
+is a peer of the others and offers a starter capability, echo, that needs no agent.
+
+Run it again with another name to add that app. Keys, edits and comments are kept,
+and if anything stands in the way, nothing is changed.`,
+		Example: "  imdp init mesh planner researcher",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) < 2 || args[0] == "" {
+				return errors.New("give a folder and the names of the apps, as in `imdp init mesh planner researcher`")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if !cmd.Flags().Changed("base-port") {
+				basePort = 0
+			} else if basePort == 0 {
+				return errors.New("--base-port must be from 1 to 65535")
+			}
+			dir := filepath.Clean(args[0])
+			result, err := scaffold.Init(dir, args[1:], int(basePort))
+			if err == nil {
+				printInit(cmd.OutOrStdout(), dir, result)
+			}
+			return err
+		},
+	}
+	cmd.Flags().Uint16Var(&basePort, "base-port", scaffold.DefaultBasePort, "governance's port; the apps take the ports after it")
+	return cmd
+}
+
+func printInit(w io.Writer, dir string, result *scaffold.Result) {
+	for _, path := range result.Created {
+		fmt.Fprintln(w, "created", path)
+	}
+	for _, path := range result.Changed {
+		fmt.Fprintln(w, "changed", path)
+	}
+	if result.Secrets > 0 {
+		fmt.Fprintf(w, "created %d secrets in %s, which git ignores\n", result.Secrets, filepath.Join(dir, "keys"))
+	}
+	if len(result.Kept) > 0 {
+		fmt.Fprintln(w, "already in the mesh:", strings.Join(result.Kept, ", "))
+	}
+	dir = shellWord(dir)
+	fmt.Fprintf(w, "\nNext:\n  imdp check %s\n  imdp up %s\n", dir, dir)
+	if result.Example != "" {
+		fmt.Fprintf(w, "\nThen, in another terminal:\n  echo '{\"message\": {\"text\": \"hello\"}}' | imdp delegate echo --config %s --context -\n",
+			shellWord(result.Example))
+	} else if len(result.Added) > 0 {
+		fmt.Fprintf(w, "\nA delegation takes two apps. Add another with:\n  imdp init %s OTHER\n", dir)
+	}
+}
+
+// shellWord quotes a path for a command that the user will paste.
+func shellWord(path string) string {
+	if strings.HasPrefix(path, "-") {
+		path = "./" + path
+	}
+	if strings.Trim(strings.ToLower(path), "abcdefghijklmnopqrstuvwxyz0123456789._-/") == "" {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}
+
+// newEchoAgentCommand is the agent behind the starter capability that init writes.
+func newEchoAgentCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "echo-agent",
+		Short:  "Answer the task on standard input with its message",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			input, err := io.ReadAll(cmd.InOrStdin())
+			if err != nil {
+				return err
+			}
+			var task struct {
+				Context struct {
+					Message protocol.Raw `json:"message"`
+				} `json:"context"`
+			}
+			if err := protocol.Unmarshal(input, &task); err != nil {
+				return fmt.Errorf("standard input is not a task: %w", err)
+			}
+			var answer struct {
+				Data struct {
+					Echo protocol.Raw `json:"echo"`
+				} `json:"data"`
+				Tokens protocol.Tokens `json:"tokens"`
+			}
+			answer.Data.Echo = task.Context.Message
+			_, err = cmd.OutOrStdout().Write(append(protocol.Marshal(answer), '\n'))
+			return err
+		},
+	}
+}

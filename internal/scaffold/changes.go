@@ -1,0 +1,134 @@
+package scaffold
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+)
+
+const (
+	keysFolder = "keys"
+	secretMode = 0o600
+	fileMode   = 0o644
+)
+
+// change is the whole new content of one file.
+type change struct {
+	path string
+	data []byte
+	mode fs.FileMode
+	// before is nil for a file that does not exist yet.
+	before []byte
+}
+
+// changes gathers what is to be written, so that nothing is until all of it is known to be sound.
+type changes struct {
+	dir  string
+	list []change
+	// planned is keyed in lower case, since some file systems do not tell Billing from billing.
+	planned map[string]string
+	err     error
+}
+
+func (c *changes) fail(err error) {
+	if c.err == nil {
+		c.err = err
+	}
+}
+
+// claim reserves the name of a new file in the folder.
+func (c *changes) claim(name string) string {
+	path := c.join(name)
+	if other, ok := c.planned[strings.ToLower(name)]; ok {
+		c.fail(fmt.Errorf("%s would take the place of %s; choose another app name, or move that file", path, other))
+	}
+	c.planned[strings.ToLower(name)] = path
+	return path
+}
+
+// secret makes a random secret in the keys folder, unless it is there, and returns the reference to it.
+func (c *changes) secret(name string) string {
+	name = keysFolder + "/" + name
+	path := c.join(name)
+	if _, err := os.Lstat(path); err != nil && c.planned[strings.ToLower(name)] != path {
+		random := make([]byte, 32)
+		_, _ = rand.Read(random) // It never fails.
+		c.list = append(c.list, change{path: c.claim(name), data: []byte(hex.EncodeToString(random) + "\n"), mode: secretMode})
+	}
+	return "file:" + name
+}
+
+// commit makes every change or, if one fails, takes back those before it.
+func (c *changes) commit() (err error) {
+	if c.err != nil {
+		return c.err
+	}
+	var undo []func() error
+	defer func() {
+		if err != nil {
+			for _, step := range slices.Backward(undo) {
+				err = errors.Join(err, step())
+			}
+		}
+	}()
+	keys := c.join(keysFolder)
+	for _, dir := range missingFolders(keys) {
+		mode := fs.FileMode(0o755)
+		if dir == keys {
+			mode = 0o700
+		}
+		if err := os.Mkdir(dir, mode); err != nil {
+			return err
+		}
+		undo = append(undo, func() error { return os.Remove(dir) })
+	}
+	// New files come first, so that a running process that reloads an edited one finds what it names.
+	for _, ch := range c.list {
+		if ch.before == nil {
+			file, err := os.OpenFile(ch.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, ch.mode)
+			if err != nil {
+				return err
+			}
+			undo = append(undo, func() error { return os.Remove(ch.path) })
+			if _, err := file.Write(ch.data); errors.Join(err, file.Close()) != nil {
+				return fmt.Errorf("%s could not be written; check the disk's free space", ch.path)
+			}
+		}
+	}
+	for _, ch := range c.list {
+		if ch.before != nil {
+			if err := replace(ch.path, ch.data); err != nil {
+				return err
+			}
+			undo = append(undo, func() error { return replace(ch.path, ch.before) })
+		}
+	}
+	return nil
+}
+
+// missingFolders lists dir and those of its parents that do not exist, outermost first.
+func missingFolders(dir string) []string {
+	if _, err := os.Stat(dir); err == nil || dir == filepath.Dir(dir) {
+		return nil
+	}
+	return append(missingFolders(filepath.Dir(dir)), dir)
+}
+
+// replace swaps a file's content in one step, and keeps its mode and any link to it.
+func replace(path string, data []byte) error {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(target, data, fileMode, renameio.WithExistingPermissions(), renameio.WithTempDir(filepath.Dir(target)))
+}
+
+func (c *changes) join(name string) string { return filepath.Join(c.dir, name) }

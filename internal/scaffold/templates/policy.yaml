@@ -1,0 +1,10 @@
+# What each app may delegate. Whatever no rule allows is denied.
+# The originator's entry holds for its whole chain, sub-delegations included.
+#
+#   consent_tier   the highest tier of capability that it may use
+#   models         the models that agents may use on its behalf
+#   budget, rate   tokens and delegations per window; leave one out for no limit
+#   may_delegate   its rules. With `via: [APP]`, a rule is only for sub-delegations by APP.
+#
+# "*", in quotes, stands for any name.
+originators:

@@ -1,0 +1,20 @@
+# The sidecar of {app}. Run it with `imdp serve --config` and this file.
+# Paths are relative to this file. The manifest, peers and keys reload when they change.
+app_id: {app_id}
+listen: {listen}
+# Where peers reach `listen`. Off loopback it must be https://, or need `allow_plaintext: true`.
+public_url: http://{listen}
+store: {app}.db
+manifest: {app}.manifest.yaml
+
+# The API for this app's agent and for the imdp CLI. Whoever has the token can delegate as this app.
+local:
+  listen: {local}
+  token: file:keys/{app}.token
+
+governance:
+  url: {governance_url}
+  keys: [{governance_key}]
+
+# The apps that this one delegates to or works for. The first key signs and any key verifies.
+peers:
