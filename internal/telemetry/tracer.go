@@ -77,8 +77,9 @@ func (t *Tracer) Shutdown(ctx context.Context) error {
 	if t.provider == nil {
 		return nil
 	}
-	defer t.exporter.abort()
-	return t.provider.Shutdown(ctx)
+	// Given a context that ends, the SDK would leave its goroutine running; failing the exports lets it finish.
+	defer context.AfterFunc(ctx, t.exporter.abort)()
+	return errors.Join(t.provider.Shutdown(context.WithoutCancel(ctx)), ctx.Err())
 }
 
 // Open starts a span under parent, which is dropped unless it is a valid traceparent.
