@@ -1,0 +1,136 @@
+// Package audit defines the entries of the audit log, the hash that chains them,
+// and the check of a whole log. It knows nothing of where they are stored.
+package audit
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"strconv"
+	"time"
+
+	"imdp/internal/protocol"
+)
+
+// Version is the format of the entries that this program writes and checks.
+const Version = 1
+
+// Event says what an entry is about.
+type Event string
+
+// The events. A correction is a later record that brings the tokens which the first one lacked.
+const (
+	EventRequest    Event = "REQUEST"
+	EventVerify     Event = "VERIFY"
+	EventRecord     Event = "RECORD"
+	EventCorrection Event = "CORRECTION"
+	EventExpiry     Event = "EXPIRY"
+	EventErasure    Event = "ERASURE"
+)
+
+// Settlement says how an ALLOW's tokens count against its budget. It is empty where there was no ALLOW.
+type Settlement string
+
+// An ALLOW starts Reserved. Only Reported is final: a late report replaces Assumed and Released.
+const (
+	Reserved Settlement = "RESERVED"
+	Reported Settlement = "REPORTED"
+	Assumed  Settlement = "ASSUMED"
+	Released Settlement = "RELEASED"
+)
+
+// Entry is one line of the log. No field holds a line break, and digests are in lower-case hexadecimal.
+type Entry struct {
+	Version int    `json:"version"`
+	Seq     int64  `json:"seq"`
+	Time    string `json:"time"`
+	Event   Event  `json:"event"`
+	Signer  string `json:"signer"`
+
+	DelegationID protocol.ID `json:"delegation_id,omitzero"`
+	ParentID     protocol.ID `json:"parent_id,omitzero"`
+	// Originator is empty when the signer named one that it had no authority from.
+	Originator   string `json:"originator,omitzero"`
+	Delegate     string `json:"delegate,omitzero"`
+	CapabilityID string `json:"capability_id,omitzero"`
+
+	// Outcome is a verdict or a status.
+	Outcome    string              `json:"outcome,omitzero"`
+	ReasonCode protocol.ReasonCode `json:"reason_code,omitzero"`
+	Reason     string              `json:"reason,omitzero"`
+	RuleID     string              `json:"rule_id,omitzero"`
+	ErrorCode  protocol.Code       `json:"error_code,omitzero"`
+	DurationMS int64               `json:"duration_ms,omitzero"`
+	// Settlement and Tokens are the delegation's whole charge after this event.
+	Settlement Settlement `json:"settlement,omitzero"`
+	Tokens     int64      `json:"tokens,omitzero"`
+
+	PolicySHA256  string `json:"policy_sha256,omitzero"`
+	ContextSHA256 string `json:"context_sha256,omitzero"`
+	ResultSHA256  string `json:"result_sha256,omitzero"`
+
+	User
+	Hash string `json:"hash"`
+}
+
+// User is the person on whose behalf a delegation was made. Only UserHash is
+// chained, so the other two can be erased. The zero value is nobody.
+type User struct {
+	UserHash string `json:"user_hash,omitzero"`
+	UserID   string `json:"user_id,omitzero"`
+	UserSalt string `json:"user_salt,omitzero"`
+}
+
+// NewUser gives id a salt of its own.
+func NewUser(id string) User {
+	u := User{UserID: id, UserSalt: rand.Text()}
+	u.UserHash = u.sum()
+	return u
+}
+
+// Erased reports whether there was a user whose id is no longer known.
+func (u User) Erased() bool { return u.UserHash != "" && u.UserID == "" }
+
+func (u User) sum() string { return protocol.Raw(u.UserSalt + "\n" + u.UserID).SHA256() }
+
+// Head is the last entry of a log. That of an empty log is the zero value.
+type Head struct {
+	Seq  int64  `json:"seq"`
+	Hash string `json:"hash"`
+}
+
+// Time is t as an entry holds it.
+func Time(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+
+// Append numbers and seals e as the entry after h, and makes it the head.
+func (h *Head) Append(e *Entry) {
+	e.Version, e.Seq = Version, h.Seq+1
+	e.Hash = e.sum(h.Hash)
+	*h = Head{e.Seq, e.Hash}
+}
+
+// sum hashes the fields, one to a line. It covers values and not their JSON,
+// so an export still verifies after a tool has reordered or re-escaped it.
+func (e *Entry) sum(previous string) string {
+	text := make([]byte, 0, 1024)
+	for _, field := range [...]string{
+		"IMDP-AUDIT-V1", previous, strconv.FormatInt(e.Seq, 10), e.Time, string(e.Event), e.Signer,
+		string(e.DelegationID), string(e.ParentID), e.Originator, e.Delegate, e.CapabilityID,
+		e.Outcome, string(e.ReasonCode), e.Reason, e.RuleID, string(e.ErrorCode),
+		strconv.FormatInt(e.DurationMS, 10), string(e.Settlement), strconv.FormatInt(e.Tokens, 10),
+		e.PolicySHA256, e.ContextSHA256, e.ResultSHA256, e.UserHash,
+	} {
+		text = append(append(text, field...), '\n')
+	}
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:])
+}
+
+// Page is a part of the log, as GET /v1/audit gives it. E is Entry, or its JSON for those who only pass it on.
+type Page[E any] struct {
+	Entries []E `json:"entries"`
+	// Next is the `after` of the next page, and zero on the last.
+	Next int64 `json:"next,omitzero"`
+	// Head is that of the whole log, whatever the filters.
+	Head Head `json:"head"`
+}

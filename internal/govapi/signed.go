@@ -1,0 +1,118 @@
+// Package govapi serves governance over HTTP: the signed routes for sidecars, and the local ones for operators.
+package govapi
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"strconv"
+
+	"imdp/internal/governance"
+	"imdp/internal/httpapi"
+	"imdp/internal/protocol"
+	"imdp/internal/signedhttp"
+)
+
+// OfferBatch tells every caller that it may use the batch route.
+func OfferBatch(next http.Handler) http.Handler {
+	limit := strconv.Itoa(protocol.MaxBatch)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set(protocol.HeaderBatch, limit)
+		next.ServeHTTP(w, r)
+	})
+}
+
+// SignedRoutes are request, verify, record and batch.
+func SignedRoutes(service *governance.Service) []signedhttp.Route {
+	h := signed{service}
+	return []signedhttp.Route{
+		{Kind: protocol.TypeRequest, Method: http.MethodPost, Path: protocol.PathRequest, Handle: h.single(protocol.TypeRequest)},
+		{Kind: protocol.TypeVerify, Method: http.MethodPost, Path: protocol.PathVerify, Handle: h.single(protocol.TypeVerify)},
+		{Kind: protocol.TypeBatch, Method: http.MethodPost, Path: protocol.PathBatch, Handle: h.batch},
+		{Kind: protocol.TypeRecord, Method: http.MethodPost, Path: protocol.PathRecord, Handle: h.record},
+	}
+}
+
+type signed struct{ service *governance.Service }
+
+func (h signed) single(kind protocol.MessageType) func(context.Context, signedhttp.Message) (httpapi.Answer, error) {
+	return func(ctx context.Context, m signedhttp.Message) (httpapi.Answer, error) {
+		var r protocol.Request
+		if err := protocol.Unmarshal(m.Body, &r); err != nil {
+			return httpapi.Answer{}, err
+		}
+		if err := r.Validate(kind); err != nil {
+			return httpapi.Answer{}, err
+		}
+		r.Traceparent = cmp.Or(r.Traceparent, m.Traceparent)
+		rulings, err := h.service.Decide(ctx, m.Sender.AppID, []*protocol.Request{&r})
+		if err != nil {
+			return httpapi.Answer{}, err
+		}
+		if rulings[0].Error != nil {
+			return httpapi.Answer{}, rulings[0].Error
+		}
+		return httpapi.Reply(http.StatusOK, rulings[0].Decision), nil
+	}
+}
+
+func (h signed) batch(ctx context.Context, m signedhttp.Message) (httpapi.Answer, error) {
+	var body struct {
+		protocol.Envelope
+		Requests items `json:"requests"`
+	}
+	if err := protocol.Unmarshal(m.Body, &body); err != nil {
+		return httpapi.Answer{}, err
+	}
+	if err := protocol.First(body.Expect(protocol.TypeBatch), body.Requests.check("requests")); err != nil {
+		return httpapi.Answer{}, err
+	}
+	valid, faults := decodeEach(body.Requests, func(r *protocol.Request) *protocol.Error {
+		if r.MessageType == protocol.TypeVerify {
+			return r.Validate(protocol.TypeVerify)
+		}
+		return r.Validate(protocol.TypeRequest)
+	})
+	rulings, err := h.service.Decide(ctx, m.Sender.AppID, valid)
+	if err != nil {
+		return httpapi.Answer{}, err
+	}
+	answers := make([]protocol.Ruling, len(faults))
+	for i, fault := range faults {
+		if answers[i].Error = fault; fault == nil {
+			answers[i], rulings = rulings[0], rulings[1:]
+		}
+	}
+	return httpapi.Reply(http.StatusOK, protocol.BatchAnswer{Answers: answers}), nil
+}
+
+func (h signed) record(ctx context.Context, m signedhttp.Message) (httpapi.Answer, error) {
+	var body struct {
+		protocol.Envelope
+		Records items `json:"records"`
+	}
+	if err := protocol.Unmarshal(m.Body, &body); err != nil {
+		return httpapi.Answer{}, err
+	}
+	if err := protocol.First(body.Expect(protocol.TypeRecord), body.Records.check("records")); err != nil {
+		return httpapi.Answer{}, err
+	}
+	valid, faults := decodeEach(body.Records, func(r *protocol.Record) *protocol.Error {
+		r.Traceparent = cmp.Or(r.Traceparent, m.Traceparent)
+		return r.Validate()
+	})
+	refusals, err := h.service.Record(ctx, m.Sender.AppID, valid)
+	if err != nil {
+		return httpapi.Answer{}, err
+	}
+	var receipt protocol.Receipt
+	for i, fault := range faults {
+		if fault == nil {
+			fault, refusals = refusals[0], refusals[1:]
+		}
+		if fault != nil {
+			receipt.Refused = append(receipt.Refused, protocol.RefusedRecord{Index: i, Error: fault})
+		}
+	}
+	return httpapi.Reply(http.StatusOK, receipt), nil
+}
