@@ -54,7 +54,7 @@ func (r *Resolver) Text(v yamlfile.Value) string {
 		r.files = append(r.files, source)
 		data, err := yamlfile.ReadBytes(source, maxSecretFileSize)
 		if err != nil {
-			v.Problem("%s %v; paths are relative to the file that names them", source, err)
+			v.Problem("%s %v; paths are relative to the file that names them", v.Shown(source), err)
 		}
 		text = string(data)
 	} else if name, ok := strings.CutPrefix(text, "env:"); ok {

@@ -126,7 +126,7 @@ func (r *Report) loadSidecar(path string, root yamlfile.Value) {
 	}
 	if manifestPath != "" {
 		s.offers = nil
-		if named, ok := r.named(path, root.Get("manifest"), manifestPath); ok {
+		if named, ok := r.named(root.Get("manifest"), manifestPath); ok {
 			s.offers = r.loadManifest(named, plaintext)
 		}
 	}
@@ -143,25 +143,21 @@ func (r *Report) loadGovernance(path string, root yamlfile.Value) {
 	if policyPath == "" {
 		return
 	}
-	if named, ok := r.named(path, root.Get("policy"), policyPath); ok {
+	if named, ok := r.named(root.Get("policy"), policyPath); ok {
 		if file, err := yamlfile.Read(named); !r.fail(named, err) {
 			g.rules, g.policyRoot = r.loadPolicy(named), file.Root()
 		}
 	}
 }
 
-// named gives the path of a file that a config names in the form that the config's own was given.
-func (r *Report) named(configPath string, at yamlfile.Value, abs string) (string, bool) {
+// named finds the manifest or policy that a config names.
+func (r *Report) named(at yamlfile.Value, abs string) (string, bool) {
 	r.seen = append(r.seen, abs)
 	if _, err := os.Stat(abs); err != nil {
 		r.problem(at, "%s cannot be read: %s; paths are relative to the file that names them", abs, problemsOf(abs, err)[0].Message)
 		return "", false
 	}
-	dir, _ := filepath.Abs(filepath.Dir(configPath))
-	if rel, err := filepath.Rel(dir, abs); err == nil && filepath.IsLocal(rel) {
-		return filepath.Join(filepath.Dir(configPath), rel), true
-	}
-	return abs, true
+	return at.Shown(abs), true
 }
 
 func (r *Report) loadManifest(path string, allowPlaintext bool) *manifest.Manifest {

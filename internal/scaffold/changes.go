@@ -48,7 +48,7 @@ func (c *changes) fail(err error) {
 func (c *changes) claim(name string) string {
 	path := c.join(name)
 	if other, ok := c.planned[strings.ToLower(name)]; ok {
-		c.fail(fmt.Errorf("%s would take the place of %s; choose another app name, or move that file", path, other))
+		c.fail(fmt.Errorf("the file name %s is taken by %s; choose another app name, or move that file", name, other))
 	}
 	c.planned[strings.ToLower(name)] = path
 	return path

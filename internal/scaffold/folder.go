@@ -88,7 +88,7 @@ func (f *folder) read(layout mesh.Layout) (err error) {
 	if err := f.governance.Err(); err != nil {
 		return err
 	}
-	if f.policy, err = f.open(policyPath); err != nil {
+	if f.policy, err = f.open(f.governance.Root().Shown(policyPath)); err != nil {
 		return err
 	}
 	for _, path := range layout.Sidecars {

@@ -178,7 +178,7 @@ func (f *folder) ignoreSecrets() {
 		f.fail(err)
 	}
 	text := string(before)
-	for _, pattern := range []string{keysFolder + "/", "*.db", "*.db-*", "*.db.*"} {
+	for _, pattern := range []string{keysFolder + "/", "*.db", "*.db-*", "*.db.lock"} {
 		if !slices.Contains(strings.Fields(text), pattern) {
 			if text != "" && !strings.HasSuffix(text, "\n") {
 				text += "\n"

@@ -59,7 +59,7 @@ func Parse(path string, data []byte) (*File, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return f, nil
 		} else if err != nil {
-			return nil, Problems{syntaxProblem(path, err)}
+			return nil, Problems{syntaxProblem(path, data, err)}
 		}
 		switch content := document.Content[0]; {
 		case content.ShortTag() == nullTag && content.Kind == yaml.ScalarNode:
@@ -133,7 +133,22 @@ var syntaxMends = []struct{ complaint, mend string }{
 	{"", "check the indentation, brackets and quotes from this line on"},
 }
 
-func syntaxProblem(path string, err error) Problem {
+const noBreakSpace = "\u00a0"
+
+// pasteMends names what text copied from a page brings along, which the parser reports as something else, further down.
+var pasteMends = []struct{ mark, mend string }{
+	{"\n```", "remove the ``` lines that were copied with it"},
+	{":" + noBreakSpace, "replace the no-break space after the colon with a plain space"},
+	{"\n" + noBreakSpace, "indent with plain spaces, not no-break spaces"},
+}
+
+func syntaxProblem(path string, data []byte, err error) Problem {
+	text := "\n" + string(data)
+	for _, m := range pasteMends {
+		if at := strings.Index(text, m.mark); at >= 0 {
+			return Problem{File: path, Line: strings.Count(text[:at+1], "\n"), Message: "is not valid YAML; " + m.mend}
+		}
+	}
 	p := Problem{File: path}
 	complaint := strings.TrimPrefix(err.Error(), "yaml: ")
 	if rest, ok := strings.CutPrefix(complaint, "line "); ok {

@@ -94,6 +94,8 @@ func (b *builder) fill(n *node) {
 			return
 		case key.Kind != yaml.ScalarNode:
 			b.problem(at, "", "a key must be plain text; quote a value that starts with { or [")
+		case key.Style == 0 && (strings.HasPrefix(key.Value, noBreakSpace) || strings.HasSuffix(key.Value, noBreakSpace)):
+			b.problem(at, key.Value, "has a no-break space beside it; replace that with a plain space")
 		case key.ShortTag() == mergeTag && value.is(yaml.SequenceNode):
 			merged = append(merged, value.items...)
 		case key.ShortTag() == mergeTag:

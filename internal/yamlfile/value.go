@@ -28,9 +28,6 @@ type Value struct {
 // Key is the value's path from the top of the file, such as peers[0].url.
 func (v Value) Key() string { return v.key }
 
-// Line is the line of the value or, if it is absent, of the mapping that lacks it.
-func (v Value) Line() int { return v.line }
-
 // Written reports whether the key is in the file, even with no value.
 func (v Value) Written() bool { return v.node != nil }
 
@@ -147,6 +144,14 @@ func (v Value) Abs(path string) string {
 	abs, err := filepath.Abs(path)
 	if err != nil {
 		v.Problem("%v", err)
+	}
+	return abs
+}
+
+// Shown is an absolute path in the form that this file's own was given, if it lies in the same folder or below.
+func (v Value) Shown(abs string) string {
+	if rel, err := filepath.Rel(filepath.Dir(v.file.Path), abs); err == nil && filepath.IsLocal(rel) {
+		return filepath.Join(filepath.Dir(v.file.name), rel)
 	}
 	return abs
 }
