@@ -76,6 +76,7 @@ func contextType(v yamlfile.Value) OutputType {
 	if schema.Written() && !schema.IsSet() {
 		schema.Problem("is empty; indent the JSON Schema under it, or remove the key")
 	}
+	checkKeywords(schema)
 	return OutputType{
 		ContextType:   v.Get("context_type").Name(),
 		SchemaVersion: cmp.Or(v.Get("schema_version").Text(), defaultSchemaVersion),

@@ -107,24 +107,31 @@ func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		"":   "capabilities: is missing",
 		head: "run: needs exactly one",
-		head + "    run: {command: [x], a2a: 'http://localhost'}":      "run: needs exactly one",
-		head + "    run: {command: python agent.py}":                   "must be a list",
-		head + "    run: {http: 'https://a.test'}":                     "run.token: is missing",
-		head + "    run: {http: 'http://a.test', token: file:keys/t}":  "allow_plaintext",
-		head + "    run: {command: [x], token: file:keys/t}":           "only to a URL",
-		head + "    run: {mcp: {command: [x], tool: t, arguments: z}}": "input_context_types",
-		head + run + "    max_execution_seconds: 86401":                "10: capabilities[0].max_execution_seconds",
-		head + run + head[len("capabilities:\n"):] + run:               "already on line 2",
-		strings.Replace(head, "extra", "source", 1) + run:              "7: capabilities[0].input_context_types[1].context_type: is listed twice",
-		strings.Replace(head, "const: 1.10", "type: text", 1) + run:    "6: capabilities[0].input_context_types[0].schema",
-		strings.Replace(head, "required: false", "schema: ", 1) + run:  "schema: is empty",
-		strings.Replace(head, "properties", "propeties", 1) + run:      "propeties",
+		head + "    run: {command: [x], a2a: 'http://localhost'}":             "run: needs exactly one",
+		head + "    run: {command: python agent.py}":                          "must be a list",
+		head + "    run: {http: 'https://a.test'}":                            "run.token: is missing",
+		head + "    run: {http: 'http://a.test', token: file:keys/t}":         "allow_plaintext",
+		head + "    run: {command: [x], token: file:keys/t}":                  "only to a URL",
+		head + "    run: {mcp: {command: [x], tool: t, arguments: z}}":        "input_context_types",
+		head + run + "    max_execution_seconds: 86401":                       "10: capabilities[0].max_execution_seconds",
+		head + run + head[len("capabilities:\n"):] + run:                      "already on line 2",
+		strings.Replace(head, "extra", "source", 1) + run:                     "7: capabilities[0].input_context_types[1].context_type: is listed twice",
+		strings.Replace(head, "const: 1.10", "type: text", 1) + run:           "6: capabilities[0].input_context_types[0].schema",
+		strings.Replace(head, "required: false", "schema: ", 1) + run:         "schema: is empty",
+		strings.Replace(head, "properties", "propeties", 1) + run:             `did you mean "properties"`,
+		strings.Replace(head, "const: 1.10", "city: {type: string}", 1) + run: "zone.city: is not a keyword",
 	} {
 		t.Run(want, func(t *testing.T) {
 			_, err := load(t, text)
 			filetest.RequireProblems(t, err, want)
 		})
 	}
+}
+
+func TestGeneratedSchemasLoad(t *testing.T) {
+	_, err := load(t, strings.Replace(head, "{const: 1.10}", `{"anyOf": [{"type": "string"}, {"type": "null"}], "default": {"a": {}}, `+
+		`"title": "Zone", "markdownDescription": "z", "x-order": {"n": 1}, "discriminator": {"propertyName": "k"}}`, 1)+"    run: {command: [x]}")
+	assert.NoError(t, err)
 }
 
 func TestSameMajor(t *testing.T) {

@@ -201,7 +201,7 @@ func countScalars(v Value, path string, counts map[string]int) {
 		for key, member := range v.Members() {
 			countScalars(member, strings.TrimPrefix(path+"."+key, "."), counts)
 		}
-	case v.node.is(yaml.SequenceNode):
+	case v.IsList():
 		for _, item := range v.List() {
 			countScalars(item, path, counts)
 		}

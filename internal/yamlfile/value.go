@@ -39,6 +39,9 @@ func (v Value) IsSet() bool {
 // IsMapping reports whether the value has keys.
 func (v Value) IsMapping() bool { return v.node.is(yaml.MappingNode) }
 
+// IsList reports whether the value has items.
+func (v Value) IsList() bool { return v.node.is(yaml.SequenceNode) }
+
 // Override puts text from a variable or a flag, which origin names, in the value's place.
 func (v Value) Override(origin, text string) Value {
 	source := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
