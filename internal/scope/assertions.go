@@ -219,8 +219,9 @@ func (v *validator) assert(n *node, raw []byte, kind valueKind) bool {
 		if !v.spend(len(raw) * n.workPerTextByte()) {
 			return false
 		}
-		if n.plainString(unquote(raw)) {
-			return true
+		// Without a format the plain check is exact, and a branch that fails needs no message.
+		if plain := n.plainString(unquote(raw)); plain || v.quiet && n.leaf.Format == nil {
+			return plain
 		}
 	case numberKind:
 		if n.plainNumber(raw) {

@@ -94,6 +94,7 @@ func (p *pruner) object(set []*node) {
 			p.value(from, kind)
 			object.end = p.offset()
 		} else {
+			p.sets = p.sets[:from]
 			r.value()
 			p.withhold()
 			p.cutMember(&object, p.offset())

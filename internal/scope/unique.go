@@ -4,32 +4,44 @@ import (
 	"bytes"
 	"hash/maphash"
 	"math/big"
+	"slices"
 	"strconv"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-// unique applies uniqueItems. It keeps a hash of each item instead of its tree,
-// and leaves it to the library to compare two items whose hashes agree.
+// unique applies uniqueItems. Instead of each item's tree it keeps eight bytes,
+// half hash and half offset, and has the library compare items whose hashes agree.
 func (v *validator) unique(raw []byte) bool {
 	r := openReader(raw)
 	defer r.close()
-	type extent struct{ start, end uint32 }
-	seed, earlier := maphash.MakeSeed(), map[uint64]extent{}
-	item := func(e extent) []byte { return bytes.TrimLeft(raw[e.start:e.end], ", \t\r\n") }
-	for r.delimiter(); r.more(); {
-		start := r.offset()
-		hash := v.hash(r, seed)
-		this := extent{uint32(start), uint32(r.offset())}
-		if !v.spend(r.offset() - start) {
-			return false
-		}
-		for ; earlier[hash].end > 0; hash++ {
-			if equal(item(earlier[hash]), item(this)) {
+	count := 0
+	for r.delimiter(); r.more(); count++ {
+		r.value()
+	}
+	if !v.spend(2 * len(raw)) {
+		return false
+	}
+	seed, entries := maphash.MakeSeed(), make([]uint64, 0, count)
+	r.reset(raw)
+	for r.delimiter(); !v.halted && r.more(); {
+		offset := uint64(r.offset())
+		entries = append(entries, v.hash(r, seed)<<32|offset)
+	}
+	if v.halted {
+		return false
+	}
+	item := func(entry uint64) []byte {
+		r.reset(bytes.TrimLeft(raw[uint32(entry):], ", \t\r\n"))
+		return r.value()
+	}
+	slices.Sort(entries)
+	for i, entry := range entries {
+		for j := i - 1; j >= 0 && entries[j]>>32 == entry>>32; j-- {
+			if equal(item(entries[j]), item(entry)) {
 				return v.fail("must not hold the same item twice")
 			}
 		}
-		earlier[hash] = this
 	}
 	return true
 }

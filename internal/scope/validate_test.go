@@ -1,0 +1,71 @@
+package scope
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/protocol"
+)
+
+func validate(t require.TestingT, schema, value string) []protocol.Detail {
+	compiled, err := CompileOutput([]byte(schema))
+	require.NoError(t, err)
+	return compiled.Validate(protocol.Raw(value), "/data")
+}
+
+func TestDetails(t *testing.T) {
+	for _, tc := range [][4]string{
+		{`{"type":["integer","null"]}`, `"secret"`, "", "must be of type integer or null"},
+		{`{"type":"integer"}`, `1.5`, "", "must be of type integer"},
+		{`{"type":"object"}`, ``, "", "must be of type object"},
+		{`{"items":{"enum":["a"]}}`, `["a","secret"]`, "/1", notAChoice},
+		{`{"const":[1]}`, `[1,2,3]`, "", notAChoice},
+		{`{"pattern":"^a"}`, `"secret"`, "", "must match the pattern ^a"},
+		{`{"maxLength":2}`, `"secret"`, "", "must have a length of at most 2"},
+		{`{"maximum":9007199254740992}`, `9007199254740993`, "", "must be at most 9007199254740992"},
+		{`{"minimum":0.1}`, `0.09999999999999999999`, "", "must be at least 0.1"},
+		{`{` + draft7 + `,"format":"date"}`, `"secret"`, "", "must have the format date"},
+		{`{` + draft7 + `,"format":"regex"}`, `"(secret"`, "", "must have the format regex"},
+		{`{"anyOf":[{"type":"object","required":["a/b"]},{"type":"null"}]}`, `{}`, "/a~1b", "is required"},
+		{`{"additionalProperties":false}`, `{"k":"secret"}`, "/k", "is not allowed"},
+		{`{"uniqueItems":true}`, `[{"a":1,"b":2}, {"b":20e-1,"\u0061":1}]`, "", "must not hold the same item twice"},
+		{`{"minItems":1}`, `[]`, "", "has too few items; the least is 1"},
+		{`{"items":{}}`, `[1,`, "", "is not valid JSON"},
+		{`{"minimum":0}`, `1e999999999`, "", tooLongNumber},
+		{`{"not":{"type":"integer"}}`, `1e999999999`, "", tooLongNumber},
+		{`{"uniqueItems":true}`, `[1,1e-999999999]`, "", tooLongNumber},
+		{`{"multipleOf":3}`, strings.Repeat("9", 1<<20), "", tooLongNumber},
+	} {
+		assert.Equal(t, []protocol.Detail{{Path: "/data" + tc[2], Message: tc[3]}}, validate(t, tc[0], tc[1]), tc[0])
+	}
+	assert.Len(t, validate(t, `{"items":false}`, `[`+repeat(100, `1`)+`]`), maxDetails)
+	assert.Empty(t, validate(t, `{"type":"number"}`, `1e999999999`))
+	assert.Empty(t, (*Schema)(nil).Validate(protocol.Raw(`1`), ""))
+}
+
+func TestWorkIsBounded(t *testing.T) {
+	// Both would take exponential time without the memo.
+	doubling := chain(14, `{"allOf":[`+strings.Repeat(`{"$ref":"#/$defs/%[2]d"},`, 20)+`true]}`, `{"minimum":0}`)
+	assert.Empty(t, validate(t, doubling, `1`))
+	tree := `{"oneOf":[` + repeat(4, `{"properties":{"child":{"$ref":"#"},"kind":{"const":%[1]d}}}`) + `]}`
+	assert.Empty(t, validate(t, tree, strings.Repeat(`{"child":`, 100)+`{"kind":1}`+strings.Repeat(`,"kind":3}`, 100)))
+
+	for _, tc := range [][2]string{
+		{`{"patternProperties":{"a":{"$ref":"#"},"^a":{"$ref":"#"}}}`, strings.Repeat(`{"a":`, 100) + `1` + strings.Repeat(`}`, 100)},
+		{`{"pattern":"a{1000}b"}`, `"` + strings.Repeat("a", 1<<20) + `"`},
+		{`{"items":{"$ref":"#"}}`, strings.Repeat(`[`, 5000) + strings.Repeat(`]`, 5000)},
+	} {
+		details := validate(t, tc[0], tc[1])
+		require.Len(t, details, 1)
+		assert.Equal(t, tooCostly, details[0].Message)
+	}
+
+	deep := wrap(strings.Repeat(`[`, 5000) + strings.Repeat(`]`, 5000))
+	scoped, err := split(t, deep).Scope(declare(t, `{"items":{"$ref":"#"}}`))
+	require.NotNil(t, err)
+	assert.Equal(t, []protocol.Detail{{Path: "/t", Message: tooCostly}}, err.Details)
+	assert.Nil(t, scoped.Payload)
+}
