@@ -61,13 +61,17 @@ func (e *Edit) Append(mapping Value, key, items string) {
 	if items == "" {
 		return
 	}
+	if mapping.IsSet() && !mapping.IsMapping() {
+		mapping.Problem("must be a mapping of `key: value` lines")
+		return
+	}
 	list := mapping.Get(key)
 	added, err := Parse(e.file.Path, []byte(items))
 	if err != nil || max(list.line, mapping.line) > max(len(e.lines), 1) {
 		list.Problem("cannot be added to; save the file as UTF-8 with LF or CRLF line ends")
 		return
 	}
-	countScalars(added.Root(), unindexed(list.key), e.want)
+	countScalars(added.Root(), "."+unindexed(list.key), e.want)
 	flow := string(added.Root().JSON())
 	inFlow := mapping.IsMapping() && mapping.node.source.Style&yaml.FlowStyle != 0
 	indent := 0
@@ -199,7 +203,7 @@ func countScalars(v Value, path string, counts map[string]int) {
 	switch {
 	case v.IsMapping():
 		for key, member := range v.Members() {
-			countScalars(member, strings.TrimPrefix(path+"."+key, "."), counts)
+			countScalars(member, path+"."+key, counts)
 		}
 	case v.IsList():
 		for _, item := range v.List() {

@@ -140,7 +140,7 @@ func TestAppendRefusesToChangeASharedList(t *testing.T) {
 }
 
 func FuzzFile(f *testing.F) {
-	for _, seed := range []string{"", "l:\n  - id: a\n", "{l: [1, {a: ~}], <<: &m {b: 2}}", "l: &a [*a]", "\ufeffl: []\r\n", "l:\r- a\rz: 1", "? [a]\n: b"} {
+	for _, seed := range []string{"", "l:\n  - id: a\n", "{l: [1, {a: ~}], <<: &m {b: 2}}", "l: &a [*a]", "\ufeffl: []\r\n", "l:\r- a\rz: 1", "? [a]\n: b", "\rtext"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
