@@ -2,6 +2,7 @@ package scope
 
 import (
 	"bytes"
+	stdjson "encoding/json"
 	"errors"
 	"math"
 	"math/big"
@@ -26,8 +27,9 @@ type assertions struct {
 	// ownKinds are the kinds that type, const and enum allow; asserts are those with more to check.
 	ownKinds, asserts kindSet
 	integer           bool
-	// choices holds the strings that const and enum allow. It is nil without those keywords.
-	choices map[string]bool
+	// choices holds the strings that const and enum allow, and numberChoices
+	// the numbers as the schema writes them. Both are nil without those keywords.
+	choices, numberChoices map[string]bool
 	// constants is the size of const and enum.
 	constants constants
 	pattern   *pattern
@@ -64,8 +66,8 @@ func newAssertions(s *jsonschema.Schema) assertions {
 		a.restrict(s.Enum.Values)
 	}
 	if s.Format != nil && s.Format.Name == "regex" {
-		// The library would use the schema's own engine, which remembers every pattern.
-		a.leaf.Format = &jsonschema.Format{Name: "regex", Validate: validRegex}
+		// Checking this format would compile each value, at a cost that its sender chooses.
+		a.leaf.Format = nil
 	}
 	a.pattern, _ = s.Pattern.(*pattern)
 	if s.MinLength != nil || s.MaxLength != nil || s.Pattern != nil || s.Format != nil {
@@ -80,26 +82,20 @@ func newAssertions(s *jsonschema.Schema) assertions {
 	return a
 }
 
-func validRegex(value any) error {
-	text, ok := value.(string)
-	if !ok {
-		return nil
-	}
-	_, err := newPatternEngine()(text)
-	return err
-}
-
 // restrict takes in the values of const or enum.
 func (a *assertions) restrict(values []any) {
-	choices := map[string]bool{}
+	choices, numbers := map[string]bool{}, map[string]bool{}
 	var kinds kindSet
 	for _, value := range values {
 		kinds |= 1 << a.constants.add(value)
 		if text, ok := value.(string); ok && (a.choices == nil || a.choices[text]) {
 			choices[text] = true
 		}
+		if number, ok := value.(stdjson.Number); ok && (a.choices == nil || a.numberChoices[string(number)]) {
+			numbers[string(number)] = true
+		}
 	}
-	a.choices, a.ownKinds, a.asserts = choices, a.ownKinds&kinds, allKinds
+	a.choices, a.numberChoices, a.ownKinds, a.asserts = choices, numbers, a.ownKinds&kinds, allKinds
 }
 
 // add counts a decoded value and returns its kind.
@@ -121,8 +117,8 @@ func (c *constants) add(value any) valueKind {
 		return stringKind
 	case bool:
 		return booleanKind
-	case interface{ String() string }:
-		size, _ := numberSize([]byte(value.String()))
+	case stdjson.Number:
+		size, _ := numberSize([]byte(value))
 		c.numbers++
 		c.work += 8 * size
 		return numberKind
@@ -177,7 +173,7 @@ func (a *assertions) plainString(text []byte) bool {
 }
 
 func (a *assertions) plainNumber(raw []byte) bool {
-	if a.choices != nil || a.leaf.MultipleOf != nil || len(raw) > 32 {
+	if a.choices != nil && !a.numberChoices[string(raw)] || a.leaf.MultipleOf != nil || len(raw) > 32 {
 		return false
 	}
 	if !bytes.ContainsAny(raw, ".eE") {
@@ -216,7 +212,7 @@ func numberSize(raw []byte) (int, bool) {
 func (v *validator) assert(n *node, raw []byte, kind valueKind) bool {
 	switch kind {
 	case stringKind:
-		if !v.spend(len(raw) * n.workPerTextByte()) {
+		if !v.spend(n.textWork(raw)) {
 			return false
 		}
 		// Without a format the plain check is exact, and a branch that fails needs no message.
@@ -257,16 +253,13 @@ func (v *validator) assert(n *node, raw []byte, kind valueKind) bool {
 	return false
 }
 
-func (a *assertions) workPerTextByte() int {
-	work := 1
-	if a.pattern != nil {
-		work += a.pattern.work
+func (a *assertions) textWork(text []byte) int {
+	work := len(text)
+	if a.leaf.Format != nil {
+		work *= 16
 	}
-	if format := a.leaf.Format; format != nil {
-		work += 16
-		if format.Name == "regex" {
-			work += 4 * workPerByte
-		}
+	if a.pattern != nil {
+		work += matchWork(a.pattern.width, text)
 	}
 	return work
 }

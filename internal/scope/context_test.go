@@ -125,6 +125,11 @@ func TestConditionalDeclarations(t *testing.T) {
 	}
 }
 
+func TestMemberForbiddenByOneBranchIsStillPruned(t *testing.T) {
+	schema := `{"anyOf":[{"required":["a"]},{"properties":{"a":false},"patternProperties":{"^a":{"required":["b"]}}}]}`
+	assertKeeps(t, schema, `{"a":{"b":1,"c":2}}`, `{"a":{"b":1}}`)
+}
+
 func TestWithheldIsBounded(t *testing.T) {
 	long := strings.Repeat("é~", 400)
 	value := `[{"` + long + `":1}` + strings.Repeat(`,{"x":1}`, 1249) + `]`

@@ -18,6 +18,7 @@ import (
 const (
 	maxSchemaBytes   = 256 << 10
 	maxSchemaParts   = 4096
+	maxSchemaValues  = 16384
 	maxSchemaPointer = 1024
 )
 
@@ -39,8 +40,11 @@ func readDocument(schemaJSON []byte) (*document, error) {
 	if !raw.IsObject() && jsontext.Value(raw).Kind() != 't' && jsontext.Value(raw).Kind() != 'f' {
 		return nil, problem("", "must be an object, such as {\"type\": \"object\"}")
 	}
-	decoder := treeDecoder{values: len(raw)}
+	decoder := treeDecoder{values: maxSchemaValues}
 	doc := &document{root: decoder.decode(raw), objects: map[string]map[string]any{}}
+	if decoder.values < 0 {
+		return nil, problem("", "has more than %d values; shorten its lists", maxSchemaValues)
+	}
 	return doc, doc.index(doc.root, "")
 }
 

@@ -24,7 +24,7 @@ type node struct {
 	watched       int // how many properties have a slot
 	required      []string
 	patterns      []patternProperty
-	patternWork   int // per byte of a name
+	patternWidth  int // of all the patterns together
 	additional    *node
 	propertyNames *node
 
@@ -170,7 +170,7 @@ func (g *graph) fillObject(n *node) {
 	for expression, source := range s.PatternProperties {
 		compiled := expression.(*pattern)
 		n.patterns = append(n.patterns, patternProperty{compiled, g.node(source)})
-		n.patternWork += compiled.work
+		n.patternWidth += compiled.width
 	}
 	slices.SortFunc(n.patterns, func(a, b patternProperty) int { return strings.Compare(a.pattern.text, b.pattern.text) })
 	n.additional, n.propertyNames = g.schemaOrBool(s.AdditionalProperties), g.node(s.PropertyNames)

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
@@ -24,7 +26,7 @@ const (
 type pattern struct {
 	text  string
 	terms []term
-	work  int // per byte of input
+	width int // see matchWidth
 }
 
 type term struct {
@@ -63,10 +65,11 @@ func newPatternEngine() jsonschema.RegexpEngine {
 
 func compilePattern(text string, room *int) (*pattern, error) {
 	tooLarge := errors.New("too large")
-	if len(text) > maxPatternBytes || *room < 0 {
+	translated := translateEscapes(text)
+	if *room -= parseCost(translated); len(text) > maxPatternBytes || *room < 0 {
 		return nil, tooLarge
 	}
-	p := &pattern{text: text, terms: splitLookaheads(translateEscapes(text))}
+	p := &pattern{text: text, terms: splitLookaheads(translated)}
 	for i, t := range p.terms {
 		tree, err := syntax.Parse(t.text, syntax.Perl)
 		if invalid, ok := errors.AsType[*syntax.Error](err); ok {
@@ -79,9 +82,24 @@ func compilePattern(text string, room *int) (*pattern, error) {
 		if p.terms[i].expression, err = regexp.Compile(t.text); err != nil {
 			return nil, err
 		}
-		p.work += 8 + matchWidth(tree)
+		p.width += 4 + matchWidth(tree)
 	}
 	return p, nil
+}
+
+// parseCost weighs what is slow to parse yet small once parsed: Unicode
+// classes, and wide ranges whose case is folded one character at a time.
+func parseCost(text string) int {
+	cost := 100 * (strings.Count(text, `\p`) + strings.Count(text, `\P`))
+	if !slices.ContainsFunc([]string{"(?i", "(?m", "(?s", "(?U"}, func(flag string) bool { return strings.Contains(text, flag) }) {
+		return cost
+	}
+	for _, end := range strings.Split(text, "-")[1:] {
+		if strings.HasPrefix(end, `\x{`) || end != "" && end[0] >= utf8.RuneSelf {
+			cost += 2000
+		}
+	}
+	return cost
 }
 
 // translateEscapes rewrites ECMA-262's \uXXXX as Go's \x{XXXX}.
@@ -160,16 +178,24 @@ func programSize(tree *syntax.Regexp) int {
 	return size
 }
 
-// matchWidth estimates how many instructions run for each byte of input.
-// Anchored expressions seldom have more than a few alive at once, and the
-// first repetition of one character, as in ^.{1,1000}$, has only one.
+// matchWidth estimates how many instructions can run for each byte of input.
+// A repetition of one character at the very start, as in ^.{1,1000}$, has only one alive.
 func matchWidth(tree *syntax.Regexp) int {
 	size := programSize(tree)
 	if tree.Op != syntax.OpConcat || tree.Sub[0].Op != syntax.OpBeginText {
-		return 2 * size
+		return size
 	}
 	if first := tree.Sub[1]; first.Op == syntax.OpRepeat && len(first.Sub[0].Sub) == 0 {
 		size -= programSize(first)
 	}
-	return size / 2
+	return size
+}
+
+// matchWork prices a long text at the worst case. Short ones cost less, since
+// the large patterns in real use, for dates and addresses, are far from it.
+func matchWork(width int, text []byte) int {
+	if len(text) > 256 {
+		return 4 * width * len(text)
+	}
+	return width * (1 + len(text)/2)
 }

@@ -106,19 +106,17 @@ func (p *pruner) object(set []*node) {
 
 // admits reports whether n declares the member, and adds n's schemas for it to the set at from.
 func (p *pruner) admits(n *node, name []byte, from int, kind valueKind) bool {
-	if !p.spend(stepWork + len(name)/8 + n.patternWork*(len(name)+1)) {
+	if !p.spend(stepWork + len(name)/8 + matchWork(n.patternWidth, name)) {
 		return false
 	}
-	property, admitted := n.properties[string(name)]
+	property, named := n.properties[string(name)]
+	forbidden := false
 	for child := range n.memberSchemas(property, name) {
-		if child.kinds == 0 {
-			// A member whose schema is false is forbidden here, though it is named.
-			return false
-		}
-		admitted = true
+		// Even if n forbids the member, another schema may keep it, and then n's other schemas for it still prune it.
+		named, forbidden = true, forbidden || child.kinds == 0
 		p.include(from, child, kind)
 	}
-	return admitted
+	return named && !forbidden
 }
 
 func (p *pruner) array(set []*node) {

@@ -28,7 +28,6 @@ func TestDetails(t *testing.T) {
 		{`{"maximum":9007199254740992}`, `9007199254740993`, "", "must be at most 9007199254740992"},
 		{`{"minimum":0.1}`, `0.09999999999999999999`, "", "must be at least 0.1"},
 		{`{` + draft7 + `,"format":"date"}`, `"secret"`, "", "must have the format date"},
-		{`{` + draft7 + `,"format":"regex"}`, `"(secret"`, "", "must have the format regex"},
 		{`{"anyOf":[{"type":"object","required":["a/b"]},{"type":"null"}]}`, `{}`, "/a~1b", "is required"},
 		{`{"additionalProperties":false}`, `{"k":"secret"}`, "/k", "is not allowed"},
 		{`{"uniqueItems":true}`, `[{"a":1,"b":2}, {"b":20e-1,"\u0061":1}]`, "", "must not hold the same item twice"},
@@ -53,9 +52,12 @@ func TestWorkIsBounded(t *testing.T) {
 	tree := `{"oneOf":[` + repeat(4, `{"properties":{"child":{"$ref":"#"},"kind":{"const":%[1]d}}}`) + `]}`
 	assert.Empty(t, validate(t, tree, strings.Repeat(`{"child":`, 100)+`{"kind":1}`+strings.Repeat(`,"kind":3}`, 100)))
 
+	assert.Empty(t, validate(t, `{"items":{"enum":[`+repeat(500, `%[1]d`)+`]}}`, `[`+repeat(10_000, `499`)+`]`))
+	assert.Empty(t, validate(t, `{"items":{"pattern":"^.{1,1000}$"}}`, `[`+repeat(100, `"`+strings.Repeat("a", 1000)+`"`)+`]`))
+
 	for _, tc := range [][2]string{
 		{`{"patternProperties":{"a":{"$ref":"#"},"^a":{"$ref":"#"}}}`, strings.Repeat(`{"a":`, 100) + `1` + strings.Repeat(`}`, 100)},
-		{`{"pattern":"a{1000}b"}`, `"` + strings.Repeat("a", 1<<20) + `"`},
+		{`{"pattern":"^.*a{1000}b"}`, `"` + strings.Repeat("a", 1<<20) + `"`},
 		{`{"items":{"$ref":"#"}}`, strings.Repeat(`[`, 5000) + strings.Repeat(`]`, 5000)},
 	} {
 		details := validate(t, tc[0], tc[1])

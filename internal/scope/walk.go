@@ -50,7 +50,7 @@ func (v *validator) members(n *node, r *reader, from int, seen *marks) bool {
 	for r.delimiter(); r.more(); count++ {
 		quoted := r.value()
 		name := unquote(quoted)
-		if !v.spend(stepWork + n.patternWork*(len(name)+1)) {
+		if !v.spend(stepWork + matchWork(n.patternWidth, name)) {
 			return false
 		}
 		p := n.properties[string(name)]
