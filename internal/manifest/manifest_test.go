@@ -118,7 +118,7 @@ func TestRefusals(t *testing.T) {
 		strings.Replace(head, "extra", "source", 1) + run:                     "7: capabilities[0].input_context_types[1].context_type: is listed twice",
 		strings.Replace(head, "const: 1.10", "type: text", 1) + run:           "6: capabilities[0].input_context_types[0].schema",
 		strings.Replace(head, "required: false", "schema: ", 1) + run:         "schema: is empty",
-		strings.Replace(head, "properties", "Properties", 1) + run:             `did you mean "properties"`,
+		strings.Replace(head, "properties", "Properties", 1) + run:            `did you mean "properties"`,
 		strings.Replace(head, "const: 1.10", "city: {type: string}", 1) + run: "zone.city: is not a keyword",
 	} {
 		t.Run(want, func(t *testing.T) {

@@ -47,8 +47,16 @@ func (r Raw) SHA256() string {
 	return hex.EncodeToString(sum[:])
 }
 
-// DeeperThan reports whether the value, which must be valid JSON, nests more than limit objects and arrays.
-func (r Raw) DeeperThan(limit int) bool {
+// CheckNesting refuses a value, which must be valid JSON, that nests more than limit objects and arrays.
+// Its outer levels that are not the user's do not count, so the limit is the same at every hop.
+func (r Raw) CheckNesting(what string, limit, outer int) *Error {
+	if r.deeperThan(limit + outer) {
+		return Errorf(CodeLimitExceeded, "%s is nested deeper than limits.max_nesting (%d)", what, limit)
+	}
+	return nil
+}
+
+func (r Raw) deeperThan(limit int) bool {
 	if bytes.Count(r, []byte{'{'})+bytes.Count(r, []byte{'['}) <= limit {
 		return false
 	}

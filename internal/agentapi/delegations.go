@@ -1,0 +1,104 @@
+// Package agentapi holds the JSON that an agent and its own sidecar exchange.
+package agentapi
+
+import (
+	"time"
+
+	"imdp/internal/protocol"
+)
+
+// Request asks for a delegation: the body of POST /v1/delegations.
+type Request struct {
+	CapabilityID string `json:"capability_id"`
+	// Context is an object keyed by context type. It may hold more than the delegate needs.
+	Context protocol.Raw `json:"context,omitzero"`
+	// Delegate, if empty, is chosen by the sidecar.
+	Delegate string `json:"delegate,omitzero"`
+	// TimeoutSeconds, if nil, is the capability's maximum.
+	TimeoutSeconds *int   `json:"timeout_seconds,omitzero"`
+	UserID         string `json:"user_id,omitzero"`
+}
+
+// Validate checks the form of each field.
+func (r *Request) Validate() *protocol.Error {
+	return protocol.First(
+		protocol.RequireName(r.CapabilityID, "/capability_id"),
+		protocol.Require(r.Context == nil || r.Context.IsObject(), "/context", "must be an object keyed by context type"),
+		protocol.Require(r.Delegate == "" || protocol.ValidName(r.Delegate), "/delegate", "must be "+protocol.NameRule),
+		protocol.Require(r.TimeoutSeconds == nil || *r.TimeoutSeconds >= 1 && *r.TimeoutSeconds <= protocol.MaxTimeoutSeconds,
+			"/timeout_seconds", "must be from 1 to 86400"),
+		protocol.RequireLabel(r.UserID, "/user_id"),
+	)
+}
+
+// WaitingFor says whose answer a PENDING delegation needs next.
+type WaitingFor string
+
+// The two parties that a delegation waits for.
+const (
+	WaitingForGovernance WaitingFor = "governance"
+	WaitingForPeer       WaitingFor = "peer"
+)
+
+// Summary is a delegation without its payloads, as lists show it.
+type Summary struct {
+	DelegationID protocol.ID `json:"delegation_id"`
+	Originator   string      `json:"originator"`
+	// Delegate is empty if the delegation was refused before one was chosen.
+	Delegate        string           `json:"delegate"`
+	CapabilityID    string           `json:"capability_id"`
+	DelegationDepth int              `json:"delegation_depth"`
+	Status          protocol.Status  `json:"status"`
+	WaitingFor      WaitingFor       `json:"waiting_for,omitzero"`
+	Error           *protocol.Error  `json:"error,omitzero"`
+	Tokens          *protocol.Tokens `json:"tokens,omitzero"`
+	// DurationMS is the delegate's figure or, if it gave none, the time from creation to the end.
+	DurationMS int64     `json:"duration_ms"`
+	CreatedAt  time.Time `json:"created_at"`
+	Deadline   time.Time `json:"deadline"`
+	EndedAt    time.Time `json:"ended_at,omitzero"`
+}
+
+// Delegation is all that a sidecar knows of a delegation that it made.
+type Delegation struct {
+	Summary
+	Result         *protocol.Result         `json:"result,omitzero"`
+	SubDelegations []protocol.SubDelegation `json:"sub_delegations"`
+	// Withheld lists what scoping dropped, as JSON Pointers into the request's context.
+	Withheld []string `json:"withheld"`
+	// LateResult is a result that came after the delegation had ended.
+	LateResult *protocol.Outcome `json:"late_result,omitzero"`
+	// Progress is the newest report.
+	Progress *protocol.Report `json:"progress,omitzero"`
+}
+
+// DryRun answers POST /v1/delegations?dry_run=true.
+type DryRun struct {
+	DryRun       bool                 `json:"dry_run"`
+	Allowed      bool                 `json:"allowed"`
+	Decision     protocol.Verdict     `json:"decision"`
+	Delegate     string               `json:"delegate"`
+	CapabilityID string               `json:"capability_id"`
+	RuleID       string               `json:"rule_id,omitzero"`
+	Governance   *protocol.Governance `json:"governance,omitzero"`
+	// Error is what the real delegation would be refused with.
+	Error    *protocol.Error `json:"error,omitzero"`
+	Withheld []string        `json:"withheld"`
+}
+
+// DelegationPage answers GET /v1/delegations, newest first.
+type DelegationPage struct {
+	Delegations []Summary `json:"delegations"`
+	// NextCursor, given as ?cursor, gets the next page. It is empty on the last.
+	NextCursor string `json:"next_cursor,omitzero"`
+}
+
+// The events of GET /v1/delegations/{id}/events. The stream closes after EventEnd.
+const (
+	// EventStatus carries a Summary.
+	EventStatus = "status"
+	// EventProgress carries a protocol.Report.
+	EventProgress = "progress"
+	// EventEnd carries the Delegation.
+	EventEnd = "end"
+)

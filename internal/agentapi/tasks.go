@@ -1,0 +1,96 @@
+package agentapi
+
+import (
+	"time"
+
+	"imdp/internal/protocol"
+)
+
+// Task is the work that a sidecar hands to its agent (RFC 5.1, step 7).
+type Task struct {
+	DelegationID    protocol.ID    `json:"delegation_id"`
+	Originator      string         `json:"originator"`
+	Chain           protocol.Chain `json:"chain"`
+	CapabilityID    string         `json:"capability_id"`
+	DelegationDepth int            `json:"delegation_depth"`
+	Deadline        time.Time      `json:"deadline"`
+	Attempt         int            `json:"attempt"`
+	CanDelegate     bool           `json:"can_delegate"`
+	// Governance is the originator's authority, under which the work is done (RFC 8.3).
+	Governance protocol.Governance `json:"governance"`
+	Sidecar    Sidecar             `json:"sidecar"`
+	// Traceparent is for the agent's own spans; over HTTP it is a header too.
+	Traceparent string       `json:"traceparent,omitzero"`
+	Context     protocol.Raw `json:"context"`
+}
+
+// Sidecar tells an agent how to report and to sub-delegate. Token belongs to one attempt at one task.
+type Sidecar struct {
+	URL    string `json:"url"`
+	MCPURL string `json:"mcp_url"`
+	Token  string `json:"token"`
+}
+
+// Answer is how an agent ends a task.
+type Answer struct {
+	// Status, if empty, is SUCCESS.
+	Status protocol.Status  `json:"status,omitzero"`
+	Data   protocol.Raw     `json:"data,omitzero"`
+	Error  *protocol.Error  `json:"error,omitzero"`
+	Tokens *protocol.Tokens `json:"tokens,omitzero"`
+}
+
+// Progress is the body of POST /v1/task/progress. An empty one is only a heartbeat.
+type Progress struct {
+	Message  string   `json:"message,omitzero"`
+	Fraction *float64 `json:"fraction,omitzero"`
+}
+
+// ResultReceipt answers POST /v1/task/result.
+type ResultReceipt struct {
+	// Status and Error are how the task ended, which differs from the answer if that was invalid or late.
+	Status protocol.Status `json:"status"`
+	Error  *protocol.Error `json:"error,omitzero"`
+	// Late means that the task had ended already, so only the answer's tokens were taken.
+	Late bool `json:"late"`
+}
+
+// TaskState is where an inbound task stands.
+type TaskState string
+
+// The states of a task.
+const (
+	// TaskQueued is accepted, and not yet with the agent.
+	TaskQueued TaskState = "queued"
+	// TaskStarted means that the call to the agent is under way.
+	TaskStarted TaskState = "started"
+	// TaskDetached means that the agent answered 202, and will post the result.
+	TaskDetached TaskState = "detached"
+	TaskEnded    TaskState = "ended"
+	// TaskRefused was never accepted.
+	TaskRefused TaskState = "refused"
+)
+
+// TaskSummary is one inbound task, without its payloads.
+type TaskSummary struct {
+	DelegationID    protocol.ID `json:"delegation_id"`
+	Originator      string      `json:"originator"`
+	Sender          string      `json:"sender"`
+	CapabilityID    string      `json:"capability_id"`
+	DelegationDepth int         `json:"delegation_depth"`
+	State           TaskState   `json:"state"`
+	// Status is PENDING while queued, RUNNING while with the agent, and then one of the RFC's five.
+	Status  protocol.Status `json:"status"`
+	Error   *protocol.Error `json:"error,omitzero"`
+	Attempt int             `json:"attempt"`
+	// ResultOwed means that the sender has yet to acknowledge the result.
+	ResultOwed bool      `json:"result_owed"`
+	CreatedAt  time.Time `json:"created_at"`
+	Deadline   time.Time `json:"deadline"`
+}
+
+// TaskPage answers GET /v1/tasks, newest first.
+type TaskPage struct {
+	Tasks      []TaskSummary `json:"tasks"`
+	NextCursor string        `json:"next_cursor,omitzero"`
+}
