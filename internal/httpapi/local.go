@@ -28,10 +28,9 @@ func TokenMatches(given, token string) bool {
 	return subtle.ConstantTimeCompare(a[:], b[:]) == 1 && token != ""
 }
 
-// Unauthorized refuses a call to a local listener that lacks a good token.
-func Unauthorized(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("WWW-Authenticate", "Bearer")
-	Refuse(w, r, protocol.Errorf(protocol.CodeAuthenticationFailed, "send a valid token as Authorization: Bearer <token>"))
+// BadToken is the error for a call to a local listener that lacks a good token.
+func BadToken() *protocol.Error {
+	return protocol.Errorf(protocol.CodeAuthenticationFailed, "send a valid token as Authorization: Bearer <token>")
 }
 
 // RequireBearer admits the calls whose bearer token admit accepts, and tells refused of the others.
@@ -43,7 +42,7 @@ func RequireBearer(admit func(token string) bool, refused func()) func(http.Hand
 				return
 			}
 			refused()
-			Unauthorized(w, r)
+			Refuse(w, r, BadToken())
 		})
 	}
 }

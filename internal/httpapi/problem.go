@@ -21,6 +21,9 @@ const (
 	ProblemJSON = "application/problem+json"
 )
 
+// HeaderChallenge names the way to authenticate, on a 401. It is Bearer unless a handler has set another.
+const HeaderChallenge = "WWW-Authenticate"
+
 // statuses maps every code that can answer a call to its HTTP status.
 var statuses = map[protocol.Code]int{
 	protocol.CodeInvalidMessage:        http.StatusBadRequest,
@@ -82,7 +85,7 @@ func Reply(status int, v any) Answer { return Answer{Status: status, Body: proto
 // Public is the form of err that a caller may see. Any error that is not a
 // *protocol.Error is the store's, so it is logged and the caller is told to try again.
 func Public(log *zerolog.Logger, err error) *protocol.Error {
-	if public, ok := errors.AsType[*protocol.Error](err); ok {
+	if public := protocol.AsError(err); public != nil {
 		return public
 	}
 	if !errors.Is(err, context.Canceled) {
@@ -124,6 +127,9 @@ func (a Answer) Send(w http.ResponseWriter) {
 // Refuse answers with err a request whose body may be unread. Many clients send their whole body before they
 // look for an answer, and would see only a broken pipe, so the rest is discarded until the read timeout.
 func Refuse(w http.ResponseWriter, r *http.Request, err *protocol.Error) {
+	if StatusOf(err) == http.StatusUnauthorized && w.Header().Get(HeaderChallenge) == "" {
+		w.Header().Set(HeaderChallenge, "Bearer")
+	}
 	control := http.NewResponseController(w)
 	if r.ContentLength == 0 || r.Header.Get("Expect") != "" || control.EnableFullDuplex() != nil {
 		Failure(err).Send(w)

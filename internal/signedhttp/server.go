@@ -59,18 +59,18 @@ func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) er
 	// All that the headers can show is checked before any of the body is read.
 	signature, err := signing.ParseSignature(r.Header.Get(signing.HeaderSignature))
 	if err != nil {
-		return v.refuse(r, signed, "malformed", err)
+		return v.refuse(w, r, signed, "malformed", err)
 	}
 	sent, err := signing.ParseTimestamp(signed.Timestamp)
 	if err != nil {
-		return v.refuse(r, signed, "malformed", err)
+		return v.refuse(w, r, signed, "malformed", err)
 	}
 	if err := signing.CheckFresh(sent, time.Now()); err != nil {
-		return v.refuse(r, signed, "stale_timestamp", err)
+		return v.refuse(w, r, signed, "stale_timestamp", err)
 	}
 	sender := v.Parties.Find(signed.Sender)
 	if sender == nil {
-		return v.refuse(r, signed, "unknown_app", errors.New("X-AIGP-App-Id names no configured app"))
+		return v.refuse(w, r, signed, "unknown_app", errors.New("X-AIGP-App-Id names no configured app"))
 	}
 	return v.Bodies.Use(w, r, func(body []byte) error {
 		for _, key := range sender.Keys {
@@ -87,13 +87,14 @@ func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) er
 			answer.Send(w)
 			return nil
 		}
-		return v.refuse(r, signed, "wrong_signature",
+		return v.refuse(w, r, signed, "wrong_signature",
 			errors.New("the signature matches no key of that app: the keys differ, it was signed for another recipient, or it was altered"))
 	})
 }
 
 // refuse logs the precise cause, and tells the caller nothing.
-func (v *Verifier) refuse(r *http.Request, signed signing.Request, cause string, detail error) error {
+func (v *Verifier) refuse(w http.ResponseWriter, r *http.Request, signed signing.Request, cause string, detail error) error {
+	w.Header().Set(httpapi.HeaderChallenge, "hmac-sha256")
 	v.Refused(cause)
 	v.Log.Warn().Str("cause", cause).Err(detail).Str("kind", string(signed.Kind)).Str("peer", protocol.Label(signed.Sender)).
 		Str("delegation_id", protocol.Label(signed.RequestID)).Str("remote", r.RemoteAddr).Msg("authentication failed")
