@@ -14,6 +14,11 @@ func AddFlags(flags *pflag.FlagSet) {
 	flags.String("listen", "", "HOST:PORT for signed requests from other parties")
 	flags.String("local-listen", "", "HOST:PORT for the local API")
 	flags.String("store", "", "SQLite path, postgres:// URL, or file:PATH or env:NAME that gives one")
+	AddLogFlags(flags)
+}
+
+// AddLogFlags defines those of the flags that can apply to several configs at once.
+func AddLogFlags(flags *pflag.FlagSet) {
 	flags.String("log-level", "", "debug, info, warn or error")
 	flags.String("log-format", "", "auto, json or text")
 }

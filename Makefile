@@ -1,0 +1,22 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X imdp/internal/cli.stamped=$(VERSION)'
+GOLANGCI_LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+.PHONY: build demo test test-integration lint
+
+build:
+	$(GO_BUILD) -o bin/imdp ./cmd/imdp
+
+demo: build
+	bin/imdp demo
+
+test:
+	go test -race -timeout 20m ./...
+
+# Needs PostgreSQL, Chromium, Docker, promtool and Python. It fails if one is missing.
+test-integration:
+	go test -tags integration -timeout 40m ./...
+
+lint:
+	go run $(GOLANGCI_LINT) run ./...
+	go vet -tags integration ./...
