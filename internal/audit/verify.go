@@ -38,7 +38,7 @@ func (v *Verifier) Check(line []byte) error {
 	case e.Seq < want:
 		return fmt.Errorf("entry %d is missing or out of order: entry %d stands in its place", want, e.Seq)
 	case e.Version != Version || e.Hash != e.sum(v.Head.Hash):
-		return fmt.Errorf("entry %d was altered: its hash does not follow from its content and the entry before", want)
+		return fmt.Errorf("entry %d was altered, or the one before was and got a new hash: its own does not follow from them", want)
 	case (e.UserID != "" || e.UserSalt != "") && e.User.sum() != e.UserHash:
 		return fmt.Errorf("entry %d was altered: its user_id does not match its user_hash", want)
 	}

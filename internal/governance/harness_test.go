@@ -123,7 +123,7 @@ func (w *world) start() *server {
 		Ledger: store, Policy: w.policy, Retention: 7 * 24 * time.Hour, Metrics: s.metrics, Tracer: tracer, Log: log, Clock: w.now,
 	})
 	var parties []*signedhttp.Party
-	for _, app := range []string{"a", "b", "c", "d", "slow"} {
+	for _, app := range []string{"a", "b", "c", "d", "slow", "planner"} {
 		parties = append(parties, signedhttp.NewParty(app, "", keyOf(app)))
 	}
 	verifier := &signedhttp.Verifier{

@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"database/sql"
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/go-chi/chi/v5"
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/govapi"
+	"imdp/internal/governance"
+	"imdp/internal/httpapi"
+	"imdp/internal/ledger"
+	"imdp/internal/policy"
+	"imdp/internal/protocol"
+	"imdp/internal/sqldb"
+	"imdp/internal/telemetry"
+	"imdp/internal/testkit/filetest"
+)
+
+// auditEntries is more than one page.
+const auditEntries = govapi.MaxPage + 5
+
+// serveAuditLog moves to a new folder, with the config and the store of a running governance server.
+func serveAuditLog(t *testing.T) *httptest.Server {
+	t.Chdir(t.TempDir())
+	rules, err := policy.Load(filetest.Write(t, ".", "policy.yaml", "originators: []"))
+	require.NoError(t, err)
+	store, err := ledger.Open(t.Context(), sqldb.Options{Source: "governance.db", Owner: protocol.GovernanceID})
+	require.NoError(t, err)
+	t.Cleanup(store.Close)
+	service := governance.New(governance.Options{Ledger: store, Policy: rules, Metrics: telemetry.NewMetrics(), Tracer: &telemetry.Tracer{}, Log: zerolog.Nop()})
+	t.Cleanup(service.Close)
+	var requests []*protocol.Request
+	for i := range auditEntries {
+		requests = append(requests, &protocol.Request{
+			Envelope: protocol.NewEnvelope(protocol.TypeRequest), DelegationID: protocol.ID(fmt.Sprint("del-", i)),
+			AppID: "a", Delegate: "b", CapabilityID: "work", TimeoutSeconds: 1, UserID: fmt.Sprint("u-", 1042+i%2),
+		})
+	}
+	_, err = service.Decide(t.Context(), "a", requests)
+	require.NoError(t, err)
+
+	router := chi.NewRouter()
+	router.Use(httpapi.RequireBearer(func(token string) bool { return token == filetest.Secret("token") }, func() {}))
+	govapi.MountLocal(router, service, zerolog.Nop())
+	server := httptest.NewServer(router)
+	t.Cleanup(server.Close)
+	filetest.Write(t, ".", "governance.yaml", fmt.Sprintf("policy: policy.yaml\nlocal:\n  listen: %s\n  token: file:token\n", server.Listener.Addr()))
+	return server
+}
+
+func runAudit(stdin, line string) (string, error) {
+	cmd := newAuditCommand()
+	cmd.SetErr(&strings.Builder{})
+	return runAlone(cmd, stdin, strings.Fields(line)...)
+}
+
+func auditHead(t *testing.T) string {
+	out, err := runAudit("", "verify --config governance.yaml")
+	require.NoError(t, err)
+	require.Contains(t, out, "The chain is whole: 1005 entries, head ")
+	return regexp.MustCompile(`[0-9a-f]{64}`).FindString(out)
+}
+
+func TestTheAuditManualsCommands(t *testing.T) {
+	page := filetest.Read(t, "../../docs/audit.md")
+	serveAuditLog(t)
+	head := auditHead(t)
+	commands := regexp.MustCompile(`(?m)^imdp audit (.*)$`).FindAllStringSubmatch(page, -1)
+	require.Len(t, commands, 4)
+	for _, command := range commands {
+		line, file, redirected := strings.Cut(strings.ReplaceAll(command[1], `"$HEAD"`, head), " > ")
+		out, err := runAudit("", line)
+		require.NoError(t, err, line)
+		if redirected {
+			require.NoError(t, os.WriteFile(file, []byte(out), 0o600))
+		}
+	}
+	assert.Contains(t, filetest.Read(t, "audit.jsonl"), `"u-1042"`)
+
+	export, err := runAudit("", "export --config governance.yaml")
+	require.NoError(t, err)
+	assert.NotContains(t, export, `"u-1042"`)
+	assert.Contains(t, export, `"u-1043"`)
+	out, err := runAudit(export, "verify - --head "+strings.ToUpper(head))
+	require.NoError(t, err)
+	assert.Contains(t, out, "1006 entries")
+	assert.Contains(t, out, "The given head is entry 1005")
+}
+
+func TestAuditVerifyFindsChangesToTheStore(t *testing.T) {
+	serveAuditLog(t)
+	head := auditHead(t)
+	db, err := sql.Open("sqlite", "file:governance.db?_pragma=busy_timeout(10000)")
+	require.NoError(t, err)
+	defer db.Close()
+	// Each change comes earlier in the log than the last, so it is the first to be found.
+	for _, c := range []struct{ change, want string }{
+		{`DELETE FROM audit WHERE seq = 1005`, "ends at entry 1004, which is not the server's head"},
+		{`UPDATE audit_head SET seq = 1004, hash = (SELECT lower(hex(hash)) FROM audit WHERE seq = 1004)`, "cut off after entry 1004"},
+		{`DELETE FROM audit WHERE seq = 1001`, "entry 1001 is missing"},
+		{`UPDATE audit SET outcome = 'ALLOW' WHERE seq = 7`, "entry 7 was altered"},
+		{`UPDATE users SET user_id = 'someone else' WHERE user_id = 'u-1043'`, "entry 2 was altered: its user_id"},
+	} {
+		_, err := db.Exec(c.change)
+		require.NoError(t, err)
+		_, err = runAudit("", "verify --config governance.yaml --head "+head)
+		assert.ErrorContains(t, err, c.want)
+	}
+}
+
+func TestAuditCommandsSayWhatIsWrong(t *testing.T) {
+	server := serveAuditLog(t)
+	filetest.Write(t, ".", "other.yaml", strings.Replace(filetest.Read(t, "governance.yaml"), "file:token", "file:other", 1))
+	for line, want := range map[string]string{
+		"export":                                "--config",
+		"export --config other.yaml":            "send a valid token",
+		"verify":                                "give either",
+		"verify - --config governance.yaml":     "give either",
+		"verify -":                              "is empty",
+		"verify - --head=":                      "64 hexadecimal digits",
+		"verify gone.jsonl":                     "no such file",
+		"verify governance.yaml":                "not an export",
+		"erase-user x --config governance.yaml": "no such user",
+		"exprot":                                "unknown command",
+	} {
+		_, err := runAudit("", line)
+		assert.ErrorContains(t, err, want, line)
+	}
+	server.Close()
+	_, err := runAudit("", "export --config governance.yaml")
+	assert.ErrorContains(t, err, "is `imdp governance` running?")
+}
