@@ -53,7 +53,7 @@ func serveAuditLog(t *testing.T) *httptest.Server {
 	govapi.MountLocal(router, service, zerolog.Nop())
 	server := httptest.NewServer(router)
 	t.Cleanup(server.Close)
-	filetest.Write(t, ".", "governance.yaml", fmt.Sprintf("policy: policy.yaml\nlocal:\n  listen: %s\n  token: file:token\n", server.Listener.Addr()))
+	filetest.Write(t, ".", "governance.yaml", fmt.Sprintf("policy: policy.yaml\nlocal:\n  listen: %s\n  token: file:keys/token\n", server.Listener.Addr()))
 	return server
 }
 
@@ -66,7 +66,7 @@ func runAudit(stdin, line string) (string, error) {
 func auditHead(t *testing.T) string {
 	out, err := runAudit("", "verify --config governance.yaml")
 	require.NoError(t, err)
-	require.Contains(t, out, "The chain is whole: 1005 entries, head ")
+	require.Contains(t, out, "The chain is whole: 1,005 entries, head ")
 	return regexp.MustCompile(`[0-9a-f]{64}`).FindString(out)
 }
 
@@ -92,7 +92,7 @@ func TestTheAuditManualsCommands(t *testing.T) {
 	assert.Contains(t, export, `"u-1043"`)
 	out, err := runAudit(export, "verify - --head "+strings.ToUpper(head))
 	require.NoError(t, err)
-	assert.Contains(t, out, "1006 entries")
+	assert.Contains(t, out, "1,006 entries")
 	assert.Contains(t, out, "The given head is entry 1005")
 }
 
@@ -119,7 +119,7 @@ func TestAuditVerifyFindsChangesToTheStore(t *testing.T) {
 
 func TestAuditCommandsSayWhatIsWrong(t *testing.T) {
 	server := serveAuditLog(t)
-	filetest.Write(t, ".", "other.yaml", strings.Replace(filetest.Read(t, "governance.yaml"), "file:token", "file:other", 1))
+	filetest.Write(t, ".", "other.yaml", strings.Replace(filetest.Read(t, "governance.yaml"), "file:keys/token", "file:keys/other", 1))
 	for line, want := range map[string]string{
 		"export":                                "--config",
 		"export --config other.yaml":            "send a valid token",
