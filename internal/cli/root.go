@@ -37,6 +37,7 @@ func newRootCommand() *cobra.Command {
 
 		newInitCommand(),
 		newCheckCommand(),
+		newAuditCommand(),
 		newEchoAgentCommand(),
 
 		newVersionCommand(),
