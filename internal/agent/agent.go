@@ -49,7 +49,13 @@ type Options struct {
 
 // New makes the back end that a capability names. It connects to nothing yet, so a sidecar starts without its agent.
 func New(capability *manifest.Capability, opts Options) Backend {
-	return newHTTP(capability.Run, opts)
+	opts.Log = opts.Log.With().Str("capability_id", capability.ID).Logger()
+	switch run := capability.Run; {
+	case len(run.Command) > 0:
+		return &commandBackend{run, opts}
+	default:
+		return newHTTP(run, opts)
+	}
 }
 
 // ParseAnswer reads what an agent wrote. One that cannot be read is a failure that says why.
