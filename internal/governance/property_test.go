@@ -1,7 +1,6 @@
 package governance_test
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,15 +13,14 @@ import (
 	"imdp/internal/ledger"
 	"imdp/internal/protocol"
 	"imdp/internal/testkit/dbtest"
+	"imdp/internal/testkit/seeded"
 )
 
-// check runs a property on one store, with a fixed seed unless -rapid.seed gives another. On PostgreSQL,
+func init() { seeded.Checks(25) }
+
+// check runs a property on one store. On PostgreSQL,
 // two replicas share the store. Each run gets a number, from which to make names of its own.
 func check(t *testing.T, rules string, property func(t *rapid.T, replicas []*server, run int)) {
-	if flag.Lookup("rapid.seed").Value.String() == "0" {
-		require.NoError(t, flag.Set("rapid.seed", "13"))
-		require.NoError(t, flag.Set("rapid.checks", "25"))
-	}
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		w := newWorld(t, newStore(), rules)
 		replicas, run := []*server{w.start()}, 0

@@ -56,11 +56,6 @@ func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 		// Fn changes the memory, which is therefore given back only after a commit.
 		b = &Batch{tx: tx, memory: s.memory, slots: map[Key]*slot{}, spent: map[Window]int64{}}
 		s.memory = nil
-		if s.db.Shared() {
-			// Every lookup here has a key, but PostgreSQL keeps plans that it made while a table was small enough
-			// to scan. Ruling scans out makes that of audit_head look costly, which must not start the compiler.
-			tx.Queue(`SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)`)
-		}
 		found, err := sqldb.Get(tx, []any{&b.head.Seq, &b.head.Hash}, `SELECT seq, hash FROM audit_head`+s.db.ForUpdate())
 		if err != nil {
 			return err

@@ -11,8 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	_ "imdp/internal/testkit/seeded"
+	"imdp/internal/testkit/seeded"
 )
+
+func init() { seeded.Checks(1000) }
 
 func codeOf(err *Error) Code {
 	if err == nil {

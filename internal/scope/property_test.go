@@ -1,9 +1,7 @@
 package scope
 
 import (
-	"flag"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -14,17 +12,10 @@ import (
 	"pgregory.net/rapid"
 
 	"imdp/internal/protocol"
+	"imdp/internal/testkit/seeded"
 )
 
-// TestMain sets defaults that -rapid.seed and -rapid.checks override.
-func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "13", "rapid.checks": "400", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	os.Exit(m.Run())
-}
+func init() { seeded.Checks(400) }
 
 func pick(t *rapid.T, options ...string) string { return rapid.SampledFrom(options).Draw(t, "pick") }
 

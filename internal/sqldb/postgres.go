@@ -25,6 +25,14 @@ const (
 	deadlockDetected = "40P01"
 )
 
+// sessionSettings keep a paused replica from holding its locks, and any server setting from making a commit less than
+// durable. They also pin the plans: every query has an index, but PostgreSQL keeps a plan that it made while a table
+// was small enough to scan, and only a plain index scan clears the dead entries that a queue leaves. A scan that is
+// ruled out looks costly, which must not start the compiler.
+const sessionSettings = `SELECT set_config('idle_in_transaction_session_timeout', $1, false),
+	set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false),
+	set_config('enable_seqscan', 'off', false), set_config('enable_bitmapscan', 'off', false), set_config('jit', 'off', false)`
+
 type postgres struct {
 	pool *pgxpool.Pool
 	// rebound caches each query with $n in place of ?.
@@ -40,10 +48,7 @@ func openPostgres(ctx context.Context, opts Options) (*postgres, []byte, error) 
 	config.MaxConns = max(config.MaxConns, minPoolSize)
 	config.ConnConfig.ConnectTimeout = pingTimeout
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		// A paused replica must not keep its locks, and no server setting may make a commit less than durable.
-		_, err := conn.Exec(ctx, `SELECT set_config('idle_in_transaction_session_timeout', $1, false),
-			set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)`,
-			strconv.FormatInt(opts.Lease.Milliseconds(), 10))
+		_, err := conn.Exec(ctx, sessionSettings, strconv.FormatInt(opts.Lease.Milliseconds(), 10))
 		return err
 	}
 	secret, err := migratePostgres(ctx, config.ConnConfig, opts)
