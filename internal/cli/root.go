@@ -34,6 +34,7 @@ func newRootCommand() *cobra.Command {
 		newGovernanceCommand(),
 
 		newUpCommand(),
+		newDemoCommand(),
 
 		newInitCommand(),
 		newCheckCommand(),

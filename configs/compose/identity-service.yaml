@@ -1,0 +1,17 @@
+app_id: identity-service
+listen: 0.0.0.0:8701
+public_url: http://identity-service:8701
+# The containers talk over private networks. Across real hosts, use `tls` instead.
+allow_plaintext: true
+store: /data/identity-service.db
+local:
+  listen: 0.0.0.0:8711
+  public_url: http://identity-service:8711
+  token: file:/keys/identity-service.token
+governance:
+  url: http://governance:8700
+  keys: [file:/keys/governance--identity-service]
+peers:
+  - app_id: analytics-service
+    url: http://analytics-service:8701
+    keys: [file:/keys/analytics-service--identity-service]

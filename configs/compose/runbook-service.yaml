@@ -1,0 +1,18 @@
+app_id: runbook-service
+listen: 0.0.0.0:8701
+public_url: http://runbook-service:8701
+# The containers talk over private networks. Across real hosts, use `tls` instead.
+allow_plaintext: true
+store: /data/runbook-service.db
+manifest: runbook-service.manifest.yaml
+local:
+  listen: 0.0.0.0:8711
+  public_url: http://runbook-service:8711
+  token: file:/keys/runbook-service.token
+governance:
+  url: http://governance:8700
+  keys: [file:/keys/governance--runbook-service]
+peers:
+  - app_id: analytics-service
+    url: http://analytics-service:8701
+    keys: [file:/keys/analytics-service--runbook-service]
