@@ -41,6 +41,15 @@ func newRootCommand() *cobra.Command {
 		newAuditCommand(),
 		newEchoAgentCommand(),
 
+		newDelegateCommand(),
+		newGetCommand(),
+		newListCommand(),
+		newCancelCommand(),
+		newExplainCommand(),
+		newCapabilitiesCommand(),
+		newPeersCommand(),
+		newUsageCommand(),
+
 		newVersionCommand(),
 	)
 	return root

@@ -22,6 +22,16 @@ type Client struct {
 	Transport  http.RoundTripper
 }
 
+// UnreachableError means that a call got no answer, so it may or may not have taken effect.
+type UnreachableError struct {
+	URL string
+	Err error
+}
+
+func (e *UnreachableError) Error() string { return fmt.Sprintf("cannot reach %s: %s", e.URL, e.Err) }
+
+func (e *UnreachableError) Unwrap() error { return e.Err }
+
 // ForTask is the client of the agent at work on a task. Its delegations are that task's children.
 func ForTask(task *agentapi.Task, transport http.RoundTripper) *Client {
 	return &Client{URL: task.Sidecar.URL, Token: task.Sidecar.Token, Transport: transport}
@@ -93,7 +103,7 @@ func call[T any](ctx context.Context, c *Client, method, path string, header htt
 	}
 	data, err := httpapi.ReadAnswer(response, maxAnswer)
 	if err != nil {
-		return nil, err
+		return nil, &UnreachableError{c.URL, err}
 	}
 	var answer T
 	if err := protocol.Unmarshal(data, &answer); err != nil {
@@ -124,9 +134,14 @@ func (c *Client) Do(ctx context.Context, method, path string, header http.Header
 	}
 	response, err := c.Transport.RoundTrip(request)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach %s: %w", c.URL, err)
+		return nil, &UnreachableError{c.URL, err}
 	}
 	if response.StatusCode/100 != 2 {
+		// These come from a proxy whose server is away; a sidecar's own 503 is a problem document.
+		if response.StatusCode >= http.StatusBadGateway && response.Header.Get("Content-Type") != httpapi.ProblemJSON {
+			response.Body.Close()
+			return nil, &UnreachableError{c.URL, fmt.Errorf("the answer was %d %s", response.StatusCode, http.StatusText(response.StatusCode))}
+		}
 		problem, _ := httpapi.ReadAnswer(response, 1<<20)
 		return nil, httpapi.ReadProblem(response.StatusCode, problem)
 	}

@@ -18,6 +18,8 @@ var ErrStreamCut = errors.New("the event stream stopped before the delegation en
 type Event struct {
 	Status   *agentapi.Summary
 	Progress *protocol.Report
+	// Lost, which only Await reports, means that the sidecar is away and will be asked again.
+	Lost bool
 }
 
 // Follow calls seen with each event of a delegation, and returns the delegation when it ends.

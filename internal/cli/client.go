@@ -1,0 +1,209 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"imdp/internal/govapi"
+	"imdp/internal/localclient"
+	"imdp/internal/protocol"
+	"imdp/internal/render"
+)
+
+// The exit codes of the client commands, beside 0. The Go runtime has 2.
+const (
+	exitMistake     exitError = 1
+	exitPartial     exitError = 3
+	exitFailed      exitError = 4
+	exitRejected    exitError = 5
+	exitTimeout     exitError = 6
+	exitNotEnded    exitError = 7
+	exitUnreachable exitError = 8
+)
+
+// exitFor is nil for SUCCESS.
+func exitFor(status protocol.Status) error {
+	switch status {
+	case protocol.StatusSuccess:
+		return nil
+	case protocol.StatusPartial:
+		return exitPartial
+	case protocol.StatusFailed:
+		return exitFailed
+	case protocol.StatusRejected:
+		return exitRejected
+	case protocol.StatusTimeout:
+		return exitTimeout
+	}
+	return exitNotEnded
+}
+
+// callTimeout bounds every call but the wait for a delegation's end.
+const callTimeout = time.Minute
+
+// clientCommand is what the commands that call a local listener share.
+type clientCommand struct {
+	*cobra.Command
+	connection *connection
+	asJSON     bool
+	// parameters maps each query parameter to the flag that gives it.
+	parameters map[string]string
+
+	// These are set while the command runs. Answers go to out, and remarks about them to remarks.
+	client       *localclient.Client
+	out, remarks io.Writer
+}
+
+// newClientCommand gives cmd --config and --json. The context that run gets ends after callTimeout.
+func newClientCommand(cmd *cobra.Command, run func(ctx context.Context, c *clientCommand, args []string) error) *clientCommand {
+	c := &clientCommand{Command: cmd, connection: addConnection(cmd), parameters: map[string]string{}}
+	cmd.Flags().BoolVar(&c.asJSON, "json", false, "print one line of JSON, for scripts")
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if err := refuseEmptyFlags(cmd.Flags()); err != nil {
+			return err
+		}
+		if c.client, err = c.connection.client(); err != nil {
+			return err
+		}
+		// The writer keeps its first error, so a full disk cannot pass for a result.
+		out := bufio.NewWriter(cmd.OutOrStdout())
+		c.out, c.remarks = out, afterFlush{out, cmd.ErrOrStderr()}
+		ctx, cancel := context.WithTimeout(cmd.Context(), callTimeout)
+		defer cancel()
+		err = c.fail(run(ctx, c, args))
+		if unwritten := out.Flush(); unwritten != nil {
+			return unwritten
+		}
+		return err
+	}
+	return c
+}
+
+// afterFlush keeps a remark below the answer that it is about, when both go to one terminal.
+type afterFlush struct {
+	first *bufio.Writer
+	w     io.Writer
+}
+
+func (a afterFlush) Write(p []byte) (int, error) {
+	_ = a.first.Flush()
+	return a.w.Write(p)
+}
+
+// refuseEmptyFlags catches an unset shell variable, which would otherwise drop a filter, a delegate or a key in silence.
+func refuseEmptyFlags(flags *pflag.FlagSet) (err error) {
+	flags.Visit(func(flag *pflag.Flag) {
+		if flag.Value.String() == "" {
+			err = fmt.Errorf("--%s is empty; give it a value, or leave it out", flag.Name)
+		}
+	})
+	return err
+}
+
+// oneArgument is cobra.ExactArgs(1) with a message that says what is missing.
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 || args[0] == "" {
+			return fmt.Errorf("give %s, as in `%s`", what, strings.TrimSpace(strings.SplitN(cmd.Example, "\n", 2)[0]))
+		}
+		return nil
+	}
+}
+
+// filter defines a flag that is passed on as a query parameter.
+func (c *clientCommand) filter(flag, parameter, usage string, complete cobra.CompletionFunc) {
+	c.Flags().String(flag, "", usage)
+	c.parameters[parameter] = flag
+	c.completeFlag(flag, complete)
+}
+
+func (c *clientCommand) query() url.Values {
+	query := url.Values{}
+	for parameter, flag := range c.parameters {
+		if value := c.Flags().Lookup(flag).Value.String(); value != "" {
+			query.Set(parameter, value)
+		}
+	}
+	return query
+}
+
+// show prints answer as JSON or, without --json, calls forPeople.
+func (c *clientCommand) show(answer any, forPeople func()) {
+	if c.asJSON {
+		render.JSON(c.out, answer)
+	} else {
+		forPeople()
+	}
+}
+
+// suggest is a command about one delegation, ready to paste.
+func (c *clientCommand) suggest(command string, id protocol.ID) string {
+	line := strings.TrimSpace("imdp " + command + " " + string(id))
+	if c.connection.path != "" {
+		line += " --config " + shellWord(c.connection.path)
+	}
+	return render.Line(line)
+}
+
+// fail says what went wrong in the command line's own terms, and returns the exit code for it.
+func (c *clientCommand) fail(err error) error {
+	if _, said := errors.AsType[exitError](err); said || err == nil {
+		return err
+	}
+	if c.Context().Err() != nil {
+		return exitInterrupted
+	}
+	message, code := err.Error(), exitMistake
+	if unreachable, ok := errors.AsType[*localclient.UnreachableError](err); ok {
+		message, code = unreachable.Error(), exitUnreachable
+		if errors.Is(err, syscall.ECONNREFUSED) {
+			message = "nothing is listening at " + c.client.URL + "; start it with `imdp up`, `imdp serve` or `imdp governance`"
+		}
+	} else if refusal := protocol.AsError(err); refusal != nil {
+		if message = c.reword(refusal); refusal.Retryable {
+			code = exitUnreachable
+		}
+	}
+	fmt.Fprintln(c.remarks, "imdp:", render.Lines(message, "      "))
+	return code
+}
+
+func (c *clientCommand) reword(refusal *protocol.Error) string {
+	switch {
+	case refusal.Code == protocol.CodeAuthenticationFailed && c.connection.configPath() == "":
+		return c.client.URL + " does not accept IMDP_TOKEN"
+	case refusal.Code == protocol.CodeAuthenticationFailed:
+		return fmt.Sprintf("%s does not accept the local.token of %s; another mesh may be using that port", c.client.URL, c.connection.configPath())
+	case refusal.Code == protocol.CodeNotFound && c.atGovernance():
+		return c.client.URL + " is the governance server; give this command a sidecar's config"
+	}
+	message := refusal.Message
+	for parameter, flag := range c.parameters {
+		message = strings.ReplaceAll(message, "?"+parameter+" ", "--"+flag+" ")
+	}
+	return message
+}
+
+// atGovernance asks the server, since a URL and a token do not say which kind it is.
+func (c *clientCommand) atGovernance() bool {
+	ctx, cancel := context.WithTimeout(c.Context(), callTimeout)
+	defer cancel()
+	_, err := localclient.Get[struct{}](ctx, c.client, govapi.PathAudit+"?limit=1")
+	return err == nil
+}
+
+func isNotFound(err error) bool {
+	refusal := protocol.AsError(err)
+	return refusal != nil && refusal.Code == protocol.CodeNotFound
+}

@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"imdp/internal/agentapi"
+	"imdp/internal/localclient"
+	"imdp/internal/protocol"
+	"imdp/internal/render"
+)
+
+// completionTimeout keeps a sidecar that hangs from freezing the user's shell.
+const completionTimeout = 2 * time.Second
+
+// candidate is a word that a shell may insert, and what it shows beside it.
+type candidate struct{ word, about string }
+
+// source lists candidates. The arguments are those typed so far.
+type source func(ctx context.Context, client *localclient.Client, args []string) ([]candidate, error)
+
+// completer completes from the sidecar, and offers nothing if it cannot be asked.
+func (c *clientCommand) completer(list source) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) (words []cobra.Completion, _ cobra.ShellCompDirective) {
+		const directive = cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
+		client, err := c.connection.client()
+		if err != nil {
+			return nil, directive
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+		defer cancel()
+		candidates, _ := list(ctx, client, args)
+		seen := map[string]bool{}
+		for _, candidate := range candidates {
+			// Every name is also a valid id. A shell expands some of what it is offered, so nothing else is.
+			if strings.HasPrefix(candidate.word, prefix) && !seen[candidate.word] && protocol.ID(candidate.word).Validate() == nil {
+				seen[candidate.word] = true
+				words = append(words, cobra.CompletionWithDesc(candidate.word, inert(candidate.about)))
+			}
+		}
+		return words, directive
+	}
+}
+
+// inert keeps a peer's description from meaning anything to a completion script, some of which eval it.
+func inert(about string) string {
+	return strings.Map(func(r rune) rune {
+		if strings.ContainsRune("$`\\\"'(){}[]<>|&;!*?", r) {
+			return -1
+		}
+		return r
+	}, render.Line(protocol.Clip(strings.Join(strings.Fields(about), " "), 80)))
+}
+
+func (c *clientCommand) completeFlag(name string, complete cobra.CompletionFunc) {
+	_ = c.RegisterFlagCompletionFunc(name, complete) // It fails only on a missing flag.
+}
+
+func firstArgument(complete cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		if len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return complete(cmd, args, prefix)
+	}
+}
+
+func oneOf(words ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+}
+
+func capabilityNames(ctx context.Context, client *localclient.Client, _ []string) (found []candidate, err error) {
+	all, err := readCapabilities(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	for _, offer := range all.Capabilities {
+		found = append(found, candidate{offer.ID, offer.Description})
+	}
+	return found, nil
+}
+
+// delegateNames lists the peers that offer the capability, if one has been typed.
+func delegateNames(ctx context.Context, client *localclient.Client, args []string) (found []candidate, err error) {
+	all, err := readCapabilities(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	for _, offer := range all.Capabilities {
+		if len(args) == 0 || offer.ID == args[0] {
+			found = append(found, candidate{word: offer.AppID})
+		}
+	}
+	return found, nil
+}
+
+func peerNames(ctx context.Context, client *localclient.Client, _ []string) (found []candidate, err error) {
+	peers, err := readPeers(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	for _, peer := range peers.Peers {
+		found = append(found, candidate{word: peer.AppID})
+	}
+	return found, nil
+}
+
+func recentIDs(ctx context.Context, client *localclient.Client, _ []string) ([]candidate, error) {
+	return idsWith(ctx, client, "")
+}
+
+func openIDs(ctx context.Context, client *localclient.Client, _ []string) ([]candidate, error) {
+	running, err := idsWith(ctx, client, protocol.StatusRunning)
+	if err != nil {
+		return nil, err
+	}
+	pending, err := idsWith(ctx, client, protocol.StatusPending)
+	return slices.Concat(running, pending), err
+}
+
+func idsWith(ctx context.Context, client *localclient.Client, status protocol.Status) (found []candidate, err error) {
+	page, err := localclient.Get[agentapi.DelegationPage](ctx, client, "/v1/delegations?limit=20&status="+string(status))
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range page.Delegations {
+		found = append(found, candidate{string(d.DelegationID), string(d.Status) + " " + d.CapabilityID})
+	}
+	return found, nil
+}

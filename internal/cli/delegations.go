@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"imdp/internal/agentapi"
+	"imdp/internal/localclient"
+	"imdp/internal/protocol"
+	"imdp/internal/render"
+)
+
+const exampleID = "del-1798761600000-k3v7q2mzx5tb4nwa"
+
+// oneID admits exactly one well-formed delegation id.
+func oneID(cmd *cobra.Command, args []string) error {
+	if err := oneArgument("one delegation id")(cmd, args); err != nil {
+		return err
+	}
+	if protocol.ID(args[0]).Validate() != nil {
+		return errors.New("that is not a delegation id; `imdp list` shows them")
+	}
+	return nil
+}
+
+func newGetCommand() *cobra.Command {
+	var wait bool
+	c := newClientCommand(&cobra.Command{
+		Use:     "get ID",
+		Short:   "Show a delegation and its result",
+		Long:    "Show a delegation. The result's data goes to standard output as JSON, and all else to standard error.\n\n" + statusExits,
+		Example: "  imdp get " + exampleID + " --wait",
+		Args:    oneID,
+	}, func(ctx context.Context, c *clientCommand, args []string) error {
+		d, err := c.client.Get(ctx, protocol.ID(args[0]), 0)
+		if err != nil {
+			return err
+		}
+		if wait {
+			return awaitDelegation(c, d)
+		}
+		return showDelegation(c, d)
+	})
+	c.Flags().BoolVar(&wait, "wait", false, "wait until it has ended")
+	c.ValidArgsFunction = firstArgument(c.completer(recentIDs))
+	return c.Command
+}
+
+func newCancelCommand() *cobra.Command {
+	c := newClientCommand(&cobra.Command{
+		Use:     "cancel ID",
+		Short:   "Cancel a delegation and the work under it",
+		Long:    "Cancel a delegation and the work under it. One that has ended stays as it is, which is no error.",
+		Example: "  imdp cancel " + exampleID,
+		Args:    oneID,
+	}, func(ctx context.Context, c *clientCommand, args []string) error {
+		d, err := c.client.Cancel(ctx, protocol.ID(args[0]))
+		if err != nil {
+			return err
+		}
+		c.show(d, func() {
+			if d.Error != nil && d.Error.Code == protocol.CodeCancelled {
+				fmt.Fprintln(c.out, "Cancelled", args[0])
+			} else {
+				fmt.Fprintf(c.out, "Nothing to cancel: %s had already ended %s\n", args[0], render.Line(string(d.Status)))
+			}
+		})
+		return nil
+	})
+	c.ValidArgsFunction = firstArgument(c.completer(openIDs))
+	return c.Command
+}
+
+func newListCommand() *cobra.Command {
+	var inbound bool
+	c := newClientCommand(&cobra.Command{
+		Use:     "list",
+		Short:   "List the delegations that this app made, or the tasks that it was sent",
+		Example: "  imdp list --status failed\n  imdp list --inbound --peer planner",
+		Args:    cobra.NoArgs,
+	}, func(ctx context.Context, c *clientCommand, _ []string) error {
+		if inbound {
+			delete(c.parameters, "delegate")
+			c.parameters["sender"] = "peer"
+			page, err := localclient.Get[agentapi.TaskPage](ctx, c.client, "/v1/tasks?"+c.query().Encode())
+			if err == nil {
+				c.show(page, func() { showPage(c, page.Tasks, page.NextCursor, "tasks", render.Tasks) })
+			}
+			return err
+		}
+		page, err := localclient.Get[agentapi.DelegationPage](ctx, c.client, "/v1/delegations?"+c.query().Encode())
+		if err == nil {
+			c.show(page, func() { showPage(c, page.Delegations, page.NextCursor, "delegations", render.Delegations) })
+		}
+		return err
+	})
+	c.Flags().BoolVar(&inbound, "inbound", false, "list the tasks that peers sent to this app")
+	c.filter("status", "status", "only those with this `STATUS`", oneOf("PENDING", "RUNNING", "SUCCESS", "PARTIAL", "FAILED", "REJECTED", "TIMEOUT"))
+	c.filter("capability", "capability_id", "only those for this `CAPABILITY`", c.completer(capabilityNames))
+	c.filter("peer", "delegate", "only those sent to this `APP` or, with --inbound, by it", c.completer(peerNames))
+	c.filter("originator", "originator", "only those in chains that this `APP` started", c.completer(peerNames))
+	c.filter("limit", "limit", "show the newest `N`, up to 1000 (default 50)", cobra.NoFileCompletions)
+	c.filter("cursor", "cursor", "go on from the `CURSOR` that the last page gave", cobra.NoFileCompletions)
+	return c.Command
+}
+
+func showPage[T any](c *clientCommand, rows []T, cursor, what string, table func(io.Writer, []T)) {
+	if len(rows) == 0 {
+		fmt.Fprintf(c.remarks, "No %s found.\n", what)
+		return
+	}
+	table(c.out, rows)
+	if cursor != "" {
+		fmt.Fprintf(c.remarks, "There are older ones: add --cursor %s\n", render.Line(cursor))
+	}
+}

@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"imdp/internal/audit"
+	"imdp/internal/explain"
+	"imdp/internal/govapi"
+	"imdp/internal/localclient"
+	"imdp/internal/protocol"
+	"imdp/internal/render"
+)
+
+// explanation is what `explain --json` prints.
+type explanation struct {
+	// Source is "sidecar" or "audit".
+	Source string         `json:"source"`
+	Chains []*explain.Hop `json:"chains"`
+}
+
+func newExplainCommand() *cobra.Command {
+	c := newClientCommand(&cobra.Command{
+		Use:   "explain ID",
+		Short: "Show a delegation's chain, who refused and why, and what would have to change",
+		Long: `Show a delegation's chain as a tree, who refused and why, and what would have to change.
+
+With the config of the sidecar that sent it, errors are given in full. With the governance
+server's, the audit log gives the whole chain and its rules, while it runs and ever after.`,
+		Example: "  imdp explain " + exampleID + " --config mesh/planner.yaml",
+		Args:    oneID,
+	}, func(ctx context.Context, c *clientCommand, args []string) error {
+		answer, err := findChains(ctx, c, protocol.ID(args[0]))
+		if err != nil {
+			return err
+		}
+		for _, root := range answer.Chains {
+			root.Diagnose()
+		}
+		c.show(answer, func() {
+			for _, root := range answer.Chains {
+				render.Chain(c.out, root)
+			}
+			if answer.Source == "sidecar" && answer.Chains[0].Status == protocol.StatusRunning {
+				fmt.Fprintln(c.remarks, "Sub-delegations show here once it ends. With governance's config they show now.")
+			}
+		})
+		return nil
+	})
+	c.ValidArgsFunction = firstArgument(c.completer(recentIDs))
+	return c.Command
+}
+
+func findChains(ctx context.Context, c *clientCommand, id protocol.ID) (*explanation, error) {
+	d, err := c.client.Get(ctx, id, 0)
+	switch {
+	case err == nil:
+		return &explanation{"sidecar", []*explain.Hop{explain.FromDelegation(d)}}, nil
+	case !isNotFound(err):
+		return nil, err
+	case !c.atGovernance():
+		return nil, errors.New("this sidecar did not send that delegation, or no longer keeps it; give the config of its sender, or the governance server's")
+	}
+	var entries []audit.Entry
+	for after := int64(0); ; {
+		page, err := localclient.Get[audit.Page[audit.Entry]](ctx, c.client,
+			fmt.Sprintf("%s?delegation_id=%s&after=%d&limit=%d", govapi.PathAudit, id.Root(), after, govapi.MaxPage))
+		if err != nil {
+			return nil, err
+		}
+		if entries, after = append(entries, page.Entries...), page.Next; after == 0 {
+			break
+		}
+	}
+	if !slices.ContainsFunc(entries, func(e audit.Entry) bool { return e.DelegationID == id && e.Event != audit.EventVerify }) {
+		return nil, errors.New("the audit log has no delegation with this id")
+	}
+	return &explanation{"audit", explain.FromAudit(entries)}, nil
+}

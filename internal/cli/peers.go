@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"imdp/internal/agentapi"
+	"imdp/internal/localclient"
+	"imdp/internal/render"
+	"imdp/internal/yamlfile"
+)
+
+func newCapabilitiesCommand() *cobra.Command {
+	c := newClientCommand(&cobra.Command{
+		Use:     "capabilities [CAPABILITY]",
+		Short:   "List what the peers offer, or show one capability with its schemas",
+		Example: "  imdp capabilities\n  imdp capabilities echo",
+		Args:    cobra.MaximumNArgs(1),
+	}, func(ctx context.Context, c *clientCommand, args []string) error {
+		all, err := readCapabilities(ctx, c.client)
+		if err != nil {
+			return err
+		}
+		if !c.asJSON {
+			defer reportUnavailable(c, all.Unavailable)
+		}
+		if len(args) == 0 {
+			c.show(all, func() { showPage(c, all.Capabilities, "", "capabilities", render.Offers) })
+			return nil
+		}
+		var names []string
+		for _, offer := range all.Capabilities {
+			names = append(names, offer.ID)
+		}
+		if all.Capabilities = slices.DeleteFunc(all.Capabilities, func(o agentapi.Offer) bool { return o.ID != args[0] }); len(all.Capabilities) == 0 {
+			return fmt.Errorf("no peer is known to offer %s%s", args[0], yamlfile.Suggest(args[0], names))
+		}
+		c.show(all, func() {
+			for _, offer := range all.Capabilities {
+				render.Offer(c.out, offer)
+			}
+		})
+		return nil
+	})
+	c.ValidArgsFunction = firstArgument(c.completer(capabilityNames))
+	return c.Command
+}
+
+func reportUnavailable(c *clientCommand, problems []agentapi.PeerProblem) {
+	for _, problem := range problems {
+		fmt.Fprintln(c.remarks, render.Line("What "+problem.AppID+" offers is not known: "+problem.Message))
+	}
+}
+
+func readCapabilities(ctx context.Context, client *localclient.Client) (*agentapi.Capabilities, error) {
+	return localclient.Get[agentapi.Capabilities](ctx, client, "/v1/capabilities")
+}
+
+func readPeers(ctx context.Context, client *localclient.Client) (*agentapi.Peers, error) {
+	return localclient.Get[agentapi.Peers](ctx, client, "/v1/peers")
+}
+
+func newPeersCommand() *cobra.Command {
+	return newClientCommand(&cobra.Command{
+		Use:   "peers",
+		Short: "Show how governance and each peer last answered, and which keys are in use",
+		Long: `Show how governance and each peer last answered, and how long ago each key was used.
+It calls none of them; ` + "`imdp check --live`" + ` does.`,
+		Args: cobra.NoArgs,
+	}, func(ctx context.Context, c *clientCommand, _ []string) error {
+		peers, err := readPeers(ctx, c.client)
+		if err == nil {
+			c.show(peers, func() { render.Peers(c.out, peers) })
+		}
+		return err
+	}).Command
+}
