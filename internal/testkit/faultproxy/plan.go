@@ -1,0 +1,86 @@
+package faultproxy
+
+import (
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Kind is what happens to one exchange.
+type Kind string
+
+// The kinds of fault. The zero value passes the exchange on.
+const (
+	Pass Kind = ""
+	// DropRequest closes the connection, and the target hears nothing.
+	DropRequest Kind = "dropped request"
+	// DropAnswer lets the target act, and closes the connection in place of its answer.
+	DropAnswer Kind = "dropped answer"
+	// CutRequest and CutAnswer close the connection halfway through a body.
+	CutRequest Kind = "cut request"
+	CutAnswer  Kind = "cut answer"
+	// DelayRequest and DelayAnswer hold one direction for Fault.Delay.
+	DelayRequest Kind = "delayed request"
+	DelayAnswer  Kind = "delayed answer"
+	// Duplicate passes the exchange on, and sends the request again, to the next replica, after Fault.Delay.
+	Duplicate Kind = "duplicate"
+	// Refuse answers Fault.Status, unsigned, as a gateway would.
+	Refuse Kind = "refusal"
+	// Hang holds the request until its sender gives up.
+	Hang Kind = "hang"
+)
+
+// Fault is one decision of a Plan.
+type Fault struct {
+	Kind   Kind
+	Delay  time.Duration
+	Status int
+	// RetryAfter is the header of a refusal, unless it is empty.
+	RetryAfter string
+}
+
+// Plan decides the fate of each request, given its path as the target sees it. It is called concurrently.
+type Plan func(path string) Fault
+
+// Always applies the fault to every request for the path or, if that is empty, to all.
+func Always(path string, fault Fault) Plan {
+	return func(asked string) Fault {
+		if path == "" || path == asked {
+			return fault
+		}
+		return Fault{}
+	}
+}
+
+// Script applies the faults in turn to the requests for the path, and then passes all.
+func Script(path string, faults ...Fault) Plan {
+	var seen atomic.Int64
+	return func(asked string) Fault {
+		if asked == path {
+			if n := int(seen.Add(1)); n <= len(faults) {
+				return faults[n-1]
+			}
+		}
+		return Fault{}
+	}
+}
+
+// Mixed lists the kinds that Seeded chooses from.
+var Mixed = []Kind{DropRequest, DropAnswer, CutRequest, CutAnswer, DelayRequest, DelayAnswer, Duplicate, Refuse}
+
+// Seeded harms the given share of requests, with delays of up to maxDelay. One seed gives one sequence of faults.
+func Seeded(seed uint64, share float64, maxDelay time.Duration) Plan {
+	var mu sync.Mutex
+	random := rand.New(rand.NewPCG(seed, 0))
+	return func(string) Fault {
+		mu.Lock()
+		defer mu.Unlock()
+		if random.Float64() >= share {
+			return Fault{}
+		}
+		// Cubing makes short delays, which race with the original, as common as long ones.
+		f := random.Float64()
+		return Fault{Kind: Mixed[random.IntN(len(Mixed))], Delay: time.Duration(f * f * f * float64(maxDelay)), Status: 502 + random.IntN(3)}
+	}
+}
