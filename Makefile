@@ -20,3 +20,10 @@ test-integration:
 lint:
 	go run $(GOLANGCI_LINT) run ./...
 	go vet -tags integration ./...
+
+# The full form of internal/chaos, on SQLite and then on PostgreSQL. `make test` runs the short one.
+SEED ?= 1
+.PHONY: chaos
+chaos:
+	go test -tags integration -count=1 -timeout 60m -v -run TestNothingIsLost ./internal/chaos \
+		-seed=$(SEED) -delegations=10000 -kills=120 -callers=64
