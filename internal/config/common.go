@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"imdp/internal/protocol"
 	"imdp/internal/yamlfile"
 )
 
@@ -75,7 +76,7 @@ func (l *loader) limits() Limits {
 	return Limits{
 		MaxBody:       maxBody,
 		MaxNesting:    l.setting("limits.max_nesting").Int(128, 1, 5000),
-		MaxChildren:   l.setting("limits.max_children").Int(64, 1, 10_000),
+		MaxChildren:   l.setting("limits.max_children").Int(64, 1, protocol.MaxChildren),
 		BytesInFlight: l.setting("limits.bytes_in_flight").Size(max(64<<20, maxBody), maxBody, 1<<40),
 		MaxPending:    l.setting("limits.max_pending").Int(10_000, 1, 1_000_000_000),
 		MaxRequests:   l.setting("limits.max_requests").Int(256, 1, 1_000_000),

@@ -174,7 +174,7 @@ func (s *Service) deliver(ctx context.Context, t *store.Task) error {
 	}
 	s.opts.Metrics.Retried(protocol.TypeDelegateResult)
 	logFor(s.opts.Log.Debug(), t).Err(err).Msg("the result got no answer; will try again")
-	// If this is not stored, the claim lapses and has the same effect.
+	// If this is not stored, the claim is released when the store heals.
 	_ = s.store.PostponeResult(t, outbox.NextTry(t.Tries+1, err))
 	return err
 }

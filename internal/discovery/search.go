@@ -20,27 +20,30 @@ const (
 	missPace = 2 * time.Millisecond
 )
 
-// Find returns the offers of a capability among the given peers or, if there is none, why.
-func (c *Catalog) Find(ctx context.Context, peers []*signedhttp.Party, capabilityID string) ([]agentapi.Offer, *protocol.Error) {
+// Find returns the offers of a capability among the given peers or, if there is none, why. It goes on
+// looking until one is usable; the offers that it returns may include others, or be only those.
+func (c *Catalog) Find(ctx context.Context, peers []*signedhttp.Party, capabilityID string, usable func(agentapi.Offer) bool) ([]agentapi.Offer, *protocol.Error) {
 	began := time.Now()
 	entries := c.entriesOf(peers)
-	offers := func() (found []agentapi.Offer) {
+	offers := func(since time.Time) (found []agentapi.Offer) {
 		for _, e := range entries {
-			if capability := e.known.Load().manifest.Find(capabilityID); capability != nil {
+			known := e.known.Load()
+			if capability := known.manifest.Find(capabilityID); capability != nil && !known.tried.Before(since) {
 				found = append(found, agentapi.Offer{AppID: e.peer, Capability: capability})
 			}
 		}
 		return found
 	}
-	// A manifest that is too old to use does not count as an offer while its refetch may yet answer.
 	enough := func() bool {
-		return time.Since(began) > 2*slowFailure && offers() != nil || slices.ContainsFunc(entries, func(e *entry) bool {
-			known := e.known.Load()
-			return time.Since(known.tried) < maxAge && known.manifest.Find(capabilityID) != nil
-		})
+		// A manifest that is too old counts only once its refetch has had time to answer.
+		var since time.Time
+		if time.Since(began) < 2*slowFailure {
+			since = began.Add(-maxAge)
+		}
+		return slices.ContainsFunc(offers(since), usable)
 	}
 	await(ctx, c.freshen(entries, began), enough)
-	if found := offers(); found != nil {
+	if found := offers(time.Time{}); slices.ContainsFunc(found, usable) {
 		return found, nil
 	}
 	var again []*fetch
@@ -52,7 +55,7 @@ func (c *Catalog) Find(ctx context.Context, peers []*signedhttp.Party, capabilit
 		}
 	}
 	await(ctx, again, enough)
-	if found := offers(); found != nil {
+	if found := offers(time.Time{}); found != nil {
 		return found, nil
 	}
 	return nil, whyNot(entries, capabilityID)

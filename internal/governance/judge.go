@@ -22,7 +22,7 @@ func (t *turn) judge(s standing, r *protocol.Request, d *ledger.Delegation) (*po
 	via := ""
 	if s.root != nil {
 		if via = s.chain.Sender(); !s.root.Open() {
-			return nil, deny(protocol.ReasonChain, "the parent delegation has ended; a sub-delegation must be made while its parent is open")
+			return nil, parentEnded()
 		}
 	}
 	o := t.policy.Originator(r.AppID)
@@ -50,6 +50,10 @@ func (t *turn) judge(s standing, r *protocol.Request, d *ledger.Delegation) (*po
 	}
 	d.Terms.MaxTokens = cmp.Or(r.MaxTokens, d.Terms.DefaultMaxTokens)
 	return o, t.checkLimits(o, r.AppID, reservation(d))
+}
+
+func parentEnded() *protocol.Decision {
+	return deny(protocol.ReasonChain, "the parent delegation has ended; a sub-delegation must be made while its parent is open")
 }
 
 func reservation(d *ledger.Delegation) int64 {

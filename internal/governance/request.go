@@ -44,6 +44,9 @@ func (t *turn) request(signer string, r *protocol.Request) protocol.Ruling {
 	if denial == nil {
 		d.Status = protocol.StatusPending
 		d.ExpiresAt = t.Now.Add(time.Duration(r.TimeoutSeconds)*time.Second + grace).UnixMilli()
+		if s.root != nil {
+			d.ExpiresAt = min(d.ExpiresAt, s.root.ExpiresAt)
+		}
 		t.reserve(entry, d)
 	} else {
 		d.Status, d.ErrorCode, d.ClosedAt = protocol.StatusRejected, protocol.CodeGovernanceDenied, d.CreatedAt

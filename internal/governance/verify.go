@@ -18,6 +18,12 @@ func (t *turn) verify(signer string, r *protocol.Request) *protocol.Decision {
 			"governance has allowed no such delegation to %s; the sender must get an ALLOW before it delegates", signer))
 	}
 	decision := covers(d, r)
+	if d.Open() && d.Terms.ParentID != "" {
+		// Else a delegate could stock up on ALLOWs, and use the originator's name after its own task has ended.
+		if parent := t.find(ledger.KeyOf(d.Originator, d.Terms.ParentID)); parent == nil || !parent.Open() {
+			decision = parentEnded()
+		}
+	}
 	if r.DryRun || decision.Decision == protocol.Allow && d.VerifiedAt != 0 {
 		return decision
 	}

@@ -11,9 +11,6 @@ import (
 	"imdp/internal/telemetry"
 )
 
-// maxSubDelegations bounds what a peer may list.
-const maxSubDelegations = 4096
-
 // Result takes a peer's DELEGATE_RESULT (RFC 5.1, step 8), and returns once it is stored.
 func (s *Service) Result(ctx context.Context, signer string, m *protocol.DelegateResult) error {
 	d, whole, err := s.sentTo(ctx, signer, m.DelegationID)
@@ -24,7 +21,6 @@ func (s *Service) Result(ctx context.Context, signer string, m *protocol.Delegat
 		protocol.Require(m.Delegate == "" || m.Delegate == d.Delegate, "/delegate", "must be that of the DELEGATE"),
 		protocol.Require(m.Originator == "" || m.Originator == d.Originator, "/originator", "must be that of the DELEGATE"),
 		protocol.Require(m.CapabilityID == "" || m.CapabilityID == d.CapabilityID, "/capability_id", "must be that of the DELEGATE"),
-		protocol.Require(len(m.SubDelegations) <= maxSubDelegations, "/sub_delegations", "may list at most 4096 entries"),
 	); err != nil {
 		return err
 	}

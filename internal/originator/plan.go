@@ -53,23 +53,25 @@ func (s *Service) candidates(ctx context.Context, draft plan, given scope.Contex
 		}
 		peers = []*signedhttp.Party{peer}
 	}
-	offers, refusal := s.opts.Catalog.Find(ctx, peers, draft.CapabilityID)
+	circular := func(o agentapi.Offer) bool { return !protocol.ValidateNoCircular(chain, o.AppID) }
+	usable := func(o agentapi.Offer) bool {
+		return !circular(o) && !slices.ContainsFunc(o.Inputs, func(in manifest.InputType) bool { return in.Required && !given.Has(in.ContextType) })
+	}
+	offers, refusal := s.opts.Catalog.Find(ctx, peers, draft.CapabilityID, usable)
 	if refusal != nil {
 		return nil, refusal
 	}
-	offered := offers[0].AppID
-	if offers = slices.DeleteFunc(offers, func(o agentapi.Offer) bool { return !protocol.ValidateNoCircular(chain, o.AppID) }); len(offers) == 0 {
-		return nil, chain.CheckHop(offered)
-	}
-	lacksInput := func(o agentapi.Offer) bool {
-		return slices.ContainsFunc(o.Inputs, func(in manifest.InputType) bool { return in.Required && !given.Has(in.ContextType) })
-	}
-	// If none can use this context, one is kept so that scoping can say what is missing.
-	if len(offers) == 1 || !slices.ContainsFunc(offers, func(o agentapi.Offer) bool { return !lacksInput(o) }) {
+	if !slices.ContainsFunc(offers, usable) {
+		offered := offers[0].AppID
+		if offers = slices.DeleteFunc(offers, circular); len(offers) == 0 {
+			return nil, chain.CheckHop(offered)
+		}
+		// One is kept so that scoping can say what is missing.
 		return offers[:1], nil
 	}
-	offers = slices.DeleteFunc(offers, lacksInput)
-	s.rank(ctx, offers)
+	if offers = slices.DeleteFunc(offers, func(o agentapi.Offer) bool { return !usable(o) }); len(offers) > 1 {
+		s.rank(ctx, offers)
+	}
 	return offers, nil
 }
 
@@ -117,6 +119,10 @@ func (s *Service) choose(ctx context.Context, draft plan, caller Caller, request
 	var best plan
 	for i, offer := range offers {
 		p := fit(draft, caller, request, given, offer)
+		if p.refusal != nil {
+			// The schema that refused it may be out of date.
+			s.opts.Catalog.Invalidate(offer.AppID)
+		}
 		if i == 0 || best.refusal != nil && p.refusal == nil {
 			best = p
 		}

@@ -121,7 +121,7 @@ func (s *Service) setback(d *store.Delegation, kind protocol.MessageType, waitin
 	}
 	s.opts.Metrics.Retried(kind)
 	s.logFor(s.opts.Log.Debug(), d).Err(err).Str("kind", string(kind)).Msg("no answer; will try again")
-	// If this is not stored, the claim lapses and has the same effect.
+	// If this is not stored, the claim is released when the store heals.
 	_ = s.store.Postpone(d.ID, waitingFor, outbox.NextTry(d.Tries+1, err))
 	if d.WaitingFor != waitingFor {
 		s.changed(d.ID, nil)

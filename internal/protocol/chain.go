@@ -15,6 +15,7 @@ const (
 	idSeparator = "~"
 	// maxChainInID leaves room for the id of a refused third hop.
 	maxChainInID = MaxDepth + 1
+	maxIDLength  = 2*maxRootIDLength + maxChainInID*(maxNameLength+1) + 1
 )
 
 // ID identifies a delegation among those of its originator. Below the root it

@@ -11,6 +11,9 @@ const MaxTokenCount = 1_000_000_000_000
 // MaxListLength bounds the context types and the models of one delegation.
 const MaxListLength = 256
 
+// MaxChildren is the most sub-delegations that a result may list, and so the highest limits.max_children.
+const MaxChildren = 1024
+
 // maxReportLength is how much of a progress message is kept.
 const maxReportLength = 1024
 
@@ -121,9 +124,22 @@ func (m *Delegate) CheckChain(sender, receiver, headerDepth string) *Error {
 	)
 }
 
-// Validate checks the form of each field.
+// Validate checks the form of each field, and shortens the errors of sub-delegations.
 func (m *DelegateResult) Validate() *Error {
+	if len(m.SubDelegations) > MaxChildren {
+		return Invalid("/sub_delegations", "may list at most %d entries", MaxChildren)
+	}
+	for i := range m.SubDelegations {
+		sub := &m.SubDelegations[i]
+		// The RFC gives entries no form, so no field is demanded.
+		if len(sub.DelegationID) > maxIDLength || !ValidLabel(sub.Delegate) || !ValidLabel(sub.CapabilityID) ||
+			!ValidLabel(string(sub.Status)) || sub.Tokens.Validate() != nil {
+			return Invalid("/sub_delegations/"+strconv.Itoa(i), "must have short, plain names and valid token counts")
+		}
+		sub.Error = sub.Error.Brief()
+	}
 	return First(
+		Require(m.Result == nil || ValidLabel(m.Result.SchemaVersion), "/result/schema_version", "must be "+LabelRule),
 		m.Expect(TypeDelegateResult),
 		m.DelegationID.Validate(),
 		requireEnded(m.Status),

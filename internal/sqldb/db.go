@@ -55,7 +55,7 @@ type Tx interface {
 
 // engine is what differs between the two databases.
 type engine interface {
-	query(ctx context.Context, each func(Row) error, query string, args []any) error
+	query(each func(Row) error, query string, args []any) error
 	// commit applies the writes in one transaction.
 	commit(writes []*write) error
 	// rolledBack reports whether err, from commit, is sure to have left nothing behind.
@@ -77,12 +77,14 @@ type DB struct {
 	writes  chan *write
 	writer  sync.WaitGroup
 	failing atomic.Bool
-	group   *lifecycle.Group
+	// Healed is raised when the store takes writes again after a failure.
+	Healed lifecycle.Signal
+	group  *lifecycle.Group
 }
 
 // Open opens the store, creating and migrating it as needed.
 func Open(ctx context.Context, opts Options) (*DB, error) {
-	db := &DB{log: opts.Log, writes: make(chan *write, maxBatch), group: lifecycle.NewGroup()}
+	db := &DB{log: opts.Log, writes: make(chan *write, maxBatch), Healed: lifecycle.NewSignal(), group: lifecycle.NewGroup()}
 	var err error
 	if strings.HasPrefix(opts.Source, "postgres://") || strings.HasPrefix(opts.Source, "postgresql://") {
 		db.shared, db.secret, err = openPostgres(ctx, opts)
@@ -123,15 +125,28 @@ func (db *DB) dialect(sqlite, postgres string) string {
 }
 
 // Read returns a Querier that sees everything committed before each of its queries.
-func (db *DB) Read(ctx context.Context) Querier { return reader{ctx, db.engine} }
+func (db *DB) Read(ctx context.Context) Querier { return reader{ctx, db} }
 
 type reader struct {
-	ctx    context.Context
-	engine engine
+	ctx context.Context
+	db  *DB
 }
 
+// Query takes the context into account only before it begins: to cancel a query
+// costs a goroutine on SQLite and the connection on PostgreSQL.
 func (r reader) Query(each func(Row) error, query string, args ...any) error {
-	return r.engine.query(r.ctx, each, query, args)
+	if err := r.ctx.Err(); err != nil {
+		return err
+	}
+	var own error
+	err := r.db.engine.query(func(row Row) error {
+		own = each(row)
+		return own
+	}, query, args)
+	if own != nil {
+		return own
+	}
+	return r.db.observe(err)
 }
 
 // Get scans the query's one row into dest, and reports whether there was a row.

@@ -89,11 +89,7 @@ func (p *postgres) rebind(query string) string {
 	return rebound
 }
 
-func (p *postgres) query(ctx context.Context, each func(Row) error, query string, args []any) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	// A cancelled query costs its connection, so one that has begun is left to finish.
+func (p *postgres) query(each func(Row) error, query string, args []any) error {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	rows, err := p.pool.Query(ctx, p.rebind(query), args...)

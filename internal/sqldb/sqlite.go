@@ -100,10 +100,7 @@ func connect(path string, pragmas ...string) (*sql.DB, error) {
 	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
 }
 
-func (s *sqlite) query(ctx context.Context, each func(Row) error, query string, args []any) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
+func (s *sqlite) query(each func(Row) error, query string, args []any) error {
 	return s.readers.Query(each, query, args...)
 }
 

@@ -136,6 +136,7 @@ func (db *DB) checkHealth(ctx context.Context) time.Duration {
 		if _, err := db.Exec(`UPDATE imdp_store SET probe = ?`, filler); err == nil {
 			db.ExecLater(`UPDATE imdp_store SET probe = NULL`)
 			db.failing.Store(false)
+			db.Healed.Raise()
 			db.log.Info().Msg("the store takes writes again")
 		}
 	case db.Shared():

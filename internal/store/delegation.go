@@ -29,7 +29,7 @@ type Delegation struct {
 	RecordOwed   int
 	ResultSHA256 string
 	Terms        Terms
-	// Outcome has only its Status until the end. Its Result has Data only after a whole read.
+	// Outcome has only its Status until the end. Only a whole read fills its SubDelegations and its Result's Data.
 	protocol.Outcome
 
 	// The rest is filled only by a whole read.
@@ -64,7 +64,7 @@ const (
 	delegationBrief = `SELECT seq, ref, originator, delegate, capability_id, COALESCE(parent, ''), status, waiting_for,
 		created_at, deadline, ended_at, send_at, tries, COALESCE(record_owed, 0), result_sha256, terms, outcome`
 	selectBrief = delegationBrief + ` FROM delegations `
-	selectWhole = delegationBrief + `, progress, withheld, late, payload FROM delegations `
+	selectWhole = delegationBrief + `, children, progress, withheld, late, payload FROM delegations `
 )
 
 func (d *Delegation) briefColumns() []any {
@@ -83,7 +83,7 @@ func scanBrief(row sqldb.Row) (*Delegation, error) {
 func scanWhole(row sqldb.Row) (*Delegation, error) {
 	d := &Delegation{}
 	var payload []byte
-	err := row.Scan(append(d.briefColumns(), document{&d.Progress}, document{&d.Withheld}, document{&d.Late}, &payload)...)
+	err := row.Scan(append(d.briefColumns(), document{&d.SubDelegations}, document{&d.Progress}, document{&d.Withheld}, document{&d.Late}, &payload)...)
 	if d.Result != nil {
 		d.Result.Data = payload
 	} else {

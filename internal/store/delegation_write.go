@@ -69,7 +69,7 @@ func (s *Store) Create(d *Delegation, admit Admission) error {
 }
 
 func (s *Store) insert(to execer, d *Delegation, key string) (bool, error) {
-	var outcome, withheld []byte
+	var outcome []byte
 	var recordOwed any
 	if d.Status.Ended() {
 		outcome, recordOwed = protocol.Marshal(&d.Outcome), 1
@@ -77,16 +77,13 @@ func (s *Store) insert(to execer, d *Delegation, key string) (bool, error) {
 	if freesKey(&d.Outcome) {
 		key = ""
 	}
-	if len(d.Withheld) > 0 {
-		withheld = protocol.Marshal(d.Withheld)
-	}
 	epoch, _ := s.Epoch()
 	return changed(to.Exec(`INSERT INTO delegations (ref, originator, delegate, capability_id, parent, idempotency_key, status, waiting_for,
 			created_at, deadline, ended_at, lane, send_at, record_owed, recorder, terms, outcome, withheld, payload)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
 		string(d.ID), d.Originator, d.Delegate, d.CapabilityID, nullable(string(d.Parent)), nullable(key), string(d.Status), string(d.WaitingFor),
 		millis(d.CreatedAt), millis(d.Deadline), millis(d.EndedAt), d.Delegate, millis(d.SendAt), recordOwed, epoch,
-		protocol.Marshal(&d.Terms), outcome, withheld, []byte(d.Context)))
+		protocol.Marshal(&d.Terms), outcome, list(d.Withheld), []byte(d.Context)))
 }
 
 // freesKey is true of an end after which the same request is worth making again.
@@ -138,6 +135,7 @@ func (s *Store) end(to execer, open *Delegation, outcome protocol.Outcome, withd
 		d.SendAt = d.EndedAt
 	}
 	brief, data := d.Outcome, protocol.Raw(nil)
+	brief.SubDelegations = nil
 	if result := brief.Result; result != nil {
 		data, d.ResultSHA256 = result.Data, result.Data.SHA256()
 		brief.Result = &protocol.Result{ContextType: result.ContextType, SchemaVersion: result.SchemaVersion}
@@ -148,9 +146,9 @@ func (s *Store) end(to execer, open *Delegation, outcome protocol.Outcome, withd
 	}
 	epoch, _ := s.Epoch()
 	won, err := changed(to.Exec(update+`status = ?, waiting_for = '', ended_at = ?, lane = ?, send_at = ?, tries = 0,
-		record_owed = 1, recorder = ?, result_sha256 = ?, outcome = ?, payload = ? WHERE ref = ?`+stillOpen,
+		record_owed = 1, recorder = ?, result_sha256 = ?, outcome = ?, children = ?, payload = ? WHERE ref = ?`+stillOpen,
 		string(d.Status), millis(d.EndedAt), CancelLane(d.Delegate), millis(d.SendAt),
-		epoch, d.ResultSHA256, protocol.Marshal(&brief), []byte(data), string(d.ID)))
+		epoch, d.ResultSHA256, protocol.Marshal(&brief), list(d.SubDelegations), []byte(data), string(d.ID)))
 	if !won || err != nil {
 		return nil, err
 	}

@@ -49,6 +49,17 @@ func join(db *sqldb.DB, opts sqldb.Options, outboxes ...*Outbox) (*replica, erro
 	if db.Shared() {
 		r.group.Loop(nil, r.renew)
 	}
+	r.group.Go(func(ctx context.Context) {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-db.Healed:
+				// A try whose outcome could not be stored has left its message claimed. If this fails too, the store heals again.
+				_ = db.Tx(r.releaseClaims)
+			}
+		}
+	})
 	return r, nil
 }
 
@@ -90,18 +101,22 @@ func (r *replica) renew(context.Context) time.Duration {
 	return r.term / 5
 }
 
-// remove ends leases. Their holders may have been sending anything, and since every
-// message is idempotent, all that is owed falls due at once.
+// remove ends leases, whose holders may have been sending anything.
 func (r *replica) remove(where string, args ...any) error {
 	return r.db.Tx(func(tx sqldb.Tx) error {
-		removed, err := changed(tx.Exec(`DELETE FROM replicas WHERE `+where, args...))
-		if removed {
-			for _, outbox := range r.outboxes {
-				outbox.release(tx)
-			}
+		if removed, err := changed(tx.Exec(`DELETE FROM replicas WHERE `+where, args...)); !removed {
+			return err
 		}
-		return err
+		return r.releaseClaims(tx)
 	})
+}
+
+// releaseClaims makes all that is owed fall due at once, which is safe because every message is idempotent.
+func (r *replica) releaseClaims(tx sqldb.Tx) error {
+	for _, outbox := range r.outboxes {
+		outbox.release(tx)
+	}
+	return nil
 }
 
 func (r *replica) leave() {

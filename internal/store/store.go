@@ -91,6 +91,14 @@ func nullable(text string) any {
 	return text
 }
 
+// list is items for a JSON column; an empty list is NULL.
+func list[T any](items []T) []byte {
+	if len(items) == 0 {
+		return nil
+	}
+	return protocol.Marshal(items)
+}
+
 // moment scans a time column, leaving the zero time for NULL.
 type moment struct{ into *time.Time }
 

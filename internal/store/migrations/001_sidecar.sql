@@ -26,6 +26,7 @@ CREATE TABLE delegations (
   result_sha256   TEXT NOT NULL DEFAULT '',
   terms           BYTES NOT NULL,
   outcome         BYTES,
+  children        BYTES,
   progress        BYTES,
   withheld        BYTES,
   late            BYTES,
