@@ -27,3 +27,8 @@ SEED ?= 1
 chaos:
 	go test -tags integration -count=1 -timeout 60m -v -run TestNothingIsLost ./internal/chaos \
 		-seed=$(SEED) -delegations=10000 -kills=120 -callers=64
+
+# Needs Linux, PostgreSQL and a quiet machine. For a part: make bench BENCH='-only rate,latency -rounds 5'
+.PHONY: bench
+bench: build
+	MESHTEST_BINARY=$(CURDIR)/bin/imdp go -C internal/bench test -run '^$$' -bench . -benchtime 1x -out $(CURDIR)/bin/bench.md $(BENCH)
