@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,6 +19,11 @@ import (
 // storeOutage makes a node's store fail until heal is called.
 type storeOutage func(n *meshtest.Node) (heal func())
 
+const outageHeartbeat = 5 * time.Second
+
+// outageSpec is the rig that checkOutages needs.
+var outageSpec = rigSpec{offers: meshtest.Capability("beating", fmt.Sprint("heartbeat_seconds: ", outageHeartbeat.Seconds()))}
+
 // checkOutages takes each party's store away in turn, with work at every stage. No process is restarted.
 func checkOutages(t *testing.T, setUp func(t *testing.T, victim string) (*rig, storeOutage)) {
 	for _, victim := range []string{"a", "b", protocol.GovernanceID} {
@@ -26,6 +33,9 @@ func checkOutages(t *testing.T, setUp func(t *testing.T, victim string) (*rig, s
 			checkOutage(t, r, r.Node(victim), fail)
 			if victim != protocol.GovernanceID {
 				checkRetryAcrossOutage(t, r, r.Node(victim), fail)
+			}
+			if victim == "b" {
+				checkHeartbeatAcrossOutage(t, r, fail)
 			}
 		})
 	}
@@ -37,9 +47,8 @@ func checkOutage(t *testing.T, r *rig, victim *meshtest.Node, fail storeOutage) 
 	ids := []protocol.ID{running.DelegationID, detached.DelegationID}
 	heal := fail(victim)
 
-	var during *agentapi.Delegation
-	var err error
-	if during, err = r.try(r.a, "b", "echo", rigTimeout); victim == r.a {
+	during, err := r.try(r.a, "b", "echo", rigTimeout)
+	if victim == r.a {
 		assert.Positive(t, refusedWith(t, err, protocol.CodeUnavailable, "store").RetryAfterSeconds)
 	} else {
 		require.NoError(t, err)
@@ -98,4 +107,19 @@ func checkRetryAcrossOutage(t *testing.T, r *rig, victim *meshtest.Node, fail st
 	heal()
 	victim.AwaitReady()
 	r.succeedsOnce(id)
+}
+
+// checkHeartbeatAcrossOutage has an agent report in time to a sidecar that cannot store the report.
+func checkHeartbeatAcrossOutage(t *testing.T, r *rig, fail storeOutage) {
+	r.askWithin(120, "beating")
+	call := r.detach(r.nextCall())
+	heal := fail(r.b)
+	refusedWith(t, call.via(r.b).Progress(t.Context(), agentapi.Progress{}), protocol.CodeUnavailable, "store")
+	time.Sleep(outageHeartbeat)
+	heal()
+	r.b.AwaitReady()
+	// Long enough for a sweep, and well within the next heartbeat.
+	time.Sleep(1200 * time.Millisecond)
+	r.post(call, r.b)
+	r.succeedsOnce(call.DelegationID)
 }

@@ -266,3 +266,20 @@ func TestReadsAndSweepsNeverLockOutConcurrentDelegations(t *testing.T) {
 		}
 	})
 }
+
+// As when replicas each have a public_url of their own, or a restart moves it.
+func TestAResendFromANewAddressIsTheSameDelegation(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, rigSpec{})
+	r.Edit("b.yaml", "{app_id: a,", fmt.Sprintf("{app_id: a, callback_urls: [%q],", r.a.URL+protocol.PathResult))
+	r.Start()
+	r.proxies["b"].SetPlan(faultproxy.Always(protocol.PathDelegate, faultproxy.Fault{Kind: faultproxy.DropAnswer}))
+	call := r.hold("work")
+	r.a.Kill()
+	r.proxies["b"].SetPlan(nil)
+	r.a.Env = []string{"IMDP_PUBLIC_URL=" + r.a.URL}
+	r.a.Start()
+	meshtest.Eventually(t, "the resend is answered", func() bool { return len(r.a.Backlog()) == 0 })
+	call.finish()
+	r.succeedsOnce(call.DelegationID)
+}

@@ -22,7 +22,7 @@ import (
 func TestALostDatabaseAcknowledgesNothingAndHeals(t *testing.T) {
 	t.Parallel()
 	checkOutages(t, func(t *testing.T, victim string) (*rig, storeOutage) {
-		server, r := dbtest.StartPostgres(t), newRig(t, rigSpec{})
+		server, r := dbtest.StartPostgres(t), newRig(t, outageSpec)
 		r.Node(victim).Env = []string{"IMDP_STORE=" + server.NewDatabase(t)}
 		r.Start()
 		return r, func(*meshtest.Node) func() {
