@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"imdp/internal/config"
 	"imdp/internal/govapi"
@@ -28,6 +29,7 @@ func loadGovernance(path string, env Env) (files governanceFiles, err error) {
 
 // StartGovernance starts the governance server of the config file at path. It is ready when this returns.
 func StartGovernance(ctx context.Context, path string, env Env) (*Daemon, error) {
+	readAt := time.Now()
 	files, err := loadGovernance(path, env)
 	if err != nil {
 		return nil, err
@@ -55,7 +57,7 @@ func StartGovernance(ctx context.Context, path string, env Env) (*Daemon, error)
 				apps.Replace(parties...)
 			}}
 		}
-		d.reloader.begin(revise(files), func() (*revision, error) {
+		d.reloader.begin(revise(files), readAt, func() (*revision, error) {
 			files, err := loadGovernance(path, env)
 			if err != nil {
 				return nil, err

@@ -62,9 +62,15 @@ func (s stamps) equal(other stamps) bool {
 	})
 }
 
-// begin puts the first revision in force.
-func (r *reloader) begin(first *revision, load func() (*revision, error)) {
+// begin puts in force the first revision, whose reading began at readAt.
+func (r *reloader) begin(first *revision, readAt time.Time, load func() (*revision, error)) {
 	r.first, r.load, r.stamps = first, load, stamp(first.files)
+	for file, info := range r.stamps {
+		// It changed while the store was being opened.
+		if info != nil && info.ModTime().After(readAt) {
+			r.stamps[file] = nil
+		}
+	}
 	first.apply()
 }
 

@@ -55,6 +55,7 @@ type sidecar struct {
 // StartSidecar starts the sidecar of the config file at path. It is ready when this
 // returns, whether or not its agent, its peers and governance are.
 func StartSidecar(ctx context.Context, path string, env Env) (*Daemon, error) {
+	readAt := time.Now()
 	files, err := loadSidecar(path, env)
 	if err != nil {
 		return nil, err
@@ -64,7 +65,7 @@ func StartSidecar(ctx context.Context, path string, env Env) (*Daemon, error) {
 		if err := s.build(ctx, files); err != nil {
 			return nil, nil, err
 		}
-		d.reloader.begin(s.revise(files), func() (*revision, error) {
+		d.reloader.begin(s.revise(files), readAt, func() (*revision, error) {
 			files, err := loadSidecar(path, env)
 			if err != nil {
 				return nil, err

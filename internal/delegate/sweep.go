@@ -25,7 +25,7 @@ func (s *Service) sweep(ctx context.Context) time.Duration {
 	together(due, func(t *store.Task) {
 		// What fails here is found again by the next sweep.
 		if time.Now().Before(t.Deadline) {
-			_ = s.interrupt(ctx, t, store.Silent(t), "the agent reported no progress within heartbeat_seconds")
+			_ = s.missedHeartbeat(ctx, t)
 		} else {
 			_, _ = s.end(t, store.WhileOpen(t), timeout(t), false)
 		}
@@ -34,6 +34,18 @@ func (s *Service) sweep(ctx context.Context) time.Duration {
 		return poll
 	}
 	return min(max(time.Until(next), time.Millisecond), poll)
+}
+
+// missedHeartbeat blames the agent only if it could have been heard for the whole time.
+func (s *Service) missedHeartbeat(ctx context.Context, t *store.Task) error {
+	capability, err := s.store.Contract(ctx, t.Terms.Contract)
+	if err != nil {
+		return err
+	}
+	if s.store.HealthyFor() < time.Duration(capability.HeartbeatSeconds)*time.Second {
+		return s.heartbeat(ctx, t)
+	}
+	return s.interrupt(ctx, t, store.Silent(t), "the agent reported no progress within heartbeat_seconds")
 }
 
 // together does the work side by side, a batch at a time, so that its writes share commits.

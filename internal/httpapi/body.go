@@ -61,6 +61,7 @@ func (b *Bodies) Use(w http.ResponseWriter, r *http.Request, use func(body []byt
 			return protocol.Invalid("", "did not arrive whole, or stalled for longer than limits.read_timeout (%s)", b.timeout)
 		}
 		if whole {
+			r.Body = http.NoBody
 			return use(body)
 		}
 	}

@@ -130,13 +130,15 @@ func Refuse(w http.ResponseWriter, r *http.Request, err *protocol.Error) {
 	if StatusOf(err) == http.StatusUnauthorized && w.Header().Get(HeaderChallenge) == "" {
 		w.Header().Set(HeaderChallenge, "Bearer")
 	}
-	control := http.NewResponseController(w)
-	if r.ContentLength == 0 || r.Header.Get("Expect") != "" || control.EnableFullDuplex() != nil {
+	if r.Body == http.NoBody {
 		Failure(err).Send(w)
 		return
 	}
-	Failure(err).Send(w)
-	if control.Flush() == nil {
+	// What is left of the body must never be taken for the next request.
+	w.Header().Set("Connection", "close")
+	control := http.NewResponseController(w)
+	discard := r.Header.Get("Expect") == "" && control.EnableFullDuplex() == nil
+	if Failure(err).Send(w); discard && control.Flush() == nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }

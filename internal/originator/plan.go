@@ -29,7 +29,7 @@ func (s *Service) draft(caller Caller, request *agentapi.Request) plan {
 	now := store.Now()
 	d := &store.Delegation{
 		ID: protocol.NewID(now), Originator: s.opts.AppID, Delegate: request.Delegate, CapabilityID: request.CapabilityID,
-		CreatedAt: now, Deadline: now, Terms: store.Terms{UserID: request.UserID},
+		CreatedAt: now, Deadline: now, Terms: store.Terms{UserID: request.UserID, CallbackURL: s.opts.CallbackURL},
 	}
 	if task := caller.Task; task != nil {
 		d.ID = task.Ref.ID().Child(append(task.Chain(), s.opts.AppID))

@@ -143,7 +143,7 @@ func (s *Service) delegateMessage(d *store.Delegation, capability *manifest.Capa
 	}
 	return &protocol.Delegate{
 		Envelope: protocol.NewEnvelope(protocol.TypeDelegate), DelegationID: d.ID, Originator: d.Originator, Delegate: d.Delegate,
-		CapabilityID: d.CapabilityID, DelegationDepth: len(d.Chain()), CallbackURL: s.opts.CallbackURL,
+		CapabilityID: d.CapabilityID, DelegationDepth: len(d.Chain()), CallbackURL: d.Terms.CallbackURL,
 		TimeoutSeconds: secondsLeft, MaxExecutionSeconds: new(min(secondsLeft, capability.MaxExecutionSeconds)),
 		Context: protocol.Context{AssembledBy: s.opts.AppID, Sources: sources, Payload: d.Context},
 	}

@@ -72,11 +72,12 @@ type DB struct {
 	log    zerolog.Logger
 
 	// gate keeps writes from entering the queue once Close has begun.
-	gate    sync.RWMutex
-	closed  bool
-	writes  chan *write
-	writer  sync.WaitGroup
-	failing atomic.Bool
+	gate   sync.RWMutex
+	closed bool
+	writes chan *write
+	writer sync.WaitGroup
+	// healthySince is nil while the store is failing.
+	healthySince atomic.Pointer[time.Time]
 	// Healed is raised when the store takes writes again after a failure.
 	Healed lifecycle.Signal
 	group  *lifecycle.Group
@@ -95,6 +96,7 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the store: %w", err)
 	}
+	db.healthySince.Store(new(time.Now()))
 	db.writer.Go(db.writeLoop)
 	db.group.Loop(nil, db.checkHealth)
 	return db, nil

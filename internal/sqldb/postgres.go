@@ -25,11 +25,12 @@ const (
 	deadlockDetected = "40P01"
 )
 
-// sessionSettings keep a paused replica from holding its locks, and any server setting from making a commit less than
+// sessionSettings keep a replica that is paused or cut off from holding its locks, and any server setting from making a commit less than
 // durable. They also pin the plans: every query has an index, but PostgreSQL keeps a plan that it made while a table
 // was small enough to scan, and only a plain index scan clears the dead entries that a queue leaves. A scan that is
 // ruled out looks costly, which must not start the compiler.
 const sessionSettings = `SELECT set_config('idle_in_transaction_session_timeout', $1, false),
+	set_config('tcp_user_timeout', $1, false), set_config('tcp_keepalives_idle', '5', false), set_config('tcp_keepalives_interval', '2', false),
 	set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false),
 	set_config('enable_seqscan', 'off', false), set_config('enable_bitmapscan', 'off', false), set_config('jit', 'off', false)`
 

@@ -84,15 +84,20 @@ func create(path string) (string, error) {
 	} else if !errors.Is(err, os.ErrExist) {
 		return "", err
 	}
-	// A restored copy may have a looser mode. One that another user owns cannot be changed.
-	if err := os.Chmod(path, ownerOnly); err != nil && !errors.Is(err, os.ErrPermission) {
-		return "", err
-	}
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return "", err
 	}
-	return filepath.EvalSymlinks(path)
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return "", err
+	}
+	// A restored copy may have a looser mode. One that another user owns cannot be changed.
+	for _, suffix := range []string{"", "-wal", "-shm"} {
+		if err := os.Chmod(path+suffix, ownerOnly); err != nil && !errors.Is(err, os.ErrPermission) && !errors.Is(err, os.ErrNotExist) {
+			return "", err
+		}
+	}
+	return path, nil
 }
 
 func connect(path string, pragmas ...string) (*sql.DB, error) {
@@ -123,7 +128,10 @@ func (s *sqlite) commit(writes []*write) error {
 
 func (s *sqlite) rolledBack(error) bool { return true }
 
+// close finalizes the statements first. SQLite would otherwise keep the file open, and never fold its log into it.
 func (s *sqlite) close() {
+	s.readers.close()
+	s.writer.close()
 	if s.readerPool != nil {
 		s.readerPool.Close()
 	}
@@ -185,6 +193,12 @@ func (s *statements) get(query string) (*sql.Stmt, error) {
 		return first.(*sql.Stmt), nil
 	}
 	return stmt, nil
+}
+
+func (s *statements) close() {
+	for _, stmt := range s.cache.Range {
+		stmt.(*sql.Stmt).Close()
+	}
 }
 
 func (s *statements) Exec(query string, args ...any) (int64, error) {

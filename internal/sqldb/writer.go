@@ -119,23 +119,31 @@ func (db *DB) observe(err error) error {
 	if err == nil {
 		return nil
 	}
-	if !db.failing.Swap(true) {
+	if db.healthySince.Swap(nil) != nil {
 		db.log.Error().Err(err).Msg("the store is failing; nothing is acknowledged unless it is written")
 	}
 	return fmt.Errorf("the store failed: %w", err)
 }
 
 // Healthy reports whether the store is taking writes.
-func (db *DB) Healthy() bool { return !db.failing.Load() }
+func (db *DB) Healthy() bool { return db.healthySince.Load() != nil }
+
+// HealthyFor is how long this process has had the store without a failure.
+func (db *DB) HealthyFor() time.Duration {
+	if since := db.healthySince.Load(); since != nil {
+		return time.Since(*since)
+	}
+	return 0
+}
 
 func (db *DB) checkHealth(ctx context.Context) time.Duration {
 	switch {
-	case db.failing.Load():
+	case !db.Healthy():
 		filler := make([]byte, probeSize)
 		rand.Read(filler)
 		if _, err := db.Exec(`UPDATE imdp_store SET probe = ?`, filler); err == nil {
 			db.ExecLater(`UPDATE imdp_store SET probe = NULL`)
-			db.failing.Store(false)
+			db.healthySince.Store(new(time.Now()))
 			db.Healed.Raise()
 			db.log.Info().Msg("the store takes writes again")
 		}

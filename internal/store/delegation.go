@@ -46,6 +46,7 @@ type Terms struct {
 	ContextSHA256  string   `json:"context,omitzero"`
 	TimeoutSeconds int      `json:"timeout,omitzero"`
 	UserID         string   `json:"user,omitzero"`
+	CallbackURL    string   `json:"callback,omitzero"`
 	// RequestSHA256 tells a repeat under an Idempotency-Key from another request.
 	RequestSHA256 string `json:"request,omitzero"`
 	Span          Span   `json:"span,omitzero"`

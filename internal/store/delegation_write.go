@@ -189,7 +189,7 @@ func (s *Store) PostponeCancel(id protocol.ID, at time.Time) error {
 func (s *Store) Recorded(recorded []*Delegation) error {
 	return s.db.Tx(func(tx sqldb.Tx) error {
 		for _, d := range recorded {
-			tx.Queue(`UPDATE delegations SET record_owed = NULLIF(record_owed, ?) WHERE seq = ?`, d.RecordOwed, d.Seq)
+			tx.Queue(`UPDATE delegations SET record_owed = NULLIF(record_owed, ?) WHERE ref = ?`, d.RecordOwed, string(d.ID))
 		}
 		return nil
 	})

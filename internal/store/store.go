@@ -54,6 +54,9 @@ func (s *Store) Close() {
 // Healthy reports whether the store is taking writes.
 func (s *Store) Healthy() bool { return s.db.Healthy() }
 
+// HealthyFor is how long this process has had the store without a failure.
+func (s *Store) HealthyFor() time.Duration { return s.db.HealthyFor() }
+
 // Shared reports whether other replicas may be using the store.
 func (s *Store) Shared() bool { return s.db.Shared() }
 
