@@ -35,6 +35,8 @@ func newRootCommand() *cobra.Command {
 
 		newUpCommand(),
 		newDemoCommand(),
+		newHealthCommand(),
+		newTokenCommand(),
 
 		newInitCommand(),
 		newCheckCommand(),
