@@ -1,8 +1,11 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X imdp/internal/cli.stamped=$(VERSION)'
 GOLANGCI_LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST ?= dist
+SHA256SUM = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
-.PHONY: build demo test test-integration lint
+.PHONY: build demo dist test-compose test test-integration lint
 
 build:
 	$(GO_BUILD) -o bin/imdp ./cmd/imdp
@@ -10,12 +13,28 @@ build:
 demo: build
 	bin/imdp demo
 
+# An archive for each of PLATFORMS, and their checksums.
+dist:
+	set -e; mkdir -p '$(DIST)'; : > '$(DIST)/SHA256SUMS'; stage=$$(mktemp -d); trap 'rm -rf "$$stage"' EXIT; \
+	for platform in $(PLATFORMS); do \
+		os=$${platform%/*}; arch=$${platform#*/}; name=imdp_$(subst /,-,$(VERSION))_$${os}_$$arch; \
+		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -o "$$stage/$$name/imdp" ./cmd/imdp; \
+		cp -R $(wildcard *.md) docs "$$stage/$$name"; \
+		tar -czf '$(DIST)'/$$name.tar.gz --owner=0 --group=0 -C "$$stage" $$name; \
+		(cd '$(DIST)' && $(SHA256SUM) $$name.tar.gz >> SHA256SUMS); \
+	done
+
 test:
 	go test -race -timeout 20m ./...
 
 # Needs PostgreSQL, Chromium, Docker, promtool and Python. It fails if one is missing.
 test-integration:
 	go test -tags integration -timeout 40m ./...
+	go test -C internal/kubetest -count=1 ./...
+
+# The part of test-integration that builds the image and runs compose.yaml.
+test-compose:
+	go test -tags integration -count=1 -timeout 30m -run TestCompose ./internal/deploytest
 
 lint:
 	go run $(GOLANGCI_LINT) run ./...
