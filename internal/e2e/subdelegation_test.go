@@ -103,6 +103,19 @@ func TestTaskTokenReachesOnlyItsOwnTask(t *testing.T) {
 	})
 }
 
+func TestSidecarWithoutLocalTokenLetsNobodyStartAChain(t *testing.T) {
+	t.Parallel()
+	s := startStage(t, meshtest.Spec{Apps: []meshtest.App{stageApp("a"), stageApp("b", "work"), stageApp("c", "echo")}})
+	b := s.Node("b")
+	b.Kill()
+	s.Edit("b.yaml", "  token: file:keys/b.token\n", "")
+	b.Start()
+	for _, token := range []string{"", b.Token} {
+		s.answers(http.StatusUnauthorized, &localclient.Client{URL: b.Client.URL, Token: token}, http.MethodPost, "/v1/delegations", `{"capability_id":"echo"}`)
+	}
+	assert.Equal(t, "a", s.succeeds(s.hand(s.app("a"), s.job("b", "work")).Client, s.job("c", "echo")).Originator)
+}
+
 func (s *stage) tokenIsSpent(c *stageCall) {
 	s.t.Helper()
 	s.answers(http.StatusGone, c.Client, http.MethodPost, "/v1/delegations", `{"capability_id":"echo","context":{"input":{}}}`)
