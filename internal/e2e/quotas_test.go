@@ -3,6 +3,7 @@ package e2e
 import (
 	"net/http"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -108,7 +109,8 @@ func TestConcurrencyCountsDetachedTasksAndTheQueueIsBounded(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		s := startStage(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{
-			stageApp("a"), {ID: "b", Capabilities: meshtest.Capability("work", "max_concurrency: 2", "max_queue: 2") + meshtest.Capability("echo")},
+			stageApp("a"),
+			{ID: "b", Config: "shutdown_grace: 100ms", Capabilities: meshtest.Capability("work", "max_concurrency: 2", "max_queue: 2") + meshtest.Capability("echo")},
 		}})
 		a, job := s.app("a"), s.job("b", "work")
 		detached, calling := s.hand(a, job), s.hand(a, job)
@@ -128,7 +130,9 @@ func TestConcurrencyCountsDetachedTasksAndTheQueueIsBounded(t *testing.T) {
 		assert.Zero(t, s.recorded(shed.DelegationID).Tokens)
 		s.succeeds(a, s.job("b", "echo"))
 
-		s.Node("b").Kill()
+		// After a kill, a shared store would count the tasks as another replica's until its lease lapsed.
+		s.Node("b").Signal(syscall.SIGTERM)
+		s.Node("b").Wait()
 		s.Node("b").Start()
 		s.ends(a, calling.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted)
 		s.call(third, 1)
