@@ -24,7 +24,7 @@ between the files, and the policy's rules with the manifests.
 
 The exit status is 0 if all is well, and 1 if not.`,
 		Example: "  imdp check mesh\n  imdp check mesh/planner.yaml --live",
-		Args:    cobra.ExactArgs(1),
+		Args:    oneArgument("one file or folder"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			report := mesh.Check(args[0])
 			if live {

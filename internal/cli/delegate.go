@@ -175,7 +175,7 @@ func showDelegation(c *clientCommand, d *agentapi.Delegation) error {
 		render.Delegation(c.remarks, d)
 		if d.Result != nil {
 			render.Value(c.out, d.Result.Data)
-		} else if d.Status.Ended() {
+		} else if d.Error != nil && d.Error.Code != protocol.CodeCancelled {
 			fmt.Fprintf(c.remarks, "For what would have to change: %s\n", c.suggest("explain", d.DelegationID))
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -61,8 +62,12 @@ func printInit(w io.Writer, dir string, result *scaffold.Result) {
 	if len(result.Kept) > 0 {
 		fmt.Fprintln(w, "already in the mesh:", strings.Join(result.Kept, ", "))
 	}
+	grown := len(result.Added) > 0 && !slices.Contains(result.Created, filepath.Join(dir, "governance.yaml"))
 	dir = shellWord(dir)
 	fmt.Fprintf(w, "\nNext:\n  imdp check %s\n  imdp up %s\n", dir, dir)
+	if grown {
+		fmt.Fprintln(w, "If the mesh is up already, stop it first: a running `imdp up` starts no new app.")
+	}
 	if result.Example != "" {
 		fmt.Fprintf(w, "\nThen, in another terminal:\n  echo '{\"message\": {\"text\": \"hello\"}}' | imdp delegate echo --config %s --context -\n",
 			shellWord(result.Example))

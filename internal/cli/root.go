@@ -54,6 +54,7 @@ func newRootCommand() *cobra.Command {
 
 		newVersionCommand(),
 	)
+	groupCommands(root)
 	return root
 }
 

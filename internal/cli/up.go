@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +15,11 @@ func newUpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "up DIR",
 		Short: "Run a folder's governance server and sidecars in one process, for development",
-		Args:  cobra.ExactArgs(1),
+		Long: `Run a folder's governance server and sidecars in one process, for development.
+Edits to their files are reloaded. An app that is added to the folder starts at the next up.`,
+		Example:           "  imdp up mesh",
+		Args:              oneArgument("the folder of a mesh"),
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			layout, err := mesh.Discover(args[0])
 			if err != nil {
@@ -29,7 +34,7 @@ func newUpCommand() *cobra.Command {
 				env := daemon.Env{Version: version(), LogTo: cmd.ErrOrStderr(), Flags: cmd.Flags()}
 				set, err := daemon.StartSet(cmd.Context(), layout.Governance, layout.Sidecars, env)
 				if err == nil {
-					fmt.Fprintf(cmd.OutOrStdout(), "The mesh is up, and reloads its files when you edit them. Ctrl-C stops it.\n")
+					printUp(cmd.OutOrStdout(), layout)
 				}
 				return set, err
 			})
@@ -37,4 +42,11 @@ func newUpCommand() *cobra.Command {
 	}
 	config.AddLogFlags(cmd.Flags())
 	return cmd
+}
+
+func printUp(w io.Writer, layout mesh.Layout) {
+	fmt.Fprintln(w, "The mesh is up, and reloads its files when you edit them. Ctrl-C stops it.")
+	if len(layout.Sidecars) > 0 {
+		fmt.Fprintf(w, "In another terminal, try: imdp capabilities --config %s\n", shellWord(layout.Sidecars[0]))
+	}
 }
