@@ -133,11 +133,16 @@ func post(path, body string, e expectation) job {
 func get(path, want string) job {
 	return func(c *client, _ []byte) error {
 		answer, err := c.call(http.MethodGet, path)
-		if err == nil && !bytes.Contains(answer, []byte(want)) {
-			err = fmt.Errorf("the answer of %s lacks %s: %.600s", path, want, answer)
-		}
-		return err
+		return holds(answer, want, err)
 	}
+}
+
+// holds returns err, or else an error unless want is in the answer.
+func holds(answer []byte, want string, err error) error {
+	if err == nil && !bytes.Contains(answer, []byte(want)) {
+		err = fmt.Errorf("the answer lacks %s: %.600s", want, answer)
+	}
+	return err
 }
 
 const kib, mib = 1 << 10, 1 << 20

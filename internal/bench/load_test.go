@@ -28,6 +28,8 @@ type system struct {
 	mayShed bool
 }
 
+func (s system) newClient() *client { return &client{address: s.address, token: s.token} }
+
 // doing is the same system at another job.
 func (s system) doing(name string, j job, records int64) system {
 	s.name, s.job, s.records = name, j, records
@@ -94,8 +96,6 @@ type run struct {
 	sample sample
 	err    error
 }
-
-func (r *run) newClient() *client { return &client{address: r.address, token: r.token} }
 
 // do does one job that was due at the given time. It says how long to hold off, and whether to go on.
 func (r *run) do(c *client, due time.Time) (pause time.Duration, ok bool) {

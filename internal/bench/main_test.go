@@ -22,7 +22,8 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"rate", rate}, {"latency", latency}, {"postgres", postgres},
+	{"rate", rate}, {"latency", latency}, {"contexts", contexts}, {"million", million}, {"postgres", postgres}, {"idle", idle},
+	{"open", openTasks}, {"burst", burst}, {"overload", overload}, {"paths", paths}, {"audit", auditLog},
 }
 
 // settings say how long and how large the scenarios are.

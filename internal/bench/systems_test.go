@@ -102,6 +102,13 @@ func (m *mesh) findProcesses() {
 	m.processes = append(m.processes, m.agent.process)
 }
 
+// kill frees the memory of a mesh that has been measured, ahead of the scenario's end.
+func (m *mesh) kill() {
+	for _, n := range m.nodes {
+		n.Kill()
+	}
+}
+
 // sidecars are those of caller and worker.
 func (m *mesh) sidecars() []process { return m.processes[:2] }
 
