@@ -72,9 +72,9 @@ func countsOf(decision protocol.Verdict, s *State) Counts {
 }
 
 type rollUpKey struct {
-	userHash                           string
-	hour                               int64
-	originator, delegate, capabilityID string
+	userHash                                   string
+	hour                                       int64
+	originator, delegate, capabilityID, sender string
 }
 
 type rollUp struct {
@@ -94,8 +94,9 @@ func (r rollUps) add(d *Delegation, before *State) {
 	if change == (Counts{}) {
 		return
 	}
+	sender := d.Key.ID().Chain(d.Originator).Sender()
 	for _, user := range slices.Compact([]string{"", d.User.UserHash}) {
-		key := rollUpKey{user, d.CreatedAt - d.CreatedAt%time.Hour.Milliseconds(), d.Originator, d.Delegate, d.CapabilityID}
+		key := rollUpKey{user, d.CreatedAt - d.CreatedAt%time.Hour.Milliseconds(), d.Originator, d.Delegate, d.CapabilityID, sender}
 		sum := r[key]
 		if sum == nil {
 			sum = &rollUp{firstSeq: d.Seq}
@@ -106,13 +107,13 @@ func (r rollUps) add(d *Delegation, before *State) {
 	}
 }
 
-var upsertUsage = `INSERT INTO usage (user_hash, hour, originator, delegate, capability_id, first_seq, last_seq, ` + countColumns + `)
-	VALUES ` + marks(19) + ` ON CONFLICT (user_hash, hour, originator, delegate, capability_id) DO UPDATE SET
+var upsertUsage = `INSERT INTO usage (user_hash, hour, originator, delegate, capability_id, sender, first_seq, last_seq, ` + countColumns + `)
+	VALUES ` + marks(20) + ` ON CONFLICT (user_hash, hour, originator, delegate, capability_id, sender) DO UPDATE SET
 	last_seq = CASE WHEN excluded.last_seq > usage.last_seq THEN excluded.last_seq ELSE usage.last_seq END, ` + eachCount("# = usage.# + excluded.#")
 
 func (r rollUps) write(tx sqldb.Tx) {
 	for key, sum := range r {
-		args := []any{binary(key.userHash), key.hour, key.originator, key.delegate, key.capabilityID, sum.firstSeq, sum.lastSeq}
+		args := []any{binary(key.userHash), key.hour, key.originator, key.delegate, key.capabilityID, key.sender, sum.firstSeq, sum.lastSeq}
 		for _, field := range sum.fields() {
 			args = append(args, *field)
 		}

@@ -93,6 +93,8 @@ CREATE TABLE usage (
     originator    TEXT   NOT NULL,
     delegate      TEXT   NOT NULL,
     capability_id TEXT   NOT NULL,
+    -- The app that made the hop: the originator, except in a sub-delegation.
+    sender        TEXT   NOT NULL,
     -- The range of delegations.seq that holds the rows counted here, so that a filtered list need not scan the rest.
     first_seq     BIGINT NOT NULL,
     last_seq      BIGINT NOT NULL,
@@ -108,5 +110,5 @@ CREATE TABLE usage (
     reserved      BIGINT NOT NULL,
     reported      BIGINT NOT NULL,
     assumed       BIGINT NOT NULL,
-    PRIMARY KEY (user_hash, hour, originator, delegate, capability_id)
+    PRIMARY KEY (user_hash, hour, originator, delegate, capability_id, sender)
 );
