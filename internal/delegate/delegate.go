@@ -56,6 +56,8 @@ type Service struct {
 	draining   atomic.Bool
 	// reconciled is false until the store has been searched for tasks that this replica should have in hand.
 	reconciled atomic.Bool
+	// recovered is false until that has been done once. Before then the lanes do not know how full they are.
+	recovered atomic.Bool
 
 	// mu guards the lanes and runs, and their fields.
 	mu    sync.Mutex

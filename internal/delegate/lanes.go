@@ -109,7 +109,7 @@ func (s *Service) reserve(capabilityID string, task store.Item, fromQueue bool) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l, ref := s.lane(capabilityID), store.TaskRef(task.Ref)
-	if !held || s.draining.Load() || s.runs[ref] != nil || l.starved && !fromQueue || time.Now().Before(l.notBefore) {
+	if !held || !s.recovered.Load() || s.draining.Load() || s.runs[ref] != nil || l.starved && !fromQueue || time.Now().Before(l.notBefore) {
 		return nil
 	}
 	if l.running >= l.capability.MaxConcurrency || l.bytes+task.Size > s.opts.Limits.BytesInFlight && l.bytes > 0 {

@@ -20,6 +20,9 @@ func (s *Service) sweep(ctx context.Context) time.Duration {
 			s.reconciled.Store(false)
 			return poll
 		}
+		if !s.recovered.Swap(true) {
+			s.toDispatch.Raise()
+		}
 	}
 	due, next, err := s.store.DueTasks(ctx, sweepBatch)
 	together(due, func(t *store.Task) {
