@@ -20,7 +20,11 @@ type Peer struct {
 	// Transport carries what the peer sends. A test may wrap it before the first call.
 	Transport http.RoundTripper
 
-	t        testing.TB
+	t testing.TB
+	*state
+}
+
+type state struct {
 	mu       sync.Mutex
 	scripts  map[string]func(Message) Reply
 	received []Message
@@ -38,7 +42,7 @@ type Reply struct {
 // Until On says otherwise it answers a DELEGATE with 202, sends no result, and answers the rest with 200.
 func New(t testing.TB, id string, capabilityIDs ...string) *Peer {
 	transport := &http.Transport{}
-	p := &Peer{ID: id, Transport: transport, t: t, scripts: map[string]func(Message) Reply{}}
+	p := &Peer{ID: id, Transport: transport, t: t, state: &state{scripts: map[string]func(Message) Reply{}}}
 	p.Always(Query, Reply{Status: http.StatusOK, Body: Manifest(id, capabilityIDs...)})
 	p.Always(Delegate, Reply{Status: http.StatusAccepted})
 	server := httptest.NewServer(http.HandlerFunc(p.serve))
@@ -46,6 +50,13 @@ func New(t testing.TB, id string, capabilityIDs ...string) *Peer {
 	t.Cleanup(server.Close)
 	t.Cleanup(transport.CloseIdleConnections)
 	return p
+}
+
+// In is the same peer, reporting its failures to a subtest.
+func (p *Peer) In(t testing.TB) *Peer {
+	bound := *p
+	bound.t = t
+	return &bound
 }
 
 // App makes the peer a member of a mesh.
@@ -110,14 +121,19 @@ func (p *Peer) serve(w http.ResponseWriter, r *http.Request) {
 	if script != nil {
 		reply = script(m)
 	}
-	content := Encode(reply.Body)
+	if !reply.Unsigned {
+		w.Header().Set(headerSignature, signaturePrefix+m.AnswerSignature(reply.Status, Encode(reply.Body)))
+	}
+	reply.Write(w)
+}
+
+// Write sends the reply, and adds no signature.
+func (r Reply) Write(w http.ResponseWriter) {
+	content := Encode(r.Body)
 	if len(content) > 0 {
 		w.Header().Set("Content-Type", "application/json")
 	}
-	if !reply.Unsigned {
-		w.Header().Set(headerSignature, signaturePrefix+m.AnswerSignature(reply.Status, content))
-	}
-	maps.Copy(w.Header(), reply.Header)
-	w.WriteHeader(reply.Status)
+	maps.Copy(w.Header(), r.Header)
+	w.WriteHeader(r.Status)
 	_, _ = w.Write(content)
 }

@@ -1,0 +1,298 @@
+openapi: 3.1.0
+info:
+  title: imdp governance API
+  version: "1"
+  description: >-
+    The governance server: signed routes for sidecars on `listen` (`/aigp/v1`), and routes for operators on `local.listen` (`/v1`),
+    which also serves the console's pages. RFC-013 section 5 names REQUEST and RECORD; their bodies, and all else here, are imdp's own.
+servers:
+  - {url: "http://127.0.0.1:8700", description: "`listen`: /aigp/v1 and the probes."}
+  - {url: "http://127.0.0.1:8710", description: "`local.listen`: /v1, /metrics and the probes."}
+security: [{operator: []}]
+paths:
+  /aigp/v1/request:
+    parameters: &signed
+      - $ref: "components.yaml#/components/parameters/Timestamp"
+      - $ref: "components.yaml#/components/parameters/AppID"
+      - $ref: "components.yaml#/components/parameters/RequestID"
+      - $ref: "components.yaml#/components/parameters/Traceparent"
+    post:
+      operationId: request
+      summary: REQUEST, by the sender before DELEGATE
+      description: The originator's policy decides, at every depth. A repeat gets the same answer, and one with other terms gets 409.
+      security: &hmac [{signature: []}]
+      requestBody: &request {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Request"}}}}
+      responses: &decided
+        "200":
+          description: The decision, which is stored unless this was a dry run.
+          headers: &headers
+            X-AIGP-Signature: {$ref: "components.yaml#/components/headers/Signature"}
+            X-IMDP-Batch: {description: The most items that a BATCH may hold., schema: {type: integer}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/Decision"}}}
+        "400": &unread {$ref: "components.yaml#/components/responses/Unread"}
+        "401": &unauthenticated {$ref: "components.yaml#/components/responses/Unauthenticated"}
+        "409": &signedProblem {$ref: "components.yaml#/components/responses/SignedProblem"}
+        "413": *unread
+        "429": *unread
+        "503": *signedProblem
+
+  /aigp/v1/verify:
+    parameters: *signed
+    post:
+      operationId: verify
+      summary: VERIFY, by the delegate before it accepts
+      description: ALLOW only for the named delegate of an open ALLOW that covers these terms.
+      security: *hmac
+      requestBody: *request
+      responses: *decided
+
+  /aigp/v1/batch:
+    parameters: *signed
+    post:
+      operationId: batch
+      summary: BATCH, of REQUESTs and VERIFYs
+      description: A sidecar sends one only to a server whose answers carry `X-IMDP-Batch`.
+      security: *hmac
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Batch"}}}}
+      responses:
+        "200": {description: "An answer for each item, in order.", headers: *headers, content: {application/json: {schema: {$ref: "#/components/schemas/Answers"}}}}
+        "400": *unread
+        "401": *unauthenticated
+        "413": *unread
+        "429": *unread
+        "503": *signedProblem
+
+  /aigp/v1/record:
+    parameters: *signed
+    post:
+      operationId: record
+      summary: RECORD, by the sender of delegations that have ended
+      description: A record closes its ALLOW and settles its tokens.
+      security: *hmac
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Records"}}}}
+      responses:
+        "200": {description: Every record that is not listed is stored., headers: *headers, content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}}
+        "400": *unread
+        "401": *unauthenticated
+        "413": *unread
+        "429": *unread
+        "503": *signedProblem
+
+  /v1/audit:
+    get:
+      operationId: readAudit
+      summary: Read the audit log, oldest first
+      parameters:
+        - {name: after, in: query, schema: {$ref: "components.yaml#/components/schemas/Count"}, description: The `next` of the page before.}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - {name: delegation_id, in: query, schema: {type: string}}
+        - {name: signer, in: query, schema: {type: string}}
+        - {name: event, in: query, schema: {$ref: "#/components/schemas/Event"}}
+        - {name: outcome, in: query, schema: {$ref: "#/components/schemas/EntryOutcome"}}
+        - $ref: "components.yaml#/components/parameters/Originator"
+        - $ref: "components.yaml#/components/parameters/Delegate"
+        - $ref: "components.yaml#/components/parameters/CapabilityID"
+        - &user {name: user_id, in: query, schema: {type: string}}
+        - &since {name: since, in: query, schema: {type: string}, description: "A date, or an RFC 3339 time."}
+        - &until {name: until, in: query, schema: {type: string}, description: "A date, or an RFC 3339 time."}
+      responses:
+        "200": {description: One page., content: {application/json: {schema: {$ref: "#/components/schemas/AuditPage"}}}}
+        "400": &problem {$ref: "components.yaml#/components/responses/Problem"}
+        "401": *problem
+        "403": *problem
+        "503": *problem
+
+  /v1/audit/erase-user:
+    post:
+      operationId: eraseUser
+      summary: Forget a user's id, and leave the log's hashes whole
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, additionalProperties: false, required: [user_id], properties: {user_id: {type: string}}}}}
+      responses:
+        "200":
+          description: Whether the user was known.
+          content: {application/json: {schema: {type: object, required: [erased], properties: {erased: {type: boolean}}}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "503": *problem
+
+  /v1/usage:
+    get:
+      operationId: readUsage
+      summary: Sum up the delegations created in a period
+      parameters:
+        - {name: by, in: query, schema: {$ref: "#/components/schemas/Dimension"}}
+        - $ref: "components.yaml#/components/parameters/Originator"
+        - $ref: "components.yaml#/components/parameters/Delegate"
+        - $ref: "components.yaml#/components/parameters/CapabilityID"
+        - *user
+        - *since
+        - *until
+      responses:
+        "200": {description: "The sums, with the period widened to whole hours.", content: {application/json: {schema: {$ref: "#/components/schemas/Usage"}}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "503": *problem
+
+  /healthz: {$ref: "components.yaml#/paths/~1healthz"}
+  /readyz: {$ref: "components.yaml#/paths/~1readyz"}
+  /metrics: {$ref: "components.yaml#/paths/~1metrics"}
+
+components:
+  securitySchemes:
+    signature: {$ref: "components.yaml#/components/securitySchemes/signature"}
+    operator: {type: http, scheme: bearer, description: Governance's `local.token`.}
+
+  schemas:
+    Request:
+      type: object
+      description: "`app_id` is the originator. `max_tokens`, `models` and `consent_tier` are the capability's."
+      required: [protocol_version, message_type, delegation_id, app_id, delegate, capability_id, timeout_seconds]
+      properties:
+        protocol_version: &version {$ref: "components.yaml#/components/schemas/Version"}
+        message_type: {type: string, enum: [REQUEST, VERIFY], description: That of the route.}
+        delegation_id: &id {$ref: "components.yaml#/components/schemas/DelegationID"}
+        app_id: &name {$ref: "components.yaml#/components/schemas/Name"}
+        delegate: *name
+        capability_id: *name
+        context_types: {type: array, maxItems: 256, items: *name}
+        timeout_seconds: {type: integer, minimum: 1, maximum: 86400}
+        max_tokens: &count {$ref: "components.yaml#/components/schemas/Count"}
+        models: {type: array, maxItems: 256, items: {type: string}}
+        consent_tier: *count
+        user_id: {type: string, maxLength: 256}
+        context_sha256: &digest {$ref: "components.yaml#/components/schemas/Digest"}
+        dry_run: {type: boolean, description: Store and reserve nothing.}
+        traceparent: {type: string}
+    Decision:
+      type: object
+      required: [decision]
+      properties:
+        decision: {$ref: "components.yaml#/components/schemas/Verdict"}
+        reason: {type: string}
+        reason_code: {$ref: "components.yaml#/components/schemas/ReasonCode"}
+        rule_id: {type: string}
+        retry_after_seconds: *count
+        governance: {$ref: "components.yaml#/components/schemas/Governance"}
+    Batch:
+      type: object
+      required: [protocol_version, message_type, requests]
+      properties:
+        protocol_version: *version
+        message_type: {type: string, enum: [BATCH]}
+        requests: {type: array, maxItems: 512, items: {$ref: "#/components/schemas/Request"}}
+    Answers:
+      type: object
+      required: [answers]
+      properties:
+        answers:
+          type: array
+          items: {type: object, minProperties: 1, maxProperties: 1, properties: {decision: {$ref: "#/components/schemas/Decision"}, error: &error {$ref: "components.yaml#/components/schemas/Error"}}}
+    Records:
+      type: object
+      required: [protocol_version, message_type, records]
+      properties:
+        protocol_version: *version
+        message_type: {type: string, enum: [RECORD]}
+        records:
+          type: array
+          maxItems: 512
+          items:
+            type: object
+            description: Without `tokens`, the reservation is charged if the ALLOW was verified and released if not.
+            required: [delegation_id, app_id, capability_id, status]
+            properties:
+              delegation_id: *id
+              app_id: *name
+              delegate: {$ref: "components.yaml#/components/schemas/OptionalName"}
+              capability_id: *name
+              status: {$ref: "components.yaml#/components/schemas/End"}
+              error_code: {type: string}
+              duration_ms: *count
+              tokens: {$ref: "components.yaml#/components/schemas/Tokens"}
+              result_sha256: *digest
+              traceparent: {type: string}
+    Receipt:
+      type: object
+      required: [refused]
+      properties:
+        refused: {type: array, items: {type: object, required: [index, error], properties: {index: *count, error: *error}}}
+
+    Event: {type: string, enum: [REQUEST, VERIFY, RECORD, CORRECTION, EXPIRY, ERASURE]}
+    EntryOutcome: {type: string, enum: [ALLOW, DENY, SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED, EXPIRED]}
+    Entry:
+      type: object
+      description: "`settlement` and `tokens` are the delegation's whole charge after the event."
+      required: [version, seq, time, event, signer, hash]
+      properties:
+        version: {type: integer, enum: [1]}
+        seq: *count
+        time: &time {$ref: "components.yaml#/components/schemas/Time"}
+        event: {$ref: "#/components/schemas/Event"}
+        signer: {type: string}
+        delegation_id: *id
+        parent_id: *id
+        originator: *name
+        delegate: *name
+        capability_id: *name
+        outcome: {$ref: "#/components/schemas/EntryOutcome"}
+        reason_code: {$ref: "components.yaml#/components/schemas/ReasonCode"}
+        reason: {type: string}
+        rule_id: {type: string}
+        error_code: {type: string}
+        duration_ms: *count
+        settlement: {type: string, enum: [RESERVED, REPORTED, ASSUMED, RELEASED]}
+        tokens: *count
+        policy_sha256: *digest
+        context_sha256: *digest
+        result_sha256: *digest
+        user_hash: *digest
+        user_id: {type: string, description: Absent once erased.}
+        user_salt: {type: string, description: Absent once erased.}
+        hash: *digest
+    AuditPage:
+      type: object
+      required: [entries, head]
+      properties:
+        entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
+        next: {type: integer, description: Absent on the last page.}
+        head:
+          type: object
+          description: The last entry of the whole log, whatever the filters.
+          required: [seq, hash]
+          properties: {seq: *count, hash: {type: string}}
+    Dimension: {type: string, enum: [originator, delegate, capability, user], default: originator}
+    Counts:
+      type: object
+      required: [delegations, allowed, denied, success, partial, failed, timeout, rejected, expired, reserved_tokens, reported_tokens, assumed_tokens]
+      properties:
+        delegations: *count
+        allowed: *count
+        denied: *count
+        success: *count
+        partial: *count
+        failed: *count
+        timeout: *count
+        rejected: *count
+        expired: *count
+        reserved_tokens: *count
+        reported_tokens: *count
+        assumed_tokens: *count
+    Usage:
+      type: object
+      required: [by, groups, total]
+      properties:
+        by: {$ref: "#/components/schemas/Dimension"}
+        since: *time
+        until: *time
+        groups:
+          type: array
+          items:
+            type: object
+            allOf: [{$ref: "#/components/schemas/Counts"}]
+            required: [key]
+            properties: {key: {type: string, description: "Empty for no delegate, no user or an erased user."}}
+        total: {$ref: "#/components/schemas/Counts"}

@@ -1,0 +1,172 @@
+openapi: 3.1.0
+info:
+  title: imdp peer API
+  version: "1"
+  description: >-
+    What a sidecar serves to other sidecars on `listen`. The capability query, DELEGATE and DELEGATE_RESULT are those of
+    AIGP RFC-013 section 6; progress and cancel are imdp's own. Unknown fields are ignored, a repeated key is refused, and a
+    null in an optional field counts as absent. docs/protocol.md has the signing, the order of checks and the retries.
+servers: [{url: "http://127.0.0.1:8701"}]
+security: [{signature: []}]
+paths:
+  /imdp/v1/capabilities:
+    parameters: &signed
+      - $ref: "components.yaml#/components/parameters/Timestamp"
+      - $ref: "components.yaml#/components/parameters/AppID"
+      - $ref: "components.yaml#/components/parameters/RequestID"
+      - $ref: "components.yaml#/components/parameters/Traceparent"
+    get:
+      operationId: queryCapabilities
+      summary: CAPABILITY_QUERY (RFC-013 section 6.1)
+      responses:
+        "200":
+          description: The manifest.
+          headers: &signature {X-AIGP-Signature: {$ref: "components.yaml#/components/headers/Signature"}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/Manifest"}}}
+        "401": &unauthenticated {$ref: "components.yaml#/components/responses/Unauthenticated"}
+
+  /imdp/v1/delegate:
+    parameters: *signed
+    post:
+      operationId: delegate
+      summary: DELEGATE (RFC-013 section 6.2)
+      description: A repeat, which may differ in its two time fields, gets the first answer and starts no second run.
+      parameters:
+        - {name: X-IMDP-Delegation-Depth, in: header, required: true, schema: {type: integer, minimum: 1, maximum: 2}}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Delegate"}}}}
+      responses:
+        "202": {description: Stored. One DELEGATE_RESULT is now owed to the callback., headers: *signature}
+        "400": {$ref: "#/components/responses/RefusedOrUnread"}
+        "401": *unauthenticated
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/RefusedOrUnread"}
+        "422": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/RefusedOrUnread"}
+        "503": &problem {$ref: "components.yaml#/components/responses/SignedProblem"}
+
+  /imdp/v1/result:
+    parameters: *signed
+    post:
+      operationId: deliverResult
+      summary: DELEGATE_RESULT (RFC-013 section 6.3)
+      description: The first end wins; a repeat or a late result gets 200 too. The answer is 404 unless the delegation was sent to the signer.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/DelegateResult"}}}}
+      responses: &acknowledgement
+        "200": {description: Stored., headers: *signature}
+        "400": &unread {$ref: "components.yaml#/components/responses/Unread"}
+        "401": *unauthenticated
+        "404": *problem
+        "413": *unread
+        "429": *unread
+        "503": *problem
+
+  /imdp/v1/progress:
+    parameters: *signed
+    post:
+      operationId: reportProgress
+      summary: PROGRESS, from the delegate
+      description: Sent once and never retried. A report that is out of order, or comes after the end, changes nothing.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Progress"}}}}
+      responses: *acknowledgement
+
+  /imdp/v1/cancel:
+    parameters: *signed
+    post:
+      operationId: cancel
+      summary: CANCEL, from the delegation's sender
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Cancel"}}}}
+      responses:
+        "200": {description: Stored. A DELEGATE that comes later with this id is refused., headers: *signature}
+        "400": *unread
+        "401": *unauthenticated
+        "413": *unread
+        "429": *unread
+        "503": *problem
+
+  /healthz: {$ref: "components.yaml#/paths/~1healthz"}
+  /readyz: {$ref: "components.yaml#/paths/~1readyz"}
+
+components:
+  securitySchemes:
+    signature: {$ref: "components.yaml#/components/securitySchemes/signature"}
+
+  responses:
+    Refused:
+      description: Final for this id. No callback follows.
+      headers: *signature
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+    RefusedOrUnread:
+      description: A signed refusal, which is final for this id; or an unsigned problem, if the body stalled, was too large or found no room.
+      headers: {Retry-After: {$ref: "components.yaml#/components/headers/RetryAfter"}}
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/Refusal"}}
+        application/problem+json: {schema: {$ref: "components.yaml#/components/schemas/Problem"}}
+
+  schemas:
+    Manifest:
+      type: object
+      required: [protocol_version, message_type, app_id, capabilities]
+      properties:
+        protocol_version: &version {$ref: "components.yaml#/components/schemas/Version"}
+        message_type: {type: string, enum: [CAPABILITY_MANIFEST]}
+        app_id: &name {$ref: "components.yaml#/components/schemas/Name"}
+        capabilities: {type: array, items: {$ref: "components.yaml#/components/schemas/Capability"}}
+    Delegate:
+      type: object
+      required: [protocol_version, message_type, delegation_id, originator, delegate, capability_id, delegation_depth, context, callback_url, timeout_seconds]
+      properties:
+        protocol_version: *version
+        message_type: {type: string, enum: [DELEGATE]}
+        delegation_id: &id {$ref: "components.yaml#/components/schemas/DelegationID"}
+        originator: *name
+        delegate: *name
+        capability_id: *name
+        delegation_depth: {type: integer, minimum: 1, maximum: 2}
+        max_execution_seconds: {type: integer, minimum: 1}
+        context:
+          type: object
+          required: [payload]
+          properties:
+            assembled_by: {type: string}
+            acp_sources:
+              type: array
+              description: One for each member of `payload`.
+              items:
+                type: object
+                required: [context_type, schema_version]
+                properties: {provider: {type: string}, context_type: *name, schema_version: {type: string}}
+            payload: {$ref: "components.yaml#/components/schemas/Context"}
+        callback_url: {type: string, description: "The sender's configured `url` and `/imdp/v1/result`, or one of its `callback_urls`."}
+        timeout_seconds: {type: integer, minimum: 1}
+    DelegateResult:
+      type: object
+      description: The short form has only the envelope, `delegation_id`, `status` and `error`.
+      allOf: [{$ref: "components.yaml#/components/schemas/Outcome"}]
+      required: [protocol_version, message_type, delegation_id]
+      properties:
+        protocol_version: *version
+        message_type: {type: string, enum: [DELEGATE_RESULT]}
+        delegation_id: *id
+        delegate: *name
+        originator: *name
+        capability_id: *name
+    Refusal:
+      type: object
+      allOf: [{$ref: "components.yaml#/components/schemas/Outcome"}]
+      required: [protocol_version, message_type, delegation_id, error]
+      properties:
+        protocol_version: *version
+        message_type: {type: string, enum: [DELEGATE_RESULT]}
+        delegation_id: {type: string, description: Empty if the DELEGATE had no valid one.}
+        status: {type: string, enum: [REJECTED]}
+    Progress:
+      type: object
+      allOf: [{$ref: "components.yaml#/components/schemas/Report"}]
+      required: [protocol_version, message_type, delegation_id]
+      properties: {protocol_version: *version, message_type: {type: string, enum: [PROGRESS]}, delegation_id: *id}
+    Cancel:
+      type: object
+      required: [protocol_version, message_type, delegation_id]
+      properties: {protocol_version: *version, message_type: {type: string, enum: [CANCEL]}, delegation_id: *id}

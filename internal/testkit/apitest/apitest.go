@@ -1,0 +1,117 @@
+// Package apitest holds real HTTP exchanges to the OpenAPI documents in api/.
+package apitest
+
+import (
+	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/getkin/kin-openapi/routers"
+	"github.com/go-chi/chi/v5"
+)
+
+// Document is one OpenAPI document, made stricter than it reads: no object may have a field that it does not name.
+// The files leave objects open so that clients made from them survive a new field.
+type Document struct {
+	spec *openapi3.T
+	// router finds the path template of a request.
+	router *chi.Mux
+}
+
+// Load reads and validates dir/NAME.openapi.yaml.
+func Load(dir, name string) (*Document, error) {
+	loader := openapi3.NewLoader()
+	loader.IsExternalRefsAllowed = true
+	spec, err := loader.LoadFromFile(filepath.Join(dir, name+".openapi.yaml"))
+	if err != nil {
+		return nil, err
+	}
+	if err := spec.Validate(context.Background()); err != nil {
+		return nil, err
+	}
+	d := &Document{spec: spec, router: chi.NewRouter()}
+	for path, item := range spec.Paths.Map() {
+		d.router.HandleFunc(path, nil)
+		closeBodies(item)
+	}
+	for _, item := range spec.Webhooks {
+		closeBodies(item)
+	}
+	for _, schema := range spec.Components.Schemas {
+		closeSchema(schema)
+	}
+	return d, nil
+}
+
+// Operations lists, in order, each operation as "METHOD /path", and each webhook as "METHOD name".
+func (d *Document) Operations() []string {
+	items := d.spec.Paths.Map()
+	maps.Copy(items, d.spec.Webhooks)
+	var all []string
+	for path, item := range items {
+		for method := range item.Operations() {
+			all = append(all, method+" "+path)
+		}
+	}
+	slices.Sort(all)
+	return all
+}
+
+// route finds the operation for a URL's path, or for a webhook's name. It is nil if there is none.
+func (d *Document) route(method, path string) (*routers.Route, map[string]string) {
+	item, params := d.spec.Webhooks[path], map[string]string{}
+	if strings.HasPrefix(path, "/") {
+		found := chi.NewRouteContext()
+		path = d.router.Find(found, method, path)
+		item = d.spec.Paths.Value(path)
+		for i, name := range found.URLParams.Keys {
+			params[name] = found.URLParams.Values[i]
+		}
+	}
+	if item == nil || item.GetOperation(method) == nil {
+		return nil, nil
+	}
+	return &routers.Route{Spec: d.spec, Path: path, PathItem: item, Method: method, Operation: item.GetOperation(method)}, params
+}
+
+func closeBodies(item *openapi3.PathItem) {
+	for _, operation := range item.Operations() {
+		var bodies []openapi3.Content
+		if operation.RequestBody != nil {
+			bodies = append(bodies, operation.RequestBody.Value.Content)
+		}
+		for _, response := range operation.Responses.Map() {
+			bodies = append(bodies, response.Value.Content)
+		}
+		for _, content := range bodies {
+			for _, media := range content {
+				closeSchema(media.Schema)
+			}
+		}
+	}
+}
+
+// closeSchema forbids unnamed fields. It first merges each allOf, whose parts would otherwise forbid one another's.
+func closeSchema(ref *openapi3.SchemaRef) {
+	if ref == nil {
+		return
+	}
+	// Without its $ref, a schema reaches the validator whole, as changed here.
+	ref.Ref = ""
+	schema := ref.Value
+	for _, part := range schema.AllOf {
+		closeSchema(part)
+		merged := maps.Clone(part.Value.Properties)
+		maps.Copy(merged, schema.Properties)
+		schema.Properties, schema.Required = merged, slices.Concat(schema.Required, part.Value.Required)
+	}
+	if schema.AllOf = nil; len(schema.Properties) > 0 {
+		schema.AdditionalProperties.Has = new(false)
+	}
+	for _, inner := range slices.Concat(slices.Collect(maps.Values(schema.Properties)), schema.OneOf, openapi3.SchemaRefs{schema.Items}) {
+		closeSchema(inner)
+	}
+}
