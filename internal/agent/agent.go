@@ -53,6 +53,10 @@ func New(capability *manifest.Capability, opts Options) Backend {
 	switch run := capability.Run; {
 	case len(run.Command) > 0:
 		return &commandBackend{run, opts}
+	case run.MCP != nil:
+		return newMCP(run, opts)
+	case run.A2A != nil:
+		return newA2A(run, opts)
 	default:
 		return newHTTP(run, opts)
 	}

@@ -20,8 +20,8 @@ import (
 const (
 	// pipeGrace is how long the output of a program that has exited may be held open by what it left behind.
 	pipeGrace = time.Second
-	// maxStderr is how much of the end of a program's standard error is kept.
-	maxStderr = 8 << 10
+	// maxTail is how much of the end of a program's standard error is kept.
+	maxTail = 8 << 10
 )
 
 // inherited are the variables that a program gets from the sidecar. Any other may be one of the sidecar's secrets.
@@ -100,12 +100,12 @@ func (p *process) cannotStart(err error, log zerolog.Logger) (*agentapi.Answer, 
 	return failed(protocol.CodeAgentError, "the agent's program %q cannot be started: %s", filepath.Base(p.Args[0]), why), nil
 }
 
-// tail keeps the last maxStderr bytes written to it.
+// tail keeps the last maxTail bytes written to it.
 type tail []byte
 
 func (t *tail) Write(p []byte) (int, error) {
 	*t = append(*t, p...)
-	if excess := len(*t) - maxStderr; excess > 0 {
+	if excess := len(*t) - maxTail; excess > 0 {
 		*t = append((*t)[:0], (*t)[excess:]...)
 	}
 	return len(p), nil

@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"context"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"imdp/internal/agentapi"
+	"imdp/internal/manifest"
+	"imdp/internal/protocol"
+)
+
+// mcpBackend is run.mcp.
+type mcpBackend struct {
+	run    *manifest.MCPRun
+	server mcpServer
+}
+
+// mcpServer is a way to reach an MCP server.
+type mcpServer interface {
+	// session returns one that is ready for a call. Its error is a verdict, or else means that the server is down.
+	session(ctx context.Context) (*mcpSession, error)
+	// release follows each session's call, with the call's error.
+	release(session *mcpSession, call *mcpCall, err error)
+	close()
+}
+
+func newMCP(run manifest.Run, opts Options) *mcpBackend {
+	if run.MCP.URL != "" {
+		return &mcpBackend{run.MCP, newMCPOverHTTP(run, opts)}
+	}
+	return &mcpBackend{run.MCP, newMCPOverStdio(run, opts)}
+}
+
+func (b *mcpBackend) Run(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error) {
+	return settle(b.call(ctx, task, progress))
+}
+
+func (b *mcpBackend) call(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error) {
+	arguments, err := b.arguments(task.Context)
+	if err != nil {
+		return nil, err
+	}
+	session, err := b.server.session(ctx)
+	if err != nil {
+		return nil, notBegun(err)
+	}
+	params := &mcp.CallToolParams{Name: b.run.Tool, Arguments: jsontext.Value(arguments), Meta: mcp.Meta{taskKey: taskMetadata(task)}}
+	if task.Traceparent != "" {
+		params.Meta["traceparent"] = task.Traceparent
+	}
+	call := newMCPCall(progress)
+	result, err := session.callTool(ctx, call, params)
+	b.server.release(session, call, err)
+	if err != nil {
+		return nil, err
+	}
+	return toolAnswer(result), nil
+}
+
+// arguments is the whole context or, with run.mcp.arguments, the value of that context type.
+func (b *mcpBackend) arguments(given protocol.Raw) (protocol.Raw, error) {
+	if b.run.Arguments != "" && given != nil {
+		var byType map[string]protocol.Raw
+		if err := protocol.Unmarshal(given, &byType); err != nil {
+			return nil, verdict{contextRefused("", err.Message)}
+		}
+		given = byType[b.run.Arguments]
+	}
+	switch {
+	case given == nil:
+		return protocol.Raw("{}"), nil
+	case !given.IsObject():
+		return nil, verdict{contextRefused("/"+b.run.Arguments, "must be an object, since it is the arguments of an MCP tool")}
+	}
+	return given, nil
+}
+
+func (b *mcpBackend) Close() { b.server.close() }
+
+// toolAnswer reads a CallToolResult.
+func toolAnswer(result []byte) *agentapi.Answer {
+	var tool struct {
+		ResultType        string       `json:"resultType"`
+		Content           protocol.Raw `json:"content"`
+		StructuredContent protocol.Raw `json:"structuredContent"`
+		IsError           bool         `json:"isError"`
+	}
+	var blocks []struct {
+		Text protocol.Raw `json:"text"`
+	}
+	err := protocol.Unmarshal(result, &tool)
+	if err == nil && tool.Content != nil && (tool.IsError || tool.StructuredContent == nil) {
+		err = protocol.Unmarshal(tool.Content, &blocks)
+	}
+	switch {
+	case err != nil:
+		return failed(protocol.CodeResultInvalid, "the MCP tool's result cannot be read: %s", err.Message)
+	case tool.ResultType != "" && tool.ResultType != "complete":
+		return failed(protocol.CodeAgentError, "the MCP tool answered %q and not a result; nobody attends a delegation to give it input", protocol.Label(tool.ResultType))
+	case tool.IsError:
+		words := []string{"the MCP tool failed:"}
+		for _, block := range blocks {
+			words = append(words, prose(block.Text))
+		}
+		return failed(protocol.CodeAgentError, "%s", strings.TrimRight(strings.Join(words, " "), ": "))
+	case tool.StructuredContent != nil:
+		return &agentapi.Answer{Data: tool.StructuredContent}
+	case len(blocks) == 1 && blocks[0].Text != nil:
+		return &agentapi.Answer{Data: textData(blocks[0].Text)}
+	}
+	return &agentapi.Answer{Data: tool.Content}
+}
