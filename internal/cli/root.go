@@ -51,6 +51,7 @@ func newRootCommand() *cobra.Command {
 		newCapabilitiesCommand(),
 		newPeersCommand(),
 		newUsageCommand(),
+		newMCPCommand(),
 
 		newVersionCommand(),
 	)

@@ -15,6 +15,7 @@ import (
 	"imdp/internal/lifecycle"
 	"imdp/internal/localapi"
 	"imdp/internal/manifest"
+	"imdp/internal/mcpapi"
 	"imdp/internal/originator"
 	"imdp/internal/peerapi"
 	"imdp/internal/peerclient"
@@ -85,6 +86,12 @@ func StartSidecar(ctx context.Context, path string, env Env) (*Daemon, error) {
 			Bodies: d.bodies(), MaxBody: files.config.Limits.MaxBody, Log: d.log,
 		}
 		api.Mount(guarded)
+		tools := mcpapi.NewHandler(mcpapi.Options{Originator: s.originator, Caller: api.Caller, Bodies: api.Bodies, Version: env.Version, Log: d.log})
+		guarded.Method(http.MethodPost, "/mcp", tools)
+		d.drain = func(ctx context.Context) {
+			s.finishWork(ctx)
+			tools.Close()
+		}
 		return d.signedRouter(&s.peers, peerapi.Routes(s.originator, s.delegate)), local, nil
 	})
 }
@@ -99,7 +106,7 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 		return err
 	}
 	s.onClose(s.store.Close)
-	s.healthy, s.drain = s.store.Healthy, s.finishWork
+	s.healthy = s.store.Healthy
 	s.metrics.WatchBacklog(s.store.Backlog)
 
 	transport := httpapi.NewTransport(tlsConfig, peerIdle)

@@ -1,0 +1,26 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"imdp/internal/mcpapi"
+)
+
+func newMCPCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "mcp",
+		Short: "Offer the peers' capabilities as MCP tools on standard input and output",
+		Long: "An MCP client starts this command, which passes each tool call to a running sidecar.\n" +
+			"A client that speaks HTTP can use /mcp on the sidecar's local listener instead.",
+		Args: cobra.NoArgs,
+	}
+	connection := addConnection(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		client, err := connection.client()
+		if err != nil {
+			return err
+		}
+		return mcpapi.ServeStdio(cmd.Context(), client, version())
+	}
+	return cmd
+}
