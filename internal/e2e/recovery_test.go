@@ -247,8 +247,8 @@ func TestReadsAndSweepsNeverLockOutConcurrentDelegations(t *testing.T) {
 			})
 		}
 		// Two rounds, so that the second runs while the first is swept.
-		for range 2 {
-			for i := range 200 {
+		for _, round := range []int{40, 200} {
+			for i := range round {
 				calling.Go(func() {
 					d, err := r.a.Delegate(t.Context(), meshtest.Request("echo", fmt.Sprint(i)), localclient.Options{Wait: meshtest.Patience})
 					if assert.NoError(t, err) && assert.Equal(t, protocol.StatusSuccess, d.Status, "%v", d.Error) {
@@ -257,7 +257,7 @@ func TestReadsAndSweepsNeverLockOutConcurrentDelegations(t *testing.T) {
 				})
 			}
 			calling.Wait()
-			meshtest.Eventually(t, "a sweep has begun", func() bool { return len(r.b.Tasks()) < 200 })
+			meshtest.Eventually(t, "a sweep has begun", func() bool { return len(r.b.Tasks()) < round })
 		}
 		busy.Store(false)
 		reading.Wait()

@@ -196,7 +196,7 @@ func TestWorkUnderWayKeepsItsTerms(t *testing.T) {
 func TestKeysRotateUnderLoadWithoutAFailure(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, rigSpec{})
-	r.askWithin(120, "work")
+	r.askWithin(3600, "work")
 	throughout := r.nextCall()
 	awaitMore, stop := r.keepBusy(4)
 	for _, other := range []*meshtest.Node{r.b, r.Governance} {

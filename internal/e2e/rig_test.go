@@ -52,7 +52,8 @@ func startRig(t *testing.T, spec rigSpec) *rig {
 
 func newRig(t *testing.T, spec rigSpec) *rig {
 	r := &rig{t: t, proxies: map[string]*faultproxy.Proxy{}, calls: make(chan *heldCall, 64), starts: map[protocol.ID]int{}}
-	offers := meshtest.Capability("echo") + meshtest.Capability("work") + meshtest.Capability("redo", "idempotent: true") + spec.offers
+	offers := meshtest.Capability("echo") + meshtest.Capability("work", "max_execution_seconds: 3600") +
+		meshtest.Capability("redo", "idempotent: true") + spec.offers
 	spec.Apps = append(spec.Apps,
 		meshtest.App{ID: "a", Config: spec.aConfig}, meshtest.App{ID: "b", Config: spec.bConfig, Capabilities: offers, Agent: meshtest.Agent(r.serve)})
 	spec.Env = append([]string{"IMDP_LEASE=2s"}, spec.Env...)

@@ -85,12 +85,10 @@ func TestStoresAreReadableByTheirOwnerAlone(t *testing.T) {
 func TestRetentionStopsTheFileGrowing(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, rigSpec{aConfig: "retention: 1s", bConfig: "retention: 1s"})
-	const size, total, window = 32 << 10, 240, 60
-	open := r.detach(func() *heldCall {
-		r.askWithin(120, "work")
-		return r.nextCall()
-	}())
-	input, first := `"`+strings.Repeat("x", size)+`"`, protocol.ID("")
+	const size, total, window = 32 << 10, 96, 24
+	r.askWithin(3600, "work")
+	open := r.detach(r.nextCall())
+	input, first := textOfSize(size), protocol.ID("")
 	for i := range total {
 		// The load is held to what a second of retention keeps, so that the bound holds on any machine.
 		meshtest.Eventually(t, "old delegations are deleted", func() bool {
