@@ -280,7 +280,7 @@ components:
       required: [delegations]
       properties:
         delegations: {type: array, items: {$ref: "#/components/schemas/Summary"}}
-        next_cursor: &next {type: string, description: Absent on the last page.}
+        next_cursor: &next {type: string, description: "Absent on the last page. With a filter, a page before the last may be short or empty."}
     Capabilities:
       type: object
       required: [capabilities, unavailable]

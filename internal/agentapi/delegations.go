@@ -89,7 +89,7 @@ type DryRun struct {
 // DelegationPage answers GET /v1/delegations, newest first.
 type DelegationPage struct {
 	Delegations []Summary `json:"delegations"`
-	// NextCursor, given as ?cursor, gets the next page. It is empty on the last.
+	// NextCursor, given as ?cursor, gets the next page. It is empty on the last. With a filter, any page may be short or empty.
 	NextCursor string `json:"next_cursor,omitzero"`
 }
 

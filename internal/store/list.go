@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"math"
 	"strconv"
 
 	"imdp/internal/agentapi"
@@ -36,24 +35,40 @@ func (c *clause) equal(column, value string) {
 	}
 }
 
+// maxScan bounds the rows that one page looks through, so that a filter which matches few answers as quickly as any other.
+const maxScan = 50_000
+
 // page also returns the cursor of the next page, which is its Before, or "" if there is none.
-func page[T interface{ position() int64 }](read sqldb.Querier, selection string, scan func(sqldb.Row) (T, error), f Filter, where clause) ([]T, string, error) {
+func page[T interface{ position() int64 }](read sqldb.Querier, table, selection string, scan func(sqldb.Row) (T, error), f Filter, where clause) ([]T, string, error) {
 	where.equal("originator", f.Originator)
 	where.equal("capability_id", f.CapabilityID)
-	if f.Before == 0 {
-		f.Before = math.MaxInt64
+	var oldest, newest int64
+	if _, err := sqldb.Get(read, []any{&oldest, &newest},
+		`SELECT COALESCE((SELECT MIN(seq) FROM `+table+`), 0), COALESCE((SELECT MAX(seq) FROM `+table+`), 0)`); err != nil {
+		return nil, "", err
 	}
-	// Open rows are few, and found by their own index. The sum keeps a planner from walking the whole table in order instead.
-	seq := "seq"
-	if f.Status != "" && !f.Status.Ended() {
+	if f.Before == 0 || f.Before > newest {
+		f.Before = newest + 1
+	}
+	seq, from := "seq", int64(0)
+	switch {
+	case f.Status != "" && !f.Status.Ended():
+		// Open rows are few, and found by their own index. The sum keeps a planner from walking the whole table in order instead.
 		seq, where.sql = "seq + 0", where.sql+` AND ended_at IS NULL`
+	case f.Status != "" && f.Status != protocol.StatusSuccess:
+		where.sql += ` AND ended_at IS NOT NULL AND status <> 'SUCCESS'` // the terms of the index of failures
+	case f.Parent == "":
+		from = f.Before - maxScan
 	}
-	rows, err := sqldb.Select(read, scan, selection+`WHERE `+seq+` < ?`+where.sql+` ORDER BY `+seq+` DESC LIMIT ?`,
-		append(append([]any{f.Before}, where.args...), f.Limit+1)...)
-	if len(rows) <= f.Limit {
+	rows, err := sqldb.Select(read, scan, selection+`WHERE `+seq+` >= ? AND `+seq+` < ?`+where.sql+` ORDER BY `+seq+` DESC LIMIT ?`,
+		append(append([]any{from, f.Before}, where.args...), f.Limit+1)...)
+	if len(rows) > f.Limit {
+		rows, from = rows[:f.Limit], rows[f.Limit-1].position()
+	}
+	if from <= oldest {
 		return rows, "", err
 	}
-	return rows[:f.Limit], strconv.FormatInt(rows[f.Limit-1].position(), 10), nil
+	return rows, strconv.FormatInt(from, 10), err
 }
 
 func (d *Delegation) position() int64 { return d.Seq }
@@ -65,10 +80,7 @@ func (s *Store) Delegations(ctx context.Context, f Filter) (rows []*Delegation, 
 	where.equal("delegate", f.Peer)
 	where.equal("parent", string(f.Parent))
 	where.equal("status", string(f.Status))
-	if f.Status.Ended() && f.Status != protocol.StatusSuccess {
-		where.sql += ` AND ended_at IS NOT NULL AND status <> 'SUCCESS'` // the terms of delegations_failed
-	}
-	return page(s.db.Read(ctx), selectBrief, scanBrief, f, where)
+	return page(s.db.Read(ctx), "delegations", selectBrief, scanBrief, f, where)
 }
 
 // Tasks lists tasks without their payloads.
@@ -83,5 +95,5 @@ func (s *Store) Tasks(ctx context.Context, f Filter) (rows []*Task, next string,
 	default:
 		where.equal("status", string(f.Status))
 	}
-	return page(s.db.Read(ctx), selectTask, scanTask, f, where)
+	return page(s.db.Read(ctx), "tasks", selectTask, scanTask, f, where)
 }

@@ -71,6 +71,7 @@ CREATE TABLE tasks (
 );
 CREATE INDEX tasks_open ON tasks (state, capability_id, turn) WHERE ended_at IS NULL;
 CREATE INDEX tasks_wake ON tasks (wake_at) WHERE ended_at IS NULL;
+CREATE INDEX tasks_failed ON tasks (status, seq) WHERE ended_at IS NOT NULL AND status <> 'SUCCESS';
 CREATE INDEX tasks_owed ON tasks (lane, send_at) WHERE send_at IS NOT NULL;
 
 -- Each version of a capability that work was agreed under, so that the work keeps its terms.
