@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"imdp/internal/config"
+	"imdp/internal/console"
 	"imdp/internal/govapi"
 	"imdp/internal/governance"
 	"imdp/internal/httpapi"
@@ -67,6 +68,11 @@ func StartGovernance(ctx context.Context, path string, env Env) (*Daemon, error)
 
 		local, guarded := d.localRouter()
 		govapi.MountLocal(guarded.With(httpapi.RequireBearer(d.isToken, d.badToken)), service, d.log)
+		pages := console.New(console.Options{
+			Ledger: store, Policy: service.Policy, Token: func() string { return string(d.secrets.Load().token) }, Refused: d.badToken, Log: d.log,
+		})
+		d.onClose(pages.Close)
+		pages.Mount(guarded)
 		return d.signedRouter(apps, govapi.SignedRoutes(service), govapi.OfferBatch), local, nil
 	})
 }
