@@ -162,6 +162,7 @@ func (c *clientCommand) fail(err error) error {
 		return err
 	}
 	if c.Context().Err() != nil {
+		fmt.Fprintln(c.remarks) // The terminal has echoed ^C.
 		return exitInterrupted
 	}
 	message, code := err.Error(), exitMistake

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -68,9 +69,12 @@ func (f *delegateFlags) run(_ context.Context, c *clientCommand, args []string) 
 	if f.dryRun {
 		return dryRun(ctx, c, request)
 	}
-	d, err := c.client.Submit(ctx, request, f.idempotencyKey)
+	var once sync.Once
+	d, err := c.client.Submit(ctx, request, f.idempotencyKey, func(why error) {
+		once.Do(func() { fmt.Fprintf(c.remarks, "Trying again for up to a minute: %s\n", render.Line(why.Error())) })
+	})
 	if errors.Is(err, localclient.ErrUnsure) {
-		defer fmt.Fprintf(c.remarks, "\nThe delegation may have been made. Look before you repeat it:\n  %s\n", c.suggest("list", ""))
+		defer fmt.Fprintf(c.remarks, "The delegation may have been made. Look before you repeat it:\n  %s\n", c.suggest("list", ""))
 		return c.fail(err)
 	}
 	switch {
@@ -135,7 +139,7 @@ func readContext(c *clientCommand, path string) (protocol.Raw, error) {
 	case err := <-done:
 		return raw, err
 	case <-c.Context().Done():
-		return nil, exitInterrupted
+		return nil, c.Context().Err()
 	}
 }
 
