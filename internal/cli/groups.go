@@ -14,7 +14,7 @@ func groupCommands(root *cobra.Command) {
 	}{
 		{"Get started:", []string{"demo", "init", "check", "up"}},
 		{"Delegate:", []string{"delegate", "get", "list", "cancel", "explain", "capabilities", "mcp"}},
-		{"Operate:", []string{"serve", "governance", "health", "peers", "usage", "audit"}},
+		{"Operate:", []string{"serve", "governance", "health", "peers", "usage", "audit", "token"}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range root.Commands() {
