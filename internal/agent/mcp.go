@@ -4,7 +4,6 @@ import (
 	"context"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"imdp/internal/agentapi"
@@ -47,11 +46,11 @@ func (b *mcpBackend) call(ctx context.Context, task *agentapi.Task, progress fun
 	if err != nil {
 		return nil, notBegun(err)
 	}
-	params := &mcp.CallToolParams{Name: b.run.Tool, Arguments: jsontext.Value(arguments), Meta: mcp.Meta{taskKey: taskMetadata(task)}}
+	params := &mcp.CallToolParams{Name: b.run.Tool, Meta: mcp.Meta{taskKey: taskMetadata(task)}}
 	if task.Traceparent != "" {
 		params.Meta["traceparent"] = task.Traceparent
 	}
-	call := newMCPCall(progress)
+	call := newMCPCall(arguments, progress)
 	result, err := session.callTool(ctx, call, params)
 	b.server.release(session, call, err)
 	if err != nil {

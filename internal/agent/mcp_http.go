@@ -16,6 +16,7 @@ import (
 
 	"imdp/internal/httpapi"
 	"imdp/internal/manifest"
+	"imdp/internal/protocol"
 )
 
 // sessionless is the first version of MCP in which a tool may want arguments repeated in headers.
@@ -61,7 +62,11 @@ func (m *mcpOverHTTP) session(ctx context.Context) (*mcpSession, error) {
 	if version >= sessionless {
 		// The SDK learns from the list which arguments go in headers. If it cannot be had, the call says what is wrong.
 		for tool, err := range session.client.Tools(ctx, nil) {
-			if err != nil || tool.Name == m.run.MCP.Tool {
+			if err != nil {
+				break
+			}
+			if tool.Name == m.run.MCP.Tool {
+				session.readsArguments = bytes.Contains(protocol.Marshal(tool.InputSchema), []byte(`"x-mcp-header"`))
 				break
 			}
 		}
@@ -127,6 +132,11 @@ func (w *mcpWire) RoundTrip(request *http.Request) (*http.Response, error) {
 	call := callOf(request.Context())
 	isCall := call != nil && request.Method == http.MethodPost && !call.posted.Swap(true)
 	if isCall {
+		// The SDK's body is in memory, so reading it cannot fail.
+		encoded, _ := io.ReadAll(request.Body)
+		body := call.complete(encoded)
+		request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+		request.Body, request.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 		call.sent.Store(true)
 	}
 	response, err := start(w.transport, request)

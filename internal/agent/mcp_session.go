@@ -1,12 +1,14 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"sync"
 	"sync/atomic"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -19,12 +21,15 @@ import (
 type mcpSession struct {
 	client *mcp.ClientSession
 	tap    *mcpTap
+	// readsArguments means that the SDK must see a call's arguments, to copy some into headers.
+	readsArguments bool
 }
 
 // mcpCall is one tools/call. The layers under the SDK find it in the request's context.
 type mcpCall struct {
-	token    string
-	progress func(agentapi.Progress)
+	token     string
+	arguments protocol.Raw
+	progress  func(agentapi.Progress)
 	// abort ends the call with a cause that the SDK would not pass up whole.
 	abort context.CancelCauseFunc
 	// posted is set by the call's first HTTP request, and sent by either transport while the server may have the call.
@@ -41,8 +46,22 @@ type mcpCall struct {
 
 type mcpCallKey struct{}
 
-func newMCPCall(progress func(agentapi.Progress)) *mcpCall {
-	return &mcpCall{token: rand.Text(), progress: progress, cancelled: make(chan struct{})}
+func newMCPCall(arguments protocol.Raw, progress func(agentapi.Progress)) *mcpCall {
+	return &mcpCall{token: rand.Text(), arguments: arguments, progress: progress, cancelled: make(chan struct{})}
+}
+
+// standIn is what the SDK is given for arguments, which it would otherwise encode twice and decode twice.
+func (c *mcpCall) standIn() jsontext.Value { return jsontext.Value(`{"` + c.token + `":0}`) }
+
+// complete puts the arguments in the place of their stand-in, on one line. A line break in JSON can only be white space.
+func (c *mcpCall) complete(message []byte) []byte {
+	arguments := c.arguments
+	for _, lineBreak := range []string{"\n", "\r"} {
+		if bytes.Contains(arguments, []byte(lineBreak)) {
+			arguments = bytes.ReplaceAll(arguments, []byte(lineBreak), nil)
+		}
+	}
+	return bytes.Replace(message, c.standIn(), arguments, 1)
 }
 
 func callOf(ctx context.Context) *mcpCall {
@@ -62,14 +81,17 @@ func connectMCP(ctx context.Context, transport mcp.Transport, protocolVersion st
 	if err != nil {
 		return nil, err
 	}
-	return &mcpSession{session, tap}, nil
+	return &mcpSession{client: session, tap: tap}, nil
 }
 
 // callTool returns a tool's result as the server wrote it. When ctx ends, the SDK tells the server.
 func (s *mcpSession) callTool(ctx context.Context, call *mcpCall, params *mcp.CallToolParams) ([]byte, error) {
 	ctx, call.abort = context.WithCancelCause(context.WithValue(ctx, mcpCallKey{}, call))
 	defer call.abort(nil)
-	params.Meta["progressToken"] = call.token
+	params.Meta["progressToken"], params.Arguments = call.token, call.standIn()
+	if s.readsArguments {
+		params.Arguments = jsontext.Value(call.arguments)
+	}
 	_, err := s.client.CallTool(ctx, params)
 	response := s.tap.forget(call)
 	if response != nil && response.Error == nil {

@@ -200,7 +200,9 @@ func (c *mcpPipes) Write(ctx context.Context, message jsonrpc.Message) error {
 	request, _ := message.(*jsonrpc.Request)
 	call := callOf(ctx)
 	isCall := call != nil && request != nil && request.IsCall()
+	line = append(line, '\n')
 	if isCall {
+		line = call.complete(line)
 		select {
 		case c.turn <- struct{}{}:
 			call.sent.Store(true)
@@ -214,7 +216,7 @@ func (c *mcpPipes) Write(ctx context.Context, message jsonrpc.Message) error {
 			c.turn <- struct{}{}
 		}
 		defer func() { <-c.turn }()
-		n, err := c.stdin.Write(append(line, '\n'))
+		n, err := c.stdin.Write(line)
 		if isCall && n == 0 {
 			call.sent.Store(false)
 		}

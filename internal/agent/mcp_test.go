@@ -115,6 +115,7 @@ func TestMCPResults(t *testing.T) {
 			// The server's SDK escapes HTML, and without sessions it refuses a number that is no float64.
 			exact := `{"big":9007199254740993,"price":1.10,"half":"\ud800"}`
 			assert.Equal(t, exact, data(t, open(t, server(t, "", "echo")), exact))
+			assert.Equal(t, `{"on":"two\nlines"}`, data(t, open(t, server(t, "", "echo")), "{\r\n\"on\": \"two\\nlines\"\n}"))
 			fails(t, open(t, server(t, "", "absent")), `{}`, protocol.CodeAgentError, `unknown tool "absent"`)
 
 			backend := open(t, server(t, "", "do"))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os/exec"
 	"regexp"
 	"strings"
 	"syscall"
@@ -16,6 +17,7 @@ import (
 	"imdp/internal/agentapi"
 	"imdp/internal/localclient"
 	"imdp/internal/protocol"
+	"imdp/internal/testkit/dbtest"
 	"imdp/internal/testkit/filetest"
 	"imdp/internal/testkit/meshtest"
 )
@@ -66,7 +68,21 @@ func TestOfficialClient(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "user-7", (<-h.of(t.Name())).Governance.UserID)
 	})
-	t.Run("leaving cancels nothing", func(t *testing.T) {
+	t.Run("the end of input cancels nothing", func(t *testing.T) {
+		cmd := exec.Command(meshtest.Binary(t), "mcp", "--config", a.Config)
+		stdin, err := cmd.StdinPipe()
+		require.NoError(t, err)
+		require.NoError(t, cmd.Start())
+		fmt.Fprintln(stdin, `{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"`+older+`"}}`)
+		fmt.Fprintln(stdin, callMessage("hold", holdArguments(t, "")))
+		task := <-h.of(t.Name())
+		require.NoError(t, stdin.Close())
+		require.NoError(t, cmd.Wait())
+		d, err := a.Get(t.Context(), task.DelegationID, 0)
+		require.NoError(t, err)
+		assert.False(t, d.Status.Ended())
+	})
+	t.Run("a signal cancels nothing", func(t *testing.T) {
 		transport := overStdio(t, nil, "mcp", "--config", a.Config)
 		c, left := connect(t, transport, ""), make(chan struct{})
 		go func() {
@@ -80,6 +96,25 @@ func TestOfficialClient(t *testing.T) {
 		d, err := a.Get(t.Context(), task.DelegationID, 0)
 		require.NoError(t, err)
 		assert.False(t, d.Status.Ended())
+	})
+}
+
+func TestReplicasShareHandles(t *testing.T) {
+	t.Parallel()
+	dbtest.Each(t, func(t *testing.T, newStore func() string) {
+		h := &holder{}
+		m := meshtest.Start(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{
+			{ID: "a"}, {ID: "b", Agent: meshtest.Agent(h.work), Capabilities: meshtest.Capability("hold")},
+		}})
+		first, second := m.Node("a"), m.Node("a").Replica()
+		id := connect(t, overHTTP(first.Client), older).call(t, "hold", holdArguments(t, `"wait_seconds":0`)).DelegationID
+		if !strings.HasPrefix(first.Store, "postgres") {
+			// One process at a time has a SQLite store.
+			first.Kill()
+		}
+		second.Start()
+		_, body := post(t, second.Client, callMessage("imdp_cancel", handle(id)), "Mcp-Session-Id", "from-the-first", "Mcp-Protocol-Version", older)
+		assert.Contains(t, body, `"code":"CANCELLED"`)
 	})
 }
 
