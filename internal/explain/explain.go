@@ -22,6 +22,8 @@ type Hop struct {
 	WaitingFor   agentapi.WaitingFor `json:"waiting_for,omitzero"`
 	DurationMS   int64               `json:"duration_ms"`
 	Tokens       int64               `json:"tokens"`
+	// TokensAssumed means that the agent reported none, and the reservation was charged.
+	TokensAssumed bool `json:"tokens_assumed,omitzero"`
 	// RuleID is known only to the audit log, and an error's own words only to a sidecar, denials aside.
 	RuleID    string          `json:"rule_id,omitzero"`
 	Error     *protocol.Error `json:"error,omitzero"`
@@ -108,6 +110,7 @@ func (h *Hop) apply(e audit.Entry) {
 		}
 	default:
 		h.Status, h.DurationMS, h.Tokens = cmp.Or(protocol.Status(e.Outcome), h.Status), cmp.Or(e.DurationMS, h.DurationMS), e.Tokens
+		h.TokensAssumed = e.Settlement == audit.Assumed
 		// A record has only the code, so the words of a denial are kept.
 		if e.ErrorCode != "" && (h.Error == nil || h.Error.Code != e.ErrorCode) {
 			h.Error = &protocol.Error{Code: e.ErrorCode}

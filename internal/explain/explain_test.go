@@ -46,6 +46,12 @@ func TestAuditEntriesBecomeTrees(t *testing.T) {
 	assert.Equal(t, "governance", roots[2].RefusedBy)
 }
 
+func TestAChargeIsNotPassedOffAsAReport(t *testing.T) {
+	record := entry(audit.EventRecord, "a", "r", "a", "b", "SUCCESS", "")
+	record.Settlement, record.Tokens = audit.Assumed, 100
+	assert.True(t, FromAudit([]audit.Entry{record})[0].TokensAssumed)
+}
+
 func TestWhoRefused(t *testing.T) {
 	for want, hop := range map[string]Hop{
 		"a":                 {Error: &protocol.Error{Code: protocol.CodeCapabilityNotFound}},

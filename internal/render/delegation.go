@@ -35,7 +35,9 @@ func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
 	if h.Status.Ended() {
 		facts = append(facts, took(h.DurationMS))
 	}
-	if h.Tokens > 0 {
+	if h.Tokens > 0 && h.TokensAssumed {
+		facts = append(facts, count(h.Tokens)+" tokens assumed")
+	} else if h.Tokens > 0 {
 		facts = append(facts, count(h.Tokens)+" tokens")
 	}
 	fmt.Fprintf(w, "%s%s\n", branch, Line(fmt.Sprintf("%s -> %s: %s  %s", h.From, cmp.Or(h.To, "(nobody)"), h.CapabilityID, strings.Join(facts, ", "))))
