@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -10,19 +9,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"imdp/internal/audit"
-	"imdp/internal/config"
 	"imdp/internal/govapi"
-	"imdp/internal/httpapi"
+	"imdp/internal/localclient"
 	"imdp/internal/protocol"
+	"imdp/internal/render"
 )
 
 func newAuditCommand() *cobra.Command {
@@ -32,12 +29,12 @@ func newAuditCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	path := cmd.PersistentFlags().StringP("config", "c", "", "the config file of the running governance server")
-	cmd.AddCommand(newAuditExportCommand(path), newAuditVerifyCommand(path), newEraseUserCommand(path))
+	server := addConnection(cmd)
+	cmd.AddCommand(newAuditExportCommand(server), newAuditVerifyCommand(server), newEraseUserCommand(server))
 	return cmd
 }
 
-func newAuditExportCommand(path *string) *cobra.Command {
+func newAuditExportCommand(server *connection) *cobra.Command {
 	return &cobra.Command{
 		Use:     "export --config FILE",
 		Short:   "Write the whole audit log as JSON Lines",
@@ -46,7 +43,7 @@ func newAuditExportCommand(path *string) *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
-			head, err := readAuditLog(cmd.Context(), *path, func(entry []byte) error {
+			head, err := readAuditLog(cmd.Context(), server, func(entry []byte) error {
 				_, _ = out.Write(entry) // The writer keeps its first error.
 				return out.WriteByte('\n')
 			})
@@ -58,7 +55,7 @@ func newAuditExportCommand(path *string) *cobra.Command {
 	}
 }
 
-func newAuditVerifyCommand(path *string) *cobra.Command {
+func newAuditVerifyCommand(server *connection) *cobra.Command {
 	var known string
 	cmd := &cobra.Command{
 		Use:   "verify [FILE|-]",
@@ -79,10 +76,10 @@ The exit status is 0 if the log is whole, and 1 if not.`,
 			v := &audit.Verifier{Known: strings.ToLower(known)}
 			var err error
 			switch {
-			case (len(args) == 0) == (*path == ""):
-				return errors.New("give either an export (FILE, or - for standard input) or --config for the live log")
+			case len(args) > 0 && cmd.Flags().Changed("config"):
+				return errors.New("give either an export (FILE, or - for standard input) or --config for the live log, not both")
 			case len(args) == 0:
-				err = verifyLiveLog(cmd.Context(), v, *path)
+				err = verifyLiveLog(cmd.Context(), v, server)
 			default:
 				err = verifyExport(v, args[0], cmd.InOrStdin())
 			}
@@ -100,8 +97,8 @@ The exit status is 0 if the log is whole, and 1 if not.`,
 	return cmd
 }
 
-func verifyLiveLog(ctx context.Context, v *audit.Verifier, path string) error {
-	head, err := readAuditLog(ctx, path, v.Check)
+func verifyLiveLog(ctx context.Context, v *audit.Verifier, server *connection) error {
+	head, err := readAuditLog(ctx, server, v.Check)
 	if err == nil && head != v.Head {
 		return fmt.Errorf("the log ends at entry %d, which is not the server's head (entry %d): what followed is missing, or it was rewritten", v.Head.Seq, head.Seq)
 	}
@@ -131,7 +128,7 @@ func describeAuditHead(head audit.Head) string {
 	return english.Plural(int(head.Seq), "entry", "entries") + ", head " + protocol.Label(head.Hash)
 }
 
-func newEraseUserCommand(path *string) *cobra.Command {
+func newEraseUserCommand(server *connection) *cobra.Command {
 	return &cobra.Command{
 		Use:   "erase-user USER_ID --config FILE",
 		Short: "Remove a user's id from the audit log, the ledger and usage",
@@ -140,14 +137,13 @@ and the chain still verifies. The exit status is 1 if the store holds no such us
 		Example: "  imdp audit erase-user u-1042 --config governance.yaml",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			server, err := findGovernance(*path)
+			client, err := server.client()
 			if err != nil {
 				return err
 			}
-			defer server.transport.CloseIdleConnections()
-			var answer govapi.EraseAnswer
-			if err := server.call(cmd.Context(), http.MethodPost, govapi.PathEraseUser, protocol.Marshal(govapi.EraseRequest{UserID: args[0]}), &answer); err != nil {
-				return err
+			answer, err := localclient.Post[govapi.EraseAnswer](cmd.Context(), client, govapi.PathEraseUser, govapi.EraseRequest{UserID: args[0]})
+			if err != nil {
+				return governanceFault(client, err)
 			}
 			if !answer.Erased {
 				return errors.New("the store holds no such user: the id is spelt otherwise, or is erased already")
@@ -159,72 +155,51 @@ and the chain still verifies. The exit status is 1 if the store holds no such us
 }
 
 // readAuditLog passes on each entry's JSON, and returns the server's head as of the last.
-func readAuditLog(ctx context.Context, path string, each func(entry []byte) error) (audit.Head, error) {
-	server, err := findGovernance(path)
+func readAuditLog(ctx context.Context, server *connection, each func(entry []byte) error) (audit.Head, error) {
+	client, err := server.client()
 	if err != nil {
 		return audit.Head{}, err
 	}
-	defer server.transport.CloseIdleConnections()
-	for after := int64(0); ; {
-		var page audit.Page[protocol.Raw]
-		if err := server.call(ctx, http.MethodGet, fmt.Sprintf("%s?after=%d&limit=%d", govapi.PathAudit, after, govapi.MaxPage), nil, &page); err != nil {
-			return audit.Head{}, err
+	type fetched struct {
+		page *audit.Page[protocol.Raw]
+		err  error
+	}
+	fetch := func(after int64) <-chan fetched {
+		done := make(chan fetched, 1)
+		go func() {
+			ctx, cancel := context.WithTimeout(ctx, callTimeout)
+			defer cancel()
+			page, err := localclient.Get[audit.Page[protocol.Raw]](ctx, client, fmt.Sprintf("%s?after=%d&limit=%d", govapi.PathAudit, after, govapi.MaxPage))
+			done <- fetched{page, err}
+		}()
+		return done
+	}
+	// The server reads the next page while this one is dealt with.
+	for next := fetch(0); ; {
+		got := <-next
+		if got.err != nil {
+			return audit.Head{}, governanceFault(client, got.err)
 		}
-		for _, entry := range page.Entries {
+		if got.page.Next != 0 {
+			next = fetch(got.page.Next)
+		}
+		for _, entry := range got.page.Entries {
 			if err := each(entry); err != nil {
 				return audit.Head{}, err
 			}
 		}
-		if after = page.Next; after == 0 {
-			return page.Head, nil
+		if got.page.Next == 0 {
+			return got.page.Head, nil
 		}
 	}
 }
 
-// governanceAPI is the local listener of a governance server.
-type governanceAPI struct {
-	url       string
-	token     config.Secret
-	transport *http.Transport
-}
-
-func findGovernance(path string) (*governanceAPI, error) {
-	if path == "" {
-		return nil, errors.New("give the governance server's config file with --config")
+func governanceFault(client *localclient.Client, err error) error {
+	if _, down := errors.AsType[*localclient.UnreachableError](err); down {
+		return fmt.Errorf("%w; is `imdp governance` running?", err)
 	}
-	url, token, ca, err := config.LoadLocal(path)
-	if err != nil {
-		return nil, err
+	if isNotFound(err) {
+		return fmt.Errorf("%s is not a governance server; give that server's config, not a sidecar's", client.URL)
 	}
-	tlsConfig, err := config.TLS{CA: ca}.Client()
-	return &governanceAPI{url, token, httpapi.NewTransport(tlsConfig, time.Minute)}, err
-}
-
-func (g *governanceAPI) call(ctx context.Context, method, route string, body []byte, answer any) error {
-	const maxAnswer = 16 << 20
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, g.url+route, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Authorization", "Bearer "+string(g.token))
-	request.Header.Set("Content-Type", httpapi.JSON)
-	response, err := g.transport.RoundTrip(request)
-	if err != nil {
-		return fmt.Errorf("cannot reach the governance server at %s; is `imdp governance` running? %w", g.url, err)
-	}
-	if body, err = httpapi.ReadAnswer(response, maxAnswer); err != nil {
-		return err
-	}
-	switch {
-	case response.StatusCode == http.StatusNotFound:
-		return fmt.Errorf("%s is not a governance server; give that server's config, not a sidecar's", g.url)
-	case response.StatusCode != http.StatusOK:
-		return fmt.Errorf("%s refused: %s", g.url, protocol.Label(httpapi.ReadProblem(response.StatusCode, body).Message))
-	}
-	if fault := protocol.Unmarshal(body, answer); fault != nil {
-		return fmt.Errorf("the answer of %s cannot be read: %w", g.url, fault)
-	}
-	return nil
+	return errors.New(render.Line(err.Error()))
 }

@@ -123,7 +123,7 @@ func TestAuditCommandsSayWhatIsWrong(t *testing.T) {
 	for line, want := range map[string]string{
 		"export":                                "--config",
 		"export --config other.yaml":            "send a valid token",
-		"verify":                                "give either",
+		"verify":                                "say which server",
 		"verify - --config governance.yaml":     "give either",
 		"verify -":                              "is empty",
 		"verify - --head=":                      "64 hexadecimal digits",

@@ -86,13 +86,13 @@ func newListCommand() *cobra.Command {
 		if inbound {
 			delete(c.parameters, "delegate")
 			c.parameters["sender"] = "peer"
-			page, err := localclient.Get[agentapi.TaskPage](ctx, c.client, "/v1/tasks?"+c.query().Encode())
+			page, err := firstMatches(ctx, c, "/v1/tasks", func(p *agentapi.TaskPage) (int, string) { return len(p.Tasks), p.NextCursor })
 			if err == nil {
 				c.show(page, func() { showPage(c, page.Tasks, page.NextCursor, "tasks", render.Tasks) })
 			}
 			return err
 		}
-		page, err := localclient.Get[agentapi.DelegationPage](ctx, c.client, "/v1/delegations?"+c.query().Encode())
+		page, err := firstMatches(ctx, c, "/v1/delegations", func(p *agentapi.DelegationPage) (int, string) { return len(p.Delegations), p.NextCursor })
 		if err == nil {
 			c.show(page, func() { showPage(c, page.Delegations, page.NextCursor, "delegations", render.Delegations) })
 		}
@@ -108,6 +108,21 @@ func newListCommand() *cobra.Command {
 	return c.Command
 }
 
+// firstMatches passes over the empty pages that a filter leaves in a large store.
+func firstMatches[P any](ctx context.Context, c *clientCommand, path string, size func(*P) (rows int, next string)) (*P, error) {
+	for query := c.query(); ; {
+		page, err := localclient.Get[P](ctx, c.client, path+"?"+query.Encode())
+		if err != nil {
+			return nil, err
+		}
+		rows, next := size(page)
+		if rows > 0 || next == "" {
+			return page, nil
+		}
+		query.Set("cursor", next)
+	}
+}
+
 func showPage[T any](c *clientCommand, rows []T, cursor, what string, table func(io.Writer, []T)) {
 	if len(rows) == 0 {
 		fmt.Fprintf(c.remarks, "No %s found.\n", what)
@@ -115,6 +130,6 @@ func showPage[T any](c *clientCommand, rows []T, cursor, what string, table func
 	}
 	table(c.out, rows)
 	if cursor != "" {
-		fmt.Fprintf(c.remarks, "There are older ones: add --cursor %s\n", render.Line(cursor))
+		fmt.Fprintf(c.remarks, "There may be older ones: add --cursor %s\n", render.Line(cursor))
 	}
 }

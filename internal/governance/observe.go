@@ -33,7 +33,7 @@ func (s *Service) observe(t *turn) {
 		}
 		if line := s.opts.Log.WithLevel(level); line.Enabled() {
 			line.Str("delegation_id", string(e.DelegationID)).Str("peer", e.Signer).Str("originator", e.Originator).
-				Str("delegate", e.Delegate).Str("capability", e.CapabilityID)
+				Str("delegate", e.Delegate).Str("capability_id", e.CapabilityID)
 			if e.ReasonCode != "" {
 				line.Str("reason_code", string(e.ReasonCode)).Str("reason", e.Reason)
 			} else {

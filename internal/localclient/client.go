@@ -87,6 +87,11 @@ func Get[T any](ctx context.Context, c *Client, path string) (*T, error) {
 	return call[T](ctx, c, http.MethodGet, path, nil, nil)
 }
 
+// Post sends body to any JSON route of a local listener.
+func Post[T any](ctx context.Context, c *Client, path string, body any) (*T, error) {
+	return call[T](ctx, c, http.MethodPost, path, nil, body)
+}
+
 func delegationPath(id protocol.ID) string { return "/v1/delegations/" + url.PathEscape(string(id)) }
 
 func waitQuery(wait time.Duration) string {
