@@ -13,7 +13,7 @@ const latestEntries = 20
 type auditView struct {
 	Head  audit.Head
 	Check progress
-	// Whole is set once the check has reached the head as it then was.
+	// Whole is set once the check has reached the present head.
 	Whole  bool
 	Share  percent
 	Policy string
@@ -21,14 +21,17 @@ type auditView struct {
 }
 
 func (c *Console) audit(v *visit) (any, error) {
-	check := c.checker.look()
 	head, err := c.opts.Ledger.Head(v.ctx)
 	if err != nil {
 		return nil, err
 	}
+	check := c.checker.look()
+	if check.Head.Seq > head.Seq {
+		head = check.Head
+	}
 	page, err := c.opts.Ledger.Audit(v.ctx, ledger.AuditQuery{After: head.Seq - latestEntries, Limit: latestEntries})
 	view := auditView{
-		Head: head, Check: check, Whole: check.Good.Seq > 0 && check.Good == check.Head,
+		Head: head, Check: check, Whole: check.Good == head,
 		Share: share(check.Good.Seq, head.Seq), Policy: c.opts.Policy().SHA256,
 	}
 	for _, e := range slices.Backward(page.Entries) {

@@ -18,6 +18,7 @@ import (
 
 var (
 	keepIn   = flag.String("stores", "", "a folder in which BenchmarkPages keeps its SQLite stores for the next run")
+	logSize  = flag.Int64("entries", 1_000_000, "the length of the audit log in BenchmarkPages")
 	postgres = flag.String("postgres", "", "the URL of a database for one shape of BenchmarkPages, in place of SQLite")
 )
 
@@ -70,7 +71,7 @@ func BenchmarkPages(b *testing.B) {
 	for _, mesh := range []shape{{"burst", 3, 10 * time.Minute, 50}, {"wide", 100, 7 * 24 * time.Hour, 2}} {
 		b.Run(mesh.name, func(b *testing.B) {
 			s := newSite(b, cmp.Or(*postgres, filepath.Join(cmp.Or(*keepIn, b.TempDir()), mesh.name+".db")), testPolicy, epoch)
-			s.fill(mesh, 1_000_000)
+			s.fill(mesh, *logSize)
 			s.signIn(token)
 			for _, address := range []string{
 				"?", "?before=500", "?originator=app-1", "?originator=none", "?delegate=rare", "?user_id=user-7", "?user_id=early-bird", "?user_id=none",

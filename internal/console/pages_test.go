@@ -220,7 +220,10 @@ func TestAuditCheck(t *testing.T) {
 		for i := range requests {
 			requests[i] = request("z", protocol.ID(fmt.Sprint("d", i)), "b", "secret", "ann")
 		}
-		s.decide("z", requests...)
+		s.decide("z", requests[0])
+		s.awaitAudit("The chain holds up to entry 1 ")
+		s.decide("z", requests[1:]...)
+		assert.NotContains(t, s.text("audit"), "holds up to entry 1 ", "a check that is behind must not look finished")
 		s.awaitAudit("The chain holds up to entry 510")
 		s.ask(request("a", "more", "b", "work", ""))
 		s.awaitAudit("511 of 511 entries verified")

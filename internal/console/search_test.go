@@ -37,7 +37,7 @@ func TestSearchesMissNothing(t *testing.T) {
 		var rows []*ledger.Delegation
 		for i := range 120 {
 			// The clock goes back across the hour too, and numbers are skipped as a long log would take them up.
-			if s.pass(pick(random, 0, time.Second, -20*time.Second, 15*time.Minute)); i%25 == 24 {
+			if s.pass(pick(random, 0, time.Second, -time.Second, 15*time.Minute)); i%25 == 24 {
 				s.tamper(`UPDATE audit_head SET seq = seq + 9990`)
 			}
 			r := s.ask(request(pick(random, "y", "z"), protocol.ID(fmt.Sprint("d", i)), pick(random, "b", "c", "d"),

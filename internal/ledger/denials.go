@@ -15,7 +15,7 @@ func (s *Store) Denials(ctx context.Context, q Search, reason protocol.ReasonCod
 	q.apply(c, "a.at")
 	c.equal("a.reason_code", string(reason))
 	return walk[audit.Entry]{
-		Search: q, began: time.Now(), spans: everything, seq: func(e audit.Entry) int64 { return e.Seq },
+		Search: q, began: time.Now(), seq: func(e audit.Entry) int64 { return e.Seq },
 		newest: `SELECT seq FROM audit WHERE reason_code IS NOT NULL AND seq <= ? ORDER BY seq DESC LIMIT 1`,
 		read:   newestFirst(s.db.Read(ctx), scanEntry, selectEntries, c, "a.seq"),
 	}.run(ctx, s)

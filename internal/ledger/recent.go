@@ -37,10 +37,7 @@ func (s *Store) Delegations(ctx context.Context, q Search, status protocol.Statu
 	case status == protocol.StatusPending || status == protocol.StatusRunning:
 		c.and("d.expires_at > 0")
 	default:
-		var err error
-		if w.spans, err = s.spansOf(ctx, q.Filter, status); err != nil {
-			return Found[*Delegation]{}, err
-		}
+		w.narrow = func() ([]span, error) { return s.spansOf(ctx, q.Filter, status) }
 		w.read = newestFirst(s.db.Read(ctx), scanDelegation, selectDelegations, c, "d.seq")
 		return w.run(ctx, s)
 	}

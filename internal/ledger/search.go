@@ -14,7 +14,7 @@ const (
 	// searchStep is the most entry numbers that one query of a search covers.
 	searchStep = 10_000
 	// clockSlack is how far the log's times may be out of order, as when replicas' clocks differ.
-	clockSlack = time.Minute
+	clockSlack = 5 * time.Second
 )
 
 // Search asks for the newest rows that match. An index for each filter would slow every
@@ -46,8 +46,9 @@ var everything = []span{{1, math.MaxInt64}}
 type walk[T any] struct {
 	Search
 	began time.Time
-	// spans hold every match. They are in falling order of their last seq, and may overlap.
-	spans []span
+	// narrow, unless nil, returns spans that hold every match, in falling order of their last seq. They
+	// may overlap. It is asked only after the first step, which is all that a common filter needs.
+	narrow func() ([]span, error)
 	// newest is a query for the highest seq up to its parameter, by which gaps are jumped.
 	newest string
 	// read returns up to limit matches within a span, newest first.
@@ -64,27 +65,30 @@ func (w walk[T]) run(ctx context.Context, s *Store) (found Found[T], err error) 
 		}
 		before = min(before, later)
 	}
-	stepped := false
-	for _, within := range w.spans {
-		for before > within.first {
-			var last int64
-			if _, err := sqldb.Get(s.db.Read(ctx), []any{&last}, w.newest, min(before-1, within.last)); err != nil {
+	for spans, steps := everything, 0; len(spans) > 0; {
+		within, last := spans[0], int64(0)
+		if _, err := sqldb.Get(s.db.Read(ctx), []any{&last}, w.newest, min(before-1, within.last)); err != nil {
+			return found, err
+		} else if last < within.first {
+			spans = spans[1:]
+			continue
+		}
+		if steps > 0 && time.Since(w.began) >= w.Patience {
+			found.Next = last + 1
+			found.StoppedAt, err = s.timeOf(ctx, last)
+			return found, err
+		}
+		before = max(last-searchStep+1, within.first)
+		rows, err := w.read(span{before, last}, w.Limit+1-len(found.Rows))
+		if err != nil {
+			return found, err
+		}
+		if found.Rows = append(found.Rows, rows...); len(found.Rows) > w.Limit {
+			return w.page(found.Rows), nil
+		}
+		if steps++; steps == 1 && w.narrow != nil {
+			if spans, err = w.narrow(); err != nil {
 				return found, err
-			} else if last < within.first {
-				break
-			}
-			if stepped && time.Since(w.began) >= w.Patience {
-				found.Next = last + 1
-				found.StoppedAt, err = s.timeOf(ctx, last)
-				return found, err
-			}
-			before, stepped = max(last-searchStep+1, within.first), true
-			rows, err := w.read(span{before, last}, w.Limit+1-len(found.Rows))
-			if err != nil {
-				return found, err
-			}
-			if found.Rows = append(found.Rows, rows...); len(found.Rows) > w.Limit {
-				return w.page(found.Rows), nil
 			}
 		}
 	}
