@@ -84,12 +84,12 @@ func fails(t testing.TB, backend agent.Backend, given string, code protocol.Code
 	return answer
 }
 
-func notStarted(t testing.TB, backend agent.Backend) *agent.NotStarted {
+func notStarted(t testing.TB, backend agent.Backend) (retryAfter time.Duration) {
 	t.Helper()
 	_, err := try(t, backend, `{}`)
 	var unstarted *agent.NotStarted
 	require.ErrorAs(t, err, &unstarted)
-	return unstarted
+	return unstarted.RetryAfter
 }
 
 func interrupted(t testing.TB, backend agent.Backend, given string) {

@@ -255,7 +255,7 @@ func TestMCPOverHTTPStartsAtMostOnce(t *testing.T) {
 	notStarted(t, backend)
 
 	then(status(http.StatusServiceUnavailable))
-	assert.EqualValues(t, 7, notStarted(t, backend).RetryAfter.Seconds())
+	assert.EqualValues(t, 7, notStarted(t, backend).Seconds())
 
 	then(status(http.StatusInternalServerError))
 	fails(t, backend, `{}`, protocol.CodeAgentError, "answered 500")
