@@ -246,13 +246,13 @@ func (r *rig) awaitUnready(n *meshtest.Node) {
 	}
 }
 
-func refusedWith(t *testing.T, err error, code protocol.Code, naming string) *protocol.Error {
+func refusedWith(t *testing.T, err error, code protocol.Code, naming string) protocol.Error {
 	t.Helper()
 	refusal := protocol.AsError(err)
 	require.NotNil(t, refusal, "it was not refused: %v", err)
 	assert.Equal(t, code, refusal.Code)
 	assert.Contains(t, refusal.Message, naming)
-	return refusal
+	return *refusal
 }
 
 // keepBusy has callers delegate "echo" from a without pause, each of which must succeed. It returns a wait for more of them.

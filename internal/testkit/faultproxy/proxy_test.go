@@ -62,11 +62,15 @@ func TestReplicasTakeTurnsAndADeadOneIsPassedOver(t *testing.T) {
 	first, firstGot := echoServer(t)
 	second, secondGot := echoServer(t)
 	p := New(t, "", first.URL, second.URL)
-	require.True(t, echoes(p) && echoes(p))
+	for range 2 {
+		require.True(t, echoes(p))
+	}
 	assert.Equal(t, [2]int64{1, 1}, [2]int64{firstGot.Load(), secondGot.Load()})
 	first.Close()
 	p.transport.CloseIdleConnections()
-	assert.True(t, echoes(p) && echoes(p))
+	for range 2 {
+		assert.True(t, echoes(p))
+	}
 }
 
 func TestOneSeedGivesOneSequence(t *testing.T) {
