@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
 	"imdp/configs/compose"
@@ -20,6 +19,7 @@ import (
 	"imdp/internal/demo/agents"
 	"imdp/internal/httpapi"
 	"imdp/internal/localclient"
+	"imdp/internal/render"
 	"imdp/internal/telemetry"
 )
 
@@ -53,7 +53,7 @@ The exit status is 1 if one of them is not stopped.`,
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
 			defer stop()
 			opts.Out = cmd.OutOrStdout()
-			opts.Colour = isatty.IsTerminal(os.Stdout.Fd()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+			opts.Colour = render.IsTerminal(opts.Out) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 			err := demo.Run(ctx, opts)
 			if err != nil && ctx.Err() != nil {
 				return exitInterrupted

@@ -54,8 +54,8 @@ func (a Identity) Convert(ctx context.Context, file []byte) (*Reply, *protocol.E
 		reply.Summary = "Nothing was converted. " + cause.Error()
 	} else {
 		reply.Conversion = state
-		reply.Summary = fmt.Sprintf("Converted %s: %d clean, %d with gaps, %d for manual review.",
-			english.Plural(state.TotalPolicies, "policy", "policies"), state.Converted, state.Gaps, state.ManualReview)
+		reply.Summary = fmt.Sprintf("Converted %d %s: %d clean, %d with gaps, %d for manual review.",
+			state.TotalPolicies, english.PluralWord(state.TotalPolicies, "policy", "policies"), state.Converted, state.Gaps, state.ManualReview)
 	}
 	return reply, nil
 }
