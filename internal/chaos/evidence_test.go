@@ -123,7 +123,6 @@ func (w *world) spent(app string) int64 {
 	var server signedhttp.Directory
 	server.Replace(signedhttp.NewParty(protocol.GovernanceID, w.mesh.Governance.URL, []string{meshtest.Key(app, protocol.GovernanceID)}))
 	client := govclient.New(&signedhttp.Client{Self: app, Transport: w.mesh.Transport, MaxAnswer: 1 << 20}, &server)
-	defer client.Close()
 	fits, tooMuch := int64(0), int64(2*budget)
 	for tooMuch-fits > 1 {
 		tokens := (fits + tooMuch) / 2

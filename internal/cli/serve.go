@@ -11,6 +11,7 @@ import (
 
 	"imdp/internal/config"
 	"imdp/internal/daemon"
+	"imdp/internal/memory"
 )
 
 func newServeCommand() *cobra.Command {
@@ -49,6 +50,7 @@ func supervise(ctx context.Context, start func() (daemon.Set, error)) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
+	defer memory.Manage()()
 	daemons, err := start()
 	if err != nil {
 		return err

@@ -45,7 +45,7 @@ func (l *loader) common(r role, name string) Common {
 			Level:  l.setting("log.level").OneOf("info", "debug", "warn", "error"),
 			Format: l.setting("log.format").OneOf("auto", "json", "text"),
 		},
-		Limits: l.limits(),
+		Limits: l.limits(name),
 	}
 	c.TLS.CA = l.authority()
 	if Clash(c.Listen, c.Local.Listen) {
@@ -69,10 +69,14 @@ func (l *loader) local(r role) Local {
 	return local
 }
 
-func (l *loader) limits() Limits {
+func (l *loader) limits(name string) Limits {
 	l.root.Get("limits").Keys("max_body", "max_nesting", "max_children", "bytes_in_flight", "max_pending", "max_requests", "read_timeout")
+	leastBody := int64(1 << 10)
+	if name == protocol.GovernanceID {
+		leastBody = 1 << 20 // A full RECORD must fit.
+	}
 	// SQLite holds no value above 1 GB, and the JSON decoder stops at 10,000 levels.
-	maxBody := l.setting("limits.max_body").Size(16<<20, 1<<10, 512<<20)
+	maxBody := l.setting("limits.max_body").Size(16<<20, leastBody, 512<<20)
 	return Limits{
 		MaxBody:       maxBody,
 		MaxNesting:    l.setting("limits.max_nesting").Int(128, 1, 5000),

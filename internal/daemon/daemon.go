@@ -160,12 +160,12 @@ func (d *Daemon) bodies() *httpapi.Bodies {
 }
 
 // signedRouter is the router of the listener for other parties.
-func (d *Daemon) signedRouter(parties *signedhttp.Directory, routes []signedhttp.Route, middleware ...func(http.Handler) http.Handler) http.Handler {
+func (d *Daemon) signedRouter(parties *signedhttp.Directory, routes []signedhttp.Route) http.Handler {
 	router := httpapi.NewRouter(d.ready)
 	verifier := &signedhttp.Verifier{
 		Self: d.AppID, Parties: parties, Bodies: d.bodies(), Log: d.log, Refused: func(cause string) { d.metrics.AuthFailed("peer", cause) },
 	}
-	verifier.Mount(router.With(middleware...), routes...)
+	verifier.Mount(router.With(signedhttp.OfferBatch), routes...)
 	return router
 }
 

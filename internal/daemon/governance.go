@@ -73,6 +73,6 @@ func StartGovernance(ctx context.Context, path string, env Env) (*Daemon, error)
 		})
 		d.onClose(pages.Close)
 		pages.Mount(guarded)
-		return d.signedRouter(apps, govapi.SignedRoutes(service), govapi.OfferBatch), local, nil
+		return d.signedRouter(apps, govapi.SignedRoutes(service)), local, nil
 	})
 }

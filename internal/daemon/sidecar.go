@@ -92,7 +92,7 @@ func StartSidecar(ctx context.Context, path string, env Env) (*Daemon, error) {
 			s.finishWork(ctx)
 			tools.Close()
 		}
-		return d.signedRouter(&s.peers, peerapi.Routes(s.originator, s.delegate)), local, nil
+		return d.signedRouter(&s.peers, peerapi.Routes(s.originator, s.delegate, d.log)), local, nil
 	})
 }
 
@@ -114,7 +114,6 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 	signed := &signedhttp.Client{Self: c.AppID, Transport: transport, MaxAnswer: c.Limits.MaxBody}
 	peers := &peerclient.Client{Signed: signed, Peers: &s.peers}
 	governance := govclient.New(signed, &s.governance)
-	s.onClose(governance.Close)
 	catalog := discovery.New(peers, s.store, s.log)
 	s.onClose(catalog.Close)
 

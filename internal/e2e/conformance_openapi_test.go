@@ -34,7 +34,7 @@ func TestEveryServedRouteIsDocumented(t *testing.T) {
 	for name := range documents {
 		routers[name] = httpapi.NewRouter(nil)
 	}
-	new(signedhttp.Verifier).Mount(routers["peer"], peerapi.Routes(nil, nil)...)
+	new(signedhttp.Verifier).Mount(routers["peer"], peerapi.Routes(nil, nil, zerolog.Nop())...)
 	new(localapi.API).Mount(routers["local"])
 	new(signedhttp.Verifier).Mount(routers["governance"], govapi.SignedRoutes(nil)...)
 	govapi.MountLocal(routers["governance"], nil, zerolog.Nop())

@@ -42,6 +42,8 @@ func checkOutages(t *testing.T, setUp func(t *testing.T, victim string) (*rig, s
 }
 
 func checkOutage(t *testing.T, r *rig, victim *meshtest.Node, fail storeOutage) {
+	// With its terms stored already, the first write to fail is that of the task itself.
+	r.succeedsOnce(r.ask("echo"))
 	running, detached := r.hold("work"), r.detach(r.hold("work"))
 	meshtest.Eventually(t, "a has noted the acceptances", func() bool { return len(r.a.Backlog()) == 0 })
 	ids := []protocol.ID{running.DelegationID, detached.DelegationID}

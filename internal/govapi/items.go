@@ -1,35 +1,11 @@
 package govapi
 
-import (
-	"github.com/go-json-experiment/json/jsontext"
+import "imdp/internal/protocol"
 
-	"imdp/internal/protocol"
-)
+// items is a list whose members are decoded one by one, so that a bad one does not hold up the others.
+type items = protocol.List[protocol.Raw]
 
-// items is a list whose members are decoded one by one, so that a bad one does not
-// hold up the others. It is nil if the value was absent or not an array.
-type items []protocol.Raw
-
-// UnmarshalJSONFrom keeps one member more than the limit, and so bounds what a longer list can cost.
-func (list *items) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
-	if dec.PeekKind() != '[' {
-		return dec.SkipValue()
-	}
-	*list = items{}
-	_, err := dec.ReadToken()
-	for err == nil && dec.PeekKind() != ']' {
-		var item jsontext.Value
-		if item, err = dec.ReadValue(); len(*list) <= protocol.MaxBatch {
-			*list = append(*list, protocol.Raw(item))
-		}
-	}
-	if err == nil {
-		_, err = dec.ReadToken()
-	}
-	return err
-}
-
-func (list items) check(field string) *protocol.Error {
+func checkItems(list items, field string) *protocol.Error {
 	if len(list) > protocol.MaxBatch {
 		return protocol.Errorf(protocol.CodeLimitExceeded, "%s may list at most %d entries", field, protocol.MaxBatch)
 	}

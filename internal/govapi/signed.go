@@ -5,22 +5,12 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"strconv"
 
 	"imdp/internal/governance"
 	"imdp/internal/httpapi"
 	"imdp/internal/protocol"
 	"imdp/internal/signedhttp"
 )
-
-// OfferBatch tells every caller that it may use the batch route.
-func OfferBatch(next http.Handler) http.Handler {
-	limit := strconv.Itoa(protocol.MaxBatch)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set(protocol.HeaderBatch, limit)
-		next.ServeHTTP(w, r)
-	})
-}
 
 // SignedRoutes are request, verify, record and batch.
 func SignedRoutes(service *governance.Service) []signedhttp.Route {
@@ -64,7 +54,7 @@ func (h signed) batch(ctx context.Context, m signedhttp.Message) (httpapi.Answer
 	if err := protocol.Unmarshal(m.Body, &body); err != nil {
 		return httpapi.Answer{}, err
 	}
-	if err := protocol.First(body.Expect(protocol.TypeBatch), body.Requests.check("requests")); err != nil {
+	if err := protocol.First(body.Expect(protocol.TypeBatch), checkItems(body.Requests, "requests")); err != nil {
 		return httpapi.Answer{}, err
 	}
 	valid, faults := decodeEach(body.Requests, func(r *protocol.Request) *protocol.Error {
@@ -94,7 +84,7 @@ func (h signed) record(ctx context.Context, m signedhttp.Message) (httpapi.Answe
 	if err := protocol.Unmarshal(m.Body, &body); err != nil {
 		return httpapi.Answer{}, err
 	}
-	if err := protocol.First(body.Expect(protocol.TypeRecord), body.Records.check("records")); err != nil {
+	if err := protocol.First(body.Expect(protocol.TypeRecord), checkItems(body.Records, "records")); err != nil {
 		return httpapi.Answer{}, err
 	}
 	valid, faults := decodeEach(body.Records, func(r *protocol.Record) *protocol.Error {

@@ -2,71 +2,31 @@ package govclient
 
 import (
 	"context"
-	"time"
 
-	"imdp/internal/lifecycle"
 	"imdp/internal/protocol"
 )
 
-const (
-	// patience is how long the next batch waits for the one before, so a call that hangs holds up only its own.
-	patience = 20 * time.Millisecond
-	// batchSize keeps a batch far below any body limit.
-	batchSize = 128
-)
+// batchSize keeps a batch below the least limits.max_body of governance. A request with long lists counts as several.
+const batchSize = 128
 
 type question struct {
 	request  *protocol.Request
 	decision *protocol.Decision
 	err      error
-	answered chan struct{}
 }
 
 // Decide sends a REQUEST or VERIFY. When idle it goes at once; under load, those that
 // queue up during one round trip share the next.
 func (c *Client) Decide(ctx context.Context, request *protocol.Request) (*protocol.Decision, error) {
-	if c.maxBatch.Load() < 2 {
+	most := min(c.Server().MaxBatch(), batchSize)
+	if most < 2 {
 		return c.decideOne(ctx, request)
 	}
-	q := &question{request: request, answered: make(chan struct{})}
-	for queue := c.queue; ; queue = nil {
-		select {
-		case queue <- q:
-		case <-q.answered:
-			return q.decision, q.err
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-c.group.Context().Done():
-			return nil, context.Canceled
-		}
+	q := &question{request: request}
+	if err := c.queue.Do(ctx, q, 1+(len(request.ContextTypes)+len(request.Models))/16, most, c.ask); err != nil {
+		return nil, err
 	}
-}
-
-func (c *Client) coalesce(ctx context.Context) {
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
-	for {
-		var batch []*question
-		select {
-		case <-ctx.Done():
-			return
-		case q := <-c.queue:
-			batch = lifecycle.Drain(c.queue, []*question{q}, min(int(c.maxBatch.Load()), batchSize))
-		}
-		done := make(chan struct{})
-		c.group.Go(func(ctx context.Context) {
-			c.ask(ctx, batch)
-			close(done)
-			for _, q := range batch {
-				close(q.answered)
-			}
-		})
-		timer.Reset(patience)
-		select {
-		case <-done:
-		case <-timer.C:
-		}
-	}
+	return q.decision, q.err
 }
 
 func (c *Client) ask(ctx context.Context, batch []*question) {

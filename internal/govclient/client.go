@@ -4,8 +4,6 @@ package govclient
 import (
 	"context"
 	"errors"
-	"strconv"
-	"sync/atomic"
 
 	"imdp/internal/lifecycle"
 	"imdp/internal/protocol"
@@ -18,21 +16,13 @@ type Client struct {
 	signed *signedhttp.Client
 	// server holds the one party, governance.
 	server *signedhttp.Directory
-	group  *lifecycle.Group
-	queue  chan *question
-	// maxBatch is what the server last offered; zero until it has.
-	maxBatch atomic.Int64
+	queue  lifecycle.Coalescer[*question]
 }
 
 // New makes a client of the party that server lists as governance.
 func New(signed *signedhttp.Client, server *signedhttp.Directory) *Client {
-	c := &Client{signed: signed, server: server, group: lifecycle.NewGroup(), queue: make(chan *question, protocol.MaxBatch)}
-	c.group.Go(c.coalesce)
-	return c
+	return &Client{signed: signed, server: server}
 }
-
-// Close aborts the calls under way.
-func (c *Client) Close() { c.group.Close() }
 
 // Server is the governance server as it is configured now.
 func (c *Client) Server() *signedhttp.Party { return c.server.Find(protocol.GovernanceID) }
@@ -90,7 +80,5 @@ func (c *Client) post(ctx context.Context, kind protocol.MessageType, path strin
 	if err != nil {
 		return nil, err
 	}
-	offered, _ := strconv.ParseInt(answer.Header.Get(protocol.HeaderBatch), 10, 64)
-	c.maxBatch.Store(min(offered, protocol.MaxBatch))
 	return answer.Body, answer.Err()
 }

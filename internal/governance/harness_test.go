@@ -132,7 +132,7 @@ func (w *world) start() *server {
 	}
 	verifier.Parties.Replace(parties...)
 	router := chi.NewRouter()
-	router.Use(govapi.OfferBatch)
+	router.Use(signedhttp.OfferBatch)
 	router.Handle("/metrics", s.metrics.Handler())
 	verifier.Mount(router, govapi.SignedRoutes(s.service)...)
 	govapi.MountLocal(router, s.service, log)

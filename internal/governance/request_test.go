@@ -252,7 +252,6 @@ func TestABatchJudgesEachItemAlone(t *testing.T) {
 			}
 		}
 		assert.Equal(t, []string{"ALLOW", "INVALID_MESSAGE", "ALLOW", "INVALID_MESSAGE", "ALLOW", "DELEGATION_CONFLICT", "ALLOW", "DENY"}, got)
-		assert.Equal(t, "512", answer.Header.Get(protocol.HeaderBatch))
 
 		for items, status := range map[string]int{
 			`[]`: 200, `{}`: 400, `null`: 400, `[1,`: 400, `[{"a":1,"a":2}]`: 400,

@@ -52,13 +52,13 @@ func StatusOf(err *protocol.Error) int {
 
 // Problem is an RFC 9457 problem document.
 type Problem struct {
-	Title             string            `json:"title"`
-	Status            int               `json:"status"`
-	Detail            string            `json:"detail"`
-	Code              protocol.Code     `json:"code"`
-	Retryable         bool              `json:"retryable"`
-	RetryAfterSeconds int               `json:"retry_after_seconds,omitzero"`
-	Details           []protocol.Detail `json:"details,omitempty"`
+	Title             string                         `json:"title"`
+	Status            int                            `json:"status"`
+	Detail            string                         `json:"detail"`
+	Code              protocol.Code                  `json:"code"`
+	Retryable         bool                           `json:"retryable"`
+	RetryAfterSeconds int                            `json:"retry_after_seconds,omitzero"`
+	Details           protocol.List[protocol.Detail] `json:"details,omitempty"`
 }
 
 // ReadProblem turns the body of a 4xx or 5xx answer back into an error, whoever wrote it.

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"crypto/tls"
+	"math"
 	"net"
 	"net/http"
 	"strconv"
@@ -29,11 +30,17 @@ func NewTransport(tlsConfig *tls.Config, idle time.Duration) *http.Transport {
 // RetryAfter reads an answer's Retry-After, in seconds or as a date. Zero means that it has none.
 func RetryAfter(header http.Header) time.Duration {
 	value := header.Get("Retry-After")
-	var wait time.Duration
-	if seconds, err := strconv.ParseInt(value, 10, 32); err == nil {
-		wait = time.Duration(seconds) * time.Second
-	} else if date, err := http.ParseTime(value); err == nil {
-		wait = time.Until(date)
+	if value == "" {
+		return 0
 	}
-	return min(max(wait, 0), maxRetryAfter)
+	if date, err := http.ParseTime(value); err == nil {
+		return RetryAfterSeconds(int64(math.Ceil(time.Until(date).Seconds())))
+	}
+	seconds, _ := strconv.ParseInt(value, 10, 64)
+	return RetryAfterSeconds(seconds)
+}
+
+// RetryAfterSeconds is how long to wait when another party asks for the given time.
+func RetryAfterSeconds(seconds int64) time.Duration {
+	return time.Duration(min(max(seconds, 0), int64(maxRetryAfter/time.Second))) * time.Second
 }

@@ -81,7 +81,33 @@ func (s *Store) Audit(ctx context.Context, q AuditQuery) (page audit.Page[audit.
 	if page.Head, err = s.Head(ctx); err != nil {
 		return page, err
 	}
-	c := where("a.seq > ? AND a.seq <= ?", q.After, page.Head.Seq)
+	// A stretch at a time, so that no query is long however little the filters match.
+	for began := time.Now(); q.After < page.Head.Seq; q.After += auditStretch {
+		if time.Since(began) > auditSearch {
+			page.Next = q.After
+			break
+		}
+		found, err := s.auditStretch(ctx, q, min(q.After+auditStretch, page.Head.Seq))
+		if page.Entries = append(page.Entries, found...); err != nil {
+			return page, err
+		}
+		if int64(len(page.Entries)) > q.Limit {
+			page.Entries = page.Entries[:q.Limit]
+			page.Next = page.Entries[q.Limit-1].Seq
+			break
+		}
+	}
+	return page, nil
+}
+
+const (
+	auditStretch = 50_000
+	// auditSearch is how long one page looks before it gives what it has.
+	auditSearch = 5 * time.Second
+)
+
+func (s *Store) auditStretch(ctx context.Context, q AuditQuery, last int64) ([]audit.Entry, error) {
+	c := where("a.seq > ? AND a.seq <= ?", q.After, last)
 	q.apply(c, "a.at")
 	c.equal("a.signer", q.Signer)
 	c.equal("a.event", q.Event)
@@ -89,10 +115,5 @@ func (s *Store) Audit(ctx context.Context, q AuditQuery) (page audit.Page[audit.
 	if id := string(q.DelegationID); id != "" {
 		c.and("(a.delegation_id = ? OR a.parent_id IS NOT NULL AND substr(a.delegation_id, 1, ?) = ?)", id, len(id)+1, id+"~")
 	}
-	page.Entries, err = sqldb.Select(s.db.Read(ctx), scanEntry, selectEntries+c.clause+` ORDER BY a.seq LIMIT ?`, append(c.args, q.Limit+1)...)
-	if int64(len(page.Entries)) > q.Limit {
-		page.Entries = page.Entries[:q.Limit]
-		page.Next = page.Entries[q.Limit-1].Seq
-	}
-	return page, err
+	return sqldb.Select(s.db.Read(ctx), scanEntry, selectEntries+c.clause+` ORDER BY a.seq LIMIT ?`, append(c.args, q.Limit+1)...)
 }

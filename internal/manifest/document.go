@@ -12,8 +12,8 @@ import (
 // document is the body of CAPABILITY_MANIFEST. Capabilities stay raw, so that each can fail alone.
 type document struct {
 	protocol.Envelope
-	AppID        string         `json:"app_id"`
-	Capabilities []protocol.Raw `json:"capabilities"`
+	AppID        string                      `json:"app_id"`
+	Capabilities protocol.List[protocol.Raw] `json:"capabilities"`
 }
 
 // Document is the answer to a capability query: the manifest less `run`.
@@ -67,10 +67,10 @@ func ParseContract(document []byte) (*Capability, error) {
 	// The outer fields hide those whose default is not their zero.
 	var wire struct {
 		Capability
-		Inputs []struct {
+		Inputs protocol.List[struct {
 			InputType
 			Required *bool `json:"required"`
-		} `json:"input_context_types"`
+		}] `json:"input_context_types"`
 		MaxExecutionSeconds *int `json:"max_execution_seconds"`
 		MaxConcurrency      *int `json:"max_concurrency"`
 		MaxQueue            *int `json:"max_queue"`

@@ -32,6 +32,11 @@ func (s *Service) Result(ctx context.Context, signer string, m *protocol.Delegat
 	if outcome.ErrorCode() == protocol.CodeResultInvalid {
 		s.opts.Catalog.Invalidate(signer)
 	}
+	return s.conclude(d, whole, outcome)
+}
+
+// conclude ends a delegation with what another party said or, if it has ended, takes that as a late result.
+func (s *Service) conclude(d *store.Delegation, whole bool, outcome protocol.Outcome) error {
 	if !d.Status.Ended() {
 		ended, err := s.store.End(d, outcome, false)
 		if ended != nil {
@@ -87,7 +92,7 @@ func (s *Service) Cancel(ctx context.Context, caller Caller, id protocol.ID) (*a
 		return nil, err
 	}
 	if !d.Status.Ended() {
-		if err := s.end(d, protocol.Failed(protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", s.opts.AppID)), true); err != nil {
+		if err := s.withdraw(d, protocol.Failed(protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", s.opts.AppID))); err != nil {
 			return nil, err
 		}
 	}
@@ -108,7 +113,7 @@ func (s *Service) expire(ctx context.Context) time.Duration {
 	// Side by side, they share a commit.
 	var ending sync.WaitGroup
 	for _, d := range overdue {
-		ending.Go(func() { _ = s.end(d, s.timeout(d), true) })
+		ending.Go(func() { _ = s.withdraw(d, s.timeout(d)) })
 	}
 	ending.Wait()
 	if err != nil || next.IsZero() || !s.store.Healthy() {
@@ -135,9 +140,9 @@ func (s *Service) timeout(d *store.Delegation) protocol.Outcome {
 	return protocol.Outcome{Status: protocol.StatusTimeout, Error: cause}
 }
 
-// end does nothing to a delegation that has ended already.
-func (s *Service) end(d *store.Delegation, outcome protocol.Outcome, withdrawn bool) error {
-	ended, err := s.store.End(d, outcome, withdrawn)
+// withdraw ends a delegation from this side, so that it owes a CANCEL. It does nothing to one that has ended.
+func (s *Service) withdraw(d *store.Delegation, outcome protocol.Outcome) error {
+	ended, err := s.store.End(d, outcome, true)
 	if ended != nil {
 		s.announce(ended, false)
 	}

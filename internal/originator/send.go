@@ -21,7 +21,7 @@ const noteDelay = 100 * time.Millisecond
 // resend makes a try for a row that the pump found due.
 func (s *Service) resend(ctx context.Context, lane, ref string) error {
 	watch := s.watchers.watch(protocol.ID(ref))
-	d, err := s.store.Delegation(ctx, protocol.ID(ref))
+	d, err := s.store.DelegationToSend(ctx, protocol.ID(ref))
 	switch {
 	case d == nil || d.SendAt.IsZero():
 		watch.close()
@@ -113,7 +113,8 @@ func (s *Service) setback(d *store.Delegation, kind protocol.MessageType, waitin
 		refusal = cmp.Or(refusal, signedhttp.Unauthenticated(err))
 	}
 	if refusal != nil {
-		failed := s.end(d, protocol.Rejected(refusal), false)
+		// After a cancel, the refusal still shows that no tokens were used.
+		failed := s.conclude(d, false, protocol.Rejected(refusal))
 		if failed == nil {
 			return nil
 		}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/rs/zerolog"
+
 	"imdp/internal/delegate"
 	"imdp/internal/httpapi"
 	"imdp/internal/originator"
@@ -13,14 +15,17 @@ import (
 )
 
 // Routes are the routes under /imdp/v1, for a signedhttp.Verifier to mount.
-func Routes(sender *originator.Service, receiver *delegate.Service) []signedhttp.Route {
+func Routes(sender *originator.Service, receiver *delegate.Service, log zerolog.Logger) []signedhttp.Route {
+	work := signedhttp.Route{Kind: protocol.TypeDelegate, Method: http.MethodPost, Path: protocol.PathDelegate, Handle: accept(receiver)}
+	result := acknowledge(protocol.TypeDelegateResult, protocol.PathResult, sender.Result)
 	return []signedhttp.Route{
 		{Kind: protocol.TypeCapabilityQuery, Method: http.MethodGet, Path: protocol.PathCapabilities,
 			Handle: func(context.Context, signedhttp.Message) (httpapi.Answer, error) {
 				return httpapi.Answer{Status: http.StatusOK, Body: receiver.Manifest()}, nil
 			}},
-		{Kind: protocol.TypeDelegate, Method: http.MethodPost, Path: protocol.PathDelegate, Handle: accept(receiver)},
-		acknowledge(protocol.TypeDelegateResult, protocol.PathResult, sender.Result),
+		work,
+		result,
+		signedhttp.BatchRoute(log, work, result),
 		acknowledge(protocol.TypeProgress, protocol.PathProgress, sender.Progress),
 		acknowledge(protocol.TypeCancel, protocol.PathCancel, receiver.Cancel),
 	}

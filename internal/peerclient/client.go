@@ -26,6 +26,9 @@ func (c *Client) call(ctx context.Context, appID string, call signedhttp.Call, u
 		return nil, fmt.Errorf("%s is no longer among the configured peers", appID)
 	}
 	call.URL = url(peer)
+	if call.URL == peer.URL+protocol.PathDelegate || call.URL == peer.URL+protocol.PathResult {
+		return c.Signed.Share(ctx, peer, call)
+	}
 	return c.Signed.Do(ctx, peer, call)
 }
 

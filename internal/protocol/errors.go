@@ -49,12 +49,12 @@ const (
 // Error is the `error` of a DELEGATE_RESULT (RFC 6.3), and the form of every
 // error that is safe to show to a caller. It names paths, never values.
 type Error struct {
-	Code              Code       `json:"code"`
-	Message           string     `json:"message"`
-	Retryable         bool       `json:"retryable"`
-	RetryAfterSeconds int        `json:"retry_after_seconds,omitzero"`
-	ReasonCode        ReasonCode `json:"reason_code,omitzero"`
-	Details           []Detail   `json:"details,omitempty"`
+	Code              Code         `json:"code"`
+	Message           string       `json:"message"`
+	Retryable         bool         `json:"retryable"`
+	RetryAfterSeconds int          `json:"retry_after_seconds,omitzero"`
+	ReasonCode        ReasonCode   `json:"reason_code,omitzero"`
+	Details           List[Detail] `json:"details,omitempty"`
 }
 
 // Detail is one fault in a message or a context. Path is a JSON Pointer.

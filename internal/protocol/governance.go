@@ -29,18 +29,18 @@ type Request struct {
 	Envelope
 	DelegationID ID `json:"delegation_id"`
 	// AppID is the originator, at every depth (RFC 8.3).
-	AppID          string   `json:"app_id"`
-	Delegate       string   `json:"delegate"`
-	CapabilityID   string   `json:"capability_id"`
-	ContextTypes   []string `json:"context_types"`
-	TimeoutSeconds int      `json:"timeout_seconds"`
+	AppID          string       `json:"app_id"`
+	Delegate       string       `json:"delegate"`
+	CapabilityID   string       `json:"capability_id"`
+	ContextTypes   List[string] `json:"context_types"`
+	TimeoutSeconds int          `json:"timeout_seconds"`
 	// MaxTokens is nil when the capability names none, so the budget's default is reserved.
-	MaxTokens     *int64   `json:"max_tokens,omitzero"`
-	Models        []string `json:"models,omitempty"`
-	ConsentTier   int      `json:"consent_tier"`
-	UserID        string   `json:"user_id,omitzero"`
-	ContextSHA256 string   `json:"context_sha256,omitzero"`
-	DryRun        bool     `json:"dry_run,omitzero"`
+	MaxTokens     *int64       `json:"max_tokens,omitzero"`
+	Models        List[string] `json:"models,omitempty"`
+	ConsentTier   int          `json:"consent_tier"`
+	UserID        string       `json:"user_id,omitzero"`
+	ContextSHA256 string       `json:"context_sha256,omitzero"`
+	DryRun        bool         `json:"dry_run,omitzero"`
 	// Traceparent travels in the body because one batch carries many traces. It is not a term.
 	Traceparent string `json:"traceparent,omitzero"`
 }
@@ -107,28 +107,4 @@ type Receipt struct {
 type RefusedRecord struct {
 	Index int    `json:"index"`
 	Error *Error `json:"error"`
-}
-
-// HeaderBatch, on governance's answers, gives the most items that a Batch may hold.
-// A client sends no Batch to a server that has not offered it.
-const HeaderBatch = "X-IMDP-Batch"
-
-// MaxBatch is the most requests in a Batch and the most records in a RECORD.
-const MaxBatch = 512
-
-// Batch carries the REQUESTs and VERIFYs that queued up during one round trip.
-type Batch struct {
-	Envelope
-	Requests []*Request `json:"requests"`
-}
-
-// BatchAnswer answers a Batch, item by item and in order.
-type BatchAnswer struct {
-	Answers []Ruling `json:"answers"`
-}
-
-// Ruling holds either the decision on one request or the reason why there is none.
-type Ruling struct {
-	Decision *Decision `json:"decision,omitzero"`
-	Error    *Error    `json:"error,omitzero"`
 }

@@ -24,6 +24,7 @@ const (
 	PathResult       = "/imdp/v1/result"
 	PathProgress     = "/imdp/v1/progress"
 	PathCancel       = "/imdp/v1/cancel"
+	PathPeerBatch    = "/imdp/v1/batch"
 	PathRequest      = "/aigp/v1/request"
 	PathVerify       = "/aigp/v1/verify"
 	PathRecord       = "/aigp/v1/record"
@@ -74,8 +75,8 @@ type Delegate struct {
 
 // Context is the scoped context of a DELEGATE (RFC 8.4).
 type Context struct {
-	AssembledBy string   `json:"assembled_by"`
-	Sources     []Source `json:"acp_sources"`
+	AssembledBy string       `json:"assembled_by"`
+	Sources     List[Source] `json:"acp_sources"`
 	// Payload is an object keyed by context type.
 	Payload Raw `json:"payload"`
 }
@@ -99,11 +100,11 @@ type DelegateResult struct {
 
 // Outcome is how a delegation ended.
 type Outcome struct {
-	Status         Status          `json:"status"`
-	DurationMS     int64           `json:"duration_ms"`
-	Result         *Result         `json:"result,omitzero"`
-	Error          *Error          `json:"error,omitzero"`
-	SubDelegations []SubDelegation `json:"sub_delegations"`
+	Status         Status              `json:"status"`
+	DurationMS     int64               `json:"duration_ms"`
+	Result         *Result             `json:"result,omitzero"`
+	Error          *Error              `json:"error,omitzero"`
+	SubDelegations List[SubDelegation] `json:"sub_delegations"`
 	// Tokens is the delegate's own use; nil means that none was reported.
 	Tokens *Tokens `json:"tokens,omitzero"`
 }

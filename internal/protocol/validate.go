@@ -96,6 +96,7 @@ func (m *Delegate) Validate() *Error {
 		RequireName(m.CapabilityID, "/capability_id"),
 		Require(m.CallbackURL != "", "/callback_url", "is required"), // RFC 8.5
 		RequireSeconds(m.TimeoutSeconds, "/timeout_seconds"),         // RFC 8.5
+		Require(len(m.Context.Sources) <= MaxListLength, "/context/acp_sources", "may list at most 256 entries"),
 		Require(m.Context.Payload.IsObject(), "/context/payload", "must be an object keyed by context type"),
 	)
 	if err == nil && m.MaxExecutionSeconds != nil {

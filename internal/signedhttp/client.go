@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"time"
 
 	"imdp/internal/httpapi"
@@ -35,9 +36,9 @@ type Call struct {
 
 // Answer is a signed answer.
 type Answer struct {
-	Status int
-	Header http.Header
-	Body   []byte
+	Status     int
+	RetryAfter time.Duration
+	Body       []byte
 }
 
 // NoAnswer is the error of a call that decided nothing, and may be made again.
@@ -78,14 +79,14 @@ func (a *Answer) Err() error {
 	case a.Status/100 == 4 && a.Status != http.StatusTooManyRequests && a.Status != http.StatusRequestTimeout:
 		return httpapi.ReadProblem(a.Status, a.Body)
 	}
-	return &NoAnswer{Status: a.Status, RetryAfter: httpapi.RetryAfter(a.Header), Cause: fmt.Errorf("the answer was %d %s", a.Status, http.StatusText(a.Status))}
+	return &NoAnswer{Status: a.Status, RetryAfter: a.RetryAfter, Cause: errors.New(httpapi.ReadProblem(a.Status, a.Body).Brief().Message)}
 }
 
 // Do makes one try, freshly signed. Its error is a *NoAnswer.
 func (c *Client) Do(ctx context.Context, to *Party, call Call) (*Answer, error) {
 	answer, err := c.exchange(ctx, to, call)
 	if !errors.Is(ctx.Err(), context.Canceled) {
-		to.contact.Store(&Contact{At: time.Now(), Err: err})
+		to.note(answer, err)
 	}
 	return answer, err
 }
@@ -102,6 +103,9 @@ func (c *Client) exchange(ctx context.Context, to *Party, call Call) (*Answer, e
 	if err != nil {
 		return nil, &NoAnswer{Cause: fmt.Errorf("%s is unreachable: %w", to.AppID, err)}
 	}
+	// Any answer counts, so a proxy that refuses batches puts an end to them.
+	offered, _ := strconv.ParseInt(response.Header.Get(headerBatch), 10, 64)
+	to.state.maxBatch.Store(min(offered, protocol.MaxBatch))
 	body, err := httpapi.ReadAnswer(response, c.MaxAnswer)
 	if err != nil {
 		return nil, &NoAnswer{Cause: fmt.Errorf("reading the answer of %s: %w", to.AppID, err)}
@@ -111,7 +115,7 @@ func (c *Client) exchange(ctx context.Context, to *Party, call Call) (*Answer, e
 		return nil, c.unsigned(to, response)
 	}
 	key.sent.Store(time.Now().UnixMilli())
-	return &Answer{response.StatusCode, response.Header, body}, nil
+	return &Answer{response.StatusCode, httpapi.RetryAfter(response.Header), body}, nil
 }
 
 func (c *Client) sign(ctx context.Context, recipient string, key *Key, call Call) (*http.Request, signing.Signature, error) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,12 +23,23 @@ type Party struct {
 	// Keys all verify, and the first signs.
 	Keys []*Key
 
-	contact *atomic.Pointer[Contact]
+	state *partyState
 }
+
+// partyState is what is learnt of a party by calling it, and outlives a reload.
+type partyState struct {
+	contact  atomic.Pointer[Contact]
+	maxBatch atomic.Int64
+	// queues holds a coalescer for each kind of message, so a result never waits behind a DELEGATE.
+	queues sync.Map
+}
+
+// MaxBatch is the size of batch that the party offered in its last answer, or zero.
+func (p *Party) MaxBatch() int { return int(p.state.maxBatch.Load()) }
 
 // NewParty makes a party that has not been heard from.
 func NewParty[S ~string](appID, url string, keys []S) *Party {
-	p := &Party{AppID: appID, URL: url, contact: new(atomic.Pointer[Contact])}
+	p := &Party{AppID: appID, URL: url, state: &partyState{}}
 	for _, key := range keys {
 		p.Keys = append(p.Keys, &Key{Key: signing.Key(key)})
 	}
@@ -37,12 +49,19 @@ func NewParty[S ~string](appID, url string, keys []S) *Party {
 // Contact is how the last call to a party went.
 type Contact struct {
 	At time.Time
-	// Err is nil if the call got a signed answer.
+	// Err is nil if the call got a signed answer other than "try again".
 	Err error
 }
 
+func (p *Party) note(answer *Answer, err error) {
+	if err == nil && answer.Status/100 == 5 {
+		err = answer.Err()
+	}
+	p.state.contact.Store(&Contact{At: time.Now(), Err: err})
+}
+
 // LastContact is nil until the party has been called.
-func (p *Party) LastContact() *Contact { return p.contact.Load() }
+func (p *Party) LastContact() *Contact { return p.state.contact.Load() }
 
 // Down reports whether the last call to the party got no answer.
 func (p *Party) Down() bool {
@@ -88,7 +107,7 @@ func (d *Directory) Replace(parties ...*Party) {
 			continue
 		}
 		if old.URL == party.URL {
-			party.contact = old.contact
+			party.state = old.state
 		}
 		for i, key := range party.Keys {
 			if at := slices.IndexFunc(old.Keys, func(k *Key) bool { return bytes.Equal(k.Key, key.Key) }); at >= 0 {

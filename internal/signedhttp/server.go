@@ -31,6 +31,15 @@ type Route struct {
 	Handle func(context.Context, Message) (httpapi.Answer, error)
 }
 
+func (r Route) answer(ctx context.Context, log *zerolog.Logger, requestID string, m Message) httpapi.Answer {
+	answer, err := r.Handle(ctx, m)
+	if err != nil {
+		log := log.With().Str("delegation_id", protocol.Label(requestID)).Str("peer", m.Sender.AppID).Logger()
+		return httpapi.Failure(httpapi.Public(&log, err))
+	}
+	return answer
+}
+
 // Verifier is the HMAC middleware (RFC 6). A Route's handler can be reached only through it.
 type Verifier struct {
 	// Self is the app id that senders must have signed for.
@@ -78,11 +87,7 @@ func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) er
 				continue
 			}
 			key.received.Store(time.Now().UnixMilli())
-			answer, err := route.Handle(r.Context(), Message{sender, signed.Depth, r.Header.Get(headerTraceparent), body})
-			if err != nil {
-				log := v.Log.With().Str("delegation_id", protocol.Label(signed.RequestID)).Str("peer", sender.AppID).Logger()
-				answer = httpapi.Failure(httpapi.Public(&log, err))
-			}
+			answer := route.answer(r.Context(), &v.Log, signed.RequestID, Message{sender, signed.Depth, r.Header.Get(headerTraceparent), body})
 			w.Header().Set(signing.HeaderSignature, key.SignAnswer(signature, answer.Status, answer.Body).Header())
 			answer.Send(w)
 			return nil

@@ -32,8 +32,11 @@ type write struct {
 // It takes no context: a caller that gave up would not know whether the write happened.
 func (db *DB) Exec(query string, args ...any) (int64, error) {
 	w := &write{query: query, args: args, done: make(chan error, 1)}
-	err := db.submit(w)
-	return w.changed, err
+	if err := db.submit(w); err != nil {
+		// The statement may have run, but it was not committed.
+		return 0, err
+	}
+	return w.changed, nil
 }
 
 // ExecLater runs a statement soon, without a commit of its own if it can help it.

@@ -36,7 +36,8 @@ type Delegation struct {
 	Progress *protocol.Report
 	Withheld []string
 	Late     *protocol.Outcome
-	Context  protocol.Raw
+	// Context is read only in order to send it.
+	Context protocol.Raw
 }
 
 // Terms are fixed when a delegation is made, so that a repeated message is the same as the first.
@@ -65,7 +66,7 @@ const (
 	delegationBrief = `SELECT seq, ref, originator, delegate, capability_id, COALESCE(parent, ''), status, waiting_for,
 		created_at, deadline, ended_at, send_at, tries, COALESCE(record_owed, 0), result_sha256, terms, outcome`
 	selectBrief = delegationBrief + ` FROM delegations `
-	selectWhole = delegationBrief + `, children, progress, withheld, late, payload FROM delegations `
+	selectWhole = delegationBrief + `, children, progress, withheld, late, CASE WHEN ended_at IS NOT NULL THEN payload END FROM delegations `
 )
 
 func (d *Delegation) briefColumns() []any {
@@ -87,10 +88,16 @@ func scanWhole(row sqldb.Row) (*Delegation, error) {
 	err := row.Scan(append(d.briefColumns(), document{&d.SubDelegations}, document{&d.Progress}, document{&d.Withheld}, document{&d.Late}, &payload)...)
 	if d.Result != nil {
 		d.Result.Data = payload
-	} else {
-		d.Context = payload
 	}
 	return d, err
+}
+
+// DelegationToSend reads one delegation briefly, and with its context while that is kept. It is nil if there is none.
+func (s *Store) DelegationToSend(ctx context.Context, id protocol.ID) (*Delegation, error) {
+	return first(sqldb.Select(s.db.Read(ctx), func(row sqldb.Row) (*Delegation, error) {
+		d := &Delegation{}
+		return d, row.Scan(append(d.briefColumns(), (*[]byte)(&d.Context))...)
+	}, delegationBrief+`, CASE WHEN ended_at IS NULL THEN payload END FROM delegations WHERE ref = ?`, string(id)))
 }
 
 // Delegation reads one delegation whole. It is nil if there is none.

@@ -85,7 +85,7 @@ type execer interface {
 }
 
 // changed reads the answer to a guarded statement: did the guard hold?
-func changed(rows int64, err error) (bool, error) { return rows > 0, err }
+func changed(rows int64, err error) (bool, error) { return rows > 0 && err == nil, err }
 
 // millis is t for a column; the zero time is NULL.
 func millis(t time.Time) any {

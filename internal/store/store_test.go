@@ -123,10 +123,11 @@ func race(try func() bool) int {
 func readsBack(s *suite) {
 	d := s.create()
 	read := s.read(d)
-	d.Seq = read.Seq
+	context := func() protocol.Raw { return must(s.DelegationToSend(s.t.Context(), d.ID)).Context }
+	d.Seq, read.Context = read.Seq, context()
 	assert.Equal(s.t, d, read)
 	require.True(s.t, must(s.Accepted(d.ID)))
-	assert.Nil(s.t, s.read(d).Context)
+	assert.Nil(s.t, context())
 }
 
 func firstEndWins(s *suite) {
@@ -137,7 +138,6 @@ func firstEndWins(s *suite) {
 	assert.False(s.t, must(s.Late(d.ID, success)))
 	read := s.read(d)
 	assert.Equal(s.t, "1.10", string(read.Result.Data))
-	assert.Nil(s.t, read.Context)
 	assert.Nil(s.t, read.Late)
 	assert.Empty(s.t, must(s.Requests.Lanes(s.t.Context())))
 }

@@ -1,0 +1,64 @@
+// Package memory fits the garbage collector to a daemon: a small heap that churns
+// under load, holds large payloads now and then, and is idle most of the time.
+package memory
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+
+	"imdp/internal/lifecycle"
+)
+
+const (
+	// headroom is the garbage allowed between two collections, or a third of the live heap if that is more.
+	// Go's default, a doubling, collects a small heap hundreds of times a second and lets a large one swell.
+	headroom   = 16 << 20
+	minPercent = 33
+	// minHeap is what the runtime takes any heap to be, at least.
+	minHeap = 4 << 20
+	// A process that allocates less than quietBytes in a lookEvery is idle.
+	lookEvery  = 2 * time.Second
+	quietBytes = 1 << 20
+)
+
+// Manage tunes the collector, unless GOGC is set, and gives memory back when the process falls idle. It does so until stop.
+func Manage() (stop func()) {
+	group := lifecycle.NewGroup()
+	if os.Getenv("GOGC") == "" {
+		collected := lifecycle.NewSignal()
+		percent := 0
+		group.Loop(collected, func(context.Context) time.Duration {
+			// A change stops the world, so a small one is not made.
+			if want := max(headroom*100/int(max(read("/gc/heap/live:bytes"), minHeap)), minPercent); want*4 < percent*3 || want*3 > percent*4 {
+				percent = want
+				debug.SetGCPercent(percent)
+			}
+			// The pointer keeps this object out of the tiny allocator, where it could outlive a collection.
+			runtime.AddCleanup(new(*byte), lifecycle.Signal.Raise, collected)
+			return time.Hour
+		})
+	}
+	var seen, released uint64
+	group.Loop(nil, func(context.Context) time.Duration {
+		allocated := read("/gc/heap/allocs:bytes")
+		if allocated-seen < quietBytes && allocated-released > quietBytes {
+			// The first collection only empties the pools.
+			runtime.GC()
+			debug.FreeOSMemory()
+			released = allocated
+		}
+		seen = allocated
+		return lookEvery
+	})
+	return group.Close
+}
+
+func read(name string) uint64 {
+	sample := []metrics.Sample{{Name: name}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
