@@ -32,7 +32,7 @@ func newHTTP(run manifest.Run, opts Options) *httpBackend {
 }
 
 func (b *httpBackend) Run(ctx context.Context, task *agentapi.Task, _ func(agentapi.Progress)) (*agentapi.Answer, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, b.run.HTTP, bytes.NewReader(protocol.Marshal(task)))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, b.run.HTTP, bytes.NewReader(task.Encode()))
 	if err != nil {
 		return nil, &NotStarted{Cause: err}
 	}

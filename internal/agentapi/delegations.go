@@ -72,6 +72,9 @@ type Delegation struct {
 	Progress *protocol.Report `json:"progress,omitzero"`
 }
 
+// Encode writes the delegation. Its result's data keeps its own line breaks.
+func (d Delegation) Encode() []byte { return protocol.MarshalResult(&d, &d.Result) }
+
 // DryRun answers POST /v1/delegations?dry_run=true.
 type DryRun struct {
 	DryRun       bool                 `json:"dry_run"`

@@ -24,6 +24,13 @@ type Task struct {
 	Context     protocol.Raw `json:"context"`
 }
 
+// Encode writes the task.
+func (t Task) Encode() []byte {
+	context := t.Context
+	t.Context = protocol.Hole
+	return protocol.MarshalAround(&t, context)
+}
+
 // Sidecar tells an agent how to report and to sub-delegate. Token belongs to one attempt at one task.
 type Sidecar struct {
 	URL    string `json:"url"`

@@ -126,10 +126,10 @@ func (s *Service) end(t *store.Task, guard store.Guard, outcome protocol.Outcome
 // seal makes the DELEGATE_RESULT (RFC 6.3).
 func (s *Service) seal(t *store.Task, outcome protocol.Outcome, children []protocol.SubDelegation) (protocol.Outcome, []byte) {
 	outcome.DurationMS, outcome.SubDelegations = max(time.Since(t.CreatedAt).Milliseconds(), 0), children
-	message := protocol.Marshal(&protocol.DelegateResult{
+	message := protocol.DelegateResult{
 		Envelope: protocol.NewEnvelope(protocol.TypeDelegateResult), DelegationID: t.Ref.ID(),
 		Delegate: s.opts.AppID, Originator: t.Originator, CapabilityID: t.CapabilityID, Outcome: outcome,
-	})
+	}.Encode()
 	if int64(len(message)) > s.opts.Limits.MaxBody && outcome.Result != nil {
 		outcome.Status, outcome.Result, outcome.Error = protocol.StatusFailed, nil, agent.TooLarge(s.opts.Limits.MaxBody).Error
 		return s.seal(t, outcome, children)

@@ -22,6 +22,8 @@ func NewTransport(tlsConfig *tls.Config, idle time.Duration) *http.Transport {
 		MaxIdleConnsPerHost: 256,
 		IdleConnTimeout:     idle,
 		DisableCompression:  true,
+		// An ordinary message then leaves in one write.
+		WriteBufferSize: 16 << 10,
 
 		MaxResponseHeaderBytes: maxHeaderBytes,
 	}

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -69,6 +70,8 @@ func (c *Coalescer[T]) lead(ctx context.Context, b, before *batch[T], send func(
 		}
 		timer.Stop()
 	}
+	// Those who are ready to run, and about to join, get their turn first.
+	runtime.Gosched()
 	c.forget(&c.open, b)
 	send(ctx, b.items)
 	b.abandoned = ctx.Err() != nil

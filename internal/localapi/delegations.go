@@ -51,7 +51,7 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, caller originator.C
 		status = http.StatusAccepted
 		w.Header().Set("Location", "/v1/delegations/"+string(d.DelegationID))
 	}
-	httpapi.Reply(status, d).Send(w)
+	httpapi.Answer{Status: status, Body: d.Encode()}.Send(w)
 	return nil
 }
 
@@ -61,7 +61,10 @@ func (a *API) get(w http.ResponseWriter, r *http.Request, caller originator.Call
 		return refusal
 	}
 	d, err := a.Originator.Wait(r.Context(), caller, pathID(r), wait)
-	return reply(w, d, err)
+	if err == nil {
+		httpapi.Answer{Status: http.StatusOK, Body: d.Encode()}.Send(w)
+	}
+	return err
 }
 
 func (a *API) cancel(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {

@@ -56,7 +56,7 @@ func (c *Client) Capabilities(ctx context.Context, peer, requestID string) ([]by
 func (c *Client) Delegate(ctx context.Context, m *protocol.Delegate, traceparent string) error {
 	answer, err := c.call(ctx, m.Delegate, signedhttp.Call{
 		Kind: protocol.TypeDelegate, RequestID: string(m.DelegationID), Depth: strconv.Itoa(m.DelegationDepth),
-		Traceparent: traceparent, Body: protocol.Marshal(m),
+		Traceparent: traceparent, Body: m.Encode(),
 	}, under(protocol.PathDelegate))
 	var refusal protocol.DelegateResult
 	if err == nil && answer.Status/100 == 4 && protocol.Unmarshal(answer.Body, &refusal) == nil &&

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -87,6 +88,24 @@ func Marshal(v any) []byte {
 		panic(err)
 	}
 	return out
+}
+
+// Hole marks a payload's place in a message for MarshalAround. It is random, so no input can pass for it.
+var Hole = Raw(`"` + rand.Text() + `"`)
+
+// MarshalAround is Marshal for a message that has a Hole for each of the payloads, in order. They are
+// valid JSON already, so each is copied once, exactly as it was written, and is not read again.
+func MarshalAround(v any, payloads ...Raw) []byte {
+	rest := Marshal(v)
+	parts := make([][]byte, 0, 2*len(payloads)+1)
+	for _, payload := range payloads {
+		before, after, _ := bytes.Cut(rest, Hole)
+		if payload == nil {
+			payload = Raw("null")
+		}
+		parts, rest = append(parts, before, payload), after
+	}
+	return bytes.Join(append(parts, rest), nil)
 }
 
 // Unmarshal decodes a message: unknown fields are ignored, duplicate keys are

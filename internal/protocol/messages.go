@@ -73,6 +73,13 @@ type Delegate struct {
 	TimeoutSeconds      int     `json:"timeout_seconds"`
 }
 
+// Encode writes the message.
+func (m Delegate) Encode() []byte {
+	payload := m.Context.Payload
+	m.Context.Payload = Hole
+	return MarshalAround(&m, payload)
+}
+
 // Context is the scoped context of a DELEGATE (RFC 8.4).
 type Context struct {
 	AssembledBy string       `json:"assembled_by"`
@@ -97,6 +104,9 @@ type DelegateResult struct {
 	CapabilityID string `json:"capability_id,omitzero"`
 	Outcome
 }
+
+// Encode writes the message.
+func (m DelegateResult) Encode() []byte { return MarshalResult(&m, &m.Result) }
 
 // Outcome is how a delegation ended.
 type Outcome struct {
@@ -130,6 +140,16 @@ type Result struct {
 	ContextType   string `json:"context_type"`
 	SchemaVersion string `json:"schema_version"`
 	Data          Raw    `json:"data"`
+}
+
+// MarshalResult encodes v, a copy of the caller's own, around the data of its field result.
+func MarshalResult(v any, result **Result) []byte {
+	whole := *result
+	if whole == nil {
+		return Marshal(v)
+	}
+	*result = &Result{whole.ContextType, whole.SchemaVersion, Hole}
+	return MarshalAround(v, whole.Data)
 }
 
 // SubDelegation sums up one child of a task.

@@ -95,10 +95,12 @@ func (c *Client) send(ctx context.Context, to *Party, calls []*sharedCall) {
 		return
 	}
 	batch := protocol.PeerBatch{Envelope: protocol.NewEnvelope(protocol.TypeBatch), Messages: make([]protocol.Parcel, len(calls))}
+	messages := make([]protocol.Raw, len(calls))
 	for i, call := range calls {
-		batch.Messages[i] = protocol.Parcel{Kind: call.Kind, RequestID: call.RequestID, Depth: call.Depth, Traceparent: call.Traceparent, Message: call.Body}
+		messages[i] = call.Body
+		batch.Messages[i] = protocol.Parcel{Kind: call.Kind, RequestID: call.RequestID, Depth: call.Depth, Traceparent: call.Traceparent, Message: protocol.Hole}
 	}
-	whole, err := c.Do(ctx, to, Call{Kind: protocol.TypeBatch, URL: to.URL + protocol.PathPeerBatch, RequestID: calls[0].RequestID, Body: protocol.Marshal(&batch)})
+	whole, err := c.Do(ctx, to, Call{Kind: protocol.TypeBatch, URL: to.URL + protocol.PathPeerBatch, RequestID: calls[0].RequestID, Body: protocol.MarshalAround(&batch, messages...)})
 	var parts protocol.PeerBatchAnswer
 	if err == nil && (whole.Status != http.StatusOK || protocol.Unmarshal(whole.Body, &parts) != nil || len(parts.Answers) != len(calls)) {
 		// That decides nothing about the messages, which go singly next time.

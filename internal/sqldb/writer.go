@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 
@@ -84,6 +85,10 @@ func (db *DB) writeLoop() {
 			}
 		case <-overdue:
 			due = true
+		}
+		// Those who are ready to run, and about to write, get their turn first.
+		for queued := -1; queued != len(db.writes); runtime.Gosched() {
+			queued = len(db.writes)
 		}
 		// The length is checked so that a closed queue yields no nils.
 		batch = lifecycle.Drain(db.writes, batch, min(maxBatch, len(batch)+len(db.writes)))
