@@ -49,7 +49,9 @@ func Manage() (stop func()) {
 			// The first collection only empties the pools.
 			runtime.GC()
 			debug.FreeOSMemory()
-			released = allocated
+			unmapProgram()
+			released = read("/gc/heap/allocs:bytes")
+			allocated = released
 		}
 		seen = allocated
 		return lookEvery
