@@ -5,7 +5,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST ?= dist
 SHA256SUM = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
-.PHONY: build demo dist test-compose test test-integration lint
+.PHONY: build demo dist test test-integration test-compose lint chaos bench
 
 build:
 	$(GO_BUILD) -o bin/imdp ./cmd/imdp
@@ -31,23 +31,23 @@ test:
 test-integration:
 	go test -tags integration -timeout 40m ./...
 	go test -C internal/kubetest -count=1 ./...
+	go test -C internal/bench -count=1 -timeout 20m .
 
 # The part of test-integration that builds the image and runs compose.yaml.
 test-compose:
 	go test -tags integration -count=1 -timeout 30m -run TestCompose ./internal/deploytest
 
 lint:
-	go run $(GOLANGCI_LINT) run ./...
-	go vet -tags integration ./...
+	set -e; for module in . internal/bench internal/kubetest; do \
+		(cd $$module && go run $(GOLANGCI_LINT) run ./... && go vet -tags integration ./...); \
+	done
 
 # The full form of internal/chaos, on SQLite and then on PostgreSQL. `make test` runs the short one.
 SEED ?= 1
-.PHONY: chaos
 chaos:
 	go test -tags integration -count=1 -timeout 60m -v -run TestNothingIsLost ./internal/chaos \
 		-seed=$(SEED) -delegations=10000 -kills=120 -callers=64
 
 # Needs Linux, PostgreSQL and a quiet machine. For a part: make bench BENCH='-only rate,latency -rounds 5'
-.PHONY: bench
 bench: build
 	MESHTEST_BINARY=$(CURDIR)/bin/imdp go -C internal/bench test -run '^$$' -bench . -benchtime 1x -out $(CURDIR)/bin/bench.md $(BENCH)

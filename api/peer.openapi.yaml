@@ -4,7 +4,7 @@ info:
   version: "1"
   description: >-
     What a sidecar serves to other sidecars on `listen`. The capability query, DELEGATE and DELEGATE_RESULT are those of
-    AIGP RFC-013 section 6; progress and cancel are imdp's own. Unknown fields are ignored, a repeated key is refused, and a
+    AIGP RFC-013 section 6; progress, cancel and batch are imdp's own. Unknown fields are ignored, a repeated key is refused, and a
     null in an optional field counts as absent. docs/protocol.md has the signing, the order of checks and the retries.
 servers: [{url: "http://127.0.0.1:8701"}]
 security: [{signature: []}]
@@ -21,7 +21,9 @@ paths:
       responses:
         "200":
           description: The manifest.
-          headers: &signature {X-AIGP-Signature: {$ref: "components.yaml#/components/headers/Signature"}}
+          headers: &signature
+            X-AIGP-Signature: {$ref: "components.yaml#/components/headers/Signature"}
+            X-IMDP-Batch: {description: The most items that a BATCH may hold., schema: {type: integer}}
           content: {application/json: {schema: {$ref: "#/components/schemas/Manifest"}}}
         "401": &unauthenticated {$ref: "components.yaml#/components/responses/Unauthenticated"}
 
@@ -84,6 +86,20 @@ paths:
         "413": *unread
         "429": *unread
         "503": *problem
+
+  /imdp/v1/batch:
+    parameters: *signed
+    post:
+      operationId: batchMessages
+      summary: BATCH, of DELEGATEs or DELEGATE_RESULTs
+      description: A sidecar sends one only to a peer whose answers carry `X-IMDP-Batch`. Each message is answered as on its own route.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Batch"}}}}
+      responses:
+        "200": {description: "An answer for each message, in order.", headers: *signature, content: {application/json: {schema: {$ref: "#/components/schemas/Answers"}}}}
+        "400": *unread
+        "401": *unauthenticated
+        "413": *unread
+        "429": *unread
 
   /healthz: {$ref: "components.yaml#/paths/~1healthz"}
   /readyz: {$ref: "components.yaml#/paths/~1readyz"}
@@ -170,3 +186,34 @@ components:
       type: object
       required: [protocol_version, message_type, delegation_id]
       properties: {protocol_version: *version, message_type: {type: string, enum: [CANCEL]}, delegation_id: *id}
+    Batch:
+      type: object
+      required: [protocol_version, message_type, messages]
+      properties:
+        protocol_version: *version
+        message_type: {type: string, enum: [BATCH]}
+        messages:
+          type: array
+          maxItems: 512
+          items:
+            type: object
+            required: [kind, request_id, message]
+            properties:
+              kind: {type: string, enum: [DELEGATE, DELEGATE_RESULT]}
+              request_id: {type: string, description: In place of `X-IMDP-Request-Id`.}
+              depth: {type: string, description: In place of `X-IMDP-Delegation-Depth`.}
+              traceparent: {type: string}
+              message: {oneOf: [{$ref: "#/components/schemas/Delegate"}, {$ref: "#/components/schemas/DelegateResult"}]}
+    Answers:
+      type: object
+      required: [answers]
+      properties:
+        answers:
+          type: array
+          items:
+            type: object
+            required: [status]
+            properties:
+              status: {type: integer, description: The HTTP status that the message would have had alone.}
+              retry_after_seconds: {type: integer, minimum: 1}
+              body: {oneOf: [{$ref: "#/components/schemas/Refusal"}, {$ref: "components.yaml#/components/schemas/Problem"}]}

@@ -25,7 +25,7 @@ func sample(i int) Entry {
 		DelegationID: protocol.ID(fmt.Sprint("del-1~a~b~", i)), ParentID: "del-1", Originator: "a", Delegate: "c", CapabilityID: "work",
 		Outcome: "FAILED", ReasonCode: protocol.ReasonBudget, Reason: `a -> "b" é`, RuleID: "#1", ErrorCode: "OWN", DurationMS: 1200,
 		Settlement: Reported, Tokens: 40, PolicySHA256: strings.Repeat("a", 64), ContextSHA256: strings.Repeat("b", 64),
-		ResultSHA256: strings.Repeat("c", 64), User: NewUser("ann"),
+		ResultSHA256: strings.Repeat("c", 64), User: NewUser("u-1"),
 	}
 }
 
@@ -122,7 +122,7 @@ func TestTheManualGivesTheHash(t *testing.T) {
 		}
 	}
 	assert.Equal(t, entries[1].Hash, protocol.Raw(text).SHA256())
-	assert.Equal(t, entries[1].UserHash, protocol.Raw(entries[1].UserSalt+"\nann").SHA256())
+	assert.Equal(t, entries[1].UserHash, protocol.Raw(entries[1].UserSalt+"\nu-1").SHA256())
 }
 
 func BenchmarkVerify(b *testing.B) {

@@ -138,7 +138,7 @@ func (b *bench) holdOpen(name string, n, concurrency int) {
 func idle(b *bench) {
 	window := 2 * b.duration
 	b.section("Idle", "CPU is a share of one core, over %s. The load is %[1]s of %d clients.", window, busyClients)
-	b.table("when", "process", "RSS MiB", "CPU %")
+	b.table("when", "process", "RSS MiB", "of that, private", "CPU %")
 	m := startEchoMesh(b)
 	watch := func(when string, settle time.Duration) {
 		time.Sleep(settle)
@@ -148,12 +148,12 @@ func idle(b *bench) {
 		var rss, cpu []float64
 		for i, p := range m.processes[:len(m.nodes)] {
 			rss, cpu = append(rss, p.rss(b)), append(cpu, 100*(after[i]-before[i]).Seconds()/elapsed.Seconds())
-			b.row(when, p.name, rss[i], cpu[i])
+			b.row(when, p.name, rss[i], p.private(b), cpu[i])
 		}
 		b.atMost("an idle sidecar's RSS, "+when, slices.Max(rss[:2]), 25, " MiB")
 		b.atMost("an idle sidecar's CPU, "+when, slices.Max(cpu[:2]), 0.5, "% of a core")
 	}
-	watch("fresh", b.duration/2)
+	watch("fresh", b.rest/5)
 	measure(b, m.system, closedLoop(busyClients, window))
 	watch(b.rest.String()+" after load", b.rest)
 }

@@ -86,6 +86,9 @@ func (p process) rss(t testing.TB) (total float64) {
 // peak is the kernel's high-water mark of the RSS, in MiB.
 func (p process) peak(t testing.TB) float64 { return float64(p.status(t).VmHWM) / mib }
 
+// private is the part of rss that is not the pages of a file, in MiB.
+func (p process) private(t testing.TB) float64 { return float64(p.status(t).RssAnon) / mib }
+
 // programs is the folder of the built ./cmd.
 var programs string
 

@@ -95,7 +95,7 @@ func latency(b *bench) {
 func loneCommit(b *bench) system {
 	_, _ = sqlite.Fdatasync(true)
 	db, err := sql.Open("sqlite", "file:"+filepath.Join(b.TempDir(), "commit.db")+
-		"?_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(ON)&_pragma=secure_delete(FAST)")
+		"?_journal_mode=WAL&_pragma=page_size(8192)&_pragma=synchronous(FULL)&_pragma=fullfsync(ON)&_pragma=secure_delete(FAST)")
 	require.NoError(b, err)
 	b.Cleanup(func() { db.Close() })
 	_, err = db.Exec(`CREATE TABLE jobs (seq INTEGER PRIMARY KEY, payload BLOB)`)

@@ -18,8 +18,8 @@ import (
 	"imdp/internal/audit"
 	"imdp/internal/govapi"
 	"imdp/internal/localclient"
+	"imdp/internal/plain"
 	"imdp/internal/protocol"
-	"imdp/internal/render"
 )
 
 func newAuditCommand() *cobra.Command {
@@ -201,5 +201,5 @@ func governanceFault(client *localclient.Client, err error) error {
 	if isNotFound(err) {
 		return fmt.Errorf("%s is not a governance server; give that server's config, not a sidecar's", client.URL)
 	}
-	return errors.New(render.Line(err.Error()))
+	return errors.New(plain.Line(err.Error()))
 }

@@ -16,6 +16,7 @@ import (
 
 	"imdp/internal/govapi"
 	"imdp/internal/localclient"
+	"imdp/internal/plain"
 	"imdp/internal/protocol"
 	"imdp/internal/render"
 )
@@ -153,7 +154,7 @@ func (c *clientCommand) suggest(command string, id protocol.ID) string {
 	if c.connection.path != "" {
 		line += " --config " + shellWord(c.connection.path)
 	}
-	return render.Line(line)
+	return plain.Line(line)
 }
 
 // fail says what went wrong in the command line's own terms, and returns the exit code for it.

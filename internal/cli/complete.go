@@ -10,8 +10,8 @@ import (
 
 	"imdp/internal/agentapi"
 	"imdp/internal/localclient"
+	"imdp/internal/plain"
 	"imdp/internal/protocol"
-	"imdp/internal/render"
 )
 
 // completionTimeout keeps a sidecar that hangs from freezing the user's shell.
@@ -53,7 +53,7 @@ func inert(about string) string {
 			return -1
 		}
 		return r
-	}, render.Line(protocol.Clip(strings.Join(strings.Fields(about), " "), 80)))
+	}, plain.Line(protocol.Clip(strings.Join(strings.Fields(about), " "), 80)))
 }
 
 func (c *clientCommand) completeFlag(name string, complete cobra.CompletionFunc) {

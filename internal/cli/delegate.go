@@ -14,6 +14,7 @@ import (
 	"imdp/internal/contextfile"
 	"imdp/internal/lifecycle"
 	"imdp/internal/localclient"
+	"imdp/internal/plain"
 	"imdp/internal/protocol"
 	"imdp/internal/render"
 )
@@ -71,7 +72,7 @@ func (f *delegateFlags) run(_ context.Context, c *clientCommand, args []string) 
 	}
 	var once sync.Once
 	d, err := c.client.Submit(ctx, request, f.idempotencyKey, func(why error) {
-		once.Do(func() { fmt.Fprintf(c.remarks, "Trying again for up to a minute: %s\n", render.Line(why.Error())) })
+		once.Do(func() { fmt.Fprintf(c.remarks, "Trying again for up to a minute: %s\n", plain.Line(why.Error())) })
 	})
 	if errors.Is(err, localclient.ErrUnsure) {
 		defer fmt.Fprintf(c.remarks, "The delegation may have been made. Look before you repeat it:\n  %s\n", c.suggest("list", ""))
@@ -87,7 +88,7 @@ func (f *delegateFlags) run(_ context.Context, c *clientCommand, args []string) 
 		}
 		return err
 	}
-	c.show(d, func() { fmt.Fprintln(c.out, render.Line(string(d.DelegationID))) })
+	c.show(d, func() { fmt.Fprintln(c.out, plain.Line(string(d.DelegationID))) })
 	if !d.Status.Ended() || d.Status == protocol.StatusSuccess {
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 
 	"imdp/internal/agentapi"
 	"imdp/internal/localclient"
+	"imdp/internal/plain"
 	"imdp/internal/protocol"
 	"imdp/internal/render"
 )
@@ -66,7 +67,7 @@ func newCancelCommand() *cobra.Command {
 			if d.Error != nil && d.Error.Code == protocol.CodeCancelled {
 				fmt.Fprintln(c.out, "Cancelled", args[0])
 			} else {
-				fmt.Fprintf(c.out, "Nothing to cancel: %s had already ended %s\n", args[0], render.Line(string(d.Status)))
+				fmt.Fprintf(c.out, "Nothing to cancel: %s had already ended %s\n", args[0], plain.Line(string(d.Status)))
 			}
 		})
 		return nil
@@ -130,6 +131,6 @@ func showPage[T any](c *clientCommand, rows []T, cursor, what string, table func
 	}
 	table(c.out, rows)
 	if cursor != "" {
-		fmt.Fprintf(c.remarks, "There may be older ones: add --cursor %s\n", render.Line(cursor))
+		fmt.Fprintf(c.remarks, "There may be older ones: add --cursor %s\n", plain.Line(cursor))
 	}
 }

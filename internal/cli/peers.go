@@ -9,6 +9,7 @@ import (
 
 	"imdp/internal/agentapi"
 	"imdp/internal/localclient"
+	"imdp/internal/plain"
 	"imdp/internal/render"
 	"imdp/internal/yamlfile"
 )
@@ -51,7 +52,7 @@ func newCapabilitiesCommand() *cobra.Command {
 
 func reportUnavailable(c *clientCommand, problems []agentapi.PeerProblem) {
 	for _, problem := range problems {
-		fmt.Fprintln(c.remarks, render.Line("What "+problem.AppID+" offers is not known: "+problem.Message))
+		fmt.Fprintln(c.remarks, plain.Line("What "+problem.AppID+" offers is not known: "+problem.Message))
 	}
 }
 

@@ -60,7 +60,7 @@ func TestBadAddressesAreExplained(t *testing.T) {
 
 // story makes a chain from a through b to c and d, a timeout, a denial and some open work, over two hours.
 func story(s *site) {
-	root := s.ask(request("a", "root", "b", "work", "ann"))
+	root := s.ask(request("a", "root", "b", "work", "u-1"))
 	s.pass(time.Second)
 	s.verify(root)
 	child := s.verify(s.ask(request("a", "root~a~b~one", "c", "work", "")))
@@ -84,13 +84,13 @@ func TestPages(t *testing.T) {
 			assert.Equal(t, []string{
 				"2027-03-01 10:15:04 a → b work PENDING <b>rule</b> reserved 100",
 				"2027-03-01 10:15:04 z → c work TIMEOUT open " + markup + " 1.25 s assumed 100",
-				"2027-03-01 09:15:02 a → b → d secret REJECTED NO_RULE denied ann",
-				"2027-03-01 09:15:01 a → b → c work FAILED " + markup + " <b>rule</b> ann 1.25 s 30",
-				"2027-03-01 09:15:00 a → b work SUCCESS <b>rule</b> ann 1.25 s 250",
+				"2027-03-01 09:15:02 a → b → d secret REJECTED NO_RULE denied u-1",
+				"2027-03-01 09:15:01 a → b → c work FAILED " + markup + " <b>rule</b> u-1 1.25 s 30",
+				"2027-03-01 09:15:00 a → b work SUCCESS <b>rule</b> u-1 1.25 s 250",
 			}, s.rows(""))
 			for query, want := range map[string]string{
 				"originator=z": "root", "delegate=+d+": "root~a~b~two", "capability_id=secret": "root~a~b~two", "status=PENDING": "waiting",
-				"status=FAILED&user_id=ann": "root~a~b~one", "user_id=" + url.QueryEscape(markup): "root", "id=root~a~b~one": "root~a~b~one",
+				"status=FAILED&user_id=u-1": "root~a~b~one", "user_id=" + url.QueryEscape(markup): "root", "id=root~a~b~one": "root~a~b~one",
 				"id=root&originator=a": "root~a~b~two root~a~b~one root", "until=2027-03-01T10:15&delegate=b": "root",
 				"id=roo": "", "user_id=nobody": "", "status=RUNNING": "", "originator=b": "",
 			} {
@@ -119,9 +119,9 @@ func TestPages(t *testing.T) {
 			rows := s.rows("denials")
 			require.Len(t, rows, 2)
 			assert.Contains(t, rows[0], "VERIFY by c unasked work unproven NOT_REQUESTED")
-			assert.Contains(t, rows[1], "b → d secret a ann NO_RULE no rule of a allows secret at d via b")
+			assert.Contains(t, rows[1], "b → d secret a u-1 NO_RULE no rule of a allows secret at d via b")
 			assert.Equal(t, rows[1:], s.rows("denials?reason=NO_RULE"))
-			assert.Equal(t, rows[1:], s.rows("denials?user_id=ann"))
+			assert.Equal(t, rows[1:], s.rows("denials?user_id=u-1"))
 			assert.Contains(t, s.text("denials"), "The latest 2 denials of the whole mesh, by reason NOT_REQUESTED 1 NO_RULE 1")
 		})
 		t.Run("budgets", func(t *testing.T) {
@@ -145,13 +145,13 @@ func TestPages(t *testing.T) {
 			}
 		})
 		t.Run("an erased user is gone", func(t *testing.T) {
-			_, err := s.service.EraseUser(t.Context(), "ann")
+			_, err := s.service.EraseUser(t.Context(), "u-1")
 			require.NoError(t, err)
 			for _, address := range []string{"", "denials", "chain?originator=a&id=root"} {
-				assert.NotContains(t, s.text(address), " ann ")
+				assert.NotContains(t, s.text(address), " u-1 ")
 				assert.Contains(t, s.text(address), "erased")
 			}
-			assert.Empty(t, s.rows("?user_id=ann"))
+			assert.Empty(t, s.rows("?user_id=u-1"))
 		})
 	})
 }
@@ -218,7 +218,7 @@ func TestAuditCheck(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
 		requests := make([]*protocol.Request, 510)
 		for i := range requests {
-			requests[i] = request("z", protocol.ID(fmt.Sprint("d", i)), "b", "secret", "ann")
+			requests[i] = request("z", protocol.ID(fmt.Sprint("d", i)), "b", "secret", "u-1")
 		}
 		s.decide("z", requests[0])
 		s.awaitAudit("The chain holds up to entry 1 ")

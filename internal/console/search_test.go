@@ -41,7 +41,7 @@ func TestSearchesMissNothing(t *testing.T) {
 				s.tamper(`UPDATE audit_head SET seq = seq + 9990`)
 			}
 			r := s.ask(request(pick(random, "y", "z"), protocol.ID(fmt.Sprint("d", i)), pick(random, "b", "c", "d"),
-				pick(random, "work", "work", "secret"), pick(random, "", "ann", "bob")))
+				pick(random, "work", "work", "secret"), pick(random, "", "u-1", "u-2")))
 			if status := pick(random, "", protocol.StatusSuccess, protocol.StatusFailed); status != "" && r.CapabilityID == "work" {
 				s.end(r, status, "", 1)
 			}
@@ -52,7 +52,7 @@ func TestSearchesMissNothing(t *testing.T) {
 		stops := 0
 		for range 80 {
 			q := ledger.Search{Limit: pick(random, 3, 50), Patience: pick(random, 0, time.Minute), Filter: ledger.Filter{
-				Originator: pick(random, "", "", "y"), Delegate: pick(random, "", "", "", "b", "none"), UserID: pick(random, "", "", "ann"),
+				Originator: pick(random, "", "", "y"), Delegate: pick(random, "", "", "", "b", "none"), UserID: pick(random, "", "", "u-1"),
 				Until: pick(random, time.Time{}, time.UnixMilli(pick(random, rows...).CreatedAt)),
 			}}
 			status := pick(random, "", protocol.StatusFailed, protocol.StatusRejected, protocol.StatusPending)

@@ -149,6 +149,19 @@ func (s *stand) useTheSidecars() {
 	s.p.Post(s.b, testpeer.Cancel, testpeer.Envelope(testpeer.Cancel, testpeer.NewID()))
 	s.refused(s.p.Post(s.b, testpeer.Delegate, s.p.NewDelegate("b", "echo", emptyInput)), "GOVERNANCE_DENIED")
 
+	allowed, sent := s.p.NewDelegate("b", "echo", emptyInput), s.p.NewDelegate("b", "echo", emptyInput)
+	s.p.Post(s.Governance, testpeer.Request, testpeer.RequestFor(allowed))
+	parcel := func(kind, depth string, message testpeer.Object) testpeer.Object {
+		return testpeer.Object{"kind": kind, "request_id": message.ID(), "depth": depth, "message": message}
+	}
+	batch := s.p.Message(s.b, testpeer.Batch, testpeer.Envelope(testpeer.Batch, "").Without("delegation_id").With("messages", []testpeer.Object{
+		parcel(testpeer.Delegate, "1", allowed), parcel(testpeer.Delegate, "2", sent), parcel(testpeer.Result, "", testpeer.Success(sent, "1")),
+	}))
+	batch.URL = s.b.URL + "/imdp/v1/batch"
+	answers := s.p.Send(batch).JSON()
+	assert.Equal(s.t, []int{202, 400, 404}, []int{answers.Int("answers.0.status"), answers.Int("answers.1.status"), answers.Int("answers.2.status")})
+	s.p.Await(testpeer.Result, allowed.ID())
+
 	s.ok(s.a.Client, "GET /v1/delegations?limit=3&originator=a&delegate=b", nil)
 	s.ok(s.b.Client, "GET /v1/tasks?limit=4", nil)
 	s.ok(s.a.Client, "GET /v1/capabilities", nil)

@@ -21,11 +21,11 @@ import (
 
 // history makes twelve entries over two hours.
 func (s *server) history() {
-	root := s.run(hop("a", "r", "b", forUser("ann@example.com")))
+	root := s.run(hop("a", "r", "b", forUser("u-1@example.com")))
 	s.end(s.run(hop("a", "r~a~b~1", "c")), 20)
 	s.end(root, unreported)
 	s.pass(time.Hour)
-	s.end(s.run(hop("b", "r2", "c", capability("other"), forUser("bob"))), 3)
+	s.end(s.run(hop("b", "r2", "c", capability("other"), forUser("u-2"))), 3)
 	s.run(hop("a", "r3", "b"))
 	s.ask("a", hop("a", "r4", "d"))
 }
@@ -43,7 +43,7 @@ func TestTheAuditLogIsPagedAndFiltered(t *testing.T) {
 			"originator=b":                  "[7 8 9] 0",
 			"delegate=c&event=RECORD":       "[5 9] 0",
 			"capability_id=other&signer=c":  "[8] 0",
-			"user_id=bob":                   "[7 8 9] 0",
+			"user_id=u-2":                   "[7 8 9] 0",
 			"user_id=nobody":                "[] 0",
 			"outcome=DENY":                  "[12] 0",
 			"since=2027-03-01T10:15:00Z":    "[7 8 9 10 11 12] 0",
@@ -61,7 +61,7 @@ func TestTheAuditLogIsPagedAndFiltered(t *testing.T) {
 		assert.Equal(t, audit.Entry{
 			Version: 1, Seq: 5, Time: "2027-03-01T09:15:00.000Z", Event: audit.EventRecord, Signer: "b", DelegationID: "r~a~b~1", ParentID: "r",
 			Originator: "a", Delegate: "c", CapabilityID: "work", Outcome: "SUCCESS", RuleID: "to-c", Settlement: audit.Reported, Tokens: 20,
-			PolicySHA256: protocol.Raw(testPolicy).SHA256(), User: audit.User{UserHash: e.UserHash, UserID: "ann@example.com", UserSalt: e.UserSalt}, Hash: e.Hash,
+			PolicySHA256: protocol.Raw(testPolicy).SHA256(), User: audit.User{UserHash: e.UserHash, UserID: "u-1@example.com", UserSalt: e.UserSalt}, Hash: e.Hash,
 		}, e)
 
 		for _, route := range []string{
@@ -90,10 +90,10 @@ func TestUsage(t *testing.T) {
 			"":                                    {"a:4 100 20 100", "b:1 0 3 0"},
 			"by=delegate":                         {"b:2 100 0 100", "c:2 0 23 0", "d:1 0 0 0"},
 			"by=capability&delegate=c":            {"other:1 0 3 0", "work:1 0 20 0"},
-			"by=user":                             {":2 100 0 0", "ann@example.com:2 0 20 100", "bob:1 0 3 0"},
-			"by=user&originator=b":                {"bob:1 0 3 0"},
-			"by=user&user_id=bob":                 {"bob:1 0 3 0"},
-			"by=delegate&user_id=ann@example.com": {"b:1 0 0 100", "c:1 0 20 0"},
+			"by=user":                             {":2 100 0 0", "u-1@example.com:2 0 20 100", "u-2:1 0 3 0"},
+			"by=user&originator=b":                {"u-2:1 0 3 0"},
+			"by=user&user_id=u-2":                 {"u-2:1 0 3 0"},
+			"by=delegate&user_id=u-1@example.com": {"b:1 0 0 100", "c:1 0 20 0"},
 			"until=2027-03-01T09:01:00Z":          {"a:2 0 20 100"},
 			"since=2027-03-01T10:59:00Z":          {"a:2 100 0 0", "b:1 0 3 0"},
 			"since=2027-03-02":                    nil,
@@ -108,42 +108,42 @@ func TestUsage(t *testing.T) {
 
 func TestErasingAUserKeepsTheChainWhole(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
-		const ann = "ann@example.com"
+		const user = "u-1@example.com"
 		s.history()
-		open := s.allow(hop("a", "open", "b", forUser(ann)))
+		open := s.allow(hop("a", "open", "b", forUser(user)))
 		other := s
 		if strings.HasPrefix(s.source, "postgres") {
 			other = s.start()
 		}
 		erase := func() bool {
-			status, body := other.local(http.MethodPost, govapi.PathEraseUser, `{"user_id": "`+ann+`"}`)
+			status, body := other.local(http.MethodPost, govapi.PathEraseUser, `{"user_id": "`+user+`"}`)
 			return decode[govapi.EraseAnswer](t, status, body).Erased
 		}
 		total := s.usage("by=user").Total
 		require.True(t, erase())
 		assert.False(t, erase())
 		assert.Equal(t, total, s.usage("by=user").Total)
-		assert.Equal(t, []string{":5 200 20 100", "bob:1 0 3 0"}, s.usageLines("by=user"))
+		assert.Equal(t, []string{":5 200 20 100", "u-2:1 0 3 0"}, s.usageLines("by=user"))
 
 		assert.Empty(t, s.ask("a", open).Governance.UserID, "a repeat neither conflicts nor brings the user back")
 		assert.Empty(t, s.ask("b", asVerify(open)).Governance.UserID)
 		s.end(open, 1)
-		s.allow(hop("a", "dry", "b", forUser(ann), dryRun))
+		s.allow(hop("a", "dry", "b", forUser(user), dryRun))
 		assert.EqualValues(t, 16, s.wholeChain())
 		assert.Equal(t, []string{"ERASURE"}, s.events("signer=governance"))
 		_, log := s.local(http.MethodGet, "/v1/audit", "")
-		assert.NotContains(t, string(log), ann)
-		assert.Contains(t, string(log), `"user_id":"bob"`)
+		assert.NotContains(t, string(log), user)
+		assert.Contains(t, string(log), `"user_id":"u-2"`)
 		files, _ := filepath.Glob(s.source + "*")
 		for _, file := range files {
 			content, err := os.ReadFile(file)
 			require.NoError(t, err)
-			assert.False(t, bytes.Contains(content, []byte(ann)), file)
+			assert.False(t, bytes.Contains(content, []byte(user)), file)
 		}
 
-		s.allow(hop("a", "again", "b", forUser(ann)))
-		assert.Len(t, s.events("user_id="+ann), 1, "a user who comes back is not linked to the past")
-		for _, body := range []string{``, `{}`, `{"user": "bob"}`, `{"user_id": "a\u0000"}`} {
+		s.allow(hop("a", "again", "b", forUser(user)))
+		assert.Len(t, s.events("user_id="+user), 1, "a user who comes back is not linked to the past")
+		for _, body := range []string{``, `{}`, `{"user": "u-2"}`, `{"user_id": "a\u0000"}`} {
 			status, _ := s.local(http.MethodPost, govapi.PathEraseUser, body)
 			assert.Equal(t, http.StatusBadRequest, status, body)
 		}

@@ -104,7 +104,7 @@ func TestAChainIsChargedOnceToItsOriginatorInAnyOrder(t *testing.T) {
 
 func TestWhatWasNeverAllowedIsRecordedAndChargesNothing(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
-		root, child := s.run(hop("a", "r", "b", forUser("ann"))), s.run(hop("a", "r~a~b~1", "c"))
+		root, child := s.run(hop("a", "r", "b", forUser("u-1"))), s.run(hop("a", "r~a~b~1", "c"))
 		s.end(root, 0)
 		s.end(child, 0)
 		denied, overtaken, thirdHop := hop("a", "denied", "d"), hop("a", "overtaken", "b"), hop("a", "r~a~b~c~1", "d")
@@ -120,7 +120,7 @@ func TestWhatWasNeverAllowedIsRecordedAndChargesNothing(t *testing.T) {
 		assert.Len(t, s.events("event=RECORD"), 8)
 		assert.Empty(t, s.events("event=CORRECTION"))
 		entry := s.audit("delegation_id=" + string(thirdHop.DelegationID)).Entries[0]
-		assert.Equal(t, []any{child.DelegationID, "a", "ann"}, []any{entry.ParentID, entry.Originator, entry.UserID})
+		assert.Equal(t, []any{child.DelegationID, "a", "u-1"}, []any{entry.ParentID, entry.Originator, entry.UserID})
 	})
 }
 
@@ -141,7 +141,7 @@ func TestOneBadRecordDoesNotHoldUpTheOthers(t *testing.T) {
 
 func TestEverythingSurvivesARestart(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
-		allowed, denied := hop("a", "1", "b", forUser("ann"), models("small")), hop("a", "3", "b", reserving(200))
+		allowed, denied := hop("a", "1", "b", forUser("u-1"), models("small")), hop("a", "3", "b", reserving(200))
 		first := s.ask("a", allowed)
 		s.run(hop("a", "2", "b"))
 		denial := s.ask("a", denied)
@@ -170,7 +170,7 @@ func TestDecisionsAreLoggedCountedAndTraced(t *testing.T) {
 	}
 	const trace = "1a2b3c4d5e6f708192a3b4c5d6e7f801"
 	s := newWorld(t, t.TempDir()+"/store.db", testPolicy).start()
-	s.end(s.run(hop("a", "good", "b", forUser("ann"), func(r *protocol.Request) { r.Traceparent = "00-" + trace + "-a1b2c3d4e5f60718-01" })), 42)
+	s.end(s.run(hop("a", "good", "b", forUser("u-1"), func(r *protocol.Request) { r.Traceparent = "00-" + trace + "-a1b2c3d4e5f60718-01" })), 42)
 	s.ask("a", hop("a", "bad", "d"))
 
 	_, metrics := s.local(http.MethodGet, "/metrics", "")
@@ -179,7 +179,7 @@ func TestDecisionsAreLoggedCountedAndTraced(t *testing.T) {
 	assert.Contains(t, string(metrics), `imdp_decisions_total{decision="ALLOW",kind="VERIFY",originator="a"} 1`)
 	assert.Equal(t, 3, strings.Count(s.log.text(), `{"level":"debug","delegation_id":"good"`))
 	assert.Equal(t, 1, strings.Count(s.log.text(), `{"level":"info","delegation_id":"bad"`))
-	assert.NotContains(t, s.log.text(), `"ann"`)
+	assert.NotContains(t, s.log.text(), `"u-1"`)
 
 	s.stop()
 	spans := receiver.Wait(t, 4)

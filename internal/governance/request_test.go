@@ -19,12 +19,12 @@ import (
 func TestAnAllowCarriesTheOriginatorsAuthority(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
 		assert.Equal(t, protocol.Decision{Decision: protocol.Allow, RuleID: "to-b", Governance: &protocol.Governance{
-			AppID: "a", UserID: "ann", MaxTokens: new(int64(100)), Models: []string{"small", "medium"}, ConsentTier: 2,
-		}}, s.ask("a", hop("a", "root", "b", forUser("ann"))))
+			AppID: "a", UserID: "u-1", MaxTokens: new(int64(100)), Models: []string{"small", "medium"}, ConsentTier: 2,
+		}}, s.ask("a", hop("a", "root", "b", forUser("u-1"))))
 
 		// b may do anything in its own name, and that counts for nothing here.
 		child := hop("a", "root~a~b~1", "c", forUser("mallory"), models("large", "small"), reserving(30))
-		want := &protocol.Governance{AppID: "a", UserID: "ann", MaxTokens: new(int64(30)), Models: []string{"small"}, ConsentTier: 2}
+		want := &protocol.Governance{AppID: "a", UserID: "u-1", MaxTokens: new(int64(30)), Models: []string{"small"}, ConsentTier: 2}
 		assert.Equal(t, want, s.ask("b", child).Governance)
 		assert.Equal(t, want, s.ask("c", asVerify(child)).Governance)
 		assert.Equal(t, protocol.ReasonNoRule, s.ask("b", hop("a", "root~a~b~2", "d")).ReasonCode)
@@ -105,12 +105,12 @@ originators:
 func TestARepeatIsFreeAndChangedTermsConflict(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
 		terms := func(changes ...change) *protocol.Request {
-			return hop("a", "1", "b", append([]change{forUser("ann"), types("doc", "extra")}, changes...)...)
+			return hop("a", "1", "b", append([]change{forUser("u-1"), types("doc", "extra")}, changes...)...)
 		}
 		first := s.ask("a", terms())
 		assert.Equal(t, first, s.ask("a", terms(types("extra", "doc"))))
 		for _, changed := range []change{
-			forUser("bob"), forUser(""), types("doc"), reserving(100), tier(1), models("small"), capability("other"),
+			forUser("u-2"), forUser(""), types("doc"), reserving(100), tier(1), models("small"), capability("other"),
 			func(r *protocol.Request) { r.Delegate = "c" },
 			func(r *protocol.Request) { r.TimeoutSeconds++ },
 			func(r *protocol.Request) { r.ContextSHA256 = strings.Repeat("a", 64) },
@@ -135,7 +135,7 @@ func TestARepeatIsFreeAndChangedTermsConflict(t *testing.T) {
 
 func TestVerifyCatchesUnderstatedTerms(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
-		s.allow(hop("a", "1", "b", reserving(50), forUser("ann")))
+		s.allow(hop("a", "1", "b", reserving(50), forUser("u-1")))
 		need := func(changes ...change) *protocol.Request {
 			return asVerify(hop("a", "1", "b", append([]change{reserving(50)}, changes...)...))
 		}
@@ -159,7 +159,7 @@ func TestVerifyCatchesUnderstatedTerms(t *testing.T) {
 
 		s.service.SetPolicy(loadPolicy(t, ""))
 		for range 2 {
-			assert.Equal(t, &protocol.Governance{AppID: "a", UserID: "ann", MaxTokens: new(int64(20)), Models: []string{"medium"}, ConsentTier: 2},
+			assert.Equal(t, &protocol.Governance{AppID: "a", UserID: "u-1", MaxTokens: new(int64(20)), Models: []string{"medium"}, ConsentTier: 2},
 				s.ask("b", need(reserving(20), models("medium", "large"), tier(2))).Governance)
 		}
 		assert.Len(t, s.events("event=VERIFY&outcome=ALLOW"), 1)

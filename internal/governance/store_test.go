@@ -25,7 +25,7 @@ func beside(t *testing.T) (*server, *sql.DB) {
 
 func TestAFailedCommitAcknowledgesAndLeavesNothing(t *testing.T) {
 	s, db := beside(t)
-	open, next := s.run(hop("a", "1", "b")), hop("a", "2", "b", forUser("ann"))
+	open, next := s.run(hop("a", "1", "b")), hop("a", "2", "b", forUser("u-1"))
 	_, err := db.Exec(`CREATE TRIGGER full BEFORE UPDATE ON audit_head BEGIN SELECT raise(ABORT, 'the disk is full'); END`)
 	require.NoError(t, err)
 	assert.Equal(t, http.StatusServiceUnavailable, s.post("a", protocol.TypeRequest, protocol.Marshal(next)).Status)
@@ -38,7 +38,7 @@ func TestAFailedCommitAcknowledgesAndLeavesNothing(t *testing.T) {
 	s.end(open, 5)
 	s.allow(next)
 	s.hasLeft(195)
-	assert.Len(t, s.events("user_id=ann"), 1)
+	assert.Len(t, s.events("user_id=u-1"), 1)
 	assert.EqualValues(t, 4, s.wholeChain())
 }
 

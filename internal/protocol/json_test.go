@@ -120,3 +120,22 @@ func FuzzMessages(f *testing.F) {
 		})
 	})
 }
+
+func TestLongListsAreCutWhileDecodingAndRefused(t *testing.T) {
+	many := "[" + strings.Repeat("{},", 100_000) + "{}]"
+	var result DelegateResult
+	require.Nil(t, Unmarshal([]byte(`{"sub_delegations":`+many+`,"error":{"details":`+many+`},"status":"FAILED"}`), &result))
+	assert.Len(t, result.SubDelegations, maxDecoded)
+	assert.Len(t, result.Error.Details, maxDecoded)
+	assert.Equal(t, StatusFailed, result.Status)
+	assert.Contains(t, result.Validate().Message, "sub_delegations may list at most")
+}
+
+func TestEncodeKeepsAPayloadAsWritten(t *testing.T) {
+	written := Raw("{ \"hole\": " + string(Hole) + ",\n\"rest\": " + awkward + " }")
+	result := &Result{Data: written}
+	var decoded DelegateResult
+	require.Nil(t, Unmarshal(DelegateResult{Outcome: Outcome{Result: result}}.Encode(), &decoded))
+	assert.Equal(t, written, decoded.Result.Data)
+	assert.Equal(t, written, result.Data)
+}

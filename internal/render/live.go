@@ -11,6 +11,7 @@ import (
 
 	"imdp/internal/agentapi"
 	"imdp/internal/localclient"
+	"imdp/internal/plain"
 )
 
 const (
@@ -81,7 +82,7 @@ func (l *Live) draw() {
 			status = "reconnecting"
 		}
 		line := fmt.Sprintf("%s at %s  %s  %s  %s", l.summary.CapabilityID, l.summary.Delegate, status, time.Since(began).Truncate(time.Second), l.progress)
-		fmt.Fprint(l.w, eraseLine+wrapOff+Line(line)+wrapOn)
+		fmt.Fprint(l.w, eraseLine+wrapOff+plain.Line(line)+wrapOn)
 		l.mu.Unlock()
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"imdp/internal/agentapi"
 	"imdp/internal/ledger"
+	"imdp/internal/plain"
 	"imdp/internal/protocol"
 )
 
@@ -66,7 +67,7 @@ func Offers(w io.Writer, offers []agentapi.Offer) {
 
 // Offer writes all that a caller needs to know of one capability.
 func Offer(w io.Writer, o agentapi.Offer) {
-	fmt.Fprintln(w, Line(o.ID+" at "+o.AppID))
+	fmt.Fprintln(w, plain.Line(o.ID+" at "+o.AppID))
 	field(w, "  ", "does", o.Description)
 	for _, input := range o.Inputs {
 		version := input.SchemaVersion
@@ -110,7 +111,7 @@ func Peers(w io.Writer, peers *agentapi.Peers) {
 	table(w, "PEER URL STATE KEY USE SENT RECEIVED", rows)
 	for _, p := range parties {
 		if p.LastError != "" {
-			fmt.Fprintf(w, "\n%s\n", Line(p.AppID+": "+p.LastError))
+			fmt.Fprintf(w, "\n%s\n", plain.Line(p.AppID+": "+p.LastError))
 		}
 	}
 }
@@ -128,6 +129,6 @@ func Usage(w io.Writer, usage *ledger.Usage) {
 	for _, group := range usage.Groups {
 		rows = append(rows, row(cmp.Or(group.Key, "(none)"), group.Counts))
 	}
-	table(w, strings.ToUpper(Line(string(usage.By)))+" ALL DENIED SUCCESS PARTIAL FAILED TIMEOUT REJECTED EXPIRED TOKENS ASSUMED RESERVED",
+	table(w, strings.ToUpper(plain.Line(string(usage.By)))+" ALL DENIED SUCCESS PARTIAL FAILED TIMEOUT REJECTED EXPIRED TOKENS ASSUMED RESERVED",
 		append(rows, row("(total)", usage.Total)))
 }

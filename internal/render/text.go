@@ -7,42 +7,23 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"imdp/internal/plain"
 	"imdp/internal/protocol"
 )
 
-// acts reports whether r can start an escape sequence, move the cursor or reorder a line.
-func acts(r rune) bool {
-	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-}
-
-// Line makes s one line of plain text.
-func Line(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if acts(r) {
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			b.WriteRune(r)
-		}
-	}
-	return b.String()
-}
-
-// Lines is Line for text of several lines. All but the first start with indent, so that none can pass for a line of ours.
+// Lines is plain.Line for text of several lines. All but the first start with indent, so that none can pass for a line of ours.
 func Lines(s, indent string) string {
 	lines := strings.Split(strings.TrimRight(s, "\r\n"), "\n")
 	for i, line := range lines {
-		lines[i] = Line(strings.TrimSuffix(line, "\r"))
+		lines[i] = plain.Line(strings.TrimSuffix(line, "\r"))
 	}
 	return strings.Join(lines, "\n"+indent)
 }
@@ -65,7 +46,7 @@ func Value(w io.Writer, raw protocol.Raw) {
 // writeJSON escapes what JSON allows in a string and a terminal acts on, which changes no value.
 func writeJSON(w io.Writer, text []byte) {
 	for {
-		i := bytes.IndexFunc(text, func(r rune) bool { return r > '~' && acts(r) })
+		i := bytes.IndexFunc(text, func(r rune) bool { return r > '~' && plain.Acts(r) })
 		if i < 0 {
 			break
 		}
@@ -83,7 +64,7 @@ func table(w io.Writer, heading string, rows [][]string) {
 	fmt.Fprintln(columns, strings.ReplaceAll(heading, " ", "\t"))
 	for _, row := range rows {
 		for i, cell := range row {
-			row[i] = cmp.Or(Line(cell), "-")
+			row[i] = cmp.Or(plain.Line(cell), "-")
 		}
 		fmt.Fprintln(columns, strings.Join(row, "\t"))
 	}

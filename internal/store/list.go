@@ -36,7 +36,7 @@ func (c *clause) equal(column, value string) {
 }
 
 // maxScan bounds the rows that one page looks through, so that a filter which matches few answers as quickly as any other.
-const maxScan = 50_000
+const maxScan = 20_000
 
 // page also returns the cursor of the next page, which is its Before, or "" if there is none.
 func page[T interface{ position() int64 }](read sqldb.Querier, table, selection string, scan func(sqldb.Row) (T, error), f Filter, where clause) ([]T, string, error) {

@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/mattn/go-isatty"
 	"github.com/rs/zerolog"
+
+	"imdp/internal/plain"
 )
 
 // NewLogger makes a logger that is safe for concurrent use. format is "json",
@@ -40,7 +39,7 @@ func stamp(e *zerolog.Event, _ zerolog.Level, _ string) {
 // textWriter closes the gaps in zerolog's console writer, which quotes string
 // values but prints the message, field names and nested values as they are.
 func textWriter(w io.Writer, colour bool) io.Writer {
-	value := func(v any) string { return printable(fmt.Sprintf("%s", v)) }
+	value := func(v any) string { return plain.Line(fmt.Sprintf("%s", v)) }
 	return zerolog.ConsoleWriter{
 		Out:                 w,
 		NoColor:             !colour,
@@ -54,7 +53,7 @@ func textWriter(w io.Writer, colour bool) io.Writer {
 				case zerolog.MessageFieldName, zerolog.LevelFieldName, zerolog.CallerFieldName, zerolog.TimestampFieldName:
 					event[name] = value(v)
 				}
-				if safe := printable(name); safe != name {
+				if safe := plain.Line(name); safe != name {
 					delete(event, name)
 					event[safe] = v
 				}
@@ -62,17 +61,4 @@ func textWriter(w io.Writer, colour bool) io.Writer {
 			return nil
 		},
 	}
-}
-
-// printable spells out, as Go would, each character that a terminal acts on rather than shows.
-func printable(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
 }

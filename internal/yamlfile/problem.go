@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/agnivade/levenshtein"
+
+	"imdp/internal/plain"
 )
 
 // Problem is one fault in a file. Its message says how to mend it, and never repeats a value that may be a secret.
@@ -29,12 +30,7 @@ func (p Problem) String() string {
 	if p.Key != "" {
 		where += ": " + p.Key
 	}
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsGraphic(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, where+": "+p.Message)
+	return plain.Line(where + ": " + p.Message)
 }
 
 // Problems is the error of every loader: all that is wrong, one problem to a line.

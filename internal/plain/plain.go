@@ -1,0 +1,26 @@
+// Package plain makes others' text safe to show in a terminal or a log.
+package plain
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Acts reports whether r can start an escape sequence, move the cursor or reorder a line.
+func Acts(r rune) bool {
+	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// Line makes s one line of plain text, by spelling out each character that acts.
+func Line(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		if Acts(r) {
+			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}
