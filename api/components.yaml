@@ -55,11 +55,11 @@ components:
 
   responses:
     Problem:
-      description: The call had no effect; `code` says why.
+      description: The call failed; `code` says why. After a 503 it may still have taken effect.
       headers: {Retry-After: {$ref: "#/components/headers/RetryAfter"}}
       content: &problem {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     SignedProblem:
-      description: The message had no effect; `code` says why. A 4xx is final, and a 503 means try again.
+      description: The message failed; `code` says why. A 4xx is final, and a 503 means try again.
       headers: {X-AIGP-Signature: {$ref: "#/components/headers/Signature"}, Retry-After: {$ref: "#/components/headers/RetryAfter"}}
       content: *problem
     Unauthenticated:

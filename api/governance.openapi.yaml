@@ -4,10 +4,11 @@ info:
   version: "1"
   description: >-
     The governance server: signed routes for sidecars on `listen` (`/aigp/v1`), and routes for operators on `local.listen` (`/v1`),
-    which also serves the console's pages. RFC-013 section 5 names REQUEST and RECORD; their bodies, and all else here, are imdp's own.
+    which also serves the web console at `/console/` (docs/console.md).
+    RFC-013 section 5 names REQUEST and RECORD; their bodies, and all else here, are imdp's own.
 servers:
   - {url: "http://127.0.0.1:8700", description: "`listen`: /aigp/v1 and the probes."}
-  - {url: "http://127.0.0.1:8710", description: "`local.listen`: /v1, /metrics and the probes."}
+  - {url: "http://127.0.0.1:8710", description: "`local.listen`: /v1, /console/, /metrics and the probes."}
 security: [{operator: []}]
 paths:
   /aigp/v1/request:
@@ -41,7 +42,7 @@ paths:
     post:
       operationId: verify
       summary: VERIFY, by the delegate before it accepts
-      description: ALLOW only for the named delegate of an open ALLOW that covers these terms.
+      description: ALLOW only for the named delegate of an open ALLOW that covers these terms. A sub-delegation's parent must still be open.
       security: *hmac
       requestBody: *request
       responses: *decided
@@ -85,7 +86,7 @@ paths:
       parameters:
         - {name: after, in: query, schema: {$ref: "components.yaml#/components/schemas/Count"}, description: The `next` of the page before.}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
-        - {name: delegation_id, in: query, schema: {type: string}}
+        - {name: delegation_id, in: query, schema: {type: string}, description: A root's id finds its whole chain.}
         - {name: signer, in: query, schema: {type: string}}
         - {name: event, in: query, schema: {$ref: "#/components/schemas/Event"}}
         - {name: outcome, in: query, schema: {$ref: "#/components/schemas/EntryOutcome"}}
@@ -202,7 +203,7 @@ components:
           maxItems: 512
           items:
             type: object
-            description: Without `tokens`, the reservation is charged if the ALLOW was verified and released if not.
+            description: A record without `tokens` costs the whole reservation after a VERIFY, and otherwise nothing.
             required: [delegation_id, app_id, capability_id, status]
             properties:
               delegation_id: *id
@@ -258,7 +259,7 @@ components:
       required: [entries, head]
       properties:
         entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
-        next: {type: integer, description: Absent on the last page.}
+        next: {type: integer, description: "Absent on the last page. With a filter, a page before the last may be short or empty."}
         head:
           type: object
           description: The last entry of the whole log, whatever the filters.

@@ -4,7 +4,8 @@ info:
   version: "1"
   description: >-
     What a sidecar serves to its agent and its operator on `local.listen`, and the task that it posts to `run.http`.
-    The same listener serves MCP at `/mcp`. Under `/v1`, a foreign `Host` or `Origin` gets 403, an unknown query
+    The same listener serves MCP over Streamable HTTP at `/mcp`, with the same two tokens; docs/mcp.md describes it.
+    Under `/v1`, a foreign `Host` or `Origin` gets 403, an unknown query
     parameter gets 400, and the token of a task that has ended gets 410.
 servers: [{url: "http://127.0.0.1:8711"}]
 security: [{app: []}, {task: []}]
@@ -14,8 +15,8 @@ paths:
       operationId: createDelegation
       summary: Delegate
       description: >-
-        With a task's token the delegation is that task's child. A denial, a cycle or a missing capability is
-        a delegation that ended REJECTED, not an HTTP error. Hanging up cancels nothing.
+        With a task's token the delegation is that task's child. A well-formed request that is refused, by policy or
+        otherwise, gets no HTTP error: it makes a delegation whose status is REJECTED. Hanging up cancels nothing.
       parameters:
         - &wait {name: wait, in: query, schema: {type: number, minimum: 0, maximum: 86400}, description: Seconds to wait for the end.}
         - {name: dry_run, in: query, schema: {type: boolean}, description: "Say what would happen, and store nothing."}
@@ -304,7 +305,7 @@ components:
       properties:
         app_id: *name
         url: {type: string}
-        reachable: {type: [boolean, "null"], description: Null until it has been called.}
+        reachable: {type: [boolean, "null"], description: "Null until it has been called. False after no signed answer, or a signed 5xx."}
         last_contact: *time
         last_error: {type: string}
         keys:
