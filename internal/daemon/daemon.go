@@ -165,7 +165,11 @@ func (d *Daemon) signedRouter(parties *signedhttp.Directory, routes []signedhttp
 	verifier := &signedhttp.Verifier{
 		Self: d.AppID, Parties: parties, Bodies: d.bodies(), Log: d.log, Refused: func(cause string) { d.metrics.AuthFailed("peer", cause) },
 	}
-	verifier.Mount(router.With(signedhttp.OfferBatch), routes...)
+	var signed chi.Router = router
+	if d.started.Limits.MaxBody >= signedhttp.BatchBody {
+		signed = router.With(signedhttp.OfferBatch)
+	}
+	verifier.Mount(signed, routes...)
 	return router
 }
 

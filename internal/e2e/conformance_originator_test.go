@@ -81,6 +81,27 @@ func TestASidecarAsOriginatorToAnotherImplementation(t *testing.T) {
 			assert.Len(t, s.p.Received(testpeer.Delegate, id), 1)
 		})
 
+		s.run("a refusal that a cancel overtook still frees the tokens", func(t *testing.T, s *stand) {
+			verified, recorded := make(chan string, 1), make(chan struct{})
+			refuse := sync.OnceFunc(func() { close(recorded) })
+			defer refuse()
+			s.p.On(testpeer.Delegate, func(m testpeer.Message) testpeer.Reply {
+				s.p.Post(s.Governance, testpeer.Verify, testpeer.RequestFor(m.JSON()).With("message_type", testpeer.Verify))
+				verified <- m.RequestID
+				<-recorded
+				return testpeer.Reply{Status: http.StatusUnprocessableEntity, Body: testpeer.Failure(m.RequestID, "REJECTED", "CANCELLED")}
+			})
+			s.ask(asking("lookup"))
+			id := arrives(t, "the DELEGATE", verified)
+			s.ok(s.a.Client, "POST /v1/delegations/"+id+"/cancel", nil)
+			assert.Equal(t, "ASSUMED", s.audited(id, "RECORD")[0].Text("settlement"))
+			refuse()
+			correction := s.audited(id, "CORRECTION")[0]
+			assert.Equal(t, "REPORTED", correction.Text("settlement"))
+			assert.Zero(t, correction.Int("tokens"))
+			s.ends(id, "FAILED", "CANCELLED")
+		})
+
 		s.run("a 503 is tried again after Retry-After, with the time left", func(t *testing.T, s *stand) {
 			s.p.Always(testpeer.Delegate, testpeer.Reply{Status: http.StatusServiceUnavailable, Header: http.Header{"Retry-After": {"1"}}})
 			tries := s.triedAgain(s.p, testpeer.Delegate, s.ask(asking("lookup")))

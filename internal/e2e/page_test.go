@@ -26,6 +26,14 @@ func TestTheGuideReachesAFirstResult(t *testing.T) {
 	followPage(t, meshtest.Binary(t), first)
 }
 
+func TestTheReadmeReachesAFirstResult(t *testing.T) {
+	t.Parallel()
+	// What comes before is make's part, which runs this test.
+	_, rest, found := strings.Cut(filetest.Read(t, "../../README.md"), "To start a mesh of your own")
+	require.True(t, found)
+	followPage(t, meshtest.Binary(t), rest)
+}
+
 func TestTheCommandLinePageHolds(t *testing.T) {
 	t.Parallel()
 	followPage(t, meshtest.Binary(t), filetest.Read(t, "../../docs/cli.md"))

@@ -59,6 +59,7 @@ func newRig(t *testing.T, spec rigSpec) *rig {
 	spec.Env = append([]string{"IMDP_LEASE=2s"}, spec.Env...)
 	spec.Front = func(id, target string) string {
 		r.proxies[id] = faultproxy.New(t, spec.prefix, target)
+		r.proxies[id].Singly = true
 		return r.proxies[id].URL
 	}
 	r.Mesh = meshtest.New(t, spec.Spec)

@@ -56,7 +56,9 @@ func TestACallThatHangsHoldsUpNoOther(t *testing.T) {
 		w.call(t.Context(), 1, 0)
 		time.Sleep(patience)
 		synctest.Wait()
+		w.mu.Lock()
 		assert.Equal(t, map[int]error{1: nil}, w.errs)
+		w.mu.Unlock()
 		w.callers.Wait()
 	})
 }

@@ -60,7 +60,7 @@ func TestTypes(t *testing.T) {
 	scoped, err = split(t, `{"b":null,"x":1}`).Scope(inputs)
 	require.NotNil(t, err)
 	assert.Equal(t, protocol.CodeContextInvalid, err.Code)
-	assert.Equal(t, []protocol.Detail{{Path: "/b", Message: "is required"}}, err.Details)
+	assert.Equal(t, protocol.List[protocol.Detail]{{Path: "/b", Message: "is required"}}, err.Details)
 	assert.Equal(t, Scoped{Withheld: []string{"/x"}}, scoped)
 }
 

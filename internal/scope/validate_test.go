@@ -68,6 +68,6 @@ func TestWorkIsBounded(t *testing.T) {
 	deep := wrap(strings.Repeat(`[`, 5000) + strings.Repeat(`]`, 5000))
 	scoped, err := split(t, deep).Scope(declare(t, `{"items":{"$ref":"#"}}`))
 	require.NotNil(t, err)
-	assert.Equal(t, []protocol.Detail{{Path: "/t", Message: tooCostly}}, err.Details)
+	assert.Equal(t, protocol.List[protocol.Detail]{{Path: "/t", Message: tooCostly}}, err.Details)
 	assert.Nil(t, scoped.Payload)
 }

@@ -24,6 +24,9 @@ const (
 	parcelRoom = 160
 )
 
+// BatchBody is a body limit that any batch fits.
+const BatchBody = 64 << 10
+
 // OfferBatch tells callers that this listener takes batches.
 func OfferBatch(next http.Handler) http.Handler {
 	offer := []string{strconv.Itoa(protocol.MaxBatch)}

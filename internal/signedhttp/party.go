@@ -63,7 +63,7 @@ func (p *Party) note(answer *Answer, err error) {
 // LastContact is nil until the party has been called.
 func (p *Party) LastContact() *Contact { return p.state.contact.Load() }
 
-// Down reports whether the last call to the party got no answer.
+// Down reports whether the last call to the party got no answer, or only a signed 5xx.
 func (p *Party) Down() bool {
 	last := p.LastContact()
 	return last != nil && last.Err != nil

@@ -20,12 +20,15 @@ import (
 	"time"
 
 	"imdp/internal/lifecycle"
+	"imdp/internal/protocol"
 )
 
 // Proxy stands before one party. It is closed when the test ends.
 type Proxy struct {
 	// URL ends in the prefix, which the proxy strips.
 	URL string
+	// Singly, set before the first request, hides the offer of batches, so that a plan meets each message on its own route.
+	Singly bool
 
 	prefix    string
 	transport *http.Transport
@@ -147,6 +150,9 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	}
 	if fault.Kind == DelayAnswer {
 		lifecycle.Sleep(r.Context(), fault.Delay)
+	}
+	if p.Singly {
+		response.Header.Del(protocol.HeaderBatch)
 	}
 	maps.Copy(w.Header(), response.Header)
 	if fault.Kind != CutAnswer {
