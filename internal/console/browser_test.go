@@ -147,10 +147,10 @@ func TestInABrowser(t *testing.T) {
 
 	// The list changes by itself, and what is being typed stays.
 	b.open("")
-	b.do(chromedp.SendKeys(chromedp.CSS(`[name=user_id]`), "u-1042"))
+	b.do(chromedp.SendKeys(chromedp.CSS(`[name=user_id]`), "u-2001"))
 	o.ask("helpdesk", "search", "stay", "u-1044")
 	o.finish("helpdesk", "refund", "", "u-1044")
-	root := o.finish("planner", "compile-report", "report", "u-1042")
+	root := o.finish("planner", "compile-report", "report", "u-2001")
 	o.finish("helpdesk", "translate", "UNSUPPORTED_LANGUAGE", "u-1047")
 	o.finish("helpdesk", "interpret", "", "u-1047")
 	o.finish("helpdesk", "translate", "", "u-1041")

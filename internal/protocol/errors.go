@@ -3,6 +3,7 @@ package protocol
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -121,4 +122,19 @@ func (e *Error) Brief() *Error {
 func AsError(err error) *Error {
 	found, _ := errors.AsType[*Error](err)
 	return found
+}
+
+// ForParent is a child's error as its parent's sender may see it. The child's context never was that sender's,
+// and an agent may quote it, so the message stays only for the codes that are about the chain and not the work.
+func (e *Error) ForParent() *Error {
+	brief := e.Brief()
+	if brief != nil && !slices.Contains(chainCodes, brief.Code) {
+		brief.Message = ""
+	}
+	return brief
+}
+
+var chainCodes = []Code{
+	CodeCircularDelegation, CodeMaxDepthExceeded, CodeGovernanceDenied, CodeGovernanceUnavailable, CodeCapabilityNotFound,
+	CodeOverloaded, CodeAuthenticationFailed, CodeCallbackNotAllowed, CodeDeadlineExceeded, CodeExecutionInterrupted,
 }

@@ -106,8 +106,7 @@ func (c *Client) send(ctx context.Context, to *Party, calls []*sharedCall) {
 	whole, err := c.Do(ctx, to, Call{Kind: protocol.TypeBatch, URL: to.URL + protocol.PathPeerBatch, RequestID: calls[0].RequestID, Body: protocol.MarshalAround(&batch, messages...)})
 	var parts protocol.PeerBatchAnswer
 	if err == nil && (whole.Status != http.StatusOK || protocol.Unmarshal(whole.Body, &parts) != nil || len(parts.Answers) != len(calls)) {
-		// That decides nothing about the messages, which go singly next time.
-		to.state.maxBatch.Store(0)
+		// That decides nothing about the messages.
 		err = &NoAnswer{Cause: errors.New(to.AppID + " did not answer each message of a batch")}
 	}
 	for i, call := range calls {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
 	"time"
 
 	"imdp/internal/httpapi"
@@ -103,9 +102,7 @@ func (c *Client) exchange(ctx context.Context, to *Party, call Call) (*Answer, e
 	if err != nil {
 		return nil, &NoAnswer{Cause: fmt.Errorf("%s is unreachable: %w", to.AppID, err)}
 	}
-	// Any answer counts, so a proxy that refuses batches puts an end to them.
-	offered, _ := strconv.ParseInt(response.Header.Get(headerBatch), 10, 64)
-	to.state.maxBatch.Store(min(offered, protocol.MaxBatch))
+	to.noteBatching(call.Kind, response)
 	body, err := httpapi.ReadAnswer(response, c.MaxAnswer)
 	if err != nil {
 		return nil, &NoAnswer{Cause: fmt.Errorf("reading the answer of %s: %w", to.AppID, err)}

@@ -4,12 +4,15 @@ package signedhttp
 import (
 	"bytes"
 	"maps"
+	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"imdp/internal/protocol"
 	"imdp/internal/signing"
 )
 
@@ -30,12 +33,31 @@ type Party struct {
 type partyState struct {
 	contact  atomic.Pointer[Contact]
 	maxBatch atomic.Int64
+	// singlyUntil is set when a batch is refused, in Unix seconds.
+	singlyUntil atomic.Int64
 	// queues holds a coalescer for each kind of message, so a result never waits behind a DELEGATE.
 	queues sync.Map
 }
 
+// batchPause is how long messages go singly after a batch was refused, as by a proxy that knows only the other routes.
+const batchPause = 10 * time.Minute
+
 // MaxBatch is the size of batch that the party offered in its last answer, or zero.
-func (p *Party) MaxBatch() int { return int(p.state.maxBatch.Load()) }
+func (p *Party) MaxBatch() int {
+	if time.Now().Unix() < p.state.singlyUntil.Load() {
+		return 0
+	}
+	return int(p.state.maxBatch.Load())
+}
+
+// noteBatching learns from any answer, signed or not: the worst that a forged one can do is to change the route.
+func (p *Party) noteBatching(kind protocol.MessageType, response *http.Response) {
+	offered, _ := strconv.ParseInt(response.Header.Get(headerBatch), 10, 64)
+	p.state.maxBatch.Store(min(offered, protocol.MaxBatch))
+	if status := response.StatusCode; kind == protocol.TypeBatch && status/100 != 2 && status/100 != 5 && status != http.StatusTooManyRequests {
+		p.state.singlyUntil.Store(time.Now().Add(batchPause).Unix())
+	}
+}
 
 // NewParty makes a party that has not been heard from.
 func NewParty[S ~string](appID, url string, keys []S) *Party {

@@ -213,14 +213,16 @@ func childrenEndWithParent(s *suite) {
 	children, _, err := s.Delegations(s.t.Context(), Filter{Parent: t.Ref, Limit: 10})
 	require.NoError(s.t, err)
 	must(s.End(children[0], success, false))
+	must(s.End(children[1], protocol.Failed(protocol.Errorf(protocol.CodeAgentError, "a quote from the child's context")), false))
 
 	ended, cancelled := s.endTask(t, AsOwner(t))
-	assert.Len(s.t, cancelled, 2)
-	assert.Equal(s.t, 2, must(s.Requests.Count(s.t.Context(), CancelLane("b"))))
+	assert.Len(s.t, cancelled, 1)
+	assert.Equal(s.t, 1, must(s.Requests.Count(s.t.Context(), CancelLane("b"))))
 	var result protocol.DelegateResult
 	require.Nil(s.t, protocol.Unmarshal(ended.Payload, &result))
 	require.Len(s.t, result.SubDelegations, 3)
 	assert.Equal(s.t, success.Tokens, result.SubDelegations[2].Tokens)
+	assert.Equal(s.t, &protocol.Error{Code: protocol.CodeAgentError}, result.SubDelegations[1].Error)
 	assert.ErrorIs(s.t, addChild(), ErrParentEnded)
 }
 

@@ -146,7 +146,7 @@ func (s *Store) EndTask(t *Task, e Ending) (ended *Task, cancelled []*Delegation
 			}
 			subs[i] = protocol.SubDelegation{
 				DelegationID: child.ID, Delegate: child.Delegate, CapabilityID: child.CapabilityID,
-				Status: child.Status, DurationMS: child.DurationMS, Tokens: child.Tokens, Error: child.Error.Brief(),
+				Status: child.Status, DurationMS: child.DurationMS, Tokens: child.Tokens, Error: child.Error.ForParent(),
 			}
 		}
 		ended, err = e.write(tx, t, e.Guard, subs)
