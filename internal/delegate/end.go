@@ -163,12 +163,12 @@ func (s *Service) resend(ctx context.Context, _, ref string) error {
 // deliver posts a result to its callback (RFC 5.1, step 8).
 func (s *Service) deliver(ctx context.Context, t *store.Task) error {
 	err := s.opts.Peers.Result(ctx, t.Ref.Sender(), t.Terms.CallbackURL, t.Ref.ID(), t.Payload, t.Terms.Span.Self)
-	refusal := protocol.AsError(err)
-	if refusal != nil {
+	if refusal := protocol.AsError(err); refusal != nil {
 		s.opts.Metrics.Abandoned(protocol.TypeDelegateResult, 1)
 		logFor(s.opts.Log.Error(), t).Err(refusal.Brief()).Msg("the sender refused the result, so it is not sent again")
+		err = nil
 	}
-	if err == nil || refusal != nil {
+	if err == nil {
 		s.store.Delivered(t)
 		return nil
 	}
