@@ -11,6 +11,7 @@ import (
 	"imdp/internal/httpapi"
 	"imdp/internal/lifecycle"
 	"imdp/internal/manifest"
+	"imdp/internal/scope"
 )
 
 // A task that is not streamed is asked after at pauses that grow from firstPoll to lastPoll.
@@ -19,6 +20,7 @@ const firstPoll, lastPoll = 2 * time.Millisecond, time.Second
 // a2aBackend is run.a2a. It speaks A2A 1.0 itself, because the SDK's client decodes every number as a float64.
 type a2aBackend struct {
 	run       manifest.Run
+	output    *scope.Schema
 	opts      Options
 	transport *http.Transport
 
@@ -27,8 +29,8 @@ type a2aBackend struct {
 	agent *a2aAgent
 }
 
-func newA2A(run manifest.Run, opts Options) *a2aBackend {
-	return &a2aBackend{run: run, opts: opts, transport: httpapi.NewTransport(opts.TLS, agentIdle)}
+func newA2A(run manifest.Run, output *scope.Schema, opts Options) *a2aBackend {
+	return &a2aBackend{run: run, output: output, opts: opts, transport: httpapi.NewTransport(opts.TLS, agentIdle)}
 }
 
 func (b *a2aBackend) Run(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error) {
@@ -56,7 +58,7 @@ func (b *a2aBackend) Run(ctx context.Context, task *agentapi.Task, progress func
 		b.forget(agent)
 		return settle(nil, err)
 	}
-	return work.answer(), nil
+	return work.answer(b.output), nil
 }
 
 // see sends the message, once, and follows the work until it stops.

@@ -60,6 +60,14 @@ func (e *executor) Execute(ctx context.Context, call *a2asrv.ExecutorContext) it
 			yield(a2a.NewArtifactUpdateEvent(call, first.Artifact.ID, a2a.NewTextPart(`54740993}`)), nil)
 		case "exact":
 			yield(a2a.NewArtifactEvent(call, a2a.NewTextPart("here it is"), a2a.NewDataPart(map[string]any{"n": int64(9007199254740993)})), nil)
+		case "nothing":
+		case "two artifacts":
+			yield(a2a.NewArtifactEvent(call, a2a.NewTextPart("report")), nil)
+			yield(a2a.NewArtifactEvent(call, a2a.NewDataPart(map[string]any{"n": 1})), nil)
+		case "two texts":
+			a, b := a2a.NewTextPart("12"), a2a.NewTextPart("34")
+			a.Filename, b.Filename = "a.txt", "b.txt"
+			yield(a2a.NewArtifactEvent(call, a, b, a2a.NewTextPart("5")), nil)
 		case "files":
 			yield(a2a.NewArtifactEvent(call, a2a.NewTextPart("see"), a2a.NewRawPart([]byte("abc"))), nil)
 		case "metadata":
@@ -122,9 +130,12 @@ func TestA2AStatesAndResults(t *testing.T) {
 			e := &executor{dir: t.TempDir()}
 			backend := open(t, agentAt(serve(t, e.handler(kind, dataAndText...))))
 			assert.Equal(t, `{"n":[0.5,1e+21,9007199254740992]}`, data(t, backend, `{"n":[0.5,1e+21,9007199254740992]}`))
-			assert.Equal(t, awkward, data(t, backend, awkward))
-			assert.Equal(t, `{"n":9007199254740993}`, data(t, backend, order("exact")))
-			assert.Equal(t, `{"big":9007199254740993}`, data(t, backend, order("chunks")))
+			assert.Equal(t, awkward, text(t, backend, awkward))
+			assert.Equal(t, `[{"text":"here it is"},{"data":{"n":9007199254740993}}]`, data(t, backend, order("exact")))
+			assert.Equal(t, `{"big":9007199254740993}`, text(t, backend, order("chunks")))
+			assert.Equal(t, `[{"text":"report"},{"data":{"n":1}}]`, data(t, backend, order("two artifacts")))
+			assert.Equal(t, `[{"text":"12","filename":"a.txt"},{"text":"345","filename":"b.txt"}]`, data(t, backend, order("two texts")))
+			fails(t, backend, order("nothing"), protocol.CodeResultInvalid, "no data")
 			assert.Equal(t, `"no task needed"`, data(t, backend, order("message")))
 			assert.Equal(t, `[{"text":"see"},{"raw":"YWJj"}]`, data(t, backend, order("files")))
 			assert.Contains(t, data(t, backend, order("metadata")), `"token":"task-token"`)
@@ -153,7 +164,7 @@ func TestA2ARefusesWhatADataPartWouldChange(t *testing.T) {
 
 func TestA2ATextAgentGetsJSONAsText(t *testing.T) {
 	backend := open(t, agentAt(serve(t, (&executor{}).handler(agentKinds["jsonrpc"], "text/plain"))))
-	assert.Equal(t, order("slow"), data(t, backend, order("slow")))
+	assert.Equal(t, order("slow"), text(t, backend, order("slow")))
 }
 
 func TestA2ACancelBeforeTheTaskIsNamed(t *testing.T) {

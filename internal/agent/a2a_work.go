@@ -10,6 +10,7 @@ import (
 
 	"imdp/internal/agentapi"
 	"imdp/internal/protocol"
+	"imdp/internal/scope"
 )
 
 // The states of an A2A task in which it does not go on by itself.
@@ -168,9 +169,15 @@ func (w *a2aWork) add(given a2aArtifact, extend bool) {
 	w.size += artifact.size
 }
 
-// appendPart joins text to the text before it, since agents stream one text as many parts.
+// continues reports whether p is the next chunk of the text before, and not another file.
+func (p a2aPart) continues(before a2aPart) bool {
+	return p.isText() && before.isText() &&
+		cmp.Or(p.Filename, before.Filename) == before.Filename && cmp.Or(p.MediaType, before.MediaType) == before.MediaType
+}
+
+// appendPart joins a chunk to the text before it, since agents stream one text as many parts.
 func appendPart(parts []a2aPart, part a2aPart) []a2aPart {
-	if last := len(parts) - 1; last >= 0 && parts[last].isText() && part.isText() {
+	if last := len(parts) - 1; last >= 0 && part.continues(parts[last]) {
 		parts[last].Text = append(parts[last].Text[:len(parts[last].Text)-1], part.Text[1:]...)
 		return parts
 	}
@@ -179,11 +186,11 @@ func appendPart(parts []a2aPart, part a2aPart) []a2aPart {
 }
 
 // answer maps a task that has stopped.
-func (w *a2aWork) answer() *agentapi.Answer {
+func (w *a2aWork) answer(output *scope.Schema) *agentapi.Answer {
 	said := cmp.Or(w.status.Message.prose(), "it gave no reason")
 	switch w.status.State {
 	case a2aCompleted:
-		return &agentapi.Answer{Data: w.data()}
+		return w.result(output)
 	case a2aRejected:
 		answer := failed(protocol.CodeAgentError, "the A2A agent rejected the task: %s", said)
 		answer.Status = protocol.StatusRejected
@@ -198,8 +205,8 @@ func (w *a2aWork) answer() *agentapi.Answer {
 	return failed(protocol.CodeAgentError, "the A2A agent failed: %s", said)
 }
 
-// data is the result: a lone data part, whatever text is beside it, or a lone text, or else the list of parts.
-func (w *a2aWork) data() protocol.Raw {
+// result is a lone data part, or a lone text, or else the list of parts.
+func (w *a2aWork) result(output *scope.Schema) *agentapi.Answer {
 	var parts []a2aPart
 	for _, artifact := range w.artifacts {
 		parts = append(parts, artifact.Parts...)
@@ -209,12 +216,13 @@ func (w *a2aWork) data() protocol.Raw {
 			parts = appendPart(parts, part)
 		}
 	}
-	others := slices.DeleteFunc(slices.Clone(parts), a2aPart.isText)
 	switch {
-	case len(others) == 1 && others[0].Data != nil:
-		return others[0].Data
-	case len(others) == 0 && len(parts) == 1:
-		return textData(parts[0].Text)
+	case len(parts) == 0:
+		return failed(protocol.CodeResultInvalid, "the A2A agent completed the task with no data: neither an artifact nor its last message has a part")
+	case len(parts) == 1 && parts[0].Data != nil:
+		return &agentapi.Answer{Data: parts[0].Data}
+	case len(parts) == 1 && parts[0].isText():
+		return &agentapi.Answer{Data: textData(parts[0].Text, output)}
 	}
-	return protocol.Marshal(parts)
+	return &agentapi.Answer{Data: protocol.Marshal(parts)}
 }

@@ -43,8 +43,10 @@ type Options struct {
 	// MaxAnswer is limits.max_body.
 	MaxAnswer int64
 	TLS       *tls.Config
-	Version   string
-	Log       zerolog.Logger
+	// CA is the path of tls.ca, or "".
+	CA      string
+	Version string
+	Log     zerolog.Logger
 }
 
 // New makes the back end that a capability names. It connects to nothing yet, so a sidecar starts without its agent.
@@ -54,9 +56,9 @@ func New(capability *manifest.Capability, opts Options) Backend {
 	case len(run.Command) > 0:
 		return &commandBackend{run, opts}
 	case run.MCP != nil:
-		return newMCP(run, opts)
+		return newMCP(run, capability.OutputSchema(), opts)
 	case run.A2A != nil:
-		return newA2A(run, opts)
+		return newA2A(run, capability.OutputSchema(), opts)
 	default:
 		return newHTTP(run, opts)
 	}

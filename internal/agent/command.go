@@ -25,6 +25,10 @@ func (b *commandBackend) Run(ctx context.Context, task *agentapi.Task, _ func(ag
 	stdout := &capped{limit: b.opts.MaxAnswer, onExcess: stop}
 	p := newProcess(running, b.run.Command, b.run)
 	p.Env = append(p.Env, "IMDP_URL="+task.Sidecar.URL, "IMDP_TOKEN="+task.Sidecar.Token)
+	if b.opts.CA != "" {
+		// It goes first, so that run.env can name another.
+		p.Env = append([]string{"IMDP_TLS_CA=" + b.opts.CA}, p.Env...)
+	}
 	p.Stdout = stdout
 	stdin, err := p.StdinPipe()
 	if err == nil {

@@ -38,6 +38,13 @@ func TestCommandKeepsValues(t *testing.T) {
 	assert.Contains(t, data(t, script(t, "", echoScript), awkward), `"context":`+awkward)
 }
 
+func TestCommandIsToldTheCA(t *testing.T) {
+	for want, env := range map[string][]string{"/mesh/ca.pem": nil, "own.pem": {"IMDP_TLS_CA=own.pem"}} {
+		run := manifest.Run{Command: []string{"sh", "-c", `echo "{\"data\":\"$IMDP_TLS_CA\"}"`}, Env: env}
+		assert.Equal(t, want, text(t, agent.New(&manifest.Capability{Run: run}, agent.Options{MaxAnswer: maxAnswer, CA: "/mesh/ca.pem"}), `{}`))
+	}
+}
+
 func TestCommandEnvironment(t *testing.T) {
 	t.Setenv("IMDP_LOCAL_TOKEN", "the-sidecar's-secret")
 	t.Setenv("IMDP_TOKEN", "the-app's-token")

@@ -13,6 +13,7 @@ import (
 	"imdp/internal/agentapi"
 	"imdp/internal/config"
 	"imdp/internal/protocol"
+	"imdp/internal/scope"
 )
 
 // This file holds what is shared by the back ends whose agents speak a protocol of their own: MCP and A2A.
@@ -32,14 +33,15 @@ func taskMetadata(task *agentapi.Task) jsontext.Value {
 	}{Task: task})
 }
 
-// textData makes a result of a JSON string: the object or array that it spells, or else the string itself.
-func textData(text protocol.Raw) protocol.Raw {
+// textData makes a result of a JSON string. It stays text, unless the output schema refuses that and it spells JSON.
+func textData(text protocol.Raw, output *scope.Schema) protocol.Raw {
+	if len(output.Validate(text, "")) == 0 {
+		return text
+	}
 	var data protocol.Raw
 	// Half a surrogate pair fails to unquote, and so stays as it was written.
-	if plain, err := jsontext.AppendUnquote(nil, text); err == nil {
-		if kind := jsontext.Value(plain).Kind(); (kind == '{' || kind == '[') && protocol.Unmarshal(plain, &data) == nil {
-			return data
-		}
+	if plain, err := jsontext.AppendUnquote(nil, text); err == nil && protocol.Unmarshal(plain, &data) == nil {
+		return data
 	}
 	return text
 }

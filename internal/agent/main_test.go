@@ -73,6 +73,13 @@ func data(t testing.TB, backend agent.Backend, given string) string {
 	return string(answer.Data)
 }
 
+// text runs a task whose result must be a string.
+func text(t testing.TB, backend agent.Backend, given string) (plain string) {
+	t.Helper()
+	require.Nil(t, protocol.Unmarshal([]byte(data(t, backend, given)), &plain))
+	return plain
+}
+
 // fails runs a task that must end with the given code and words.
 func fails(t testing.TB, backend agent.Backend, given string, code protocol.Code, words string) *agentapi.Answer {
 	t.Helper()

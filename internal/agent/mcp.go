@@ -2,18 +2,19 @@ package agent
 
 import (
 	"context"
-	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"imdp/internal/agentapi"
 	"imdp/internal/manifest"
 	"imdp/internal/protocol"
+	"imdp/internal/scope"
 )
 
 // mcpBackend is run.mcp.
 type mcpBackend struct {
 	run    *manifest.MCPRun
+	output *scope.Schema
 	server mcpServer
 }
 
@@ -26,11 +27,11 @@ type mcpServer interface {
 	close()
 }
 
-func newMCP(run manifest.Run, opts Options) *mcpBackend {
+func newMCP(run manifest.Run, output *scope.Schema, opts Options) *mcpBackend {
 	if run.MCP.URL != "" {
-		return &mcpBackend{run.MCP, newMCPOverHTTP(run, opts)}
+		return &mcpBackend{run.MCP, output, newMCPOverHTTP(run, opts)}
 	}
-	return &mcpBackend{run.MCP, newMCPOverStdio(run, opts)}
+	return &mcpBackend{run.MCP, output, newMCPOverStdio(run, opts)}
 }
 
 func (b *mcpBackend) Run(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error) {
@@ -56,7 +57,7 @@ func (b *mcpBackend) call(ctx context.Context, task *agentapi.Task, progress fun
 	if err != nil {
 		return nil, err
 	}
-	return toolAnswer(result), nil
+	return toolAnswer(result, b.output), nil
 }
 
 // arguments is the whole context or, with run.mcp.arguments, the value of that context type.
@@ -78,37 +79,3 @@ func (b *mcpBackend) arguments(given protocol.Raw) (protocol.Raw, error) {
 }
 
 func (b *mcpBackend) Close() { b.server.close() }
-
-// toolAnswer reads a CallToolResult.
-func toolAnswer(result []byte) *agentapi.Answer {
-	var tool struct {
-		ResultType        string       `json:"resultType"`
-		Content           protocol.Raw `json:"content"`
-		StructuredContent protocol.Raw `json:"structuredContent"`
-		IsError           bool         `json:"isError"`
-	}
-	var blocks []struct {
-		Text protocol.Raw `json:"text"`
-	}
-	err := protocol.Unmarshal(result, &tool)
-	if err == nil && tool.Content != nil && (tool.IsError || tool.StructuredContent == nil) {
-		err = protocol.Unmarshal(tool.Content, &blocks)
-	}
-	switch {
-	case err != nil:
-		return failed(protocol.CodeResultInvalid, "the MCP tool's result cannot be read: %s", err.Message)
-	case tool.ResultType != "" && tool.ResultType != "complete":
-		return failed(protocol.CodeAgentError, "the MCP tool answered %q and not a result; nobody attends a delegation to give it input", protocol.Label(tool.ResultType))
-	case tool.IsError:
-		words := []string{"the MCP tool failed:"}
-		for _, block := range blocks {
-			words = append(words, prose(block.Text))
-		}
-		return failed(protocol.CodeAgentError, "%s", strings.TrimRight(strings.Join(words, " "), ": "))
-	case tool.StructuredContent != nil:
-		return &agentapi.Answer{Data: tool.StructuredContent}
-	case len(blocks) == 1 && blocks[0].Text != nil:
-		return &agentapi.Answer{Data: textData(blocks[0].Text)}
-	}
-	return &agentapi.Answer{Data: tool.Content}
-}

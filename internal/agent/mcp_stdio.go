@@ -9,16 +9,19 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/rs/zerolog"
 
 	"imdp/internal/httpapi"
 	"imdp/internal/lifecycle"
 	"imdp/internal/manifest"
+	"imdp/internal/protocol"
 )
 
 const (
@@ -124,7 +127,7 @@ func (m *mcpOverStdio) Connect(context.Context) (mcp.Connection, error) {
 	}
 	c := &mcpPipes{
 		stdin: stdin, stdout: stdout, lines: bufio.NewReaderSize(stdout, 64<<10), limit: m.opts.MaxAnswer,
-		turn: make(chan struct{}, 1), kill: kill, exited: make(chan struct{}),
+		turn: make(chan struct{}, 1), kill: kill, exited: make(chan struct{}), log: m.opts.Log,
 	}
 	go func() {
 		defer close(c.exited)
@@ -145,6 +148,8 @@ type mcpPipes struct {
 	turn   chan struct{}
 	kill   context.CancelFunc
 	exited chan struct{}
+	log    zerolog.Logger
+	warned sync.Once
 }
 
 func (c *mcpPipes) SessionID() string { return "" }
@@ -161,11 +166,41 @@ func (c *mcpPipes) Read(context.Context) (jsonrpc.Message, error) {
 		if err != nil {
 			return nil, err
 		}
-		// Servers print banners and logs where they should not.
 		if message, err := jsonrpc.DecodeMessage(line); err == nil {
 			return message, nil
 		}
+		if response := spoiledResponse(line); response != nil {
+			return response, nil
+		}
+		// Servers print banners and logs where they should not. They may hold payloads.
+		if len(bytes.TrimSpace(line)) > 0 {
+			c.warned.Do(func() {
+				c.log.Warn().Msg("the MCP server wrote a line that is not JSON-RPC to standard output; such lines are skipped, and belong on standard error")
+			})
+		}
 	}
+}
+
+// messageStart finds a message in a line, and the key that tells a response from a request.
+var messageStart = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\{\s*(?:"(?:jsonrpc|id)"\s*:\s*[\d".]+\s*,\s*)*"(result|error|method)"\s*:`)
+})
+
+// spoiledResponse fails the call that an unreadable line answered. It is nil for other lines, such as a record that a tool printed.
+func spoiledResponse(line []byte) *jsonrpc.Response {
+	at := messageStart().FindSubmatchIndex(line)
+	if at == nil || string(line[at[2]:at[3]]) == "method" || !bytes.Contains(line, []byte(`"jsonrpc"`)) {
+		return nil
+	}
+	id, ok := answered(line[at[0]:], line[max(len(line)-maxTail, at[0]):])
+	if !ok {
+		return nil
+	}
+	cause := "is not valid JSON-RPC; JSON has no NaN or Infinity, which Python's json.dumps writes"
+	if len(bytes.TrimSpace(line[:at[0]])) > 0 {
+		cause = "has other output before it on its line; the server must print to standard error only"
+	}
+	return &jsonrpc.Response{ID: id, Error: verdict{failed(protocol.CodeResultInvalid, "the MCP server's response %s", cause)}}
 }
 
 // responseID finds a response's own id, which can only be before its result or after it.
@@ -182,7 +217,12 @@ func (c *mcpPipes) skip(begun []byte) (jsonrpc.ID, bool) {
 		_, _ = end.Write(chunk)
 		more = errors.Is(err, bufio.ErrBufferFull)
 	}
-	match := responseID().FindSubmatch(append(begun[:min(len(begun), maxTail)], end...))
+	return answered(begun, end)
+}
+
+// answered says which call a response is for, from its two ends.
+func answered(begun, end []byte) (jsonrpc.ID, bool) {
+	match := responseID().FindSubmatch(slices.Concat(begun[:min(len(begun), maxTail)], end))
 	if match == nil {
 		return jsonrpc.ID{}, false
 	}

@@ -15,9 +15,11 @@ import (
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"imdp/internal/agent"
 	"imdp/internal/agentapi"
 	"imdp/internal/manifest"
 	"imdp/internal/protocol"
@@ -63,6 +65,13 @@ func newToolServer(dir string) *mcp.Server {
 			return nil, errors.New("out of ink")
 		case "flood":
 			return say(strings.Repeat("x", 4*maxAnswer)), nil
+		case "nan":
+			fmt.Println(`{"jsonrpc": "2.0", "id": 2, "result": {"structuredContent": {"mean": NaN}}}`)
+			<-ctx.Done()
+		case "print":
+			fmt.Print("working...")
+		case "log":
+			fmt.Println(`{"id": 2, "result": "a private record"}` + "\n" + `got {"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"result":1}}`)
 		case "pid":
 			return say(fmt.Sprint(os.Getpid())), nil
 		case "exit":
@@ -120,7 +129,7 @@ func TestMCPResults(t *testing.T) {
 
 			backend := open(t, server(t, "", "do"))
 			asText := `{"do":"echo as text","big":9007199254740993,"half":"\ud800","html":"<&>"}`
-			assert.Equal(t, asText, data(t, backend, asText))
+			assert.Equal(t, asText, text(t, backend, asText))
 			assert.Equal(t, `"42"`, data(t, backend, `{}`))
 			assert.JSONEq(t, `[{"type":"text","text":"one"},{"type":"text","text":"two"}]`, data(t, backend, `{"do":"two"}`))
 			meta := data(t, backend, `{"do":"meta"}`)
@@ -134,7 +143,7 @@ func TestMCPResults(t *testing.T) {
 				calls.Go(func() {
 					own := fmt.Sprintf(`{"do":"echo as text","n":"%p"}`, new(int))
 					if answer, err := try(t, backend, own); assert.NoError(t, err) {
-						assert.Equal(t, own, string(answer.Data))
+						assert.JSONEq(t, string(protocol.Marshal(own)), string(answer.Data))
 					}
 				})
 			}
@@ -199,6 +208,21 @@ func TestMCPProcessIsStartedAgain(t *testing.T) {
 	assert.NotEqual(t, first, second)
 	backend.Close()
 	awaitExit(t, strings.Trim(second, `"`))
+}
+
+func TestMCPLinesThatCannotBeRead(t *testing.T) {
+	run := toolServers["stdio"](t, "", "do")
+	fails(t, open(t, run), `{"do":"nan"}`, protocol.CodeResultInvalid, "NaN")
+	backend := open(t, run)
+	fails(t, backend, `{"do":"print"}`, protocol.CodeResultInvalid, "other output before it")
+	assert.Equal(t, `"42"`, data(t, backend, `{}`))
+
+	var log strings.Builder
+	backend = agent.New(&manifest.Capability{Run: run}, agent.Options{MaxAnswer: maxAnswer, Log: zerolog.New(zerolog.SyncWriter(&log))})
+	assert.Equal(t, `"42"`, data(t, backend, `{"do":"log"}`))
+	backend.Close()
+	assert.Equal(t, 1, strings.Count(log.String(), "not JSON-RPC"))
+	assert.NotContains(t, log.String(), "private")
 }
 
 func TestMCPProcessThatDoesNotStart(t *testing.T) {

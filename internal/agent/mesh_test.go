@@ -21,7 +21,7 @@ import (
 )
 
 func offer(id, run string) string {
-	return fmt.Sprintf("  - {capability_id: %s, input_context_types: [{context_type: input}], output_context_type: {context_type: output}, run: {%s}}\n", id, run)
+	return fmt.Sprintf("  - {capability_id: %s, input_context_types: [{context_type: input}], output_context_type: {context_type: output, schema: {type: object}}, run: {%s}}\n", id, run)
 }
 
 func TestForeignAgentsServeAMesh(t *testing.T) {

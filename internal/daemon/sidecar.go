@@ -123,7 +123,7 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 		ChildProgress: func(parent store.TaskRef, from, message string) { s.delegate.ChildProgress(parent, from, message) },
 	})
 	s.onClose(s.originator.Close)
-	backends := agent.Options{MaxAnswer: c.Limits.MaxBody, TLS: tlsConfig, Version: s.env.Version, Log: s.log}
+	backends := agent.Options{MaxAnswer: c.Limits.MaxBody, TLS: tlsConfig, CA: c.TLS.CA, Version: s.env.Version, Log: s.log}
 	s.delegate = delegate.New(delegate.Options{
 		AppID: c.AppID, LocalURL: c.Local.PublicURL, Limits: c.Limits,
 		Store: s.store, Peers: peers, Governance: governance, Metrics: s.metrics, Tracer: s.tracer, Log: s.log,
