@@ -59,8 +59,10 @@ func parse(name string, data []byte) (protocol.Raw, error) {
 	if !utf8.Valid(data) {
 		return nil, problem(name, lineAt(data, firstInvalid(data)), "is not UTF-8; save the file as UTF-8")
 	}
-	text := jsonc.ToJSON(data)
+	// The header goes first, since a quote or a /* in it would change how the rest is read.
+	text := bytes.Clone(data)
 	blankHeader(text)
+	text = jsonc.ToJSONInPlace(text)
 	start := bytes.TrimSpace(text)
 	if len(start) == 0 {
 		return nil, problem(name, 0, "is empty; it must hold %s", shape)
@@ -76,15 +78,24 @@ func parse(name string, data []byte) (protocol.Raw, error) {
 }
 
 // blankHeader overwrites the # comments and the --- that YAML's habits put above JSON, so that lines keep their numbers.
+// It steps over JSON's own comments among them.
 func blankHeader(text []byte) {
-	for line := range bytes.Lines(text) {
-		content := bytes.TrimSpace(line)
-		if len(content) > 0 && content[0] != '#' && string(content) != "---" {
+	for {
+		text = bytes.TrimLeft(text, " \t\r\n")
+		if comment, ok := bytes.CutPrefix(text, []byte("/*")); ok {
+			_, text, _ = bytes.Cut(comment, []byte("*/"))
+			continue
+		}
+		line, rest, _ := bytes.Cut(text, []byte("\n"))
+		words, _, _ := bytes.Cut(line, []byte("#"))
+		words, _, _ = bytes.Cut(words, []byte("//"))
+		if words = bytes.TrimSpace(words); len(line) == 0 || len(words) > 0 && string(words) != "---" {
 			return
 		}
-		for i := range content {
-			content[i] = ' '
+		for i := range line {
+			line[i] = ' '
 		}
+		text = rest
 	}
 }
 

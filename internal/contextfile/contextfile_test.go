@@ -99,3 +99,14 @@ func BenchmarkTenMiBOfJSON(b *testing.B) {
 		require.NoError(b, err)
 	}
 }
+
+func TestAHeaderChangesNoValue(t *testing.T) {
+	const want = `{"message":{"glob":"src/**/*.go","csv":"[a,]"}}`
+	for _, header := range []string{`# the 5" disks`, "# sources under src/*", "// a note\n# the 5\" disks", "/* a\n# note */\n# src/*\n---"} {
+		for _, name := range []string{"c.json", "-"} {
+			got, err := read(t, name, header+"\n"+want)
+			require.NoError(t, err, header)
+			assert.Equal(t, want, got, header)
+		}
+	}
+}
