@@ -19,7 +19,7 @@ dist:
 	for platform in $(PLATFORMS); do \
 		os=$${platform%/*}; arch=$${platform#*/}; name=imdp_$(subst /,-,$(VERSION))_$${os}_$$arch; \
 		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -o "$$stage/$$name/imdp" ./cmd/imdp; \
-		cp -R $(wildcard *.md) docs "$$stage/$$name"; \
+		cp -R $(wildcard *.md) docs api "$$stage/$$name"; rm "$$stage/$$name"/api/*.go; \
 		tar -czf '$(DIST)'/$$name.tar.gz --owner=0 --group=0 -C "$$stage" $$name; \
 		(cd '$(DIST)' && $(SHA256SUM) $$name.tar.gz >> SHA256SUMS); \
 	done

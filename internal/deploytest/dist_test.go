@@ -33,4 +33,6 @@ func TestArchiveRunsTheDemoOutsideTheCheckout(t *testing.T) {
 	assert.Contains(t, imdp("version"), "imdp v9.8.7 ")
 	assert.Contains(t, imdp("demo"), "Converted 47 policies")
 	assert.FileExists(t, filepath.Join(elsewhere, name, "docs", "deployment.md"))
+	assert.FileExists(t, filepath.Join(elsewhere, name, "api", "schemas", "sidecar.json"))
+	assert.NoFileExists(t, filepath.Join(elsewhere, name, "api", "api.go"))
 }

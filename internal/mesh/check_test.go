@@ -40,16 +40,16 @@ func TestDiscover(t *testing.T) {
 
 func TestFilesAreHeldAgainstOneAnother(t *testing.T) {
 	for _, c := range []struct{ file, old, with, want string }{
-		{"a.yaml", "keys/a--b", "keys/other", "a.yaml:23: peers[0].keys: the first key is not among"},
-		{"a.yaml", "keys/governance--a", "keys/other", "a.yaml:17: governance.keys: the first key is not among"},
+		{"a.yaml", "keys/a--b", "keys/other", "a.yaml:24: peers[0].keys: the first key is not among"},
+		{"a.yaml", "keys/governance--a", "keys/other", "a.yaml:18: governance.keys: the first key is not among"},
 		{"a.yaml", "127.0.0.1:8702", "127.0.0.1:8712", "peers[0].url: differs from the public_url"},
 		{"a.yaml", "127.0.0.1:8700", "127.0.0.1:8710", "write http://127.0.0.1:8700"},
 		{"a.yaml", "- app_id: b", "- app_id: c", "does not list b under `peers`"},
 		{"a.yaml", "127.0.0.1:8711", "127.0.0.1:8712", "127.0.0.1:8712 is also used by"},
 		{"a.yaml", "a.db", "b.db", "is also the store of"},
 		{"a.yaml", "keys/a.token", "keys/governance--b", "is also a secret of a"},
-		{"a.yaml", "a.manifest.yaml", "gone.yaml", "a.yaml:8: manifest: "},
-		{"governance.yaml", "app_id: a", "app_id: c", "a.yaml:3: app_id: is not under `apps`"},
+		{"a.yaml", "a.manifest.yaml", "gone.yaml", "a.yaml:9: manifest: "},
+		{"governance.yaml", "app_id: a", "app_id: c", "a.yaml:4: app_id: is not under `apps`"},
 		{"policy.yaml", "to: b", "to: B", `B is not under ` + "`apps`"},
 		{"policy.yaml", "[echo]", "[ecko]", `b offers no capability ecko (did you mean "echo"?)`},
 		{"policy.yaml", "[message]", "[]", "lacks message, which echo requires"},

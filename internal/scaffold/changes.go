@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	keysFolder = "keys"
-	secretMode = 0o600
-	fileMode   = 0o644
+	keysFolder    = "keys"
+	schemasFolder = "schemas"
+	secretMode    = 0o600
+	fileMode      = 0o644
 )
 
 // change is the whole new content of one file.
@@ -80,7 +81,10 @@ func (c *changes) commit() (err error) {
 		}
 	}()
 	keys := c.join(keysFolder)
-	for _, dir := range missingFolders(keys) {
+	for _, dir := range slices.Concat(missingFolders(keys), missingFolders(c.join(schemasFolder))) {
+		if _, err := os.Stat(dir); err == nil {
+			continue // The two share their parents.
+		}
 		mode := fs.FileMode(0o755)
 		if dir == keys {
 			mode = 0o700

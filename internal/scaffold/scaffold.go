@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"imdp/api"
 	"imdp/internal/protocol"
 	"imdp/internal/yamlfile"
 )
@@ -58,6 +59,7 @@ func Init(dir string, names []string, basePort int) (*Result, error) {
 	f.introduce(old)
 	f.allow(old)
 	f.ignoreSecrets()
+	f.addSchemas()
 	f.render()
 	if err := f.commit(); err != nil {
 		return nil, err
@@ -188,6 +190,17 @@ func (f *folder) ignoreSecrets() {
 	}
 	if text != string(before) {
 		f.list = append(f.list, change{path: path, data: []byte(text), mode: fileMode, before: before})
+	}
+}
+
+// addSchemas plans the JSON Schemas that the first line of each new file names. One that is there already is left alone.
+func (f *folder) addSchemas() {
+	names, _ := fs.Glob(api.Schemas, schemasFolder+"/*") // Embedded, so they are there.
+	for _, name := range names {
+		if _, err := os.Lstat(f.join(name)); err != nil {
+			data, _ := api.Schemas.ReadFile(name)
+			f.list = append(f.list, change{path: f.claim(name), data: data, mode: fileMode})
+		}
 	}
 }
 

@@ -137,3 +137,14 @@ func TestAFailedWriteIsTakenBack(t *testing.T) {
 	assert.Empty(t, snapshot(t, dir))
 	assert.NoDirExists(t, filepath.Join(dir, "keys"))
 }
+
+func TestEachFileNamesASchemaInTheFolder(t *testing.T) {
+	dir := t.TempDir()
+	initSound(t, dir, 0, "a")
+	for file, kind := range map[string]string{"a.yaml": "sidecar", "a.manifest.yaml": "manifest", "governance.yaml": "governance", "policy.yaml": "policy"} {
+		schema := "schemas/" + kind + ".json"
+		first, _, _ := strings.Cut(filetest.Read(t, filepath.Join(dir, file)), "\n")
+		assert.Equal(t, "# yaml-language-server: $schema="+schema, first)
+		assert.Equal(t, filetest.Read(t, "../../api/"+schema), filetest.Read(t, filepath.Join(dir, schema)))
+	}
+}

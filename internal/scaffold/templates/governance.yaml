@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/governance.json
 # The governance server. Run it with `imdp governance --config` and this file.
 # Paths are relative to this file. The policy, apps and keys reload when they change.
 listen: {listen}

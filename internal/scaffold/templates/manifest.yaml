@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/manifest.json
 # What {app} offers to its peers. They see everything here but `run`.
 capabilities:
   # A starter that needs no agent. Copy it for your own capability, and allow that in the policy.

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/policy.json
 # What each app may delegate. Whatever no rule allows is denied.
 # The originator's entry holds for its whole chain, sub-delegations included.
 #

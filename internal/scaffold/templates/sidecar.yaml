@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/sidecar.json
 # The sidecar of {app}. Run it with `imdp serve --config` and this file.
 # Paths are relative to this file. The manifest, peers and keys reload when they change.
 app_id: {app_id}
