@@ -50,11 +50,11 @@ func supervise(ctx context.Context, start func() (daemon.Set, error)) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
-	defer memory.Manage()()
 	daemons, err := start()
 	if err != nil {
 		return err
 	}
+	defer memory.Manage()()
 	for {
 		select {
 		case <-hangups:

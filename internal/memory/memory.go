@@ -25,8 +25,14 @@ const (
 	quietBytes = 1 << 20
 )
 
+// restTime is how long a process that has worked must be idle before its memory goes back.
+// The next work has to fault it all in again, so a pause between bursts must not count.
+const restTime = 20 * time.Second
+
 // Manage tunes the collector, unless GOGC is set, and gives memory back when the process falls idle. It does so until stop.
-func Manage() (stop func()) {
+func Manage() (stop func()) { return manage(restTime) }
+
+func manage(rest time.Duration) (stop func()) {
 	group := lifecycle.NewGroup()
 	if os.Getenv("GOGC") == "" {
 		collected := lifecycle.NewSignal()
@@ -42,10 +48,14 @@ func Manage() (stop func()) {
 			return time.Hour
 		})
 	}
+	// What the start left behind goes at the first quiet look.
 	var seen, released uint64
+	var busyAt time.Time
 	group.Loop(nil, func(context.Context) time.Duration {
 		allocated := read("/gc/heap/allocs:bytes")
-		if allocated-seen < quietBytes && allocated-released > quietBytes {
+		if busy := allocated-seen >= quietBytes; busy && seen > 0 {
+			busyAt = time.Now()
+		} else if !busy && allocated-released > quietBytes && time.Since(busyAt) >= rest {
 			// The first collection only empties the pools.
 			runtime.GC()
 			debug.FreeOSMemory()
