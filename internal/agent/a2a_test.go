@@ -22,6 +22,7 @@ import (
 	"imdp/internal/manifest"
 	"imdp/internal/protocol"
 	"imdp/internal/testkit/meshtest"
+	"imdp/internal/testkit/ports"
 )
 
 // executor is an agent that knows nothing of IMDP. It leaves a file in dir when it is cancelled.
@@ -200,7 +201,7 @@ func (w *firstEventOnly) Write(p []byte) (int, error) {
 func (w *firstEventOnly) Flush() { w.ResponseWriter.(http.Flusher).Flush() }
 
 func TestA2AStartsAtMostOnce(t *testing.T) {
-	notStarted(t, open(t, agentAt("http://"+meshtest.Address(meshtest.Ports(t, 1)))))
+	notStarted(t, open(t, agentAt("http://"+ports.Address(ports.Reserve(t, 1)))))
 
 	var front switched
 	backend, e := open(t, agentAt(serve(t, &front))), &executor{}

@@ -24,6 +24,7 @@ import (
 	"imdp/internal/manifest"
 	"imdp/internal/protocol"
 	"imdp/internal/testkit/meshtest"
+	"imdp/internal/testkit/ports"
 )
 
 // newToolServer is a server that knows nothing of IMDP. Its tool `slow` leaves a file in dir when it is cancelled.
@@ -250,7 +251,7 @@ func status(code int) http.Handler {
 }
 
 func TestMCPOverHTTPStartsAtMostOnce(t *testing.T) {
-	notStarted(t, open(t, toolAt("http://"+meshtest.Address(meshtest.Ports(t, 1)), "echo")))
+	notStarted(t, open(t, toolAt("http://"+ports.Address(ports.Reserve(t, 1)), "echo")))
 
 	var front switched
 	run := toolAt(serve(t, &front), "echo")

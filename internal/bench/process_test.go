@@ -18,6 +18,7 @@ import (
 
 	"imdp/internal/testkit/dbtest"
 	"imdp/internal/testkit/meshtest"
+	"imdp/internal/testkit/ports"
 )
 
 // process is a process that the benchmark started, with its children.
@@ -110,7 +111,7 @@ type server struct {
 
 func (s server) url(path string) string { return "http://" + s.address + path }
 
-func freeAddress(t testing.TB) string { return meshtest.Address(meshtest.Ports(t, 1)) }
+func freeAddress(t testing.TB) string { return ports.Address(ports.Reserve(t, 1)) }
 
 // serve runs a program until the scenario ends.
 func serve(t testing.TB, program, address string, args ...string) server {

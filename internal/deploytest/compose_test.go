@@ -32,6 +32,7 @@ import (
 	"imdp/internal/protocol"
 	"imdp/internal/testkit/filetest"
 	"imdp/internal/testkit/meshtest"
+	"imdp/internal/testkit/ports"
 )
 
 const summary = "Converted 47 policies: 42 clean, 3 with gaps, 2 for manual review."
@@ -66,11 +67,11 @@ func (s *stack) container(t *testing.T, service string) string {
 func (s *stack) client(t *testing.T, service string, port int) *localclient.Client {
 	transport := httpapi.NewTransport(nil, time.Minute)
 	t.Cleanup(transport.CloseIdleConnections)
-	return &localclient.Client{URL: "http://" + meshtest.Address(port), Token: docker(t, "exec", s.container(t, service), "imdp", "token"), Transport: transport}
+	return &localclient.Client{URL: "http://" + ports.Address(port), Token: docker(t, "exec", s.container(t, service), "imdp", "token"), Transport: transport}
 }
 
 func startStack(t *testing.T) *stack {
-	s := &stack{project: "imdptest" + strings.ToLower(rand.Text()[:10]), port: meshtest.Ports(t, 3), tool: []string{"docker", "compose"}}
+	s := &stack{project: "imdptest" + strings.ToLower(rand.Text()[:10]), port: ports.Reserve(t, 3), tool: []string{"docker", "compose"}}
 	if exec.Command("docker", "compose", "version").Run() != nil {
 		s.tool = []string{"docker-compose"}
 	}
@@ -168,7 +169,7 @@ func (s *stack) testSecrets(t *testing.T) {
 func (s *stack) testManual(t *testing.T) {
 	block := regexp.MustCompile("(?s)```sh\n(docker compose exec .*?)```").FindStringSubmatch(filetest.Read(t, root+"/docs/deployment.md"))
 	require.NotNil(t, block)
-	script := strings.NewReplacer("docker compose", strings.Join(s.tool, " "), "127.0.0.1:9001", meshtest.Address(s.port+2)).Replace(block[1])
+	script := strings.NewReplacer("docker compose", strings.Join(s.tool, " "), "127.0.0.1:9001", ports.Address(s.port+2)).Replace(block[1])
 	cmd := command("sh", "-ec", script)
 	cmd.Env = append(cmd.Env, s.env()...)
 	out := output(t, cmd)

@@ -13,11 +13,12 @@ import (
 	"imdp/internal/agentapi"
 	"imdp/internal/protocol"
 	"imdp/internal/testkit/meshtest"
+	"imdp/internal/testkit/ports"
 )
 
 func TestATaskWaitsForAnAgentThatStartsLate(t *testing.T) {
 	t.Parallel()
-	address := meshtest.Address(meshtest.Ports(t, 1))
+	address := ports.Address(ports.Reserve(t, 1))
 	r := startRig(t, rigSpec{offers: strings.ReplaceAll(meshtest.Capability("late"), "{{agent}}", "http://"+address)})
 	id := r.ask("late")
 	r.awaitLog(r.b, "the agent is not taking work")

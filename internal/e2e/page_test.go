@@ -17,6 +17,7 @@ import (
 
 	"imdp/internal/testkit/filetest"
 	"imdp/internal/testkit/meshtest"
+	"imdp/internal/testkit/ports"
 )
 
 func TestTheGuideReachesAFirstResult(t *testing.T) {
@@ -51,7 +52,7 @@ type pageReader struct {
 // followPage runs each sh block, and expects the last one's output to end with each text block. The word after a
 // block's language may be background, reloads (a running mesh will reload), exit=CODE or file=NAME.
 func followPage(t *testing.T, binary, page string) {
-	bin, port := t.TempDir(), meshtest.Ports(t, 15)
+	bin, port := t.TempDir(), ports.Reserve(t, 15)
 	require.NoError(t, os.Symlink(binary, filepath.Join(bin, "imdp")))
 	r := &pageReader{t: t, dir: t.TempDir(), env: append(plainEnvironment(), "PATH="+bin+":"+os.Getenv("PATH"), "VARIABLES="+filepath.Join(bin, "variables"))}
 	page = regexp.MustCompile(`(?m)^imdp init .*`).ReplaceAllString(page, "$0 --base-port "+strconv.Itoa(port))

@@ -17,6 +17,7 @@ import (
 	"imdp/internal/protocol"
 	"imdp/internal/signing"
 	"imdp/internal/testkit/meshtest"
+	"imdp/internal/testkit/ports"
 )
 
 func peersSeenBy(t *testing.T, n *meshtest.Node) *agentapi.Peers {
@@ -125,7 +126,7 @@ func TestPeersKeysManifestAndPolicyReload(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, rigSpec{Spec: meshtest.Spec{
 				Policy: strings.Replace(meshtest.AllowAll, `capabilities: ["*"]`, `capabilities: ["work"]`, 1),
-				Apps:   []meshtest.App{{ID: "old", URL: "http://" + meshtest.Address(meshtest.Ports(t, 1))}},
+				Apps:   []meshtest.App{{ID: "old", URL: "http://" + ports.Address(ports.Reserve(t, 1))}},
 			}})
 			if strings.Contains(way, "symlink") {
 				project(t, r.Dir)

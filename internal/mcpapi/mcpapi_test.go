@@ -20,6 +20,7 @@ import (
 	"imdp/internal/testkit/dbtest"
 	"imdp/internal/testkit/filetest"
 	"imdp/internal/testkit/meshtest"
+	"imdp/internal/testkit/ports"
 )
 
 const (
@@ -312,7 +313,7 @@ func TestListFollowsManifests(t *testing.T) {
 }
 
 func TestStdioWithoutItsSidecar(t *testing.T) {
-	c := connect(t, overStdio(t, []string{"IMDP_URL=http://" + meshtest.Address(meshtest.Ports(t, 1)), "IMDP_TOKEN=token"}, "mcp"), "")
+	c := connect(t, overStdio(t, []string{"IMDP_URL=http://" + ports.Address(ports.Reserve(t, 1)), "IMDP_TOKEN=token"}, "mcp"), "")
 	_, err := c.ListTools(t.Context(), nil)
 	require.ErrorContains(t, err, "cannot reach")
 	assert.Equal(t, protocol.CodeUnavailable, c.call(t, "echo", `{}`).Error.Code)

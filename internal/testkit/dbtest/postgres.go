@@ -3,7 +3,6 @@ package dbtest
 import (
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"os/user"
@@ -15,6 +14,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
+
+	"imdp/internal/testkit/ports"
 )
 
 // Postgres is a server of a test's own, in a temporary folder, on a loopback port.
@@ -46,10 +47,7 @@ func StartPostgres(t testing.TB) *Postgres {
 		require.NoError(t, os.Chown(dir, uid, gid))
 		p.account = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	p.port = listener.Addr().(*net.TCPAddr).Port
-	listener.Close()
+	p.port = ports.Reserve(t, 1)
 
 	out, err := p.run("initdb", "--no-sync", "--auth=trust", "--username=imdp", "--encoding=UTF8", "--locale=C", "--pgdata=data")
 	require.NoError(t, err, "%s", out)
@@ -69,7 +67,8 @@ func (p *Postgres) Start(t testing.TB) {
 	t.Helper()
 	options := fmt.Sprintf("-p %d -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c max_connections=200", p.port)
 	out, err := p.run("pg_ctl", "start", "--wait", "--pgdata=data", "--log=server.log", "-o", options)
-	require.NoError(t, err, "%s", out)
+	log, _ := os.ReadFile(filepath.Join(p.dir, "server.log"))
+	require.NoError(t, err, "%s%s", out, log)
 }
 
 // Crash stops the server without a checkpoint, so that its next start must recover.

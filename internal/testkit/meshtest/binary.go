@@ -3,8 +3,6 @@ package meshtest
 
 import (
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,7 +11,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gofrs/flock"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 )
@@ -53,35 +50,3 @@ func Binary(t testing.TB) string {
 	require.NoError(t, err)
 	return path
 }
-
-// Ports reserves n consecutive loopback ports until the test ends, and returns the first. They are below the
-// range of outgoing connections, and locked against other tests, so a process that is killed can have them back.
-func Ports(t testing.TB, n int) int {
-	t.Helper()
-	for range 200 {
-		first, free := 12_000+rand.IntN(20_000-n), 0
-		for free < n && reserve(t, first+free) {
-			free++
-		}
-		if free == n {
-			return first
-		}
-	}
-	t.Fatal("no free loopback ports")
-	return 0
-}
-
-func reserve(t testing.TB, port int) bool {
-	dir := filepath.Join(os.TempDir(), fmt.Sprintf("imdp-ports-%d", os.Getuid()))
-	require.NoError(t, os.MkdirAll(dir, 0o700))
-	lock := flock.New(filepath.Join(dir, fmt.Sprint(port)))
-	if locked, _ := lock.TryLock(); !locked {
-		return false
-	}
-	t.Cleanup(func() { lock.Close() })
-	listener, err := net.Listen("tcp", Address(port))
-	return err == nil && listener.Close() == nil
-}
-
-// Address is a loopback port as host:port.
-func Address(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }

@@ -15,6 +15,7 @@ import (
 
 	"imdp/internal/httpapi"
 	"imdp/internal/protocol"
+	"imdp/internal/testkit/ports"
 )
 
 // AllowAll is a policy under which any app may ask anything of any other.
@@ -144,7 +145,7 @@ func (m *Mesh) addNode(id string) *Node {
 func (m *Mesh) writeConfig(n *Node, rest string) {
 	m.Write("keys/"+n.ID+".token", n.Token)
 	m.Write(n.ID+".yaml", fmt.Sprintf("listen: %s\nstore: %q\nlocal:\n  listen: %s\n  token: file:keys/%s.token\n%s\n",
-		Address(n.port), n.Store, Address(n.port+1), n.ID, rest))
+		ports.Address(n.port), n.Store, ports.Address(n.port+1), n.ID, rest))
 }
 
 // Key is the key that two parties share. Its file is keys/A--B, with the names in order.

@@ -18,6 +18,7 @@ import (
 	"imdp/internal/agentapi"
 	"imdp/internal/localclient"
 	"imdp/internal/protocol"
+	"imdp/internal/testkit/ports"
 )
 
 // Patience bounds every wait. It is generous, since a test that passes never uses it up.
@@ -43,10 +44,10 @@ type Node struct {
 }
 
 func (m *Mesh) newNode(id string) *Node {
-	port := Ports(m.t, 2)
+	port := ports.Reserve(m.t, 2)
 	n := &Node{
-		ID: id, URL: "http://" + Address(port), Config: filepath.Join(m.Dir, id+".yaml"),
-		Client: &localclient.Client{URL: "http://" + Address(port+1), Token: "token-for-tests-only-0123456789-" + id, Transport: m.Transport},
+		ID: id, URL: "http://" + ports.Address(port), Config: filepath.Join(m.Dir, id+".yaml"),
+		Client: &localclient.Client{URL: "http://" + ports.Address(port+1), Token: "token-for-tests-only-0123456789-" + id, Transport: m.Transport},
 		mesh:   m, port: port, logFile: filepath.Join(m.Dir, id+"."+strconv.Itoa(port)+".log"),
 	}
 	m.t.Cleanup(func() {
@@ -64,7 +65,7 @@ func (m *Mesh) newNode(id string) *Node {
 func (n *Node) Replica() *Node {
 	replica := n.mesh.newNode(n.ID)
 	replica.PublicURL, replica.Store = n.PublicURL, n.Store
-	replica.Env = []string{"IMDP_LISTEN=" + Address(replica.port), "IMDP_LOCAL_LISTEN=" + Address(replica.port+1)}
+	replica.Env = []string{"IMDP_LISTEN=" + ports.Address(replica.port), "IMDP_LOCAL_LISTEN=" + ports.Address(replica.port+1)}
 	return replica
 }
 

@@ -1,0 +1,46 @@
+// Package ports gives tests loopback ports for processes that bind them later.
+package ports
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/gofrs/flock"
+	"github.com/stretchr/testify/require"
+)
+
+// Reserve holds n consecutive loopback ports until the test ends, and returns the first. They are below the
+// range of outgoing connections, and locked against other tests, so a process that is killed can have them back.
+func Reserve(t testing.TB, n int) int {
+	t.Helper()
+	for range 200 {
+		first, free := 12_000+rand.IntN(20_000-n), 0
+		for free < n && take(t, first+free) {
+			free++
+		}
+		if free == n {
+			return first
+		}
+	}
+	t.Fatal("no free loopback ports")
+	return 0
+}
+
+func take(t testing.TB, port int) bool {
+	dir := filepath.Join(os.TempDir(), fmt.Sprintf("imdp-ports-%d", os.Getuid()))
+	require.NoError(t, os.MkdirAll(dir, 0o700))
+	lock := flock.New(filepath.Join(dir, fmt.Sprint(port)))
+	if locked, _ := lock.TryLock(); !locked {
+		return false
+	}
+	t.Cleanup(func() { lock.Close() })
+	listener, err := net.Listen("tcp", Address(port))
+	return err == nil && listener.Close() == nil
+}
+
+// Address is a loopback port as host:port.
+func Address(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
