@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -33,7 +34,13 @@ var build = sync.OnceValues(func() (path string, err error) {
 		return "", err
 	}
 	path = filepath.Join(buildDir, "imdp")
-	cmd := exec.Command("go", "build", "-ldflags=-w", "-o", path, "imdp/cmd/imdp")
+	// The test may belong to another module, which does not list the product's dependencies.
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "imdp").Output()
+	if err != nil {
+		return "", err
+	}
+	cmd := exec.Command("go", "build", "-ldflags=-w", "-o", path, "./cmd/imdp")
+	cmd.Dir = strings.TrimSpace(string(root))
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		cmd.Args = slices.Insert(cmd.Args, 2, "-race")
 	}
