@@ -30,24 +30,24 @@ test:
 # Needs PostgreSQL, Chromium, Docker, promtool and Python. It fails if one is missing.
 test-integration:
 	go test -tags integration -timeout 40m ./...
-	go test -C internal/kubetest -count=1 ./...
-	go test -C internal/bench -count=1 -timeout 20m .
+	go test -C internal/test/kubernetes -count=1 ./...
+	go test -C internal/test/bench -count=1 -timeout 20m .
 
 # The part of test-integration that builds the image and runs compose.yaml.
 test-compose:
-	go test -tags integration -count=1 -timeout 30m -run TestCompose ./internal/deploytest
+	go test -tags integration -count=1 -timeout 30m -run TestCompose ./internal/test/deploy
 
 lint:
-	set -e; for module in . internal/bench internal/kubetest; do \
+	set -e; for module in . internal/test/bench internal/test/kubernetes; do \
 		(cd $$module && go run $(GOLANGCI_LINT) run ./... && go vet -tags integration ./...); \
 	done
 
-# The full form of internal/chaos, on SQLite and then on PostgreSQL. `make test` runs the short one.
+# The full form of internal/test/chaos, on SQLite and then on PostgreSQL. `make test` runs the short one.
 SEED ?= 1
 chaos:
-	go test -tags integration -count=1 -timeout 60m -v -run TestNothingIsLost ./internal/chaos \
+	go test -tags integration -count=1 -timeout 60m -v -run TestNothingIsLost ./internal/test/chaos \
 		-seed=$(SEED) -delegations=10000 -kills=120 -callers=64
 
 # Needs Linux, PostgreSQL and a quiet machine. For a part: make bench BENCH='-only rate,latency -rounds 5'
 bench: build
-	MESHTEST_BINARY=$(CURDIR)/bin/imdp go -C internal/bench test -run '^$$' -bench . -benchtime 1x -out $(CURDIR)/bin/bench.md $(BENCH)
+	MESHTEST_BINARY=$(CURDIR)/bin/imdp go -C internal/test/bench test -run '^$$' -bench . -benchtime 1x -out $(CURDIR)/bin/bench.md $(BENCH)

@@ -15,10 +15,10 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"imdp/internal/audit"
-	"imdp/internal/govapi"
-	"imdp/internal/localclient"
-	"imdp/internal/plain"
+	"imdp/internal/client/localclient"
+	govapi "imdp/internal/governance/api"
+	"imdp/internal/governance/audit"
+	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
 )
 

@@ -14,15 +14,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/govapi"
-	"imdp/internal/governance"
-	"imdp/internal/httpapi"
-	"imdp/internal/ledger"
-	"imdp/internal/policy"
+	govapi "imdp/internal/governance/api"
+	"imdp/internal/governance/decision"
+	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/policy"
+	"imdp/internal/platform/httpx"
+	"imdp/internal/platform/sqldb"
+	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
-	"imdp/internal/sqldb"
-	"imdp/internal/telemetry"
-	"imdp/internal/testkit/filetest"
+	"imdp/internal/test/kit/filetest"
+	"imdp/internal/test/kit/project"
 )
 
 // auditEntries is more than one page.
@@ -36,7 +37,7 @@ func serveAuditLog(t *testing.T) *httptest.Server {
 	store, err := ledger.Open(t.Context(), sqldb.Options{Source: "governance.db", Owner: protocol.GovernanceID})
 	require.NoError(t, err)
 	t.Cleanup(store.Close)
-	service := governance.New(governance.Options{Ledger: store, Policy: rules, Metrics: telemetry.NewMetrics(), Tracer: &telemetry.Tracer{}, Log: zerolog.Nop()})
+	service := decision.New(decision.Options{Ledger: store, Policy: rules, Metrics: telemetry.NewMetrics(), Tracer: &telemetry.Tracer{}, Log: zerolog.Nop()})
 	t.Cleanup(service.Close)
 	var requests []*protocol.Request
 	for i := range auditEntries {
@@ -49,7 +50,7 @@ func serveAuditLog(t *testing.T) *httptest.Server {
 	require.NoError(t, err)
 
 	router := chi.NewRouter()
-	router.Use(httpapi.RequireBearer(func(token string) bool { return token == filetest.Secret("token") }, func() {}))
+	router.Use(httpx.RequireBearer(func(token string) bool { return token == filetest.Secret("token") }, func() {}))
 	govapi.MountLocal(router, service, zerolog.Nop())
 	server := httptest.NewServer(router)
 	t.Cleanup(server.Close)
@@ -71,7 +72,7 @@ func auditHead(t *testing.T) string {
 }
 
 func TestTheAuditManualsCommands(t *testing.T) {
-	page := filetest.Read(t, "../../docs/audit.md")
+	page := filetest.Read(t, project.Path("docs/audit.md"))
 	serveAuditLog(t)
 	head := auditHead(t)
 	commands := regexp.MustCompile(`(?m)^imdp audit (.*)$`).FindAllStringSubmatch(page, -1)

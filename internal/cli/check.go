@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"imdp/internal/mesh"
+	"imdp/internal/cli/check"
 	"imdp/internal/protocol"
 )
 
@@ -26,7 +26,7 @@ The exit status is 0 if all is well, and 1 if not.`,
 		Example: "  imdp check mesh\n  imdp check mesh/planner.yaml --live",
 		Args:    oneArgument("one file or folder"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			report := mesh.Check(args[0])
+			report := check.Check(args[0])
 			if live {
 				report.TryLive(cmd.Context())
 			}
@@ -46,7 +46,7 @@ The exit status is 0 if all is well, and 1 if not.`,
 	return cmd
 }
 
-func printCheck(w io.Writer, report *mesh.Report) {
+func printCheck(w io.Writer, report *check.Report) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, file := range report.Files {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", protocol.Label(file.Path), file.Kind, protocol.Label(file.Summary))

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/testkit/filetest"
+	"imdp/internal/test/kit/filetest"
 )
 
 func TestCheckReportsToPeopleAndScripts(t *testing.T) {

@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"imdp/internal/govapi"
-	"imdp/internal/localclient"
-	"imdp/internal/plain"
+	"imdp/internal/cli/render"
+	"imdp/internal/client/localclient"
+	govapi "imdp/internal/governance/api"
+	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
-	"imdp/internal/render"
 )
 
 // The exit codes of the client commands, beside 0. The Go runtime has 2.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imdp/internal/agentapi"
-	"imdp/internal/localclient"
-	"imdp/internal/plain"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
+	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
 )
 

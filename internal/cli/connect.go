@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imdp/internal/config"
-	"imdp/internal/httpapi"
-	"imdp/internal/localclient"
+	"imdp/internal/client/localclient"
+	"imdp/internal/platform/config"
+	"imdp/internal/platform/httpx"
 )
 
 // connection finds the local listener that a command talks to. No flag takes a token, since other users can read a command line.
@@ -82,5 +82,5 @@ func newClient(address, token, ca string) (*localclient.Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the CA: %w", err)
 	}
-	return &localclient.Client{URL: address, Token: token, Transport: httpapi.NewTransport(tlsConfig, time.Minute)}, nil
+	return &localclient.Client{URL: address, Token: token, Transport: httpx.NewTransport(tlsConfig, time.Minute)}, nil
 }

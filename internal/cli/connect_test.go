@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/testkit/filetest"
+	"imdp/internal/test/kit/filetest"
 )
 
 func TestWhichServerIsAsked(t *testing.T) {

@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imdp/internal/agentapi"
-	"imdp/internal/contextfile"
-	"imdp/internal/lifecycle"
-	"imdp/internal/localclient"
-	"imdp/internal/plain"
+	"imdp/internal/cli/contextfile"
+	"imdp/internal/cli/render"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
+	"imdp/internal/platform/async"
+	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
-	"imdp/internal/render"
 )
 
 type delegateFlags struct {
@@ -109,7 +109,7 @@ func (f *delegateFlags) request(capability string) (*agentapi.Request, error) {
 		if err != nil || timeout < time.Second || timeout > protocol.MaxTimeoutSeconds*time.Second {
 			return nil, errors.New("--timeout must be from 1s to 24h, written like 90, 90s or 5m")
 		}
-		request.TimeoutSeconds = new(lifecycle.Seconds(timeout))
+		request.TimeoutSeconds = new(async.Seconds(timeout))
 	}
 	switch {
 	case !protocol.ValidName(capability):

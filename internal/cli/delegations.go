@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imdp/internal/agentapi"
-	"imdp/internal/localclient"
-	"imdp/internal/plain"
+	"imdp/internal/cli/render"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
+	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
-	"imdp/internal/render"
 )
 
 const exampleID = "del-1798761600000-k3v7q2mzx5tb4nwa"

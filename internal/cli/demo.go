@@ -15,12 +15,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"imdp/configs/compose"
-	"imdp/internal/demo"
-	"imdp/internal/demo/agents"
-	"imdp/internal/httpapi"
-	"imdp/internal/localclient"
-	"imdp/internal/render"
-	"imdp/internal/telemetry"
+	"imdp/internal/cli/demo"
+	"imdp/internal/cli/demo/agents"
+	"imdp/internal/cli/render"
+	"imdp/internal/client/localclient"
+	"imdp/internal/platform/httpx"
+	"imdp/internal/platform/telemetry"
 )
 
 // exitInterrupted is what shells report for a program that Ctrl-C ended.
@@ -101,7 +101,7 @@ func newDemoAgentCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			token, transport := strings.TrimSpace(string(secret)), httpapi.NewTransport(nil, time.Minute)
+			token, transport := strings.TrimSpace(string(secret)), httpx.NewTransport(nil, time.Minute)
 			identity := agents.Identity{Sidecar: &localclient.Client{URL: sidecarURL, Token: token, Transport: transport}}
 			handler := map[string]http.Handler{
 				demo.IdentityAgent:  identity.Handler(),
@@ -109,7 +109,7 @@ func newDemoAgentCommand() *cobra.Command {
 				demo.RunbookAgent:   agents.Serve(token, agents.Runbooks),
 			}[args[0]]
 			log := telemetry.NewLogger(cmd.ErrOrStderr(), "info", "text")
-			server := httpapi.Serve(listener, handler, nil, time.Minute, log)
+			server := httpx.Serve(listener, handler, nil, time.Minute, log)
 			log.Info().Stringer("listen", listener.Addr()).Msg("ready")
 			// One conversion at the start gives the logs and the console something to show.
 			if sidecarURL != "" {

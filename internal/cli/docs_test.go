@@ -9,11 +9,12 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 
-	"imdp/internal/testkit/filetest"
+	"imdp/internal/test/kit/filetest"
+	"imdp/internal/test/kit/project"
 )
 
 func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
-	page := filetest.Read(t, "../../docs/cli.md")
+	page := filetest.Read(t, project.Path("docs/cli.md"))
 	// A command has a section or a row of a table, and its flags must be in that.
 	entries := slices.Concat(strings.Split(page, "\n## "), strings.Split(page, "\n| "))
 	var visit func(cmd *cobra.Command)

@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imdp/internal/audit"
-	"imdp/internal/explain"
-	"imdp/internal/govapi"
-	"imdp/internal/localclient"
+	"imdp/internal/cli/explain"
+	"imdp/internal/cli/render"
+	"imdp/internal/client/localclient"
+	govapi "imdp/internal/governance/api"
+	"imdp/internal/governance/audit"
 	"imdp/internal/protocol"
-	"imdp/internal/render"
 )
 
 // explanation is what `explain --json` prints.

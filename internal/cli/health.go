@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imdp/internal/config"
+	"imdp/internal/platform/config"
 )
 
 // healthTimeout is less than the image's HEALTHCHECK allows, so that the cause of a failure is in its log.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"imdp/internal/cli/scaffold"
 	"imdp/internal/protocol"
-	"imdp/internal/scaffold"
 )
 
 func newInitCommand() *cobra.Command {

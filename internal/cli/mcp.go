@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"imdp/internal/mcpapi"
+	mcpapi "imdp/internal/sidecar/api/mcp"
 )
 
 func newMCPCommand() *cobra.Command {

@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imdp/internal/agentapi"
-	"imdp/internal/localclient"
-	"imdp/internal/plain"
-	"imdp/internal/render"
-	"imdp/internal/yamlfile"
+	"imdp/internal/cli/render"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
+	"imdp/internal/platform/plain"
+	"imdp/internal/platform/yamlfile"
 )
 
 func newCapabilitiesCommand() *cobra.Command {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imdp/internal/config"
-	"imdp/internal/daemon"
-	"imdp/internal/memory"
+	"imdp/internal/platform/config"
+	"imdp/internal/platform/daemon"
+	"imdp/internal/platform/memory"
 )
 
 func newServeCommand() *cobra.Command {

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imdp/internal/config"
-	"imdp/internal/daemon"
-	"imdp/internal/mesh"
+	"imdp/internal/cli/check"
+	"imdp/internal/platform/config"
+	"imdp/internal/platform/daemon"
 )
 
 func newUpCommand() *cobra.Command {
@@ -21,7 +21,7 @@ Edits to their files are reloaded. An app that is added to the folder starts at 
 		Args:              oneArgument("the folder of a mesh"),
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			layout, err := mesh.Discover(args[0])
+			layout, err := check.Discover(args[0])
 			if err != nil {
 				return err
 			}
@@ -44,7 +44,7 @@ Edits to their files are reloaded. An app that is added to the folder starts at 
 	return cmd
 }
 
-func printUp(w io.Writer, layout mesh.Layout) {
+func printUp(w io.Writer, layout check.Layout) {
 	fmt.Fprintln(w, "The mesh is up, and reloads its files when you edit them. Ctrl-C stops it.")
 	if len(layout.Sidecars) > 0 {
 		fmt.Fprintf(w, "In another terminal, try: imdp capabilities --config %s\n", shellWord(layout.Sidecars[0]))

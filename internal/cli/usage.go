@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"imdp/internal/govapi"
-	"imdp/internal/ledger"
-	"imdp/internal/localclient"
-	"imdp/internal/render"
+	"imdp/internal/cli/render"
+	"imdp/internal/client/localclient"
+	govapi "imdp/internal/governance/api"
+	"imdp/internal/governance/ledger"
 )
 
 func newUsageCommand() *cobra.Command {

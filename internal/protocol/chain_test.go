@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"imdp/internal/testkit/seeded"
+	"imdp/internal/test/kit/seeded"
 )
 
 func init() { seeded.Checks(1000) }

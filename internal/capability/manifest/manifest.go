@@ -1,0 +1,146 @@
+// Package manifest holds the capabilities that an app offers (RFC-013 section
+// 6.1): read from its own YAML file, or parsed from a peer's document.
+package manifest
+
+import (
+	"strings"
+
+	"imdp/internal/capability/scope"
+	"imdp/internal/platform/config"
+	"imdp/internal/protocol"
+)
+
+// Manifest is a set of capabilities. It never changes, so it is safe to share. Nil is empty.
+type Manifest struct {
+	Capabilities []*Capability
+
+	byID     map[string]*Capability
+	unusable map[string]error
+	files    []string
+}
+
+// Find is the capability with the given id, or nil.
+func (m *Manifest) Find(id string) *Capability {
+	if m == nil {
+		return nil
+	}
+	return m.byID[id]
+}
+
+// Unusable says why Parse left out the capability with the given id. It is nil for any other id.
+func (m *Manifest) Unusable(id string) error {
+	if m == nil {
+		return nil
+	}
+	return m.unusable[id]
+}
+
+// Files lists every file that Load read: the manifest and its secrets.
+func (m *Manifest) Files() []string {
+	if m == nil {
+		return nil
+	}
+	return m.files
+}
+
+func newManifest() *Manifest {
+	return &Manifest{byID: map[string]*Capability{}, unusable: map[string]error{}}
+}
+
+func (m *Manifest) add(c *Capability) {
+	m.Capabilities, m.byID[c.ID] = append(m.Capabilities, c), c
+}
+
+// Capability is one kind of work, with its defaults filled in. Make one with Load, Parse or ParseContract.
+type Capability struct {
+	ID                  string      `json:"capability_id"`
+	Description         string      `json:"description,omitzero"`
+	Inputs              []InputType `json:"input_context_types"`
+	Output              OutputType  `json:"output_context_type"`
+	MaxExecutionSeconds int         `json:"max_execution_seconds"`
+	// MaxTokens is nil when the originator's budget decides what to reserve.
+	MaxTokens   *int64   `json:"max_tokens,omitzero"`
+	Models      []string `json:"models,omitempty"`
+	ConsentTier int      `json:"consent_tier"`
+	Idempotent  bool     `json:"idempotent"`
+	// HeartbeatSeconds is 0 when silence does not count as an interruption.
+	HeartbeatSeconds int `json:"heartbeat_seconds,omitzero"`
+	MaxConcurrency   int `json:"max_concurrency"`
+	MaxQueue         int `json:"max_queue"`
+	// Run is zero for a capability that was parsed.
+	Run Run `json:"-"`
+
+	digest       string
+	document     []byte
+	scopeInputs  []scope.Input
+	outputSchema *scope.Schema
+}
+
+// InputType is a context type that a capability takes.
+type InputType struct {
+	ContextType   string       `json:"context_type"`
+	SchemaVersion string       `json:"schema_version"`
+	Description   string       `json:"description,omitzero"`
+	Required      bool         `json:"required"`
+	Schema        protocol.Raw `json:"schema,omitzero"`
+}
+
+// OutputType is the context type of a capability's result.
+type OutputType struct {
+	ContextType   string       `json:"context_type"`
+	SchemaVersion string       `json:"schema_version"`
+	Description   string       `json:"description,omitzero"`
+	Schema        protocol.Raw `json:"schema,omitzero"`
+}
+
+// Run says how the agent is called: by exactly one of HTTP, Command, MCP and A2A.
+type Run struct {
+	HTTP string
+	// Token is the bearer token for a URL of any back end.
+	Token   config.Secret
+	Command []string
+	// Dir is the manifest's folder, where commands run.
+	Dir string
+	// Env holds NAME=value for a command of any back end. The values may be secrets.
+	Env []string
+	MCP *MCPRun
+	A2A *A2ARun
+}
+
+// MCPRun is a tool of an MCP server, reached by URL or started by Command.
+type MCPRun struct {
+	URL     string
+	Command []string
+	Tool    string
+	// Arguments, if set, is the context type whose value is the tool's arguments.
+	Arguments string
+}
+
+// A2ARun is an A2A agent.
+type A2ARun struct{ URL string }
+
+// Contract is the capability's wire form, and a digest that names it. Do not change the document.
+func (c *Capability) Contract() (digest string, document []byte) { return c.digest, c.document }
+
+// ScopeInputs is the inputs with their schemas compiled.
+func (c *Capability) ScopeInputs() []scope.Input { return c.scopeInputs }
+
+// OutputSchema is the compiled schema of the result, or nil if there is none.
+func (c *Capability) OutputSchema() *scope.Schema { return c.outputSchema }
+
+// Input is the input of the given context type, or nil.
+func (c *Capability) Input(contextType string) *InputType {
+	for i := range c.Inputs {
+		if c.Inputs[i].ContextType == contextType {
+			return &c.Inputs[i]
+		}
+	}
+	return nil
+}
+
+// SameMajor reports whether two schema versions agree up to their first dot.
+func SameMajor(a, b string) bool {
+	majorA, _, _ := strings.Cut(a, ".")
+	majorB, _, _ := strings.Cut(b, ".")
+	return majorA == majorB
+}

@@ -1,0 +1,195 @@
+package check
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/dustin/go-humanize/english"
+
+	"imdp/internal/capability/manifest"
+	"imdp/internal/governance/policy"
+	"imdp/internal/platform/config"
+	"imdp/internal/platform/yamlfile"
+)
+
+// Report is what Check found. Its JSON form is the output of `imdp check --json`.
+type Report struct {
+	OK bool `json:"ok"`
+	// Files lists the files that load.
+	Files    []File            `json:"files"`
+	Problems yamlfile.Problems `json:"problems"`
+	// Live is filled by TryLive.
+	Live []Probe `json:"live,omitzero"`
+
+	sidecars   []*sidecar
+	governance *governance
+	// seen holds the absolute path of each manifest and policy that a config names.
+	seen []string
+}
+
+// File is a file that loads.
+type File struct {
+	Path    string `json:"file"`
+	Kind    Kind   `json:"kind"`
+	Summary string `json:"summary"`
+}
+
+// sidecar and governance keep a file's values beside its settings, to give each problem its line.
+type sidecar struct {
+	*config.Sidecar
+	path string
+	root yamlfile.Value
+	// offers is nil if the manifest does not load; a sidecar without one has an empty manifest.
+	offers *manifest.Manifest
+}
+
+type governance struct {
+	*config.Governance
+	path string
+	root yamlfile.Value
+	// rules is nil if the policy does not load.
+	rules      *policy.Policy
+	policyRoot yamlfile.Value
+}
+
+// Check finds every problem of one file, with the manifest or policy that it names, or of a
+// folder, whose files it also holds against one another. It makes no call and writes nothing.
+func Check(path string) *Report {
+	r := &Report{}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		layout, err := Discover(path)
+		r.fail(path, err)
+		for _, file := range slices.Concat([]string{layout.Governance}, layout.Sidecars, layout.others) {
+			if abs, _ := filepath.Abs(file); file != "" && !slices.Contains(r.seen, abs) {
+				r.load(file)
+			}
+		}
+	} else {
+		r.load(path)
+	}
+	r.crossCheck()
+	r.Problems = r.Problems.Sorted()
+	r.OK = r.Faults() == 0
+	return r
+}
+
+// Faults counts the problems and the calls that failed.
+func (r *Report) Faults() int {
+	n := len(r.Problems)
+	for _, probe := range r.Live {
+		if probe.Outcome != OutcomeOK {
+			n++
+		}
+	}
+	return n
+}
+
+// fail notes err, and reports whether there was one.
+func (r *Report) fail(path string, err error) bool {
+	r.Problems = append(r.Problems, problemsOf(path, err)...)
+	return err != nil
+}
+
+func (r *Report) problem(at yamlfile.Value, format string, args ...any) {
+	r.Problems = append(r.Problems, at.Describe(format, args...))
+}
+
+func (r *Report) load(path string) {
+	file, err := yamlfile.Read(path)
+	if r.fail(path, err) {
+		return
+	}
+	switch root := file.Root(); kindOf(root) {
+	case KindSidecar:
+		r.loadSidecar(path, root)
+	case KindGovernance:
+		r.loadGovernance(path, root)
+	case KindManifest:
+		r.loadManifest(path, allowsPlaintext(file.Path))
+	case KindPolicy:
+		r.loadPolicy(path)
+	default:
+		r.problem(root, "is none of the four kinds of file; its top level needs `app_id` (a sidecar), `policy` (governance), `capabilities` (a manifest) or `originators` (a policy)")
+	}
+}
+
+func (r *Report) loadSidecar(path string, root yamlfile.Value) {
+	s := &sidecar{path: path, root: root, offers: &manifest.Manifest{}}
+	manifestPath, plaintext := root.Get("manifest").Path(), root.Get("allow_plaintext").Bool(false)
+	var err error
+	if s.Sidecar, err = config.LoadSidecar(path, nil); !r.fail(path, err) {
+		manifestPath, plaintext = s.Manifest, s.AllowPlaintext
+		r.sidecars = append(r.sidecars, s)
+		r.Files = append(r.Files, File{path, KindSidecar, fmt.Sprintf("%s at %s, %s", s.AppID, s.PublicURL, english.Plural(len(s.Peers), "peer", ""))})
+	}
+	if manifestPath != "" {
+		s.offers = nil
+		if named, ok := r.named(root.Get("manifest"), manifestPath); ok {
+			s.offers = r.loadManifest(named, plaintext)
+		}
+	}
+}
+
+func (r *Report) loadGovernance(path string, root yamlfile.Value) {
+	g := &governance{path: path, root: root}
+	policyPath := root.Get("policy").Path()
+	var err error
+	if g.Governance, err = config.LoadGovernance(path, nil); !r.fail(path, err) {
+		policyPath, r.governance = g.Policy, g
+		r.Files = append(r.Files, File{path, KindGovernance, fmt.Sprintf("on %s, %s", g.Listen, english.Plural(len(g.Apps), "app", ""))})
+	}
+	if policyPath == "" {
+		return
+	}
+	if named, ok := r.named(root.Get("policy"), policyPath); ok {
+		if file, err := yamlfile.Read(named); !r.fail(named, err) {
+			g.rules, g.policyRoot = r.loadPolicy(named), file.Root()
+		}
+	}
+}
+
+// named finds the manifest or policy that a config names.
+func (r *Report) named(at yamlfile.Value, abs string) (string, bool) {
+	r.seen = append(r.seen, abs)
+	if _, err := os.Stat(abs); err != nil {
+		r.problem(at, "%s cannot be read: %s; paths are relative to the file that names them", abs, problemsOf(abs, err)[0].Message)
+		return "", false
+	}
+	return at.Shown(abs), true
+}
+
+func (r *Report) loadManifest(path string, allowPlaintext bool) *manifest.Manifest {
+	m, err := manifest.Load(path, allowPlaintext)
+	if !r.fail(path, err) {
+		r.Files = append(r.Files, File{path, KindManifest, countCapabilities(m)})
+	}
+	return m
+}
+
+func countCapabilities(m *manifest.Manifest) string {
+	return english.Plural(len(m.Capabilities), "capability", "")
+}
+
+func (r *Report) loadPolicy(path string) *policy.Policy {
+	p, err := policy.Load(path)
+	if r.fail(path, err) {
+		return nil
+	}
+	rules := 0
+	for _, o := range p.Originators() {
+		rules += len(o.Rules)
+	}
+	r.Files = append(r.Files, File{path, KindPolicy, english.Plural(len(p.Originators()), "originator", "") + ", " + english.Plural(rules, "rule", "")})
+	return p
+}
+
+// allowsPlaintext finds the setting that a manifest checked alone would be loaded under.
+func allowsPlaintext(manifestPath string) bool {
+	layout, _ := Discover(filepath.Dir(manifestPath))
+	return slices.ContainsFunc(layout.Sidecars, func(path string) bool {
+		file, err := yamlfile.Read(path)
+		return err == nil && file.Root().Get("manifest").Path() == manifestPath && file.Root().Get("allow_plaintext").Bool(false)
+	})
+}

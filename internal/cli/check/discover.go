@@ -1,0 +1,104 @@
+// Package check works on a folder that holds the files of several parties: it
+// finds them, and checks each alone, against the others and against live servers.
+package check
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"imdp/internal/platform/config"
+	"imdp/internal/platform/yamlfile"
+)
+
+// Kind is one of the four kinds of file.
+type Kind string
+
+// The kinds of file.
+const (
+	KindSidecar    Kind = "sidecar"
+	KindGovernance Kind = "governance"
+	KindManifest   Kind = "manifest"
+	KindPolicy     Kind = "policy"
+)
+
+// kindOf tells a file by its keys, whatever its name. It is "" for a file of some other program.
+func kindOf(root yamlfile.Value) Kind {
+	switch {
+	case config.IsSidecar(root):
+		return KindSidecar
+	case config.IsGovernance(root):
+		return KindGovernance
+	case root.Get("capabilities").Written():
+		return KindManifest
+	case root.Get("originators").Written():
+		return KindPolicy
+	}
+	return ""
+}
+
+// Layout is the configs in a folder.
+type Layout struct {
+	// Governance is "" if the governance server's config is not in the folder.
+	Governance string
+	// Sidecars is sorted by file name.
+	Sidecars []string
+
+	// others holds the manifests and policies.
+	others []string
+}
+
+// ErrNoConfig is the error of Discover for a folder that holds no config.
+var ErrNoConfig = errors.New("holds no config of a sidecar or of the governance server; `imdp init` writes some")
+
+// Discover sorts the .yaml and .yml files directly in dir by their content. One that is not
+// valid YAML may be a config, so it is an error (yamlfile.Problems) and is not passed over.
+func Discover(dir string) (Layout, error) {
+	var layout Layout
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return layout, err
+	}
+	var problems yamlfile.Problems
+	for _, entry := range entries {
+		ext := strings.ToLower(filepath.Ext(entry.Name()))
+		if ext != ".yaml" && ext != ".yml" || entry.IsDir() || strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		path := filepath.Join(dir, entry.Name())
+		file, err := yamlfile.Read(path)
+		if err != nil {
+			problems = append(problems, problemsOf(path, err)...)
+			continue
+		}
+		switch kind := kindOf(file.Root()); {
+		case kind == KindSidecar:
+			layout.Sidecars = append(layout.Sidecars, path)
+		case kind == KindGovernance && layout.Governance != "":
+			problems = append(problems, file.Root().Describe("is a second governance config beside %s; keep one to a folder", layout.Governance))
+		case kind == KindGovernance:
+			layout.Governance = path
+		case kind != "":
+			layout.others = append(layout.others, path)
+		}
+	}
+	if len(problems) > 0 {
+		return layout, problems
+	}
+	if layout.Governance == "" && len(layout.Sidecars) == 0 {
+		return layout, &os.PathError{Op: "folder", Path: dir, Err: ErrNoConfig}
+	}
+	return layout, nil
+}
+
+// problemsOf is any error about the file at path, as problems.
+func problemsOf(path string, err error) yamlfile.Problems {
+	if problems, ok := errors.AsType[yamlfile.Problems](err); ok || err == nil {
+		return problems
+	}
+	if pathError, ok := errors.AsType[*os.PathError](err); ok {
+		err = pathError.Err
+	}
+	return yamlfile.Problems{{File: path, Message: err.Error()}}
+}

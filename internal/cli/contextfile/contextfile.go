@@ -1,0 +1,181 @@
+// Package contextfile turns the context that a person wrote, in JSON or YAML, into JSON with the same values.
+package contextfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/tidwall/jsonc"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol"
+)
+
+const (
+	// maxSize is the most that limits.max_body can be.
+	maxSize = 512 << 20
+	// maxYAMLSize is lower because a parsed YAML file takes many times its size.
+	maxYAMLSize = 8 << 20
+	// maxNesting leaves the encoder, which stops at 10,000, room for the request around the context.
+	maxNesting = 9000
+
+	shape = `an object keyed by context type, such as {"message": {"text": "hello"}}`
+)
+
+// Read reads the file at path or, if that is "-", stdin. Its errors name the line and never a value.
+func Read(path string, stdin io.Reader) (protocol.Raw, error) {
+	var data []byte
+	var err error
+	if path == "-" {
+		path = "standard input"
+		if data, err = io.ReadAll(io.LimitReader(stdin, maxSize+1)); len(data) > maxSize {
+			err = fmt.Errorf("is larger than the limit of %s", humanize.IBytes(maxSize))
+		}
+	} else if strings.HasPrefix(path, "{") && strings.HasSuffix(path, "}") {
+		return nil, errors.New("--context takes a file, or - for standard input; pipe the JSON in, as in `echo '{...}' | imdp delegate ... --context -`")
+	} else {
+		data, err = yamlfile.ReadBytes(path, maxSize)
+	}
+	if err == nil {
+		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	}
+	if err != nil {
+		return nil, problem(path, 0, "%s", err)
+	}
+	return parse(path, data)
+}
+
+// parse never gives broken JSON a second chance as YAML, which would read {"a": None} or {"a": tru} as text.
+func parse(name string, data []byte) (protocol.Raw, error) {
+	if !utf8.Valid(data) {
+		return nil, problem(name, lineAt(data, firstInvalid(data)), "is not UTF-8; save the file as UTF-8")
+	}
+	// The header goes first, since a quote or a /* in it would change how the rest is read.
+	text := bytes.Clone(data)
+	blankHeader(text)
+	text = jsonc.ToJSONInPlace(text)
+	start := bytes.TrimSpace(text)
+	if len(start) == 0 {
+		return nil, problem(name, 0, "is empty; it must hold %s", shape)
+	}
+	extension := strings.ToLower(filepath.Ext(name))
+	if start[0] == '{' || extension == ".json" || extension == ".jsonc" {
+		context, err := fromJSON(name, text)
+		if err == nil || extension != ".yaml" && extension != ".yml" {
+			return context, err
+		}
+	}
+	return fromYAML(name, data)
+}
+
+// blankHeader overwrites the # comments and the --- that YAML's habits put above JSON, so that lines keep their numbers.
+// It steps over JSON's own comments among them.
+func blankHeader(text []byte) {
+	for {
+		text = bytes.TrimLeft(text, " \t\r\n")
+		if comment, ok := bytes.CutPrefix(text, []byte("/*")); ok {
+			_, text, _ = bytes.Cut(comment, []byte("*/"))
+			continue
+		}
+		line, rest, _ := bytes.Cut(text, []byte("\n"))
+		words, _, _ := bytes.Cut(line, []byte("#"))
+		words, _, _ = bytes.Cut(words, []byte("//"))
+		if words = bytes.TrimSpace(words); len(line) == 0 || len(words) > 0 && string(words) != "---" {
+			return
+		}
+		for i := range line {
+			line[i] = ' '
+		}
+		text = rest
+	}
+}
+
+func fromJSON(name string, text []byte) (protocol.Raw, error) {
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(text), protocol.JSONOptions)
+	value, err := decoder.ReadValue()
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		at := min(int(syntax.ByteOffset), len(text))
+		line, column := lineAt(text, at), utf8.RuneCount(text[bytes.LastIndexByte(text[:at], '\n')+1:at])+1
+		switch {
+		case errors.Is(err, jsontext.ErrDuplicateName):
+			return nil, problem(name, line, "%s is a duplicate key; keep one of them", protocol.Label(string(syntax.JSONPointer)))
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			return nil, problem(name, line, "the JSON stops before its end; close every quote and bracket")
+		}
+		return nil, problem(name, line, "is not valid JSON at column %d; %s", column, jsonMend(text[at:]))
+	} else if err != nil {
+		return nil, problem(name, 0, "%s", err)
+	}
+	if rest := bytes.TrimLeft(text[decoder.InputOffset():], " \t\r\n"); len(rest) > 0 {
+		return nil, problem(name, lineAt(text, len(text)-len(rest)), "more follows the end of the JSON; a context is one object")
+	}
+	context := protocol.Raw(value)
+	if !context.IsObject() {
+		return nil, problem(name, 0, "must hold %s", shape)
+	}
+	if context.CheckNesting("", maxNesting, 0) != nil {
+		return nil, problem(name, 0, "nests deeper than the limit of %d", maxNesting)
+	}
+	return context, nil
+}
+
+// jsonMends go by the text at which the parser stopped.
+var jsonMends = []struct{ starts, mend string }{
+	{"'‘’“”", `put keys and text in plain double quotes (")`},
+	{"#", "start a comment with //"},
+	{"`", "remove the ``` lines that were copied with it"},
+	{"\u00a0", "replace the no-break space with a plain space"},
+	{`\`, `write a backslash as \\`},
+	{"\n\r\t", `close the quote, or write a line break as \n and a tab as \t`},
+	{"TFNI", "write true, false and null in lower case, and put other words in double quotes; JSON has no NaN or Infinity"},
+}
+
+func jsonMend(rest []byte) string {
+	first, _ := utf8.DecodeRune(rest)
+	for _, m := range jsonMends {
+		if strings.ContainsRune(m.starts, first) {
+			return m.mend
+		}
+	}
+	return "check the commas, quotes and brackets there, or name the file .yaml if it is YAML"
+}
+
+func fromYAML(name string, data []byte) (protocol.Raw, error) {
+	if len(data) > maxYAMLSize {
+		return nil, problem(name, 0, "is larger than the limit of %s for YAML; write a large context as JSON", humanize.IBytes(maxYAMLSize))
+	}
+	file, err := yamlfile.Parse(name, data)
+	if err != nil {
+		return nil, err
+	}
+	if !file.Root().IsMapping() {
+		return nil, problem(name, 0, "must hold %s", shape)
+	}
+	context := file.Root().JSON()
+	return context, file.Err()
+}
+
+func problem(name string, line int, format string, args ...any) error {
+	return yamlfile.Problems{{File: name, Line: line, Message: fmt.Sprintf(format, args...)}}
+}
+
+func lineAt(data []byte, offset int) int { return bytes.Count(data[:offset], []byte{'\n'}) + 1 }
+
+func firstInvalid(data []byte) (offset int) {
+	for {
+		r, size := utf8.DecodeRune(data[offset:])
+		if r == utf8.RuneError && size <= 1 {
+			return offset
+		}
+		offset += size
+	}
+}

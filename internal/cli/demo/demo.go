@@ -1,0 +1,161 @@
+// Package demo runs the example mesh in one process. It plays the example of
+// RFC 5.2 and then the anti-patterns of section 8, and reports only what it observes.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"imdp/configs/compose"
+	"imdp/internal/cli/demo/agents"
+	"imdp/internal/cli/demo/iam"
+	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol"
+)
+
+const (
+	// patience bounds each part of the demo, which takes a second or two.
+	patience = time.Minute
+	// maxFindings is how many findings are shown.
+	maxFindings = 10
+)
+
+// Options say what to convert, and how to show it.
+type Options struct {
+	// Input is a file of access policies; if empty, the shipped one is converted.
+	Input string
+	// Output, unless empty, is a new file for the conversion.
+	Output string
+	// Keep leaves the mesh up until the context ends.
+	Keep bool
+	// Quote makes one shell word of a path.
+	Quote   func(string) string
+	Out     io.Writer
+	Colour  bool
+	Version string
+}
+
+// Run plays the demo, and leaves nothing behind but the output. It fails if an anti-pattern is not stopped.
+func Run(ctx context.Context, opts Options) error { return run(ctx, compose.Files, opts) }
+
+func run(ctx context.Context, files fs.FS, opts Options) (err error) {
+	file, err := readInput(opts.Input)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Lstat(opts.Output); err == nil {
+		return fmt.Errorf("%q exists already; remove it, or name another file", opts.Output)
+	}
+	m, err := startMesh(ctx, files, opts.Version)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, m.close()) }()
+	s := screen{opts.Out, opts.Colour}
+	s.line("Governance and three agents are up: identity, analytics and runbook, each with its sidecar.")
+	s.line("All of it is real and on this machine. The agents are plain code and use no model.")
+
+	bounded, cancel := context.WithTimeout(ctx, 2*patience)
+	defer cancel()
+	reply, err := playFlow(bounded, m, s, file)
+	if err != nil {
+		return err
+	}
+	showReply(s, reply)
+	if opts.Output != "" {
+		if err := writeOutput(opts.Output, reply.Conversion); err != nil {
+			return err
+		}
+		s.line("\n  The documents are in %q.", opts.Output)
+	}
+	if err := playTrials(bounded, m, s); err != nil {
+		return err
+	}
+	if !opts.Keep {
+		s.line("Next: `imdp demo --keep` leaves this mesh up to explore, and `imdp init` starts your own.")
+		return nil
+	}
+	showInvitation(s, m, opts.Quote)
+	<-ctx.Done()
+	return nil
+}
+
+// readInput checks the file here, so that its faults are told by its own name and before anything starts.
+func readInput(path string) ([]byte, error) {
+	if path == "" {
+		return compose.AccessPolicies, nil
+	}
+	file, err := yamlfile.ReadBytes(path, iam.MaxFileSize)
+	if err != nil {
+		return nil, yamlfile.Problems{{File: path, Message: err.Error()}}
+	}
+	_, err = iam.Parse(path, file)
+	return file, err
+}
+
+func writeOutput(path string, state *agents.ConversionState) error {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o644)
+	if err != nil {
+		return err
+	}
+	return errors.Join(json.MarshalWrite(file, state, jsontext.WithIndent("  "), json.Deterministic(true)), file.Close())
+}
+
+func showReply(s screen, reply *agents.Reply) {
+	colour := yellow
+	if reply.Status == protocol.StatusSuccess {
+		colour = green
+	}
+	s.line("\n  %s  %s", s.paint(colour, string(reply.Status)), s.paint(bold, reply.Summary))
+	findings := 0
+	for _, outcome := range []iam.Outcome{iam.Gap, iam.ManualReview} {
+		for _, policy := range reply.Conversion.Policies {
+			if policy.Outcome != outcome {
+				continue
+			}
+			label := map[iam.Outcome]string{iam.Gap: "gap   ", iam.ManualReview: "review"}[outcome]
+			for _, finding := range policy.Findings {
+				if findings++; findings == 1 {
+					s.line("")
+				} else if findings > maxFindings {
+					continue
+				}
+				s.line("  %s %-20s %s", s.paint(yellow, label), policy.Name, finding.Message)
+				if runbook, ok := reply.Conversion.Runbooks[finding.Kind]; ok {
+					s.line("  %-27s %s", "", s.paint(faint, runbook.ID+": "+runbook.Advice))
+				}
+			}
+		}
+	}
+	if findings > maxFindings {
+		s.line("  and %d more; --output writes them all", findings-maxFindings)
+	}
+}
+
+// showInvitation names the files of the tokens and not the tokens, so the output is safe to share.
+func showInvitation(s screen, m *mesh, quote func(string) string) {
+	s.line("%s  Ctrl-C stops it and removes its folder.", s.paint(bold, "The mesh stays up."))
+	for _, example := range []struct{ what, party, path, body string }{
+		{"What can identity's peers do?", identity, "/v1/capabilities", ""},
+		{"Would this be allowed?", identity, "/v1/delegations?dry_run=true", string(protocol.Marshal(smallRequest()))},
+		{"Delegate, and wait for the result.", identity, "/v1/delegations?wait=30", string(protocol.Marshal(smallRequest()))},
+		{"What has governance denied?", governance, "/v1/audit?outcome=DENY", ""},
+	} {
+		command := fmt.Sprintf(`curl -sS '%s%s' -H "Authorization: Bearer $(cat %s)"`, m.local[example.party].URL, example.path, quote(m.tokenFile(example.party)))
+		if example.body != "" {
+			command += fmt.Sprintf(" \\\n    -H 'Content-Type: application/json' -d '%s'", example.body)
+		}
+		s.line("\n  %s\n  %s", s.paint(faint, "# "+example.what), command)
+	}
+	s.line("\n  Console  %s/console/", m.local[governance].URL)
+	s.line("  Sign in  with the token that this prints: cat %s", quote(m.tokenFile(governance)))
+	s.line("  Files    %s (edit policy.yaml and it reloads; the log is %s)", quote(m.dir), logFile)
+}

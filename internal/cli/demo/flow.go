@@ -1,0 +1,176 @@
+package demo
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"imdp/internal/cli/demo/agents"
+	"imdp/internal/cli/demo/iam"
+	"imdp/internal/platform/async"
+	"imdp/internal/platform/httpx"
+	"imdp/internal/protocol"
+)
+
+const lastStep = 10
+
+// narrator puts what the tap sees into the steps of RFC 5.1.
+type narrator struct {
+	screen
+	// shown has the steps of the user's own delegation that have been seen.
+	shown []int
+	// open has the delegations that governance has been asked about and has no record of.
+	open map[protocol.ID]bool
+	// recorded is raised once none is left.
+	recorded async.Signal
+}
+
+// playFlow sends the user's request, and shows each step as it passes.
+func playFlow(ctx context.Context, m *mesh, s screen, file []byte) (*agents.Reply, error) {
+	s.heading("One delegation, watched on the wire", "RFC-013 5.1")
+	n := &narrator{screen: s, open: map[protocol.ID]bool{}, recorded: async.NewSignal()}
+	m.tap.watch(n.narrate)
+	defer m.tap.watch(nil)
+	reply, err := ask(ctx, m, file)
+	if err != nil {
+		return nil, err
+	}
+	if reply.Conversion == nil {
+		return nil, fmt.Errorf("the delegation ended %s: %s", reply.Status, reply.Summary)
+	}
+	// The user need not wait for RECORD, but the story reads better in the RFC's order.
+	select {
+	case <-n.recorded:
+	case <-ctx.Done():
+		return nil, fmt.Errorf("governance got no RECORD: %w", ctx.Err())
+	}
+	m.tap.watch(nil)
+	n.step(lastStep, false, "user ← "+short(IdentityAgent), "Summary", "computed from the result:")
+	for step := 1; step <= lastStep; step++ {
+		if !slices.Contains(n.shown, step) {
+			return nil, fmt.Errorf("step %d was never seen", step)
+		}
+	}
+	return reply, nil
+}
+
+// ask plays the user, who posts the file as it is.
+func ask(ctx context.Context, m *mesh, file []byte) (*agents.Reply, error) {
+	agent := m.local[IdentityAgent]
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, agent.URL+agents.PathConvert, bytes.NewReader(file))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Authorization", "Bearer "+agent.Token)
+	response, err := m.transport.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	body, err := httpx.ReadAnswer(response, maxCopy)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, httpx.ReadProblem(response.StatusCode, body)
+	}
+	return decode[agents.Reply](body), nil
+}
+
+// decode reads a message that its recipient checks, so one that is malformed only shows as blanks.
+func decode[T any](data []byte) *T {
+	var message T
+	_ = protocol.Unmarshal(data, &message)
+	return &message
+}
+
+func (n *narrator) narrate(s sighting) {
+	if task := s.task; task != nil {
+		n.step(7, task.DelegationDepth > 1, short(s.to), "Execute", fmt.Sprintf("%s under %s's authority", task.CapabilityID, short(task.Governance.AppID)))
+	} else if s.status == 0 {
+		n.request(s)
+	} else if s.status == http.StatusOK {
+		n.answer(s)
+	}
+}
+
+func (n *narrator) request(s sighting) {
+	out := short(s.from) + " → " + short(s.to)
+	switch child := s.from != identity && s.to != identity; s.path {
+	case agents.PathConvert:
+		if source, err := iam.Parse("", s.request); err == nil {
+			n.step(1, false, "user → "+short(s.to), "Request", "convert "+policies(len(source.Policies))+" to IAM")
+		}
+	case protocol.PathCapabilities:
+		n.step(2, s.from != identity, out, "CAPABILITY_QUERY", "")
+	case protocol.PathRequest:
+		r := decode[protocol.Request](s.request)
+		n.open[r.DelegationID] = true
+		n.step(4, child, out, "REQUEST", fmt.Sprintf("may %s use %s?", short(r.AppID), r.CapabilityID))
+	case protocol.PathDelegate:
+		d := decode[protocol.Delegate](s.request)
+		n.step(6, child, out, "DELEGATE", fmt.Sprintf("%s, %s, depth %d", d.Context.Sources[0].ContextType, size(d.Context.Payload), d.DelegationDepth))
+	case protocol.PathResult:
+		r := decode[protocol.DelegateResult](s.request)
+		n.step(8, child, short(s.to)+" ← "+short(s.from), "DELEGATE_RESULT", fmt.Sprintf("%s in %d ms, %s", r.Status, r.DurationMS, size(s.request)))
+	}
+}
+
+func (n *narrator) answer(s sighting) {
+	back, child := short(s.from)+" ← "+short(s.to), s.from != identity
+	switch s.path {
+	case protocol.PathCapabilities:
+		var offered []string
+		for _, capability := range decode[struct {
+			Capabilities []struct {
+				ID string `json:"capability_id"`
+			} `json:"capabilities"`
+		}](s.answer).Capabilities {
+			offered = append(offered, capability.ID)
+		}
+		if offered == nil {
+			offered = []string{"nothing"}
+		}
+		n.step(3, child, back, "Manifest", "offers "+strings.Join(offered, ", "))
+	case protocol.PathRequest:
+		d := decode[protocol.Decision](s.answer)
+		n.step(5, child, back, string(d.Decision), strings.TrimSpace("by the rule "+d.RuleID+" "+d.Reason))
+	case protocol.PathVerify:
+		n.step(0, s.from == runbook, short(s.from)+" ⇄ "+short(s.to), "VERIFY", "was this really allowed? "+string(decode[protocol.Decision](s.answer).Decision))
+	case protocol.PathRecord:
+		for _, record := range decode[protocol.Records](s.request).Records {
+			usage := "no tokens reported"
+			if record.Tokens != nil {
+				usage = fmt.Sprintf("%d tokens used", record.Tokens.Used())
+			}
+			n.step(9, child, short(s.from)+" → "+short(s.to), "RECORD", fmt.Sprintf("%s, %s", record.Status, usage))
+			if delete(n.open, record.DelegationID); len(n.open) == 0 {
+				n.recorded.Raise()
+			}
+		}
+	}
+}
+
+// step shows one line. Those of the sub-delegation are set in, and step 0 is one that the RFC does not have.
+func (n *narrator) step(step int, child bool, route, what, detail string) {
+	number := fmt.Sprintf("%2d", step)
+	if step == 0 {
+		number = "  "
+	}
+	text := strings.TrimRight(fmt.Sprintf("%-16s %s", what, detail), " ")
+	if child {
+		n.line("      %s", n.paint(faint, fmt.Sprintf("│ %s %-23s %s", number[1:], route, text)))
+		return
+	}
+	n.shown = append(n.shown, step)
+	n.line("  %s  %-27s %s%s", n.paint(bold, number), route, n.paint(cyan, what), text[len(what):])
+}
+
+func size(data []byte) string { return humanize.Bytes(uint64(len(data))) }
+
+func policies(n int) string { return english.Plural(n, "policy", "policies") }

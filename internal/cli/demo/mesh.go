@@ -1,0 +1,185 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"imdp/internal/cli/demo/agents"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
+	"imdp/internal/platform/daemon"
+	"imdp/internal/platform/httpx"
+)
+
+const logFile = "mesh.log"
+
+// mesh is the mesh of compose.yaml in one process and one temporary folder, with a tap before each signed listener.
+type mesh struct {
+	dir       string
+	tap       tap
+	transport *http.Transport
+	// local has a client for the local listener of each daemon, and for the identity agent.
+	local map[string]*localclient.Client
+	// standIns maps an agent's name to the agents.Work that has taken its place.
+	standIns sync.Map
+
+	// held has every listener by its address. All are bound before any is used, so no other program can take a port.
+	held    map[string]net.Listener
+	servers []*httpx.Server
+	daemons daemon.Set
+	log     *os.File
+}
+
+// startMesh starts the files of the example mesh, which are compose.Files outside tests.
+func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err error) {
+	m := &mesh{transport: httpx.NewTransport(nil, time.Minute), local: map[string]*localclient.Client{}, held: map[string]net.Listener{}}
+	if m.dir, err = os.MkdirTemp("", "imdp-demo-"); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, m.close())
+		}
+	}()
+	if m.log, err = os.OpenFile(m.path(logFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err != nil {
+		return nil, err
+	}
+	if err := WriteKeys(m.path("keys"), 0o600); err != nil {
+		return nil, err
+	}
+	// These are the addresses of the files, which are those of containers.
+	moves := []string{"/data/", ""}
+	own := map[string][]string{}
+	for _, party := range []string{governance, identity, analytics, runbook} {
+		signedPort, localPort := ":8701", ":8711"
+		if party == governance {
+			signedPort, localPort = ":8700", ":8710"
+		}
+		signed, signedErr := m.hold()
+		local, localErr := m.hold()
+		front, frontErr := m.serve(m.tap.before(party, signed, m.transport))
+		token, tokenErr := m.token(party)
+		if err := errors.Join(signedErr, localErr, frontErr, tokenErr); err != nil {
+			return nil, err
+		}
+		m.local[party] = &localclient.Client{URL: "http://" + local, Token: token, Transport: m.transport}
+		moves = append(moves, "//"+party+signedPort, "//"+front, "//"+party+localPort, "//"+local)
+		own[party] = []string{"0.0.0.0" + signedPort, signed, "0.0.0.0" + localPort, local, "/keys/", "keys/" + party + "/"}
+	}
+	agentMoves, err := m.startAgents()
+	if err != nil {
+		return nil, err
+	}
+	if err := m.writeFiles(files, append(moves, agentMoves...), own); err != nil {
+		return nil, err
+	}
+	env := daemon.Env{Version: version, LogTo: m.log, Listen: m.listener}
+	m.daemons, err = daemon.StartSet(ctx, m.config(governance), []string{m.config(identity), m.config(analytics), m.config(runbook)}, env)
+	return m, err
+}
+
+// startAgents returns the old and the new address of each agent that serves, in pairs.
+func (m *mesh) startAgents() (moves []string, err error) {
+	for name, work := range map[string]agents.Work{AnalyticsAgent: agents.Analytics(m.transport), RunbookAgent: agents.Runbooks} {
+		token, tokenErr := m.token(name)
+		address, err := m.serve(agents.Serve(token, func(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
+			m.tap.saw(sighting{to: name, task: task})
+			if standIn, ok := m.standIns.Load(name); ok {
+				return standIn.(agents.Work)(ctx, task)
+			}
+			return work(ctx, task)
+		}))
+		if err := errors.Join(tokenErr, err); err != nil {
+			return nil, err
+		}
+		moves = append(moves, "//"+name+":9000", "//"+address)
+	}
+	address, err := m.serve(agents.Identity{Sidecar: m.local[identity]}.Handler())
+	if err != nil {
+		return nil, err
+	}
+	front, err := m.serve(m.tap.before(IdentityAgent, address, m.transport))
+	m.local[IdentityAgent] = &localclient.Client{URL: "http://" + front, Token: m.local[identity].Token, Transport: m.transport}
+	return moves, err
+}
+
+// writeFiles copies the files with some text replaced: moves in all of them, and own in those named after a party.
+func (m *mesh) writeFiles(files fs.FS, moves []string, own map[string][]string) error {
+	names, err := fs.Glob(files, "*.yaml")
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		text, err := fs.ReadFile(files, name)
+		if err != nil {
+			return err
+		}
+		party, _, _ := strings.Cut(name, ".")
+		moved := strings.NewReplacer(append(own[party], moves...)...).Replace(string(text))
+		if err := os.WriteFile(m.path(name), []byte(moved), 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *mesh) path(parts ...string) string { return filepath.Join(m.dir, filepath.Join(parts...)) }
+
+func (m *mesh) config(party string) string { return m.path(party + ".yaml") }
+
+func (m *mesh) tokenFile(party string) string { return m.path("keys", party, tokenOf(party)) }
+
+func (m *mesh) token(party string) (string, error) {
+	token, err := os.ReadFile(m.tokenFile(party))
+	return strings.TrimSpace(string(token)), err
+}
+
+// hold binds a free loopback port.
+func (m *mesh) hold() (address string, err error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	m.held[listener.Addr().String()] = listener
+	return listener.Addr().String(), nil
+}
+
+func (m *mesh) listener(address string) (net.Listener, error) {
+	if listener, ok := m.held[address]; ok {
+		return listener, nil
+	}
+	return nil, errors.New("is not an address of the demo")
+}
+
+func (m *mesh) serve(handler http.Handler) (address string, err error) {
+	if address, err = m.hold(); err == nil {
+		m.servers = append(m.servers, httpx.Serve(m.held[address], handler, nil, time.Minute, zerolog.New(m.log)))
+	}
+	return address, err
+}
+
+// close stops everything and removes the folder. Nothing is drained, since nothing is kept.
+func (m *mesh) close() error {
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	m.daemons.Stop(now)
+	for _, server := range m.servers {
+		server.Close(now)
+	}
+	for _, listener := range m.held {
+		listener.Close()
+	}
+	m.transport.CloseIdleConnections()
+	m.log.Close()
+	return os.RemoveAll(m.dir)
+}

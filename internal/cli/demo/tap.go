@@ -1,0 +1,93 @@
+package demo
+
+import (
+	"bytes"
+	"io"
+	stdlog "log"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"sync"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/protocol/signing"
+)
+
+// sighting is a request on its way to a party, or the answer on its way back.
+type sighting struct {
+	from, to, path string
+	request        []byte
+	// status is zero until there is an answer.
+	status int
+	answer []byte
+	// task is set in place of the rest, but for to, when a sidecar hands its agent work.
+	task *agentapi.Task
+}
+
+// tap lets the demo watch the parties talk. It changes nothing, and could not: their messages are signed.
+type tap struct {
+	mu      sync.Mutex
+	watcher func(sighting)
+}
+
+// watch sends each sighting to watcher, one at a time, until the next call. Nil watches nothing.
+func (t *tap) watch(watcher func(sighting)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.watcher = watcher
+}
+
+func (t *tap) saw(s sighting) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.watcher != nil {
+		t.watcher(s)
+	}
+}
+
+// before is a proxy for the party that listens at address.
+func (t *tap) before(party, address string, transport http.RoundTripper) http.Handler {
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address})
+	// The sender logs a call that fails.
+	proxy.ErrorLog = stdlog.New(io.Discard, "", 0)
+	proxy.Transport = tapped{t, party, transport}
+	return proxy
+}
+
+type tapped struct {
+	tap   *tap
+	party string
+	next  http.RoundTripper
+}
+
+func (t tapped) RoundTrip(r *http.Request) (_ *http.Response, err error) {
+	s := sighting{from: r.Header.Get(signing.HeaderAppID), to: t.party, path: r.URL.Path}
+	if s.request, err = copyOf(&r.Body); err != nil {
+		return nil, err
+	}
+	t.tap.saw(s)
+	response, err := t.next.RoundTrip(r)
+	if err != nil {
+		return nil, err
+	}
+	if s.answer, err = copyOf(&response.Body); err != nil {
+		return nil, err
+	}
+	s.status = response.StatusCode
+	t.tap.saw(s)
+	return response, nil
+}
+
+// maxCopy is a sidecar's default limits.max_body, which the example mesh keeps.
+const maxCopy = 16 << 20
+
+// copyOf reads a body and leaves it to be read again.
+func copyOf(body *io.ReadCloser) ([]byte, error) {
+	if *body == nil {
+		return nil, nil
+	}
+	defer (*body).Close()
+	data, err := io.ReadAll(http.MaxBytesReader(nil, *body, maxCopy))
+	*body = io.NopCloser(bytes.NewReader(data))
+	return data, err
+}

@@ -1,0 +1,135 @@
+// Package explain rebuilds a chain of delegations, from a sidecar's record or from
+// the audit log, and says of each hop who refused it and what would have to change.
+package explain
+
+import (
+	"cmp"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/governance/audit"
+	"imdp/internal/protocol"
+)
+
+// Hop is one delegation of a chain.
+type Hop struct {
+	DelegationID protocol.ID `json:"delegation_id"`
+	Originator   string      `json:"originator"`
+	From         string      `json:"from"`
+	// To is empty if the hop was refused before a delegate was chosen.
+	To           string              `json:"to"`
+	CapabilityID string              `json:"capability_id"`
+	Status       protocol.Status     `json:"status"`
+	WaitingFor   agentapi.WaitingFor `json:"waiting_for,omitzero"`
+	DurationMS   int64               `json:"duration_ms"`
+	Tokens       int64               `json:"tokens"`
+	// TokensAssumed means that the agent reported none, and the reservation was charged.
+	TokensAssumed bool `json:"tokens_assumed,omitzero"`
+	// RuleID is known only to the audit log, and an error's own words only to a sidecar, denials aside.
+	RuleID    string          `json:"rule_id,omitzero"`
+	Error     *protocol.Error `json:"error,omitzero"`
+	RefusedBy string          `json:"refused_by,omitzero"`
+	Mend      string          `json:"mend,omitzero"`
+	Children  []*Hop          `json:"children"`
+
+	// offered means that the sender is known to have found the capability at To.
+	offered bool
+}
+
+// FromDelegation is the chain as the sender's sidecar knows it. It learns of children with the result.
+func FromDelegation(d *agentapi.Delegation) *Hop {
+	root := &Hop{
+		DelegationID: d.DelegationID, Originator: d.Originator, From: sender(d.DelegationID, d.Originator), To: d.Delegate, CapabilityID: d.CapabilityID,
+		Status: d.Status, WaitingFor: d.WaitingFor, DurationMS: d.DurationMS, Tokens: used(d.Tokens), Error: d.Error,
+		// Only an offer gives a delegation any time.
+		offered: d.Deadline.After(d.CreatedAt),
+	}
+	children := d.SubDelegations
+	if d.LateResult != nil && len(children) == 0 {
+		children = d.LateResult.SubDelegations
+	}
+	for _, sub := range children {
+		root.Children = append(root.Children, &Hop{
+			DelegationID: sub.DelegationID, Originator: d.Originator, From: d.Delegate, To: sub.Delegate, CapabilityID: sub.CapabilityID,
+			Status: sub.Status, DurationMS: sub.DurationMS, Tokens: used(sub.Tokens), Error: sub.Error,
+		})
+	}
+	return root
+}
+
+// FromAudit gives the chains of some entries, oldest first. An id is unique only to its originator, so there may be several.
+// A hop whose parent is not among them, such as one that claimed a parent it did not have, stands alone.
+func FromAudit(entries []audit.Entry) (roots []*Hop) {
+	type key struct {
+		id         protocol.ID
+		originator string
+	}
+	hops, byChain := map[key]*Hop{}, map[key]*Hop{}
+	for _, e := range entries {
+		h := hops[key{e.DelegationID, e.Originator}]
+		if h == nil && e.Event == audit.EventVerify {
+			// Anyone may ask to verify any id, and that makes no delegation.
+			continue
+		}
+		if h == nil {
+			h = &Hop{
+				DelegationID: e.DelegationID, Originator: e.Originator, From: e.Signer, To: e.Delegate, CapabilityID: e.CapabilityID,
+				Status: protocol.StatusPending,
+			}
+			hops[key{e.DelegationID, e.Originator}] = h
+			parent := hops[key{e.ParentID, e.Originator}]
+			// A refused third hop names no parent but the root, and belongs under the hop that reached its sender.
+			parent = cmp.Or(byChain[key{e.DelegationID.Root() + "~" + protocol.ID(e.Signer), e.Originator}], parent)
+			if parent == nil {
+				roots = append(roots, h)
+			} else {
+				parent.Children = append(parent.Children, h)
+			}
+		}
+		h.apply(e)
+		if h.Status == protocol.StatusRunning && len(chain(e.DelegationID, e.Originator)) == protocol.MaxDepth {
+			byChain[key{e.DelegationID.Root() + "~" + protocol.ID(h.To), e.Originator}] = h
+		}
+	}
+	return roots
+}
+
+func (h *Hop) apply(e audit.Entry) {
+	denial := &protocol.Error{Code: protocol.CodeGovernanceDenied, ReasonCode: e.ReasonCode, Message: e.Reason}
+	allowed := e.Outcome == string(protocol.Allow)
+	switch e.Event {
+	case audit.EventRequest:
+		if h.RuleID, h.offered = e.RuleID, true; !allowed {
+			h.Status, h.Error = protocol.StatusRejected, denial
+		}
+	case audit.EventVerify:
+		if e.Signer != h.To || h.Status != protocol.StatusPending {
+			return
+		}
+		if h.Error = denial; allowed {
+			h.Status, h.Error = protocol.StatusRunning, nil
+		}
+	default:
+		h.Status, h.DurationMS, h.Tokens = cmp.Or(protocol.Status(e.Outcome), h.Status), cmp.Or(e.DurationMS, h.DurationMS), e.Tokens
+		h.TokensAssumed = e.Settlement == audit.Assumed
+		// A record has only the code, so the words of a denial are kept.
+		if e.ErrorCode != "" && (h.Error == nil || h.Error.Code != e.ErrorCode) {
+			h.Error = &protocol.Error{Code: e.ErrorCode}
+		}
+	}
+}
+
+func chain(id protocol.ID, originator string) protocol.Chain {
+	if id.Validate() != nil {
+		return protocol.Chain{originator}
+	}
+	return id.Chain(originator)
+}
+
+func sender(id protocol.ID, originator string) string { return chain(id, originator).Sender() }
+
+func used(tokens *protocol.Tokens) int64 {
+	if tokens == nil {
+		return 0
+	}
+	return tokens.Used()
+}

@@ -1,0 +1,130 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"imdp/internal/cli/explain"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/plain"
+	"imdp/internal/protocol"
+)
+
+// maxWithheld is how many paths are named before the rest are only counted.
+const maxWithheld = 10
+
+// Delegation writes how a delegation stands, without its result.
+func Delegation(w io.Writer, d *agentapi.Delegation) {
+	root := explain.FromDelegation(d)
+	Chain(w, root)
+	if d.Progress != nil && !d.Status.Ended() {
+		field(w, "  ", "progress", report(d.Progress))
+	}
+	if late := d.LateResult; late != nil {
+		field(w, "  ", "late", fmt.Sprintf("a result (%s) came after the end; --json shows it", late.Status))
+	}
+	withheld(w, d.Withheld)
+}
+
+// Chain writes a hop and those under it as a tree.
+func Chain(w io.Writer, root *explain.Hop) { hop(w, root, "", "") }
+
+func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
+	facts := []string{state(h.Status, h.WaitingFor)}
+	if h.Status.Ended() {
+		facts = append(facts, took(h.DurationMS))
+	}
+	if h.Tokens > 0 && h.TokensAssumed {
+		facts = append(facts, count(h.Tokens)+" tokens assumed")
+	} else if h.Tokens > 0 {
+		facts = append(facts, count(h.Tokens)+" tokens")
+	}
+	fmt.Fprintf(w, "%s%s\n", branch, plain.Line(fmt.Sprintf("%s -> %s: %s  %s", h.From, cmp.Or(h.To, "(nobody)"), h.CapabilityID, strings.Join(facts, ", "))))
+	indent := trunk + "  "
+	if len(h.Children) > 0 {
+		indent = trunk + "│ "
+	}
+	field(w, indent, "id", string(h.DelegationID))
+	field(w, indent, "rule", h.RuleID)
+	field(w, indent, "refused by", h.RefusedBy)
+	fault(w, indent, h.Error)
+	field(w, indent, "to mend", h.Mend)
+	for i, child := range h.Children {
+		if i < len(h.Children)-1 {
+			hop(w, child, trunk+"├─ ", trunk+"│  ")
+		} else {
+			hop(w, child, trunk+"└─ ", trunk+"   ")
+		}
+	}
+}
+
+func state(status protocol.Status, waitingFor agentapi.WaitingFor) string {
+	if waitingFor != "" && !status.Ended() {
+		return fmt.Sprintf("%s, waiting for %s", status, waitingFor)
+	}
+	return string(status)
+}
+
+func report(r *protocol.Report) string {
+	if r.Fraction == nil {
+		return r.Message
+	}
+	return fmt.Sprintf("%.0f%% %s", *r.Fraction*100, r.Message)
+}
+
+func fault(w io.Writer, indent string, e *protocol.Error) {
+	if e == nil {
+		return
+	}
+	text := code(e)
+	if e.Message != "" {
+		text += ": " + e.Message
+	}
+	for _, detail := range e.Details {
+		if !strings.Contains(e.Message, detail.Path) || !strings.Contains(e.Message, detail.Message) {
+			text += "\n" + detail.Path + ": " + detail.Message
+		}
+	}
+	field(w, indent, "why", text)
+	if e.RetryAfterSeconds > 0 {
+		field(w, indent, "try again", "in "+took(int64(e.RetryAfterSeconds)*1000))
+	}
+}
+
+func code(e *protocol.Error) string {
+	switch {
+	case e == nil:
+		return ""
+	case e.ReasonCode != "":
+		return string(e.Code) + "/" + string(e.ReasonCode)
+	}
+	return string(e.Code)
+}
+
+func withheld(w io.Writer, paths []string) {
+	text := strings.Join(paths[:min(len(paths), maxWithheld)], ", ")
+	if len(paths) > maxWithheld {
+		text += fmt.Sprintf(" and %d more", len(paths)-maxWithheld)
+	}
+	field(w, "  ", "withheld", text)
+}
+
+// DryRun writes what a delegation would be told.
+func DryRun(w io.Writer, answer *agentapi.DryRun) {
+	verdict := "would be refused"
+	if answer.Allowed {
+		verdict = "would be allowed"
+	}
+	fmt.Fprintln(w, plain.Line(fmt.Sprintf("%s at %s %s", answer.CapabilityID, cmp.Or(answer.Delegate, "any peer"), verdict)))
+	field(w, "  ", "rule", answer.RuleID)
+	if terms := answer.Governance; terms != nil {
+		if terms.MaxTokens != nil {
+			field(w, "  ", "reserves", count(*terms.MaxTokens)+" tokens")
+		}
+		field(w, "  ", "models", strings.Join(terms.Models, ", "))
+	}
+	fault(w, "  ", answer.Error)
+	withheld(w, answer.Withheld)
+}

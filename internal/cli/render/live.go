@@ -1,0 +1,94 @@
+package render
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/mattn/go-isatty"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
+	"imdp/internal/platform/plain"
+)
+
+const (
+	// redrawEvery is also how long a delegation must take before anything is drawn.
+	redrawEvery = 200 * time.Millisecond
+	eraseLine   = "\r\x1b[K"
+	// With wrapping off the terminal cuts a long line itself, so erasing one row erases all of it.
+	wrapOff, wrapOn = "\x1b[?7l", "\x1b[?7h"
+)
+
+// IsTerminal reports whether a stream is a terminal.
+func IsTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && isatty.IsTerminal(file.Fd())
+}
+
+// Live keeps one line of a terminal up to date with a delegation. Elsewhere it writes only that the sidecar was lost.
+type Live struct {
+	w       io.Writer
+	stop    chan struct{}
+	drawing sync.WaitGroup
+
+	mu       sync.Mutex
+	summary  agentapi.Summary
+	progress string
+	lost     bool
+	erase    string
+}
+
+// NewLive starts the display. Close it before writing anything else.
+func NewLive(w io.Writer, summary agentapi.Summary) *Live {
+	l := &Live{w: w, stop: make(chan struct{}), summary: summary}
+	if IsTerminal(w) && os.Getenv("TERM") != "dumb" {
+		l.erase = eraseLine
+		l.drawing.Go(l.draw)
+	}
+	return l
+}
+
+// See takes in one event.
+func (l *Live) See(event localclient.Event) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case event.Status != nil:
+		l.summary = *event.Status
+	case event.Progress != nil:
+		l.progress = report(event.Progress)
+	case !l.lost:
+		fmt.Fprintf(l.w, "%sLost the sidecar; waiting for it to come back.\n", l.erase)
+	}
+	l.lost = event.Lost
+}
+
+func (l *Live) draw() {
+	began, ticker := time.Now(), time.NewTicker(redrawEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-l.stop:
+			fmt.Fprint(l.w, eraseLine)
+			return
+		case <-ticker.C:
+		}
+		l.mu.Lock()
+		status := state(l.summary.Status, l.summary.WaitingFor)
+		if l.lost {
+			status = "reconnecting"
+		}
+		line := fmt.Sprintf("%s at %s  %s  %s  %s", l.summary.CapabilityID, l.summary.Delegate, status, time.Since(began).Truncate(time.Second), l.progress)
+		fmt.Fprint(l.w, eraseLine+wrapOff+plain.Line(line)+wrapOn)
+		l.mu.Unlock()
+	}
+}
+
+// Close erases the line.
+func (l *Live) Close() {
+	close(l.stop)
+	l.drawing.Wait()
+}

@@ -1,0 +1,134 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/governance/ledger"
+	"imdp/internal/platform/plain"
+	"imdp/internal/protocol"
+)
+
+// Delegations writes the delegations that a sidecar made.
+func Delegations(w io.Writer, list []agentapi.Summary) {
+	var rows [][]string
+	for _, d := range list {
+		var duration, tokens string
+		if d.Status.Ended() {
+			duration = took(d.DurationMS)
+		}
+		if d.Tokens != nil {
+			tokens = count(d.Tokens.Used())
+		}
+		note := code(d.Error)
+		if d.WaitingFor != "" {
+			note = "waiting for " + string(d.WaitingFor)
+		}
+		rows = append(rows, []string{string(d.DelegationID), age(d.CreatedAt), d.Delegate, d.CapabilityID, string(d.Status), duration, tokens, note})
+	}
+	table(w, "ID AGE TO CAPABILITY STATUS TOOK TOKENS NOTE", rows)
+}
+
+// Tasks writes the work that a sidecar was sent.
+func Tasks(w io.Writer, list []agentapi.TaskSummary) {
+	var rows [][]string
+	for _, t := range list {
+		note := code(t.Error)
+		if !t.Status.Ended() {
+			note = string(t.State)
+		} else if t.ResultOwed {
+			note = strings.TrimSpace(note + " result not yet delivered")
+		}
+		rows = append(rows, []string{string(t.DelegationID), age(t.CreatedAt), t.Sender, t.CapabilityID, string(t.Status), strconv.Itoa(t.Attempt), note})
+	}
+	table(w, "ID AGE FROM CAPABILITY STATUS ATTEMPT NOTE", rows)
+}
+
+// Offers writes one row for each capability of each peer.
+func Offers(w io.Writer, offers []agentapi.Offer) {
+	var rows [][]string
+	for _, o := range offers {
+		var inputs []string
+		for _, input := range o.Inputs {
+			if input.Required {
+				inputs = append(inputs, input.ContextType)
+			} else {
+				inputs = append(inputs, "["+input.ContextType+"]")
+			}
+		}
+		rows = append(rows, []string{o.ID, o.AppID, strings.Join(inputs, ","), o.Output.ContextType, brief(o.Description)})
+	}
+	table(w, "CAPABILITY PEER TAKES GIVES DESCRIPTION", rows)
+}
+
+// Offer writes all that a caller needs to know of one capability.
+func Offer(w io.Writer, o agentapi.Offer) {
+	fmt.Fprintln(w, plain.Line(o.ID+" at "+o.AppID))
+	field(w, "  ", "does", o.Description)
+	for _, input := range o.Inputs {
+		version := input.SchemaVersion
+		if !input.Required {
+			version += " (optional)"
+		}
+		field(w, "  ", "takes", contextType(input.ContextType, version, input.Description, input.Schema))
+	}
+	field(w, "  ", "gives", contextType(o.Output.ContextType, o.Output.SchemaVersion, o.Output.Description, o.Output.Schema))
+	field(w, "  ", "time limit", took(int64(o.MaxExecutionSeconds)*1000))
+	if o.MaxTokens != nil {
+		field(w, "  ", "reserves", count(*o.MaxTokens)+" tokens")
+	}
+	field(w, "  ", "models", strings.Join(o.Models, ", "))
+	field(w, "  ", "consent", "tier "+strconv.Itoa(o.ConsentTier))
+}
+
+func contextType(name, version, description string, schema protocol.Raw) string {
+	var b strings.Builder
+	fmt.Fprintln(&b, strings.TrimSuffix(name+" "+version+": "+description, ": "))
+	if schema != nil {
+		Value(&b, schema)
+	}
+	return b.String()
+}
+
+// Peers writes the parties that a sidecar calls, one row for each key.
+func Peers(w io.Writer, peers *agentapi.Peers) {
+	var rows [][]string
+	parties := append([]agentapi.Peer{peers.Governance}, peers.Peers...)
+	for _, p := range parties {
+		state := "not called yet"
+		if p.Reachable != nil {
+			state = map[bool]string{true: "up", false: "down"}[*p.Reachable]
+		}
+		for _, key := range p.Keys {
+			use := map[bool]string{true: "signs", false: "verifies"}[key.Signs]
+			rows = append(rows, []string{p.AppID, p.URL, state, key.Fingerprint, use, age(key.LastSent), age(key.LastReceived)})
+		}
+	}
+	table(w, "PEER URL STATE KEY USE SENT RECEIVED", rows)
+	for _, p := range parties {
+		if p.LastError != "" {
+			fmt.Fprintf(w, "\n%s\n", plain.Line(p.AppID+": "+p.LastError))
+		}
+	}
+}
+
+// Usage writes each group's counts and their total.
+func Usage(w io.Writer, usage *ledger.Usage) {
+	row := func(key string, c ledger.Counts) []string {
+		cells := []string{key}
+		for _, n := range []int64{c.Delegations, c.Denied, c.Success, c.Partial, c.Failed, c.Timeout, c.Rejected, c.Expired, c.Reported, c.Assumed, c.Reserved} {
+			cells = append(cells, count(n))
+		}
+		return cells
+	}
+	var rows [][]string
+	for _, group := range usage.Groups {
+		rows = append(rows, row(cmp.Or(group.Key, "(none)"), group.Counts))
+	}
+	table(w, strings.ToUpper(plain.Line(string(usage.By)))+" ALL DENIED SUCCESS PARTIAL FAILED TIMEOUT REJECTED EXPIRED TOKENS ASSUMED RESERVED",
+		append(rows, row("(total)", usage.Total)))
+}

@@ -1,0 +1,116 @@
+// Package render shows the answers of the local APIs on a terminal. Peers and agents wrote much
+// of them, so every character that a terminal would act on is spelt out instead.
+package render
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"imdp/internal/platform/plain"
+	"imdp/internal/protocol"
+)
+
+// Lines is plain.Line for text of several lines. All but the first start with indent, so that none can pass for a line of ours.
+func Lines(s, indent string) string {
+	lines := strings.Split(strings.TrimRight(s, "\r\n"), "\n")
+	for i, line := range lines {
+		lines[i] = plain.Line(strings.TrimSuffix(line, "\r"))
+	}
+	return strings.Join(lines, "\n"+indent)
+}
+
+// JSON writes v on one line.
+func JSON(w io.Writer, v any) { writeJSON(w, protocol.Marshal(v)) }
+
+// maxIndented is where a value stops being for the eye, and indentation would only multiply its size.
+const maxIndented = 256 << 10
+
+// Value writes a user's JSON value, indented unless it is large.
+func Value(w io.Writer, raw protocol.Raw) {
+	value := jsontext.Value(protocol.Marshal(raw))
+	if len(value) <= maxIndented {
+		_ = value.Indent(jsontext.WithIndent("  ")) // It was valid a line ago.
+	}
+	writeJSON(w, value)
+}
+
+// writeJSON escapes what JSON allows in a string and a terminal acts on, which changes no value.
+func writeJSON(w io.Writer, text []byte) {
+	for {
+		i := bytes.IndexFunc(text, func(r rune) bool { return r > '~' && plain.Acts(r) })
+		if i < 0 {
+			break
+		}
+		r, size := utf8.DecodeRune(text[i:])
+		fmt.Fprintf(w, `%s\u%04x`, text[:i], r)
+		text = text[i+size:]
+	}
+	_, _ = w.Write(text)
+	fmt.Fprintln(w)
+}
+
+// table writes a heading and rows in aligned columns. An empty cell shows as a dash, so that awk counts the columns right.
+func table(w io.Writer, heading string, rows [][]string) {
+	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(columns, strings.ReplaceAll(heading, " ", "\t"))
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = cmp.Or(plain.Line(cell), "-")
+		}
+		fmt.Fprintln(columns, strings.Join(row, "\t"))
+	}
+	_ = columns.Flush()
+}
+
+// field writes one labelled fact, unless it is empty.
+func field(w io.Writer, indent, label, text string) {
+	if text != "" {
+		const width = 12
+		fmt.Fprintf(w, "%s%-*s%s\n", indent, width, label, Lines(text, indent+strings.Repeat(" ", width)))
+	}
+}
+
+func took(ms int64) string {
+	d := time.Duration(ms) * time.Millisecond
+	if d >= time.Second {
+		d = d.Round(100 * time.Millisecond)
+	}
+	return d.String()
+}
+
+// age is how long ago t was, in its largest whole unit.
+func age(t time.Time) string {
+	switch since := max(time.Since(t), 0); {
+	case t.IsZero():
+		return ""
+	case since < 2*time.Minute:
+		return fmt.Sprintf("%ds", since/time.Second)
+	case since < 2*time.Hour:
+		return fmt.Sprintf("%dm", since/time.Minute)
+	case since < 48*time.Hour:
+		return fmt.Sprintf("%dh", since/time.Hour)
+	default:
+		return fmt.Sprintf("%dd", since/(24*time.Hour))
+	}
+}
+
+// brief is the start of the first line of s.
+func brief(s string) string {
+	const most = 60
+	first, _, _ := strings.Cut(strings.TrimSpace(s), "\n")
+	if first = strings.TrimSpace(first); len(first) > most {
+		return protocol.Clip(first, most) + "..."
+	}
+	return first
+}
+
+func count(n int64) string { return humanize.Comma(n) }

@@ -1,0 +1,169 @@
+package scaffold
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"imdp/internal/cli/check"
+	"imdp/internal/platform/config"
+	"imdp/internal/platform/yamlfile"
+)
+
+// DefaultBasePort is governance's port in a new mesh.
+const DefaultBasePort = 8700
+
+// The listeners come in blocks: ten ports for peers, then the ten for the same parties' local APIs.
+const (
+	blockSize = 10
+	maxPort   = 65535
+)
+
+// app is a sidecar, present or planned.
+type app struct {
+	id, url string
+	config  *document
+	// echoes is whether it offers the starter capability.
+	echoes bool
+}
+
+// document is a YAML file, present or planned, and the items being added to it.
+type document struct {
+	*yamlfile.File
+	edit  *yamlfile.Edit
+	path  string
+	isNew bool
+}
+
+// folder is a mesh as it is on disk, and the changes planned for it. It reads files as text and
+// loads no config, so it works where the secrets that they name are not at hand.
+type folder struct {
+	changes
+	documents          []*document
+	governance, policy *document
+	governanceURL      string
+	apps               []*app
+	basePort           int
+	usedPorts          map[int]bool
+}
+
+func openFolder(dir string, basePort int) (*folder, error) {
+	f := &folder{changes: changes{dir: dir, planned: map[string]string{}}, basePort: basePort, usedPorts: map[int]bool{}}
+	layout, err := check.Discover(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, check.ErrNoConfig) {
+		return nil, err
+	}
+	entries, _ := os.ReadDir(dir) // Discover has reported any error that matters.
+	for _, entry := range entries {
+		f.planned[strings.ToLower(entry.Name())] = f.join(entry.Name())
+	}
+	switch {
+	case layout.Governance != "":
+		return f, f.read(layout)
+	case len(layout.Sidecars) > 0:
+		return nil, fmt.Errorf("%s has sidecars but no governance config, so no app can be registered; put that config there, or use a new folder", dir)
+	}
+	if f.basePort == 0 {
+		f.basePort = DefaultBasePort
+	}
+	listen, local := f.nextAddresses()
+	f.secret("governance.token")
+	f.governanceURL = "http://" + listen
+	f.governance = f.create("governance.yaml", fill("governance.yaml", "{listen}", listen, "{local}", local))
+	f.policy = f.create("policy.yaml", fill("policy.yaml"))
+	return f, f.err
+}
+
+func (f *folder) read(layout check.Layout) (err error) {
+	if f.governance, err = f.open(layout.Governance); err != nil {
+		return err
+	}
+	f.governanceURL = f.notePorts(f.governance)
+	policyPath := f.governance.Root().Get("policy").Required("give the path of the policy file").Path()
+	if err := f.governance.Err(); err != nil {
+		return err
+	}
+	if f.policy, err = f.open(f.governance.Root().Shown(policyPath)); err != nil {
+		return err
+	}
+	for _, path := range layout.Sidecars {
+		d, err := f.open(path)
+		if err != nil {
+			return err
+		}
+		root := d.Root()
+		f.apps = append(f.apps, &app{id: root.Get("app_id").Name(), url: f.notePorts(d), config: d, echoes: echoes(root.Get("manifest").Path())})
+		if url := root.Get("governance").Get("url").Text(); url != "" {
+			f.governanceURL = url
+		}
+	}
+	return nil
+}
+
+func (f *folder) open(path string) (*document, error) {
+	file, err := yamlfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	f.documents = append(f.documents, &document{File: file, edit: file.Edit(), path: path})
+	return f.documents[len(f.documents)-1], nil
+}
+
+// create plans a new file. It is nil if the text is not YAML, which commit then reports.
+func (f *folder) create(name string, text []byte) *document {
+	path := f.claim(name)
+	file, err := yamlfile.Parse(path, text)
+	if err != nil {
+		f.fail(err)
+		return nil
+	}
+	f.documents = append(f.documents, &document{File: file, edit: file.Edit(), path: path, isNew: true})
+	return f.documents[len(f.documents)-1]
+}
+
+// notePorts keeps new apps off a config's ports, and returns the config's URL. The first one sets the base port.
+func (f *folder) notePorts(d *document) string {
+	listen, local, url := config.Addresses(d.Root())
+	for _, address := range []string{listen, local} {
+		_, digits, _ := net.SplitHostPort(address)
+		port, _ := strconv.Atoi(digits)
+		f.usedPorts[port] = true
+		if f.basePort == 0 {
+			f.basePort = port
+		}
+	}
+	return url
+}
+
+func (f *folder) nextAddresses() (listen, local string) {
+	port := f.basePort
+	for slot := 1; port == 0 || f.usedPorts[port] || f.usedPorts[port+blockSize]; slot++ {
+		port = f.basePort + slot/blockSize*2*blockSize + slot%blockSize
+	}
+	if port+blockSize > maxPort {
+		f.fail(fmt.Errorf("the ports from %d up run out; give a lower --base-port", f.basePort))
+	}
+	f.usedPorts[port], f.usedPorts[port+blockSize] = true, true
+	return fmt.Sprintf("127.0.0.1:%d", port), fmt.Sprintf("127.0.0.1:%d", port+blockSize)
+}
+
+func echoes(manifestPath string) bool {
+	file, err := yamlfile.Read(manifestPath)
+	return err == nil && slices.ContainsFunc(file.Root().Get("capabilities").List(), func(c yamlfile.Value) bool {
+		return c.Get("capability_id").Text() == starterCapability
+	})
+}
+
+// byKey maps the value of one key of each item to the item.
+func byKey(list yamlfile.Value, key string) map[string]yamlfile.Value {
+	items := map[string]yamlfile.Value{}
+	for _, item := range list.List() {
+		items[item.Get(key).Text()] = item
+	}
+	return items
+}

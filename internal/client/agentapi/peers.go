@@ -1,0 +1,53 @@
+package agentapi
+
+import (
+	"time"
+
+	"imdp/internal/capability/manifest"
+)
+
+// Offer is one capability of one peer.
+type Offer struct {
+	AppID string `json:"app_id"`
+	*manifest.Capability
+}
+
+// Capabilities answers GET /v1/capabilities.
+type Capabilities struct {
+	Capabilities []Offer `json:"capabilities"`
+	// Unavailable lists the peers whose manifests are not known.
+	Unavailable []PeerProblem `json:"unavailable"`
+}
+
+// PeerProblem says why a peer's manifest is not known.
+type PeerProblem struct {
+	AppID   string `json:"app_id"`
+	Message string `json:"message"`
+}
+
+// Peers answers GET /v1/peers. Its times are those that this process has seen since it started.
+type Peers struct {
+	Peers      []Peer `json:"peers"`
+	Governance Peer   `json:"governance"`
+}
+
+// Peer is another party as this sidecar last found it.
+type Peer struct {
+	AppID string `json:"app_id"`
+	URL   string `json:"url"`
+	// Reachable is nil until the party has been called.
+	Reachable   *bool     `json:"reachable"`
+	LastContact time.Time `json:"last_contact,omitzero"`
+	LastError   string    `json:"last_error,omitzero"`
+	Keys        []PeerKey `json:"keys"`
+}
+
+// PeerKey is one shared key. An old key can go once it does not sign and the party has stopped sending under it.
+type PeerKey struct {
+	Fingerprint string `json:"fingerprint"`
+	Signs       bool   `json:"signs"`
+	// LastReceived is when the party last signed a request with this key.
+	LastReceived time.Time `json:"last_received,omitzero"`
+	// LastSent is when the party last accepted a request signed with it.
+	LastSent time.Time `json:"last_sent,omitzero"`
+}

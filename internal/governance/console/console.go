@@ -1,0 +1,114 @@
+// Package console serves governance's read-only web pages: delegations, chains, the graph
+// of apps, denials, budgets and the audit log's state. The ledger holds no payloads, so it shows none.
+package console
+
+import (
+	"embed"
+	"net/http"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+	"github.com/rs/zerolog"
+
+	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/policy"
+	"imdp/internal/protocol"
+)
+
+// Path is where the console is, on the local listener.
+const Path = "/console/"
+
+// contentPolicy lets a page use the console's own script, stylesheet and icon, and nothing else.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+
+//go:embed assets templates
+var files embed.FS
+
+// Options are a Console's parts.
+type Options struct {
+	Ledger *ledger.Store
+	// Policy and Token return what is in force, which a reload may change.
+	Policy func() *policy.Policy
+	Token  func() string
+	// Refused is told of each sign-in with a wrong token.
+	Refused func()
+	Log     zerolog.Logger
+	// Clock is nil for the system's.
+	Clock func() time.Time
+}
+
+// Console is the set of pages. It does no work until one is asked for.
+type Console struct {
+	opts    Options
+	checker *checker
+}
+
+// New makes a console.
+func New(opts Options) *Console {
+	if opts.Clock == nil {
+		opts.Clock = time.Now
+	}
+	return &Console{opts, newChecker(opts)}
+}
+
+// Close stops any check of the audit log.
+func (c *Console) Close() { c.checker.group.Close() }
+
+// page is one address of the console.
+type page struct {
+	// Name is its path below Path.
+	Name, Title string
+	template    string
+	// params are the query parameters that it takes.
+	params []string
+	load   func(*Console, *visit) (any, error)
+}
+
+// pages begins with those of the menu.
+var pages = []page{
+	{"", "Delegations", "delegations", append([]string{"status", "id"}, searchParams...), (*Console).delegations},
+	{"graph", "Graph", "graph", []string{"app", "period", "until"}, (*Console).graph},
+	{"denials", "Denials", "denials", append([]string{"reason"}, searchParams...), (*Console).denials},
+	{"budgets", "Budgets", "budgets", []string{"originator", "period", "until"}, (*Console).budgets},
+	{"audit", "Audit log", "audit", nil, (*Console).audit},
+	{"chain", "Chain", "chain", []string{"originator", "id"}, (*Console).chain},
+}
+
+const menuLength = 5
+
+// Mount puts the console on a router that already checks Host and Origin, and leads / to it.
+func (c *Console) Mount(router chi.Router) {
+	router.Method(http.MethodGet, "/", http.RedirectHandler(Path, http.StatusFound))
+	router.Route(Path[:len(Path)-1], func(router chi.Router) {
+		router.Use(protect)
+		router.NotFound(func(w http.ResponseWriter, r *http.Request) {
+			c.fail(w, &visit{SignedIn: c.signedIn(r)}, protocol.Errorf(protocol.CodeNotFound, "the console has no such page"))
+		})
+		for _, name := range []string{"console.css", "live.js", "icon.svg"} {
+			router.Get("/assets/"+name, func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, files, "assets/"+name) })
+		}
+		router.Get("/sign-in", c.signInForm)
+		router.Post("/sign-in", c.signIn)
+		router.Post("/sign-out", c.signOut)
+
+		private := router.With(c.requireSession)
+		for _, p := range pages {
+			private.Get("/"+p.Name, c.serve(p))
+		}
+		private.Post("/audit/recheck", c.recheck)
+	})
+}
+
+func protect(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		header := w.Header()
+		header.Set("Content-Security-Policy", contentPolicy)
+		header.Set("X-Content-Type-Options", "nosniff")
+		// With no-referrer, browsers would post the forms with an Origin of null, which is refused.
+		header.Set("Referrer-Policy", "same-origin")
+		header.Set("Cross-Origin-Resource-Policy", "same-origin")
+		header.Set("Cache-Control", "no-store")
+		next.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,86 @@
+package console_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/governance/audit"
+	"imdp/internal/governance/ledger"
+	"imdp/internal/protocol"
+)
+
+func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
+
+// follow pages through a search to its end, and counts the pages that stopped early.
+func follow[T any](t *testing.T, q ledger.Search, stops *int, search func(ledger.Search) (ledger.Found[T], error)) (all []T) {
+	for {
+		found, err := search(q)
+		require.NoError(t, err)
+		require.LessOrEqual(t, len(found.Rows), q.Limit)
+		if all, q.Before = append(all, found.Rows...), found.Next; found.Next == 0 {
+			return all
+		} else if !found.StoppedAt.IsZero() {
+			*stops++
+		}
+	}
+}
+
+// However often a search runs out of patience, its pages add up to what a plain filter finds.
+func TestSearchesMissNothing(t *testing.T) {
+	onEach(t, func(t *testing.T, s *site) {
+		random := rand.New(rand.NewPCG(1, 2))
+		var rows []*ledger.Delegation
+		for i := range 120 {
+			// The clock goes back across the hour too, and numbers are skipped as a long log would take them up.
+			if s.pass(pick(random, 0, time.Second, -time.Second, 15*time.Minute)); i%25 == 24 {
+				s.tamper(`UPDATE audit_head SET seq = seq + 9990`)
+			}
+			r := s.ask(request(pick(random, "y", "z"), protocol.ID(fmt.Sprint("d", i)), pick(random, "b", "c", "d"),
+				pick(random, "work", "work", "secret"), pick(random, "", "u-1", "u-2")))
+			if status := pick(random, "", protocol.StatusSuccess, protocol.StatusFailed); status != "" && r.CapabilityID == "work" {
+				s.end(r, status, "", 1)
+			}
+			chain, err := s.store.Chain(t.Context(), r.AppID, r.DelegationID, 1)
+			require.NoError(t, err)
+			rows = slices.Insert(rows, 0, chain...)
+		}
+		stops := 0
+		for range 80 {
+			q := ledger.Search{Limit: pick(random, 3, 50), Patience: pick(random, 0, time.Minute), Filter: ledger.Filter{
+				Originator: pick(random, "", "", "y"), Delegate: pick(random, "", "", "", "b", "none"), UserID: pick(random, "", "", "u-1"),
+				Until: pick(random, time.Time{}, time.UnixMilli(pick(random, rows...).CreatedAt)),
+			}}
+			status := pick(random, "", protocol.StatusFailed, protocol.StatusRejected, protocol.StatusPending)
+			var delegations, denials []int64
+			for _, d := range rows {
+				if q.Originator != "" && q.Originator != d.Originator || q.Delegate != "" && q.Delegate != d.Delegate ||
+					q.UserID != "" && q.UserID != d.User.UserID || !q.Until.IsZero() && d.CreatedAt >= q.Until.UnixMilli() {
+					continue
+				}
+				if status == "" || status == d.Status {
+					delegations = append(delegations, d.Seq)
+				}
+				if d.Decision == protocol.Deny {
+					denials = append(denials, d.Seq)
+				}
+			}
+			var gotDelegations, gotDenials []int64
+			for _, d := range follow(t, q, &stops, func(q ledger.Search) (ledger.Found[*ledger.Delegation], error) {
+				return s.store.Delegations(t.Context(), q, status, "")
+			}) {
+				gotDelegations = append(gotDelegations, d.Seq)
+			}
+			for _, e := range follow(t, q, &stops, func(q ledger.Search) (ledger.Found[audit.Entry], error) { return s.store.Denials(t.Context(), q, "") }) {
+				gotDenials = append(gotDenials, e.Seq)
+			}
+			require.Equal(t, delegations, gotDelegations, "%+v %s", q, status)
+			require.Equal(t, denials, gotDenials, "%+v", q)
+		}
+		require.Positive(t, stops)
+	})
+}

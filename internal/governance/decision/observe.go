@@ -1,0 +1,71 @@
+package decision
+
+import (
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"imdp/internal/governance/audit"
+	"imdp/internal/platform/telemetry"
+	"imdp/internal/protocol"
+)
+
+// charge is a settlement, kept for the metrics until it is committed.
+type charge struct {
+	originator, kind string
+	tokens           int64
+}
+
+// observe logs and counts what a turn committed. Repeats and dry runs commit nothing, so they are not counted.
+func (s *Service) observe(t *turn) {
+	for _, c := range t.charges {
+		s.opts.Metrics.Tokens(c.originator, c.kind, c.tokens)
+	}
+	entries := t.Entries()
+	for i := range entries {
+		e := &entries[i]
+		if e.Event == audit.EventRequest || e.Event == audit.EventVerify {
+			s.opts.Metrics.Decided(protocol.MessageType(e.Event), e.Originator, e.ReasonCode)
+		}
+		level := zerolog.DebugLevel
+		if e.ReasonCode != "" || e.Event == audit.EventExpiry {
+			level = zerolog.InfoLevel
+		}
+		if line := s.opts.Log.WithLevel(level); line.Enabled() {
+			line.Str("delegation_id", string(e.DelegationID)).Str("peer", e.Signer).Str("originator", e.Originator).
+				Str("delegate", e.Delegate).Str("capability_id", e.CapabilityID)
+			if e.ReasonCode != "" {
+				line.Str("reason_code", string(e.ReasonCode)).Str("reason", e.Reason)
+			} else {
+				line.Int64("tokens", e.Tokens)
+			}
+			line.Msg(string(e.Event) + " " + e.Outcome)
+		}
+	}
+}
+
+func (s *Service) traceDecision(start time.Time, signer string, r *protocol.Request, ruling protocol.Ruling) {
+	end := telemetry.SpanEnd{Name: "governance request", Start: start, DelegationID: r.DelegationID, Peer: signer, Capability: r.CapabilityID}
+	if r.MessageType == protocol.TypeVerify {
+		end.Name = "governance verify"
+	}
+	if ruling.Decision != nil {
+		end.Outcome, end.Code = string(ruling.Decision.Decision), string(ruling.Decision.ReasonCode)
+	}
+	s.trace(r.Traceparent, end, ruling.Error)
+}
+
+func (s *Service) traceRecord(start time.Time, signer string, r *protocol.Record, refusal *protocol.Error) {
+	s.trace(r.Traceparent, telemetry.SpanEnd{
+		Name: "governance record", Start: start, DelegationID: r.DelegationID, Peer: signer, Capability: r.CapabilityID, Outcome: string(r.Status),
+	}, refusal)
+}
+
+// trace makes a message's span. A refusal is logged too, since it leaves no audit entry.
+func (s *Service) trace(traceparent string, end telemetry.SpanEnd, refusal *protocol.Error) {
+	if refusal != nil {
+		end.Code = string(refusal.Code)
+		s.opts.Log.Warn().Str("delegation_id", string(end.DelegationID)).Str("peer", end.Peer).Err(refusal).Msg(end.Name + " refused")
+	}
+	s.opts.Tracer.Close(s.opts.Tracer.Open(traceparent), end)
+}

@@ -1,0 +1,119 @@
+package ledger
+
+import (
+	"context"
+	"time"
+
+	"imdp/internal/governance/audit"
+	"imdp/internal/platform/sqldb"
+	"imdp/internal/protocol"
+)
+
+var insertEntry = `INSERT INTO audit (seq, at, event, signer, delegation_id, parent_id, originator, delegate, capability_id,
+	outcome, reason_code, reason, rule_id, error_code, duration_ms, settlement, tokens,
+	policy_sha256, context_sha256, result_sha256, user_hash, version, hash) VALUES ` + marks(23)
+
+func writeEntries(tx sqldb.Tx, at time.Time, entries []audit.Entry) {
+	for i := range entries {
+		e := &entries[i]
+		tx.Queue(insertEntry, e.Seq, at.UnixMilli(), string(e.Event), e.Signer, string(e.DelegationID), optional(e.ParentID), e.Originator, e.Delegate, e.CapabilityID,
+			e.Outcome, optional(e.ReasonCode), optional(e.Reason), optional(e.RuleID), optional(e.ErrorCode), e.DurationMS, optional(e.Settlement), e.Tokens,
+			optionalBinary(e.PolicySHA256), optionalBinary(e.ContextSHA256), optionalBinary(e.ResultSHA256), optionalBinary(e.UserHash), int64(e.Version), binary(e.Hash))
+	}
+}
+
+// selectEntries is the start of a query whose rows scanEntry reads.
+const selectEntries = `SELECT a.seq, a.at, a.event, a.signer, a.delegation_id, a.parent_id, a.originator, a.delegate, a.capability_id,
+	a.outcome, a.reason_code, a.reason, a.rule_id, a.error_code, a.duration_ms, a.settlement, a.tokens,
+	a.policy_sha256, a.context_sha256, a.result_sha256, a.user_hash, a.version, a.hash, u.user_id, u.salt
+	FROM audit a LEFT JOIN users u ON u.user_hash = a.user_hash`
+
+func scanEntry(row sqldb.Row) (e audit.Entry, err error) {
+	var at int64
+	err = row.Scan(&e.Seq, &at, text(&e.Event), &e.Signer, text(&e.DelegationID), text(&e.ParentID), &e.Originator, &e.Delegate, &e.CapabilityID,
+		&e.Outcome, text(&e.ReasonCode), text(&e.Reason), text(&e.RuleID), text(&e.ErrorCode), &e.DurationMS, text(&e.Settlement), &e.Tokens,
+		digest(&e.PolicySHA256), digest(&e.ContextSHA256), digest(&e.ResultSHA256), digest(&e.UserHash), &e.Version, digest(&e.Hash),
+		text(&e.UserID), text(&e.UserSalt))
+	e.Time = audit.Time(time.UnixMilli(at))
+	return e, err
+}
+
+// Filter narrows the audit log or usage. A zero field lets everything through.
+type Filter struct {
+	Originator, Delegate, CapabilityID, UserID string
+	// Since is the first moment of the period, and Until the first after it.
+	Since, Until time.Time
+}
+
+// apply adds the filter for the table called a, whose time is in the given column.
+func (f Filter) apply(c *conditions, timeColumn string) {
+	c.equal("a.originator", f.Originator)
+	c.equal("a.delegate", f.Delegate)
+	c.equal("a.capability_id", f.CapabilityID)
+	if f.UserID != "" {
+		c.and("a.user_hash = (SELECT user_hash FROM users WHERE user_id = ?)", f.UserID)
+	}
+	if !f.Since.IsZero() {
+		c.and(timeColumn+" >= ?", f.Since.UnixMilli())
+	}
+	if !f.Until.IsZero() {
+		c.and(timeColumn+" < ?", f.Until.UnixMilli())
+	}
+}
+
+// AuditQuery asks for up to Limit entries after the one numbered After.
+type AuditQuery struct {
+	Filter
+	// DelegationID, if it is a root's, also finds the rest of its chain.
+	DelegationID           protocol.ID
+	Signer, Event, Outcome string
+	After, Limit           int64
+}
+
+// Head is the audit log's last entry.
+func (s *Store) Head(ctx context.Context) (head audit.Head, err error) {
+	_, err = sqldb.Get(s.db.Read(ctx), []any{&head.Seq, &head.Hash}, `SELECT seq, hash FROM audit_head`)
+	return head, err
+}
+
+// Audit reads a page of the log, oldest first. It holds no entry beyond the head that it gives.
+func (s *Store) Audit(ctx context.Context, q AuditQuery) (page audit.Page[audit.Entry], err error) {
+	if page.Head, err = s.Head(ctx); err != nil {
+		return page, err
+	}
+	// A stretch at a time, so that no query is long however little the filters match.
+	for began := time.Now(); q.After < page.Head.Seq; q.After += auditStretch {
+		if time.Since(began) > auditSearch {
+			page.Next = q.After
+			break
+		}
+		found, err := s.auditStretch(ctx, q, min(q.After+auditStretch, page.Head.Seq))
+		if page.Entries = append(page.Entries, found...); err != nil {
+			return page, err
+		}
+		if int64(len(page.Entries)) > q.Limit {
+			page.Entries = page.Entries[:q.Limit]
+			page.Next = page.Entries[q.Limit-1].Seq
+			break
+		}
+	}
+	return page, nil
+}
+
+const (
+	auditStretch = 50_000
+	// auditSearch is how long one page looks before it gives what it has.
+	auditSearch = 5 * time.Second
+)
+
+func (s *Store) auditStretch(ctx context.Context, q AuditQuery, last int64) ([]audit.Entry, error) {
+	c := where("a.seq > ? AND a.seq <= ?", q.After, last)
+	q.apply(c, "a.at")
+	c.equal("a.signer", q.Signer)
+	c.equal("a.event", q.Event)
+	c.equal("a.outcome", q.Outcome)
+	if id := string(q.DelegationID); id != "" {
+		c.and("(a.delegation_id = ? OR a.parent_id IS NOT NULL AND substr(a.delegation_id, 1, ?) = ?)", id, len(id)+1, id+"~")
+	}
+	return sqldb.Select(s.db.Read(ctx), scanEntry, selectEntries+c.clause+` ORDER BY a.seq LIMIT ?`, append(c.args, q.Limit+1)...)
+}

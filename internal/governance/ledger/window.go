@@ -1,0 +1,67 @@
+package ledger
+
+import (
+	"time"
+
+	"imdp/internal/governance/audit"
+	"imdp/internal/platform/sqldb"
+)
+
+// Limit is a kind of window.
+type Limit string
+
+// A budget window counts tokens, and a rate window ALLOWs.
+const (
+	Budget Limit = "budget"
+	Rate   Limit = "rate"
+)
+
+// Window is one period of one of an originator's limits, in Unix milliseconds.
+type Window struct {
+	Originator string
+	Limit      Limit
+	Start, End int64
+}
+
+// WindowAt is the window that holds t. Windows are counted from the Unix epoch, which aligns them to UTC.
+func WindowAt(originator string, limit Limit, per time.Duration, t time.Time) Window {
+	start := t.UnixMilli() - t.UnixMilli()%per.Milliseconds()
+	return Window{originator, limit, start, start + per.Milliseconds()}
+}
+
+// Used is how much of the window is taken, this batch included.
+func (b *Batch) Used(w Window) int64 {
+	stored, known := b.memory.used[w]
+	if !known {
+		_, err := sqldb.Get(b.tx, []any{&stored}, `SELECT used FROM windows WHERE ends_at = ? AND originator = ? AND kind = ? AND starts_at = ?`,
+			w.End, w.Originator, string(w.Limit), w.Start)
+		b.note(err)
+		remember(b.memory.used, w, stored)
+	}
+	return stored + b.spent[w]
+}
+
+// Spend takes n from the window.
+func (b *Batch) Spend(w Window, n int64) { b.spent[w] += n }
+
+// Charge replaces what an ALLOW costs. The charge belongs to the window of the ALLOW, even one that has passed.
+func (b *Batch) Charge(d *Delegation, settlement audit.Settlement, tokens int64) {
+	if d.BudgetMS > 0 {
+		b.Spend(WindowAt(d.Originator, Budget, time.Duration(d.BudgetMS)*time.Millisecond, time.UnixMilli(d.CreatedAt)), tokens-d.Tokens)
+	}
+	d.Settlement, d.Tokens = settlement, tokens
+}
+
+func (b *Batch) writeWindows() {
+	for w, n := range b.spent {
+		if n == 0 {
+			continue
+		}
+		b.tx.Queue(`INSERT INTO windows (ends_at, originator, kind, starts_at, used) VALUES (?, ?, ?, ?, ?)
+			ON CONFLICT (ends_at, originator, kind, starts_at) DO UPDATE SET used = windows.used + excluded.used`,
+			w.End, w.Originator, string(w.Limit), w.Start, n)
+		if _, known := b.memory.used[w]; known {
+			b.memory.used[w] += n
+		}
+	}
+}

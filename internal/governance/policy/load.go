@@ -1,0 +1,111 @@
+package policy
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol"
+)
+
+// Load reads a policy file. Its error is yamlfile.Problems. An empty file denies everything.
+func Load(path string) (*Policy, error) {
+	file, err := yamlfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	p := &Policy{SHA256: protocol.Raw(file.Data).SHA256(), byAppID: map[string]*Originator{}}
+	names := yamlfile.Distinct{}
+	for _, v := range file.Root().Keys("originators").Get("originators").List() {
+		o := readOriginator(v)
+		names.Add(v.Get("app_id"), o.AppID)
+		p.originators, p.byAppID[o.AppID] = append(p.originators, o), o
+	}
+	if err := file.Err(); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func readOriginator(v yamlfile.Value) *Originator {
+	v.Keys("app_id", "consent_tier", "models", "budget", "rate", "may_delegate")
+	o := &Originator{
+		AppID:       pattern(v.Get("app_id")),
+		ConsentTier: v.Get("consent_tier").Int(0, 0, math.MaxInt32),
+		Models:      v.Get("models").Strings(model),
+	}
+	// A key with nothing under it is a slip, and must not read as "unlimited".
+	if budget := v.Get("budget"); budget.Written() {
+		budget.Keys("tokens", "per", "default_max_tokens")
+		reserved := budget.Get("default_max_tokens").Required("give the tokens to reserve for a capability that names no max_tokens")
+		o.Budget = &Budget{Tokens: allowance(budget.Get("tokens")), Per: window(budget), DefaultMaxTokens: reserved.Count(1, protocol.MaxTokenCount)}
+	}
+	if rate := v.Get("rate"); rate.Written() {
+		rate.Keys("delegations", "per")
+		o.Rate = &Rate{Delegations: allowance(rate.Get("delegations")), Per: window(rate)}
+	}
+	ids := yamlfile.Distinct{}
+	for i, item := range v.Get("may_delegate").List() {
+		rule := readRule(item, i)
+		ids.Add(item.Get("id"), rule.ID)
+		o.Rules = append(o.Rules, rule)
+	}
+	o.index = newIndex(o.Rules)
+	return o
+}
+
+func readRule(v yamlfile.Value, position int) Rule {
+	v.Keys("id", "to", "via", "capabilities", "context_types")
+	rule := Rule{
+		ID:           fmt.Sprintf("#%d", position+1),
+		To:           pattern(v.Get("to")),
+		Via:          v.Get("via").Strings(pattern),
+		Capabilities: v.Get("capabilities").Strings(pattern),
+		ContextTypes: v.Get("context_types").Strings(pattern),
+	}
+	if id := v.Get("id"); id.IsSet() {
+		rule.ID = id.Label()
+	}
+	if via := v.Get("via"); via.Written() && rule.Via == nil {
+		via.Problem("is empty; name the apps that may sub-delegate, or remove `via` to allow the rule at any depth")
+	}
+	return rule
+}
+
+func pattern(v yamlfile.Value) string {
+	if text := wholeWildcard(v); text == Any {
+		return text
+	}
+	return v.Name()
+}
+
+func model(v yamlfile.Value) string {
+	wholeWildcard(v)
+	return v.Label()
+}
+
+func wholeWildcard(v yamlfile.Value) string {
+	text := v.Text()
+	if text != Any && strings.Contains(text, Any) {
+		v.Problem(`"*" stands only for a whole name; list the names one by one`)
+	}
+	return text
+}
+
+func allowance(v yamlfile.Value) int64 {
+	if n := v.Required("give the most that one window allows").Count(0, protocol.MaxTokenCount); n != nil {
+		return *n
+	}
+	return 0
+}
+
+func window(limit yamlfile.Value) time.Duration {
+	v := limit.Get("per").Required("give the length of a window, such as 1m or 24h")
+	per := v.Duration(0, time.Second)
+	if per%time.Second != 0 {
+		v.Problem("must be a whole number of seconds")
+	}
+	return per
+}

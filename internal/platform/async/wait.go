@@ -1,0 +1,53 @@
+package async
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	firstBackoff = 50 * time.Millisecond
+	maxBackoff   = 5 * time.Second
+)
+
+// Backoff is the pause after the given number of failed tries, from 1: it doubles from
+// 50 ms to 5 s, less up to half at random so that retries spread out.
+func Backoff(failures int) time.Duration {
+	pause := min(firstBackoff<<min(max(failures-1, 0), 10), maxBackoff)
+	return pause - rand.N(pause/2)
+}
+
+// Sleep waits for d, and reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return true
+	}
+}
+
+// Await polls done until it is true or ctx ends. It is for shutdown, not for the paths that users wait on.
+func Await(ctx context.Context, done func() bool) {
+	for !done() && Sleep(ctx, 10*time.Millisecond) {
+	}
+}
+
+// Seconds rounds d up to whole seconds.
+func Seconds(d time.Duration) int { return int((d + time.Second - 1) / time.Second) }
+
+// Drain appends to batch what is waiting in queue, until the batch holds limit items.
+func Drain[T any](queue <-chan T, batch []T, limit int) []T {
+	for len(batch) < limit {
+		select {
+		case item := <-queue:
+			batch = append(batch, item)
+		default:
+			return batch
+		}
+	}
+	return batch
+}

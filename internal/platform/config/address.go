@@ -1,0 +1,91 @@
+package config
+
+import (
+	"cmp"
+	"net"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"imdp/internal/platform/yamlfile"
+)
+
+// URL is an http or https URL as it was written, or "" if absent.
+func (r *Resolver) URL(v yamlfile.Value) string {
+	if !v.IsSet() {
+		return ""
+	}
+	return r.checkURL(v, v.Text())
+}
+
+func (r *Resolver) checkURL(v yamlfile.Value, text string) string {
+	u, err := url.Parse(text)
+	switch {
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.Contains(text, " "):
+		v.Problem("must be a URL such as https://host:8701")
+	case u.User != nil || strings.ContainsAny(text, "?#"):
+		v.Problem("must have no user, password, query or fragment; remove that part")
+	case !validPort(cmp.Or(u.Port(), "0")):
+		v.Problem("has a port above 65535")
+	case isWildcard(u.Hostname()):
+		v.Problem("has a wildcard host, which can be listened on but not called; give the name or address that callers use")
+	case u.Scheme == "http" && !IsLoopback(text) && !r.AllowPlaintext:
+		v.Problem("would send plain text to a host that is not loopback; use https://, or set `allow_plaintext: true` in the config if the network is already private")
+	default:
+		return text
+	}
+	return ""
+}
+
+// baseURL is a URL that routes are appended to.
+func (r *Resolver) baseURL(v yamlfile.Value) string { return strings.TrimRight(r.URL(v), "/") }
+
+// IsLoopback reports whether a URL names this machine.
+func IsLoopback(rawURL string) bool {
+	u, err := url.Parse(rawURL)
+	if err != nil {
+		return false
+	}
+	addr, _ := netip.ParseAddr(u.Hostname())
+	return addr.IsLoopback() || strings.EqualFold(u.Hostname(), "localhost")
+}
+
+func isWildcard(host string) bool {
+	addr, _ := netip.ParseAddr(host)
+	return host == "" || addr.Unmap().IsUnspecified()
+}
+
+func validPort(port string) bool {
+	_, err := strconv.ParseUint(port, 10, 16)
+	return err == nil
+}
+
+func listenAddress(v yamlfile.Value, absent string) string {
+	address := cmp.Or(v.Text(), absent)
+	if host, port, err := net.SplitHostPort(address); err != nil || !validPort(port) || strings.ContainsAny(host, "/ *") {
+		v.Problem("must be HOST:PORT, such as %s, or :PORT for every interface", absent)
+		return absent
+	}
+	return address
+}
+
+// listenerURL is the URL by which this machine reaches a listener.
+func listenerURL(address string, tls TLS) string {
+	host, port, _ := net.SplitHostPort(address)
+	if isWildcard(host) {
+		host = "127.0.0.1"
+	}
+	u := url.URL{Scheme: "http", Host: net.JoinHostPort(host, port)}
+	if tls.Cert != "" {
+		u.Scheme = "https"
+	}
+	return u.String()
+}
+
+// Clash reports whether two listen addresses cannot both be bound on one machine.
+func Clash(a, b string) bool {
+	hostA, portA, _ := net.SplitHostPort(a)
+	hostB, portB, _ := net.SplitHostPort(b)
+	return portA == portB && portA != "0" && (hostA == hostB || isWildcard(hostA) || isWildcard(hostB))
+}

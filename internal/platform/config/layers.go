@@ -1,0 +1,69 @@
+package config
+
+import (
+	"strings"
+
+	"github.com/spf13/pflag"
+	"github.com/spf13/viper"
+
+	"imdp/internal/platform/yamlfile"
+)
+
+// AddFlags defines the flags that override a config file.
+func AddFlags(flags *pflag.FlagSet) {
+	flags.String("listen", "", "HOST:PORT for signed requests from other parties")
+	flags.String("local-listen", "", "HOST:PORT for the local API")
+	flags.String("store", "", "SQLite path, postgres:// URL, or file:PATH or env:NAME that gives one")
+	AddLogFlags(flags)
+}
+
+// AddLogFlags defines those of the flags that can apply to several configs at once.
+func AddLogFlags(flags *pflag.FlagSet) {
+	flags.String("log-level", "", "debug, info, warn or error")
+	flags.String("log-format", "", "auto, json or text")
+}
+
+// flagNames maps a key to the flag that overrides it.
+var flagNames = map[string]string{
+	"listen": "listen", "local.listen": "local-listen", "store": "store", "log.level": "log-level", "log.format": "log-format",
+}
+
+// loader reads one config file through the layers above it.
+type loader struct {
+	Resolver
+	file   *yamlfile.File
+	root   yamlfile.Value
+	flags  *pflag.FlagSet
+	layers *viper.Viper
+	// holders maps each secret to where it was first used.
+	holders map[Secret]holder
+}
+
+func newLoader(path string, flags *pflag.FlagSet) (*loader, error) {
+	file, err := yamlfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return &loader{file: file, root: file.Root(), flags: flags, layers: viper.New(), holders: map[Secret]holder{}}, nil
+}
+
+// setting is the value of a dotted key: from a flag, else a variable, else the file.
+// viper is handed the file's value whole, since its own decoding would lose the line and turn 007 into 7.
+func (l *loader) setting(key string) yamlfile.Value {
+	inFile := l.root
+	for part := range strings.SplitSeq(key, ".") {
+		inFile = inFile.Get(part)
+	}
+	origin := "IMDP_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))
+	// These calls fail only on a missing key or flag.
+	_ = l.layers.MergeConfigMap(map[string]any{key: inFile})
+	_ = l.layers.BindEnv(key, origin)
+	if name := flagNames[key]; l.flags != nil && l.flags.Changed(name) {
+		_ = l.layers.BindPFlag(key, l.flags.Lookup(name))
+		origin = "--" + name
+	}
+	if text, ok := l.layers.Get(key).(string); ok {
+		return inFile.Override(origin, text)
+	}
+	return inFile
+}

@@ -1,0 +1,188 @@
+package config
+
+import (
+	"cmp"
+	"net"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol"
+)
+
+// LoadSidecar reads a sidecar's config. Flags may be nil.
+func LoadSidecar(path string, flags *pflag.FlagSet) (*Sidecar, error) {
+	l, err := newLoader(path, flags)
+	if err != nil {
+		return nil, err
+	}
+	if IsGovernance(l.root) {
+		return nil, yamlfile.Problems{l.root.Describe("is the governance server's config, not a sidecar's; run it with `imdp governance`")}
+	}
+	c := &Sidecar{AppID: appID(l.setting("app_id")), Manifest: l.setting("manifest").Path()}
+	c.Common = l.common(sidecarRole, c.AppID)
+	c.PublicURL = l.publicURL(&c.Common)
+	governance := l.root.Get("governance").Keys("url", "keys")
+	c.Governance = l.endpoint(l.setting("governance.url"), governance.Get("keys"))
+	names := yamlfile.Distinct{}
+	for _, v := range l.root.Get("peers").List() {
+		id := v.Keys("app_id", "url", "keys", "callback_urls").Get("app_id")
+		peer := Peer{AppID: appID(id), Endpoint: l.endpoint(v.Get("url"), v.Get("keys")), CallbackURLs: v.Get("callback_urls").Strings(l.callbackURL)}
+		if peer.AppID == c.AppID {
+			id.Problem("is this sidecar's own app_id; an app is not its own peer, so remove the entry")
+		}
+		names.Add(id, peer.AppID)
+		c.Peers = append(c.Peers, peer)
+	}
+	if err := l.finish(&c.Common); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// LoadGovernance reads the governance server's config. Flags may be nil.
+func LoadGovernance(path string, flags *pflag.FlagSet) (*Governance, error) {
+	l, err := newLoader(path, flags)
+	if err != nil {
+		return nil, err
+	}
+	if IsSidecar(l.root) {
+		return nil, yamlfile.Problems{l.root.Describe("is a sidecar's config, not the governance server's; run it with `imdp serve`")}
+	}
+	c := &Governance{Common: l.common(governanceRole, protocol.GovernanceID), Policy: l.setting("policy").Path()}
+	if c.Policy == "" {
+		l.setting("policy").Problem("is missing; give the path of the policy file")
+	}
+	l.setting("local.token").Required("the audit log and the console need one, as file:PATH or env:NAME")
+	names := yamlfile.Distinct{}
+	for _, v := range l.root.Get("apps").List() {
+		id := v.Keys("app_id", "keys").Get("app_id")
+		app := App{AppID: appID(id), Keys: l.keys(v.Get("keys"))}
+		names.Add(id, app.AppID)
+		c.Apps = append(c.Apps, app)
+	}
+	if err := l.finish(&c.Common); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// LoadLocal reads, from either kind of config, only what a client of the local API needs, so it works
+// without access to the signing keys. The URL is that of local.listen, or local.public_url when a
+// certificate has to match it. The token is empty if the file has none.
+func LoadLocal(path string) (url string, token Secret, ca string, err error) {
+	l, err := newLoader(path, nil)
+	if err != nil {
+		return "", "", "", err
+	}
+	if !IsGovernance(l.root) && !IsSidecar(l.root) && !l.root.Get("local").IsSet() {
+		l.root.Problem("is not the config of a sidecar or of the governance server")
+	}
+	served := TLS{Cert: l.setting("local.tls.cert").Path()}
+	url = listenerURL(listenAddress(l.setting("local.listen"), roleOf(l.root).localListen), served)
+	if served.Cert != "" {
+		l.AllowPlaintext = l.setting("allow_plaintext").Bool(false)
+		url = cmp.Or(l.baseURL(l.setting("local.public_url")), url)
+	}
+	token, ca = l.token("local.token"), l.setting("tls.ca").Path()
+	if err := l.file.Err(); err != nil {
+		return "", "", "", err
+	}
+	return url, token, ca, nil
+}
+
+// Addresses is what a config of either kind says of its listeners, and the URL by which other parties
+// call it. It reads no secret and no variable, for tools that work on the file itself.
+func Addresses(root yamlfile.Value) (listen, localListen, url string) {
+	r := roleOf(root)
+	listen = listenAddress(root.Get("listen"), r.listen)
+	url = cmp.Or(root.Get("public_url").Text(), listenerURL(listen, TLS{Cert: root.Get("tls").Get("cert").Text()}))
+	return listen, listenAddress(root.Get("local").Get("listen"), r.localListen), url
+}
+
+func roleOf(root yamlfile.Value) role {
+	if IsGovernance(root) {
+		return governanceRole
+	}
+	return sidecarRole
+}
+
+// IsSidecar reports whether a file has more of a sidecar's own keys than of governance's.
+func IsSidecar(root yamlfile.Value) bool { return sidecarRole.count(root) > governanceRole.count(root) }
+
+// IsGovernance reports whether a file has more of governance's own keys than of a sidecar's.
+func IsGovernance(root yamlfile.Value) bool {
+	return governanceRole.count(root) > sidecarRole.count(root)
+}
+
+func (r role) count(root yamlfile.Value) (n int) {
+	for _, key := range r.keys {
+		if root.Get(key).Written() {
+			n++
+		}
+	}
+	return n
+}
+
+func (l *loader) finish(c *Common) error {
+	c.files = l.Files(c.File)
+	return l.file.Err()
+}
+
+func appID(v yamlfile.Value) string {
+	id := v.Name()
+	if id == protocol.GovernanceID {
+		v.Problem("%q is the governance server's name; choose another", id)
+	}
+	return id
+}
+
+func (l *loader) publicURL(c *Common) string {
+	v := l.setting("public_url")
+	if host, _, _ := net.SplitHostPort(c.Listen); v.IsSet() || isWildcard(host) {
+		return l.baseURL(v.Required("`listen` has a wildcard host, so give the URL by which peers reach this sidecar"))
+	}
+	return l.checkURL(l.setting("listen"), listenerURL(c.Listen, c.TLS))
+}
+
+func (l *loader) endpoint(url, keys yamlfile.Value) Endpoint {
+	return Endpoint{URL: l.baseURL(url.Required("give the URL of the other party's `listen` address")), Keys: l.keys(keys)}
+}
+
+func (l *loader) callbackURL(v yamlfile.Value) string {
+	url := l.URL(v.Required("give a URL"))
+	if strings.HasSuffix(url, protocol.PathResult+"/") {
+		v.Problem("must match the peer's callback exactly; remove the final slash")
+	}
+	return url
+}
+
+// holder is the setting through which a party knows a secret.
+type holder struct{ party, key string }
+
+// claim refuses a secret that another party knows, who could then speak in this one's name.
+func (l *loader) claim(v yamlfile.Value, secret Secret, party string) Secret {
+	if first, ok := l.holders[secret]; !ok {
+		l.holders[secret] = holder{party, v.Key()}
+	} else if secret != "" && first.party != party {
+		v.Problem("is the same secret as %s, so one party could pose as the other; give each its own", first.key)
+	}
+	return secret
+}
+
+func (l *loader) token(key string) Secret {
+	v := l.setting(key)
+	return l.claim(v, l.Token(v, MinSecretLength), key)
+}
+
+func (l *loader) keys(list yamlfile.Value) []Secret {
+	var keys []Secret
+	for _, v := range list.List() {
+		keys = append(keys, l.claim(v, l.secret(v.Required("write file:PATH or env:NAME"), MinSecretLength), list.Key()))
+	}
+	if len(keys) == 0 {
+		list.Problem("needs the key shared with that party, as [file:PATH] or [env:NAME]")
+	}
+	return keys
+}

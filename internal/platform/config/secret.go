@@ -1,0 +1,99 @@
+package config
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"imdp/internal/platform/yamlfile"
+)
+
+// MinSecretLength is the fewest characters of a key or a token.
+const MinSecretLength = 32
+
+const (
+	maxSecretFileSize = 64 << 10
+	hidden            = "[secret]"
+)
+
+// Secret is a resolved key or token. It prints and marshals as [secret]; string(s) is its value.
+type Secret string
+
+func (Secret) String() string { return hidden }
+
+// GoString hides the value from %#v.
+func (Secret) GoString() string { return hidden }
+
+// Format hides the value from every verb, mistaken ones too.
+func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, hidden) }
+
+// MarshalText hides the value from JSON, YAML and logs.
+func (Secret) MarshalText() ([]byte, error) { return []byte(hidden), nil }
+
+// Resolver reads the values that point outside a file, secrets and URLs, and remembers which files it opened.
+type Resolver struct {
+	AllowPlaintext bool
+	files          []string
+}
+
+// Files lists, once each, the given file and those that were opened.
+func (r *Resolver) Files(own string) []string {
+	return append([]string{own}, slices.Compact(slices.Sorted(slices.Values(r.files)))...)
+}
+
+// Text is what a file:PATH or env:NAME refers to, trimmed, or else the value itself.
+func (r *Resolver) Text(v yamlfile.Value) string {
+	text := v.Text()
+	var source string
+	if path, ok := strings.CutPrefix(text, "file:"); ok {
+		source = v.Abs(path)
+		r.files = append(r.files, source)
+		data, err := yamlfile.ReadBytes(source, maxSecretFileSize)
+		if err != nil {
+			v.Problem("%s %v; paths are relative to the file that names them", v.Shown(source), err)
+		}
+		text = string(data)
+	} else if name, ok := strings.CutPrefix(text, "env:"); ok {
+		source = "the variable " + name
+		if text, ok = os.LookupEnv(name); !ok {
+			v.Problem("%s is not set; export it, or use file:PATH", source)
+		}
+	} else {
+		return text
+	}
+	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
+		v.Problem("%s does not hold UTF-8 text; save it as UTF-8, and write random bytes as hex", source)
+	}
+	return trim(text)
+}
+
+// Token is a bearer token of at least least characters, or "" if absent.
+func (r *Resolver) Token(v yamlfile.Value, least int) Secret {
+	token := r.secret(v, least)
+	if strings.ContainsFunc(string(token), unicode.IsControl) {
+		v.Problem("must be one line, since it travels in a header")
+	}
+	return token
+}
+
+func (r *Resolver) secret(v yamlfile.Value, least int) Secret {
+	if !v.IsSet() {
+		return ""
+	}
+	// A variable is already outside the file, so it may hold the secret itself.
+	if text := v.Text(); !v.Overridden() && !strings.HasPrefix(text, "file:") && !strings.HasPrefix(text, "env:") {
+		v.Problem("must be file:PATH or env:NAME, with no space after the colon; a secret is never written in this file")
+		return ""
+	}
+	secret := trim(r.Text(v))
+	if n := utf8.RuneCountInString(secret); n < least {
+		v.Problem("has %d characters and needs at least %d; `openssl rand -hex 32` makes a good secret", n, least)
+	}
+	return Secret(secret)
+}
+
+func trim(s string) string { return strings.TrimSpace(strings.TrimPrefix(s, "\ufeff")) }

@@ -1,0 +1,153 @@
+// Package httpx holds what every listener shares: errors as problem
+// documents, bounded bodies, bearer tokens, probes, and the server itself.
+package httpx
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"imdp/internal/protocol"
+)
+
+// The media types of answers.
+const (
+	JSON        = "application/json"
+	ProblemJSON = "application/problem+json"
+)
+
+// HeaderChallenge names the way to authenticate, on a 401. It is Bearer unless a handler has set another.
+const HeaderChallenge = "WWW-Authenticate"
+
+// statuses maps every code that can answer a call to its HTTP status.
+var statuses = map[protocol.Code]int{
+	protocol.CodeInvalidMessage:        http.StatusBadRequest,
+	protocol.CodeUnsupportedVersion:    http.StatusBadRequest,
+	protocol.CodeAuthenticationFailed:  http.StatusUnauthorized,
+	protocol.CodeForbidden:             http.StatusForbidden,
+	protocol.CodeCallbackNotAllowed:    http.StatusForbidden,
+	protocol.CodeGovernanceDenied:      http.StatusForbidden,
+	protocol.CodeNotFound:              http.StatusNotFound,
+	protocol.CodeCapabilityNotFound:    http.StatusNotFound,
+	protocol.CodeDelegationConflict:    http.StatusConflict,
+	protocol.CodeTaskEnded:             http.StatusGone,
+	protocol.CodeLimitExceeded:         http.StatusRequestEntityTooLarge,
+	protocol.CodeOverloaded:            http.StatusTooManyRequests,
+	protocol.CodeGovernanceUnavailable: http.StatusServiceUnavailable,
+	protocol.CodeUnavailable:           http.StatusServiceUnavailable,
+}
+
+// StatusOf is the HTTP status of an error. One that is well formed but breaks a rule gets 422.
+func StatusOf(err *protocol.Error) int {
+	if status, ok := statuses[err.Code]; ok {
+		return status
+	}
+	return http.StatusUnprocessableEntity
+}
+
+// Problem is an RFC 9457 problem document.
+type Problem struct {
+	Title             string                         `json:"title"`
+	Status            int                            `json:"status"`
+	Detail            string                         `json:"detail"`
+	Code              protocol.Code                  `json:"code"`
+	Retryable         bool                           `json:"retryable"`
+	RetryAfterSeconds int                            `json:"retry_after_seconds,omitzero"`
+	Details           protocol.List[protocol.Detail] `json:"details,omitempty"`
+}
+
+// ReadProblem turns the body of a 4xx or 5xx answer back into an error, whoever wrote it.
+func ReadProblem(status int, body []byte) *protocol.Error {
+	var p Problem
+	if protocol.Unmarshal(body, &p) != nil || p.Code == "" {
+		return protocol.Errorf(protocol.CodeInvalidMessage, "the answer was %d %s", status, http.StatusText(status))
+	}
+	return &protocol.Error{Code: p.Code, Message: p.Detail, Retryable: p.Retryable, RetryAfterSeconds: p.RetryAfterSeconds, Details: p.Details}
+}
+
+// Answer is a whole response. It is a value so that it can be signed before it is sent.
+type Answer struct {
+	Status int
+	// Type is the body's media type; empty means JSON.
+	Type              string
+	Body              []byte
+	RetryAfterSeconds int
+}
+
+// Reply is an answer whose body is v as JSON.
+func Reply(status int, v any) Answer { return Answer{Status: status, Body: protocol.Marshal(v)} }
+
+// Public is the form of err that a caller may see. Any error that is not a
+// *protocol.Error is the store's, so it is logged and the caller is told to try again.
+func Public(log *zerolog.Logger, err error) *protocol.Error {
+	if public := protocol.AsError(err); public != nil {
+		return public
+	}
+	if !errors.Is(err, context.Canceled) {
+		log.Error().Err(err).Msg("a call failed")
+	}
+	return protocol.Errorf(protocol.CodeUnavailable, "the store is unavailable; try again").RetryAfter(1)
+}
+
+// Failure is the problem document for err.
+func Failure(err *protocol.Error) Answer { return failure(StatusOf(err), err) }
+
+func failure(status int, err *protocol.Error) Answer {
+	return Answer{Status: status, Type: ProblemJSON, RetryAfterSeconds: err.RetryAfterSeconds, Body: protocol.Marshal(Problem{
+		Title: http.StatusText(status), Status: status, Detail: err.Message, Code: err.Code,
+		Retryable: err.Retryable, RetryAfterSeconds: err.RetryAfterSeconds, Details: err.Details,
+	})}
+}
+
+// Send writes the answer.
+func (a Answer) Send(w http.ResponseWriter) {
+	header := w.Header()
+	if a.Type != "" {
+		header.Set("Content-Type", a.Type)
+	} else if len(a.Body) > 0 {
+		header.Set("Content-Type", JSON)
+	}
+	if a.RetryAfterSeconds > 0 {
+		header.Set("Retry-After", strconv.Itoa(a.RetryAfterSeconds))
+	}
+	header.Set("Content-Length", strconv.Itoa(len(a.Body)))
+	if len(a.Body) > smallBody {
+		// A reader that stalls must not pin a large answer in memory.
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(TransferTime(len(a.Body))))
+	}
+	w.WriteHeader(a.Status)
+	_, _ = w.Write(a.Body)
+}
+
+// Refuse answers with err a request whose body may be unread. Many clients send their whole body before they
+// look for an answer, and would see only a broken pipe, so the rest is discarded until the read timeout.
+func Refuse(w http.ResponseWriter, r *http.Request, err *protocol.Error) {
+	if StatusOf(err) == http.StatusUnauthorized && w.Header().Get(HeaderChallenge) == "" {
+		w.Header().Set(HeaderChallenge, "Bearer")
+	}
+	if r.Body == http.NoBody {
+		Failure(err).Send(w)
+		return
+	}
+	// What is left of the body must never be taken for the next request.
+	w.Header().Set("Connection", "close")
+	control := http.NewResponseController(w)
+	discard := r.Header.Get("Expect") == "" && control.EnableFullDuplex() == nil
+	if Failure(err).Send(w); discard && control.Flush() == nil {
+		_, _ = io.Copy(io.Discard, r.Body)
+	}
+}
+
+// Handle adapts a handler that returns its error, and has written nothing if it does.
+func Handle(log *zerolog.Logger, handler func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if err := handler(w, r); err != nil {
+			Refuse(w, r, Public(log, err))
+		}
+	}
+}

@@ -1,0 +1,191 @@
+// Package sqldb runs one dialect of SQL, with ? for parameters, on SQLite and on
+// PostgreSQL. A write returns only once it is durable, and writes that arrive
+// together share a commit.
+package sqldb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"imdp/internal/platform/async"
+)
+
+// ErrClosed is the error of a write that comes after Close.
+var ErrClosed = errors.New("the store is closed")
+
+// Options say which store to open.
+type Options struct {
+	// Source is a SQLite path or a postgres:// URL.
+	Source string
+	// Owner is the app id that the store belongs to.
+	Owner string
+	// Migrations holds files named like 001_name.sql. In them, SERIAL_KEY stands
+	// for a self-numbering primary key and BYTES for a binary column.
+	Migrations fs.FS
+	// Lease is how long a stalled process may keep a transaction open on PostgreSQL. Zero means for ever.
+	Lease time.Duration
+	Log   zerolog.Logger
+}
+
+// Row is one row of a query's answer.
+type Row interface{ Scan(dest ...any) error }
+
+// Querier reads. Each is called once for every row, and must not use the database.
+type Querier interface {
+	Query(each func(Row) error, query string, args ...any) error
+}
+
+// Tx is an open transaction.
+type Tx interface {
+	Querier
+	// Exec runs a statement and returns the number of rows that it changed.
+	Exec(query string, args ...any) (int64, error)
+	// Queue runs a statement whose count is not needed. On PostgreSQL it travels with the
+	// next statement or the commit, which saves a round trip. An error fails the transaction.
+	Queue(query string, args ...any)
+}
+
+// engine is what differs between the two databases.
+type engine interface {
+	query(each func(Row) error, query string, args []any) error
+	// commit applies the writes in one transaction.
+	commit(writes []*write) error
+	// rolledBack reports whether err, from commit, is sure to have left nothing behind.
+	rolledBack(err error) bool
+	close()
+}
+
+// DB is an open store.
+type DB struct {
+	engine engine
+	// shared is the engine when it is PostgreSQL, and otherwise nil.
+	shared *postgres
+	secret []byte
+	log    zerolog.Logger
+
+	// gate keeps writes from entering the queue once Close has begun.
+	gate   sync.RWMutex
+	closed bool
+	writes chan *write
+	writer sync.WaitGroup
+	// healthySince is nil while the store is failing.
+	healthySince atomic.Pointer[time.Time]
+	// Healed is raised when the store takes writes again after a failure.
+	Healed async.Signal
+	group  *async.Group
+}
+
+// Open opens the store, creating and migrating it as needed.
+func Open(ctx context.Context, opts Options) (*DB, error) {
+	db := &DB{log: opts.Log, writes: make(chan *write, maxBatch), Healed: async.NewSignal(), group: async.NewGroup()}
+	var err error
+	if strings.HasPrefix(opts.Source, "postgres://") || strings.HasPrefix(opts.Source, "postgresql://") {
+		db.shared, db.secret, err = openPostgres(ctx, opts)
+		db.engine = db.shared
+	} else if db.engine, db.secret, err = openSQLite(ctx, opts); err != nil {
+		err = fmt.Errorf("%s: %w", opts.Source, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the store: %w", err)
+	}
+	db.healthySince.Store(new(time.Now()))
+	db.writer.Go(db.writeLoop)
+	db.group.Loop(nil, db.checkHealth)
+	return db, nil
+}
+
+// Shared reports whether other replicas may be using the store.
+func (db *DB) Shared() bool { return db.shared != nil }
+
+// Secret is 32 random bytes made with the store, the same for all its replicas.
+func (db *DB) Secret() []byte { return db.secret }
+
+// ForUpdate ends a SELECT that must lock its rows. SQLite's one writer needs no lock.
+func (db *DB) ForUpdate() string { return db.dialect("", " FOR UPDATE") }
+
+// SkipLocked ends a SELECT that claims rows, so that replicas take different ones.
+func (db *DB) SkipLocked() string { return db.dialect("", " FOR UPDATE SKIP LOCKED") }
+
+// Now is an expression for the database's own clock, in Unix milliseconds.
+func (db *DB) Now() string {
+	return db.dialect("CAST(unixepoch('subsec') * 1000 AS INTEGER)", "(extract(epoch FROM clock_timestamp()) * 1000)::bigint")
+}
+
+func (db *DB) dialect(sqlite, postgres string) string {
+	if db.Shared() {
+		return postgres
+	}
+	return sqlite
+}
+
+// Read returns a Querier that sees everything committed before each of its queries.
+func (db *DB) Read(ctx context.Context) Querier { return reader{ctx, db} }
+
+type reader struct {
+	ctx context.Context
+	db  *DB
+}
+
+// Query takes the context into account only before it begins: to cancel a query
+// costs a goroutine on SQLite and the connection on PostgreSQL.
+func (r reader) Query(each func(Row) error, query string, args ...any) error {
+	if err := r.ctx.Err(); err != nil {
+		return err
+	}
+	var own error
+	err := r.db.engine.query(func(row Row) error {
+		own = each(row)
+		return own
+	}, query, args)
+	if own != nil {
+		return own
+	}
+	return r.db.observe(err)
+}
+
+// Get scans the query's one row into dest, and reports whether there was a row.
+func Get(q Querier, dest []any, query string, args ...any) (found bool, err error) {
+	err = q.Query(func(row Row) error {
+		found = true
+		return row.Scan(dest...)
+	}, query, args...)
+	return found, err
+}
+
+// Select collects what scan makes of each row.
+func Select[T any](q Querier, scan func(Row) (T, error), query string, args ...any) (all []T, err error) {
+	err = q.Query(func(row Row) error {
+		item, err := scan(row)
+		all = append(all, item)
+		return err
+	}, query, args...)
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+// Column scans a row of one column, for Select.
+func Column[T any](row Row) (value T, err error) {
+	err = row.Scan(&value)
+	return value, err
+}
+
+// Close commits the writes that are queued and closes the store.
+func (db *DB) Close() {
+	db.group.Close()
+	db.gate.Lock()
+	db.closed = true
+	close(db.writes)
+	db.gate.Unlock()
+	db.writer.Wait()
+	db.engine.close()
+}

@@ -1,0 +1,135 @@
+package telemetry
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/test/kit/otlptest"
+)
+
+func exportOne(t *testing.T, tracer *Tracer) {
+	t.Helper()
+	tracer.Close(tracer.Open(""), SpanEnd{Name: "delegate"})
+	require.NoError(t, tracer.provider.ForceFlush(t.Context()))
+}
+
+func writePEM(t *testing.T, kind string, der []byte) string {
+	path := filepath.Join(t.TempDir(), "file.pem")
+	require.NoError(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+	return path
+}
+
+func TestExportOverMutualTLSWithHeadersAndGzip(t *testing.T) {
+	receiver := otlptest.Start(t)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "/custom", r.URL.Path)
+		assert.Equal(t, "Basic a+b==", r.Header.Get("Authorization"))
+		assert.Equal(t, "red", r.Header.Get("X-Team"))
+		assert.Equal(t, "gzip", r.Header.Get("Content-Encoding"))
+		receiver.ServeHTTP(w, r)
+	}))
+	server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	server.StartTLS()
+	defer server.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
+	require.NoError(t, err)
+	cert := writePEM(t, "CERTIFICATE", server.Certificate().Raw)
+
+	setenv(t, otlpTracesPrefix+"ENDPOINT="+server.URL+"/custom", otlpPrefix+"ENDPOINT=ignored",
+		otlpPrefix+"HEADERS=Authorization=Basic%20a+b== , x-team = red,", otlpPrefix+"COMPRESSION=gzip", otlpPrefix+"CERTIFICATE="+cert,
+		otlpPrefix+"CLIENT_CERTIFICATE="+cert, otlpPrefix+"CLIENT_KEY="+writePEM(t, "PRIVATE KEY", key))
+	exportOne(t, startTracer(t, "a", zerolog.Nop()))
+	assert.Len(t, receiver.Spans(), 1)
+}
+
+func TestWrongSettingsStopStartUpWithoutShowingValues(t *testing.T) {
+	for _, entry := range []string{
+		otlpPrefix + "PROTOCOL=grpc",
+		otlpTracesPrefix + "PROTOCOL=http/json",
+		otlpPrefix + "ENDPOINT=hush:4318",
+		otlpPrefix + "HEADERS=Authorization: hush",
+		otlpPrefix + "HEADERS=a=hush%0a",
+		otlpPrefix + "TIMEOUT=10s",
+		otlpPrefix + "COMPRESSION=zstd",
+		otlpPrefix + "CERTIFICATE=exporter.go",
+		otlpPrefix + "CERTIFICATE=absent.pem",
+		otlpPrefix + "CLIENT_KEY=hush",
+		"OTEL_TRACES_EXPORTER=zipkin",
+		"OTEL_RESOURCE_ATTRIBUTES=hush",
+	} {
+		t.Run(entry, func(t *testing.T) {
+			setenv(t, append(otlptest.Start(t).Env(), entry)...)
+			_, err := NewTracer(t.Context(), "a", "1", zerolog.Nop())
+			name, _, _ := strings.Cut(entry, "=")
+			require.ErrorContains(t, err, name)
+			assert.NotContains(t, err.Error(), "hush")
+		})
+	}
+}
+
+func TestOutageIsRetriedAndLoggedOnce(t *testing.T) {
+	receiver := otlptest.Start(t)
+	answers := []int{http.StatusUnauthorized, http.StatusTemporaryRedirect, http.StatusServiceUnavailable}
+	var calls atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if n := int(calls.Add(1)); n <= len(answers) {
+			w.Header().Set("Location", receiver.URL+"/v1/traces")
+			w.Header().Set("Retry-After", "0")
+			w.WriteHeader(answers[n-1])
+			return
+		}
+		receiver.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	setenv(t, otlpPrefix+"ENDPOINT="+server.URL)
+	var out bytes.Buffer
+	tracer := startTracer(t, "a", NewLogger(&out, "info", "json"))
+	for range 3 {
+		exportOne(t, tracer)
+	}
+	assert.Len(t, receiver.Spans(), 1)
+	assert.Regexp(t, `^.*answered 401.*\n.*"dropped_spans":2.*\n$`, out.String())
+}
+
+func TestSilentCollector(t *testing.T) {
+	arrived := make(chan struct{}, exportTries)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		arrived <- struct{}{}
+		<-r.Context().Done()
+	}))
+	defer server.Close()
+	setenv(t, otlpTracesPrefix+"ENDPOINT="+server.URL+"?key=hush", "OTEL_BSP_SCHEDULE_DELAY=1")
+
+	t.Run("does not hold up shutdown", func(t *testing.T) {
+		setenv(t, otlpPrefix+"TIMEOUT=600000")
+		tracer := startTracer(t, "a", zerolog.Nop())
+		tracer.Close(tracer.Open(""), SpanEnd{Name: "delegate"})
+		<-arrived
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		assert.ErrorIs(t, tracer.Shutdown(ctx), context.Canceled)
+	})
+	t.Run("times out", func(t *testing.T) {
+		setenv(t, otlpPrefix+"TIMEOUT=20")
+		var out bytes.Buffer
+		exportOne(t, startTracer(t, "a", NewLogger(&out, "info", "json")))
+		assert.Contains(t, out.String(), "cannot export traces")
+		assert.NotContains(t, out.String(), "hush")
+	})
+}

@@ -1,0 +1,109 @@
+package mcp
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/protocol"
+)
+
+// maxTextResult is the largest result that is repeated as text. No model reads more, and clients limit a message's size.
+const maxTextResult = 1 << 20
+
+// toolResult is MCP's CallToolResult. The SDK's own type encodes its content a second time, and rewrites its escapes.
+type toolResult struct {
+	mcp.ResultBase
+	ResultType        string         `json:"resultType"`
+	Content           []textContent  `json:"content"`
+	StructuredContent jsontext.Value `json:"structuredContent"`
+	IsError           bool           `json:"isError,omitempty"`
+}
+
+type textContent struct {
+	Type string `json:"type"`
+	Text string `json:"text"`
+}
+
+// outcome is what a tool returns. With no DelegationID, the call made no delegation.
+type outcome struct {
+	DelegationID protocol.ID     `json:"delegation_id,omitzero"`
+	Delegate     string          `json:"delegate,omitzero"`
+	Status       protocol.Status `json:"status,omitzero"`
+	// Advice tells a model what to do next.
+	Advice   string           `json:"advice,omitzero"`
+	Error    *protocol.Error  `json:"error,omitzero"`
+	Withheld []string         `json:"withheld,omitempty"`
+	Progress *protocol.Report `json:"progress,omitzero"`
+	Tokens   *protocol.Tokens `json:"tokens,omitzero"`
+	Result   *protocol.Result `json:"result,omitzero"`
+}
+
+func (o outcome) render(isError bool) *toolResult {
+	whole := protocol.Marshal(&o)
+	text := whole
+	if o.Result != nil && len(o.Result.Data) > maxTextResult {
+		o.Result, o.Advice = nil, sentences(o.Advice, "The result is larger than 1 MiB, so it is only in this call's structuredContent.")
+		text = protocol.Marshal(&o)
+	}
+	return &toolResult{ResultType: "complete", Content: []textContent{{"text", string(text)}}, StructuredContent: whole, IsError: isError}
+}
+
+// report renders a delegation. One that ended CANCELLED is no error to the caller that asked for that.
+func report(d *agentapi.Delegation, cancelling bool) *toolResult {
+	o := outcome{DelegationID: d.DelegationID, Delegate: d.Delegate, Status: d.Status, Error: d.Error, Withheld: d.Withheld, Tokens: d.Tokens, Result: d.Result}
+	failed := false
+	switch {
+	case !d.Status.Ended():
+		o.Progress = d.Progress
+		o.Advice = "The work goes on. Call " + resultTool + " with this delegation_id to collect it, or " + cancelTool + " to stop it. Do not ask for it again."
+	case d.Status == protocol.StatusPartial:
+		o.Advice = "Only part of the work was done."
+	case d.Status != protocol.StatusSuccess && !cancelling:
+		failed, o.Advice = true, advice(d.Error)
+	}
+	if len(d.Withheld) > 0 {
+		o.Advice = sentences(o.Advice, "The arguments listed in `withheld` were not sent, because the capability does not declare them.")
+	}
+	return o.render(failed)
+}
+
+// refused renders a call that got no delegation to report.
+func refused(err error) *toolResult {
+	if public := protocol.AsError(err); public != nil {
+		return outcome{Error: public, Advice: advice(public)}.render(true)
+	}
+	return outcome{
+		Error:  protocol.Errorf(protocol.CodeUnavailable, "%v", err).RetryAfter(1),
+		Advice: "The sidecar did not answer; tell the user if that lasts. New work may have begun all the same, so repeat it only with the idempotency_key that it had.",
+	}.render(true)
+}
+
+func advice(err *protocol.Error) string {
+	if err == nil {
+		return ""
+	}
+	if err.Retryable {
+		return fmt.Sprintf("This may pass. Try again in %d s.", max(err.RetryAfterSeconds, 1))
+	}
+	switch err.Code {
+	case protocol.CodeInvalidMessage, protocol.CodeContextInvalid, protocol.CodeContextNotAllowed, protocol.CodeLimitExceeded:
+		return "Correct the arguments as the error says, and call again."
+	case protocol.CodeGovernanceDenied:
+		return "Policy forbids this, and the same call will be denied again. Do without it, or tell the user."
+	case protocol.CodeCircularDelegation, protocol.CodeMaxDepthExceeded, protocol.CodeChildLimit:
+		return "This task may not hand that work on. Do it yourself, or finish with what you have."
+	case protocol.CodeCapabilityNotFound:
+		return "List the tools again, and choose one of those."
+	case protocol.CodeExecutionInterrupted, protocol.CodeDeadlineExceeded:
+		return "The work may be partly done. Ask for it again only if doing it twice is harmless."
+	case protocol.CodeTaskEnded:
+		return "The task that you were doing has ended. Stop work on it."
+	}
+	return ""
+}
+
+func sentences(first, second string) string { return strings.TrimSpace(first + " " + second) }

@@ -1,0 +1,97 @@
+package mcp
+
+import (
+	"context"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
+	"imdp/internal/platform/httpx"
+	"imdp/internal/protocol"
+	"imdp/internal/sidecar/originator"
+)
+
+// sidecar is what one caller may do. Its errors are fit for that caller to read.
+type sidecar interface {
+	offers(ctx context.Context) ([]agentapi.Offer, error)
+	create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error)
+	// follow returns a delegation once it has ended, or after wait. Seen, unless nil, may get the same report twice.
+	follow(ctx context.Context, id protocol.ID, wait time.Duration, seen func(*protocol.Report)) (*agentapi.Delegation, error)
+	cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegation, error)
+}
+
+// inProcess is the sidecar that serves /mcp.
+type inProcess struct {
+	originator *originator.Service
+	caller     originator.Caller
+	// identify checks the request's token again.
+	identify    func(context.Context) (originator.Caller, error)
+	traceparent string
+	log         *zerolog.Logger
+}
+
+// offers checks the token each time, since a client that listens for changes keeps one request open.
+func (p *inProcess) offers(ctx context.Context) ([]agentapi.Offer, error) {
+	if _, err := p.identify(ctx); err != nil {
+		return nil, httpx.Public(p.log, err)
+	}
+	return p.originator.Capabilities(ctx).Capabilities, ctx.Err()
+}
+
+func (p *inProcess) create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error) {
+	if sub.Traceparent == "" {
+		sub.Traceparent = p.traceparent
+	}
+	return p.public(p.originator.Create(ctx, p.caller, sub))
+}
+
+func (p *inProcess) follow(ctx context.Context, id protocol.ID, wait time.Duration, seen func(*protocol.Report)) (*agentapi.Delegation, error) {
+	if seen == nil {
+		return p.public(p.originator.Wait(ctx, p.caller, id, wait))
+	}
+	return p.public(p.originator.Follow(ctx, p.caller, id, wait, func(d *agentapi.Delegation) { seen(d.Progress) }))
+}
+
+func (p *inProcess) cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegation, error) {
+	return p.public(p.originator.Cancel(ctx, p.caller, id))
+}
+
+func (p *inProcess) public(d *agentapi.Delegation, err error) (*agentapi.Delegation, error) {
+	if err != nil {
+		return nil, httpx.Public(p.log, err)
+	}
+	return d, nil
+}
+
+// remote is a sidecar that is reached through its local API.
+type remote struct{ client *localclient.Client }
+
+func (r remote) offers(ctx context.Context) ([]agentapi.Offer, error) {
+	all, err := localclient.Get[agentapi.Capabilities](ctx, r.client, "/v1/capabilities")
+	if err != nil {
+		return nil, err
+	}
+	return all.Capabilities, nil
+}
+
+func (r remote) create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error) {
+	return r.client.Delegate(ctx, &sub.Request, localclient.Options{IdempotencyKey: sub.IdempotencyKey, Traceparent: sub.Traceparent})
+}
+
+func (r remote) follow(ctx context.Context, id protocol.ID, wait time.Duration, seen func(*protocol.Report)) (*agentapi.Delegation, error) {
+	if seen == nil || wait == 0 {
+		return r.client.Get(ctx, id, wait)
+	}
+	waiting, stop := context.WithTimeout(ctx, wait)
+	defer stop()
+	if d, err := r.client.Follow(waiting, id, func(event localclient.Event) { seen(event.Progress) }); err == nil {
+		return d, nil
+	}
+	return r.client.Get(ctx, id, 0)
+}
+
+func (r remote) cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegation, error) {
+	return r.client.Cancel(ctx, id)
+}

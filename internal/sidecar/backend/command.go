@@ -1,0 +1,83 @@
+package backend
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"sync"
+
+	"imdp/internal/capability/manifest"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/httpx"
+	"imdp/internal/protocol"
+)
+
+// commandBackend is run.command: one process for each attempt.
+type commandBackend struct {
+	run  manifest.Run
+	opts Options
+}
+
+func (b *commandBackend) Run(ctx context.Context, task *agentapi.Task, _ func(agentapi.Progress)) (*agentapi.Answer, error) {
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	log := b.opts.Log.With().Str("delegation_id", string(task.DelegationID)).Logger()
+	stdout := &capped{limit: b.opts.MaxAnswer, onExcess: stop}
+	p := newProcess(running, b.run.Command, b.run)
+	p.Env = append(p.Env, "IMDP_URL="+task.Sidecar.URL, "IMDP_TOKEN="+task.Sidecar.Token)
+	if b.opts.CA != "" {
+		// It goes first, so that run.env can name another.
+		p.Env = append([]string{"IMDP_TLS_CA=" + b.opts.CA}, p.Env...)
+	}
+	p.Stdout = stdout
+	stdin, err := p.StdinPipe()
+	if err == nil {
+		err = p.start()
+	}
+	if err != nil {
+		return p.cannotStart(err, log)
+	}
+	var feeding sync.WaitGroup
+	feeding.Go(func() {
+		// A program need not read its task. The newline is for those that read a line.
+		_, _ = stdin.Write(append(protocol.Marshal(task), '\n'))
+		_ = stdin.Close()
+	})
+	exit := p.wait(log)
+	feeding.Wait()
+
+	switch {
+	case stdout.exceeded:
+		return TooLarge(b.opts.MaxAnswer), nil
+	case !exit.Exited():
+		return nil, fmt.Errorf("the agent's program ended with %s", exit)
+	case exit.Success():
+		return ParseAnswer(stdout.kept.Bytes()), nil
+	}
+	var answer agentapi.Answer
+	if protocol.Unmarshal(stdout.kept.Bytes(), &answer) == nil && (answer.Status == protocol.StatusFailed || answer.Status == protocol.StatusRejected) {
+		return &answer, nil
+	}
+	failure := failed(protocol.CodeAgentError, "the agent's program exited with status %d; its sidecar logs its standard error at level debug", exit.ExitCode())
+	failure.Tokens = answer.Tokens
+	return failure, nil
+}
+
+func (b *commandBackend) Close() {}
+
+// capped keeps what is written to it, up to a limit.
+type capped struct {
+	kept     bytes.Buffer
+	limit    int64
+	exceeded bool
+	onExcess func()
+}
+
+func (c *capped) Write(p []byte) (int, error) {
+	if int64(c.kept.Len()+len(p)) > c.limit {
+		c.exceeded = true
+		c.onExcess()
+		return 0, httpx.ErrAnswerTooLarge
+	}
+	return c.kept.Write(p)
+}

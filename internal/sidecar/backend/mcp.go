@@ -1,0 +1,81 @@
+package backend
+
+import (
+	"context"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"imdp/internal/capability/manifest"
+	"imdp/internal/capability/scope"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/protocol"
+)
+
+// mcpBackend is run.mcp.
+type mcpBackend struct {
+	run    *manifest.MCPRun
+	output *scope.Schema
+	server mcpServer
+}
+
+// mcpServer is a way to reach an MCP server.
+type mcpServer interface {
+	// session returns one that is ready for a call. Its error is a verdict, or else means that the server is down.
+	session(ctx context.Context) (*mcpSession, error)
+	// release follows each session's call, with the call's error.
+	release(session *mcpSession, call *mcpCall, err error)
+	close()
+}
+
+func newMCP(run manifest.Run, output *scope.Schema, opts Options) *mcpBackend {
+	if run.MCP.URL != "" {
+		return &mcpBackend{run.MCP, output, newMCPOverHTTP(run, opts)}
+	}
+	return &mcpBackend{run.MCP, output, newMCPOverStdio(run, opts)}
+}
+
+func (b *mcpBackend) Run(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error) {
+	return settle(b.call(ctx, task, progress))
+}
+
+func (b *mcpBackend) call(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error) {
+	arguments, err := b.arguments(task.Context)
+	if err != nil {
+		return nil, err
+	}
+	session, err := b.server.session(ctx)
+	if err != nil {
+		return nil, notBegun(err)
+	}
+	params := &mcp.CallToolParams{Name: b.run.Tool, Meta: mcp.Meta{taskKey: taskMetadata(task)}}
+	if task.Traceparent != "" {
+		params.Meta["traceparent"] = task.Traceparent
+	}
+	call := newMCPCall(arguments, progress)
+	result, err := session.callTool(ctx, call, params)
+	b.server.release(session, call, err)
+	if err != nil {
+		return nil, err
+	}
+	return toolAnswer(result, b.output), nil
+}
+
+// arguments is the whole context or, with run.mcp.arguments, the value of that context type.
+func (b *mcpBackend) arguments(given protocol.Raw) (protocol.Raw, error) {
+	if b.run.Arguments != "" && given != nil {
+		var byType map[string]protocol.Raw
+		if err := protocol.Unmarshal(given, &byType); err != nil {
+			return nil, verdict{contextRefused("", err.Message)}
+		}
+		given = byType[b.run.Arguments]
+	}
+	switch {
+	case given == nil:
+		return protocol.Raw("{}"), nil
+	case !given.IsObject():
+		return nil, verdict{contextRefused("/"+b.run.Arguments, "must be an object, since it is the arguments of an MCP tool")}
+	}
+	return given, nil
+}
+
+func (b *mcpBackend) Close() { b.server.close() }

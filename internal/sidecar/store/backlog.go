@@ -1,0 +1,43 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"imdp/internal/platform/sqldb"
+	"imdp/internal/platform/telemetry"
+	"imdp/internal/protocol"
+)
+
+// owedQuery counts each kind of message that is owed, and finds since when.
+const owedQuery = `
+	SELECT CASE waiting_for WHEN 'governance' THEN 'REQUEST' WHEN 'peer' THEN 'DELEGATE' ELSE 'CANCEL' END AS kind,
+		COUNT(*), MIN(COALESCE(ended_at, created_at)) FROM delegations WHERE send_at IS NOT NULL AND lane > '' GROUP BY 1
+	UNION ALL SELECT 'RECORD', COUNT(*), MIN(ended_at) FROM delegations WHERE record_owed IS NOT NULL
+	UNION ALL SELECT 'DELEGATE_RESULT', COUNT(*), MIN(ended_at) FROM tasks WHERE send_at IS NOT NULL`
+
+// Backlog measures the work that is waiting, across all replicas.
+func (s *Store) Backlog(ctx context.Context) (telemetry.Backlog, error) {
+	backlog := telemetry.Backlog{Queued: map[string]int{}, Running: map[string]int{}, Owed: map[protocol.MessageType]telemetry.Owed{}}
+	read := s.db.Read(ctx)
+	tasksErr := read.Query(func(row sqldb.Row) error {
+		var capability string
+		var all, waiting int
+		err := row.Scan(&capability, &all, &waiting)
+		backlog.Queued[capability], backlog.Running[capability] = waiting, all-waiting
+		return err
+	}, `SELECT capability_id, COUNT(*), COUNT(CASE state WHEN 'queued' THEN 1 END) FROM tasks WHERE ended_at IS NULL GROUP BY capability_id`)
+	owedErr := read.Query(func(row sqldb.Row) error {
+		var kind string
+		var owed telemetry.Owed
+		var since time.Time
+		err := row.Scan(&kind, &owed.Count, moment{&since})
+		if owed.Count > 0 {
+			owed.Oldest = time.Since(since)
+		}
+		backlog.Owed[protocol.MessageType(kind)] = owed
+		return err
+	}, owedQuery)
+	return backlog, errors.Join(tasksErr, owedErr)
+}

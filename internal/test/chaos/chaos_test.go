@@ -1,0 +1,115 @@
+// Package chaos drives delegations through real processes while it kills them and harms their
+// messages, and then checks what the sidecars, the agents and governance each say happened.
+package chaos
+
+import (
+	"flag"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"imdp/internal/test/kit/faultproxy"
+	"imdp/internal/test/kit/meshtest"
+)
+
+// The defaults are the short form. `make chaos` sets the full one.
+var (
+	seed        = flag.Uint64("seed", 1, "decides the jobs, the victims and the sequence of faults; timing still differs between runs")
+	delegations = flag.Int("delegations", 300, "root delegations")
+	kills       = flag.Int("kills", 8, "kill -9s, spread evenly over the processes")
+	callers     = flag.Int("callers", 16, "root delegations open at once")
+	faultShare  = flag.Float64("faults", 0.1, "the share of messages that are harmed")
+)
+
+func TestMain(m *testing.M) { meshtest.Main(m) }
+
+func TestNothingIsLostOnSQLite(t *testing.T) {
+	e := newWorld(t, 1, nil).run(nil)
+	if !t.Failed() {
+		t.Run("the checker sees forged evidence", func(t *testing.T) { checkForgeries(t, e) })
+	}
+}
+
+// run does the jobs under fire, lets the mesh come to rest and checks it. Halfway, unless nil, is called once among the kills.
+func (w *world) run(halfway func()) *evidence {
+	t, started := w.t, time.Now()
+	random := rand.New(rand.NewPCG(*seed, 1))
+	jobs := newJobs(random, *delegations)
+	for i, role := range roles {
+		w.proxies[role].SetPlan(faultproxy.Seeded(*seed+uint64(i)<<32, *faultShare, 500*time.Millisecond))
+	}
+
+	queue := make(chan job)
+	var calling sync.WaitGroup
+	for range *callers {
+		calling.Go(func() {
+			for j := range queue {
+				w.call(j)
+			}
+		})
+	}
+	finish := sync.OnceFunc(func() {
+		close(queue)
+		calling.Wait()
+	})
+	t.Cleanup(finish)
+
+	// Kills go by the jobs and not by the clock, so a slow machine gets as many, and all under load.
+	killed, victims := map[string]int{}, []*meshtest.Node{}
+	for i, done := 0, 0; i < len(jobs); i++ {
+		queue <- jobs[i]
+		if halfway != nil && i == len(jobs)/2 {
+			w.awaitReady()
+			halfway()
+		}
+		for ; done < *kills && (done+1)*len(jobs) <= (i+1)*(*kills+1); done++ {
+			if len(victims) == 0 {
+				victims = w.nodes()
+				random.Shuffle(len(victims), func(a, b int) { victims[a], victims[b] = victims[b], victims[a] })
+			}
+			killed[victims[0].ID]++
+			crash(victims[0], random)
+			victims = victims[1:]
+		}
+	}
+	finish()
+	loaded := time.Since(started)
+
+	faults := map[faultproxy.Kind]int{}
+	for _, proxy := range w.proxies {
+		proxy.SetPlan(nil)
+		for kind, n := range proxy.Faults() {
+			faults[kind] += n
+		}
+	}
+	w.awaitReady()
+	e := w.gather(jobs)
+	t.Logf("seed %d, %s under load: killed %v; messages %v", *seed, loaded.Round(time.Second), killed, faults)
+	t.Log(e.summary())
+	for _, role := range roles {
+		assert.NotZero(t, killed[role], "%s was never killed", role)
+	}
+	for _, kind := range faultproxy.Mixed {
+		assert.NotZero(t, faults[kind], "there was no %s", kind)
+	}
+	for kind, cases := range check(e) {
+		t.Errorf("%s (%d):\n  %s", kind, len(cases), strings.Join(cases[:min(len(cases), 5)], "\n  "))
+	}
+	return e
+}
+
+// crash kills a process that is at work and starts it again. Some are killed once more as they recover.
+func crash(n *meshtest.Node, random *rand.Rand) {
+	n.AwaitReady()
+	n.Kill()
+	n.Launch()
+	if random.IntN(5) == 0 {
+		time.Sleep(time.Duration(random.IntN(80)) * time.Millisecond)
+		n.Kill()
+		n.Launch()
+	}
+}

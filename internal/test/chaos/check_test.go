@@ -1,0 +1,268 @@
+package chaos
+
+import (
+	"bytes"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/governance/audit"
+	"imdp/internal/governance/ledger"
+	"imdp/internal/protocol"
+)
+
+// breach is a guarantee that did not hold.
+type breach string
+
+const (
+	lost         breach = "an acknowledged delegation or answer was lost"
+	endedTwice   breach = "a delegation ended more than once"
+	wrongEnd     breach = "a delegation did not end as its work did"
+	wrongData    breach = "a result is not what the agent produced"
+	startedTwice breach = "work was started too often"
+	ungoverned   breach = "work was started without a verified ALLOW"
+	notSettled   breach = "a delegation was not settled exactly once"
+	unbalanced   breach = "a budget does not balance"
+	chainBroken  breach = "the audit chain is not whole"
+	leftOwed     breach = "something is still owed"
+	vacuous      breach = "too little succeeded for the run to show anything"
+)
+
+type complaints map[breach][]string
+
+func (c complaints) unless(holds bool, b breach, format string, args ...any) {
+	if !holds {
+		c[b] = append(c[b], fmt.Sprintf(format, args...))
+	}
+}
+
+func check(e *evidence) complaints {
+	c := complaints{}
+	c.checkAcknowledged(e)
+	for id, d := range e.delegations {
+		c.checkEnd(e, e.acknowledged[id.Root()], d)
+		c.checkData(e, d)
+	}
+	c.checkStarts(e)
+	c.checkChain(e)
+	c.checkLedger(e)
+	c.checkSubstance(e)
+	c.unless(len(e.owed) == 0, leftOwed, "%q", e.owed)
+	for id, task := range e.tasks {
+		c.unless(task.Status.Ended() && !task.ResultOwed, leftOwed, "task %s is %s", id, task.State)
+		c.unless(e.delegations[id] != nil, lost, "the sender of task %s does not know it", id)
+	}
+	return c
+}
+
+func (c complaints) checkAcknowledged(e *evidence) {
+	c.unless(len(e.refusals) == 0, lost, "calls were refused: %q", e.refusals[:min(len(e.refusals), 5)])
+	roots := map[int]int{}
+	for id, j := range e.acknowledged {
+		c.unless(e.delegations[id] != nil, lost, "%s is gone", id)
+		if id.Root() == id {
+			roots[j.N]++
+		}
+	}
+	for _, j := range e.jobs {
+		c.unless(roots[j.N] == 1, lost, "job %d has %d delegations", j.N, roots[j.N])
+	}
+	for id, d := range e.delegations {
+		_, known := e.acknowledged[id.Root()]
+		c.unless(known, startedTwice, "%s is a second delegation under some Idempotency-Key", id)
+		c.unless(d.Status.Ended(), lost, "%s is still %s", id, d.Status)
+		for _, seen := range e.ends[id] {
+			c.unless(seen == endOf(d), endedTwice, "%s was %s and is %s", id, seen, endOf(d))
+		}
+	}
+	for line, times := range e.loggedEnds {
+		c.unless(times == 1, endedTwice, "%q was logged %d times for %s", line.Message, times, line.ID)
+	}
+}
+
+// checkEnd allows only the ends that a job's fate or a crash explains. A lost message would show as a TIMEOUT that nothing does.
+func (c complaints) checkEnd(e *evidence, j job, d *agentapi.Delegation) {
+	id, code, task := d.DelegationID, codeOf(d.Error), e.tasks[d.DelegationID]
+	root := id.Root() == id
+	// A child is cut short by any end of its parent other than the agent's own answer.
+	parentCut := false
+	if parent := e.tasks[id.Root()]; !root {
+		parentCut = parent.Status != protocol.StatusSuccess && codeOf(parent.Error) != codeRefused || j.Fate == stall || j.Fate == cancel
+	}
+	explained, ownEnd := false, true
+	switch code {
+	case "":
+		explained = d.Status == protocol.StatusSuccess && (!root || j.Fate != fail)
+	case codeRefused:
+		explained = root && j.Fate == fail
+	case protocol.CodeExecutionInterrupted:
+		explained = !idempotent(d.CapabilityID) || task.Attempt == 3
+	case protocol.CodeCancelled:
+		explained, ownEnd = root && j.Fate == cancel || parentCut, false
+	case protocol.CodeDeadlineExceeded:
+		explained, ownEnd = j.Fate == stall, false
+	case protocol.CodeGovernanceDenied:
+		explained, ownEnd = parentCut && d.Error.ReasonCode == protocol.ReasonChain, false
+	}
+	c.unless(explained, wrongEnd, "%s (%+v) ended %s %v, and its task is %+v", id, j, d.Status, d.Error, task)
+	c.unless(!ownEnd || task.Status == d.Status && codeOf(task.Error) == code, wrongEnd, "%s ended %s %s, and its task is %+v", id, d.Status, code, task)
+	for _, sub := range d.SubDelegations {
+		child := e.delegations[sub.DelegationID]
+		c.unless(child != nil && child.Status == sub.Status, wrongEnd, "%s lists %s as %s, which it is not", id, sub.DelegationID, sub.Status)
+	}
+	if parent := e.delegations[id.Root()]; !root && parent != nil && parent.Status == protocol.StatusSuccess {
+		listed := slices.ContainsFunc(parent.SubDelegations, func(sub protocol.SubDelegation) bool { return sub.DelegationID == id })
+		c.unless(listed, wrongEnd, "the parent of %s does not list it", id)
+	}
+}
+
+func (c complaints) checkData(e *evidence, d *agentapi.Delegation) {
+	id, result := d.DelegationID, d.Result
+	if d.LateResult != nil {
+		result = d.LateResult.Result
+	}
+	sameTokens := func(a *agentapi.Answer) bool { return reflect.DeepEqual(a.Tokens, d.Tokens) }
+	sameData := func(a *agentapi.Answer) bool {
+		return sameTokens(a) && (result == nil && a.Data == nil || result != nil && bytes.Equal(a.Data, result.Data))
+	}
+	if d.Status == protocol.StatusSuccess || result != nil {
+		c.unless(result != nil && slices.ContainsFunc(e.answers[id], sameData), wrongData, "%s has %s", id, protocol.Marshal(d))
+	}
+	if d.Tokens != nil && d.Tokens.Used() > 0 {
+		c.unless(slices.ContainsFunc(e.answers[id], sameTokens), wrongData, "no agent reported the %d tokens of %s", d.Tokens.Used(), id)
+	}
+	c.unless(len(e.taken[id]) <= 1, endedTwice, "%d answers to %s were acknowledged", len(e.taken[id]), id)
+	for _, taken := range e.taken[id] {
+		c.unless(sameTokens(taken.Answer) && (taken.late || sameData(taken.Answer)), lost, "the answer to %s was acknowledged, and it has %s", id, protocol.Marshal(d))
+	}
+}
+
+// checkStarts counts by job and not by id, so a second delegation for the same work counts too.
+func (c complaints) checkStarts(e *evidence) {
+	type work struct {
+		job int
+		app string
+	}
+	attempts := map[work][]int{}
+	for _, s := range e.starts {
+		key, limit := work{s.job.N, s.app}, 1
+		if idempotent(s.capability) {
+			limit = 3
+		}
+		c.unless(len(attempts[key]) < limit && !slices.Contains(attempts[key], s.attempt), startedTwice,
+			"%s (%s) got attempt %d after %v", s.id, s.capability, s.attempt, attempts[key])
+		attempts[key] = append(attempts[key], s.attempt)
+		c.unless(s.job == e.acknowledged[s.id.Root()], wrongData, "the agent got %+v for %s", s.job, s.id)
+		c.unless(e.tasks[s.id].Attempt >= s.attempt, lost, "the start of %s was not stored", s.id)
+	}
+}
+
+func (c complaints) checkChain(e *evidence) {
+	var verifier audit.Verifier
+	for i := range e.audit {
+		if err := verifier.Check(protocol.Marshal(&e.audit[i])); err != nil {
+			c.unless(false, chainBroken, "%v", err)
+			return
+		}
+	}
+	c.unless(verifier.Head == e.head, chainBroken, "the log ends at %v, and its head is %v", verifier.Head, e.head)
+}
+
+// account is one delegation's entries in the audit log.
+type account struct {
+	events            map[audit.Event]int
+	allowed, verified bool
+	request, record   audit.Entry
+	// charge is the last entry that says what the delegation costs.
+	charge audit.Entry
+}
+
+func accountsOf(entries []audit.Entry) map[protocol.ID]*account {
+	accounts := map[protocol.ID]*account{}
+	for _, entry := range entries {
+		a := accounts[entry.DelegationID]
+		if a == nil {
+			a = &account{events: map[audit.Event]int{}}
+			accounts[entry.DelegationID] = a
+		}
+		a.events[entry.Event]++
+		switch allow := entry.Outcome == string(protocol.Allow); entry.Event {
+		case audit.EventRequest:
+			a.allowed, a.request = allow, entry
+		case audit.EventVerify:
+			a.verified = a.verified || allow
+		case audit.EventRecord:
+			a.record, a.charge = entry, entry
+		default:
+			a.charge = entry
+		}
+	}
+	return accounts
+}
+
+// checkLedger works out each charge from what the sender knows, and compares the audit log, usage and the budget with that.
+func (c complaints) checkLedger(e *evidence) {
+	accounts, usage, spent := accountsOf(e.audit), map[string]ledger.Counts{}, map[string]int64{}
+	for _, s := range e.starts {
+		c.unless(accounts[s.id] != nil && accounts[s.id].allowed && accounts[s.id].verified, ungoverned, "%s", s.id)
+	}
+	for id := range accounts {
+		c.unless(e.delegations[id] != nil, lost, "governance knows %s, and its sender does not", id)
+	}
+	for id, d := range e.delegations {
+		a := accounts[id]
+		if a == nil {
+			c.unless(false, notSettled, "%s is not in the audit log", id)
+			continue
+		}
+		c.unless(a.events[audit.EventRecord] == 1 && a.events[audit.EventRequest] <= 1 && a.events[audit.EventCorrection] <= 1, notSettled, "%s has %v", id, a.events)
+		digest := ""
+		if d.Result != nil {
+			digest = d.Result.Data.SHA256()
+		}
+		c.unless(a.record.Outcome == string(d.Status) && a.record.ErrorCode == codeOf(d.Error) && a.record.ResultSHA256 == digest, notSettled,
+			"%s ended %s and is recorded as %+v", id, d.Status, a.record)
+
+		sum := usage[d.Originator]
+		sum.Delegations++
+		settlement, tokens := audit.Settlement(""), int64(0)
+		switch {
+		case !a.allowed:
+		case d.Tokens != nil:
+			settlement, tokens = audit.Reported, d.Tokens.Used()
+			sum.Reported += tokens
+		case a.verified:
+			settlement, tokens = audit.Assumed, reservation
+			sum.Assumed += tokens
+		default:
+			settlement = audit.Released
+		}
+		c.unless(a.charge.Settlement == settlement && a.charge.Tokens == tokens, notSettled,
+			"%s should be %s at %d and is %s at %d", id, settlement, tokens, a.charge.Settlement, a.charge.Tokens)
+		if usage[d.Originator] = sum; a.request.Time >= audit.Time(e.day) {
+			spent[d.Originator] += tokens
+		}
+	}
+	for _, app := range apps {
+		got, want := e.usage[app], usage[app]
+		c.unless(got.Delegations == want.Delegations && got.Reserved == 0 && got.Reported == want.Reported && got.Assumed == want.Assumed, unbalanced,
+			"the usage of %s is %+v, and its delegations add up to %+v", app, got, want)
+		c.unless(e.spent[app] == spent[app], unbalanced, "the budget of %s has lost %d, and its delegations cost %d", app, e.spent[app], spent[app])
+	}
+}
+
+// checkSubstance keeps a mesh that fails everything, tidily, from passing.
+func (c complaints) checkSubstance(e *evidence) {
+	succeeded, seen := 0, map[string]bool{}
+	for _, d := range e.delegations {
+		if seen[string(d.Status)] = true; d.Status == protocol.StatusSuccess {
+			succeeded++
+			seen[d.CapabilityID], seen[fmt.Sprint("depth ", d.DelegationDepth)] = true, true
+		}
+	}
+	c.unless(3*succeeded >= 2*len(e.delegations), vacuous, "%d of %d", succeeded, len(e.delegations))
+	for _, what := range append([]string{"depth 2", string(protocol.StatusTimeout), string(protocol.StatusFailed)}, capabilities...) {
+		c.unless(seen[what], vacuous, "there was no %s", what)
+	}
+}

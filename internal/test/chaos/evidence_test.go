@@ -1,0 +1,155 @@
+package chaos
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/governance/audit"
+	"imdp/internal/governance/ledger"
+	"imdp/internal/platform/signedhttp"
+	"imdp/internal/protocol"
+	"imdp/internal/sidecar/govclient"
+	"imdp/internal/test/kit/meshtest"
+)
+
+// evidence is all that the checker sees. It comes from the public APIs and the logs, never from the tables.
+type evidence struct {
+	witnessed
+	jobs        []job
+	delegations map[protocol.ID]*agentapi.Delegation
+	tasks       map[protocol.ID]agentapi.TaskSummary
+	// loggedEnds counts the log lines, of all replicas and restarts, that announce an end.
+	loggedEnds map[loggedLine]int
+	audit      []audit.Entry
+	head       audit.Head
+	usage      map[string]ledger.Counts
+	// spent is what each originator's budget says is gone in the window that begins at day.
+	spent map[string]int64
+	day   time.Time
+	// owed is what still waited when patience ran out.
+	owed []string
+}
+
+type loggedLine struct {
+	ID      protocol.ID `json:"delegation_id"`
+	Message string      `json:"message"`
+}
+
+// endOf is the part of a delegation that must never change once it has ended.
+func endOf(d *agentapi.Delegation) string {
+	return string(protocol.Marshal([]any{d.Status, d.Error, d.EndedAt, d.Result, d.SubDelegations}))
+}
+
+func codeOf(err *protocol.Error) protocol.Code { return (&protocol.Outcome{Error: err}).ErrorCode() }
+
+func (w *world) gather(jobs []job) *evidence {
+	e := &evidence{
+		jobs: jobs, owed: w.rest(), delegations: map[protocol.ID]*agentapi.Delegation{}, tasks: map[protocol.ID]agentapi.TaskSummary{},
+		loggedEnds: map[loggedLine]int{}, usage: map[string]ledger.Counts{}, spent: map[string]int64{},
+	}
+	w.note(func(seen *witnessed) { e.witnessed = *seen })
+	for _, app := range apps {
+		w.readSidecar(w.replicas[app][0], e)
+	}
+	for _, n := range w.nodes() {
+		for text := range strings.Lines(n.Log()) {
+			var line loggedLine
+			if protocol.Unmarshal([]byte(text), &line) == nil && strings.HasSuffix(line.Message, " ended") && !strings.Contains(line.Message, "had") {
+				e.loggedEnds[line]++
+			}
+		}
+	}
+	for after := int64(0); ; {
+		page := get[audit.Page[audit.Entry]](w, w.mesh.Governance, fmt.Sprint("/v1/audit?limit=1000&after=", after))
+		if e.audit, e.head, after = append(e.audit, page.Entries...), page.Head, page.Next; after == 0 {
+			break
+		}
+	}
+	for _, group := range get[ledger.Usage](w, w.mesh.Governance, "/v1/usage").Groups {
+		e.usage[group.Key] = group.Counts
+	}
+	for today := func() time.Time { return time.Now().UTC().Truncate(24 * time.Hour) }; !e.day.Equal(today()); {
+		e.day = today()
+		for _, app := range apps {
+			e.spent[app] = w.spent(app)
+		}
+	}
+	return e
+}
+
+// rest waits until nothing is owed or at work, twice running, since a message that arrives can make another owed.
+func (w *world) rest() (busy []string) {
+	for until, calm := time.Now().Add(meshtest.Patience), 0; calm < 2 && time.Now().Before(until); time.Sleep(100 * time.Millisecond) {
+		if busy = nil; w.working.Load() > 0 {
+			busy = append(busy, "an agent is at work")
+		}
+		for role, proxy := range w.proxies {
+			if !proxy.Idle() {
+				busy = append(busy, "a message to "+role+" is under way")
+			}
+		}
+		for _, app := range apps {
+			busy = append(busy, w.replicas[app][0].Backlog()...)
+		}
+		if calm++; len(busy) > 0 {
+			calm = 0
+		}
+	}
+	return busy
+}
+
+func (w *world) readSidecar(n *meshtest.Node, e *evidence) {
+	for cursor := ""; ; {
+		page := get[agentapi.DelegationPage](w, n, "/v1/delegations?limit=1000&cursor="+cursor)
+		for _, d := range page.Delegations {
+			e.delegations[d.DelegationID] = get[agentapi.Delegation](w, n, "/v1/delegations/"+string(d.DelegationID))
+		}
+		if cursor = page.NextCursor; cursor == "" {
+			break
+		}
+	}
+	for _, task := range n.Tasks() {
+		e.tasks[task.DelegationID] = task
+	}
+}
+
+// spent finds, by dry runs, the largest reservation that the app's budget still allows.
+func (w *world) spent(app string) int64 {
+	var server signedhttp.Directory
+	server.Replace(signedhttp.NewParty(protocol.GovernanceID, w.mesh.Governance.URL, []string{meshtest.Key(app, protocol.GovernanceID)}))
+	client := govclient.New(&signedhttp.Client{Self: app, Transport: w.mesh.Transport, MaxAnswer: 1 << 20}, &server)
+	fits, tooMuch := int64(0), int64(2*budget)
+	for tooMuch-fits > 1 {
+		tokens := (fits + tooMuch) / 2
+		decision, err := client.Decide(w.ctx, &protocol.Request{
+			Envelope: protocol.NewEnvelope(protocol.TypeRequest), DelegationID: protocol.NewID(time.Now()), AppID: app, Delegate: "anybody",
+			CapabilityID: "once", TimeoutSeconds: 1, MaxTokens: &tokens, DryRun: true,
+		})
+		require.NoError(w.t, err)
+		if decision.Decision == protocol.Allow {
+			fits = tokens
+		} else {
+			require.Equal(w.t, protocol.ReasonBudget, decision.ReasonCode)
+			tooMuch = tokens
+		}
+	}
+	return budget - fits
+}
+
+func (e *evidence) summary() string {
+	counts := map[string]int{}
+	for _, d := range e.delegations {
+		counts[strings.TrimSpace(fmt.Sprintf("depth %d %s %s", d.DelegationDepth, d.Status, codeOf(d.Error)))]++
+	}
+	var lines []string
+	for what, n := range counts {
+		lines = append(lines, fmt.Sprintf("\n  %s: %d", what, n))
+	}
+	slices.Sort(lines)
+	return fmt.Sprintf("%d delegations, %d calls to agents, %d audit entries%s", len(e.delegations), len(e.starts), len(e.audit), strings.Join(lines, ""))
+}

@@ -1,0 +1,122 @@
+package chaos
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
+	"imdp/internal/protocol"
+)
+
+// Both workers offer four capabilities. "once" is not idempotent and "again" is; "-later" answers 202.
+var capabilities = []string{"once", "again", "once-later", "again-later"}
+
+func idempotent(capability string) bool { return strings.HasPrefix(capability, "again") }
+
+// fate is what a job is meant to come to.
+type fate string
+
+const (
+	succeed fate = "succeed"
+	// fail has the agent answer FAILED.
+	fail fate = "fail"
+	// breakOff has the agent close the connection in its first attempt.
+	breakOff fate = "break"
+	// cancel has the caller cancel at about the time that the work ends.
+	cancel fate = "cancel"
+	// stall has the agent outlast a timeout of one second.
+	stall fate = "stall"
+)
+
+const codeRefused protocol.Code = "AGENT_SAYS_NO"
+
+// job is one root delegation, and is its own context.
+type job struct {
+	N          int    `json:"n"`
+	From       string `json:"from"`
+	To         string `json:"to"`
+	Capability string `json:"capability"`
+	// Child, unless empty, is the capability that the agent asks of the other worker.
+	Child  string `json:"child"`
+	Fate   fate   `json:"fate"`
+	WorkMS int    `json:"work_ms"`
+}
+
+func otherWorker(app string) string { return map[string]string{"b": "c", "c": "b"}[app] }
+
+func newJobs(random *rand.Rand, count int) []job {
+	jobs := make([]job, count)
+	for n := range jobs {
+		j := job{N: n, From: "a", To: []string{"b", "c"}[random.IntN(2)], Capability: capabilities[random.IntN(4)], Fate: succeed, WorkMS: random.IntN(20)}
+		switch route := random.IntN(10); {
+		case route < 2:
+			j.Child = capabilities[random.IntN(4)]
+		case route < 4:
+			j.From = otherWorker(j.To)
+		}
+		if at := random.IntN(100); at < 16 {
+			j.Fate = []fate{fail, breakOff, cancel, stall}[at/4]
+		}
+		jobs[n] = j
+	}
+	return jobs
+}
+
+func (j job) work() time.Duration { return time.Duration(j.WorkMS) * time.Millisecond }
+
+func (j job) request(to, capability string) *agentapi.Request {
+	return &agentapi.Request{CapabilityID: capability, Delegate: to, Context: protocol.Marshal(map[string]job{"input": j})}
+}
+
+// options make a repeat safe. Some callers wait in the call that creates the delegation.
+func (j job) options() localclient.Options {
+	return localclient.Options{IdempotencyKey: fmt.Sprint("job-", j.N), Wait: time.Duration(j.N%2) * 50 * time.Millisecond}
+}
+
+// call is a caller that keeps trying until it is acknowledged, and then until it has seen the end.
+func (w *world) call(j job) {
+	request := j.request(j.To, j.Capability)
+	if j.Fate == stall {
+		request.TimeoutSeconds = new(1)
+	}
+	token := w.replicas[j.From][0].Token
+	d := w.delegate(j, j.From, token, request)
+	if d != nil && j.Fate == cancel {
+		time.Sleep(j.work())
+		w.observe(persist(w, j.From, token, func(c *localclient.Client) (*agentapi.Delegation, error) { return c.Cancel(w.ctx, d.DelegationID) }))
+	}
+	w.await(j.From, token, d)
+}
+
+func (w *world) delegate(j job, app, token string, request *agentapi.Request) *agentapi.Delegation {
+	d := persist(w, app, token, func(c *localclient.Client) (*agentapi.Delegation, error) {
+		return c.Delegate(w.ctx, request, j.options())
+	})
+	if d != nil {
+		w.note(func(seen *witnessed) { seen.acknowledged[d.DelegationID] = j })
+	}
+	w.observe(d)
+	return d
+}
+
+// await returns nil if the delegation can no longer be read, or is open long after its deadline.
+func (w *world) await(app, token string, d *agentapi.Delegation) *agentapi.Delegation {
+	for d != nil && !d.Status.Ended() {
+		if time.Since(d.Deadline) > time.Minute {
+			return nil
+		}
+		id := d.DelegationID
+		d = persist(w, app, token, func(c *localclient.Client) (*agentapi.Delegation, error) { return c.Get(w.ctx, id, 10*time.Second) })
+		w.observe(d)
+	}
+	return d
+}
+
+func (w *world) observe(d *agentapi.Delegation) {
+	if d != nil && d.Status.Ended() {
+		w.note(func(seen *witnessed) { seen.ends[d.DelegationID] = append(seen.ends[d.DelegationID], endOf(d)) })
+	}
+}

@@ -1,0 +1,150 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
+	"imdp/internal/platform/async"
+	"imdp/internal/protocol"
+	"imdp/internal/test/kit/faultproxy"
+	"imdp/internal/test/kit/meshtest"
+)
+
+// App a only asks. The workers b and c serve it and each other.
+var (
+	apps  = []string{"a", "b", "c"}
+	roles = append([]string{protocol.GovernanceID}, apps...)
+)
+
+const (
+	budget      = 1_000_000_000
+	reservation = 1000
+)
+
+// world is a mesh in which every signed message passes through a proxy.
+type world struct {
+	t        *testing.T
+	ctx      context.Context
+	mesh     *meshtest.Mesh
+	replicas map[string][]*meshtest.Node
+	proxies  map[string]*faultproxy.Proxy
+	// group owns the work of 202 tasks, and working counts all the agents' work.
+	group   *async.Group
+	working atomic.Int64
+
+	mu   sync.Mutex
+	seen witnessed
+}
+
+// witnessed is what callers and agents saw as it happened. No crash can touch it.
+type witnessed struct {
+	// acknowledged holds roots and children, each with its job.
+	acknowledged map[protocol.ID]job
+	ends         map[protocol.ID][]string
+	starts       []start
+	// answers holds all that agents produced, and taken those that POST /v1/task/result acknowledged.
+	answers map[protocol.ID][]*agentapi.Answer
+	taken   map[protocol.ID][]takenAnswer
+	// refusals holds the errors that no caller or agent should get.
+	refusals []string
+}
+
+type takenAnswer struct {
+	*agentapi.Answer
+	late bool
+}
+
+func newWorld(t *testing.T, replicas int, newStore func() string) *world {
+	w := &world{
+		t: t, ctx: t.Context(), replicas: map[string][]*meshtest.Node{}, proxies: map[string]*faultproxy.Proxy{}, group: async.NewGroup(),
+		seen: witnessed{
+			acknowledged: map[protocol.ID]job{}, ends: map[protocol.ID][]string{},
+			answers: map[protocol.ID][]*agentapi.Answer{}, taken: map[protocol.ID][]takenAnswer{},
+		},
+	}
+	offered := ""
+	for _, id := range capabilities {
+		offered += meshtest.Capability(id, fmt.Sprint("idempotent: ", idempotent(id)))
+	}
+	w.mesh = meshtest.New(t, meshtest.Spec{
+		NewStore: newStore, Env: []string{"IMDP_LEASE=2s"},
+		Policy: meshtest.AllowAll + fmt.Sprintf("    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n", budget, reservation),
+		Apps:   []meshtest.App{{ID: "a"}, {ID: "b", Capabilities: offered, Agent: w.agent("b")}, {ID: "c", Capabilities: offered, Agent: w.agent("c")}},
+		Front: func(id, _ string) string {
+			w.proxies[id] = faultproxy.New(t, "")
+			return w.proxies[id].URL
+		},
+	})
+	t.Cleanup(w.group.Close)
+	for _, role := range roles {
+		var targets []string
+		for n := w.mesh.Node(role); ; n = n.Replica() {
+			n.Launch()
+			if w.replicas[role], targets = append(w.replicas[role], n), append(targets, n.URL); len(targets) == replicas {
+				break
+			}
+		}
+		w.proxies[role].SetTargets(targets...)
+	}
+	w.awaitReady()
+	// A manifest that has been seen once is kept. Until then, a lost query is a fair reason to refuse.
+	for _, app := range apps {
+		for _, n := range w.replicas[app] {
+			meshtest.Eventually(t, app+" knows its peers", func() bool { return len(get[agentapi.Capabilities](w, n, "/v1/capabilities").Unavailable) == 0 })
+		}
+	}
+	return w
+}
+
+func (w *world) nodes() (all []*meshtest.Node) {
+	for _, role := range roles {
+		all = append(all, w.replicas[role]...)
+	}
+	return all
+}
+
+func (w *world) awaitReady() {
+	for _, n := range w.nodes() {
+		n.AwaitReady()
+	}
+}
+
+func (w *world) note(add func(*witnessed)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	add(&w.seen)
+}
+
+func get[T any](w *world, n *meshtest.Node, path string) *T {
+	answer, err := localclient.Get[T](w.ctx, n.Client, path)
+	require.NoError(w.t, err)
+	return answer
+}
+
+// persist repeats a call, at any of an app's replicas, until it is answered. It returns nil for a refusal.
+func persist[T any](w *world, app, token string, call func(*localclient.Client) (*T, error)) *T {
+	for until := time.Now().Add(2 * meshtest.Patience); ; {
+		client := *w.replicas[app][rand.IntN(len(w.replicas[app]))].Client
+		client.Token = token
+		answer, err := call(&client)
+		refusal := protocol.AsError(err)
+		switch {
+		case err == nil || refusal != nil && refusal.Code == protocol.CodeTaskEnded:
+			return answer
+		case refusal != nil && !refusal.Retryable || time.Now().After(until):
+			w.note(func(seen *witnessed) { seen.refusals = append(seen.refusals, app+": "+err.Error()) })
+			return nil
+		case !async.Sleep(w.ctx, 25*time.Millisecond):
+			return nil
+		}
+	}
+}

@@ -1,0 +1,10 @@
+// Package e2e tests the built binary, as processes that talk over loopback.
+package e2e
+
+import (
+	"testing"
+
+	"imdp/internal/test/kit/meshtest"
+)
+
+func TestMain(m *testing.M) { meshtest.Main(m) }

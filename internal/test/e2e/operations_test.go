@@ -1,0 +1,118 @@
+//go:build integration
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/protocol"
+	"imdp/internal/test/kit/meshtest"
+	"imdp/internal/test/kit/project"
+)
+
+// runOperation runs, in dir, the given shell block under a heading of docs/operations.md, and returns what it prints.
+func runOperation(t *testing.T, heading string, block int, dir string, env ...string) string {
+	t.Helper()
+	page, err := os.ReadFile(project.Path("docs/operations.md"))
+	require.NoError(t, err)
+	_, section, _ := strings.Cut(string(page), "# "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n#")
+	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1)
+	require.Greater(t, len(blocks), block, heading)
+
+	shell := exec.CommandContext(t.Context(), "sh", "-euc", `imdp() { "$BINARY" "$@"; }`+"\n"+blocks[block][1])
+	shell.Dir, shell.Env = dir, append(append(os.Environ(), env...), "BINARY="+meshtest.Binary(t))
+	out, err := shell.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return string(out)
+}
+
+func (r *rig) operate(heading string, block int, n *meshtest.Node) string {
+	r.t.Helper()
+	return runOperation(r.t, heading, block, r.Dir,
+		"CONFIG="+n.Config, fmt.Sprint("PID=", n.PID()), "STORE="+n.Store, "BACKUP="+filepath.Join(r.Dir, n.ID+".backup"))
+}
+
+func TestTheManualsCommandsReloadRotateAndStop(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, rigSpec{})
+	r.operate("Reloading", 0, r.a)
+	r.awaitLog(r.a, `"reloaded"`)
+
+	r.operate("Rotating a key", 0, r.a)
+	r.reloadWith(r.b, `"file:keys/a--b"`, `"file:keys/a--b", "file:keys/next"`)
+	r.reloadWith(r.a, `"file:keys/a--b"`, `"file:keys/next", "file:keys/a--b"`)
+	r.succeedsOnce(r.ask("echo"))
+	var peers agentapi.Peers
+	require.Nil(t, protocol.Unmarshal([]byte(r.operate("Rotating a key", 1, r.a)), &peers))
+	assert.NotZero(t, peers.Peers[0].Keys[0].LastSent)
+	assert.NotZero(t, peers.Peers[0].Keys[1].LastReceived, "b still signs with the old key")
+
+	for _, n := range []*meshtest.Node{r.a, r.Governance} {
+		r.operate("Stopping", 0, n)
+		assert.Zero(t, n.Wait())
+	}
+}
+
+func TestTheManualsCertificatesWork(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	for _, id := range []string{"a", "b", protocol.GovernanceID} {
+		runOperation(t, "TLS", 0, dir, "APP="+id, "SAN=IP:127.0.0.1")
+	}
+	startOverTLS(t, dir)
+}
+
+func TestTheManualsBackupsRestore(t *testing.T) {
+	const seconds = 12
+	offers := meshtest.Capability("single", "max_concurrency: 1", fmt.Sprint("max_execution_seconds: ", seconds))
+	onEachStore(t, rigSpec{offers: offers}, func(t *testing.T, r *rig) {
+		database, all := "SQLite", []*meshtest.Node{r.a, r.b, r.Governance}
+		if strings.HasPrefix(r.a.Store, "postgres") {
+			database = "PostgreSQL"
+		}
+		kept := r.ask("echo")
+		r.succeedsOnce(kept)
+		running := r.hold("single")
+		queued := r.awaitTask(r.ask("single"), agentapi.TaskQueued)
+		for _, n := range all {
+			r.operate("Backing up "+database, 0, n)
+			info, err := os.Stat(filepath.Join(r.Dir, n.ID+".backup"))
+			require.NoError(t, err)
+			assert.Zero(t, info.Mode().Perm()&0o077)
+		}
+		backedUp := time.Now()
+
+		running.finish()
+		r.nextCall().finish()
+		forgotten := r.ask("echo")
+		r.succeedsOnce(queued, forgotten)
+		for _, n := range all {
+			// A crash leaves a journal behind, which must not be applied to the restored file.
+			n.Signal(syscall.SIGKILL)
+			n.Wait()
+			r.operate("Restoring "+database, 0, n)
+		}
+		time.Sleep(time.Until(backedUp.Add(seconds * time.Second)))
+		r.Start()
+
+		r.succeedsOnce(kept, r.ask("echo"))
+		r.ends(queued, protocol.StatusTimeout, protocol.CodeDeadlineExceeded, 1)
+		_, err := r.a.Get(t.Context(), forgotten, 0)
+		refusedWith(t, err, protocol.CodeNotFound, "")
+		out, err := exec.Command(meshtest.Binary(t), "audit", "verify", "--config", r.Governance.Config).CombinedOutput()
+		assert.NoError(t, err, "%s", out)
+	})
+}

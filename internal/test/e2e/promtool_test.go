@@ -1,0 +1,24 @@
+//go:build integration
+
+package e2e
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/test/kit/meshtest"
+)
+
+func TestPromtoolAcceptsWhatDaemonsServe(t *testing.T) {
+	t.Parallel()
+	s := eventfulStage(t)
+	for _, node := range []*meshtest.Node{s.Node("a"), s.Node("b"), s.Governance} {
+		cmd := exec.CommandContext(t.Context(), "promtool", "check", "metrics")
+		cmd.Stdin = strings.NewReader(s.scrape(node))
+		out, err := cmd.CombinedOutput()
+		require.NoError(t, err, "promtool (from Debian's package prometheus) on %s:\n%s", node.ID, out)
+	}
+}
