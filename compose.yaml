@@ -1,4 +1,4 @@
-# Governance and three example agents, each with its own sidecar. See docs/deployment.md.
+# Governance and three example agents, each with its own sidecar. See docs/guides/deployment.md.
 
 x-imdp: &imdp
   image: imdp:${IMDP_TAG:-local}

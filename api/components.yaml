@@ -26,7 +26,7 @@ paths:
       summary: Prometheus metrics
       description: On the local listener. The bearer token is `local.token` or `local.metrics_token`.
       responses:
-        "200": {description: The metrics of docs/observability.md., content: {text/plain: {schema: {type: string}}}}
+        "200": {description: The metrics of docs/reference/observability.md., content: {text/plain: {schema: {type: string}}}}
         "401": {$ref: "#/components/responses/Problem"}
 
 components:
@@ -35,7 +35,7 @@ components:
       type: apiKey
       in: header
       name: X-AIGP-Signature
-      description: "`hmac-sha256=` and 64 hexadecimal digits. docs/protocol.md gives the signed string."
+      description: "`hmac-sha256=` and 64 hexadecimal digits. docs/reference/protocol.md gives the signed string."
 
   parameters:
     Timestamp: {name: X-AIGP-Timestamp, in: header, required: true, schema: {type: string}, description: "ISO 8601, within 300 s of the receiver's clock."}
@@ -113,7 +113,7 @@ components:
       type: object
       required: [code, message]
       properties:
-        code: {type: string, description: "One of those in docs/protocol.md, or an agent's or a peer's own."}
+        code: {type: string, description: "One of those in docs/reference/protocol.md, or an agent's or a peer's own."}
         message: {type: string}
         retryable: {type: boolean, description: Whether a new delegation of the same work may succeed.}
         retry_after_seconds: {$ref: "#/components/schemas/Count"}
@@ -187,7 +187,7 @@ components:
         schema: {description: A JSON Schema.}
     Capability:
       type: object
-      description: An item of a manifest, less `run`. docs/configuration.md explains each key.
+      description: An item of a manifest, less `run`. docs/reference/configuration.md explains each key.
       required: [capability_id, input_context_types, output_context_type]
       properties:
         capability_id: {$ref: "#/components/schemas/Name"}

@@ -4,7 +4,7 @@ info:
   version: "1"
   description: >-
     The governance server: signed routes for sidecars on `listen` (`/aigp/v1`), and routes for operators on `local.listen` (`/v1`),
-    which also serves the web console at `/console/` (docs/console.md).
+    which also serves the web console at `/console/` (docs/guides/console.md).
     RFC-013 section 5 names REQUEST and RECORD; their bodies, and all else here, are imdp's own.
 servers:
   - {url: "http://127.0.0.1:8700", description: "`listen`: /aigp/v1 and the probes."}

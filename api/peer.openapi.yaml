@@ -5,7 +5,7 @@ info:
   description: >-
     What a sidecar serves to other sidecars on `listen`. The capability query, DELEGATE and DELEGATE_RESULT are those of
     AIGP RFC-013 section 6; progress, cancel and batch are imdp's own. Unknown fields are ignored, a repeated key is refused, and a
-    null in an optional field counts as absent. docs/protocol.md has the signing, the order of checks and the retries.
+    null in an optional field counts as absent. docs/reference/protocol.md has the signing, the order of checks and the retries.
 servers: [{url: "http://127.0.0.1:8701"}]
 security: [{signature: []}]
 paths:

@@ -1,4 +1,4 @@
-# The access policies of an invented shop, for the example agents to convert. docs/demo.md gives the format.
+# The access policies of an invented shop, for the example agents to convert. docs/guides/demo.md gives the format.
 account_id: "123456789012"
 region: eu-west-1
 policies:

@@ -72,7 +72,7 @@ func auditHead(t *testing.T) string {
 }
 
 func TestTheAuditManualsCommands(t *testing.T) {
-	page := filetest.Read(t, project.Path("docs/audit.md"))
+	page := filetest.Read(t, project.Path("docs/reference/audit.md"))
 	serveAuditLog(t)
 	head := auditHead(t)
 	commands := regexp.MustCompile(`(?m)^imdp audit (.*)$`).FindAllStringSubmatch(page, -1)

@@ -14,7 +14,7 @@ import (
 )
 
 func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
-	page := filetest.Read(t, project.Path("docs/cli.md"))
+	page := filetest.Read(t, project.Path("docs/reference/cli.md"))
 	// A command has a section or a row of a table, and its flags must be in that.
 	entries := slices.Concat(strings.Split(page, "\n## "), strings.Split(page, "\n| "))
 	var visit func(cmd *cobra.Command)
@@ -31,7 +31,7 @@ func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 			title, _, _ := strings.Cut(strings.Replace(entry, " | ", "\n", 1), "\n")
 			return strings.Contains(title, "`"+cmd.CommandPath()+"`") || strings.Contains(title, "`"+cmd.CommandPath()+" ")
 		})
-		if !assert.GreaterOrEqual(t, i, 0, "docs/cli.md lacks `%s`", cmd.CommandPath()) {
+		if !assert.GreaterOrEqual(t, i, 0, "docs/reference/cli.md lacks `%s`", cmd.CommandPath()) {
 			return
 		}
 		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
@@ -40,7 +40,7 @@ func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 				entry = page
 			}
 			assert.True(t, strings.Contains(entry, "`--"+flag.Name+"`") || strings.Contains(entry, "`--"+flag.Name+" "),
-				"docs/cli.md lacks --%s of `%s`", flag.Name, cmd.CommandPath())
+				"docs/reference/cli.md lacks --%s of `%s`", flag.Name, cmd.CommandPath())
 		})
 	}
 	visit(newRootCommand())

@@ -1,4 +1,4 @@
-# One replica of each party, with its store on a volume. docs/deployment.md says which Secrets to make first.
+# One replica of each party, with its store on a volume. docs/guides/deployment.md says which Secrets to make first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -163,7 +163,7 @@ func TestSharedBetweenGoroutines(t *testing.T) {
 }
 
 func TestManual(t *testing.T) {
-	page := readFile(t, project.Path("docs/scoping.md"))
+	page := readFile(t, project.Path("docs/reference/scoping.md"))
 	blocks := regexp.MustCompile("(?s)```json\n(.*?)```").FindAllStringSubmatch(page, -1)
 	require.Len(t, blocks, 4)
 	inputs := declare(t, blocks[0][1])

@@ -21,7 +21,7 @@ import (
 	"imdp/internal/test/kit/project"
 )
 
-var manual = project.Path("docs/configuration.md")
+var manual = project.Path("docs/reference/configuration.md")
 
 func schemaPath(kind check.Kind) string { return project.Path("api/schemas/" + string(kind) + ".json") }
 

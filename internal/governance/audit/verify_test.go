@@ -111,7 +111,7 @@ func TestTampering(t *testing.T) {
 }
 
 func TestTheManualGivesTheHash(t *testing.T) {
-	page, err := os.ReadFile(project.Path("docs/audit.md"))
+	page, err := os.ReadFile(project.Path("docs/reference/audit.md"))
 	require.NoError(t, err)
 	entries := chain(Head{}, 2)
 	var fields map[string]any

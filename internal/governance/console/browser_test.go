@@ -26,7 +26,7 @@ import (
 )
 
 var (
-	update      = flag.Bool("update", false, "write docs/console.png")
+	update      = flag.Bool("update", false, "write docs/guides/console.png")
 	screenshots = flag.String("screenshots", "", "a folder for pictures of every page, at each width and in each theme")
 )
 
@@ -171,7 +171,7 @@ func TestInABrowser(t *testing.T) {
 	}
 	if *update {
 		b.do(chromedp.EmulateViewport(1280, 875))
-		b.save(project.Path("docs/console.png"))
+		b.save(project.Path("docs/guides/console.png"))
 	}
 	b.look("chain", "chain?originator=planner&id="+string(root))
 	for _, name := range everyPage {

@@ -15,7 +15,7 @@ import (
 )
 
 func TestTheManualsExamples(t *testing.T) {
-	page, err := os.ReadFile(project.Path("docs/governance.md"))
+	page, err := os.ReadFile(project.Path("docs/guides/governance.md"))
 	require.NoError(t, err)
 	blocks := regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(string(page), -1)
 	require.Len(t, blocks, 4)

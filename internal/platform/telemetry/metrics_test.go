@@ -160,7 +160,7 @@ func TestDocsAndAlertsNameRealMetrics(t *testing.T) {
 		return string(text)
 	}
 	served := names(strings.Join(regexp.MustCompile(`# TYPE .*`).FindAllString(scrape(t, busyMetrics()), -1), "\n"))
-	assert.ElementsMatch(t, served, names(read(project.Path("docs/observability.md"))))
+	assert.ElementsMatch(t, served, names(read(project.Path("docs/reference/observability.md"))))
 	assert.Subset(t, served, names(read(project.Path("configs/prometheus/alerts.yaml"))))
 }
 

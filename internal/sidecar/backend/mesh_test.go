@@ -105,7 +105,7 @@ func TestManualExamples(t *testing.T) {
 	page := strings.NewReplacer(
 		"http://127.0.0.1:9000", serve(t, toolHandler("", mcp.StreamableHTTPOptions{Stateless: true})),
 		"http://127.0.0.1:9001", serve(t, (&executor{}).handler(agentKinds["jsonrpc"], dataAndText...)),
-	).Replace(filetest.Read(t, project.Path("docs/backends.md")))
+	).Replace(filetest.Read(t, project.Path("docs/guides/backends.md")))
 	blocks := map[string]string{}
 	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(?:capabilities:\n)?(.*?)```").FindAllStringSubmatch(page, -1) {
 		blocks[block[1]] += block[2]

@@ -167,7 +167,7 @@ func (s *stack) testSecrets(t *testing.T) {
 }
 
 func (s *stack) testManual(t *testing.T) {
-	block := regexp.MustCompile("(?s)```sh\n(docker compose exec .*?)```").FindStringSubmatch(filetest.Read(t, root+"/docs/deployment.md"))
+	block := regexp.MustCompile("(?s)```sh\n(docker compose exec .*?)```").FindStringSubmatch(filetest.Read(t, root+"/docs/guides/deployment.md"))
 	require.NotNil(t, block)
 	script := strings.NewReplacer("docker compose", strings.Join(s.tool, " "), "127.0.0.1:9001", ports.Address(s.port+2)).Replace(block[1])
 	cmd := command("sh", "-ec", script)

@@ -21,7 +21,7 @@ import (
 	"imdp/internal/test/kit/testpeer"
 )
 
-// agentManual is the code blocks of docs/agents.md that the test has yet to use.
+// agentManual is the code blocks of docs/guides/agents.md that the test has yet to use.
 type agentManual struct {
 	t      *testing.T
 	blocks []string
@@ -61,7 +61,7 @@ func (m *agentManual) shows(text, got string) {
 func TestTheAgentManualsExamples(t *testing.T) {
 	t.Parallel()
 	m := &agentManual{t: t}
-	for _, match := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(filetest.Read(t, project.Path("docs/agents.md")), -1) {
+	for _, match := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(filetest.Read(t, project.Path("docs/guides/agents.md")), -1) {
 		m.blocks = append(m.blocks, match[1])
 	}
 	manifest := strings.NewReplacer("capabilities:\n", "", "http://127.0.0.1:9000", "{{agent}}").Replace(m.take("capabilities:"))

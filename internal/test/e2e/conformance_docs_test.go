@@ -22,9 +22,9 @@ import (
 	"imdp/internal/test/kit/project"
 )
 
-// inProtocolPage lists what the groups of a pattern match in docs/protocol.md.
+// inProtocolPage lists what the groups of a pattern match in docs/reference/protocol.md.
 func inProtocolPage(t *testing.T, pattern string) [][]string {
-	page, err := os.ReadFile(project.Path("docs/protocol.md"))
+	page, err := os.ReadFile(project.Path("docs/reference/protocol.md"))
 	require.NoError(t, err)
 	found := regexp.MustCompile(pattern).FindAllStringSubmatch(string(page), -1)
 	require.NotEmpty(t, found, pattern)

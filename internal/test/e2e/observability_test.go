@@ -138,7 +138,7 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 	nodes := []*meshtest.Node{a, b, s.Governance}
 
 	s.run("every documented metric is served, and no other", func(t *testing.T, s *stage) {
-		doc, err := os.ReadFile(project.Path("docs/observability.md"))
+		doc, err := os.ReadFile(project.Path("docs/reference/observability.md"))
 		require.NoError(t, err)
 		names := func(pattern, text string) (found []string) {
 			for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {

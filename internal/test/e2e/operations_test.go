@@ -22,10 +22,10 @@ import (
 	"imdp/internal/test/kit/project"
 )
 
-// runOperation runs, in dir, the given shell block under a heading of docs/operations.md, and returns what it prints.
+// runOperation runs, in dir, the given shell block under a heading of docs/guides/operations.md, and returns what it prints.
 func runOperation(t *testing.T, heading string, block int, dir string, env ...string) string {
 	t.Helper()
-	page, err := os.ReadFile(project.Path("docs/operations.md"))
+	page, err := os.ReadFile(project.Path("docs/guides/operations.md"))
 	require.NoError(t, err)
 	_, section, _ := strings.Cut(string(page), "# "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n#")

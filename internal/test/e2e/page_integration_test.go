@@ -18,7 +18,7 @@ import (
 
 func TestTheWholeGuideHolds(t *testing.T) {
 	t.Parallel()
-	followPage(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/quickstart.md")))
+	followPage(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/guides/quickstart.md")))
 }
 
 func TestABinaryInstalledFromACloneNeedsNoCheckout(t *testing.T) {
@@ -34,7 +34,7 @@ func TestABinaryInstalledFromACloneNeedsNoCheckout(t *testing.T) {
 	}
 	run(root, "git", "clone", "--quiet", "file://"+root, clone)
 	run(clone, "go", "install", "./cmd/imdp")
-	first, _, _ := strings.Cut(filetest.Read(t, filepath.Join(clone, "docs/quickstart.md")), "## Write an agent")
+	first, _, _ := strings.Cut(filetest.Read(t, filepath.Join(clone, "docs/guides/quickstart.md")), "## Write an agent")
 	require.NoError(t, os.RemoveAll(clone))
 
 	run(t.TempDir(), filepath.Join(bin, "imdp"), "demo")

@@ -23,7 +23,7 @@ import (
 
 func TestTheGuideReachesAFirstResult(t *testing.T) {
 	t.Parallel()
-	first, _, found := strings.Cut(filetest.Read(t, project.Path("docs/quickstart.md")), "## Write an agent")
+	first, _, found := strings.Cut(filetest.Read(t, project.Path("docs/guides/quickstart.md")), "## Write an agent")
 	require.True(t, found)
 	followPage(t, meshtest.Binary(t), first)
 }
@@ -38,7 +38,7 @@ func TestTheReadmeReachesAFirstResult(t *testing.T) {
 
 func TestTheCommandLinePageHolds(t *testing.T) {
 	t.Parallel()
-	followPage(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/cli.md")))
+	followPage(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/reference/cli.md")))
 }
 
 // pageReader does what a page says, in an empty folder.

@@ -21,7 +21,7 @@ func init() { seeded.Checks(2000) }
 const head = "account_id: 012345678901\nregion: eu-west-1\npolicies:\n"
 
 func TestTheManualsExample(t *testing.T) {
-	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(filetest.Read(t, project.Path("docs/demo.md")))[1]
+	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(filetest.Read(t, project.Path("docs/guides/demo.md")))[1]
 	for _, text := range []string{example, "\ufeff" + strings.ReplaceAll(example, "\n", "\r\n")} {
 		source, err := Parse("f", []byte(text))
 		require.NoError(t, err)

@@ -220,7 +220,7 @@ func testChain(t *testing.T, m *meshtest.Mesh, h *holder, reach func(*localclien
 }
 
 func testManual(t *testing.T, a *meshtest.Node) {
-	blocks := regexp.MustCompile("(?s)```json\n(.*?)```").FindAllStringSubmatch(filetest.Read(t, project.Path("docs/mcp.md")), -1)
+	blocks := regexp.MustCompile("(?s)```json\n(.*?)```").FindAllStringSubmatch(filetest.Read(t, project.Path("docs/guides/mcp.md")), -1)
 	require.Len(t, blocks, 3)
 	var given struct {
 		Servers map[string]struct {
