@@ -9,20 +9,23 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"imdp/internal/cli/launch"
+	"imdp/internal/governance"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
 	"imdp/internal/platform/memory"
+	"imdp/internal/sidecar"
 )
 
 func newServeCommand() *cobra.Command {
-	return daemonCommand("serve", "Run a sidecar beside an agent", daemon.StartSidecar)
+	return daemonCommand("serve", "Run a sidecar beside an agent", sidecar.Start)
 }
 
 func newGovernanceCommand() *cobra.Command {
-	return daemonCommand("governance", "Run the governance server", daemon.StartGovernance)
+	return daemonCommand("governance", "Run the governance server", governance.Start)
 }
 
-func daemonCommand(name, short string, start daemon.Starter) *cobra.Command {
+func daemonCommand(name, short string, start launch.Starter) *cobra.Command {
 	var path string
 	cmd := &cobra.Command{
 		Use:   name + " --config FILE",
@@ -33,9 +36,9 @@ func daemonCommand(name, short string, start daemon.Starter) *cobra.Command {
 			if path == "" {
 				return errors.New("name the config file with --config or IMDP_CONFIG; `imdp init` writes one")
 			}
-			return supervise(cmd.Context(), func() (daemon.Set, error) {
+			return supervise(cmd.Context(), func() (launch.Set, error) {
 				d, err := start(cmd.Context(), path, daemon.Env{Version: version(), LogTo: cmd.ErrOrStderr(), Flags: cmd.Flags()})
-				return daemon.Set{d}, err
+				return launch.Set{d}, err
 			})
 		},
 	}
@@ -45,7 +48,7 @@ func daemonCommand(name, short string, start daemon.Starter) *cobra.Command {
 }
 
 // supervise runs daemons until ctx ends, and passes signals on to them.
-func supervise(ctx context.Context, start func() (daemon.Set, error)) error {
+func supervise(ctx context.Context, start func() (launch.Set, error)) error {
 	// Unheard, a SIGHUP during the start would end the process.
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)

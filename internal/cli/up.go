@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"imdp/internal/cli/check"
+	"imdp/internal/cli/launch"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
 )
@@ -30,9 +31,9 @@ Edits to their files are reloaded. An app that is added to the folder starts at 
 					return err
 				}
 			}
-			return supervise(cmd.Context(), func() (daemon.Set, error) {
+			return supervise(cmd.Context(), func() (launch.Set, error) {
 				env := daemon.Env{Version: version(), LogTo: cmd.ErrOrStderr(), Flags: cmd.Flags()}
-				set, err := daemon.StartSet(cmd.Context(), layout.Governance, layout.Sidecars, env)
+				set, err := launch.StartSet(cmd.Context(), layout.Governance, layout.Sidecars, env)
 				if err == nil {
 					printUp(cmd.OutOrStdout(), layout)
 				}

@@ -15,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"imdp/internal/cli/demo/agents"
+	"imdp/internal/cli/launch"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
 	"imdp/internal/platform/daemon"
@@ -36,7 +37,7 @@ type mesh struct {
 	// held has every listener by its address. All are bound before any is used, so no other program can take a port.
 	held    map[string]net.Listener
 	servers []*httpx.Server
-	daemons daemon.Set
+	daemons launch.Set
 	log     *os.File
 }
 
@@ -84,7 +85,7 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 		return nil, err
 	}
 	env := daemon.Env{Version: version, LogTo: m.log, Listen: m.listener}
-	m.daemons, err = daemon.StartSet(ctx, m.config(governance), []string{m.config(identity), m.config(analytics), m.config(runbook)}, env)
+	m.daemons, err = launch.StartSet(ctx, m.config(governance), []string{m.config(identity), m.config(analytics), m.config(runbook)}, env)
 	return m, err
 }
 

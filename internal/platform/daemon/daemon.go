@@ -46,21 +46,21 @@ type Daemon struct {
 	// LocalURL is where its agent and its operator reach it.
 	LocalURL string
 
-	env     Env
-	log     zerolog.Logger
-	metrics *telemetry.Metrics
-	tracer  *telemetry.Tracer
-	// started is the config that it started with; secrets is from the latest.
-	started  *config.Common
+	Env     Env
+	Log     zerolog.Logger
+	Metrics *telemetry.Metrics
+	Tracer  *telemetry.Tracer
+	// Config is the config that it started with; secrets is from the latest.
+	Config   *config.Common
 	secrets  atomic.Pointer[secrets]
 	reloader reloader
 	// listeners are the peers' and the local one, bound and not yet served.
 	listeners []net.Listener
 
-	healthy  func() bool
+	Healthy  func() bool
 	stopping atomic.Bool
-	// drain finishes the work under way, while the listeners still answer. It may be nil.
-	drain func(context.Context)
+	// Drain finishes the work under way, while the listeners still answer. It may be nil.
+	Drain func(context.Context)
 	// closers run in reverse order.
 	closers []func()
 	stop    sync.Once
@@ -89,11 +89,11 @@ func loadCertificate(files config.TLS) (*tls.Certificate, error) {
 	return &certificate, nil
 }
 
-// start builds what both kinds share, then has build add the rest. The addresses are
+// Start builds what both kinds share, then has build add the rest. The addresses are
 // bound first, so a daemon that cannot listen never touches its store.
-func start(ctx context.Context, appID string, c *config.Common, env Env, build func(*Daemon) (peer, local http.Handler, err error)) (_ *Daemon, err error) {
-	d := &Daemon{AppID: appID, LocalURL: c.Local.PublicURL, env: env, started: c, metrics: telemetry.NewMetrics()}
-	d.log = telemetry.NewLogger(env.LogTo, c.Log.Level, c.Log.Format).With().Str("app", appID).Logger()
+func Start(ctx context.Context, appID string, c *config.Common, env Env, build func(*Daemon) (peer, local http.Handler, err error)) (_ *Daemon, err error) {
+	d := &Daemon{AppID: appID, LocalURL: c.Local.PublicURL, Env: env, Config: c, Metrics: telemetry.NewMetrics()}
+	d.Log = telemetry.NewLogger(env.LogTo, c.Log.Level, c.Log.Format).With().Str("app", appID).Logger()
 	defer func() {
 		if err != nil {
 			d.close()
@@ -107,33 +107,33 @@ func start(ctx context.Context, appID string, c *config.Common, env Env, build f
 	if err := errors.Join(d.bind("listen", c.Listen), d.bind("local.listen", c.Local.Listen)); err != nil {
 		return nil, err
 	}
-	if d.tracer, err = telemetry.NewTracer(ctx, appID, env.Version, d.log); err != nil {
+	if d.Tracer, err = telemetry.NewTracer(ctx, appID, env.Version, d.Log); err != nil {
 		return nil, err
 	}
-	d.onCloseWithin(func(ctx context.Context) { _ = d.tracer.Shutdown(ctx) })
+	d.onCloseWithin(func(ctx context.Context) { _ = d.Tracer.Shutdown(ctx) })
 	peer, local, err := build(d)
 	if err != nil {
 		return nil, err
 	}
-	d.metrics.WatchStore(d.healthy)
+	d.Metrics.WatchStore(d.Healthy)
 	d.serve(d.listeners[0], peer, func(s *secrets) *tls.Certificate { return s.peerCert })
 	d.serve(d.listeners[1], local, func(s *secrets) *tls.Certificate { return s.localCert })
 	d.watchFiles()
-	d.log.Info().Stringer("listen", d.listeners[0].Addr()).Stringer("local", d.listeners[1].Addr()).Str("version", env.Version).Msg("ready")
+	d.Log.Info().Stringer("listen", d.listeners[0].Addr()).Stringer("local", d.listeners[1].Addr()).Str("version", env.Version).Msg("ready")
 	return d, nil
 }
 
 func (d *Daemon) bind(key, address string) error {
-	listen := d.env.Listen
+	listen := d.Env.Listen
 	if listen == nil {
 		listen = func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
 	}
 	listener, err := listen(address)
 	if err != nil {
-		return fmt.Errorf("%s: %s: %w; free that address or choose another", d.started.File, key, err)
+		return fmt.Errorf("%s: %s: %w; free that address or choose another", d.Config.File, key, err)
 	}
 	d.listeners = append(d.listeners, listener)
-	d.onClose(func() { listener.Close() })
+	d.OnClose(func() { listener.Close() })
 	return nil
 }
 
@@ -144,56 +144,59 @@ func (d *Daemon) serve(listener net.Listener, handler http.Handler, certificate 
 			return certificate(d.secrets.Load()), nil
 		}}
 	}
-	d.onCloseWithin(httpx.Serve(listener, handler, tlsConfig, d.started.Limits.ReadTimeout, d.log).Close)
+	d.onCloseWithin(httpx.Serve(listener, handler, tlsConfig, d.Config.Limits.ReadTimeout, d.Log).Close)
 }
 
-func (d *Daemon) storeOptions() sqldb.Options {
-	return sqldb.Options{Source: d.started.Store, Owner: d.AppID, Lease: d.started.Lease, Log: d.log}
+func (d *Daemon) StoreOptions() sqldb.Options {
+	return sqldb.Options{Source: d.Config.Store, Owner: d.AppID, Lease: d.Config.Lease, Log: d.Log}
 }
 
-func (d *Daemon) ready() bool { return !d.stopping.Load() && d.healthy() }
+func (d *Daemon) ready() bool { return !d.stopping.Load() && d.Healthy() }
 
-// bodies gives a listener a budget of its own.
-func (d *Daemon) bodies() *httpx.Bodies {
-	limits := d.started.Limits
-	return httpx.NewBodies(limits.MaxBody, limits.BytesInFlight, limits.ReadTimeout, d.metrics.Shed)
+// Bodies gives a listener a budget of its own.
+func (d *Daemon) Bodies() *httpx.Bodies {
+	limits := d.Config.Limits
+	return httpx.NewBodies(limits.MaxBody, limits.BytesInFlight, limits.ReadTimeout, d.Metrics.Shed)
 }
 
-// signedRouter is the router of the listener for other parties.
-func (d *Daemon) signedRouter(parties *signedhttp.Directory, routes []signedhttp.Route) http.Handler {
+// SignedRouter is the router of the listener for other parties.
+func (d *Daemon) SignedRouter(parties *signedhttp.Directory, routes []signedhttp.Route) http.Handler {
 	router := httpx.NewRouter(d.ready)
 	verifier := &signedhttp.Verifier{
-		Self: d.AppID, Parties: parties, Bodies: d.bodies(), Log: d.log, Refused: func(cause string) { d.metrics.AuthFailed("peer", cause) },
+		Self: d.AppID, Parties: parties, Bodies: d.Bodies(), Log: d.Log, Refused: func(cause string) { d.Metrics.AuthFailed("peer", cause) },
 	}
 	var signed chi.Router = router
-	if d.started.Limits.MaxBody >= signedhttp.BatchBody {
+	if d.Config.Limits.MaxBody >= signedhttp.BatchBody {
 		signed = router.With(signedhttp.OfferBatch)
 	}
 	verifier.Mount(signed, routes...)
 	return router
 }
 
-// localRouter is the router of the local listener. Routes go on guarded, which checks Host and Origin.
+// LocalRouter is the router of the local listener. Routes go on guarded, which checks Host and Origin.
 // A scraper may use any name, so /metrics is behind its token alone.
-func (d *Daemon) localRouter() (router http.Handler, guarded chi.Router) {
+func (d *Daemon) LocalRouter() (router http.Handler, guarded chi.Router) {
 	mux := httpx.NewRouter(d.ready)
 	mayScrape := func(token string) bool {
-		return d.isToken(token) || httpx.TokenMatches(token, string(d.secrets.Load().metricsToken))
+		return d.IsToken(token) || httpx.TokenMatches(token, string(d.secrets.Load().metricsToken))
 	}
-	mux.With(httpx.RequireBearer(mayScrape, d.badToken)).Method(http.MethodGet, "/metrics", d.metrics.Handler())
+	mux.With(httpx.RequireBearer(mayScrape, d.BadToken)).Method(http.MethodGet, "/metrics", d.Metrics.Handler())
 	return mux, mux.With(httpx.SameSite(d.LocalURL))
 }
 
-func (d *Daemon) isToken(token string) bool {
+func (d *Daemon) IsToken(token string) bool {
 	return httpx.TokenMatches(token, string(d.secrets.Load().token))
 }
 
-func (d *Daemon) badToken() { d.metrics.AuthFailed("local", "wrong_token") }
+// Token is the local.token in force.
+func (d *Daemon) Token() string { return string(d.secrets.Load().token) }
 
-func (d *Daemon) onClose(closer func()) { d.closers = append(d.closers, closer) }
+func (d *Daemon) BadToken() { d.Metrics.AuthFailed("local", "wrong_token") }
+
+func (d *Daemon) OnClose(closer func()) { d.closers = append(d.closers, closer) }
 
 func (d *Daemon) onCloseWithin(closer func(context.Context)) {
-	d.onClose(func() {
+	d.OnClose(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), closeTime)
 		defer cancel()
 		closer(ctx)
@@ -210,11 +213,11 @@ func (d *Daemon) close() {
 func (d *Daemon) Stop(ctx context.Context) {
 	d.stop.Do(func() {
 		d.stopping.Store(true)
-		d.log.Info().Msg("stopping")
-		if d.drain != nil {
-			ctx, cancel := context.WithTimeout(ctx, d.started.ShutdownGrace)
+		d.Log.Info().Msg("stopping")
+		if d.Drain != nil {
+			ctx, cancel := context.WithTimeout(ctx, d.Config.ShutdownGrace)
 			defer cancel()
-			d.drain(ctx)
+			d.Drain(ctx)
 		}
 		d.close()
 	})

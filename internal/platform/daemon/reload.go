@@ -22,20 +22,20 @@ const (
 	settleTime = 100 * time.Millisecond
 )
 
-// revision is a set of files that has loaded without fault, and is not yet in force.
-type revision struct {
-	common *config.Common
-	files  []string
-	// fixed holds the settings of its kind that only a restart can change, by key.
-	fixed map[string]string
-	apply func()
+// Revision is a set of files that has loaded without fault, and is not yet in force.
+type Revision struct {
+	Common *config.Common
+	Files  []string
+	// Fixed holds the settings of its kind that only a restart can change, by key.
+	Fixed map[string]string
+	Apply func()
 }
 
 type reloader struct {
-	load func() (*revision, error)
+	load func() (*Revision, error)
 
 	mu      sync.Mutex
-	first   *revision
+	first   *Revision
 	stamps  stamps
 	lastErr string
 }
@@ -62,21 +62,22 @@ func (s stamps) equal(other stamps) bool {
 	})
 }
 
-// begin puts in force the first revision, whose reading began at readAt.
-func (r *reloader) begin(first *revision, readAt time.Time, load func() (*revision, error)) {
-	r.first, r.load, r.stamps = first, load, stamp(first.files)
+// BeginReloads puts in force the first revision, whose reading began at readAt.
+func (d *Daemon) BeginReloads(first *Revision, readAt time.Time, load func() (*Revision, error)) {
+	r := &d.reloader
+	r.first, r.load, r.stamps = first, load, stamp(first.Files)
 	for file, info := range r.stamps {
 		// It changed while the store was being opened.
 		if info != nil && info.ModTime().After(readAt) {
 			r.stamps[file] = nil
 		}
 	}
-	first.apply()
+	first.Apply()
 }
 
 func (d *Daemon) watchFiles() {
 	group := async.NewGroup()
-	d.onClose(group.Close)
+	d.OnClose(group.Close)
 	r := &d.reloader
 	group.Loop(nil, func(ctx context.Context) time.Duration {
 		r.mu.Lock()
@@ -104,21 +105,21 @@ func (d *Daemon) reload(retry bool) {
 	next, err := r.load()
 	var loaded *secrets
 	if err == nil {
-		loaded, err = loadSecrets(next.common)
+		loaded, err = loadSecrets(next.Common)
 	}
 	if was := d.secrets.Load(); err == nil && ((loaded.peerCert == nil) != (was.peerCert == nil) || (loaded.localCert == nil) != (was.localCert == nil)) {
 		err = errors.New("turning TLS on or off takes a restart")
 	}
 	if err != nil {
 		if !retry || err.Error() != r.lastErr {
-			d.log.Error().Err(err).Msg("reload failed; the settings in force stay")
+			d.Log.Error().Err(err).Msg("reload failed; the settings in force stay")
 		}
 		r.lastErr = err.Error()
 		return
 	}
 	d.secrets.Store(loaded)
-	next.apply()
-	fresh := stamp(next.files)
+	next.Apply()
+	fresh := stamp(next.Files)
 	for file, before := range r.stamps {
 		if _, still := fresh[file]; still {
 			fresh[file] = before
@@ -126,13 +127,13 @@ func (d *Daemon) reload(retry bool) {
 	}
 	r.stamps, r.lastErr = fresh, ""
 	if waiting := needRestart(r.first, next); len(waiting) > 0 {
-		d.log.Warn().Strs("keys", waiting).Msg("these settings have changed, and take effect only at the next start")
+		d.Log.Warn().Strs("keys", waiting).Msg("these settings have changed, and take effect only at the next start")
 	}
-	d.log.Info().Msg("reloaded")
+	d.Log.Info().Msg("reloaded")
 }
 
-func needRestart(first, next *revision) (keys []string) {
-	was, is := first.common, next.common
+func needRestart(first, next *Revision) (keys []string) {
+	was, is := first.Common, next.Common
 	for key, same := range map[string]bool{
 		"listen": was.Listen == is.Listen, "store": was.Store == is.Store, "tls.ca": was.TLS.CA == is.TLS.CA,
 		"local.listen": was.Local.Listen == is.Local.Listen, "local.public_url": was.Local.PublicURL == is.Local.PublicURL,
@@ -143,8 +144,8 @@ func needRestart(first, next *revision) (keys []string) {
 			keys = append(keys, key)
 		}
 	}
-	for key, value := range first.fixed {
-		if next.fixed[key] != value {
+	for key, value := range first.Fixed {
+		if next.Fixed[key] != value {
 			keys = append(keys, key)
 		}
 	}

@@ -1,4 +1,5 @@
-package daemon
+// Package sidecar connects the parts of a sidecar to one another, as its config file describes.
+package sidecar
 
 import (
 	"context"
@@ -9,6 +10,7 @@ import (
 	"imdp/internal/capability/manifest"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/config"
+	"imdp/internal/platform/daemon"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
@@ -36,7 +38,7 @@ type sidecarFiles struct {
 	manifest *manifest.Manifest
 }
 
-func loadSidecar(path string, env Env) (files sidecarFiles, err error) {
+func loadSidecar(path string, env daemon.Env) (files sidecarFiles, err error) {
 	files.manifest = &manifest.Manifest{}
 	if files.config, err = config.LoadSidecar(path, env.Flags); err == nil && files.config.Manifest != "" {
 		files.manifest, err = manifest.Load(files.config.Manifest, files.config.AllowPlaintext)
@@ -46,27 +48,27 @@ func loadSidecar(path string, env Env) (files sidecarFiles, err error) {
 
 // sidecar is the parts of a daemon that is originator and delegate at once.
 type sidecar struct {
-	*Daemon
+	*daemon.Daemon
 	store             *store.Store
 	peers, governance signedhttp.Directory
 	originator        *originator.Service
 	delegate          *delegate.Service
 }
 
-// StartSidecar starts the sidecar of the config file at path. It is ready when this
+// Start starts the sidecar of the config file at path. It is ready when this
 // returns, whether or not its agent, its peers and governance are.
-func StartSidecar(ctx context.Context, path string, env Env) (*Daemon, error) {
+func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, error) {
 	readAt := time.Now()
 	files, err := loadSidecar(path, env)
 	if err != nil {
 		return nil, err
 	}
-	return start(ctx, files.config.AppID, &files.config.Common, env, func(d *Daemon) (peer, local http.Handler, err error) {
+	return daemon.Start(ctx, files.config.AppID, &files.config.Common, env, func(d *daemon.Daemon) (peer, local http.Handler, err error) {
 		s := &sidecar{Daemon: d}
 		if err := s.build(ctx, files); err != nil {
 			return nil, nil, err
 		}
-		d.reloader.begin(s.revise(files), readAt, func() (*revision, error) {
+		d.BeginReloads(s.revise(files), readAt, func() (*daemon.Revision, error) {
 			files, err := loadSidecar(path, env)
 			if err != nil {
 				return nil, err
@@ -80,19 +82,19 @@ func StartSidecar(ctx context.Context, path string, env Env) (*Daemon, error) {
 		s.delegate.Start()
 		s.startRetention()
 
-		local, guarded := d.localRouter()
+		local, guarded := d.LocalRouter()
 		api := &localapi.API{
-			Originator: s.originator, Delegate: s.delegate, IsAppToken: d.isToken, Refused: d.badToken,
-			Bodies: d.bodies(), MaxBody: files.config.Limits.MaxBody, Log: d.log,
+			Originator: s.originator, Delegate: s.delegate, IsAppToken: d.IsToken, Refused: d.BadToken,
+			Bodies: d.Bodies(), MaxBody: files.config.Limits.MaxBody, Log: d.Log,
 		}
 		api.Mount(guarded)
-		tools := mcpapi.NewHandler(mcpapi.Options{Originator: s.originator, Caller: api.Caller, Bodies: api.Bodies, Version: env.Version, Log: d.log})
+		tools := mcpapi.NewHandler(mcpapi.Options{Originator: s.originator, Caller: api.Caller, Bodies: api.Bodies, Version: env.Version, Log: d.Log})
 		guarded.Method(http.MethodPost, "/mcp", tools)
-		d.drain = func(ctx context.Context) {
+		d.Drain = func(ctx context.Context) {
 			s.finishWork(ctx)
 			tools.Close()
 		}
-		return d.signedRouter(&s.peers, peerapi.Routes(s.originator, s.delegate, d.log)), local, nil
+		return d.SignedRouter(&s.peers, peerapi.Routes(s.originator, s.delegate, d.Log)), local, nil
 	})
 }
 
@@ -102,43 +104,43 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.store, err = store.Open(ctx, s.storeOptions()); err != nil {
+	if s.store, err = store.Open(ctx, s.StoreOptions()); err != nil {
 		return err
 	}
-	s.onClose(s.store.Close)
-	s.healthy = s.store.Healthy
-	s.metrics.WatchBacklog(s.store.Backlog)
+	s.OnClose(s.store.Close)
+	s.Healthy = s.store.Healthy
+	s.Metrics.WatchBacklog(s.store.Backlog)
 
 	transport := httpx.NewTransport(tlsConfig, peerIdle)
-	s.onClose(transport.CloseIdleConnections)
+	s.OnClose(transport.CloseIdleConnections)
 	signed := &signedhttp.Client{Self: c.AppID, Transport: transport, MaxAnswer: c.Limits.MaxBody}
 	peers := &peerclient.Client{Signed: signed, Peers: &s.peers}
 	governance := govclient.New(signed, &s.governance)
-	catalog := discovery.New(peers, s.store, s.log)
-	s.onClose(catalog.Close)
+	catalog := discovery.New(peers, s.store, s.Log)
+	s.OnClose(catalog.Close)
 
 	s.originator = originator.New(originator.Options{
 		AppID: c.AppID, CallbackURL: c.PublicURL + protocol.PathResult, Limits: c.Limits,
-		Store: s.store, Catalog: catalog, Peers: peers, Governance: governance, Metrics: s.metrics, Tracer: s.tracer, Log: s.log,
+		Store: s.store, Catalog: catalog, Peers: peers, Governance: governance, Metrics: s.Metrics, Tracer: s.Tracer, Log: s.Log,
 		ChildProgress: func(parent store.TaskRef, from, message string) { s.delegate.ChildProgress(parent, from, message) },
 	})
-	s.onClose(s.originator.Close)
-	backends := backend.Options{MaxAnswer: c.Limits.MaxBody, TLS: tlsConfig, CA: c.TLS.CA, Version: s.env.Version, Log: s.log}
+	s.OnClose(s.originator.Close)
+	backends := backend.Options{MaxAnswer: c.Limits.MaxBody, TLS: tlsConfig, CA: c.TLS.CA, Version: s.Env.Version, Log: s.Log}
 	s.delegate = delegate.New(delegate.Options{
 		AppID: c.AppID, LocalURL: c.Local.PublicURL, Limits: c.Limits,
-		Store: s.store, Peers: peers, Governance: governance, Metrics: s.metrics, Tracer: s.tracer, Log: s.log,
+		Store: s.store, Peers: peers, Governance: governance, Metrics: s.Metrics, Tracer: s.Tracer, Log: s.Log,
 		NewBackend:        func(capability *manifest.Capability) backend.Backend { return backend.New(capability, backends) },
 		ChildrenCancelled: s.originator.ChildrenCancelled,
 	})
-	s.onClose(s.delegate.Close)
+	s.OnClose(s.delegate.Close)
 	return nil
 }
 
-func (s *sidecar) revise(files sidecarFiles) *revision {
+func (s *sidecar) revise(files sidecarFiles) *daemon.Revision {
 	c := files.config
-	return &revision{
-		common: &c.Common, files: append(c.Files(), files.manifest.Files()...), fixed: map[string]string{"public_url": c.PublicURL},
-		apply: func() {
+	return &daemon.Revision{
+		Common: &c.Common, Files: append(c.Files(), files.manifest.Files()...), Fixed: map[string]string{"public_url": c.PublicURL},
+		Apply: func() {
 			peers := make([]*signedhttp.Party, len(c.Peers))
 			for i, peer := range c.Peers {
 				peers[i] = signedhttp.NewParty(peer.AppID, peer.URL, peer.Keys)
@@ -163,13 +165,13 @@ func (s *sidecar) finishWork(ctx context.Context) {
 
 func (s *sidecar) startRetention() {
 	group := async.NewGroup()
-	s.onClose(group.Close)
-	retention := s.started.Retention
+	s.OnClose(group.Close)
+	retention := s.Config.Retention
 	group.Loop(nil, func(ctx context.Context) time.Duration {
 		// The store logs its own failures, and the next turn tries again.
 		_ = s.store.Purge(ctx, time.Now().Add(-retention), func(lost store.Abandoned) {
-			s.metrics.Abandoned(lost.Kind, 1)
-			s.log.Error().Str("delegation_id", string(lost.ID)).Str("kind", string(lost.Kind)).Msg("gave up a message that was owed for the whole of `retention`")
+			s.Metrics.Abandoned(lost.Kind, 1)
+			s.Log.Error().Str("delegation_id", string(lost.ID)).Str("kind", string(lost.Kind)).Msg("gave up a message that was owed for the whole of `retention`")
 		})
 		return min(max(retention/10, 100*time.Millisecond), 10*time.Second)
 	})

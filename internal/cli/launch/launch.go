@@ -1,32 +1,36 @@
-package daemon
+// Package launch starts and stops the daemons that one command runs.
+package launch
 
 import (
 	"context"
 	"sync"
 
+	"imdp/internal/governance"
+	"imdp/internal/platform/daemon"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar"
 )
 
-// Starter is StartSidecar or StartGovernance.
-type Starter func(ctx context.Context, path string, env Env) (*Daemon, error)
+// Starter is sidecar.Start or governance.Start.
+type Starter func(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, error)
 
 // Set is the daemons of one process.
-type Set []*Daemon
+type Set []*daemon.Daemon
 
 // StartSet starts the governance server, unless its path is empty, and the sidecars: all of them or none.
-func StartSet(ctx context.Context, governance string, sidecars []string, env Env) (set Set, err error) {
+func StartSet(ctx context.Context, governanceConfig string, sidecars []string, env daemon.Env) (set Set, err error) {
 	add := func(start Starter, path string) {
 		if err != nil || path == "" {
 			return
 		}
-		var d *Daemon
+		var d *daemon.Daemon
 		if d, err = start(ctx, path, env); err == nil {
 			set = append(set, d)
 		}
 	}
-	add(StartGovernance, governance)
+	add(governance.Start, governanceConfig)
 	for _, path := range sidecars {
-		add(StartSidecar, path)
+		add(sidecar.Start, path)
 	}
 	if err != nil {
 		set.Stop(ctx)
