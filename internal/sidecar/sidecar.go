@@ -129,7 +129,7 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 	s.delegate = delegate.New(delegate.Options{
 		AppID: c.AppID, LocalURL: c.Local.PublicURL, Limits: c.Limits,
 		Store: s.store, Peers: peers, Governance: governance, Metrics: s.Metrics, Tracer: s.Tracer, Log: s.Log,
-		NewBackend:        func(capability *manifest.Capability) backend.Backend { return backend.New(capability, backends) },
+		NewBackend:        func(capability *manifest.Capability) backend.Backend { return NewBackend(capability, backends) },
 		ChildrenCancelled: s.originator.ChildrenCancelled,
 	})
 	s.OnClose(s.delegate.Close)

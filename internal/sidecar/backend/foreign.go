@@ -19,22 +19,22 @@ import (
 // This file holds what is shared by the back ends whose agents speak a protocol of their own: MCP and A2A.
 
 const (
-	// taskKey is where in a request's metadata the task goes.
-	taskKey = "imdp/task"
-	// cancelTime is how long an agent is given to hear of a cancel.
-	cancelTime = 5 * time.Second
+	// TaskKey is where in a request's metadata the task goes.
+	TaskKey = "imdp/task"
+	// CancelTime is how long an agent is given to hear of a cancel.
+	CancelTime = 5 * time.Second
 )
 
-// taskMetadata is the task less its context, which travels as the request's content.
-func taskMetadata(task *agentapi.Task) jsontext.Value {
+// TaskMetadata is the task less its context, which travels as the request's content.
+func TaskMetadata(task *agentapi.Task) jsontext.Value {
 	return protocol.Marshal(struct {
 		*agentapi.Task
 		Context struct{} `json:"context,omitzero"`
 	}{Task: task})
 }
 
-// textData makes a result of a JSON string. It stays text, unless the output schema refuses that and it spells JSON.
-func textData(text protocol.Raw, output *scope.Schema) protocol.Raw {
+// TextData makes a result of a JSON string. It stays text, unless the output schema refuses that and it spells JSON.
+func TextData(text protocol.Raw, output *scope.Schema) protocol.Raw {
 	if len(output.Validate(text, "")) == 0 {
 		return text
 	}
@@ -46,67 +46,67 @@ func textData(text protocol.Raw, output *scope.Schema) protocol.Raw {
 	return text
 }
 
-// prose is a JSON string as text for people.
-func prose(text protocol.Raw) string {
+// Prose is a JSON string as text for people.
+func Prose(text protocol.Raw) string {
 	plain, _ := jsontext.AppendUnquote(nil, text)
 	return string(bytes.TrimSpace(plain))
 }
 
-// verdict is an error that ends a task with an answer. Any other leaves it unstarted or interrupted.
-type verdict struct{ *agentapi.Answer }
+// Verdict is an error that ends a task with an answer. Any other leaves it unstarted or interrupted.
+type Verdict struct{ *agentapi.Answer }
 
-func (v verdict) Error() string { return v.Answer.Error.Message }
+func (v Verdict) Error() string { return v.Answer.Error.Message }
 
-func agentFault(format string, args ...any) verdict {
-	return verdict{failed(protocol.CodeAgentError, format, args...)}
+func AgentFault(format string, args ...any) Verdict {
+	return Verdict{Failed(protocol.CodeAgentError, format, args...)}
 }
 
-// badStatus explains an HTTP status. The body is left out, since frameworks echo the request in it.
-func badStatus(who, setting string, status int) error {
-	hint := statusHint(status)
+// BadStatus explains an HTTP status. The body is left out, since frameworks echo the request in it.
+func BadStatus(who, setting string, status int) error {
+	hint := StatusHint(status)
 	if status/100 == 3 || status == http.StatusNotFound || status == http.StatusMethodNotAllowed {
 		hint = fmt.Sprintf(" (check %s, and its trailing slash; redirects are not followed)", setting)
 	}
-	return agentFault("%s answered %d %s%s", who, status, http.StatusText(status), hint)
+	return AgentFault("%s answered %d %s%s", who, status, http.StatusText(status), hint)
 }
 
-func authorize(header http.Header, token config.Secret) {
+func Authorize(header http.Header, token config.Secret) {
 	if token != "" {
 		header.Set("Authorization", "Bearer "+string(token))
 	}
 }
 
-func isEventStream(response *http.Response) bool {
+func IsEventStream(response *http.Response) bool {
 	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type"))
 	return mediaType == "text/event-stream"
 }
 
-// settle turns a verdict into its answer.
-func settle(answer *agentapi.Answer, err error) (*agentapi.Answer, error) {
-	if v, ok := errors.AsType[verdict](err); ok {
+// Settle turns a verdict into its answer.
+func Settle(answer *agentapi.Answer, err error) (*agentapi.Answer, error) {
+	if v, ok := errors.AsType[Verdict](err); ok {
 		return v.Answer, nil
 	}
 	return answer, err
 }
 
-// notBegun marks an error from before any work was sent. A verdict stays one.
-func notBegun(err error) error {
-	_, isVerdict := errors.AsType[verdict](err)
+// NotBegun marks an error from before any work was sent. A verdict stays one.
+func NotBegun(err error) error {
+	_, isVerdict := errors.AsType[Verdict](err)
 	if _, marked := errors.AsType[*NotStarted](err); marked || isVerdict {
 		return err
 	}
 	return &NotStarted{Cause: err}
 }
 
-// contextRefused is the answer to a context that the agent's protocol cannot carry. The agent never saw it, so it used no tokens.
-func contextRefused(path, problem string) *agentapi.Answer {
+// ContextRefused is the answer to a context that the agent's protocol cannot carry. The agent never saw it, so it used no tokens.
+func ContextRefused(path, problem string) *agentapi.Answer {
 	path = protocol.Label(path)
 	return &agentapi.Answer{Status: protocol.StatusRejected, Tokens: &protocol.Tokens{}, Error: &protocol.Error{
 		Code: protocol.CodeContextInvalid, Message: "context" + path + " " + problem, Details: []protocol.Detail{{Path: path, Message: problem}},
 	}}
 }
 
-// rpcFault is the verdict for a JSON-RPC error.
-func rpcFault(who string, code int64, message string) verdict {
-	return agentFault("%s answered error %d: %s", who, code, message)
+// RPCFault is the verdict for a JSON-RPC error.
+func RPCFault(who string, code int64, message string) Verdict {
+	return AgentFault("%s answered error %d: %s", who, code, message)
 }

@@ -10,9 +10,9 @@ import (
 	"imdp/internal/platform/httpx"
 )
 
-// readLine returns the next line, with its end, in memory of its own. Past limit it returns
+// ReadLine returns the next line, with its end, in memory of its own. Past limit it returns
 // what it has read and httpx.ErrAnswerTooLarge, and the rest of the line stays unread.
-func readLine(r *bufio.Reader, limit int64) ([]byte, error) {
+func ReadLine(r *bufio.Reader, limit int64) ([]byte, error) {
 	var chunks [][]byte
 	for size := int64(0); ; {
 		chunk, err := r.ReadSlice('\n')
@@ -26,13 +26,13 @@ func readLine(r *bufio.Reader, limit int64) ([]byte, error) {
 	}
 }
 
-// events yields the data of each server-sent event, which is at most limit bytes, and then the error that ended the stream.
-func events(stream io.Reader, limit int64) iter.Seq2[[]byte, error] {
+// Events yields the data of each server-sent event, which is at most limit bytes, and then the error that ended the stream.
+func Events(stream io.Reader, limit int64) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		lines := bufio.NewReader(stream)
 		var data []byte
 		for {
-			line, err := readLine(lines, limit-int64(len(data)))
+			line, err := ReadLine(lines, limit-int64(len(data)))
 			if err != nil {
 				yield(nil, err)
 				return

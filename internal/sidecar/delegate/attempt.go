@@ -24,7 +24,10 @@ func (s *Service) attempt(r *run, t *store.Task) {
 
 	ctx, cancel := context.WithDeadline(r.ctx, t.Deadline)
 	defer cancel()
-	answer, err := r.backend.Run(ctx, s.brief(t), func(p agentapi.Progress) { s.report(t.Ref, p) })
+	answer, err := r.backend.Run(ctx, &backend.Attempt{
+		Task:     s.brief(t),
+		Progress: func(p agentapi.Progress) { s.report(t.Ref, p) },
+	})
 	t.Payload = nil
 
 	notStarted, _ := errors.AsType[*backend.NotStarted](err)

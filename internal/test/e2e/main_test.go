@@ -4,7 +4,7 @@ package e2e
 import (
 	"testing"
 
-	"imdp/internal/test/kit/meshtest"
+	"imdp/internal/test/kit/mcpagent"
 )
 
-func TestMain(m *testing.M) { meshtest.Main(m) }
+func TestMain(m *testing.M) { mcpagent.Main(m) }

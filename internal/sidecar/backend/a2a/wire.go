@@ -1,4 +1,4 @@
-package backend
+package a2a
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
 )
 
 // a2aTaskNotFound is the JSON-RPC code of A2A's TaskNotFoundError.
@@ -37,7 +38,7 @@ type taskParams struct {
 func (b *a2aBackend) do(ctx context.Context, method string, to *url.URL, body []byte, traceparent string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, to.String(), bytes.NewReader(body))
 	if err != nil {
-		return nil, &NotStarted{Cause: err}
+		return nil, &backend.NotStarted{Cause: err}
 	}
 	request.Header.Set("A2A-Version", "1.0")
 	request.Header.Set("Accept", "text/event-stream, application/a2a+json, application/json")
@@ -47,8 +48,8 @@ func (b *a2aBackend) do(ctx context.Context, method string, to *url.URL, body []
 	if traceparent != "" {
 		request.Header.Set("Traceparent", traceparent)
 	}
-	authorize(request.Header, b.run.Token)
-	return start(b.transport, request)
+	backend.Authorize(request.Header, b.run.Token)
+	return backend.StartWork(b.transport, request)
 }
 
 // encode is the body of a request in the agent's binding.
@@ -85,14 +86,14 @@ func (a *a2aAgent) send(ctx context.Context, request []byte, traceparent string,
 	defer response.Body.Close()
 	// A task may come back with the request in its history.
 	limit := a.opts.MaxAnswer + int64(len(request))
-	if response.StatusCode != http.StatusOK || !isEventStream(response) {
+	if response.StatusCode != http.StatusOK || !backend.IsEventStream(response) {
 		event, err := readReply[a2aEvent](a, response, limit)
 		if err != nil {
 			return err
 		}
 		return work.apply(event)
 	}
-	for data, err := range events(response.Body, limit) {
+	for data, err := range backend.Events(response.Body, limit) {
 		event, err := parseReply[a2aEvent](a, data, err)
 		if err == nil {
 			err = work.apply(event)
@@ -135,7 +136,7 @@ func (a *a2aAgent) cancel(ctx context.Context, id string) error {
 func readReply[T any](a *a2aAgent, response *http.Response, limit int64) (*T, error) {
 	if response.StatusCode != http.StatusOK {
 		response.Body.Close()
-		return nil, badStatus("the A2A agent", "the url in its card", response.StatusCode)
+		return nil, backend.BadStatus("the A2A agent", "the url in its card", response.StatusCode)
 	}
 	body, err := httpx.ReadAnswer(response, limit)
 	return parseReply[T](a, body, err)
@@ -144,18 +145,18 @@ func readReply[T any](a *a2aAgent, response *http.Response, limit int64) (*T, er
 // parseReply takes what was read, and the error of reading it.
 func parseReply[T any](a *a2aAgent, body []byte, err error) (*T, error) {
 	if errors.Is(err, httpx.ErrAnswerTooLarge) {
-		return nil, verdict{TooLarge(a.opts.MaxAnswer)}
+		return nil, backend.Verdict{backend.TooLarge(a.opts.MaxAnswer)}
 	} else if err != nil {
 		return nil, err
 	}
 	var reply a2aReply[T]
 	switch err := protocol.Unmarshal(body, &reply); {
 	case err != nil:
-		return nil, verdict{failed(protocol.CodeResultInvalid, "the A2A agent's answer cannot be read: %s", err.Message)}
+		return nil, backend.Verdict{backend.Failed(protocol.CodeResultInvalid, "the A2A agent's answer cannot be read: %s", err.Message)}
 	case reply.Error != nil && reply.Error.Code == a2aTaskNotFound:
 		return nil, errTaskLost
 	case reply.Error != nil:
-		return nil, rpcFault("the A2A agent", reply.Error.Code, reply.Error.Message)
+		return nil, backend.RPCFault("the A2A agent", reply.Error.Code, reply.Error.Message)
 	case reply.Result != nil:
 		return reply.Result, nil
 	}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"imdp/internal/capability/manifest"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
@@ -20,10 +19,17 @@ import (
 type Backend interface {
 	// Run does one attempt, and stops the agent's work if ctx ends. Whatever the agent said, good or bad, is
 	// an Answer. The error is ErrDetached, a *NotStarted, or else means that the work may have begun and was cut
-	// off. Errors are logged here and never sent to the peer; an Answer's error is sent. Progress does not block.
-	Run(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error)
+	// off. Errors are logged here and never sent to the peer; an Answer's error is sent.
+	Run(ctx context.Context, attempt *Attempt) (*agentapi.Answer, error)
 	// Close frees connections and processes. It is called once no Run is under way.
 	Close()
+}
+
+// Attempt is one call to the agent for one task.
+type Attempt struct {
+	Task *agentapi.Task
+	// Progress passes on a report from the agent. It does not block.
+	Progress func(agentapi.Progress)
 }
 
 // ErrDetached means that the agent took the task, and will post its result to the sidecar.
@@ -49,36 +55,21 @@ type Options struct {
 	Log     zerolog.Logger
 }
 
-// New makes the back end that a capability names. It connects to nothing yet, so a sidecar starts without its agent.
-func New(capability *manifest.Capability, opts Options) Backend {
-	opts.Log = opts.Log.With().Str("capability_id", capability.ID).Logger()
-	switch run := capability.Run; {
-	case len(run.Command) > 0:
-		return &commandBackend{run, opts}
-	case run.MCP != nil:
-		return newMCP(run, capability.OutputSchema(), opts)
-	case run.A2A != nil:
-		return newA2A(run, capability.OutputSchema(), opts)
-	default:
-		return newHTTP(run, opts)
-	}
-}
-
 // ParseAnswer reads what an agent wrote. One that cannot be read is a failure that says why.
 func ParseAnswer(body []byte) *agentapi.Answer {
 	var answer agentapi.Answer
 	if err := protocol.Unmarshal(body, &answer); err != nil {
-		return failed(protocol.CodeResultInvalid, `the agent's answer is not a JSON object like {"data": {...}}: %s`, err.Message)
+		return Failed(protocol.CodeResultInvalid, `the agent's answer is not a JSON object like {"data": {...}}: %s`, err.Message)
 	}
 	return &answer
 }
 
-func failed(code protocol.Code, format string, args ...any) *agentapi.Answer {
+func Failed(code protocol.Code, format string, args ...any) *agentapi.Answer {
 	return &agentapi.Answer{Status: protocol.StatusFailed, Error: &protocol.Error{Code: code, Message: fmt.Sprintf(format, args...)}}
 }
 
 // TooLarge is the failure for an answer over limits.max_body.
 func TooLarge(limit int64) *agentapi.Answer {
-	return failed(protocol.CodeResultInvalid, "%s; store large data elsewhere and answer with a reference to it",
+	return Failed(protocol.CodeResultInvalid, "%s; store large data elsewhere and answer with a reference to it",
 		httpx.TooLarge("the agent's answer", limit).Message)
 }

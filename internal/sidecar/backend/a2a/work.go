@@ -1,4 +1,4 @@
-package backend
+package a2a
 
 import (
 	"bytes"
@@ -11,6 +11,7 @@ import (
 	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
 )
 
 // The states of an A2A task in which it does not go on by itself.
@@ -56,7 +57,7 @@ type a2aMessage struct {
 func (m a2aMessage) prose() string {
 	var lines []string
 	for _, part := range m.Parts {
-		lines = append(lines, prose(part.Text))
+		lines = append(lines, backend.Prose(part.Text))
 	}
 	return strings.TrimSpace(strings.Join(lines, " "))
 }
@@ -123,10 +124,10 @@ func (w *a2aWork) apply(event *a2aEvent) error {
 	case event.Message != nil:
 		w.update(a2aStatus{w.status.State, *event.Message})
 	default:
-		return verdict{failed(protocol.CodeResultInvalid, "the A2A agent's answer has none of task, message, statusUpdate and artifactUpdate")}
+		return backend.Verdict{backend.Failed(protocol.CodeResultInvalid, "the A2A agent's answer has none of task, message, statusUpdate and artifactUpdate")}
 	}
 	if w.size > w.limit {
-		return verdict{TooLarge(w.limit)}
+		return backend.Verdict{backend.TooLarge(w.limit)}
 	}
 	return nil
 }
@@ -192,17 +193,17 @@ func (w *a2aWork) answer(output *scope.Schema) *agentapi.Answer {
 	case a2aCompleted:
 		return w.result(output)
 	case a2aRejected:
-		answer := failed(protocol.CodeAgentError, "the A2A agent rejected the task: %s", said)
+		answer := backend.Failed(protocol.CodeAgentError, "the A2A agent rejected the task: %s", said)
 		answer.Status = protocol.StatusRejected
 		return answer
 	case a2aCanceled:
-		return failed(protocol.CodeCancelled, "the A2A agent cancelled the task: %s", said)
+		return backend.Failed(protocol.CodeCancelled, "the A2A agent cancelled the task: %s", said)
 	case a2aInputRequired:
-		return failed("INPUT_REQUIRED", "the A2A agent needs more than the context that it was given: %s", said)
+		return backend.Failed("INPUT_REQUIRED", "the A2A agent needs more than the context that it was given: %s", said)
 	case a2aAuthRequired:
-		return failed("AUTH_REQUIRED", "the A2A agent needs credentials that it was not given: %s", said)
+		return backend.Failed("AUTH_REQUIRED", "the A2A agent needs credentials that it was not given: %s", said)
 	}
-	return failed(protocol.CodeAgentError, "the A2A agent failed: %s", said)
+	return backend.Failed(protocol.CodeAgentError, "the A2A agent failed: %s", said)
 }
 
 // result is a lone data part, or a lone text, or else the list of parts.
@@ -218,11 +219,11 @@ func (w *a2aWork) result(output *scope.Schema) *agentapi.Answer {
 	}
 	switch {
 	case len(parts) == 0:
-		return failed(protocol.CodeResultInvalid, "the A2A agent completed the task with no data: neither an artifact nor its last message has a part")
+		return backend.Failed(protocol.CodeResultInvalid, "the A2A agent completed the task with no data: neither an artifact nor its last message has a part")
 	case len(parts) == 1 && parts[0].Data != nil:
 		return &agentapi.Answer{Data: parts[0].Data}
 	case len(parts) == 1 && parts[0].isText():
-		return &agentapi.Answer{Data: textData(parts[0].Text, output)}
+		return &agentapi.Answer{Data: backend.TextData(parts[0].Text, output)}
 	}
 	return &agentapi.Answer{Data: protocol.Marshal(parts)}
 }

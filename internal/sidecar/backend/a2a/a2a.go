@@ -1,4 +1,5 @@
-package backend
+// Package a2a sends each task to an A2A agent (run.a2a).
+package a2a
 
 import (
 	"context"
@@ -12,6 +13,7 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/httpx"
+	"imdp/internal/sidecar/backend"
 )
 
 // A task that is not streamed is asked after at pauses that grow from firstPoll to lastPoll.
@@ -21,7 +23,7 @@ const firstPoll, lastPoll = 2 * time.Millisecond, time.Second
 type a2aBackend struct {
 	run       manifest.Run
 	output    *scope.Schema
-	opts      Options
+	opts      backend.Options
 	transport *http.Transport
 
 	mu sync.Mutex
@@ -29,26 +31,29 @@ type a2aBackend struct {
 	agent *a2aAgent
 }
 
-func newA2A(run manifest.Run, output *scope.Schema, opts Options) *a2aBackend {
-	return &a2aBackend{run: run, output: output, opts: opts, transport: httpx.NewTransport(opts.TLS, agentIdle)}
+// New makes the back end. It connects to nothing yet.
+func New(capability *manifest.Capability, opts backend.Options) backend.Backend {
+	run, output := capability.Run, capability.OutputSchema()
+	return &a2aBackend{run: run, output: output, opts: opts, transport: httpx.NewTransport(opts.TLS, backend.IdleTime)}
 }
 
-func (b *a2aBackend) Run(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error) {
+func (b *a2aBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	task, progress := attempt.Task, attempt.Progress
 	agent, err := b.discover(ctx)
 	if err != nil {
-		return settle(nil, notBegun(err))
+		return backend.Settle(nil, backend.NotBegun(err))
 	}
 	request, err := agent.request(task)
 	if err != nil {
-		return settle(nil, err)
+		return backend.Settle(nil, err)
 	}
 	if ctx.Err() != nil {
-		return nil, &NotStarted{Cause: ctx.Err()}
+		return nil, &backend.NotStarted{Cause: ctx.Err()}
 	}
 	work := &a2aWork{limit: b.opts.MaxAnswer, progress: progress, named: make(chan struct{})}
 	err = agent.see(ctx, request, task.Traceparent, work)
 	if work.id != "" && !work.terminal() {
-		telling, stop := context.WithTimeout(context.WithoutCancel(ctx), cancelTime)
+		telling, stop := context.WithTimeout(context.WithoutCancel(ctx), backend.CancelTime)
 		defer stop()
 		if err := agent.cancel(telling, work.id); err != nil {
 			b.opts.Log.Warn().Str("delegation_id", string(task.DelegationID)).Msg("the A2A agent did not confirm a cancel, and may still be at work")
@@ -56,7 +61,7 @@ func (b *a2aBackend) Run(ctx context.Context, task *agentapi.Task, progress func
 	}
 	if err != nil {
 		b.forget(agent)
-		return settle(nil, err)
+		return backend.Settle(nil, err)
 	}
 	return work.answer(b.output), nil
 }
@@ -70,12 +75,12 @@ func (a *a2aAgent) see(ctx context.Context, request []byte, traceparent string, 
 		select {
 		case <-work.named:
 		case <-sending.Done():
-		case <-time.After(cancelTime):
+		case <-time.After(backend.CancelTime):
 		}
 		hangUp()
 	})()
 	err := a.send(sending, request, traceparent, work)
-	if _, isVerdict := errors.AsType[verdict](err); isVerdict || work.stopped() {
+	if _, isVerdict := errors.AsType[backend.Verdict](err); isVerdict || work.stopped() {
 		return err
 	}
 	if work.id == "" {
@@ -90,7 +95,7 @@ func (a *a2aAgent) see(ctx context.Context, request []byte, traceparent string, 
 		if errors.Is(err, errTaskLost) {
 			return errTaskLost
 		}
-		if _, isVerdict := errors.AsType[verdict](err); isVerdict || work.stopped() {
+		if _, isVerdict := errors.AsType[backend.Verdict](err); isVerdict || work.stopped() {
 			return err
 		}
 	}

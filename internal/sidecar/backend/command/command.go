@@ -1,4 +1,5 @@
-package backend
+// Package command starts a program for each task (run.command).
+package command
 
 import (
 	"bytes"
@@ -10,20 +11,28 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
+	"imdp/internal/sidecar/backend/process"
 )
 
 // commandBackend is run.command: one process for each attempt.
 type commandBackend struct {
 	run  manifest.Run
-	opts Options
+	opts backend.Options
 }
 
-func (b *commandBackend) Run(ctx context.Context, task *agentapi.Task, _ func(agentapi.Progress)) (*agentapi.Answer, error) {
+// New makes the back end. It connects to nothing yet.
+func New(capability *manifest.Capability, opts backend.Options) backend.Backend {
+	return &commandBackend{capability.Run, opts}
+}
+
+func (b *commandBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	task := attempt.Task
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	log := b.opts.Log.With().Str("delegation_id", string(task.DelegationID)).Logger()
 	stdout := &capped{limit: b.opts.MaxAnswer, onExcess: stop}
-	p := newProcess(running, b.run.Command, b.run)
+	p := process.New(running, b.run.Command, b.run)
 	p.Env = append(p.Env, "IMDP_URL="+task.Sidecar.URL, "IMDP_TOKEN="+task.Sidecar.Token)
 	if b.opts.CA != "" {
 		// It goes first, so that run.env can name another.
@@ -32,10 +41,10 @@ func (b *commandBackend) Run(ctx context.Context, task *agentapi.Task, _ func(ag
 	p.Stdout = stdout
 	stdin, err := p.StdinPipe()
 	if err == nil {
-		err = p.start()
+		err = p.Launch()
 	}
 	if err != nil {
-		return p.cannotStart(err, log)
+		return p.CannotStart(err, log)
 	}
 	var feeding sync.WaitGroup
 	feeding.Go(func() {
@@ -43,22 +52,22 @@ func (b *commandBackend) Run(ctx context.Context, task *agentapi.Task, _ func(ag
 		_, _ = stdin.Write(append(protocol.Marshal(task), '\n'))
 		_ = stdin.Close()
 	})
-	exit := p.wait(log)
+	exit := p.Finish(log)
 	feeding.Wait()
 
 	switch {
 	case stdout.exceeded:
-		return TooLarge(b.opts.MaxAnswer), nil
+		return backend.TooLarge(b.opts.MaxAnswer), nil
 	case !exit.Exited():
 		return nil, fmt.Errorf("the agent's program ended with %s", exit)
 	case exit.Success():
-		return ParseAnswer(stdout.kept.Bytes()), nil
+		return backend.ParseAnswer(stdout.kept.Bytes()), nil
 	}
 	var answer agentapi.Answer
 	if protocol.Unmarshal(stdout.kept.Bytes(), &answer) == nil && (answer.Status == protocol.StatusFailed || answer.Status == protocol.StatusRejected) {
 		return &answer, nil
 	}
-	failure := failed(protocol.CodeAgentError, "the agent's program exited with status %d; its sidecar logs its standard error at level debug", exit.ExitCode())
+	failure := backend.Failed(protocol.CodeAgentError, "the agent's program exited with status %d; its sidecar logs its standard error at level debug", exit.ExitCode())
 	failure.Tokens = answer.Tokens
 	return failure, nil
 }

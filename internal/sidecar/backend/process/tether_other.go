@@ -1,6 +1,6 @@
 //go:build !linux
 
-package backend
+package process
 
 // tether does nothing where the kernel cannot end a process group along with this process.
 func tether(int) (release func(), err error) { return func() {}, nil }

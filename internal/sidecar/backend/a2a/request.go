@@ -1,4 +1,4 @@
-package backend
+package a2a
 
 import (
 	"bytes"
@@ -12,6 +12,7 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
 )
 
 // a2aRequest is a SendMessageRequest.
@@ -36,7 +37,7 @@ func (a *a2aAgent) request(task *agentapi.Task) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	request := a2aRequest{Tenant: a.tenant, Metadata: map[string]jsontext.Value{taskKey: taskMetadata(task)}}
+	request := a2aRequest{Tenant: a.tenant, Metadata: map[string]jsontext.Value{backend.TaskKey: backend.TaskMetadata(task)}}
 	request.Message.ID = fmt.Sprintf("%s/%s/%d", task.Originator, task.DelegationID, task.Attempt)
 	request.Message.Role, request.Message.Parts = "ROLE_USER", []a2aPart{part}
 	if a.streams {
@@ -58,7 +59,7 @@ func (a *a2aAgent) contextPart(given protocol.Raw) (a2aPart, error) {
 			return a2aPart{Data: given, MediaType: httpx.JSON}, nil
 		}
 		if !a.takesText {
-			return a2aPart{}, verdict{contextRefused(string(path), "is "+what+", and this A2A agent takes no text")}
+			return a2aPart{}, backend.Verdict{backend.ContextRefused(string(path), "is "+what+", and this A2A agent takes no text")}
 		}
 	}
 	text, err := jsontext.AppendQuote(nil, given)

@@ -1,4 +1,4 @@
-package backend
+package mcp
 
 import (
 	"bytes"
@@ -17,6 +17,7 @@ import (
 	"imdp/internal/capability/manifest"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
 )
 
 // sessionless is the first version of MCP in which a tool may want arguments repeated in headers.
@@ -25,7 +26,7 @@ const sessionless = "2026-07-28"
 // mcpOverHTTP is run.mcp.url. Each call has a session to itself, because the SDK fails a whole session for one bad answer.
 type mcpOverHTTP struct {
 	run       manifest.Run
-	opts      Options
+	opts      backend.Options
 	transport *http.Transport
 	closing   sync.WaitGroup
 
@@ -33,8 +34,8 @@ type mcpOverHTTP struct {
 	idle []*mcpSession
 }
 
-func newMCPOverHTTP(run manifest.Run, opts Options) *mcpOverHTTP {
-	return &mcpOverHTTP{run: run, opts: opts, transport: httpx.NewTransport(opts.TLS, agentIdle)}
+func newMCPOverHTTP(run manifest.Run, opts backend.Options) *mcpOverHTTP {
+	return &mcpOverHTTP{run: run, opts: opts, transport: httpx.NewTransport(opts.TLS, backend.IdleTime)}
 }
 
 func (m *mcpOverHTTP) session(ctx context.Context) (*mcpSession, error) {
@@ -53,7 +54,7 @@ func (m *mcpOverHTTP) session(ctx context.Context) (*mcpSession, error) {
 		HTTPClient: &http.Client{Transport: wire, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
 	}, "", m.opts)
 	if status := int(wire.lastStatus.Load()); err != nil && status >= 300 && status < 500 {
-		return nil, badStatus("the MCP server", "run.mcp.url", status)
+		return nil, backend.BadStatus("the MCP server", "run.mcp.url", status)
 	} else if err != nil {
 		return nil, err
 	}
@@ -85,12 +86,12 @@ func (m *mcpOverHTTP) release(session *mcpSession, call *mcpCall, err error) {
 		if call.aborted && call.sent.Load() {
 			select {
 			case <-call.cancelled:
-			case <-time.After(cancelTime):
+			case <-time.After(backend.CancelTime):
 			}
 		}
 		_ = session.client.Close()
 	})
-	if _, down := errors.AsType[*NotStarted](err); down {
+	if _, down := errors.AsType[*backend.NotStarted](err); down {
 		// A server that has restarted knows none of the others either.
 		m.closeIdle()
 	}
@@ -125,7 +126,7 @@ type mcpWire struct {
 
 func (w *mcpWire) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
-	authorize(request.Header, w.run.Token)
+	backend.Authorize(request.Header, w.run.Token)
 	if version := w.version.Load(); version != nil {
 		request.Header.Set("Mcp-Protocol-Version", *version)
 	}
@@ -139,7 +140,7 @@ func (w *mcpWire) RoundTrip(request *http.Request) (*http.Response, error) {
 		request.Body, request.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 		call.sent.Store(true)
 	}
-	response, err := start(w.transport, request)
+	response, err := backend.StartWork(w.transport, request)
 	if request.Method == http.MethodPost {
 		if w.lastStatus.Store(0); err == nil {
 			w.lastStatus.Store(int64(response.StatusCode))
@@ -167,7 +168,7 @@ func (w *mcpWire) note(call *mcpCall, err error) {
 		w.served.Store(true)
 		return
 	}
-	if _, unsent := errors.AsType[*NotStarted](err); unsent {
+	if _, unsent := errors.AsType[*backend.NotStarted](err); unsent {
 		call.sent.Store(false)
 	}
 	call.abort(err)
@@ -178,30 +179,30 @@ func (w *mcpWire) refusal(request *http.Request, response *http.Response) error 
 	// MCP says 404 for a session that has lapsed, and many servers say 400. A fresh session is not forgiven either.
 	status := response.StatusCode
 	if (status == http.StatusNotFound || status == http.StatusBadRequest) && request.Header.Get("Mcp-Session-Id") != "" && w.served.Load() {
-		return &NotStarted{Cause: fmt.Errorf("the MCP server answered %d, as for a session that it has forgotten", status)}
+		return &backend.NotStarted{Cause: fmt.Errorf("the MCP server answered %d, as for a session that it has forgotten", status)}
 	}
-	if !isEventStream(response) {
+	if !backend.IsEventStream(response) {
 		body, _ := io.ReadAll(response.Body)
 		message, _ := jsonrpc.DecodeMessage(body)
 		if answer, ok := message.(*jsonrpc.Response); ok {
 			if refusal, ok := errors.AsType[*jsonrpc.Error](answer.Error); ok {
-				return rpcFault("the MCP server", refusal.Code, refusal.Message)
+				return backend.RPCFault("the MCP server", refusal.Code, refusal.Message)
 			}
 		}
 	}
-	return badStatus("the MCP server", "run.mcp.url", status)
+	return backend.BadStatus("the MCP server", "run.mcp.url", status)
 }
 
 // bound holds a body, or each line of a stream, to MaxAnswer.
 func (w *mcpWire) bound(response *http.Response, call *mcpCall) error {
 	tooLarge := func() error {
-		err := verdict{TooLarge(w.opts.MaxAnswer)}
+		err := backend.Verdict{backend.TooLarge(w.opts.MaxAnswer)}
 		if call != nil {
 			call.abort(err)
 		}
 		return err
 	}
-	if isEventStream(response) {
+	if backend.IsEventStream(response) {
 		response.Body = &shortLines{ReadCloser: response.Body, limit: w.opts.MaxAnswer, tooLarge: tooLarge}
 		return nil
 	}

@@ -1,4 +1,5 @@
-package backend
+// Package process starts an agent's program, and makes sure that it ends.
+package process
 
 import (
 	"context"
@@ -15,31 +16,32 @@ import (
 	"imdp/internal/capability/manifest"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
 )
 
 const (
-	// pipeGrace is how long the output of a program that has exited may be held open by what it left behind.
-	pipeGrace = time.Second
-	// maxTail is how much of the end of a program's standard error is kept.
-	maxTail = 8 << 10
+	// PipeGrace is how long the output of a program that has exited may be held open by what it left behind.
+	PipeGrace = time.Second
+	// MaxTail is how much of the end of a program's standard error is kept.
+	MaxTail = 8 << 10
 )
 
 // inherited are the variables that a program gets from the sidecar. Any other may be one of the sidecar's secrets.
 var inherited = []string{"PATH", "HOME", "USER", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE", "SSL_CERT_FILE", "SSL_CERT_DIR"}
 
-// process is an agent's program, in a process group of its own that is killed when ctx ends.
-type process struct {
+// Process is an agent's program, in a process group of its own that is killed when ctx ends.
+type Process struct {
 	*exec.Cmd
-	stderr   tail
+	stderr   Tail
 	untether func()
 }
 
-func newProcess(ctx context.Context, argv []string, run manifest.Run) *process {
+func New(ctx context.Context, argv []string, run manifest.Run) *Process {
 	program, err := argv[0], error(nil)
 	if program == "imdp" {
 		program, err = os.Executable()
 	}
-	p := &process{Cmd: exec.CommandContext(ctx, program, argv[1:]...)} //nolint:gosec // The operator's manifest names the program.
+	p := &Process{Cmd: exec.CommandContext(ctx, program, argv[1:]...)} //nolint:gosec // The operator's manifest names the program.
 	if err != nil {
 		p.Err = err
 	}
@@ -50,14 +52,14 @@ func newProcess(ctx context.Context, argv []string, run manifest.Run) *process {
 		}
 	}
 	p.Env = append(p.Env, run.Env...)
-	p.Dir, p.Stderr, p.WaitDelay = run.Dir, &p.stderr, pipeGrace
+	p.Dir, p.Stderr, p.WaitDelay = run.Dir, &p.stderr, PipeGrace
 	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p.Cancel = p.kill
 	return p
 }
 
 // start starts the program. It must be given no work before start returns, since until then it could outlive the sidecar.
-func (p *process) start() (err error) {
+func (p *Process) Launch() (err error) {
 	if err := p.Start(); err != nil {
 		return err
 	}
@@ -68,10 +70,10 @@ func (p *process) start() (err error) {
 	return err
 }
 
-func (p *process) kill() error { return syscall.Kill(-p.Process.Pid, syscall.SIGKILL) }
+func (p *Process) kill() error { return syscall.Kill(-p.Process.Pid, syscall.SIGKILL) }
 
 // wait waits for the program to exit, and ends whatever it left in its group.
-func (p *process) wait(log zerolog.Logger) *os.ProcessState {
+func (p *Process) Finish(log zerolog.Logger) *os.ProcessState {
 	_ = p.Wait()
 	_ = p.kill()
 	p.untether()
@@ -82,7 +84,7 @@ func (p *process) wait(log zerolog.Logger) *os.ProcessState {
 }
 
 // cannotStart tells a program that is wrongly set up, which fails the task, from a machine that is short of something for now.
-func (p *process) cannotStart(err error, log zerolog.Logger) (*agentapi.Answer, error) {
+func (p *Process) CannotStart(err error, log zerolog.Logger) (*agentapi.Answer, error) {
 	var why string
 	switch {
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, exec.ErrDot):
@@ -94,18 +96,18 @@ func (p *process) cannotStart(err error, log zerolog.Logger) (*agentapi.Answer, 
 	case errors.Is(err, syscall.ENOEXEC):
 		why = "it is neither a program for this machine nor a script that starts with #!"
 	default:
-		return nil, &NotStarted{Cause: err}
+		return nil, &backend.NotStarted{Cause: err}
 	}
 	log.Error().Err(err).Str("dir", p.Dir).Msg("the agent's program cannot be started: " + why)
-	return failed(protocol.CodeAgentError, "the agent's program %q cannot be started: %s", filepath.Base(p.Args[0]), why), nil
+	return backend.Failed(protocol.CodeAgentError, "the agent's program %q cannot be started: %s", filepath.Base(p.Args[0]), why), nil
 }
 
-// tail keeps the last maxTail bytes written to it.
-type tail []byte
+// Tail keeps the last MaxTail bytes written to it.
+type Tail []byte
 
-func (t *tail) Write(p []byte) (int, error) {
+func (t *Tail) Write(p []byte) (int, error) {
 	*t = append(*t, p...)
-	if excess := len(*t) - maxTail; excess > 0 {
+	if excess := len(*t) - MaxTail; excess > 0 {
 		*t = append((*t)[:0], (*t)[excess:]...)
 	}
 	return len(p), nil

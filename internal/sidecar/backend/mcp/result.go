@@ -1,4 +1,4 @@
-package backend
+package mcp
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
 )
 
 // mcpBlock is an item of a result's content. One that is not text has no Text.
@@ -32,21 +33,21 @@ func toolAnswer(result []byte, output *scope.Schema) *agentapi.Answer {
 	}
 	switch {
 	case err != nil:
-		return failed(protocol.CodeResultInvalid, "the MCP tool's result cannot be read: %s", err.Message)
+		return backend.Failed(protocol.CodeResultInvalid, "the MCP tool's result cannot be read: %s", err.Message)
 	case tool.ResultType != "" && tool.ResultType != "complete":
-		return failed(protocol.CodeAgentError, "the MCP tool answered %q and not a result; nobody attends a delegation to give it input", protocol.Label(tool.ResultType))
+		return backend.Failed(protocol.CodeAgentError, "the MCP tool answered %q and not a result; nobody attends a delegation to give it input", protocol.Label(tool.ResultType))
 	case tool.IsError:
 		words := []string{"the MCP tool failed:"}
 		for _, block := range blocks {
-			words = append(words, prose(block.Text))
+			words = append(words, backend.Prose(block.Text))
 		}
-		return failed(protocol.CodeAgentError, "%s", strings.TrimRight(strings.Join(words, " "), ": "))
+		return backend.Failed(protocol.CodeAgentError, "%s", strings.TrimRight(strings.Join(words, " "), ": "))
 	case tool.StructuredContent != nil && !repeats(blocks, tool.StructuredContent):
 		return &agentapi.Answer{Data: structuredData(tool.StructuredContent, tool.Content, output)}
 	case tool.StructuredContent != nil:
 		return &agentapi.Answer{Data: tool.StructuredContent}
 	case len(blocks) == 1 && blocks[0].Text != nil:
-		return &agentapi.Answer{Data: textData(blocks[0].Text, output)}
+		return &agentapi.Answer{Data: backend.TextData(blocks[0].Text, output)}
 	}
 	return &agentapi.Answer{Data: tool.Content}
 }
@@ -66,7 +67,7 @@ func structuredData(structured, content protocol.Raw, output *scope.Schema) prot
 // repeats reports whether the blocks only spell the structured result again, as servers do for older clients.
 // Python's wraps a value that is no object in "result", and gives each item of a list a block.
 func repeats(blocks []mcpBlock, structured protocol.Raw) bool {
-	if len(blocks) == 0 || len(blocks) == 1 && prose(blocks[0].Text) == string(structured) {
+	if len(blocks) == 0 || len(blocks) == 1 && backend.Prose(blocks[0].Text) == string(structured) {
 		return true
 	}
 	var wrapper struct {
@@ -82,7 +83,7 @@ func repeats(blocks []mcpBlock, structured protocol.Raw) bool {
 	}
 	delete(known, "")
 	return !slices.ContainsFunc(blocks, func(b mcpBlock) bool {
-		return !known[canonical(b.Text)] && !known[canonical([]byte(prose(b.Text)))]
+		return !known[canonical(b.Text)] && !known[canonical([]byte(backend.Prose(b.Text)))]
 	})
 }
 

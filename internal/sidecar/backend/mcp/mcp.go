@@ -1,4 +1,5 @@
-package backend
+// Package mcp calls a tool of an MCP server for each task (run.mcp).
+package mcp
 
 import (
 	"context"
@@ -9,6 +10,7 @@ import (
 	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
 )
 
 // mcpBackend is run.mcp.
@@ -27,15 +29,18 @@ type mcpServer interface {
 	close()
 }
 
-func newMCP(run manifest.Run, output *scope.Schema, opts Options) *mcpBackend {
+// New makes the back end. It connects to nothing yet.
+func New(capability *manifest.Capability, opts backend.Options) backend.Backend {
+	run, output := capability.Run, capability.OutputSchema()
 	if run.MCP.URL != "" {
 		return &mcpBackend{run.MCP, output, newMCPOverHTTP(run, opts)}
 	}
 	return &mcpBackend{run.MCP, output, newMCPOverStdio(run, opts)}
 }
 
-func (b *mcpBackend) Run(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error) {
-	return settle(b.call(ctx, task, progress))
+func (b *mcpBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	task, progress := attempt.Task, attempt.Progress
+	return backend.Settle(b.call(ctx, task, progress))
 }
 
 func (b *mcpBackend) call(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error) {
@@ -45,9 +50,9 @@ func (b *mcpBackend) call(ctx context.Context, task *agentapi.Task, progress fun
 	}
 	session, err := b.server.session(ctx)
 	if err != nil {
-		return nil, notBegun(err)
+		return nil, backend.NotBegun(err)
 	}
-	params := &mcp.CallToolParams{Name: b.run.Tool, Meta: mcp.Meta{taskKey: taskMetadata(task)}}
+	params := &mcp.CallToolParams{Name: b.run.Tool, Meta: mcp.Meta{backend.TaskKey: backend.TaskMetadata(task)}}
 	if task.Traceparent != "" {
 		params.Meta["traceparent"] = task.Traceparent
 	}
@@ -65,7 +70,7 @@ func (b *mcpBackend) arguments(given protocol.Raw) (protocol.Raw, error) {
 	if b.run.Arguments != "" && given != nil {
 		var byType map[string]protocol.Raw
 		if err := protocol.Unmarshal(given, &byType); err != nil {
-			return nil, verdict{contextRefused("", err.Message)}
+			return nil, backend.Verdict{backend.ContextRefused("", err.Message)}
 		}
 		given = byType[b.run.Arguments]
 	}
@@ -73,7 +78,7 @@ func (b *mcpBackend) arguments(given protocol.Raw) (protocol.Raw, error) {
 	case given == nil:
 		return protocol.Raw("{}"), nil
 	case !given.IsObject():
-		return nil, verdict{contextRefused("/"+b.run.Arguments, "must be an object, since it is the arguments of an MCP tool")}
+		return nil, backend.Verdict{backend.ContextRefused("/"+b.run.Arguments, "must be an object, since it is the arguments of an MCP tool")}
 	}
 	return given, nil
 }

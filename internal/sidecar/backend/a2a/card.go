@@ -1,4 +1,4 @@
-package backend
+package a2a
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
 )
 
 const (
@@ -90,13 +91,13 @@ func (b *a2aBackend) readCard(ctx context.Context) (*a2aAgent, error) {
 	case response.StatusCode >= 500:
 		return nil, fmt.Errorf("the A2A agent answered %d for its card", response.StatusCode)
 	case response.StatusCode != http.StatusOK:
-		return nil, badStatus("the A2A agent, asked for its card,", "run.a2a", response.StatusCode)
+		return nil, backend.BadStatus("the A2A agent, asked for its card,", "run.a2a", response.StatusCode)
 	case err != nil:
 		return nil, fmt.Errorf("reading the A2A agent's card: %w", err)
 	}
 	var card a2aCard
 	if err := protocol.Unmarshal(body, &card); err != nil {
-		return nil, agentFault("the A2A agent's card cannot be read: %s", err.Message)
+		return nil, backend.AgentFault("the A2A agent's card cannot be read: %s", err.Message)
 	}
 	for _, offered := range card.Interfaces {
 		named, err := url.Parse(offered.URL)
@@ -111,5 +112,5 @@ func (b *a2aBackend) readCard(ctx context.Context) (*a2aAgent, error) {
 			streams: card.Capabilities.Streaming, takesData: card.takes(httpx.JSON, "data"), takesText: card.takes("text/plain", "text/*", "text"),
 		}, nil
 	}
-	return nil, agentFault("the A2A agent's card lists no JSONRPC or HTTP+JSON interface of A2A 1.0 under supportedInterfaces")
+	return nil, backend.AgentFault("the A2A agent's card lists no JSONRPC or HTTP+JSON interface of A2A 1.0 under supportedInterfaces")
 }

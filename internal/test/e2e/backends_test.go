@@ -1,4 +1,4 @@
-package backend_test
+package e2e
 
 import (
 	"fmt"
@@ -16,7 +16,10 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
+	"imdp/internal/test/kit/a2aagent"
+	"imdp/internal/test/kit/backendtest"
 	"imdp/internal/test/kit/filetest"
+	"imdp/internal/test/kit/mcpagent"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/project"
 )
@@ -35,19 +38,19 @@ func TestForeignAgentsServeAMesh(t *testing.T) {
 	}
 	for id, stateless := range map[string]bool{"mcp-sessions": false, "mcp-sessionless": true} {
 		slow(id, func(dir string) string {
-			return fmt.Sprintf("mcp: {url: %q, tool: slow}", serve(t, toolHandler(dir, mcp.StreamableHTTPOptions{Stateless: stateless})))
+			return fmt.Sprintf("mcp: {url: %q, tool: slow}", backendtest.Serve(t, mcpagent.ToolHandler(dir, mcp.StreamableHTTPOptions{Stateless: stateless})))
 		})
 	}
 	slow("mcp-stdio", func(dir string) string {
-		return fmt.Sprintf(`mcp: {command: [sh, -c, 'cd "$0" && exec "$1" mcp', %q, %q], tool: slow}`, dir, self(t))
+		return fmt.Sprintf(`mcp: {command: [sh, -c, 'cd "$0" && exec "$1" mcp', %q, %q], tool: slow}`, dir, mcpagent.Self(t))
 	})
-	for name, kind := range agentKinds {
+	for name, kind := range a2aagent.AgentKinds {
 		slow("a2a-"+name, func(dir string) string {
-			return fmt.Sprintf("a2a: %q", serve(t, (&executor{dir: dir}).handler(kind, dataAndText...)))
+			return fmt.Sprintf("a2a: %q", backendtest.Serve(t, (&a2aagent.Executor{Dir: dir}).Handler(kind, a2aagent.DataAndText...)))
 		})
 	}
-	offers += offer("stdio-echo", fmt.Sprintf("mcp: {command: [%q, mcp], tool: do, arguments: input}", self(t))) +
-		offer("a2a-echo", fmt.Sprintf("a2a: %q", serve(t, (&executor{}).handler(agentKinds["jsonrpc"], dataAndText...)))) +
+	offers += offer("stdio-echo", fmt.Sprintf("mcp: {command: [%q, mcp], tool: do, arguments: input}", mcpagent.Self(t))) +
+		offer("a2a-echo", fmt.Sprintf("a2a: %q", backendtest.Serve(t, (&a2aagent.Executor{}).Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...)))) +
 		offer("relay", fmt.Sprintf(`command: [sh, -c, 'printf "{\"data\":"; echo "{\"input\":1}" | "$0" delegate echo --context - --json; printf "}"', %q]`, meshtest.Binary(t))) +
 		offer("hang", `command: [sh, -c, 'read -r task; sleep 600 & echo $! > pid; wait']`)
 	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{
@@ -70,11 +73,11 @@ func TestForeignAgentsServeAMesh(t *testing.T) {
 			})
 			require.NoError(t, err)
 			require.Equal(t, protocol.CodeCancelled, ended.Error.Code, ended.Error.Message)
-			awaitFile(t, filepath.Join(dir, "cancelled"))
+			backendtest.AwaitFile(t, filepath.Join(dir, "cancelled"))
 		})
 	}
 	t.Run("values are unchanged", func(t *testing.T) {
-		input := `{"do":"echo as text",` + awkward[1:]
+		input := `{"do":"echo as text",` + backendtest.Awkward[1:]
 		assert.Equal(t, input, succeeded(t, a.Await(a.Ask("stdio-echo", input).DelegationID)))
 		assert.Equal(t, `{"input":`+input+`}`, succeeded(t, a.Await(a.Ask("a2a-echo", input).DelegationID)))
 	})
@@ -87,9 +90,9 @@ func TestForeignAgentsServeAMesh(t *testing.T) {
 	if runtime.GOOS == "linux" {
 		t.Run("a command's children die with a killed sidecar", func(t *testing.T) {
 			a.Ask("hang", `1`)
-			pid := awaitFile(t, filepath.Join(m.Dir, "pid"))
+			pid := backendtest.AwaitFile(t, filepath.Join(m.Dir, "pid"))
 			m.Node("b").Kill()
-			awaitExit(t, pid)
+			backendtest.AwaitExit(t, pid)
 		})
 	}
 }
@@ -103,8 +106,8 @@ func succeeded(t testing.TB, d *agentapi.Delegation) string {
 func TestManualExamples(t *testing.T) {
 	t.Parallel()
 	page := strings.NewReplacer(
-		"http://127.0.0.1:9000", serve(t, toolHandler("", mcp.StreamableHTTPOptions{Stateless: true})),
-		"http://127.0.0.1:9001", serve(t, (&executor{}).handler(agentKinds["jsonrpc"], dataAndText...)),
+		"http://127.0.0.1:9000", backendtest.Serve(t, mcpagent.ToolHandler("", mcp.StreamableHTTPOptions{Stateless: true})),
+		"http://127.0.0.1:9001", backendtest.Serve(t, (&a2aagent.Executor{}).Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...)),
 	).Replace(filetest.Read(t, project.Path("docs/guides/backends.md")))
 	blocks := map[string]string{}
 	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(?:capabilities:\n)?(.*?)```").FindAllStringSubmatch(page, -1) {
@@ -112,7 +115,7 @@ func TestManualExamples(t *testing.T) {
 	}
 	m := meshtest.New(t, meshtest.Spec{Apps: []meshtest.App{{ID: "a"}, {ID: "b", Capabilities: blocks["yaml"]}}})
 	m.Write("greet.sh", blocks["sh"])
-	require.NoError(t, os.Symlink(self(t), filepath.Join(m.Dir, "server")))
+	require.NoError(t, os.Symlink(mcpagent.Self(t), filepath.Join(m.Dir, "server")))
 	m.Start()
 	for id, want := range map[string]string{"greet": `{"text":"Hello"}`, "search": `{"q":1}`, "lookup": `{"query":{"q":1}}`, "plan": `{"query":{"q":1}}`} {
 		d, err := m.Node("a").Delegate(t.Context(), &agentapi.Request{CapabilityID: id, Context: protocol.Raw(`{"person":{},"query":{"q":1}}`)},

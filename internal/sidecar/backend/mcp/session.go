@@ -1,4 +1,4 @@
-package backend
+package mcp
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
 )
 
 // mcpSession is a session of the SDK's client, with a tap on its connection. The SDK negotiates and frames;
@@ -70,7 +71,7 @@ func callOf(ctx context.Context) *mcpCall {
 }
 
 // connectMCP shakes hands. An empty protocolVersion is the newest that both sides know.
-func connectMCP(ctx context.Context, transport mcp.Transport, protocolVersion string, opts Options) (*mcpSession, error) {
+func connectMCP(ctx context.Context, transport mcp.Transport, protocolVersion string, opts backend.Options) (*mcpSession, error) {
 	client := mcp.NewClient(&mcp.Implementation{Name: "imdp", Version: opts.Version}, &mcp.ClientOptions{
 		Capabilities: &mcp.ClientCapabilities{},
 		// Left on, it calls a tool again when the tool asks it to.
@@ -99,20 +100,20 @@ func (s *mcpSession) callTool(ctx context.Context, call *mcpCall, params *mcp.Ca
 	}
 	if call.aborted = ctx.Err() != nil; call.aborted {
 		if err = context.Cause(ctx); !call.sent.Load() {
-			return nil, notBegun(err)
+			return nil, backend.NotBegun(err)
 		}
 		return nil, err
 	}
 	if response != nil {
 		if refusal, ok := errors.AsType[*jsonrpc.Error](response.Error); ok {
-			return nil, rpcFault("the MCP server", refusal.Code, refusal.Message)
+			return nil, backend.RPCFault("the MCP server", refusal.Code, refusal.Message)
 		}
-		if v, ok := errors.AsType[verdict](response.Error); ok {
+		if v, ok := errors.AsType[backend.Verdict](response.Error); ok {
 			return nil, v
 		}
 	}
 	if !call.sent.Load() {
-		return nil, notBegun(err)
+		return nil, backend.NotBegun(err)
 	}
 	// The SDK's error is not wrapped: it may hold the NotStarted of a later request, such as one to resume the stream.
 	return nil, errors.New(err.Error())

@@ -1,4 +1,4 @@
-package backend
+package mcp
 
 import (
 	"bufio"
@@ -22,6 +22,8 @@ import (
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
+	"imdp/internal/sidecar/backend/process"
 )
 
 const (
@@ -34,7 +36,7 @@ const (
 // mcpOverStdio is run.mcp.command: one process, started by the first task and shared by all, and started again if it exits.
 type mcpOverStdio struct {
 	run   manifest.Run
-	opts  Options
+	opts  backend.Options
 	group *async.Group
 
 	mu      sync.Mutex
@@ -48,7 +50,7 @@ type mcpLaunch struct {
 	err     error
 }
 
-func newMCPOverStdio(run manifest.Run, opts Options) *mcpOverStdio {
+func newMCPOverStdio(run manifest.Run, opts backend.Options) *mcpOverStdio {
 	return &mcpOverStdio{run: run, opts: opts, group: async.NewGroup()}
 }
 
@@ -103,7 +105,7 @@ func (m *mcpOverStdio) close() { m.group.Close() }
 // Connect starts the process, as an mcp.Transport.
 func (m *mcpOverStdio) Connect(context.Context) (mcp.Connection, error) {
 	life, kill := context.WithCancel(context.Background())
-	p := newProcess(life, m.run.MCP.Command, m.run)
+	p := process.New(life, m.run.MCP.Command, m.run)
 	// The pipe is not the command's own, which would be closed at the exit with the last answer unread.
 	stdout, theirs, err := os.Pipe()
 	if err != nil {
@@ -114,14 +116,14 @@ func (m *mcpOverStdio) Connect(context.Context) (mcp.Connection, error) {
 	p.Stdout = theirs
 	stdin, err := p.StdinPipe()
 	if err == nil {
-		err = p.start()
+		err = p.Launch()
 	}
 	if err != nil {
 		kill()
 		stdout.Close()
-		answer, err := p.cannotStart(err, m.opts.Log)
+		answer, err := p.CannotStart(err, m.opts.Log)
 		if err == nil {
-			err = verdict{answer}
+			err = backend.Verdict{answer}
 		}
 		return nil, err
 	}
@@ -131,8 +133,8 @@ func (m *mcpOverStdio) Connect(context.Context) (mcp.Connection, error) {
 	}
 	go func() {
 		defer close(c.exited)
-		p.wait(m.opts.Log)
-		_ = stdout.SetReadDeadline(time.Now().Add(pipeGrace))
+		p.Finish(m.opts.Log)
+		_ = stdout.SetReadDeadline(time.Now().Add(process.PipeGrace))
 	}()
 	return c, nil
 }
@@ -156,10 +158,10 @@ func (c *mcpPipes) SessionID() string { return "" }
 
 func (c *mcpPipes) Read(context.Context) (jsonrpc.Message, error) {
 	for {
-		line, err := readLine(c.lines, c.limit)
+		line, err := backend.ReadLine(c.lines, c.limit)
 		if errors.Is(err, httpx.ErrAnswerTooLarge) {
 			if id, ok := c.skip(line); ok {
-				return &jsonrpc.Response{ID: id, Error: verdict{TooLarge(c.limit)}}, nil
+				return &jsonrpc.Response{ID: id, Error: backend.Verdict{backend.TooLarge(c.limit)}}, nil
 			}
 			continue
 		}
@@ -192,7 +194,7 @@ func spoiledResponse(line []byte) *jsonrpc.Response {
 	if at == nil || string(line[at[2]:at[3]]) == "method" || !bytes.Contains(line, []byte(`"jsonrpc"`)) {
 		return nil
 	}
-	id, ok := answered(line[at[0]:], line[max(len(line)-maxTail, at[0]):])
+	id, ok := answered(line[at[0]:], line[max(len(line)-process.MaxTail, at[0]):])
 	if !ok {
 		return nil
 	}
@@ -200,7 +202,7 @@ func spoiledResponse(line []byte) *jsonrpc.Response {
 	if len(bytes.TrimSpace(line[:at[0]])) > 0 {
 		cause = "has other output before it on its line; the server must print to standard error only"
 	}
-	return &jsonrpc.Response{ID: id, Error: verdict{failed(protocol.CodeResultInvalid, "the MCP server's response %s", cause)}}
+	return &jsonrpc.Response{ID: id, Error: backend.Verdict{backend.Failed(protocol.CodeResultInvalid, "the MCP server's response %s", cause)}}
 }
 
 // responseID finds a response's own id, which can only be before its result or after it.
@@ -210,8 +212,8 @@ var responseID = sync.OnceValue(func() *regexp.Regexp {
 
 // skip discards the rest of a line that is too long, and says which call it answered.
 func (c *mcpPipes) skip(begun []byte) (jsonrpc.ID, bool) {
-	var end tail
-	_, _ = end.Write(begun[max(len(begun)-maxTail, 0):])
+	var end process.Tail
+	_, _ = end.Write(begun[max(len(begun)-process.MaxTail, 0):])
 	for more := !bytes.HasSuffix(begun, []byte("\n")); more; {
 		chunk, err := c.lines.ReadSlice('\n')
 		_, _ = end.Write(chunk)
@@ -222,7 +224,7 @@ func (c *mcpPipes) skip(begun []byte) (jsonrpc.ID, bool) {
 
 // answered says which call a response is for, from its two ends.
 func answered(begun, end []byte) (jsonrpc.ID, bool) {
-	match := responseID().FindSubmatch(slices.Concat(begun[:min(len(begun), maxTail)], end))
+	match := responseID().FindSubmatch(slices.Concat(begun[:min(len(begun), process.MaxTail)], end))
 	if match == nil {
 		return jsonrpc.ID{}, false
 	}
@@ -275,7 +277,7 @@ func (c *mcpPipes) Close() error {
 	_ = c.stdin.Close()
 	select {
 	case <-c.exited:
-	case <-time.After(pipeGrace):
+	case <-time.After(process.PipeGrace):
 	}
 	c.kill()
 	<-c.exited
