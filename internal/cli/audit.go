@@ -70,14 +70,19 @@ The exit status is 0 if the log is whole, and 1 if not.`,
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// An empty --head is most likely an unset variable, and must not pass for a check.
-			if raw, err := hex.DecodeString(known); cmd.Flags().Changed("head") && (err != nil || len(raw) != sha256.Size) {
+			if raw, err := hex.DecodeString(
+				known,
+			); cmd.Flags().Changed("head") &&
+				(err != nil || len(raw) != sha256.Size) {
 				return errors.New("--head must be an entry's hash: 64 hexadecimal digits")
 			}
 			v := &audit.Verifier{Known: strings.ToLower(known)}
 			var err error
 			switch {
 			case len(args) > 0 && cmd.Flags().Changed("config"):
-				return errors.New("give either an export (FILE, or - for standard input) or --config for the live log, not both")
+				return errors.New(
+					"give either an export (FILE, or - for standard input) or --config for the live log, not both",
+				)
 			case len(args) == 0:
 				err = verifyLiveLog(cmd.Context(), v, server)
 			default:
@@ -88,7 +93,11 @@ The exit status is 0 if the log is whole, and 1 if not.`,
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "The chain is whole: %s\n", describeAuditHead(v.Head))
 			if known != "" {
-				fmt.Fprintf(cmd.OutOrStdout(), "The given head is entry %d, so nothing up to it has changed.\n", v.KnownSeq)
+				fmt.Fprintf(
+					cmd.OutOrStdout(),
+					"The given head is entry %d, so nothing up to it has changed.\n",
+					v.KnownSeq,
+				)
 			}
 			return nil
 		},
@@ -100,7 +109,11 @@ The exit status is 0 if the log is whole, and 1 if not.`,
 func verifyLiveLog(ctx context.Context, v *audit.Verifier, server *connection) error {
 	head, err := readAuditLog(ctx, server, v.Check)
 	if err == nil && head != v.Head {
-		return fmt.Errorf("the log ends at entry %d, which is not the server's head (entry %d): what followed is missing, or it was rewritten", v.Head.Seq, head.Seq)
+		return fmt.Errorf(
+			"the log ends at entry %d, which is not the server's head (entry %d): what followed is missing, or it was rewritten",
+			v.Head.Seq,
+			head.Seq,
+		)
 	}
 	return err
 }
@@ -141,7 +154,12 @@ and the chain still verifies. The exit status is 1 if the store holds no such us
 			if err != nil {
 				return err
 			}
-			answer, err := localclient.Post[govapi.EraseAnswer](cmd.Context(), client, govapi.PathEraseUser, govapi.EraseRequest{UserID: args[0]})
+			answer, err := localclient.Post[govapi.EraseAnswer](
+				cmd.Context(),
+				client,
+				govapi.PathEraseUser,
+				govapi.EraseRequest{UserID: args[0]},
+			)
 			if err != nil {
 				return governanceFault(client, err)
 			}
@@ -169,7 +187,11 @@ func readAuditLog(ctx context.Context, server *connection, each func(entry []byt
 		go func() {
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
-			page, err := localclient.Get[audit.Page[protocol.Raw]](ctx, client, fmt.Sprintf("%s?after=%d&limit=%d", govapi.PathAudit, after, govapi.MaxPage))
+			page, err := localclient.Get[audit.Page[protocol.Raw]](
+				ctx,
+				client,
+				fmt.Sprintf("%s?after=%d&limit=%d", govapi.PathAudit, after, govapi.MaxPage),
+			)
 			done <- fetched{page, err}
 		}()
 		return done

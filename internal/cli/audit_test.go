@@ -37,7 +37,15 @@ func serveAuditLog(t *testing.T) *httptest.Server {
 	store, err := ledger.Open(t.Context(), sqldb.Options{Source: "governance.db", Owner: protocol.GovernanceID})
 	require.NoError(t, err)
 	t.Cleanup(store.Close)
-	service := decision.New(decision.Options{Ledger: store, Policy: rules, Metrics: telemetry.NewMetrics(), Tracer: &telemetry.Tracer{}, Log: zerolog.Nop()})
+	service := decision.New(
+		decision.Options{
+			Ledger:  store,
+			Policy:  rules,
+			Metrics: telemetry.NewMetrics(),
+			Tracer:  &telemetry.Tracer{},
+			Log:     zerolog.Nop(),
+		},
+	)
 	t.Cleanup(service.Close)
 	var requests []*protocol.Request
 	for i := range auditEntries {
@@ -54,7 +62,12 @@ func serveAuditLog(t *testing.T) *httptest.Server {
 	govapi.MountLocal(router, service, zerolog.Nop())
 	server := httptest.NewServer(router)
 	t.Cleanup(server.Close)
-	filetest.Write(t, ".", "governance.yaml", fmt.Sprintf("policy: policy.yaml\nlocal:\n  listen: %s\n  token: file:keys/token\n", server.Listener.Addr()))
+	filetest.Write(
+		t,
+		".",
+		"governance.yaml",
+		fmt.Sprintf("policy: policy.yaml\nlocal:\n  listen: %s\n  token: file:keys/token\n", server.Listener.Addr()),
+	)
 	return server
 }
 
@@ -120,7 +133,12 @@ func TestAuditVerifyFindsChangesToTheStore(t *testing.T) {
 
 func TestAuditCommandsSayWhatIsWrong(t *testing.T) {
 	server := serveAuditLog(t)
-	filetest.Write(t, ".", "other.yaml", strings.Replace(filetest.Read(t, "governance.yaml"), "file:keys/token", "file:keys/other", 1))
+	filetest.Write(
+		t,
+		".",
+		"other.yaml",
+		strings.Replace(filetest.Read(t, "governance.yaml"), "file:keys/token", "file:keys/other", 1),
+	)
 	for line, want := range map[string]string{
 		"export":                                "--config",
 		"export --config other.yaml":            "send a valid token",

@@ -66,7 +66,10 @@ type clientCommand struct {
 }
 
 // newClientCommand gives cmd --config and --json. The context that run gets ends after callTimeout.
-func newClientCommand(cmd *cobra.Command, run func(ctx context.Context, c *clientCommand, args []string) error) *clientCommand {
+func newClientCommand(
+	cmd *cobra.Command,
+	run func(ctx context.Context, c *clientCommand, args []string) error,
+) *clientCommand {
 	c := &clientCommand{Command: cmd, connection: addConnection(cmd), parameters: map[string]string{}}
 	cmd.Flags().BoolVar(&c.asJSON, "json", false, "print one line of JSON, for scripts")
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
@@ -186,7 +189,11 @@ func (c *clientCommand) reword(refusal *protocol.Error) string {
 	case refusal.Code == protocol.CodeAuthenticationFailed && c.connection.configPath() == "":
 		return c.client.URL + " does not accept IMDP_TOKEN"
 	case refusal.Code == protocol.CodeAuthenticationFailed:
-		return fmt.Sprintf("%s does not accept the local.token of %s; another mesh may be using that port", c.client.URL, c.connection.configPath())
+		return fmt.Sprintf(
+			"%s does not accept the local.token of %s; another mesh may be using that port",
+			c.client.URL,
+			c.connection.configPath(),
+		)
 	case refusal.Code == protocol.CodeNotFound && c.atGovernance():
 		return c.client.URL + " is the governance server; give this command a sidecar's config"
 	}

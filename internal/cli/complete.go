@@ -37,7 +37,8 @@ func (c *clientCommand) completer(list source) cobra.CompletionFunc {
 		seen := map[string]bool{}
 		for _, candidate := range candidates {
 			// Every name is also a valid id. A shell expands some of what it is offered, so nothing else is.
-			if strings.HasPrefix(candidate.word, prefix) && !seen[candidate.word] && protocol.ID(candidate.word).Validate() == nil {
+			if strings.HasPrefix(candidate.word, prefix) && !seen[candidate.word] &&
+				protocol.ID(candidate.word).Validate() == nil {
 				seen[candidate.word] = true
 				words = append(words, cobra.CompletionWithDesc(candidate.word, inert(candidate.about)))
 			}
@@ -123,7 +124,11 @@ func openIDs(ctx context.Context, client *localclient.Client, _ []string) ([]can
 }
 
 func idsWith(ctx context.Context, client *localclient.Client, status protocol.Status) (found []candidate, err error) {
-	page, err := localclient.Get[agentapi.DelegationPage](ctx, client, "/v1/delegations?limit=20&status="+string(status))
+	page, err := localclient.Get[agentapi.DelegationPage](
+		ctx,
+		client,
+		"/v1/delegations?limit=20&status="+string(status),
+	)
 	if err != nil {
 		return nil, err
 	}

@@ -26,7 +26,8 @@ type connection struct {
 // addConnection gives cmd, and any commands under it, the --config flag.
 func addConnection(cmd *cobra.Command) *connection {
 	c := &connection{cmd: cmd}
-	cmd.PersistentFlags().StringVarP(&c.path, "config", "c", "", "the config `FILE` of the server to ask (or IMDP_URL with IMDP_TOKEN, or IMDP_CONFIG)")
+	cmd.PersistentFlags().
+		StringVarP(&c.path, "config", "c", "", "the config `FILE` of the server to ask (or IMDP_URL with IMDP_TOKEN, or IMDP_CONFIG)")
 	_ = cmd.MarkPersistentFlagFilename("config", "yaml", "yml") // It fails only on a missing flag.
 	return c
 }
@@ -64,13 +65,17 @@ func clientFromVariables() (*localclient.Client, error) {
 	u, err := url.Parse(address)
 	switch {
 	case cmp.Or(address, token) == "":
-		return nil, errors.New("say which server to ask: give --config FILE, or set IMDP_CONFIG, or set IMDP_URL and IMDP_TOKEN")
+		return nil, errors.New(
+			"say which server to ask: give --config FILE, or set IMDP_CONFIG, or set IMDP_URL and IMDP_TOKEN",
+		)
 	case address == "":
 		return nil, errors.New("IMDP_TOKEN is set and IMDP_URL is not; set both or neither")
 	case token == "":
 		return nil, errors.New("IMDP_URL is set and IMDP_TOKEN is not; set both or neither")
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(address, "?#"):
-		return nil, errors.New("IMDP_URL must be the local listener's URL, such as http://127.0.0.1:8711, with no user, query or fragment")
+		return nil, errors.New(
+			"IMDP_URL must be the local listener's URL, such as http://127.0.0.1:8711, with no user, query or fragment",
+		)
 	case strings.ContainsFunc(token, unicode.IsControl):
 		return nil, errors.New("IMDP_TOKEN must be one line, since it travels in a header")
 	}

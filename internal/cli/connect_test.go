@@ -57,10 +57,24 @@ func TestTheConfigsCAIsTrusted(t *testing.T) {
 	}))
 	defer server.Close()
 	t.Chdir(t.TempDir())
-	filetest.Write(t, ".", "ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
-	local := "local: {listen: '" + strings.TrimPrefix(server.URL, "https://") + "', token: 'file:keys/a', tls: {cert: ca.pem}}\n"
+	filetest.Write(
+		t,
+		".",
+		"ca.pem",
+		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
+	)
+	local := "local: {listen: '" + strings.TrimPrefix(
+		server.URL,
+		"https://",
+	) + "', token: 'file:keys/a', tls: {cert: ca.pem}}\n"
 
-	out, err := runAlone(newListCommand(), "", "--json", "-c", filetest.Write(t, ".", "a.yaml", local+"tls: {ca: ca.pem}"))
+	out, err := runAlone(
+		newListCommand(),
+		"",
+		"--json",
+		"-c",
+		filetest.Write(t, ".", "a.yaml", local+"tls: {ca: ca.pem}"),
+	)
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"delegations": []}`, out)
 

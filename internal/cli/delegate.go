@@ -40,9 +40,19 @@ output as JSON, and all else to standard error. Ctrl-C stops the wait, not the w
 	flags := c.Flags()
 	flags.StringVar(&f.context, "context", "", "a JSON or YAML `FILE` keyed by context type, or - for standard input")
 	flags.StringVar(&f.to, "to", "", "the `APP` to ask (default: the sidecar chooses)")
-	flags.StringVar(&f.timeout, "timeout", "", "the `TIME` that the work may take, such as 90s or 5m (default: the capability's maximum)")
+	flags.StringVar(
+		&f.timeout,
+		"timeout",
+		"",
+		"the `TIME` that the work may take, such as 90s or 5m (default: the capability's maximum)",
+	)
 	flags.StringVar(&f.user, "user", "", "the `ID` of the person on whose behalf it is done")
-	flags.StringVar(&f.idempotencyKey, "idempotency-key", "", "a repeat with this `KEY` gets the first delegation, and starts no other")
+	flags.StringVar(
+		&f.idempotencyKey,
+		"idempotency-key",
+		"",
+		"a repeat with this `KEY` gets the first delegation, and starts no other",
+	)
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only say whether it would be allowed, and what would be withheld")
 	flags.BoolVar(&f.noWait, "no-wait", false, "print the id as soon as the delegation is stored")
 	c.ValidArgsFunction = firstArgument(c.completer(capabilityNames))
@@ -75,7 +85,11 @@ func (f *delegateFlags) run(_ context.Context, c *clientCommand, args []string) 
 		once.Do(func() { fmt.Fprintf(c.remarks, "Trying again for up to a minute: %s\n", plain.Line(why.Error())) })
 	})
 	if errors.Is(err, localclient.ErrUnsure) {
-		defer fmt.Fprintf(c.remarks, "The delegation may have been made. Look before you repeat it:\n  %s\n", c.suggest("list", ""))
+		defer fmt.Fprintf(
+			c.remarks,
+			"The delegation may have been made. Look before you repeat it:\n  %s\n",
+			c.suggest("list", ""),
+		)
 		return c.fail(err)
 	}
 	switch {
@@ -83,8 +97,12 @@ func (f *delegateFlags) run(_ context.Context, c *clientCommand, args []string) 
 		return err
 	case !f.noWait:
 		err = awaitDelegation(c, d)
-		if errors.Is(err, exitRejected) && f.context == "" && d.Error != nil && d.Error.Code == protocol.CodeContextInvalid {
-			fmt.Fprintln(c.remarks, "No context was sent. Give one with --context FILE, or --context - for standard input.")
+		if errors.Is(err, exitRejected) && f.context == "" && d.Error != nil &&
+			d.Error.Code == protocol.CodeContextInvalid {
+			fmt.Fprintln(
+				c.remarks,
+				"No context was sent. Give one with --context FILE, or --context - for standard input.",
+			)
 		}
 		return err
 	}
@@ -170,8 +188,14 @@ func awaitDelegation(c *clientCommand, d *agentapi.Delegation) error {
 	}
 	c.show(d, func() {})
 	err = c.fail(err)
-	fmt.Fprintf(c.remarks, "Stopped waiting. The delegation goes on until it ends, by %s at the latest.\n  to wait for it:  %s\n  to cancel it:    %s\n",
-		d.Deadline.Local().Format(time.DateTime), c.suggest("get --wait", d.DelegationID), c.suggest("cancel", d.DelegationID))
+	fmt.Fprintf(
+		c.remarks,
+		"Stopped waiting. The delegation goes on until it ends, by %s at the latest.\n  to wait for it:  %s\n  to cancel it:    %s\n",
+		d.Deadline.Local().
+			Format(time.DateTime),
+		c.suggest("get --wait", d.DelegationID),
+		c.suggest("cancel", d.DelegationID),
+	)
 	return err
 }
 

@@ -67,7 +67,12 @@ func newCancelCommand() *cobra.Command {
 			if d.Error != nil && d.Error.Code == protocol.CodeCancelled {
 				fmt.Fprintln(c.out, "Cancelled", args[0])
 			} else {
-				fmt.Fprintf(c.out, "Nothing to cancel: %s had already ended %s\n", args[0], plain.Line(string(d.Status)))
+				fmt.Fprintf(
+					c.out,
+					"Nothing to cancel: %s had already ended %s\n",
+					args[0],
+					plain.Line(string(d.Status)),
+				)
 			}
 		})
 		return nil
@@ -87,20 +92,35 @@ func newListCommand() *cobra.Command {
 		if inbound {
 			delete(c.parameters, "delegate")
 			c.parameters["sender"] = "peer"
-			page, err := firstMatches(ctx, c, "/v1/tasks", func(p *agentapi.TaskPage) (int, string) { return len(p.Tasks), p.NextCursor })
+			page, err := firstMatches(
+				ctx,
+				c,
+				"/v1/tasks",
+				func(p *agentapi.TaskPage) (int, string) { return len(p.Tasks), p.NextCursor },
+			)
 			if err == nil {
 				c.show(page, func() { showPage(c, page.Tasks, page.NextCursor, "tasks", render.Tasks) })
 			}
 			return err
 		}
-		page, err := firstMatches(ctx, c, "/v1/delegations", func(p *agentapi.DelegationPage) (int, string) { return len(p.Delegations), p.NextCursor })
+		page, err := firstMatches(
+			ctx,
+			c,
+			"/v1/delegations",
+			func(p *agentapi.DelegationPage) (int, string) { return len(p.Delegations), p.NextCursor },
+		)
 		if err == nil {
 			c.show(page, func() { showPage(c, page.Delegations, page.NextCursor, "delegations", render.Delegations) })
 		}
 		return err
 	})
 	c.Flags().BoolVar(&inbound, "inbound", false, "list the tasks that peers sent to this app")
-	c.filter("status", "status", "only those with this `STATUS`", oneOf("PENDING", "RUNNING", "SUCCESS", "PARTIAL", "FAILED", "REJECTED", "TIMEOUT"))
+	c.filter(
+		"status",
+		"status",
+		"only those with this `STATUS`",
+		oneOf("PENDING", "RUNNING", "SUCCESS", "PARTIAL", "FAILED", "REJECTED", "TIMEOUT"),
+	)
 	c.filter("capability", "capability_id", "only those for this `CAPABILITY`", c.completer(capabilityNames))
 	c.filter("peer", "delegate", "only those sent to this `APP` or, with --inbound, by it", c.completer(peerNames))
 	c.filter("originator", "originator", "only those in chains that this `APP` started", c.completer(peerNames))
@@ -110,7 +130,12 @@ func newListCommand() *cobra.Command {
 }
 
 // firstMatches passes over the empty pages that a filter leaves in a large store.
-func firstMatches[P any](ctx context.Context, c *clientCommand, path string, size func(*P) (rows int, next string)) (*P, error) {
+func firstMatches[P any](
+	ctx context.Context,
+	c *clientCommand,
+	path string,
+	size func(*P) (rows int, next string),
+) (*P, error) {
 	for query := c.query(); ; {
 		page, err := localclient.Get[P](ctx, c.client, path+"?"+query.Encode())
 		if err != nil {

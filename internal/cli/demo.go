@@ -61,7 +61,8 @@ The exit status is 1 if one of them is not stopped.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&opts.Input, "input", "", "a YAML or JSON file of access policies, in place of the shipped one")
+	cmd.Flags().
+		StringVar(&opts.Input, "input", "", "a YAML or JSON file of access policies, in place of the shipped one")
 	cmd.Flags().StringVar(&opts.Output, "output", "", "a new file for the documents and findings, as JSON")
 	cmd.Flags().BoolVar(&opts.Keep, "keep", false, "leave the mesh up, and print things to try")
 	cmd.AddCommand(newDemoKeysCommand(), newDemoAgentCommand())
@@ -102,7 +103,9 @@ func newDemoAgentCommand() *cobra.Command {
 				return err
 			}
 			token, transport := strings.TrimSpace(string(secret)), httpx.NewTransport(nil, time.Minute)
-			identity := agents.Identity{Sidecar: &localclient.Client{URL: sidecarURL, Token: token, Transport: transport}}
+			identity := agents.Identity{
+				Sidecar: &localclient.Client{URL: sidecarURL, Token: token, Transport: transport},
+			}
 			handler := map[string]http.Handler{
 				demo.IdentityAgent:  identity.Handler(),
 				demo.AnalyticsAgent: agents.Serve(token, agents.Analytics(transport)),
@@ -116,7 +119,10 @@ func newDemoAgentCommand() *cobra.Command {
 				if reply, err := identity.Convert(cmd.Context(), compose.AccessPolicies); err != nil {
 					log.Error().Err(err).Msg("could not delegate")
 				} else {
-					log.Info().Str("delegation_id", string(reply.DelegationID)).Str("status", string(reply.Status)).Msg(reply.Summary)
+					log.Info().
+						Str("delegation_id", string(reply.DelegationID)).
+						Str("status", string(reply.Status)).
+						Msg(reply.Summary)
 				}
 			}
 			<-cmd.Context().Done()

@@ -29,7 +29,8 @@ func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 		}
 		i := slices.IndexFunc(entries, func(entry string) bool {
 			title, _, _ := strings.Cut(strings.Replace(entry, " | ", "\n", 1), "\n")
-			return strings.Contains(title, "`"+cmd.CommandPath()+"`") || strings.Contains(title, "`"+cmd.CommandPath()+" ")
+			return strings.Contains(title, "`"+cmd.CommandPath()+"`") ||
+				strings.Contains(title, "`"+cmd.CommandPath()+" ")
 		})
 		if !assert.GreaterOrEqual(t, i, 0, "docs/reference/cli.md lacks `%s`", cmd.CommandPath()) {
 			return

@@ -46,7 +46,10 @@ server's, the audit log gives the whole chain and its rules, while it runs and e
 				render.Chain(c.out, root)
 			}
 			if answer.Source == "sidecar" && answer.Chains[0].Status == protocol.StatusRunning {
-				fmt.Fprintln(c.remarks, "Sub-delegations show here once it ends. With governance's config they show now.")
+				fmt.Fprintln(
+					c.remarks,
+					"Sub-delegations show here once it ends. With governance's config they show now.",
+				)
 			}
 		})
 		return nil
@@ -63,7 +66,9 @@ func findChains(ctx context.Context, c *clientCommand, id protocol.ID) (*explana
 	case !isNotFound(err):
 		return nil, err
 	case !c.atGovernance():
-		return nil, errors.New("this sidecar did not send that delegation, or no longer keeps it; give the config of its sender, or the governance server's")
+		return nil, errors.New(
+			"this sidecar did not send that delegation, or no longer keeps it; give the config of its sender, or the governance server's",
+		)
 	}
 	var entries []audit.Entry
 	for after := int64(0); ; {
@@ -76,7 +81,10 @@ func findChains(ctx context.Context, c *clientCommand, id protocol.ID) (*explana
 			break
 		}
 	}
-	if !slices.ContainsFunc(entries, func(e audit.Entry) bool { return e.DelegationID == id && e.Event != audit.EventVerify }) {
+	if !slices.ContainsFunc(
+		entries,
+		func(e audit.Entry) bool { return e.DelegationID == id && e.Event != audit.EventVerify },
+	) {
 		return nil, errors.New("the audit log has no delegation with this id")
 	}
 	return &explanation{"audit", explain.FromAudit(entries)}, nil

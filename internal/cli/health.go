@@ -48,7 +48,8 @@ func newHealthCommand() *cobra.Command {
 			return response.Body.Close()
 		},
 	}
-	cmd.Flags().StringVarP(&path, "config", "c", os.Getenv("IMDP_CONFIG"), "the config `FILE` of the server to ask (or IMDP_CONFIG)")
+	cmd.Flags().
+		StringVarP(&path, "config", "c", os.Getenv("IMDP_CONFIG"), "the config `FILE` of the server to ask (or IMDP_CONFIG)")
 	cmd.Flags().StringVar(&address, "url", "", "the `URL` of a listener, in place of a config")
 	cmd.MarkFlagsMutuallyExclusive("config", "url")
 	return cmd

@@ -45,7 +45,8 @@ and if anything stands in the way, nothing is changed.`,
 			return err
 		},
 	}
-	cmd.Flags().Uint16Var(&basePort, "base-port", scaffold.DefaultBasePort, "governance's port; the apps take the ports after it")
+	cmd.Flags().
+		Uint16Var(&basePort, "base-port", scaffold.DefaultBasePort, "governance's port; the apps take the ports after it")
 	return cmd
 }
 
@@ -69,8 +70,11 @@ func printInit(w io.Writer, dir string, result *scaffold.Result) {
 		fmt.Fprintln(w, "If the mesh is up already, stop it first: a running `imdp up` starts no new app.")
 	}
 	if result.Example != "" {
-		fmt.Fprintf(w, "\nThen, in another terminal:\n  echo '{\"message\": {\"text\": \"hello\"}}' | imdp delegate echo --config %s --context -\n",
-			shellWord(result.Example))
+		fmt.Fprintf(
+			w,
+			"\nThen, in another terminal:\n  echo '{\"message\": {\"text\": \"hello\"}}' | imdp delegate echo --config %s --context -\n",
+			shellWord(result.Example),
+		)
 	} else if len(result.Added) > 0 {
 		fmt.Fprintf(w, "\nA delegation takes two apps. Add another with:\n  imdp init %s OTHER\n", dir)
 	}

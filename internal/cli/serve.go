@@ -37,7 +37,11 @@ func daemonCommand(name, short string, start launch.Starter) *cobra.Command {
 				return errors.New("name the config file with --config or IMDP_CONFIG; `imdp init` writes one")
 			}
 			return supervise(cmd.Context(), func() (launch.Set, error) {
-				d, err := start(cmd.Context(), path, daemon.Env{Version: version(), LogTo: cmd.ErrOrStderr(), Flags: cmd.Flags()})
+				d, err := start(
+					cmd.Context(),
+					path,
+					daemon.Env{Version: version(), LogTo: cmd.ErrOrStderr(), Flags: cmd.Flags()},
+				)
 				return launch.Set{d}, err
 			})
 		},

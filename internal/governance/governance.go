@@ -37,44 +37,59 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 	if err != nil {
 		return nil, err
 	}
-	return daemon.Start(ctx, protocol.GovernanceID, &files.config.Common, env, func(d *daemon.Daemon) (peer, local http.Handler, err error) {
-		store, err := ledger.Open(ctx, d.StoreOptions())
-		if err != nil {
-			return nil, nil, err
-		}
-		d.OnClose(store.Close)
-		d.Healthy = store.Healthy
-		service := decision.New(decision.Options{
-			Ledger: store, Policy: files.policy, Retention: files.config.Retention, Metrics: d.Metrics, Tracer: d.Tracer, Log: d.Log,
-		})
-		d.OnClose(service.Close)
-
-		apps := &signedhttp.Directory{}
-		revise := func(files governanceFiles) *daemon.Revision {
-			return &daemon.Revision{Common: &files.config.Common, Files: append(files.config.Files(), files.config.Policy), Apply: func() {
-				parties := make([]*signedhttp.Party, len(files.config.Apps))
-				for i, app := range files.config.Apps {
-					parties[i] = signedhttp.NewParty(app.AppID, "", app.Keys)
-				}
-				service.SetPolicy(files.policy)
-				apps.Replace(parties...)
-			}}
-		}
-		d.BeginReloads(revise(files), readAt, func() (*daemon.Revision, error) {
-			files, err := loadGovernance(path, env)
+	return daemon.Start(
+		ctx,
+		protocol.GovernanceID,
+		&files.config.Common,
+		env,
+		func(d *daemon.Daemon) (peer, local http.Handler, err error) {
+			store, err := ledger.Open(ctx, d.StoreOptions())
 			if err != nil {
-				return nil, err
+				return nil, nil, err
 			}
-			return revise(files), nil
-		})
+			d.OnClose(store.Close)
+			d.Healthy = store.Healthy
+			service := decision.New(decision.Options{
+				Ledger:    store,
+				Policy:    files.policy,
+				Retention: files.config.Retention,
+				Metrics:   d.Metrics,
+				Tracer:    d.Tracer,
+				Log:       d.Log,
+			})
+			d.OnClose(service.Close)
 
-		local, guarded := d.LocalRouter()
-		govapi.MountLocal(guarded.With(httpx.RequireBearer(d.IsToken, d.BadToken)), service, d.Log)
-		pages := console.New(console.Options{
-			Ledger: store, Policy: service.Policy, Token: d.Token, Refused: d.BadToken, Log: d.Log,
-		})
-		d.OnClose(pages.Close)
-		pages.Mount(guarded)
-		return d.SignedRouter(apps, govapi.SignedRoutes(service)), local, nil
-	})
+			apps := &signedhttp.Directory{}
+			revise := func(files governanceFiles) *daemon.Revision {
+				return &daemon.Revision{
+					Common: &files.config.Common,
+					Files:  append(files.config.Files(), files.config.Policy),
+					Apply: func() {
+						parties := make([]*signedhttp.Party, len(files.config.Apps))
+						for i, app := range files.config.Apps {
+							parties[i] = signedhttp.NewParty(app.AppID, "", app.Keys)
+						}
+						service.SetPolicy(files.policy)
+						apps.Replace(parties...)
+					},
+				}
+			}
+			d.BeginReloads(revise(files), readAt, func() (*daemon.Revision, error) {
+				files, err := loadGovernance(path, env)
+				if err != nil {
+					return nil, err
+				}
+				return revise(files), nil
+			})
+
+			local, guarded := d.LocalRouter()
+			govapi.MountLocal(guarded.With(httpx.RequireBearer(d.IsToken, d.BadToken)), service, d.Log)
+			pages := console.New(console.Options{
+				Ledger: store, Policy: service.Policy, Token: d.Token, Refused: d.BadToken, Log: d.Log,
+			})
+			d.OnClose(pages.Close)
+			pages.Mount(guarded)
+			return d.SignedRouter(apps, govapi.SignedRoutes(service)), local, nil
+		},
+	)
 }

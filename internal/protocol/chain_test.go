@@ -64,7 +64,12 @@ func TestNoAcceptedHopIsCircularOrTooDeep(t *testing.T) {
 	accepted := 0
 	rapid.Check(t, func(t *rapid.T) {
 		chain := Chain(rapid.SliceOfN(app, 1, 3).Draw(t, "chain"))
-		m := Delegate{DelegationID: "root", Originator: chain[0], Delegate: app.Draw(t, "delegate"), DelegationDepth: len(chain)}
+		m := Delegate{
+			DelegationID:    "root",
+			Originator:      chain[0],
+			Delegate:        app.Draw(t, "delegate"),
+			DelegationDepth: len(chain),
+		}
 		if len(chain) > 1 {
 			m.DelegationID = m.DelegationID.Child(chain)
 		}

@@ -102,7 +102,10 @@ func (e *Error) Bounded() *Error {
 	bounded := e.Brief()
 	bounded.Message = Clip(e.Message, maxMessageLength)
 	for _, detail := range e.Details[:min(len(e.Details), maxDetails)] {
-		bounded.Details = append(bounded.Details, Detail{Clip(detail.Path, maxDetailLength), Clip(detail.Message, maxDetailLength)})
+		bounded.Details = append(
+			bounded.Details,
+			Detail{Clip(detail.Path, maxDetailLength), Clip(detail.Message, maxDetailLength)},
+		)
 	}
 	return bounded
 }
@@ -135,6 +138,14 @@ func (e *Error) ForParent() *Error {
 }
 
 var chainCodes = []Code{
-	CodeCircularDelegation, CodeMaxDepthExceeded, CodeGovernanceDenied, CodeGovernanceUnavailable, CodeCapabilityNotFound,
-	CodeOverloaded, CodeAuthenticationFailed, CodeCallbackNotAllowed, CodeDeadlineExceeded, CodeExecutionInterrupted,
+	CodeCircularDelegation,
+	CodeMaxDepthExceeded,
+	CodeGovernanceDenied,
+	CodeGovernanceUnavailable,
+	CodeCapabilityNotFound,
+	CodeOverloaded,
+	CodeAuthenticationFailed,
+	CodeCallbackNotAllowed,
+	CodeDeadlineExceeded,
+	CodeExecutionInterrupted,
 }

@@ -49,7 +49,10 @@ func TestUnmarshalNamesTheFieldAndNotTheValue(t *testing.T) {
 
 func TestUnmarshalIsExactAndLenient(t *testing.T) {
 	var m DelegateResult
-	require.Nil(t, Unmarshal([]byte("\ufeff"+`{"Status":"SUCCESS","unknown":1,"result":{"data":null},"tokens":null}`), &m))
+	require.Nil(
+		t,
+		Unmarshal([]byte("\ufeff"+`{"Status":"SUCCESS","unknown":1,"result":{"data":null},"tokens":null}`), &m),
+	)
 	assert.Empty(t, m.Status)
 	assert.Nil(t, m.Result.Data)
 	assert.Nil(t, m.Tokens)
@@ -124,7 +127,10 @@ func FuzzMessages(f *testing.F) {
 func TestLongListsAreCutWhileDecodingAndRefused(t *testing.T) {
 	many := "[" + strings.Repeat("{},", 100_000) + "{}]"
 	var result DelegateResult
-	require.Nil(t, Unmarshal([]byte(`{"sub_delegations":`+many+`,"error":{"details":`+many+`},"status":"FAILED"}`), &result))
+	require.Nil(
+		t,
+		Unmarshal([]byte(`{"sub_delegations":`+many+`,"error":{"details":`+many+`},"status":"FAILED"}`), &result),
+	)
 	assert.Len(t, result.SubDelegations, maxDecoded)
 	assert.Len(t, result.Error.Details, maxDecoded)
 	assert.Equal(t, StatusFailed, result.Status)

@@ -181,7 +181,11 @@ func (m *Request) Validate(t MessageType) *Error {
 		RequireName(m.Delegate, "/delegate"),
 		RequireName(m.CapabilityID, "/capability_id"),
 		requireEach(m.ContextTypes, "/context_types", RequireName),
-		Require(m.TimeoutSeconds >= 1 && m.TimeoutSeconds <= MaxTimeoutSeconds, "/timeout_seconds", "must be from 1 to 86400"),
+		Require(
+			m.TimeoutSeconds >= 1 && m.TimeoutSeconds <= MaxTimeoutSeconds,
+			"/timeout_seconds",
+			"must be from 1 to 86400",
+		),
 		Require(m.MaxTokens == nil || validCount(*m.MaxTokens), "/max_tokens", "must be from 0 to 1000000000000"),
 		requireEach(m.Models, "/models", RequireLabel),
 		Require(m.ConsentTier >= 0, "/consent_tier", "must not be negative"),

@@ -63,39 +63,53 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 	if err != nil {
 		return nil, err
 	}
-	return daemon.Start(ctx, files.config.AppID, &files.config.Common, env, func(d *daemon.Daemon) (peer, local http.Handler, err error) {
-		s := &sidecar{Daemon: d}
-		if err := s.build(ctx, files); err != nil {
-			return nil, nil, err
-		}
-		d.BeginReloads(s.revise(files), readAt, func() (*daemon.Revision, error) {
-			files, err := loadSidecar(path, env)
-			if err != nil {
-				return nil, err
+	return daemon.Start(
+		ctx,
+		files.config.AppID,
+		&files.config.Common,
+		env,
+		func(d *daemon.Daemon) (peer, local http.Handler, err error) {
+			s := &sidecar{Daemon: d}
+			if err := s.build(ctx, files); err != nil {
+				return nil, nil, err
 			}
-			if files.config.AppID != d.AppID {
-				return nil, fmt.Errorf("%s: app_id: must stay %s", path, d.AppID)
-			}
-			return s.revise(files), nil
-		})
-		s.originator.Start()
-		s.delegate.Start()
-		s.startRetention()
+			d.BeginReloads(s.revise(files), readAt, func() (*daemon.Revision, error) {
+				files, err := loadSidecar(path, env)
+				if err != nil {
+					return nil, err
+				}
+				if files.config.AppID != d.AppID {
+					return nil, fmt.Errorf("%s: app_id: must stay %s", path, d.AppID)
+				}
+				return s.revise(files), nil
+			})
+			s.originator.Start()
+			s.delegate.Start()
+			s.startRetention()
 
-		local, guarded := d.LocalRouter()
-		api := &localapi.API{
-			Originator: s.originator, Delegate: s.delegate, IsAppToken: d.IsToken, Refused: d.BadToken,
-			Bodies: d.Bodies(), MaxBody: files.config.Limits.MaxBody, Log: d.Log,
-		}
-		api.Mount(guarded)
-		tools := mcpapi.NewHandler(mcpapi.Options{Originator: s.originator, Caller: api.Caller, Bodies: api.Bodies, Version: env.Version, Log: d.Log})
-		guarded.Method(http.MethodPost, "/mcp", tools)
-		d.Drain = func(ctx context.Context) {
-			s.finishWork(ctx)
-			tools.Close()
-		}
-		return d.SignedRouter(&s.peers, peerapi.Routes(s.originator, s.delegate, d.Log)), local, nil
-	})
+			local, guarded := d.LocalRouter()
+			api := &localapi.API{
+				Originator: s.originator, Delegate: s.delegate, IsAppToken: d.IsToken, Refused: d.BadToken,
+				Bodies: d.Bodies(), MaxBody: files.config.Limits.MaxBody, Log: d.Log,
+			}
+			api.Mount(guarded)
+			tools := mcpapi.NewHandler(
+				mcpapi.Options{
+					Originator: s.originator,
+					Caller:     api.Caller,
+					Bodies:     api.Bodies,
+					Version:    env.Version,
+					Log:        d.Log,
+				},
+			)
+			guarded.Method(http.MethodPost, "/mcp", tools)
+			d.Drain = func(ctx context.Context) {
+				s.finishWork(ctx)
+				tools.Close()
+			}
+			return d.SignedRouter(&s.peers, peerapi.Routes(s.originator, s.delegate, d.Log)), local, nil
+		},
+	)
 }
 
 func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
@@ -120,15 +134,36 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 	s.OnClose(catalog.Close)
 
 	s.originator = originator.New(originator.Options{
-		AppID: c.AppID, CallbackURL: c.PublicURL + protocol.PathResult, Limits: c.Limits,
-		Store: s.store, Catalog: catalog, Peers: peers, Governance: governance, Metrics: s.Metrics, Tracer: s.Tracer, Log: s.Log,
+		AppID:         c.AppID,
+		CallbackURL:   c.PublicURL + protocol.PathResult,
+		Limits:        c.Limits,
+		Store:         s.store,
+		Catalog:       catalog,
+		Peers:         peers,
+		Governance:    governance,
+		Metrics:       s.Metrics,
+		Tracer:        s.Tracer,
+		Log:           s.Log,
 		ChildProgress: func(parent store.TaskRef, from, message string) { s.delegate.ChildProgress(parent, from, message) },
 	})
 	s.OnClose(s.originator.Close)
-	backends := backend.Options{MaxAnswer: c.Limits.MaxBody, TLS: tlsConfig, CA: c.TLS.CA, Version: s.Env.Version, Log: s.Log}
+	backends := backend.Options{
+		MaxAnswer: c.Limits.MaxBody,
+		TLS:       tlsConfig,
+		CA:        c.TLS.CA,
+		Version:   s.Env.Version,
+		Log:       s.Log,
+	}
 	s.delegate = delegate.New(delegate.Options{
-		AppID: c.AppID, LocalURL: c.Local.PublicURL, Limits: c.Limits,
-		Store: s.store, Peers: peers, Governance: governance, Metrics: s.Metrics, Tracer: s.Tracer, Log: s.Log,
+		AppID:             c.AppID,
+		LocalURL:          c.Local.PublicURL,
+		Limits:            c.Limits,
+		Store:             s.store,
+		Peers:             peers,
+		Governance:        governance,
+		Metrics:           s.Metrics,
+		Tracer:            s.Tracer,
+		Log:               s.Log,
 		NewBackend:        func(capability *manifest.Capability) backend.Backend { return NewBackend(capability, backends) },
 		ChildrenCancelled: s.originator.ChildrenCancelled,
 	})
@@ -139,7 +174,9 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 func (s *sidecar) revise(files sidecarFiles) *daemon.Revision {
 	c := files.config
 	return &daemon.Revision{
-		Common: &c.Common, Files: append(c.Files(), files.manifest.Files()...), Fixed: map[string]string{"public_url": c.PublicURL},
+		Common: &c.Common,
+		Files:  append(c.Files(), files.manifest.Files()...),
+		Fixed:  map[string]string{"public_url": c.PublicURL},
 		Apply: func() {
 			peers := make([]*signedhttp.Party, len(c.Peers))
 			for i, peer := range c.Peers {
@@ -171,7 +208,10 @@ func (s *sidecar) startRetention() {
 		// The store logs its own failures, and the next turn tries again.
 		_ = s.store.Purge(ctx, time.Now().Add(-retention), func(lost store.Abandoned) {
 			s.Metrics.Abandoned(lost.Kind, 1)
-			s.Log.Error().Str("delegation_id", string(lost.ID)).Str("kind", string(lost.Kind)).Msg("gave up a message that was owed for the whole of `retention`")
+			s.Log.Error().
+				Str("delegation_id", string(lost.ID)).
+				Str("kind", string(lost.Kind)).
+				Msg("gave up a message that was owed for the whole of `retention`")
 		})
 		return min(max(retention/10, 100*time.Millisecond), 10*time.Second)
 	})

@@ -63,8 +63,18 @@ func (c *Capability) seal() (f faults) {
 	if c.MaxTokens != nil {
 		f.within(*c.MaxTokens, 0, protocol.MaxTokenCount, "/max_tokens")
 	}
-	f.require(len(c.Models) <= protocol.MaxListLength, "/models", "has more than the limit of %d items", protocol.MaxListLength)
-	f.require(len(c.Inputs) <= protocol.MaxListLength, "/input_context_types", "has more than the limit of %d items", protocol.MaxListLength)
+	f.require(
+		len(c.Models) <= protocol.MaxListLength,
+		"/models",
+		"has more than the limit of %d items",
+		protocol.MaxListLength,
+	)
+	f.require(
+		len(c.Inputs) <= protocol.MaxListLength,
+		"/input_context_types",
+		"has more than the limit of %d items",
+		protocol.MaxListLength,
+	)
 	if max(len(c.Models), len(c.Inputs)) > protocol.MaxListLength {
 		return f
 	}
@@ -77,7 +87,9 @@ func (c *Capability) seal() (f faults) {
 		f.require(c.Input(input.ContextType) == input, path+"/context_type", "is listed twice; keep one")
 		f.label(input.SchemaVersion, path+"/schema_version")
 		c.scopeInputs = append(c.scopeInputs, scope.Input{
-			Type: input.ContextType, Required: input.Required, Schema: f.schema(input.Schema, scope.CompileInput, path+"/schema"),
+			Type:     input.ContextType,
+			Required: input.Required,
+			Schema:   f.schema(input.Schema, scope.CompileInput, path+"/schema"),
 		})
 	}
 	f.name(c.Output.ContextType, "/output_context_type/context_type")

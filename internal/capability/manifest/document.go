@@ -36,7 +36,11 @@ func Parse(body []byte, appID string) (*Manifest, error) {
 	if err := protocol.First(
 		d.Expect(protocol.TypeCapabilityManifest),
 		protocol.Require(d.AppID == appID, "/app_id", "must be "+appID),
-		protocol.Require(len(d.Capabilities) <= maxCapabilities, "/capabilities", fmt.Sprintf("must have at most %d items", maxCapabilities)),
+		protocol.Require(
+			len(d.Capabilities) <= maxCapabilities,
+			"/capabilities",
+			fmt.Sprintf("must have at most %d items", maxCapabilities),
+		),
 	); err != nil {
 		return nil, err
 	}

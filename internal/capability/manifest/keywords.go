@@ -10,17 +10,78 @@ import (
 // The keywords of JSON Schema, drafts 4 to 2020-12, by what their value holds; and OpenAPI's annotations.
 var (
 	holdSchemas = []string{
-		"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "additionalProperties", "unevaluatedProperties",
-		"propertyNames", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema",
+		"items",
+		"prefixItems",
+		"additionalItems",
+		"unevaluatedItems",
+		"contains",
+		"additionalProperties",
+		"unevaluatedProperties",
+		"propertyNames",
+		"allOf",
+		"anyOf",
+		"oneOf",
+		"not",
+		"if",
+		"then",
+		"else",
+		"contentSchema",
 	}
-	holdNamedSchemas = []string{"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
-	holdNoSchema     = []string{
-		"$schema", "$id", "id", "$ref", "$anchor", "$dynamicRef", "$dynamicAnchor", "$recursiveRef", "$recursiveAnchor", "$vocabulary", "$comment",
-		"type", "enum", "const", "required", "dependentRequired", "multipleOf", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum",
-		"minLength", "maxLength", "pattern", "format", "minItems", "maxItems", "uniqueItems", "minContains", "maxContains",
-		"minProperties", "maxProperties", "contentEncoding", "contentMediaType",
-		"title", "description", "default", "deprecated", "readOnly", "writeOnly", "examples",
-		"example", "nullable", "discriminator", "externalDocs", "xml",
+	holdNamedSchemas = []string{
+		"properties",
+		"patternProperties",
+		"$defs",
+		"definitions",
+		"dependentSchemas",
+		"dependencies",
+	}
+	holdNoSchema = []string{
+		"$schema",
+		"$id",
+		"id",
+		"$ref",
+		"$anchor",
+		"$dynamicRef",
+		"$dynamicAnchor",
+		"$recursiveRef",
+		"$recursiveAnchor",
+		"$vocabulary",
+		"$comment",
+		"type",
+		"enum",
+		"const",
+		"required",
+		"dependentRequired",
+		"multipleOf",
+		"minimum",
+		"maximum",
+		"exclusiveMinimum",
+		"exclusiveMaximum",
+		"minLength",
+		"maxLength",
+		"pattern",
+		"format",
+		"minItems",
+		"maxItems",
+		"uniqueItems",
+		"minContains",
+		"maxContains",
+		"minProperties",
+		"maxProperties",
+		"contentEncoding",
+		"contentMediaType",
+		"title",
+		"description",
+		"default",
+		"deprecated",
+		"readOnly",
+		"writeOnly",
+		"examples",
+		"example",
+		"nullable",
+		"discriminator",
+		"externalDocs",
+		"xml",
 	}
 )
 
@@ -44,10 +105,19 @@ func checkKeywords(schema yamlfile.Value) {
 			for _, member := range value.Members() {
 				checkKeywords(member)
 			}
-		case slices.Contains(holdNamedSchemas, keyword), slices.Contains(holdNoSchema, keyword), strings.HasPrefix(keyword, "x-"):
+		case slices.Contains(holdNamedSchemas, keyword),
+			slices.Contains(holdNoSchema, keyword),
+			strings.HasPrefix(keyword, "x-"):
 		default:
-			if near := yamlfile.Suggest(keyword, slices.Concat(holdNamedSchemas, holdSchemas, holdNoSchema)); near != "" || value.IsMapping() {
-				value.Problem("is not a keyword of JSON Schema%s; a field belongs under `properties`, and an annotation of your own starts with x-", near)
+			if near := yamlfile.Suggest(
+				keyword,
+				slices.Concat(holdNamedSchemas, holdSchemas, holdNoSchema),
+			); near != "" ||
+				value.IsMapping() {
+				value.Problem(
+					"is not a keyword of JSON Schema%s; a field belongs under `properties`, and an annotation of your own starts with x-",
+					near,
+				)
 			}
 		}
 	}

@@ -44,12 +44,27 @@ type loader struct {
 }
 
 func (l *loader) capability(v yamlfile.Value) *Capability {
-	v.Keys("capability_id", "description", "input_context_types", "output_context_type", "max_execution_seconds", "max_tokens",
-		"models", "consent_tier", "idempotent", "heartbeat_seconds", "max_concurrency", "max_queue", "run")
+	v.Keys(
+		"capability_id",
+		"description",
+		"input_context_types",
+		"output_context_type",
+		"max_execution_seconds",
+		"max_tokens",
+		"models",
+		"consent_tier",
+		"idempotent",
+		"heartbeat_seconds",
+		"max_concurrency",
+		"max_queue",
+		"run",
+	)
 	c := &Capability{
-		ID:                  v.Get("capability_id").Name(),
-		Description:         v.Get("description").Text(),
-		Output:              contextType(v.Get("output_context_type").Keys("context_type", "schema_version", "description", "schema")),
+		ID:          v.Get("capability_id").Name(),
+		Description: v.Get("description").Text(),
+		Output: contextType(
+			v.Get("output_context_type").Keys("context_type", "schema_version", "description", "schema"),
+		),
 		MaxExecutionSeconds: v.Get("max_execution_seconds").Int(defaultExecutionSeconds, 1, protocol.MaxTimeoutSeconds),
 		MaxTokens:           v.Get("max_tokens").Count(0, protocol.MaxTokenCount),
 		Models:              v.Get("models").Strings(yamlfile.Value.Label),
@@ -61,7 +76,10 @@ func (l *loader) capability(v yamlfile.Value) *Capability {
 	}
 	for _, item := range v.Get("input_context_types").List() {
 		t := contextType(item.Keys("context_type", "schema_version", "description", "required", "schema"))
-		c.Inputs = append(c.Inputs, InputType{t.ContextType, t.SchemaVersion, t.Description, item.Get("required").Bool(true), t.Schema})
+		c.Inputs = append(
+			c.Inputs,
+			InputType{t.ContextType, t.SchemaVersion, t.Description, item.Get("required").Bool(true), t.Schema},
+		)
 	}
 	c.Run = l.run(v.Get("run"), c)
 	for _, f := range c.seal() {

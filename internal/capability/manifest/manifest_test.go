@@ -36,10 +36,14 @@ func TestAPeerReadsWhatTheFileSays(t *testing.T) {
 	assert.Equal(t, []string{filepath.Join(c.Run.Dir, "m.yaml"), filepath.Join(c.Run.Dir, "keys/t")}, own.Files())
 	digest, document := c.Contract()
 	assert.Len(t, digest, 32)
-	assert.Equal(t, `{"capability_id":"Convert.EU","input_context_types":[{"context_type":"source","schema_version":"1.10","required":true,`+
-		`"schema":{"properties":{"zone":{"const":1.10},"accountId":{"maximum":9007199254740993}}}},{"context_type":"extra","schema_version":"1.0","required":false}],`+
-		`"output_context_type":{"context_type":"out","schema_version":"1.0","schema":{"type":"object"}},`+
-		`"max_execution_seconds":120,"consent_tier":0,"idempotent":false,"max_concurrency":64,"max_queue":10000}`, string(document))
+	assert.Equal(
+		t,
+		`{"capability_id":"Convert.EU","input_context_types":[{"context_type":"source","schema_version":"1.10","required":true,`+
+			`"schema":{"properties":{"zone":{"const":1.10},"accountId":{"maximum":9007199254740993}}}},{"context_type":"extra","schema_version":"1.0","required":false}],`+
+			`"output_context_type":{"context_type":"out","schema_version":"1.0","schema":{"type":"object"}},`+
+			`"max_execution_seconds":120,"consent_tier":0,"idempotent":false,"max_concurrency":64,"max_queue":10000}`,
+		string(document),
+	)
 
 	body := own.Document("a")
 	peer, err := manifest.Parse(body, "a")
@@ -58,12 +62,17 @@ func TestAPeerReadsWhatTheFileSays(t *testing.T) {
 }
 
 func TestOneBadCapabilityHidesNoOther(t *testing.T) {
-	body := []byte(strings.ReplaceAll(`{"protocol_version":"1","message_type":"CAPABILITY_MANIFEST","app_id":"a","new":1,"capabilities":[7,null,
+	body := []byte(
+		strings.ReplaceAll(
+			`{"protocol_version":"1","message_type":"CAPABILITY_MANIFEST","app_id":"a","new":1,"capabilities":[7,null,
 		{"capability_id":"slow","max_execution_seconds":0,OUT}, {"capability_id":"typed","models":"m",OUT},
 		{"capability_id":"remote","input_context_types":[{"context_type":"i","schema":{"$ref":"other.json"}}],OUT},
 		{"capability_id":"twice",OUT}, {"capability_id":"twice",OUT},
 		{"capability_id":"good","max_queue":null,"run":{"command":["x"]},"input_context_types":[{"context_type":"i","required":null}],OUT}]}`,
-		"OUT", `"output_context_type":{"context_type":"o"}`))
+			"OUT",
+			`"output_context_type":{"context_type":"o"}`,
+		),
+	)
 	m, err := manifest.Parse(body, "a")
 	require.NoError(t, err)
 	require.Len(t, m.Capabilities, 1)
@@ -82,7 +91,11 @@ func TestOneBadCapabilityHidesNoOther(t *testing.T) {
 func TestNoManifestOffersNothing(t *testing.T) {
 	var m *manifest.Manifest
 	assert.Nil(t, m.Find("x"))
-	assert.JSONEq(t, `{"protocol_version":"1","message_type":"CAPABILITY_MANIFEST","app_id":"a","capabilities":[]}`, string(m.Document("a")))
+	assert.JSONEq(
+		t,
+		`{"protocol_version":"1","message_type":"CAPABILITY_MANIFEST","app_id":"a","capabilities":[]}`,
+		string(m.Document("a")),
+	)
 }
 
 func TestBackEnds(t *testing.T) {
@@ -129,8 +142,16 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestGeneratedSchemasLoad(t *testing.T) {
-	_, err := load(t, strings.Replace(head, "{const: 1.10}", `{"anyOf": [{"type": "string"}, {"type": "null"}], "default": {"a": {}}, `+
-		`"title": "Zone", "markdownDescription": "z", "x-order": {"n": 1}, "discriminator": {"propertyName": "k"}}`, 1)+"    run: {command: [x]}")
+	_, err := load(
+		t,
+		strings.Replace(
+			head,
+			"{const: 1.10}",
+			`{"anyOf": [{"type": "string"}, {"type": "null"}], "default": {"a": {}}, `+
+				`"title": "Zone", "markdownDescription": "z", "x-order": {"n": 1}, "discriminator": {"propertyName": "k"}}`,
+			1,
+		)+"    run: {command: [x]}",
+	)
 	assert.NoError(t, err)
 }
 

@@ -30,7 +30,9 @@ func (l *loader) run(v yamlfile.Value, c *Capability) Run {
 	run.Token = l.Token(token, tokenLength)
 	switch {
 	case url != "" && !config.IsLoopback(url):
-		token.Required("an agent that is not on loopback must be able to tell its sidecar from strangers; give file:PATH or env:NAME")
+		token.Required(
+			"an agent that is not on loopback must be able to tell its sidecar from strangers; give file:PATH or env:NAME",
+		)
 	case url == "" && starts && token.IsSet():
 		token.Problem("is sent only to a URL; pass a secret to a command in `env`")
 	}
@@ -83,7 +85,10 @@ func (l *loader) env(v yamlfile.Value) []string {
 		if name == "" || strings.ContainsAny(name, "= \x00") {
 			value.Problem("is not the name of a variable; write NAME: value")
 		}
-		env = append(env, name+"="+processText(value, l.Text(value.Required(`give text, file:PATH or env:NAME; "" is empty`))))
+		env = append(
+			env,
+			name+"="+processText(value, l.Text(value.Required(`give text, file:PATH or env:NAME; "" is empty`))),
+		)
 	}
 	return env
 }

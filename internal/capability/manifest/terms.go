@@ -7,7 +7,13 @@ import (
 // Request starts a REQUEST or VERIFY with what the capability needs of an originator (RFC 8.3).
 func (c *Capability) Request(kind protocol.MessageType) *protocol.Request {
 	return &protocol.Request{
-		Envelope: protocol.NewEnvelope(kind), CapabilityID: c.ID, MaxTokens: c.MaxTokens, Models: c.Models, ConsentTier: c.ConsentTier,
+		Envelope: protocol.NewEnvelope(
+			kind,
+		),
+		CapabilityID: c.ID,
+		MaxTokens:    c.MaxTokens,
+		Models:       c.Models,
+		ConsentTier:  c.ConsentTier,
 	}
 }
 
@@ -38,7 +44,11 @@ func (c *Capability) resultFault(o protocol.Outcome, maxNesting int) *protocol.E
 	case result.ContextType != output.ContextType:
 		return protocol.Invalid("/result/context_type", "must be %s, as the manifest says", output.ContextType)
 	case !SameMajor(result.SchemaVersion, output.SchemaVersion):
-		return protocol.Invalid("/result/schema_version", "must have the same major version as %s", output.SchemaVersion)
+		return protocol.Invalid(
+			"/result/schema_version",
+			"must have the same major version as %s",
+			output.SchemaVersion,
+		)
 	}
 	if err := result.Data.CheckNesting("data", maxNesting, 0); err != nil {
 		return err

@@ -14,7 +14,10 @@ func (g *graph) analyse(n *node, depth int) error {
 	case n.height > 0:
 		return nil
 	case n.height < 0:
-		return n.problem("", "refers to itself without descending into the value; put the recursive $ref under properties or items")
+		return n.problem(
+			"",
+			"refers to itself without descending into the value; put the recursive $ref under properties or items",
+		)
 	case depth > maxHeight:
 		return n.tooHigh()
 	}
@@ -46,7 +49,11 @@ func (g *graph) analyse(n *node, depth int) error {
 }
 
 func (n *node) tooHigh() error {
-	return n.problem("", "is in a chain of more than %d $ref, allOf, anyOf or oneOf for one value; flatten it", maxHeight)
+	return n.problem(
+		"",
+		"is in a chain of more than %d $ref, allOf, anyOf or oneOf for one value; flatten it",
+		maxHeight,
+	)
 }
 
 func (n *node) possibleKinds() kindSet {
@@ -76,7 +83,10 @@ func (n *node) decider(kind valueKind) *node {
 		kind.isContainer() && (n.looks[kind] || n.unevaluated[kind] != nil) {
 		return n
 	}
-	candidates := slices.DeleteFunc(slices.Concat(n.allOf, n.anyOf, n.oneOf), func(c *node) bool { return !c.kinds.has(kind) })
+	candidates := slices.DeleteFunc(
+		slices.Concat(n.allOf, n.anyOf, n.oneOf),
+		func(c *node) bool { return !c.kinds.has(kind) },
+	)
 	if len(candidates) != 1 {
 		return n
 	}

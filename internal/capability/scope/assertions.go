@@ -43,9 +43,19 @@ type constants struct{ values, numbers, work int }
 
 func newAssertions(s *jsonschema.Schema) assertions {
 	a := assertions{ownKinds: allKinds, leaf: &jsonschema.Schema{
-		DraftVersion: s.DraftVersion, Types: s.Types, Const: s.Const, Enum: s.Enum, Format: s.Format,
-		MinLength: s.MinLength, MaxLength: s.MaxLength, Pattern: s.Pattern, MultipleOf: s.MultipleOf,
-		Minimum: s.Minimum, Maximum: s.Maximum, ExclusiveMinimum: s.ExclusiveMinimum, ExclusiveMaximum: s.ExclusiveMaximum,
+		DraftVersion:     s.DraftVersion,
+		Types:            s.Types,
+		Const:            s.Const,
+		Enum:             s.Enum,
+		Format:           s.Format,
+		MinLength:        s.MinLength,
+		MaxLength:        s.MaxLength,
+		Pattern:          s.Pattern,
+		MultipleOf:       s.MultipleOf,
+		Minimum:          s.Minimum,
+		Maximum:          s.Maximum,
+		ExclusiveMinimum: s.ExclusiveMinimum,
+		ExclusiveMaximum: s.ExclusiveMaximum,
 	}}
 	if s.Bool != nil && !*s.Bool {
 		a.ownKinds = 0

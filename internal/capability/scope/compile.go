@@ -88,14 +88,20 @@ func checkPrunable(n *node, written map[string]any) error {
 		since   int
 	}{{"prefixItems", 2020}, {"dependentSchemas", 2019}, {"unevaluatedProperties", 2019}, {"unevaluatedItems", 2019}, {"if", 7}, {"contains", 6}} {
 		if draft < k.since && written[k.keyword] != nil {
-			return n.problem(k.keyword, "is ignored by the draft that $schema names; remove $schema to use draft 2020-12")
+			return n.problem(
+				k.keyword,
+				"is ignored by the draft that $schema names; remove $schema to use draft 2020-12",
+			)
 		}
 	}
 	if draft < 2019 && n.source.Ref != nil {
 		keyword := firstOf(written, "properties", "required", "additionalProperties", "patternProperties",
 			"items", "contains", "allOf", "anyOf", "oneOf", "if", "dependencies")
 		if keyword != "" {
-			return n.problem(keyword, "is ignored beside $ref in the draft that $schema names; move the $ref into allOf")
+			return n.problem(
+				keyword,
+				"is ignored beside $ref in the draft that $schema names; move the $ref into allOf",
+			)
 		}
 	}
 	for _, k := range [][2]string{{"unevaluatedProperties", "additionalProperties"}, {"unevaluatedItems", "items"}} {

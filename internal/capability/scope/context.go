@@ -58,7 +58,10 @@ func Split(object protocol.Raw) (Context, *protocol.Error) {
 		nameEnd := r.offset()
 		value := r.value()
 		end := r.offset()
-		c.members = append(c.members, member{uint32(nameEnd - len(name)), uint32(nameEnd), uint32(end - len(value)), uint32(end)})
+		c.members = append(
+			c.members,
+			member{uint32(nameEnd - len(name)), uint32(nameEnd), uint32(end - len(value)), uint32(end)},
+		)
 	}
 	if r.delimiter(); r.broken {
 		return Context{}, protocol.Invalid("/context", "is not valid JSON")

@@ -51,7 +51,11 @@ func TestTypes(t *testing.T) {
 
 	scoped, err := c.Scope(inputs)
 	require.Nil(t, err)
-	assert.Equal(t, Scoped{protocol.Raw(` { "a": {"k": 1}, "\u0062": [2] } `), []string{"b", "a"}, []string{"/x~1~0"}}, scoped)
+	assert.Equal(
+		t,
+		Scoped{protocol.Raw(` { "a": {"k": 1}, "\u0062": [2] } `), []string{"b", "a"}, []string{"/x~1~0"}},
+		scoped,
+	)
 
 	_, err = c.Check(inputs)
 	require.NotNil(t, err)

@@ -51,7 +51,11 @@ func readDocument(schemaJSON []byte) (*document, error) {
 // index records the objects and holds the document to its limits.
 func (d *document) index(value any, at jsontext.Pointer) error {
 	if len(at) > maxSchemaPointer {
-		return problem(protocol.Clip(string(at), 100), "leads to a pointer of more than %d bytes; move deep parts under $defs", maxSchemaPointer)
+		return problem(
+			protocol.Clip(string(at), 100),
+			"leads to a pointer of more than %d bytes; move deep parts under $defs",
+			maxSchemaPointer,
+		)
 	}
 	switch value := value.(type) {
 	case stdjson.Number:
@@ -76,7 +80,11 @@ func (d *document) index(value any, at jsontext.Pointer) error {
 		}
 	}
 	if d.parts++; d.parts > maxSchemaParts {
-		return problem("", "has more than %d objects, arrays and booleans; share repeated parts through $defs", maxSchemaParts)
+		return problem(
+			"",
+			"has more than %d objects, arrays and booleans; share repeated parts through $defs",
+			maxSchemaParts,
+		)
 	}
 	return nil
 }
@@ -92,7 +100,11 @@ func (d *document) explain(err error) error {
 	}
 	if missing, ok := errors.AsType[*jsonschema.JSONPointerNotFoundError](err); ok {
 		at, _ := d.find("$ref", func(ref string) bool { return fragment(ref) == fragment(missing.URL) })
-		return problem(at, "points at nothing; define %q or correct the $ref", protocol.Label("#"+fragment(missing.URL)))
+		return problem(
+			at,
+			"points at nothing; define %q or correct the $ref",
+			protocol.Label("#"+fragment(missing.URL)),
+		)
 	}
 	if invalid, ok := errors.AsType[*jsonschema.InvalidRegexError](err); ok {
 		return problem(fragment(invalid.URL), "%v", invalid.Err)

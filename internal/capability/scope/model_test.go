@@ -28,7 +28,8 @@ func (m model) pool(schema any, kind string) (pooled []any, possible bool) {
 	possible = field[any](schema, "not") != true && (!hasNot || len(not) > 0)
 	if types := field[any](schema, "type"); types != nil {
 		list, _ := types.([]any)
-		possible = possible && (types == kind || slices.Contains(list, any(kind)) || kind == "number" && (types == "integer" || slices.Contains(list, "integer")))
+		possible = possible &&
+			(types == kind || slices.Contains(list, any(kind)) || kind == "number" && (types == "integer" || slices.Contains(list, "integer")))
 	}
 	isKind := func(value any) bool { return kindNames[kindOf(marshalKind(value))] == kind }
 	if object, _ := schema.(map[string]any); object != nil {
@@ -105,8 +106,15 @@ func names(schema any) []any {
 func (m model) member(pooled []any, name string) (kept bool, schemas []any) {
 	whole := true
 	for _, schema := range pooled {
-		additional, patterns := field[any](schema, "additionalProperties"), field[map[string]any](schema, "patternProperties")
-		whole = whole && len(names(schema)) == 0 && additional == nil && patterns == nil && field[any](schema, "unevaluatedProperties") == nil
+		additional, patterns := field[any](
+			schema,
+			"additionalProperties",
+		), field[map[string]any](
+			schema,
+			"patternProperties",
+		)
+		whole = whole && len(names(schema)) == 0 && additional == nil && patterns == nil &&
+			field[any](schema, "unevaluatedProperties") == nil
 		var own []any
 		if property := field[any](field[any](schema, "properties"), name); property != nil {
 			own = append(own, property)
@@ -120,7 +128,8 @@ func (m model) member(pooled []any, name string) (kept bool, schemas []any) {
 			own = append(own, additional)
 		}
 		schemas = append(schemas, own...)
-		kept = kept || !slices.ContainsFunc(own, m.impossible) && (own != nil || slices.Contains(names(schema), any(name)))
+		kept = kept ||
+			!slices.ContainsFunc(own, m.impossible) && (own != nil || slices.Contains(names(schema), any(name)))
 	}
 	return kept || whole, schemas
 }

@@ -172,7 +172,10 @@ func (g *graph) fillObject(n *node) {
 		n.patterns = append(n.patterns, patternProperty{compiled, g.node(source)})
 		n.patternWidth += compiled.width
 	}
-	slices.SortFunc(n.patterns, func(a, b patternProperty) int { return strings.Compare(a.pattern.text, b.pattern.text) })
+	slices.SortFunc(
+		n.patterns,
+		func(a, b patternProperty) int { return strings.Compare(a.pattern.text, b.pattern.text) },
+	)
 	n.additional, n.propertyNames = g.schemaOrBool(s.AdditionalProperties), g.node(s.PropertyNames)
 
 	for name, consequence := range s.Dependencies {
@@ -193,7 +196,8 @@ func (g *graph) fillObject(n *node) {
 		n.watch(d.name)
 		n.watch(d.required...)
 	}
-	n.looks[objectKind] = n.declares(objectKind) || n.propertyNames != nil || s.MinProperties != nil || s.MaxProperties != nil
+	n.looks[objectKind] = n.declares(objectKind) || n.propertyNames != nil || s.MinProperties != nil ||
+		s.MaxProperties != nil
 }
 
 func (n *node) watch(names ...string) {

@@ -55,7 +55,10 @@ func newPatternEngine() jsonschema.RegexpEngine {
 		if known[text] == nil {
 			p, err := compilePattern(text, &room)
 			if err != nil {
-				return nil, fmt.Errorf("is not a usable pattern (%w); use RE2 syntax, with lookaheads only right after a leading ^", err)
+				return nil, fmt.Errorf(
+					"is not a usable pattern (%w); use RE2 syntax, with lookaheads only right after a leading ^",
+					err,
+				)
 			}
 			known[text] = p
 		}
@@ -91,7 +94,10 @@ func compilePattern(text string, room *int) (*pattern, error) {
 // classes, and wide ranges whose case is folded one character at a time.
 func parseCost(text string) int {
 	cost := 100 * (strings.Count(text, `\p`) + strings.Count(text, `\P`))
-	if !slices.ContainsFunc([]string{"(?i", "(?m", "(?s", "(?U"}, func(flag string) bool { return strings.Contains(text, flag) }) {
+	if !slices.ContainsFunc(
+		[]string{"(?i", "(?m", "(?s", "(?U"},
+		func(flag string) bool { return strings.Contains(text, flag) },
+	) {
 		return cost
 	}
 	for _, end := range strings.Split(text, "-")[1:] {

@@ -31,12 +31,43 @@ func drawValue(t *rapid.T, depth int) string {
 	switch kind := pick(t, "object", "array", "scalar"); {
 	case depth > 0 && kind == "object":
 		names := rapid.Permutation([]string{`"a"`, `"\u0062"`, `"c"`, `"ab"`, `"~/"`}).Draw(t, "names")
-		return "{" + several(t, 0, 4, func(i int) string { return names[i] + pick(t, ":", " : ") + drawValue(t, depth-1) }) + pick(t, "}", " }")
+		return "{" + several(
+			t,
+			0,
+			4,
+			func(i int) string { return names[i] + pick(t, ":", " : ") + drawValue(t, depth-1) },
+		) + pick(
+			t,
+			"}",
+			" }",
+		)
 	case depth > 0 && kind == "array":
 		return "[" + several(t, 0, 3, func(int) string { return drawValue(t, depth-1) }) + "]"
 	}
-	return pick(t, `1`, `"a"`, `null`, `true`, `0`, `-0`, `1.0`, `1.10`, `-2`, `2e0`, `0.1`, `9007199254740993`, `1e400`,
-		`""`, `"\u0061"`, `"ab"`, `"é\u0000"`, `"\ud83d"`, `"2020-01-01"`, `{}`, `[]`)
+	return pick(
+		t,
+		`1`,
+		`"a"`,
+		`null`,
+		`true`,
+		`0`,
+		`-0`,
+		`1.0`,
+		`1.10`,
+		`-2`,
+		`2e0`,
+		`0.1`,
+		`9007199254740993`,
+		`1e400`,
+		`""`,
+		`"\u0061"`,
+		`"ab"`,
+		`"é\u0000"`,
+		`"\ud83d"`,
+		`"2020-01-01"`,
+		`{}`,
+		`[]`,
+	)
 }
 
 // drawSchema refers to the root only from beneath a member or an item, where that cannot loop.
@@ -45,16 +76,60 @@ func drawSchema(t *rapid.T, depth int, old, descended bool) string {
 		if descended && rapid.Bool().Draw(t, "recurse") {
 			return pick(t, `{"$ref":"#"}`, `{"$ref":"#/definitions/d"}`)
 		}
-		return pick(t, `{}`, `true`, `false`, `{"type":"object"}`, `{"type":"null"}`, `{"required":["a"]}`, `{"type":"integer"}`)
+		return pick(
+			t,
+			`{}`,
+			`true`,
+			`false`,
+			`{"type":"object"}`,
+			`{"type":"null"}`,
+			`{"required":["a"]}`,
+			`{"type":"integer"}`,
+		)
 	}
 	same := func(int) string { return drawSchema(t, depth-1, old, descended) }
 	child := func(int) string { return drawSchema(t, depth-1, old, true) }
 	keywords := map[string]string{}
 	for range rapid.IntRange(1, 4).Draw(t, "keywords") {
-		keyword := pick(t, "properties", "items", "anyOf", "required", "additionalProperties", "allOf", "oneOf", "type", "patternProperties",
-			"prefixItems", "contains", "not", "if", "dependentSchemas", "dependentRequired", "unevaluatedProperties", "unevaluatedItems", "propertyNames",
-			"const", "enum", "uniqueItems", "minItems", "maxItems", "minProperties", "maxProperties", "minContains", "maxContains",
-			"minLength", "maxLength", "pattern", "format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+		keyword := pick(
+			t,
+			"properties",
+			"items",
+			"anyOf",
+			"required",
+			"additionalProperties",
+			"allOf",
+			"oneOf",
+			"type",
+			"patternProperties",
+			"prefixItems",
+			"contains",
+			"not",
+			"if",
+			"dependentSchemas",
+			"dependentRequired",
+			"unevaluatedProperties",
+			"unevaluatedItems",
+			"propertyNames",
+			"const",
+			"enum",
+			"uniqueItems",
+			"minItems",
+			"maxItems",
+			"minProperties",
+			"maxProperties",
+			"minContains",
+			"maxContains",
+			"minLength",
+			"maxLength",
+			"pattern",
+			"format",
+			"minimum",
+			"maximum",
+			"exclusiveMinimum",
+			"exclusiveMaximum",
+			"multipleOf",
+		)
 		var value string
 		switch keyword {
 		case "properties":
@@ -85,7 +160,15 @@ func drawSchema(t *rapid.T, depth int, old, descended bool) string {
 		case "required":
 			value = pick(t, `["a"]`, `["b","c"]`)
 		case "type":
-			value = pick(t, `"object"`, `"array"`, `"string"`, `"number"`, `["integer","object"]`, `["array","null","boolean"]`)
+			value = pick(
+				t,
+				`"object"`,
+				`"array"`,
+				`"string"`,
+				`"number"`,
+				`["integer","object"]`,
+				`["array","null","boolean"]`,
+			)
 		case "const":
 			value = drawValue(t, 1)
 		case "enum":
@@ -231,11 +314,20 @@ func TestPruningKeepsExactlyWhatIsDeclared(t *testing.T) {
 
 func FuzzPrune(f *testing.F) {
 	for _, file := range []string{"pydantic", "zod"} {
-		f.Add(readFile(f, "testdata/"+file+".json"), `{"t":{"x":1,"name":"a","home":{"city":"b","y":2},"reports":[{"name":"\ud83d"}]},"u":null}`)
+		f.Add(
+			readFile(f, "testdata/"+file+".json"),
+			`{"t":{"x":1,"name":"a","home":{"city":"b","y":2},"reports":[{"name":"\ud83d"}]},"u":null}`,
+		)
 	}
-	f.Add(`{"patternProperties":{"^(?!b)":{"items":{"$ref":"#"}}},"required":["b"]}`, ` { "u" : 1 , "t" : {"bb":1, "\u0062":1.10, "a":[{"b":1e999}]} }`)
+	f.Add(
+		`{"patternProperties":{"^(?!b)":{"items":{"$ref":"#"}}},"required":["b"]}`,
+		` { "u" : 1 , "t" : {"bb":1, "\u0062":1.10, "a":[{"b":1e999}]} }`,
+	)
 	f.Add(`{"uniqueItems":true,"contains":{"enum":[1,{"a":2}]},"items":{"multipleOf":0.5}}`, `{"t":[1,{"a":2},2.5e3]}`)
-	f.Add(`{"if":{"required":["a"]},"then":{"oneOf":[{"maxProperties":1},false]},"unevaluatedProperties":false}`, `{"t":{"a":[],"b":{}}}`)
+	f.Add(
+		`{"if":{"required":["a"]},"then":{"oneOf":[{"maxProperties":1},false]},"unevaluatedProperties":false}`,
+		`{"t":{"a":[],"b":{}}}`,
+	)
 	f.Fuzz(func(t *testing.T, schema, object string) {
 		compiled, err := CompileInput([]byte(schema))
 		if err != nil {

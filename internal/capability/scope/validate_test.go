@@ -53,7 +53,10 @@ func TestWorkIsBounded(t *testing.T) {
 	assert.Empty(t, validate(t, tree, strings.Repeat(`{"child":`, 100)+`{"kind":1}`+strings.Repeat(`,"kind":3}`, 100)))
 
 	assert.Empty(t, validate(t, `{"items":{"enum":[`+repeat(500, `%[1]d`)+`]}}`, `[`+repeat(10_000, `499`)+`]`))
-	assert.Empty(t, validate(t, `{"items":{"pattern":"^.{1,1000}$"}}`, `[`+repeat(100, `"`+strings.Repeat("a", 1000)+`"`)+`]`))
+	assert.Empty(
+		t,
+		validate(t, `{"items":{"pattern":"^.{1,1000}$"}}`, `[`+repeat(100, `"`+strings.Repeat("a", 1000)+`"`)+`]`),
+	)
 
 	for _, tc := range [][2]string{
 		{`{"patternProperties":{"a":{"$ref":"#"},"^a":{"$ref":"#"}}}`, strings.Repeat(`{"a":`, 100) + `1` + strings.Repeat(`}`, 100)},

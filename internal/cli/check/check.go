@@ -111,7 +111,10 @@ func (r *Report) load(path string) {
 	case KindPolicy:
 		r.loadPolicy(path)
 	default:
-		r.problem(root, "is none of the four kinds of file; its top level needs `app_id` (a sidecar), `policy` (governance), `capabilities` (a manifest) or `originators` (a policy)")
+		r.problem(
+			root,
+			"is none of the four kinds of file; its top level needs `app_id` (a sidecar), `policy` (governance), `capabilities` (a manifest) or `originators` (a policy)",
+		)
 	}
 }
 
@@ -122,7 +125,14 @@ func (r *Report) loadSidecar(path string, root yamlfile.Value) {
 	if s.Sidecar, err = config.LoadSidecar(path, nil); !r.fail(path, err) {
 		manifestPath, plaintext = s.Manifest, s.AllowPlaintext
 		r.sidecars = append(r.sidecars, s)
-		r.Files = append(r.Files, File{path, KindSidecar, fmt.Sprintf("%s at %s, %s", s.AppID, s.PublicURL, english.Plural(len(s.Peers), "peer", ""))})
+		r.Files = append(
+			r.Files,
+			File{
+				path,
+				KindSidecar,
+				fmt.Sprintf("%s at %s, %s", s.AppID, s.PublicURL, english.Plural(len(s.Peers), "peer", "")),
+			},
+		)
 	}
 	if manifestPath != "" {
 		s.offers = nil
@@ -138,7 +148,10 @@ func (r *Report) loadGovernance(path string, root yamlfile.Value) {
 	var err error
 	if g.Governance, err = config.LoadGovernance(path, nil); !r.fail(path, err) {
 		policyPath, r.governance = g.Policy, g
-		r.Files = append(r.Files, File{path, KindGovernance, fmt.Sprintf("on %s, %s", g.Listen, english.Plural(len(g.Apps), "app", ""))})
+		r.Files = append(
+			r.Files,
+			File{path, KindGovernance, fmt.Sprintf("on %s, %s", g.Listen, english.Plural(len(g.Apps), "app", ""))},
+		)
 	}
 	if policyPath == "" {
 		return
@@ -154,7 +167,12 @@ func (r *Report) loadGovernance(path string, root yamlfile.Value) {
 func (r *Report) named(at yamlfile.Value, abs string) (string, bool) {
 	r.seen = append(r.seen, abs)
 	if _, err := os.Stat(abs); err != nil {
-		r.problem(at, "%s cannot be read: %s; paths are relative to the file that names them", abs, problemsOf(abs, err)[0].Message)
+		r.problem(
+			at,
+			"%s cannot be read: %s; paths are relative to the file that names them",
+			abs,
+			problemsOf(abs, err)[0].Message,
+		)
 		return "", false
 	}
 	return at.Shown(abs), true
@@ -181,7 +199,14 @@ func (r *Report) loadPolicy(path string) *policy.Policy {
 	for _, o := range p.Originators() {
 		rules += len(o.Rules)
 	}
-	r.Files = append(r.Files, File{path, KindPolicy, english.Plural(len(p.Originators()), "originator", "") + ", " + english.Plural(rules, "rule", "")})
+	r.Files = append(
+		r.Files,
+		File{
+			path,
+			KindPolicy,
+			english.Plural(len(p.Originators()), "originator", "") + ", " + english.Plural(rules, "rule", ""),
+		},
+	)
 	return p
 }
 
@@ -190,6 +215,7 @@ func allowsPlaintext(manifestPath string) bool {
 	layout, _ := Discover(filepath.Dir(manifestPath))
 	return slices.ContainsFunc(layout.Sidecars, func(path string) bool {
 		file, err := yamlfile.Read(path)
-		return err == nil && file.Root().Get("manifest").Path() == manifestPath && file.Root().Get("allow_plaintext").Bool(false)
+		return err == nil && file.Root().Get("manifest").Path() == manifestPath &&
+			file.Root().Get("allow_plaintext").Bool(false)
 	})
 }

@@ -48,28 +48,53 @@ func (s *sidecar) peer(appID string) *config.Peer {
 // checkPeer holds what s says of a peer against that peer's own config.
 func (r *Report) checkPeer(s *sidecar, peer *config.Peer, at yamlfile.Value, other *sidecar) {
 	if peer.URL != other.PublicURL && !slices.Contains(peer.CallbackURLs, other.PublicURL+protocol.PathResult) {
-		r.problem(at.Get("url"), "differs from the public_url in %s; write %s or, if this is a proxy for it, add %s to callback_urls",
-			other.path, other.PublicURL, other.PublicURL+protocol.PathResult)
+		r.problem(
+			at.Get("url"),
+			"differs from the public_url in %s; write %s or, if this is a proxy for it, add %s to callback_urls",
+			other.path,
+			other.PublicURL,
+			other.PublicURL+protocol.PathResult,
+		)
 	}
 	if back := other.peer(s.AppID); back == nil {
-		r.problem(at.Get("app_id"), "%s does not list %s under `peers`, so it will refuse every call; add it there", other.path, s.AppID)
+		r.problem(
+			at.Get("app_id"),
+			"%s does not list %s under `peers`, so it will refuse every call; add it there",
+			other.path,
+			s.AppID,
+		)
 	} else if !slices.Contains(back.Keys, peer.Keys[0]) {
-		r.problem(at.Get("keys"), "the first key is not among those that %s has for %s; give both the same key", other.path, s.AppID)
+		r.problem(
+			at.Get("keys"),
+			"the first key is not among those that %s has for %s; give both the same key",
+			other.path,
+			s.AppID,
+		)
 	}
 }
 
 func (r *Report) checkGovernance(s *sidecar, g *governance) {
 	at := s.root.Get("governance")
 	if i := slices.IndexFunc(g.Apps, func(app config.App) bool { return app.AppID == s.AppID }); i < 0 {
-		r.problem(s.root.Get("app_id"), "is not under `apps` in %s, so it can neither delegate nor serve; add it there", g.path)
+		r.problem(
+			s.root.Get("app_id"),
+			"is not under `apps` in %s, so it can neither delegate nor serve; add it there",
+			g.path,
+		)
 	} else if !slices.Contains(g.Apps[i].Keys, s.Governance.Keys[0]) {
-		r.problem(at.Get("keys"), "the first key is not among those that %s has for %s; give both the same key", g.path, s.AppID)
+		r.problem(
+			at.Get("keys"),
+			"the first key is not among those that %s has for %s; give both the same key",
+			g.path,
+			s.AppID,
+		)
 	}
 	// Only on loopback is it known that no name or proxy stands between the two.
 	_, _, want := config.Addresses(g.root)
 	given, _ := url.Parse(s.Governance.URL)
 	served, err := url.Parse(want)
-	if err == nil && onLoopback(&g.Common) && (given.Scheme != served.Scheme || given.Port() != served.Port()) && config.IsLoopback(s.Governance.URL) {
+	if err == nil && onLoopback(&g.Common) && (given.Scheme != served.Scheme || given.Port() != served.Port()) &&
+		config.IsLoopback(s.Governance.URL) {
 		r.problem(at.Get("url"), "is not where %s listens; write %s", g.path, want)
 	}
 }
@@ -86,7 +111,10 @@ func (r *Report) checkSharedMachine() {
 			return
 		}
 		for address, at := range map[string]yamlfile.Value{c.Listen: root.Get("listen"), c.Local.Listen: root.Get("local").Get("listen")} {
-			if i := slices.IndexFunc(addresses, func(other claim) bool { return config.Clash(other.value, address) }); i >= 0 {
+			if i := slices.IndexFunc(
+				addresses,
+				func(other claim) bool { return config.Clash(other.value, address) },
+			); i >= 0 {
 				r.problem(at, "%s is also used by %s; choose another port", address, addresses[i].by)
 			}
 			addresses = append(addresses, claim{address, path})

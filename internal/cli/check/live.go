@@ -83,13 +83,22 @@ func (r *Report) TryLive(ctx context.Context) {
 func try(ctx context.Context, client *signedhttp.Client, to *signedhttp.Party) (Outcome, string) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	call := signedhttp.Call{Kind: protocol.TypeCapabilityQuery, URL: to.URL + protocol.PathCapabilities, RequestID: probeName}
+	call := signedhttp.Call{
+		Kind:      protocol.TypeCapabilityQuery,
+		URL:       to.URL + protocol.PathCapabilities,
+		RequestID: probeName,
+	}
 	if to.AppID == protocol.GovernanceID {
 		id := protocol.NewID(time.Now())
-		call = signedhttp.Call{Kind: protocol.TypeRequest, URL: to.URL + protocol.PathRequest, RequestID: string(id), Body: protocol.Marshal(protocol.Request{
-			Envelope: protocol.NewEnvelope(protocol.TypeRequest), DelegationID: id, AppID: client.Self,
-			Delegate: probeName, CapabilityID: probeName, TimeoutSeconds: 1, DryRun: true,
-		})}
+		call = signedhttp.Call{
+			Kind:      protocol.TypeRequest,
+			URL:       to.URL + protocol.PathRequest,
+			RequestID: string(id),
+			Body: protocol.Marshal(protocol.Request{
+				Envelope: protocol.NewEnvelope(protocol.TypeRequest), DelegationID: id, AppID: client.Self,
+				Delegate: probeName, CapabilityID: probeName, TimeoutSeconds: 1, DryRun: true,
+			}),
+		}
 	}
 	answer, err := client.Do(ctx, to, call)
 	if failed, ok := errors.AsType[*signedhttp.NoAnswer](err); ok {
@@ -120,6 +129,10 @@ func diagnose(failed *signedhttp.NoAnswer, self string, to *signedhttp.Party) (O
 	case failed.Skew.Abs() >= signing.MaxSkew:
 		return OutcomeClockSkew, failed.Error()
 	}
-	return OutcomeWrongKey, fmt.Sprintf("the clocks agree, so it lacks the key with fingerprint %s for %s, or the URL is not that of %s",
-		to.Keys[0].Fingerprint(), self, to.AppID)
+	return OutcomeWrongKey, fmt.Sprintf(
+		"the clocks agree, so it lacks the key with fingerprint %s for %s, or the URL is not that of %s",
+		to.Keys[0].Fingerprint(),
+		self,
+		to.AppID,
+	)
 }

@@ -28,7 +28,11 @@ func party(t *testing.T, self, key string) http.Handler {
 	parties := &signedhttp.Directory{}
 	parties.Replace(signedhttp.NewParty("me", "", []string{filetest.Secret(key)}))
 	verifier := &signedhttp.Verifier{
-		Self: self, Parties: parties, Log: zerolog.Nop(), Refused: func(string) {}, Bodies: httpx.NewBodies(1<<20, 1<<20, time.Minute, func(string) {}),
+		Self:    self,
+		Parties: parties,
+		Log:     zerolog.Nop(),
+		Refused: func(string) {},
+		Bodies:  httpx.NewBodies(1<<20, 1<<20, time.Minute, func(string) {}),
 	}
 	router := chi.NewRouter()
 	verifier.Mount(router, signedhttp.Route{
@@ -43,7 +47,10 @@ func party(t *testing.T, self, key string) http.Handler {
 			assert.Nil(t, protocol.Unmarshal(m.Body, &request))
 			assert.Nil(t, request.Validate(protocol.TypeRequest))
 			assert.True(t, request.DryRun)
-			return httpx.Answer{Status: http.StatusOK, Body: protocol.Marshal(protocol.Decision{Decision: protocol.Deny})}, nil
+			return httpx.Answer{
+				Status: http.StatusOK,
+				Body:   protocol.Marshal(protocol.Decision{Decision: protocol.Deny}),
+			}, nil
 		},
 	})
 	return router
@@ -60,7 +67,10 @@ func TestLiveTellsTheCausesApart(t *testing.T) {
 	untrusted.StartTLS()
 	defer untrusted.Close()
 
-	text := fmt.Sprintf("app_id: me\ngovernance: {url: %q, keys: [file:keys/g]}\npeers:\n", serve(party(t, "governance", "g")))
+	text := fmt.Sprintf(
+		"app_id: me\ngovernance: {url: %q, keys: [file:keys/g]}\npeers:\n",
+		serve(party(t, "governance", "g")),
+	)
 	// Each peer is named after the outcome that it must give.
 	for outcome, url := range map[check.Outcome]string{
 		check.OutcomeOK:          serve(party(t, "ok", "ok")),

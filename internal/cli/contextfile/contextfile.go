@@ -41,7 +41,9 @@ func Read(path string, stdin io.Reader) (protocol.Raw, error) {
 			err = fmt.Errorf("is larger than the limit of %s", humanize.IBytes(maxSize))
 		}
 	} else if strings.HasPrefix(path, "{") && strings.HasSuffix(path, "}") {
-		return nil, errors.New("--context takes a file, or - for standard input; pipe the JSON in, as in `echo '{...}' | imdp delegate ... --context -`")
+		return nil, errors.New(
+			"--context takes a file, or - for standard input; pipe the JSON in, as in `echo '{...}' | imdp delegate ... --context -`",
+		)
 	} else {
 		data, err = yamlfile.ReadBytes(path, maxSize)
 	}
@@ -107,7 +109,12 @@ func fromJSON(name string, text []byte) (protocol.Raw, error) {
 		line, column := lineAt(text, at), utf8.RuneCount(text[bytes.LastIndexByte(text[:at], '\n')+1:at])+1
 		switch {
 		case errors.Is(err, jsontext.ErrDuplicateName):
-			return nil, problem(name, line, "%s is a duplicate key; keep one of them", protocol.Label(string(syntax.JSONPointer)))
+			return nil, problem(
+				name,
+				line,
+				"%s is a duplicate key; keep one of them",
+				protocol.Label(string(syntax.JSONPointer)),
+			)
 		case errors.Is(err, io.ErrUnexpectedEOF):
 			return nil, problem(name, line, "the JSON stops before its end; close every quote and bracket")
 		}
@@ -116,7 +123,11 @@ func fromJSON(name string, text []byte) (protocol.Raw, error) {
 		return nil, problem(name, 0, "%s", err)
 	}
 	if rest := bytes.TrimLeft(text[decoder.InputOffset():], " \t\r\n"); len(rest) > 0 {
-		return nil, problem(name, lineAt(text, len(text)-len(rest)), "more follows the end of the JSON; a context is one object")
+		return nil, problem(
+			name,
+			lineAt(text, len(text)-len(rest)),
+			"more follows the end of the JSON; a context is one object",
+		)
 	}
 	context := protocol.Raw(value)
 	if !context.IsObject() {
@@ -136,7 +147,10 @@ var jsonMends = []struct{ starts, mend string }{
 	{"\u00a0", "replace the no-break space with a plain space"},
 	{`\`, `write a backslash as \\`},
 	{"\n\r\t", `close the quote, or write a line break as \n and a tab as \t`},
-	{"TFNI", "write true, false and null in lower case, and put other words in double quotes; JSON has no NaN or Infinity"},
+	{
+		"TFNI",
+		"write true, false and null in lower case, and put other words in double quotes; JSON has no NaN or Infinity",
+	},
 }
 
 func jsonMend(rest []byte) string {
@@ -151,7 +165,12 @@ func jsonMend(rest []byte) string {
 
 func fromYAML(name string, data []byte) (protocol.Raw, error) {
 	if len(data) > maxYAMLSize {
-		return nil, problem(name, 0, "is larger than the limit of %s for YAML; write a large context as JSON", humanize.IBytes(maxYAMLSize))
+		return nil, problem(
+			name,
+			0,
+			"is larger than the limit of %s for YAML; write a large context as JSON",
+			humanize.IBytes(maxYAMLSize),
+		)
 	}
 	file, err := yamlfile.Parse(name, data)
 	if err != nil {

@@ -106,7 +106,10 @@ func writeOutput(path string, state *agents.ConversionState) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(json.MarshalWrite(file, state, jsontext.WithIndent("  "), json.Deterministic(true)), file.Close())
+	return errors.Join(
+		json.MarshalWrite(file, state, jsontext.WithIndent("  "), json.Deterministic(true)),
+		file.Close(),
+	)
 }
 
 func showReply(s screen, reply *agents.Reply) {
@@ -149,7 +152,12 @@ func showInvitation(s screen, m *mesh, quote func(string) string) {
 		{"Delegate, and wait for the result.", identity, "/v1/delegations?wait=30", string(protocol.Marshal(smallRequest()))},
 		{"What has governance denied?", governance, "/v1/audit?outcome=DENY", ""},
 	} {
-		command := fmt.Sprintf(`curl -sS '%s%s' -H "Authorization: Bearer $(cat %s)"`, m.local[example.party].URL, example.path, quote(m.tokenFile(example.party)))
+		command := fmt.Sprintf(
+			`curl -sS '%s%s' -H "Authorization: Bearer $(cat %s)"`,
+			m.local[example.party].URL,
+			example.path,
+			quote(m.tokenFile(example.party)),
+		)
 		if example.body != "" {
 			command += fmt.Sprintf(" \\\n    -H 'Content-Type: application/json' -d '%s'", example.body)
 		}

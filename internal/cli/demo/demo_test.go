@@ -68,8 +68,13 @@ func TestTenStepsAndFiveRefusals(t *testing.T) {
 
 func TestAnotherInputGivesAnotherSummaryAndStaysText(t *testing.T) {
 	t.Parallel()
-	input := filetest.Write(t, t.TempDir(), "in.json", `{"account_id": "000000000001", "region": "us-east-1", "policies": [
-		{"name": "a", "allow": [{"actions": ["read"], "resource": "x:%s\u202e$(id)"}]}]}`)
+	input := filetest.Write(
+		t,
+		t.TempDir(),
+		"in.json",
+		`{"account_id": "000000000001", "region": "us-east-1", "policies": [
+		{"name": "a", "allow": [{"actions": ["read"], "resource": "x:%s\u202e$(id)"}]}]}`,
+	)
 	out, err := play(t, compose.Files, Options{Input: input})
 	require.NoError(t, err, out)
 	assert.Contains(t, out, "Converted 1 policy: 0 clean, 0 with gaps, 1 for manual review.")

@@ -63,7 +63,12 @@ func playFlow(ctx context.Context, m *mesh, s screen, file []byte) (*agents.Repl
 // ask plays the user, who posts the file as it is.
 func ask(ctx context.Context, m *mesh, file []byte) (*agents.Reply, error) {
 	agent := m.local[IdentityAgent]
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, agent.URL+agents.PathConvert, bytes.NewReader(file))
+	request, err := http.NewRequestWithContext(
+		ctx,
+		http.MethodPost,
+		agent.URL+agents.PathConvert,
+		bytes.NewReader(file),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +96,13 @@ func decode[T any](data []byte) *T {
 
 func (n *narrator) narrate(s sighting) {
 	if task := s.task; task != nil {
-		n.step(7, task.DelegationDepth > 1, short(s.to), "Execute", fmt.Sprintf("%s under %s's authority", task.CapabilityID, short(task.Governance.AppID)))
+		n.step(
+			7,
+			task.DelegationDepth > 1,
+			short(s.to),
+			"Execute",
+			fmt.Sprintf("%s under %s's authority", task.CapabilityID, short(task.Governance.AppID)),
+		)
 	} else if s.status == 0 {
 		n.request(s)
 	} else if s.status == http.StatusOK {
@@ -114,10 +125,27 @@ func (n *narrator) request(s sighting) {
 		n.step(4, child, out, "REQUEST", fmt.Sprintf("may %s use %s?", short(r.AppID), r.CapabilityID))
 	case protocol.PathDelegate:
 		d := decode[protocol.Delegate](s.request)
-		n.step(6, child, out, "DELEGATE", fmt.Sprintf("%s, %s, depth %d", d.Context.Sources[0].ContextType, size(d.Context.Payload), d.DelegationDepth))
+		n.step(
+			6,
+			child,
+			out,
+			"DELEGATE",
+			fmt.Sprintf(
+				"%s, %s, depth %d",
+				d.Context.Sources[0].ContextType,
+				size(d.Context.Payload),
+				d.DelegationDepth,
+			),
+		)
 	case protocol.PathResult:
 		r := decode[protocol.DelegateResult](s.request)
-		n.step(8, child, short(s.to)+" ← "+short(s.from), "DELEGATE_RESULT", fmt.Sprintf("%s in %d ms, %s", r.Status, r.DurationMS, size(s.request)))
+		n.step(
+			8,
+			child,
+			short(s.to)+" ← "+short(s.from),
+			"DELEGATE_RESULT",
+			fmt.Sprintf("%s in %d ms, %s", r.Status, r.DurationMS, size(s.request)),
+		)
 	}
 }
 
@@ -141,7 +169,13 @@ func (n *narrator) answer(s sighting) {
 		d := decode[protocol.Decision](s.answer)
 		n.step(5, child, back, string(d.Decision), strings.TrimSpace("by the rule "+d.RuleID+" "+d.Reason))
 	case protocol.PathVerify:
-		n.step(0, s.from == runbook, short(s.from)+" ⇄ "+short(s.to), "VERIFY", "was this really allowed? "+string(decode[protocol.Decision](s.answer).Decision))
+		n.step(
+			0,
+			s.from == runbook,
+			short(s.from)+" ⇄ "+short(s.to),
+			"VERIFY",
+			"was this really allowed? "+string(decode[protocol.Decision](s.answer).Decision),
+		)
 	case protocol.PathRecord:
 		for _, record := range decode[protocol.Records](s.request).Records {
 			usage := "no tokens reported"

@@ -43,7 +43,11 @@ type mesh struct {
 
 // startMesh starts the files of the example mesh, which are compose.Files outside tests.
 func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err error) {
-	m := &mesh{transport: httpx.NewTransport(nil, time.Minute), local: map[string]*localclient.Client{}, held: map[string]net.Listener{}}
+	m := &mesh{
+		transport: httpx.NewTransport(nil, time.Minute),
+		local:     map[string]*localclient.Client{},
+		held:      map[string]net.Listener{},
+	}
 	if m.dir, err = os.MkdirTemp("", "imdp-demo-"); err != nil {
 		return nil, err
 	}
@@ -75,7 +79,14 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 		}
 		m.local[party] = &localclient.Client{URL: "http://" + local, Token: token, Transport: m.transport}
 		moves = append(moves, "//"+party+signedPort, "//"+front, "//"+party+localPort, "//"+local)
-		own[party] = []string{"0.0.0.0" + signedPort, signed, "0.0.0.0" + localPort, local, "/keys/", "keys/" + party + "/"}
+		own[party] = []string{
+			"0.0.0.0" + signedPort,
+			signed,
+			"0.0.0.0" + localPort,
+			local,
+			"/keys/",
+			"keys/" + party + "/",
+		}
 	}
 	agentMoves, err := m.startAgents()
 	if err != nil {
@@ -85,7 +96,12 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 		return nil, err
 	}
 	env := daemon.Env{Version: version, LogTo: m.log, Listen: m.listener}
-	m.daemons, err = launch.StartSet(ctx, m.config(governance), []string{m.config(identity), m.config(analytics), m.config(runbook)}, env)
+	m.daemons, err = launch.StartSet(
+		ctx,
+		m.config(governance),
+		[]string{m.config(identity), m.config(analytics), m.config(runbook)},
+		env,
+	)
 	return m, err
 }
 
@@ -110,7 +126,11 @@ func (m *mesh) startAgents() (moves []string, err error) {
 		return nil, err
 	}
 	front, err := m.serve(m.tap.before(IdentityAgent, address, m.transport))
-	m.local[IdentityAgent] = &localclient.Client{URL: "http://" + front, Token: m.local[identity].Token, Transport: m.transport}
+	m.local[IdentityAgent] = &localclient.Client{
+		URL:       "http://" + front,
+		Token:     m.local[identity].Token,
+		Transport: m.transport,
+	}
 	return moves, err
 }
 

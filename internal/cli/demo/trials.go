@@ -63,7 +63,10 @@ const smallSource = `"account_id":"123456789012","region":"eu-west-1",` +
 	`"policies":[{"name":"readers","allow":[{"actions":["read"],"resource":"bucket:reports"}]}]`
 
 func smallRequest() *agentapi.Request {
-	return &agentapi.Request{CapabilityID: agents.PolicyConversion, Context: protocol.Raw(`{"source_policies":{` + smallSource + `}}`)}
+	return &agentapi.Request{
+		CapabilityID: agents.PolicyConversion,
+		Context:      protocol.Raw(`{"source_policies":{` + smallSource + `}}`),
+	}
 }
 
 var untilItEnds = localclient.Options{Wait: patience}
@@ -92,7 +95,10 @@ func (m *mesh) through(sender delegator, task *agentapi.Request, agent string) d
 			if child == nil || child.Error == nil {
 				return &agentapi.Answer{Data: protocol.Raw("{}")}
 			}
-			return &agentapi.Answer{Status: protocol.StatusFailed, Error: protocol.Errorf(protocol.CodeAgentError, "its sub-delegation failed")}
+			return &agentapi.Answer{
+				Status: protocol.StatusFailed,
+				Error:  protocol.Errorf(protocol.CodeAgentError, "its sub-delegation failed"),
+			}
 		}))
 		parent, err := sender(task)
 		if err != nil {
@@ -169,7 +175,12 @@ func tryLeak(ctx context.Context, m *mesh) (string, error) {
 		}
 	})
 	request := smallRequest()
-	request.Context = fmt.Appendf(nil, `{"session":{"cookie":%q},"source_policies":{"password":%[1]q,%s}}`, password, smallSource)
+	request.Context = fmt.Appendf(
+		nil,
+		`{"session":{"cookie":%q},"source_policies":{"password":%[1]q,%s}}`,
+		password,
+		smallSource,
+	)
 	d, err := as(ctx, m.local[identity])(request)
 	switch {
 	case err != nil:
@@ -209,7 +220,11 @@ func tryForgetting(ctx context.Context, m *mesh) (string, error) {
 		case <-ctx.Done():
 			return "", ctx.Err()
 		}
-		page, err := localclient.Get[audit.Page[audit.Entry]](ctx, m.local[governance], govapi.PathAudit+"?"+query.Encode())
+		page, err := localclient.Get[audit.Page[audit.Entry]](
+			ctx,
+			m.local[governance],
+			govapi.PathAudit+"?"+query.Encode(),
+		)
 		if err != nil {
 			return "", err
 		}
@@ -220,6 +235,11 @@ func tryForgetting(ctx context.Context, m *mesh) (string, error) {
 		if entry.Outcome != string(protocol.StatusTimeout) {
 			return "", fmt.Errorf("it was recorded as %s", entry.Outcome)
 		}
-		return fmt.Sprintf("%s after %d ms, and entry %d of the audit log says so", entry.Outcome, entry.DurationMS, entry.Seq), nil
+		return fmt.Sprintf(
+			"%s after %d ms, and entry %d of the audit log says so",
+			entry.Outcome,
+			entry.DurationMS,
+			entry.Seq,
+		), nil
 	}
 }

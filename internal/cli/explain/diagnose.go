@@ -13,7 +13,16 @@ func (h *Hop) Diagnose() {
 	for _, child := range h.Children {
 		child.Diagnose()
 	}
-	words := strings.NewReplacer("{originator}", h.Originator, "{from}", h.From, "{to}", cmp.Or(h.To, "a peer"), "{capability}", h.CapabilityID)
+	words := strings.NewReplacer(
+		"{originator}",
+		h.Originator,
+		"{from}",
+		h.From,
+		"{to}",
+		cmp.Or(h.To, "a peer"),
+		"{capability}",
+		h.CapabilityID,
+	)
 	switch {
 	case h.Status == protocol.StatusRejected:
 		h.RefusedBy = words.Replace(h.refuser())

@@ -38,8 +38,16 @@ type Hop struct {
 // FromDelegation is the chain as the sender's sidecar knows it. It learns of children with the result.
 func FromDelegation(d *agentapi.Delegation) *Hop {
 	root := &Hop{
-		DelegationID: d.DelegationID, Originator: d.Originator, From: sender(d.DelegationID, d.Originator), To: d.Delegate, CapabilityID: d.CapabilityID,
-		Status: d.Status, WaitingFor: d.WaitingFor, DurationMS: d.DurationMS, Tokens: used(d.Tokens), Error: d.Error,
+		DelegationID: d.DelegationID,
+		Originator:   d.Originator,
+		From:         sender(d.DelegationID, d.Originator),
+		To:           d.Delegate,
+		CapabilityID: d.CapabilityID,
+		Status:       d.Status,
+		WaitingFor:   d.WaitingFor,
+		DurationMS:   d.DurationMS,
+		Tokens:       used(d.Tokens),
+		Error:        d.Error,
 		// Only an offer gives a delegation any time.
 		offered: d.Deadline.After(d.CreatedAt),
 	}
@@ -49,8 +57,15 @@ func FromDelegation(d *agentapi.Delegation) *Hop {
 	}
 	for _, sub := range children {
 		root.Children = append(root.Children, &Hop{
-			DelegationID: sub.DelegationID, Originator: d.Originator, From: d.Delegate, To: sub.Delegate, CapabilityID: sub.CapabilityID,
-			Status: sub.Status, DurationMS: sub.DurationMS, Tokens: used(sub.Tokens), Error: sub.Error,
+			DelegationID: sub.DelegationID,
+			Originator:   d.Originator,
+			From:         d.Delegate,
+			To:           sub.Delegate,
+			CapabilityID: sub.CapabilityID,
+			Status:       sub.Status,
+			DurationMS:   sub.DurationMS,
+			Tokens:       used(sub.Tokens),
+			Error:        sub.Error,
 		})
 	}
 	return root
@@ -72,8 +87,12 @@ func FromAudit(entries []audit.Entry) (roots []*Hop) {
 		}
 		if h == nil {
 			h = &Hop{
-				DelegationID: e.DelegationID, Originator: e.Originator, From: e.Signer, To: e.Delegate, CapabilityID: e.CapabilityID,
-				Status: protocol.StatusPending,
+				DelegationID: e.DelegationID,
+				Originator:   e.Originator,
+				From:         e.Signer,
+				To:           e.Delegate,
+				CapabilityID: e.CapabilityID,
+				Status:       protocol.StatusPending,
 			}
 			hops[key{e.DelegationID, e.Originator}] = h
 			parent := hops[key{e.ParentID, e.Originator}]
@@ -109,7 +128,13 @@ func (h *Hop) apply(e audit.Entry) {
 			h.Status, h.Error = protocol.StatusRunning, nil
 		}
 	default:
-		h.Status, h.DurationMS, h.Tokens = cmp.Or(protocol.Status(e.Outcome), h.Status), cmp.Or(e.DurationMS, h.DurationMS), e.Tokens
+		h.Status, h.DurationMS, h.Tokens = cmp.Or(
+			protocol.Status(e.Outcome),
+			h.Status,
+		), cmp.Or(
+			e.DurationMS,
+			h.DurationMS,
+		), e.Tokens
 		h.TokensAssumed = e.Settlement == audit.Assumed
 		// A record has only the code, so the words of a denial are kept.
 		if e.ErrorCode != "" && (h.Error == nil || h.Error.Code != e.ErrorCode) {

@@ -10,8 +10,23 @@ import (
 	"imdp/internal/protocol"
 )
 
-func entry(event audit.Event, signer string, id protocol.ID, originator, delegate, outcome string, code protocol.Code) audit.Entry {
-	e := audit.Entry{Event: event, Signer: signer, DelegationID: id, Originator: originator, Delegate: delegate, CapabilityID: "x", Outcome: outcome, ErrorCode: code}
+func entry(
+	event audit.Event,
+	signer string,
+	id protocol.ID,
+	originator, delegate, outcome string,
+	code protocol.Code,
+) audit.Entry {
+	e := audit.Entry{
+		Event:        event,
+		Signer:       signer,
+		DelegationID: id,
+		Originator:   originator,
+		Delegate:     delegate,
+		CapabilityID: "x",
+		Outcome:      outcome,
+		ErrorCode:    code,
+	}
 	if id.Root() != id && originator != "" {
 		e.ParentID = id.Root()
 	}

@@ -41,7 +41,20 @@ func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
 	} else if h.Tokens > 0 {
 		facts = append(facts, count(h.Tokens)+" tokens")
 	}
-	fmt.Fprintf(w, "%s%s\n", branch, plain.Line(fmt.Sprintf("%s -> %s: %s  %s", h.From, cmp.Or(h.To, "(nobody)"), h.CapabilityID, strings.Join(facts, ", "))))
+	fmt.Fprintf(
+		w,
+		"%s%s\n",
+		branch,
+		plain.Line(
+			fmt.Sprintf(
+				"%s -> %s: %s  %s",
+				h.From,
+				cmp.Or(h.To, "(nobody)"),
+				h.CapabilityID,
+				strings.Join(facts, ", "),
+			),
+		),
+	)
 	indent := trunk + "  "
 	if len(h.Children) > 0 {
 		indent = trunk + "│ "
@@ -117,7 +130,10 @@ func DryRun(w io.Writer, answer *agentapi.DryRun) {
 	if answer.Allowed {
 		verdict = "would be allowed"
 	}
-	fmt.Fprintln(w, plain.Line(fmt.Sprintf("%s at %s %s", answer.CapabilityID, cmp.Or(answer.Delegate, "any peer"), verdict)))
+	fmt.Fprintln(
+		w,
+		plain.Line(fmt.Sprintf("%s at %s %s", answer.CapabilityID, cmp.Or(answer.Delegate, "any peer"), verdict)),
+	)
 	field(w, "  ", "rule", answer.RuleID)
 	if terms := answer.Governance; terms != nil {
 		if terms.MaxTokens != nil {

@@ -81,7 +81,14 @@ func (l *Live) draw() {
 		if l.lost {
 			status = "reconnecting"
 		}
-		line := fmt.Sprintf("%s at %s  %s  %s  %s", l.summary.CapabilityID, l.summary.Delegate, status, time.Since(began).Truncate(time.Second), l.progress)
+		line := fmt.Sprintf(
+			"%s at %s  %s  %s  %s",
+			l.summary.CapabilityID,
+			l.summary.Delegate,
+			status,
+			time.Since(began).Truncate(time.Second),
+			l.progress,
+		)
 		fmt.Fprint(l.w, eraseLine+wrapOff+plain.Line(line)+wrapOn)
 		l.mu.Unlock()
 	}

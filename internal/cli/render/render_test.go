@@ -17,27 +17,69 @@ const acting = "\x1b\a\b\r\t\x7f\u009b\u202e\u2028"
 
 func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 	const text = "a" + acting + "\nforged"
-	fault := &protocol.Error{Code: text, Message: text, ReasonCode: text, Details: []protocol.Detail{{Path: text, Message: "b" + text}}}
-	summary := agentapi.Summary{DelegationID: text, Originator: text, Delegate: text, CapabilityID: text, Status: text, WaitingFor: text, Error: fault}
+	fault := &protocol.Error{
+		Code:       text,
+		Message:    text,
+		ReasonCode: text,
+		Details:    []protocol.Detail{{Path: text, Message: "b" + text}},
+	}
+	summary := agentapi.Summary{
+		DelegationID: text,
+		Originator:   text,
+		Delegate:     text,
+		CapabilityID: text,
+		Status:       text,
+		WaitingFor:   text,
+		Error:        fault,
+	}
 	schema := protocol.Raw(protocol.Marshal(text))
 	offer := agentapi.Offer{AppID: text, Capability: &manifest.Capability{
-		ID: text, Description: text, Models: []string{text}, Output: manifest.OutputType{ContextType: text, Schema: schema},
-		Inputs: []manifest.InputType{{ContextType: text, SchemaVersion: text, Description: text, Schema: schema}},
+		ID:          text,
+		Description: text,
+		Models:      []string{text},
+		Output:      manifest.OutputType{ContextType: text, Schema: schema},
+		Inputs:      []manifest.InputType{{ContextType: text, SchemaVersion: text, Description: text, Schema: schema}},
 	}}
 	d := &agentapi.Delegation{
-		Summary: summary, Withheld: []string{text}, Progress: &protocol.Report{Message: text}, LateResult: &protocol.Outcome{Status: text},
-		SubDelegations: []protocol.SubDelegation{{DelegationID: text, Delegate: text, CapabilityID: text, Status: text, Error: fault}},
+		Summary:    summary,
+		Withheld:   []string{text},
+		Progress:   &protocol.Report{Message: text},
+		LateResult: &protocol.Outcome{Status: text},
+		SubDelegations: []protocol.SubDelegation{
+			{DelegationID: text, Delegate: text, CapabilityID: text, Status: text, Error: fault},
+		},
 	}
 	var out strings.Builder
 	Delegation(&out, d)
 	JSON(&out, d)
 	Value(&out, schema)
-	DryRun(&out, &agentapi.DryRun{Delegate: text, CapabilityID: text, RuleID: text, Error: fault, Governance: &protocol.Governance{Models: []string{text}}})
+	DryRun(
+		&out,
+		&agentapi.DryRun{
+			Delegate:     text,
+			CapabilityID: text,
+			RuleID:       text,
+			Error:        fault,
+			Governance:   &protocol.Governance{Models: []string{text}},
+		},
+	)
 	Delegations(&out, []agentapi.Summary{summary})
-	Tasks(&out, []agentapi.TaskSummary{{DelegationID: text, Sender: text, CapabilityID: text, Status: protocol.StatusFailed, Error: fault}})
+	Tasks(
+		&out,
+		[]agentapi.TaskSummary{
+			{DelegationID: text, Sender: text, CapabilityID: text, Status: protocol.StatusFailed, Error: fault},
+		},
+	)
 	Offers(&out, []agentapi.Offer{offer})
 	Offer(&out, offer)
-	Peers(&out, &agentapi.Peers{Peers: []agentapi.Peer{{AppID: text, URL: text, LastError: text, Keys: []agentapi.PeerKey{{Fingerprint: text}}}}})
+	Peers(
+		&out,
+		&agentapi.Peers{
+			Peers: []agentapi.Peer{
+				{AppID: text, URL: text, LastError: text, Keys: []agentapi.PeerKey{{Fingerprint: text}}},
+			},
+		},
+	)
 	Usage(&out, &ledger.Usage{By: text, Groups: []ledger.Group{{Key: text}}})
 
 	assert.False(t, strings.ContainsAny(out.String(), acting), "%q", out.String())

@@ -28,7 +28,19 @@ func Delegations(w io.Writer, list []agentapi.Summary) {
 		if d.WaitingFor != "" {
 			note = "waiting for " + string(d.WaitingFor)
 		}
-		rows = append(rows, []string{string(d.DelegationID), age(d.CreatedAt), d.Delegate, d.CapabilityID, string(d.Status), duration, tokens, note})
+		rows = append(
+			rows,
+			[]string{
+				string(d.DelegationID),
+				age(d.CreatedAt),
+				d.Delegate,
+				d.CapabilityID,
+				string(d.Status),
+				duration,
+				tokens,
+				note,
+			},
+		)
 	}
 	table(w, "ID AGE TO CAPABILITY STATUS TOOK TOKENS NOTE", rows)
 }
@@ -43,7 +55,18 @@ func Tasks(w io.Writer, list []agentapi.TaskSummary) {
 		} else if t.ResultOwed {
 			note = strings.TrimSpace(note + " result not yet delivered")
 		}
-		rows = append(rows, []string{string(t.DelegationID), age(t.CreatedAt), t.Sender, t.CapabilityID, string(t.Status), strconv.Itoa(t.Attempt), note})
+		rows = append(
+			rows,
+			[]string{
+				string(t.DelegationID),
+				age(t.CreatedAt),
+				t.Sender,
+				t.CapabilityID,
+				string(t.Status),
+				strconv.Itoa(t.Attempt),
+				note,
+			},
+		)
 	}
 	table(w, "ID AGE FROM CAPABILITY STATUS ATTEMPT NOTE", rows)
 }
@@ -60,7 +83,10 @@ func Offers(w io.Writer, offers []agentapi.Offer) {
 				inputs = append(inputs, "["+input.ContextType+"]")
 			}
 		}
-		rows = append(rows, []string{o.ID, o.AppID, strings.Join(inputs, ","), o.Output.ContextType, brief(o.Description)})
+		rows = append(
+			rows,
+			[]string{o.ID, o.AppID, strings.Join(inputs, ","), o.Output.ContextType, brief(o.Description)},
+		)
 	}
 	table(w, "CAPABILITY PEER TAKES GIVES DESCRIPTION", rows)
 }
@@ -76,7 +102,12 @@ func Offer(w io.Writer, o agentapi.Offer) {
 		}
 		field(w, "  ", "takes", contextType(input.ContextType, version, input.Description, input.Schema))
 	}
-	field(w, "  ", "gives", contextType(o.Output.ContextType, o.Output.SchemaVersion, o.Output.Description, o.Output.Schema))
+	field(
+		w,
+		"  ",
+		"gives",
+		contextType(o.Output.ContextType, o.Output.SchemaVersion, o.Output.Description, o.Output.Schema),
+	)
 	field(w, "  ", "time limit", took(int64(o.MaxExecutionSeconds)*1000))
 	if o.MaxTokens != nil {
 		field(w, "  ", "reserves", count(*o.MaxTokens)+" tokens")
@@ -105,7 +136,10 @@ func Peers(w io.Writer, peers *agentapi.Peers) {
 		}
 		for _, key := range p.Keys {
 			use := map[bool]string{true: "signs", false: "verifies"}[key.Signs]
-			rows = append(rows, []string{p.AppID, p.URL, state, key.Fingerprint, use, age(key.LastSent), age(key.LastReceived)})
+			rows = append(
+				rows,
+				[]string{p.AppID, p.URL, state, key.Fingerprint, use, age(key.LastSent), age(key.LastReceived)},
+			)
 		}
 	}
 	table(w, "PEER URL STATE KEY USE SENT RECEIVED", rows)
@@ -129,6 +163,11 @@ func Usage(w io.Writer, usage *ledger.Usage) {
 	for _, group := range usage.Groups {
 		rows = append(rows, row(cmp.Or(group.Key, "(none)"), group.Counts))
 	}
-	table(w, strings.ToUpper(plain.Line(string(usage.By)))+" ALL DENIED SUCCESS PARTIAL FAILED TIMEOUT REJECTED EXPIRED TOKENS ASSUMED RESERVED",
-		append(rows, row("(total)", usage.Total)))
+	table(
+		w,
+		strings.ToUpper(
+			plain.Line(string(usage.By)),
+		)+" ALL DENIED SUCCESS PARTIAL FAILED TIMEOUT REJECTED EXPIRED TOKENS ASSUMED RESERVED",
+		append(rows, row("(total)", usage.Total)),
+	)
 }

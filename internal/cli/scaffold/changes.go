@@ -62,7 +62,10 @@ func (c *changes) secret(name string) string {
 	if _, err := os.Lstat(path); err != nil && c.planned[strings.ToLower(name)] != path {
 		random := make([]byte, 32)
 		_, _ = rand.Read(random) // It never fails.
-		c.list = append(c.list, change{path: c.claim(name), data: []byte(hex.EncodeToString(random) + "\n"), mode: secretMode})
+		c.list = append(
+			c.list,
+			change{path: c.claim(name), data: []byte(hex.EncodeToString(random) + "\n"), mode: secretMode},
+		)
 	}
 	return "file:" + name
 }
@@ -132,7 +135,13 @@ func replace(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(target, data, fileMode, renameio.WithExistingPermissions(), renameio.WithTempDir(filepath.Dir(target)))
+	return renameio.WriteFile(
+		target,
+		data,
+		fileMode,
+		renameio.WithExistingPermissions(),
+		renameio.WithTempDir(filepath.Dir(target)),
+	)
 }
 
 func (c *changes) join(name string) string { return filepath.Join(c.dir, name) }

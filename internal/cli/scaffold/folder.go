@@ -53,7 +53,11 @@ type folder struct {
 }
 
 func openFolder(dir string, basePort int) (*folder, error) {
-	f := &folder{changes: changes{dir: dir, planned: map[string]string{}}, basePort: basePort, usedPorts: map[int]bool{}}
+	f := &folder{
+		changes:   changes{dir: dir, planned: map[string]string{}},
+		basePort:  basePort,
+		usedPorts: map[int]bool{},
+	}
 	layout, err := check.Discover(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, check.ErrNoConfig) {
 		return nil, err
@@ -66,7 +70,10 @@ func openFolder(dir string, basePort int) (*folder, error) {
 	case layout.Governance != "":
 		return f, f.read(layout)
 	case len(layout.Sidecars) > 0:
-		return nil, fmt.Errorf("%s has sidecars but no governance config, so no app can be registered; put that config there, or use a new folder", dir)
+		return nil, fmt.Errorf(
+			"%s has sidecars but no governance config, so no app can be registered; put that config there, or use a new folder",
+			dir,
+		)
 	}
 	if f.basePort == 0 {
 		f.basePort = DefaultBasePort
@@ -97,7 +104,15 @@ func (f *folder) read(layout check.Layout) (err error) {
 			return err
 		}
 		root := d.Root()
-		f.apps = append(f.apps, &app{id: root.Get("app_id").Name(), url: f.notePorts(d), config: d, echoes: echoes(root.Get("manifest").Path())})
+		f.apps = append(
+			f.apps,
+			&app{
+				id:     root.Get("app_id").Name(),
+				url:    f.notePorts(d),
+				config: d,
+				echoes: echoes(root.Get("manifest").Path()),
+			},
+		)
 		if url := root.Get("governance").Get("url").Text(); url != "" {
 			f.governanceURL = url
 		}

@@ -50,7 +50,10 @@ func Init(dir string, names []string, basePort int) (*Result, error) {
 			result.Kept = append(result.Kept, name)
 		}
 		if len(f.apps) > max(maxApps, old) {
-			return nil, fmt.Errorf("init makes every app a peer of every other, and so stops at %d apps; write the files of a larger mesh with your own tools", maxApps)
+			return nil, fmt.Errorf(
+				"init makes every app a peer of every other, and so stops at %d apps; write the files of a larger mesh with your own tools",
+				maxApps,
+			)
 		}
 	}
 	if f.register(f.apps[old:]); f.err != nil {
@@ -91,7 +94,10 @@ func checkNames(names []string) error {
 			return fmt.Errorf("%q is the governance server's name; choose another for the app", name)
 		case strings.Contains(name, "--") || strings.Trim(name, ".-") != name:
 			// A key's file is named A--B, which must not be open to two readings.
-			return fmt.Errorf("the app name %q is part of file names, so it must not hold -- nor start or end with . or -", name)
+			return fmt.Errorf(
+				"the app name %q is part of file names, so it must not hold -- nor start or end with . or -",
+				name,
+			)
 		}
 	}
 	return nil
@@ -110,8 +116,11 @@ func (f *folder) register(added []*app) {
 		listen, local := f.nextAddresses()
 		f.secret(a.id + ".token")
 		a.url = "http://" + listen
-		a.config = f.create(a.id+".yaml", fill("sidecar.yaml", "{app}", a.id, "{app_id}", yamlfile.Quote(a.id), "{listen}", listen, "{local}", local,
-			"{governance_url}", yamlfile.Quote(f.governanceURL), "{governance_key}", inList(key)))
+		a.config = f.create(
+			a.id+".yaml",
+			fill("sidecar.yaml", "{app}", a.id, "{app_id}", yamlfile.Quote(a.id), "{listen}", listen, "{local}", local,
+				"{governance_url}", yamlfile.Quote(f.governanceURL), "{governance_key}", inList(key)),
+		)
 		f.create(a.id+".manifest.yaml", fill("manifest.yaml", "{app}", a.id))
 	}
 	f.governance.edit.Append(f.governance.Root(), "apps", items.String())
@@ -150,7 +159,10 @@ func (f *folder) allow(old int) {
 		switch {
 		case listed:
 			rules := byKey(entry.Get("may_delegate"), "id")
-			targets := slices.DeleteFunc(delegates(a, f.apps[old:]), func(to *app) bool { return rules[ruleID(to)].Written() })
+			targets := slices.DeleteFunc(
+				delegates(a, f.apps[old:]),
+				func(to *app) bool { return rules[ruleID(to)].Written() },
+			)
 			f.policy.edit.Append(entry, "may_delegate", ruleItems(targets, ""))
 		case i >= old:
 			items.WriteString(originatorItem(a.id, delegates(a, f.apps)))

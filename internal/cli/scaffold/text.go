@@ -28,7 +28,12 @@ func inList(reference string) string {
 }
 
 func peerItem(peer *app, key string) string {
-	return fmt.Sprintf("- app_id: %s\n  url: %s\n  keys: [%s]\n", yamlfile.Quote(peer.id), yamlfile.Quote(peer.url), inList(key))
+	return fmt.Sprintf(
+		"- app_id: %s\n  url: %s\n  keys: [%s]\n",
+		yamlfile.Quote(peer.id),
+		yamlfile.Quote(peer.url),
+		inList(key),
+	)
 }
 
 func appItem(id, key string) string {
@@ -39,8 +44,14 @@ func appItem(id, key string) string {
 func ruleItems(apps []*app, indent string) string {
 	var items strings.Builder
 	for _, to := range apps {
-		fmt.Fprintf(&items, "%[1]s- id: %[2]s\n%[1]s  to: %[3]s\n%[1]s  capabilities: [%[4]s]\n%[1]s  context_types: [message]\n",
-			indent, ruleID(to), yamlfile.Quote(to.id), starterCapability)
+		fmt.Fprintf(
+			&items,
+			"%[1]s- id: %[2]s\n%[1]s  to: %[3]s\n%[1]s  capabilities: [%[4]s]\n%[1]s  context_types: [message]\n",
+			indent,
+			ruleID(to),
+			yamlfile.Quote(to.id),
+			starterCapability,
+		)
 	}
 	return items.String()
 }

@@ -23,10 +23,17 @@ type Request struct {
 func (r *Request) Validate() *protocol.Error {
 	return protocol.First(
 		protocol.RequireName(r.CapabilityID, "/capability_id"),
-		protocol.Require(r.Context == nil || r.Context.IsObject(), "/context", "must be an object keyed by context type"),
+		protocol.Require(
+			r.Context == nil || r.Context.IsObject(),
+			"/context",
+			"must be an object keyed by context type",
+		),
 		protocol.Require(r.Delegate == "" || protocol.ValidName(r.Delegate), "/delegate", "must be "+protocol.NameRule),
-		protocol.Require(r.TimeoutSeconds == nil || *r.TimeoutSeconds >= 1 && *r.TimeoutSeconds <= protocol.MaxTimeoutSeconds,
-			"/timeout_seconds", "must be from 1 to 86400"),
+		protocol.Require(
+			r.TimeoutSeconds == nil || *r.TimeoutSeconds >= 1 && *r.TimeoutSeconds <= protocol.MaxTimeoutSeconds,
+			"/timeout_seconds",
+			"must be from 1 to 86400",
+		),
 		protocol.RequireLabel(r.UserID, "/user_id"),
 	)
 }

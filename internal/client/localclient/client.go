@@ -145,7 +145,10 @@ func (c *Client) Do(ctx context.Context, method, path string, header http.Header
 		// These come from a proxy whose server is away; a sidecar's own 503 is a problem document.
 		if response.StatusCode >= http.StatusBadGateway && response.Header.Get("Content-Type") != httpx.ProblemJSON {
 			response.Body.Close()
-			return nil, &UnreachableError{c.URL, fmt.Errorf("the answer was %d %s", response.StatusCode, http.StatusText(response.StatusCode))}
+			return nil, &UnreachableError{
+				c.URL,
+				fmt.Errorf("the answer was %d %s", response.StatusCode, http.StatusText(response.StatusCode)),
+			}
 		}
 		problem, _ := httpx.ReadAnswer(response, 1<<20)
 		return nil, httpx.ReadProblem(response.StatusCode, problem)

@@ -25,11 +25,19 @@ var ErrUnsure = errors.New("the delegation may have been made")
 
 // Submit makes a delegation once. If the answer is lost, or is to try again, it tells retrying why and asks again until
 // ctx ends, under the same key: its own if none is given. A sidecar that could not be reached in the first place is an error at once.
-func (c *Client) Submit(ctx context.Context, request *agentapi.Request, idempotencyKey string, retrying func(error)) (*agentapi.Delegation, error) {
+func (c *Client) Submit(
+	ctx context.Context,
+	request *agentapi.Request,
+	idempotencyKey string,
+	retrying func(error),
+) (*agentapi.Delegation, error) {
 	opts := Options{IdempotencyKey: cmp.Or(idempotencyKey, rand.Text())}
 	var sent atomic.Bool
 	var cause error
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { sent.Store(true) }})
+	ctx = httptrace.WithClientTrace(
+		ctx,
+		&httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { sent.Store(true) }},
+	)
 	for {
 		d, err := c.Delegate(ctx, request, opts)
 		if !sent.Load() || !passing(err) {

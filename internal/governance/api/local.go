@@ -62,10 +62,28 @@ func (h local) audit(w http.ResponseWriter, r *http.Request) error {
 	}
 	after, badAfter := httpx.QueryInt(query, "after", 0, 0, math.MaxInt64)
 	limit, badLimit := httpx.QueryInt(query, "limit", defaultPage, 1, MaxPage)
-	event, badEvent := queryChoice(query, "event",
-		audit.EventRequest, audit.EventVerify, audit.EventRecord, audit.EventCorrection, audit.EventExpiry, audit.EventErasure)
-	outcome, badOutcome := queryChoice(query, "outcome", protocol.Status(protocol.Allow), protocol.Status(protocol.Deny),
-		protocol.StatusSuccess, protocol.StatusPartial, protocol.StatusFailed, protocol.StatusTimeout, protocol.StatusRejected, ledger.StatusExpired)
+	event, badEvent := queryChoice(
+		query,
+		"event",
+		audit.EventRequest,
+		audit.EventVerify,
+		audit.EventRecord,
+		audit.EventCorrection,
+		audit.EventExpiry,
+		audit.EventErasure,
+	)
+	outcome, badOutcome := queryChoice(
+		query,
+		"outcome",
+		protocol.Status(protocol.Allow),
+		protocol.Status(protocol.Deny),
+		protocol.StatusSuccess,
+		protocol.StatusPartial,
+		protocol.StatusFailed,
+		protocol.StatusTimeout,
+		protocol.StatusRejected,
+		ledger.StatusExpired,
+	)
 	if fault := protocol.First(badAfter, badLimit, badEvent, badOutcome); fault != nil {
 		return fault
 	}
@@ -94,7 +112,10 @@ func (h local) eraseUser(w http.ResponseWriter, r *http.Request) error {
 	if fault := protocol.UnmarshalStrict(body, &erase); fault != nil {
 		return fault
 	}
-	if fault := protocol.First(protocol.Require(erase.UserID != "", "/user_id", "is required"), protocol.RequireLabel(erase.UserID, "/user_id")); fault != nil {
+	if fault := protocol.First(
+		protocol.Require(erase.UserID != "", "/user_id", "is required"),
+		protocol.RequireLabel(erase.UserID, "/user_id"),
+	); fault != nil {
 		return fault
 	}
 	erased, err := h.service.EraseUser(r.Context(), erase.UserID)
@@ -110,15 +131,23 @@ func reply(w http.ResponseWriter, answer any, err error) error {
 
 // readFilter reads the parameters that audit and usage share. The query may also have the others.
 func readFilter(r *http.Request, others ...string) (url.Values, ledger.Filter, *protocol.Error) {
-	query, fault := httpx.Query(r, append(others, "originator", "delegate", "capability_id", "user_id", "since", "until")...)
+	query, fault := httpx.Query(
+		r,
+		append(others, "originator", "delegate", "capability_id", "user_id", "since", "until")...)
 	since, badSince := queryTime(query, "since")
 	until, badUntil := queryTime(query, "until")
 	if fault = protocol.First(fault, badSince, badUntil); fault == nil && !until.IsZero() && !until.After(since) {
 		fault = protocol.Errorf(protocol.CodeInvalidMessage, "?until must be later than ?since")
 	}
 	return query, ledger.Filter{
-		Originator: query.Get("originator"), Delegate: query.Get("delegate"), CapabilityID: query.Get("capability_id"), UserID: query.Get("user_id"),
-		Since: since, Until: until,
+		Originator: query.Get(
+			"originator",
+		),
+		Delegate:     query.Get("delegate"),
+		CapabilityID: query.Get("capability_id"),
+		UserID:       query.Get("user_id"),
+		Since:        since,
+		Until:        until,
 	}, fault
 }
 
@@ -132,8 +161,11 @@ func queryTime(query url.Values, name string) (time.Time, *protocol.Error) {
 			return t, nil
 		}
 	}
-	return time.Time{}, protocol.Errorf(protocol.CodeInvalidMessage,
-		"?%s must be a date (2027-01-31) or a time (2027-01-31T09:00:00Z, with any + written as %%2B) in the years 1970 to 9998", name)
+	return time.Time{}, protocol.Errorf(
+		protocol.CodeInvalidMessage,
+		"?%s must be a date (2027-01-31) or a time (2027-01-31T09:00:00Z, with any + written as %%2B) in the years 1970 to 9998",
+		name,
+	)
 }
 
 // queryChoice refuses a value that nothing can have, which would pass for an empty answer.

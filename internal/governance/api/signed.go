@@ -16,8 +16,18 @@ import (
 func SignedRoutes(service *decision.Service) []signedhttp.Route {
 	h := signed{service}
 	return []signedhttp.Route{
-		{Kind: protocol.TypeRequest, Method: http.MethodPost, Path: protocol.PathRequest, Handle: h.single(protocol.TypeRequest)},
-		{Kind: protocol.TypeVerify, Method: http.MethodPost, Path: protocol.PathVerify, Handle: h.single(protocol.TypeVerify)},
+		{
+			Kind:   protocol.TypeRequest,
+			Method: http.MethodPost,
+			Path:   protocol.PathRequest,
+			Handle: h.single(protocol.TypeRequest),
+		},
+		{
+			Kind:   protocol.TypeVerify,
+			Method: http.MethodPost,
+			Path:   protocol.PathVerify,
+			Handle: h.single(protocol.TypeVerify),
+		},
 		{Kind: protocol.TypeBatch, Method: http.MethodPost, Path: protocol.PathBatch, Handle: h.batch},
 		{Kind: protocol.TypeRecord, Method: http.MethodPost, Path: protocol.PathRecord, Handle: h.record},
 	}

@@ -30,15 +30,27 @@ func (v *Verifier) Check(line []byte) error {
 	malformed := protocol.UnmarshalStrict(line, &e)
 	switch {
 	case e.Version > Version:
-		return fmt.Errorf("entry %d has format %d, and this imdp knows format %d: it was altered, or needs a newer imdp", want, e.Version, Version)
+		return fmt.Errorf(
+			"entry %d has format %d, and this imdp knows format %d: it was altered, or needs a newer imdp",
+			want,
+			e.Version,
+			Version,
+		)
 	case malformed != nil:
-		return fmt.Errorf("entry %d was altered or cut short, or this is not an export: %s", want, protocol.Label(malformed.Message))
+		return fmt.Errorf(
+			"entry %d was altered or cut short, or this is not an export: %s",
+			want,
+			protocol.Label(malformed.Message),
+		)
 	case e.Seq > want:
 		return fmt.Errorf("entry %d is missing: entry %d stands in its place", want, e.Seq)
 	case e.Seq < want:
 		return fmt.Errorf("entry %d is missing or out of order: entry %d stands in its place", want, e.Seq)
 	case e.Version != Version || e.Hash != e.sum(v.Head.Hash):
-		return fmt.Errorf("entry %d was altered, or the one before was and got a new hash: its own does not follow from them", want)
+		return fmt.Errorf(
+			"entry %d was altered, or the one before was and got a new hash: its own does not follow from them",
+			want,
+		)
 	case (e.UserID != "" || e.UserSalt != "") && e.User.sum() != e.UserHash:
 		return fmt.Errorf("entry %d was altered: its user_id does not match its user_hash", want)
 	}
@@ -63,7 +75,10 @@ func (v *Verifier) CheckExport(export io.Reader) error {
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("line %d is longer than any entry: an export has one entry to a line, ended by LF or CRLF", number)
+		return fmt.Errorf(
+			"line %d is longer than any entry: an export has one entry to a line, ended by LF or CRLF",
+			number,
+		)
 	}
 	return lines.Err()
 }
@@ -71,7 +86,10 @@ func (v *Verifier) CheckExport(export io.Reader) error {
 // Finish is called after the last entry. Only the known head can show a log that is whole in itself to be false.
 func (v *Verifier) Finish() error {
 	if v.Known != "" && v.KnownSeq == 0 {
-		return fmt.Errorf("no entry has the given head's hash: the log was cut off after entry %d, or rewritten", v.Head.Seq)
+		return fmt.Errorf(
+			"no entry has the given head's hash: the log was cut off after entry %d, or rewritten",
+			v.Head.Seq,
+		)
 	}
 	return nil
 }

@@ -22,11 +22,28 @@ import (
 // sample is an entry with every field set, each to a value of its own.
 func sample(i int) Entry {
 	return Entry{
-		Time: Time(time.UnixMilli(1_800_000_000_000 + int64(i))), Event: EventRecord, Signer: "b",
-		DelegationID: protocol.ID(fmt.Sprint("del-1~a~b~", i)), ParentID: "del-1", Originator: "a", Delegate: "c", CapabilityID: "work",
-		Outcome: "FAILED", ReasonCode: protocol.ReasonBudget, Reason: `a -> "b" é`, RuleID: "#1", ErrorCode: "OWN", DurationMS: 1200,
-		Settlement: Reported, Tokens: 40, PolicySHA256: strings.Repeat("a", 64), ContextSHA256: strings.Repeat("b", 64),
-		ResultSHA256: strings.Repeat("c", 64), User: NewUser("u-1"),
+		Time:   Time(time.UnixMilli(1_800_000_000_000 + int64(i))),
+		Event:  EventRecord,
+		Signer: "b",
+		DelegationID: protocol.ID(
+			fmt.Sprint("del-1~a~b~", i),
+		),
+		ParentID:      "del-1",
+		Originator:    "a",
+		Delegate:      "c",
+		CapabilityID:  "work",
+		Outcome:       "FAILED",
+		ReasonCode:    protocol.ReasonBudget,
+		Reason:        `a -> "b" é`,
+		RuleID:        "#1",
+		ErrorCode:     "OWN",
+		DurationMS:    1200,
+		Settlement:    Reported,
+		Tokens:        40,
+		PolicySHA256:  strings.Repeat("a", 64),
+		ContextSHA256: strings.Repeat("b", 64),
+		ResultSHA256:  strings.Repeat("c", 64),
+		User:          NewUser("u-1"),
 	}
 }
 

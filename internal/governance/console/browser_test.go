@@ -39,10 +39,18 @@ type browser struct {
 
 // newBrowser fails the test on any exception, and on anything that the content policy blocks.
 func newBrowser(t *testing.T, base string) *browser {
-	allocator, stopAllocator := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.NoSandbox, chromedp.DisableGPU, chromedp.Flag("hide-scrollbars", true), chromedp.Flag("no-proxy-server", true),
-		chromedp.Flag("disable-background-networking", true), chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+	allocator, stopAllocator := chromedp.NewExecAllocator(
+		context.Background(),
+		append(
+			chromedp.DefaultExecAllocatorOptions[:],
+			chromedp.NoSandbox,
+			chromedp.DisableGPU,
+			chromedp.Flag("hide-scrollbars", true),
+			chromedp.Flag("no-proxy-server", true),
+			chromedp.Flag("disable-background-networking", true),
+			chromedp.Flag("disable-component-update", true),
+			chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		)...)
 	tab, stopTab := chromedp.NewContext(allocator)
 	ctx, cancel := context.WithTimeout(tab, 10*meshtest.Patience)
 	var listening sync.WaitGroup
@@ -53,7 +61,11 @@ func newBrowser(t *testing.T, base string) *browser {
 		listening.Wait()
 	})
 	b := &browser{t, ctx, base + "/console/"}
-	require.NoError(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800)), "this test needs Chromium (Debian: apt-get install chromium fonts-dejavu-core)")
+	require.NoError(
+		t,
+		chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800)),
+		"this test needs Chromium (Debian: apt-get install chromium fonts-dejavu-core)",
+	)
 	messages := chromedp.Console(ctx)
 	listening.Go(func() {
 		for message, err := range messages {
@@ -121,8 +133,13 @@ func (b *browser) look(name, address string) {
 		}
 		b.do(chromedp.EmulateViewport(width, 1100))
 		for _, theme := range []string{"dark", "light"} {
-			_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia,
-				emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: theme}}})
+			_, err := chromedp.Call(
+				b.ctx,
+				emulation.SetEmulatedMedia,
+				emulation.SetEmulatedMediaParams{
+					Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: theme}},
+				},
+			)
 			require.NoError(b.t, err)
 			b.save(filepath.Join(*screenshots, fmt.Sprintf("%s-%d-%s.png", name, width, theme)))
 		}
@@ -230,9 +247,22 @@ func TestPagesFitEmptyAndCrowded(t *testing.T) {
 	long, user := strings.Repeat("long-name", 7), strings.Repeat("u", 256)
 	root := s.verify(s.ask(request(long, protocol.ID(strings.Repeat("i", 128)), "app-1", "work", user)))
 	for i := range 30 {
-		s.ask(request(long, root.DelegationID.Child(protocol.Chain{long, "app-1"}), fmt.Sprint("tool-", i%20), "work", ""))
+		s.ask(
+			request(
+				long,
+				root.DelegationID.Child(protocol.Chain{long, "app-1"}),
+				fmt.Sprint("tool-", i%20),
+				"work",
+				"",
+			),
+		)
 	}
-	s.end(s.ask(request(long, root.DelegationID.Child(protocol.Chain{long, "app-1"}), long[1:], long, "")), protocol.StatusRejected, protocol.Code(user), 0)
+	s.end(
+		s.ask(request(long, root.DelegationID.Child(protocol.Chain{long, "app-1"}), long[1:], long, "")),
+		protocol.StatusRejected,
+		protocol.Code(user),
+		0,
+	)
 	b.look("crowded-chain", "chain?originator="+long+"&id="+string(root.DelegationID))
 	b.look("crowded-focus", "graph?period=7d&app=app-1")
 	for name, query := range map[string]string{"": "", "graph": "?period=7d", "denials": "", "budgets": "?period=7d", "audit": ""} {

@@ -43,15 +43,22 @@ type tick struct {
 func (c *Console) chain(v *visit) (any, error) {
 	originator, id := v.Query.Get("originator"), protocol.ID(v.Query.Get("id"))
 	if originator == "" || id == "" {
-		return nil, protocol.Errorf(protocol.CodeInvalidMessage, "a chain needs both ?originator and ?id; with only an id, search the delegations for it")
+		return nil, protocol.Errorf(
+			protocol.CodeInvalidMessage,
+			"a chain needs both ?originator and ?id; with only an id, search the delegations for it",
+		)
 	}
 	rows, err := c.opts.Ledger.Chain(v.ctx, originator, id, maxHops+1)
 	if err != nil {
 		return nil, err
 	}
 	if len(rows) == 0 {
-		return nil, protocol.Errorf(protocol.CodeNotFound,
-			"the ledger has no delegation %s of %s; one that ended longer ago than the retention is only in the audit log", id, originator)
+		return nil, protocol.Errorf(
+			protocol.CodeNotFound,
+			"the ledger has no delegation %s of %s; one that ended longer ago than the retention is only in the audit log",
+			id,
+			originator,
+		)
 	}
 	view := &chainView{RootID: id.Root(), Cut: len(rows) > maxHops, Start: rows[0].CreatedAt}
 	rows = rows[:min(len(rows), maxHops)]
@@ -59,7 +66,11 @@ func (c *Console) chain(v *visit) (any, error) {
 	// A parent arrives before its children. One that retention has taken leaves them at the top.
 	known, children := map[protocol.ID]bool{}, map[protocol.ID][]timedHop{}
 	for _, d := range rows {
-		h := timedHop{hop: hopOf(d), Began: d.CreatedAt - view.Start, Ended: cmp.Or(d.ClosedAt, v.now.UnixMilli()) - view.Start}
+		h := timedHop{
+			hop:   hopOf(d),
+			Began: d.CreatedAt - view.Start,
+			Ended: cmp.Or(d.ClosedAt, v.now.UnixMilli()) - view.Start,
+		}
 		if h.Verified = h.Ended; d.VerifiedAt != 0 {
 			h.Verified = d.VerifiedAt - view.Start
 		}

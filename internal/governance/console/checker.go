@@ -53,7 +53,13 @@ type checker struct {
 }
 
 func newChecker(opts Options) *checker {
-	c := &checker{opts: opts, group: async.NewGroup(), wake: async.NewSignal(), progress: &progress{}, stepped: make(chan struct{})}
+	c := &checker{
+		opts:     opts,
+		group:    async.NewGroup(),
+		wake:     async.NewSignal(),
+		progress: &progress{},
+		stepped:  make(chan struct{}),
+	}
 	c.group.Loop(c.wake, c.step)
 	return c
 }
@@ -138,5 +144,7 @@ func verifyPage(verifier *audit.Verifier, page audit.Page[audit.Entry]) error {
 	case good.Seq < page.Head.Seq:
 		return fmt.Errorf("entry %d is missing: the log ends before its head, entry %d", good.Seq+1, page.Head.Seq)
 	}
-	return errors.New("the head is not the last entry that was checked: the log was cut off, rewritten or restored from a backup")
+	return errors.New(
+		"the head is not the last entry that was checked: the log was cut off, rewritten or restored from a backup",
+	)
 }

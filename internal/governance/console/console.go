@@ -83,10 +83,17 @@ func (c *Console) Mount(router chi.Router) {
 	router.Route(Path[:len(Path)-1], func(router chi.Router) {
 		router.Use(protect)
 		router.NotFound(func(w http.ResponseWriter, r *http.Request) {
-			c.fail(w, &visit{SignedIn: c.signedIn(r)}, protocol.Errorf(protocol.CodeNotFound, "the console has no such page"))
+			c.fail(
+				w,
+				&visit{SignedIn: c.signedIn(r)},
+				protocol.Errorf(protocol.CodeNotFound, "the console has no such page"),
+			)
 		})
 		for _, name := range []string{"console.css", "live.js", "icon.svg"} {
-			router.Get("/assets/"+name, func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, files, "assets/"+name) })
+			router.Get(
+				"/assets/"+name,
+				func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, files, "assets/"+name) },
+			)
 		}
 		router.Get("/sign-in", c.signInForm)
 		router.Post("/sign-in", c.signIn)

@@ -105,7 +105,10 @@ func newLane(title string, busyness map[string]int64, focus string) *lane {
 	if _, here := busyness[focus]; here {
 		busyness[focus] = math.MaxInt64
 	}
-	apps := slices.SortedFunc(maps.Keys(busyness), func(a, b string) int { return cmp.Or(cmp.Compare(busyness[b], busyness[a]), cmp.Compare(a, b)) })
+	apps := slices.SortedFunc(
+		maps.Keys(busyness),
+		func(a, b string) int { return cmp.Or(cmp.Compare(busyness[b], busyness[a]), cmp.Compare(a, b)) },
+	)
 	l := &lane{Title: title, byApp: map[string]*box{}}
 	for i, app := range apps {
 		if i < laneLength-1 || len(apps) == laneLength {

@@ -13,5 +13,9 @@ func TestFormats(t *testing.T) {
 	for n, want := range map[int64]string{0: "0", 999: "999", 1000: "1k", 12_500: "12.5k", 1_000_000: "1M", 3_000_000_000: "3B"} {
 		assert.Equal(t, want, short(n))
 	}
-	assert.Equal(t, []string{"0 entries", "1 entry", "1,200 entries"}, []string{count(0, "entry"), count(1, "entry"), count(1200, "entry")})
+	assert.Equal(
+		t,
+		[]string{"0 entries", "1 entry", "1,200 entries"},
+		[]string{count(0, "entry"), count(1, "entry"), count(1200, "entry")},
+	)
 }

@@ -41,7 +41,11 @@ func (t traffic) edges() []edge {
 		if a.Delegations != b.Delegations {
 			return cmp.Compare(b.Delegations, a.Delegations)
 		}
-		return cmp.Or(cmp.Compare(a.Depth, b.Depth), cmp.Compare(a.Sender, b.Sender), cmp.Compare(a.Delegate, b.Delegate))
+		return cmp.Or(
+			cmp.Compare(a.Depth, b.Depth),
+			cmp.Compare(a.Sender, b.Sender),
+			cmp.Compare(a.Delegate, b.Delegate),
+		)
 	})
 	return edges
 }
@@ -78,5 +82,11 @@ func (c *Console) graph(v *visit) (any, error) {
 	}
 	edges := sums.edges()
 	shown := min(len(edges), maxTableRows)
-	return graphView{p, slices.Sorted(maps.Keys(apps)), draw(edges, focus), edges[:shown], int64(len(edges) - shown)}, nil
+	return graphView{
+		p,
+		slices.Sorted(maps.Keys(apps)),
+		draw(edges, focus),
+		edges[:shown],
+		int64(len(edges) - shown),
+	}, nil
 }

@@ -78,14 +78,30 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 	require.NoError(t, os.WriteFile(path, []byte(rules), 0o600))
 	loaded, err := policy.Load(path)
 	require.NoError(t, err)
-	s.store, err = ledger.Open(t.Context(), sqldb.Options{Source: source, Owner: protocol.GovernanceID, Log: zerolog.Nop()})
+	s.store, err = ledger.Open(
+		t.Context(),
+		sqldb.Options{Source: source, Owner: protocol.GovernanceID, Log: zerolog.Nop()},
+	)
 	require.NoError(t, err)
 	tracer, err := telemetry.NewTracer(t.Context(), protocol.GovernanceID, "test", zerolog.Nop())
 	require.NoError(t, err)
-	s.service = decision.New(decision.Options{Ledger: s.store, Policy: loaded, Metrics: telemetry.NewMetrics(), Tracer: tracer, Log: zerolog.Nop(), Clock: s.now})
+	s.service = decision.New(
+		decision.Options{
+			Ledger:  s.store,
+			Policy:  loaded,
+			Metrics: telemetry.NewMetrics(),
+			Tracer:  tracer,
+			Log:     zerolog.Nop(),
+			Clock:   s.now,
+		},
+	)
 	pages := console.New(console.Options{
-		Ledger: s.store, Policy: s.service.Policy, Token: func() string { return token }, Refused: func() { s.refused.Add(1) },
-		Log: zerolog.New(zerolog.NewTestWriter(t)), Clock: s.now,
+		Ledger:  s.store,
+		Policy:  s.service.Policy,
+		Token:   func() string { return token },
+		Refused: func() { s.refused.Add(1) },
+		Log:     zerolog.New(zerolog.NewTestWriter(t)),
+		Clock:   s.now,
 	})
 	router := chi.NewRouter()
 	pages.Mount(router.With(httpx.SameSite("")))
@@ -152,7 +168,13 @@ func (s *site) verify(r *protocol.Request) *protocol.Request {
 // recordOf reports no tokens if given none.
 func recordOf(r *protocol.Request, status protocol.Status, code protocol.Code, tokens int64) *protocol.Record {
 	record := &protocol.Record{
-		DelegationID: r.DelegationID, AppID: r.AppID, Delegate: r.Delegate, CapabilityID: r.CapabilityID, Status: status, ErrorCode: code, DurationMS: 1250,
+		DelegationID: r.DelegationID,
+		AppID:        r.AppID,
+		Delegate:     r.Delegate,
+		CapabilityID: r.CapabilityID,
+		Status:       status,
+		ErrorCode:    code,
+		DurationMS:   1250,
 	}
 	if tokens > 0 {
 		record.Tokens = &protocol.Tokens{Total: tokens}
@@ -179,7 +201,15 @@ type client struct {
 func newClient(t testing.TB, base string, transport http.RoundTripper) *client {
 	jar, err := cookiejar.New(nil)
 	require.NoError(t, err)
-	return &client{t, base, &http.Client{Transport: transport, Jar: jar, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}}
+	return &client{
+		t,
+		base,
+		&http.Client{
+			Transport:     transport,
+			Jar:           jar,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}
 }
 
 type answer struct {

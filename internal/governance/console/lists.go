@@ -25,13 +25,33 @@ const (
 var searchParams = []string{"originator", "delegate", "capability_id", "user_id", "until", "before"}
 
 var statuses = []string{
-	string(protocol.StatusPending), string(protocol.StatusRunning), string(protocol.StatusSuccess), string(protocol.StatusPartial),
-	string(protocol.StatusFailed), string(protocol.StatusTimeout), string(protocol.StatusRejected), string(ledger.StatusExpired),
+	string(
+		protocol.StatusPending,
+	),
+	string(protocol.StatusRunning),
+	string(protocol.StatusSuccess),
+	string(protocol.StatusPartial),
+	string(
+		protocol.StatusFailed,
+	),
+	string(protocol.StatusTimeout),
+	string(protocol.StatusRejected),
+	string(ledger.StatusExpired),
 }
 
 var reasons = []string{
-	string(protocol.ReasonNoRule), string(protocol.ReasonContextType), string(protocol.ReasonConsentTier), string(protocol.ReasonModel),
-	string(protocol.ReasonBudget), string(protocol.ReasonRate), string(protocol.ReasonChain), string(protocol.ReasonNotRequested),
+	string(
+		protocol.ReasonNoRule,
+	),
+	string(protocol.ReasonContextType),
+	string(protocol.ReasonConsentTier),
+	string(protocol.ReasonModel),
+	string(
+		protocol.ReasonBudget,
+	),
+	string(protocol.ReasonRate),
+	string(protocol.ReasonChain),
+	string(protocol.ReasonNotRequested),
 }
 
 // search reads what both lists are filtered by. Only a list's first page is live.
@@ -39,8 +59,13 @@ func (v *visit) search() (ledger.Search, *protocol.Error) {
 	before, fault := httpx.QueryInt(v.Query, "before", 0, 1, math.MaxInt64)
 	v.Live = before == 0
 	return ledger.Search{Before: before, Limit: pageLength, Patience: searchPatience, Filter: ledger.Filter{
-		Originator: v.Query.Get("originator"), Delegate: v.Query.Get("delegate"), CapabilityID: v.Query.Get("capability_id"),
-		UserID: v.Query.Get("user_id"), Until: v.until,
+		Originator: v.Query.Get(
+			"originator",
+		),
+		Delegate:     v.Query.Get("delegate"),
+		CapabilityID: v.Query.Get("capability_id"),
+		UserID:       v.Query.Get("user_id"),
+		Until:        v.until,
 	}}, fault
 }
 
@@ -146,6 +171,9 @@ func (c *Console) denials(v *visit) (any, error) {
 	for reason, n := range counts {
 		view.Tally = append(view.Tally, tally{string(reason), n, share(n, view.Tallied)})
 	}
-	slices.SortFunc(view.Tally, func(a, b tally) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Reason, b.Reason)) })
+	slices.SortFunc(
+		view.Tally,
+		func(a, b tally) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Reason, b.Reason)) },
+	)
 	return view, err
 }

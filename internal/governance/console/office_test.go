@@ -47,10 +47,15 @@ func newOffice(t *testing.T) *office {
 	o := &office{t: t}
 	agent := meshtest.Agent(o.work)
 	o.Mesh = meshtest.New(t, meshtest.Spec{Policy: officePolicy, Apps: []meshtest.App{
-		{ID: "planner"}, {ID: "helpdesk"},
+		{ID: "planner"},
+		{ID: "helpdesk"},
 		{ID: "researcher", Agent: agent, Capabilities: meshtest.Capability("compile-report", "max_tokens: 12000")},
 		{ID: "archive", Agent: agent, Capabilities: meshtest.Capability("search")},
-		{ID: "translator", Agent: agent, Capabilities: meshtest.Capability("translate") + meshtest.Capability("interpret", "models: [large]")},
+		{
+			ID:           "translator",
+			Agent:        agent,
+			Capabilities: meshtest.Capability("translate") + meshtest.Capability("interpret", "models: [large]"),
+		},
 		{ID: "billing", Agent: agent, Capabilities: meshtest.Capability("refund") + meshtest.Capability("quote")},
 	}})
 	return o
@@ -67,7 +72,8 @@ func (o *office) work(ctx context.Context, task *agentapi.Task) *agentapi.Answer
 	switch given.Input {
 	case "report":
 		child := func(capability, input string) {
-			_, _ = localclient.ForTask(task, o.Transport).Delegate(ctx, order(capability, input, ""), localclient.Options{Wait: meshtest.Patience})
+			_, _ = localclient.ForTask(task, o.Transport).
+				Delegate(ctx, order(capability, input, ""), localclient.Options{Wait: meshtest.Patience})
 		}
 		child("search", "")
 		var both sync.WaitGroup
@@ -81,7 +87,10 @@ func (o *office) work(ctx context.Context, task *agentapi.Task) *agentapi.Answer
 		return nil
 	case "":
 	default:
-		answer.Status, answer.Data, answer.Error = protocol.StatusFailed, nil, &protocol.Error{Code: protocol.Code(given.Input), Message: "as asked"}
+		answer.Status, answer.Data, answer.Error = protocol.StatusFailed, nil, &protocol.Error{
+			Code:    protocol.Code(given.Input),
+			Message: "as asked",
+		}
 	}
 	return answer
 }
@@ -106,7 +115,14 @@ func (o *office) finish(app, capability, input, user string) protocol.ID {
 
 // backdate gives the ledger a day of history, which real processes could only make in a day.
 func (o *office) backdate() {
-	s, random := newSite(o.t, o.Governance.Store, officePolicy, time.Now().Add(-24*time.Hour)), rand.New(rand.NewPCG(1, 2))
+	s, random := newSite(
+		o.t,
+		o.Governance.Store,
+		officePolicy,
+		time.Now().Add(-24*time.Hour),
+	), rand.New(
+		rand.NewPCG(1, 2),
+	)
 	defer s.close()
 	for hour := range 23 {
 		s.pass(time.Hour)
@@ -114,7 +130,17 @@ func (o *office) backdate() {
 			user := fmt.Sprint("u-", 1040+random.IntN(9))
 			root := s.verify(s.ask(request("planner", protocol.NewID(s.now()), "researcher", "compile-report", user)))
 			for _, to := range [][2]string{{"archive", "search"}, {"translator", "translate"}}[:1+random.IntN(2)] {
-				child := s.verify(s.ask(request("planner", root.DelegationID.Child(protocol.Chain{"planner", "researcher"}), to[0], to[1], "")))
+				child := s.verify(
+					s.ask(
+						request(
+							"planner",
+							root.DelegationID.Child(protocol.Chain{"planner", "researcher"}),
+							to[0],
+							to[1],
+							"",
+						),
+					),
+				)
 				if random.IntN(20) == 0 {
 					s.end(child, protocol.StatusTimeout, "", 0)
 				} else {
@@ -122,7 +148,12 @@ func (o *office) backdate() {
 				}
 			}
 			s.end(root, protocol.StatusSuccess, "", 4000+random.Int64N(4000))
-			s.end(s.verify(s.ask(request("helpdesk", protocol.NewID(s.now()), "archive", "search", user))), protocol.StatusSuccess, "", 500+random.Int64N(1000))
+			s.end(
+				s.verify(s.ask(request("helpdesk", protocol.NewID(s.now()), "archive", "search", user))),
+				protocol.StatusSuccess,
+				"",
+				500+random.Int64N(1000),
+			)
 		}
 	}
 }

@@ -100,16 +100,28 @@ func TestPages(t *testing.T) {
 		t.Run("chain", func(t *testing.T) {
 			page := s.page("chain?originator=a&id=root~a~b~two")
 			assert.Equal(t, []string{"0", "1", "1"}, find(`<li class="depth-(\d)`, page))
-			assert.Equal(t, []string{"From 0 ms to 4 s", "From 1 s to 2 s", "From 2 s to 2 s"}, find(`role="img" aria-label="(.*?)"`, page))
+			assert.Equal(
+				t,
+				[]string{"From 0 ms to 4 s", "From 1 s to 2 s", "From 2 s to 2 s"},
+				find(`role="img" aria-label="(.*?)"`, page),
+			)
 			assert.Contains(t, page, `<rect x="25.00%" width="75.00%"`)
 			assert.Contains(t, textOf(page), "Length 4 s Tokens 280")
 			assert.Contains(t, textOf(page), "250 REPORTED of 100 reserved")
 			assert.Contains(t, textOf(page), "no rule of a allows secret at d via b")
-			assert.Len(t, find(`<li class="(depth)`, s.page("chain?originator=z&id=root")), 1, "an id is unique only within its originator")
+			assert.Len(
+				t,
+				find(`<li class="(depth)`, s.page("chain?originator=z&id=root")),
+				1,
+				"an id is unique only within its originator",
+			)
 		})
 		t.Run("graph", func(t *testing.T) {
 			assert.Equal(t, []string{
-				"a → b First 2 0 0 350", "z → c First 1 0 1 100", "b → c Sub-delegation 1 0 1 30", "b → d Sub-delegation 1 1 0 0",
+				"a → b First 2 0 0 350",
+				"z → c First 1 0 1 100",
+				"b → c Sub-delegation 1 0 1 30",
+				"b → d Sub-delegation 1 1 0 0",
 			}, s.rows("graph"))
 			assert.Equal(t, []string{"", "troubled", "troubled", "denied"}, find(`class="line (\w*)"`, s.page("graph")))
 			assert.Equal(t, []string{"b → d Sub-delegation 1 1 0 0"}, s.rows("graph?app=d&period=30d"))
@@ -122,7 +134,11 @@ func TestPages(t *testing.T) {
 			assert.Contains(t, rows[1], "b → d secret a u-1 NO_RULE no rule of a allows secret at d via b")
 			assert.Equal(t, rows[1:], s.rows("denials?reason=NO_RULE"))
 			assert.Equal(t, rows[1:], s.rows("denials?user_id=u-1"))
-			assert.Contains(t, s.text("denials"), "The latest 2 denials of the whole mesh, by reason NOT_REQUESTED 1 NO_RULE 1")
+			assert.Contains(
+				t,
+				s.text("denials"),
+				"The latest 2 denials of the whole mesh, by reason NOT_REQUESTED 1 NO_RULE 1",
+			)
 		})
 		t.Run("budgets", func(t *testing.T) {
 			assert.Equal(t, []string{
@@ -131,9 +147,14 @@ func TestPages(t *testing.T) {
 			}, s.rows("budgets"))
 			bars := func(query string) []string { return find(`<g><title>(.*?)</title>`, s.page("budgets?"+query)) }
 			assert.Equal(t, []string{
-				"2027-03-01 09:00: 280 reported, 0 assumed, 0 reserved", "2027-03-01 10:00: 0 reported, 100 assumed, 100 reserved",
+				"2027-03-01 09:00: 280 reported, 0 assumed, 0 reserved",
+				"2027-03-01 10:00: 0 reported, 100 assumed, 100 reserved",
 			}, bars(""))
-			assert.Equal(t, []string{"2027-03-01 00:00: 280 reported, 0 assumed, 100 reserved"}, bars("period=30d&originator=a"))
+			assert.Equal(
+				t,
+				[]string{"2027-03-01 00:00: 280 reported, 0 assumed, 100 reserved"},
+				bars("period=30d&originator=a"),
+			)
 		})
 		t.Run("markup stays text", func(t *testing.T) {
 			given := url.QueryEscape(markup)
@@ -141,7 +162,12 @@ func TestPages(t *testing.T) {
 				"chain?originator=a&id=root", "chain?originator=z&id=root", "chain?originator=a&id=" + given,
 				"?id=" + given, "?" + given, "graph?app=" + given, "budgets?originator=" + given, "denials?user_id=" + given,
 			}, everyPage...) {
-				assert.NotRegexp(t, `<img src=x|<b>rule| style=|<style|<script>`, s.get("/console/"+address).body, address)
+				assert.NotRegexp(
+					t,
+					`<img src=x|<b>rule| style=|<style|<script>`,
+					s.get("/console/"+address).body,
+					address,
+				)
 			}
 		})
 		t.Run("an erased user is gone", func(t *testing.T) {
@@ -183,13 +209,20 @@ func TestALargeGraphFoldsItsQuietestApps(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
 		requests := []*protocol.Request{request("hub", "again", "app-99", "work", "")}
 		for i := range 100 {
-			requests = append(requests, request("hub", protocol.ID(fmt.Sprint("d", i)), fmt.Sprint("app-", i), "work", ""))
+			requests = append(
+				requests,
+				request("hub", protocol.ID(fmt.Sprint("d", i)), fmt.Sprint("app-", i), "work", ""),
+			)
 		}
 		s.decide("hub", requests...)
 		boxes := func(query string) []string { return find(`<g class="box.*?>(.*?)</g>`, s.page("graph"+query)) }
 		all := boxes("")
 		require.Len(t, all, 13)
-		assert.Equal(t, []string{"hub hub 101 out", "app-99 app-99 2 in", "89 other apps 89 in"}, []string{all[0], all[1], all[12]})
+		assert.Equal(
+			t,
+			[]string{"hub hub 101 out", "app-99 app-99 2 in", "89 other apps 89 in"},
+			[]string{all[0], all[1], all[12]},
+		)
 		assert.Len(t, s.rows("graph"), 100)
 		assert.Equal(t, []string{"hub hub 1 out", "app-77 app-77 1 in"}, boxes("?app=app-77"))
 	})
@@ -211,7 +244,11 @@ func TestAPeriodWithTooManyRoutesSaysWhereItStops(t *testing.T) {
 
 func (s *site) awaitAudit(want string) {
 	s.t.Helper()
-	meshtest.Eventually(s.t, "the audit page says: "+want, func() bool { return strings.Contains(s.text("audit"), want) })
+	meshtest.Eventually(
+		s.t,
+		"the audit page says: "+want,
+		func() bool { return strings.Contains(s.text("audit"), want) },
+	)
 }
 
 func TestAuditCheck(t *testing.T) {

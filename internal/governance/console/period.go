@@ -46,5 +46,11 @@ func (c *Console) period(v *visit) (period, error) {
 	}
 	until, wanted := last.Truncate(time.Hour).Add(time.Hour), last.Truncate(size.step).Add(size.step-size.length)
 	since, err := c.opts.Ledger.Reach(v.ctx, wanted, until)
-	return period{since.UTC(), until.UTC(), since.After(wanted), v.With("until", since.UTC().Format(formTime)), size}, err
+	return period{
+		since.UTC(),
+		until.UTC(),
+		since.After(wanted),
+		v.With("until", since.UTC().Format(formTime)),
+		size,
+	}, err
 }

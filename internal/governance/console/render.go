@@ -14,8 +14,14 @@ import (
 
 var templates = sync.OnceValues(func() (*template.Template, error) {
 	return template.New("").Funcs(template.FuncMap{
-		"menu": func() []page { return pages[:menuLength] },
-		"link": link, "number": humanize.Comma, "short": short, "count": count, "duration": duration, "stamp": stamp, "minute": minute,
+		"menu":     func() []page { return pages[:menuLength] },
+		"link":     link,
+		"number":   humanize.Comma,
+		"short":    short,
+		"count":    count,
+		"duration": duration,
+		"stamp":    stamp,
+		"minute":   minute,
 	}).ParseFS(files, "templates/*.html")
 })
 
@@ -36,7 +42,15 @@ func (c *Console) serve(p page) http.HandlerFunc {
 func (c *Console) fail(w http.ResponseWriter, v *visit, err error) {
 	public := httpx.Public(&c.opts.Log, err)
 	status := httpx.StatusOf(public)
-	c.render(w, status, &visit{Page: page{Name: "error", Title: http.StatusText(status), template: "error"}, SignedIn: v.SignedIn, Data: public.Message})
+	c.render(
+		w,
+		status,
+		&visit{
+			Page:     page{Name: "error", Title: http.StatusText(status), template: "error"},
+			SignedIn: v.SignedIn,
+			Data:     public.Message,
+		},
+	)
 }
 
 // render sends nothing until the page is whole, so that a failure cannot pass for a short list.
@@ -48,7 +62,8 @@ func (c *Console) render(w http.ResponseWriter, status int, v *visit) {
 	}
 	if err != nil {
 		c.opts.Log.Error().Err(err).Msg("cannot draw a console page")
-		httpx.Failure(protocol.Errorf(protocol.CodeUnavailable, "the page could not be drawn; the log says why")).Send(w)
+		httpx.Failure(protocol.Errorf(protocol.CodeUnavailable, "the page could not be drawn; the log says why")).
+			Send(w)
 		return
 	}
 	httpx.Answer{Status: status, Type: "text/html; charset=utf-8", Body: body.Bytes()}.Send(w)

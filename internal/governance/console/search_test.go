@@ -17,7 +17,12 @@ import (
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
 // follow pages through a search to its end, and counts the pages that stopped early.
-func follow[T any](t *testing.T, q ledger.Search, stops *int, search func(ledger.Search) (ledger.Found[T], error)) (all []T) {
+func follow[T any](
+	t *testing.T,
+	q ledger.Search,
+	stops *int,
+	search func(ledger.Search) (ledger.Found[T], error),
+) (all []T) {
 	for {
 		found, err := search(q)
 		require.NoError(t, err)
@@ -42,7 +47,13 @@ func TestSearchesMissNothing(t *testing.T) {
 			}
 			r := s.ask(request(pick(random, "y", "z"), protocol.ID(fmt.Sprint("d", i)), pick(random, "b", "c", "d"),
 				pick(random, "work", "work", "secret"), pick(random, "", "u-1", "u-2")))
-			if status := pick(random, "", protocol.StatusSuccess, protocol.StatusFailed); status != "" && r.CapabilityID == "work" {
+			if status := pick(
+				random,
+				"",
+				protocol.StatusSuccess,
+				protocol.StatusFailed,
+			); status != "" &&
+				r.CapabilityID == "work" {
 				s.end(r, status, "", 1)
 			}
 			chain, err := s.store.Chain(t.Context(), r.AppID, r.DelegationID, 1)
@@ -51,15 +62,27 @@ func TestSearchesMissNothing(t *testing.T) {
 		}
 		stops := 0
 		for range 80 {
-			q := ledger.Search{Limit: pick(random, 3, 50), Patience: pick(random, 0, time.Minute), Filter: ledger.Filter{
-				Originator: pick(random, "", "", "y"), Delegate: pick(random, "", "", "", "b", "none"), UserID: pick(random, "", "", "u-1"),
-				Until: pick(random, time.Time{}, time.UnixMilli(pick(random, rows...).CreatedAt)),
-			}}
+			q := ledger.Search{
+				Limit:    pick(random, 3, 50),
+				Patience: pick(random, 0, time.Minute),
+				Filter: ledger.Filter{
+					Originator: pick(
+						random,
+						"",
+						"",
+						"y",
+					),
+					Delegate: pick(random, "", "", "", "b", "none"),
+					UserID:   pick(random, "", "", "u-1"),
+					Until:    pick(random, time.Time{}, time.UnixMilli(pick(random, rows...).CreatedAt)),
+				},
+			}
 			status := pick(random, "", protocol.StatusFailed, protocol.StatusRejected, protocol.StatusPending)
 			var delegations, denials []int64
 			for _, d := range rows {
 				if q.Originator != "" && q.Originator != d.Originator || q.Delegate != "" && q.Delegate != d.Delegate ||
-					q.UserID != "" && q.UserID != d.User.UserID || !q.Until.IsZero() && d.CreatedAt >= q.Until.UnixMilli() {
+					q.UserID != "" &&
+						q.UserID != d.User.UserID || !q.Until.IsZero() && d.CreatedAt >= q.Until.UnixMilli() {
 					continue
 				}
 				if status == "" || status == d.Status {

@@ -38,7 +38,12 @@ func (c *Console) cookieName() string { return "imdp_console_" + c.sign("name")[
 
 func (c *Console) setCookie(w http.ResponseWriter, r *http.Request, value string, maxAge int) {
 	http.SetCookie(w, &http.Cookie{
-		Name: c.cookieName(), Value: value, Path: strings.TrimSuffix(Path, "/"), MaxAge: maxAge, HttpOnly: true, SameSite: http.SameSiteStrictMode,
+		Name:     c.cookieName(),
+		Value:    value,
+		Path:     strings.TrimSuffix(Path, "/"),
+		MaxAge:   maxAge,
+		HttpOnly: true,
+		SameSite: http.SameSiteStrictMode,
 		// Behind a proxy that ends TLS, only the Origin tells.
 		Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https://"),
 	})
@@ -51,7 +56,8 @@ func (c *Console) signedIn(r *http.Request) bool {
 	}
 	expires, _, _ := strings.Cut(cookie.Value, ".")
 	seconds, err := strconv.ParseInt(expires, 10, 64)
-	return err == nil && c.opts.Clock().Unix() < seconds && httpx.TokenMatches(cookie.Value, c.session(expires, c.opts.Token()))
+	return err == nil && c.opts.Clock().Unix() < seconds &&
+		httpx.TokenMatches(cookie.Value, c.session(expires, c.opts.Token()))
 }
 
 func (c *Console) requireSession(next http.Handler) http.Handler {

@@ -51,7 +51,10 @@ func newVisit(r *http.Request, p page, now time.Time) (*visit, error) {
 	if v.Query.Has("until") {
 		var err error
 		if v.until, err = time.Parse(formTime, v.Query.Get("until")); err != nil || v.until.Year() < 1970 {
-			return v, protocol.Errorf(protocol.CodeInvalidMessage, "?until must be a time in UTC from 1970 on, such as 2027-01-31T09:00")
+			return v, protocol.Errorf(
+				protocol.CodeInvalidMessage,
+				"?until must be a time in UTC from 1970 on, such as 2027-01-31T09:00",
+			)
 		}
 	}
 	return v, nil

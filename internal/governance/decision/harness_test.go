@@ -115,12 +115,21 @@ func (w *world) start() *server {
 	if _, benchmark := w.t.(*testing.B); benchmark {
 		log = log.Level(zerolog.InfoLevel)
 	}
-	store, err := ledger.Open(context.Background(), sqldb.Options{Source: w.source, Owner: protocol.GovernanceID, Log: log})
+	store, err := ledger.Open(
+		context.Background(),
+		sqldb.Options{Source: w.source, Owner: protocol.GovernanceID, Log: log},
+	)
 	require.NoError(w.t, err)
 	tracer, err := telemetry.NewTracer(context.Background(), protocol.GovernanceID, "test", log)
 	require.NoError(w.t, err)
 	s.service = decision.New(decision.Options{
-		Ledger: store, Policy: w.policy, Retention: 7 * 24 * time.Hour, Metrics: s.metrics, Tracer: tracer, Log: log, Clock: w.now,
+		Ledger:    store,
+		Policy:    w.policy,
+		Retention: 7 * 24 * time.Hour,
+		Metrics:   s.metrics,
+		Tracer:    tracer,
+		Log:       log,
+		Clock:     w.now,
 	})
 	var parties []*signedhttp.Party
 	for _, app := range []string{"a", "b", "c", "d", "slow", "planner"} {
@@ -154,8 +163,11 @@ func onEach(t *testing.T, test func(t *testing.T, s *server)) {
 
 func (s *server) post(signer string, kind protocol.MessageType, body []byte) *signedhttp.Answer {
 	client := signedhttp.Client{Self: signer, Transport: s.http.Client().Transport, MaxAnswer: 16 << 20}
-	answer, err := client.Do(context.Background(), signedhttp.NewParty(protocol.GovernanceID, s.http.URL, keyOf(signer)),
-		signedhttp.Call{Kind: kind, URL: s.http.URL + "/aigp/v1/" + strings.ToLower(string(kind)), Body: body})
+	answer, err := client.Do(
+		context.Background(),
+		signedhttp.NewParty(protocol.GovernanceID, s.http.URL, keyOf(signer)),
+		signedhttp.Call{Kind: kind, URL: s.http.URL + "/aigp/v1/" + strings.ToLower(string(kind)), Body: body},
+	)
 	require.NoError(s.t, err)
 	return answer
 }
@@ -224,16 +236,29 @@ func (s *server) run(r *protocol.Request) *protocol.Request {
 const unreported = -1
 
 func ended(r *protocol.Request, tokens int64) protocol.Record {
-	record := protocol.Record{DelegationID: r.DelegationID, AppID: r.AppID, Delegate: r.Delegate, CapabilityID: r.CapabilityID, Status: protocol.StatusTimeout}
+	record := protocol.Record{
+		DelegationID: r.DelegationID,
+		AppID:        r.AppID,
+		Delegate:     r.Delegate,
+		CapabilityID: r.CapabilityID,
+		Status:       protocol.StatusTimeout,
+	}
 	if tokens != unreported {
-		record.Status, record.Tokens = protocol.StatusSuccess, &protocol.Tokens{Input: tokens / 2, Output: tokens - tokens/2}
+		record.Status, record.Tokens = protocol.StatusSuccess, &protocol.Tokens{
+			Input:  tokens / 2,
+			Output: tokens - tokens/2,
+		}
 	}
 	return record
 }
 
 func (s *server) record(signer string, records ...protocol.Record) []protocol.RefusedRecord {
 	s.t.Helper()
-	answer := s.post(signer, protocol.TypeRecord, protocol.Marshal(protocol.Records{Envelope: protocol.NewEnvelope(protocol.TypeRecord), Records: records}))
+	answer := s.post(
+		signer,
+		protocol.TypeRecord,
+		protocol.Marshal(protocol.Records{Envelope: protocol.NewEnvelope(protocol.TypeRecord), Records: records}),
+	)
 	return decode[protocol.Receipt](s.t, answer.Status, answer.Body).Refused
 }
 

@@ -17,7 +17,11 @@ import (
 // the originator's entry, having set d's terms from it. Denials that waiting cannot mend come first.
 func (t *turn) judge(s standing, r *protocol.Request, d *ledger.Delegation) (*policy.Originator, *protocol.Decision) {
 	if broken := s.chain.CheckHop(r.Delegate); broken != nil { // RFC 8.1, 8.2
-		return nil, deny(protocol.ReasonChain, "%s; the work needs a shorter chain, in which no app comes twice", broken.Message)
+		return nil, deny(
+			protocol.ReasonChain,
+			"%s; the work needs a shorter chain, in which no app comes twice",
+			broken.Message,
+		)
 	}
 	via := ""
 	if s.root != nil {
@@ -27,7 +31,12 @@ func (t *turn) judge(s standing, r *protocol.Request, d *ledger.Delegation) (*po
 	}
 	o := t.policy.Originator(r.AppID)
 	if o == nil {
-		return nil, deny(protocol.ReasonNoRule, "the policy has no entry for %s; add one under originators, with a rule that allows %s", r.AppID, hop(r, via))
+		return nil, deny(
+			protocol.ReasonNoRule,
+			"the policy has no entry for %s; add one under originators, with a rule that allows %s",
+			r.AppID,
+			hop(r, via),
+		)
 	}
 	match := o.Match(via, r.Delegate, r.CapabilityID, d.Terms.ContextTypes)
 	d.RuleID = match.RuleID
@@ -36,13 +45,24 @@ func (t *turn) judge(s standing, r *protocol.Request, d *ledger.Delegation) (*po
 	case match.Reason == protocol.ReasonNoRule:
 		return nil, deny(match.Reason, "no rule of %s allows %s; add one to its may_delegate", r.AppID, hop(r, via))
 	case match.Reason != "":
-		return nil, deny(match.Reason, "rule %s of %s does not allow the context %s; add that to the rule's context_types, or leave it out of the context",
-			match.RuleID, r.AppID, listed(match.Missing))
+		return nil, deny(
+			match.Reason,
+			"rule %s of %s does not allow the context %s; add that to the rule's context_types, or leave it out of the context",
+			match.RuleID,
+			r.AppID,
+			listed(match.Missing),
+		)
 	case r.ConsentTier > o.ConsentTier:
 		return nil, deny(protocol.ReasonConsentTier, "%s needs consent tier %d and %s has %d; raise its consent_tier",
 			r.CapabilityID, r.ConsentTier, r.AppID, o.ConsentTier)
 	case !anyModel:
-		return nil, deny(protocol.ReasonModel, "%s may use none of the models of %s (%s); add one of them to its models", r.AppID, r.CapabilityID, listed(r.Models))
+		return nil, deny(
+			protocol.ReasonModel,
+			"%s may use none of the models of %s (%s); add one of them to its models",
+			r.AppID,
+			r.CapabilityID,
+			listed(r.Models),
+		)
 	}
 	d.Terms.Models, d.Terms.ConsentTier = models, o.ConsentTier
 	if o.Budget != nil {
@@ -53,7 +73,10 @@ func (t *turn) judge(s standing, r *protocol.Request, d *ledger.Delegation) (*po
 }
 
 func parentEnded() *protocol.Decision {
-	return deny(protocol.ReasonChain, "the parent delegation has ended; a sub-delegation must be made while its parent is open")
+	return deny(
+		protocol.ReasonChain,
+		"the parent delegation has ended; a sub-delegation must be made while its parent is open",
+	)
 }
 
 func reservation(d *ledger.Delegation) int64 {
@@ -66,8 +89,13 @@ func reservation(d *ledger.Delegation) int64 {
 func (t *turn) checkLimits(o *policy.Originator, originator string, tokens int64) *protocol.Decision {
 	budget, rate := o.Budget, o.Rate
 	if budget != nil && tokens > budget.Tokens {
-		return deny(protocol.ReasonBudget, "the delegation reserves %d tokens, more than the whole budget of %s (%d); raise budget.tokens, or lower the reservation",
-			tokens, originator, budget.Tokens)
+		return deny(
+			protocol.ReasonBudget,
+			"the delegation reserves %d tokens, more than the whole budget of %s (%d); raise budget.tokens, or lower the reservation",
+			tokens,
+			originator,
+			budget.Tokens,
+		)
 	}
 	if rate != nil && rate.Delegations == 0 {
 		return deny(protocol.ReasonRate, "the rate of %s allows no delegations; raise rate.delegations", originator)
@@ -78,14 +106,32 @@ func (t *turn) checkLimits(o *policy.Originator, originator string, tokens int64
 	if budget != nil {
 		w := ledger.WindowAt(originator, ledger.Budget, budget.Per, t.Now)
 		if left := budget.Tokens - t.Used(w); tokens > left {
-			denial, until = deny(protocol.ReasonBudget, "the delegation reserves %d tokens and %s has %d of %d left; wait until %s, or raise budget.tokens",
-				tokens, originator, max(left, 0), budget.Tokens, endOf(w)), w.End
+			denial, until = deny(
+				protocol.ReasonBudget,
+				"the delegation reserves %d tokens and %s has %d of %d left; wait until %s, or raise budget.tokens",
+				tokens,
+				originator,
+				max(left, 0),
+				budget.Tokens,
+				endOf(w),
+			), w.End
 		}
 	}
 	if rate != nil {
-		if w := ledger.WindowAt(originator, ledger.Rate, rate.Per, t.Now); w.End > until && t.Used(w) >= rate.Delegations {
-			denial, until = deny(protocol.ReasonRate, "%s has made the %d delegations that its rate allows; wait until %s, or raise rate.delegations",
-				originator, rate.Delegations, endOf(w)), w.End
+		if w := ledger.WindowAt(
+			originator,
+			ledger.Rate,
+			rate.Per,
+			t.Now,
+		); w.End > until &&
+			t.Used(w) >= rate.Delegations {
+			denial, until = deny(
+				protocol.ReasonRate,
+				"%s has made the %d delegations that its rate allows; wait until %s, or raise rate.delegations",
+				originator,
+				rate.Delegations,
+				endOf(w),
+			), w.End
 		}
 	}
 	if denial != nil {

@@ -59,9 +59,24 @@ func TestTheAuditLogIsPagedAndFiltered(t *testing.T) {
 		}
 		e := s.audit("after=4&limit=1").Entries[0]
 		assert.Equal(t, audit.Entry{
-			Version: 1, Seq: 5, Time: "2027-03-01T09:15:00.000Z", Event: audit.EventRecord, Signer: "b", DelegationID: "r~a~b~1", ParentID: "r",
-			Originator: "a", Delegate: "c", CapabilityID: "work", Outcome: "SUCCESS", RuleID: "to-c", Settlement: audit.Reported, Tokens: 20,
-			PolicySHA256: protocol.Raw(testPolicy).SHA256(), User: audit.User{UserHash: e.UserHash, UserID: "u-1@example.com", UserSalt: e.UserSalt}, Hash: e.Hash,
+			Version:      1,
+			Seq:          5,
+			Time:         "2027-03-01T09:15:00.000Z",
+			Event:        audit.EventRecord,
+			Signer:       "b",
+			DelegationID: "r~a~b~1",
+			ParentID:     "r",
+			Originator:   "a",
+			Delegate:     "c",
+			CapabilityID: "work",
+			Outcome:      "SUCCESS",
+			RuleID:       "to-c",
+			Settlement:   audit.Reported,
+			Tokens:       20,
+			PolicySHA256: protocol.Raw(testPolicy).
+				SHA256(),
+			User: audit.User{UserHash: e.UserHash, UserID: "u-1@example.com", UserSalt: e.UserSalt},
+			Hash: e.Hash,
 		}, e)
 
 		for _, route := range []string{
@@ -102,7 +117,21 @@ func TestUsage(t *testing.T) {
 		}
 		usage := s.usage("by=user&since=2027-03-01T09:30:00Z&until=2027-03-01T10:30:00Z")
 		assert.Equal(t, "09:00 11:00", usage.Since.Format("15:04 ")+usage.Until.Format("15:04"))
-		assert.Equal(t, ledger.Counts{Delegations: 5, Allowed: 4, Denied: 1, Success: 2, Timeout: 1, Rejected: 1, Reserved: 100, Reported: 23, Assumed: 100}, usage.Total)
+		assert.Equal(
+			t,
+			ledger.Counts{
+				Delegations: 5,
+				Allowed:     4,
+				Denied:      1,
+				Success:     2,
+				Timeout:     1,
+				Rejected:    1,
+				Reserved:    100,
+				Reported:    23,
+				Assumed:     100,
+			},
+			usage.Total,
+		)
 	})
 }
 
@@ -175,6 +204,10 @@ func TestRetentionKeepsTheLogAndUsage(t *testing.T) {
 		known := func(id protocol.ID) bool {
 			return s.post("b", protocol.TypeRequest, protocol.Marshal(hop("b", id, "d"))).Status == http.StatusConflict
 		}
-		assert.Equal(t, []bool{false, false, true}, []bool{known(numbered(0)), known(numbered(old - 1)), known("young")})
+		assert.Equal(
+			t,
+			[]bool{false, false, true},
+			[]bool{known(numbered(0)), known(numbered(old - 1)), known("young")},
+		)
 	})
 }

@@ -45,7 +45,13 @@ func (s *Service) observe(t *turn) {
 }
 
 func (s *Service) traceDecision(start time.Time, signer string, r *protocol.Request, ruling protocol.Ruling) {
-	end := telemetry.SpanEnd{Name: "governance request", Start: start, DelegationID: r.DelegationID, Peer: signer, Capability: r.CapabilityID}
+	end := telemetry.SpanEnd{
+		Name:         "governance request",
+		Start:        start,
+		DelegationID: r.DelegationID,
+		Peer:         signer,
+		Capability:   r.CapabilityID,
+	}
 	if r.MessageType == protocol.TypeVerify {
 		end.Name = "governance verify"
 	}
@@ -57,7 +63,12 @@ func (s *Service) traceDecision(start time.Time, signer string, r *protocol.Requ
 
 func (s *Service) traceRecord(start time.Time, signer string, r *protocol.Record, refusal *protocol.Error) {
 	s.trace(r.Traceparent, telemetry.SpanEnd{
-		Name: "governance record", Start: start, DelegationID: r.DelegationID, Peer: signer, Capability: r.CapabilityID, Outcome: string(r.Status),
+		Name:         "governance record",
+		Start:        start,
+		DelegationID: r.DelegationID,
+		Peer:         signer,
+		Capability:   r.CapabilityID,
+		Outcome:      string(r.Status),
 	}, refusal)
 }
 
@@ -65,7 +76,11 @@ func (s *Service) traceRecord(start time.Time, signer string, r *protocol.Record
 func (s *Service) trace(traceparent string, end telemetry.SpanEnd, refusal *protocol.Error) {
 	if refusal != nil {
 		end.Code = string(refusal.Code)
-		s.opts.Log.Warn().Str("delegation_id", string(end.DelegationID)).Str("peer", end.Peer).Err(refusal).Msg(end.Name + " refused")
+		s.opts.Log.Warn().
+			Str("delegation_id", string(end.DelegationID)).
+			Str("peer", end.Peer).
+			Err(refusal).
+			Msg(end.Name + " refused")
 	}
 	s.opts.Tracer.Close(s.opts.Tracer.Open(traceparent), end)
 }

@@ -81,7 +81,12 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 			if i >= 4 {
 				id, delegate = numbered(i-4)+protocol.ID("~"+originator+"~b~1"), "c"
 			}
-			all = append(all, &modelled{request: hop(originator, id, delegate, reserving(rapid.Int64Range(0, 200).Draw(t, "reserved")))})
+			all = append(
+				all,
+				&modelled{
+					request: hop(originator, id, delegate, reserving(rapid.Int64Range(0, 200).Draw(t, "reserved"))),
+				},
+			)
 		}
 		pick := func(t *rapid.T) (s *server, m, parent *modelled) {
 			i := rapid.IntRange(0, len(all)-1).Draw(t, "delegation")
@@ -117,7 +122,11 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 			"record": func(t *rapid.T) {
 				s, m, parent := pick(t)
 				tokens := max(rapid.Int64Range(-100, 250).Draw(t, "tokens"), unreported)
-				refusals, err := s.service.Record(t.Context(), senderOf(m.request), []*protocol.Record{new(ended(m.request, tokens))})
+				refusals, err := s.service.Record(
+					t.Context(),
+					senderOf(m.request),
+					[]*protocol.Record{new(ended(m.request, tokens))},
+				)
 				require.NoError(t, err)
 				require.Equal(t, parent == nil || parent.allowed, refusals[0] == nil)
 				if refusals[0] == nil {
@@ -128,7 +137,10 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 				}
 			},
 			"wait": func(t *rapid.T) {
-				w.pass(rapid.SampledFrom([]time.Duration{time.Second, time.Minute, 90 * time.Second, 40 * time.Minute}).Draw(t, "time"))
+				w.pass(
+					rapid.SampledFrom([]time.Duration{time.Second, time.Minute, 90 * time.Second, 40 * time.Minute}).
+						Draw(t, "time"),
+				)
 				replicas[0].service.Sweep(t.Context())
 			},
 			"": func(t *rapid.T) {
@@ -143,9 +155,22 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 				for _, s := range replicas {
 					usage, err := s.service.Usage(t.Context(), ledger.ByDelegate, ledger.Filter{Originator: originator})
 					require.NoError(t, err)
-					require.Equal(t, want, [4]int64{usage.Total.Reserved, usage.Total.Reported, usage.Total.Assumed, usage.Total.Delegations})
+					require.Equal(
+						t,
+						want,
+						[4]int64{
+							usage.Total.Reserved,
+							usage.Total.Reported,
+							usage.Total.Assumed,
+							usage.Total.Delegations,
+						},
+					)
 					for _, n := range []int64{max(left(), 0), max(left(), 0) + 1} {
-						require.Equal(t, n <= left(), decide(t, s, originator, hop(originator, "probe", "b", reserving(n), dryRun)))
+						require.Equal(
+							t,
+							n <= left(),
+							decide(t, s, originator, hop(originator, "probe", "b", reserving(n), dryRun)),
+						)
 					}
 				}
 			},

@@ -13,8 +13,12 @@ func (t *turn) record(signer string, r *protocol.Record) *protocol.Error {
 	if d == nil {
 		s, ok := t.standing(signer, r.AppID, r.DelegationID)
 		if !ok {
-			return protocol.Errorf(protocol.CodeForbidden,
-				"%s may record in the name of %s only for a chain that starts with that app and ends with itself, under a delegation to it that was allowed", signer, r.AppID)
+			return protocol.Errorf(
+				protocol.CodeForbidden,
+				"%s may record in the name of %s only for a chain that starts with that app and ends with itself, under a delegation to it that was allowed",
+				signer,
+				r.AppID,
+			)
 		}
 		// It ended before it was requested. The row also stops a REQUEST that is still on its way.
 		d = s.delegation(r.DelegationID, r.Delegate, r.CapabilityID)

@@ -81,7 +81,12 @@ func TestAChargeBelongsToItsAllowsWindow(t *testing.T) {
 		assert.EqualValues(t, 5000, s.usage("until=2027-03-01T10:00:00Z").Total.Reported)
 
 		s.end(s.run(hop("a", "2", "b")), 301)
-		assert.Equal(t, protocol.ReasonBudget, s.ask("a", hop("a", "3", "b", reserving(0))).ReasonCode, "an overrun leaves nothing")
+		assert.Equal(
+			t,
+			protocol.ReasonBudget,
+			s.ask("a", hop("a", "3", "b", reserving(0))).ReasonCode,
+			"an overrun leaves nothing",
+		)
 	})
 }
 
@@ -89,7 +94,11 @@ func TestAChainIsChargedOnceToItsOriginatorInAnyOrder(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		for _, order := range []string{"012", "210", "102", "00112", "201201"} {
 			s := newWorld(t, newStore(), testPolicy).start()
-			chain := []*protocol.Request{s.run(hop("a", "r", "b")), s.run(hop("a", "r~a~b~1", "c")), s.run(hop("a", "r~a~b~2", "c"))}
+			chain := []*protocol.Request{
+				s.run(hop("a", "r", "b")),
+				s.run(hop("a", "r~a~b~1", "c")),
+				s.run(hop("a", "r~a~b~2", "c")),
+			}
 			for _, i := range order {
 				s.end(chain[i-'0'], 1<<(i-'0'))
 			}
@@ -128,8 +137,12 @@ func TestOneBadRecordDoesNotHoldUpTheOthers(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
 		good := ended(s.run(hop("a", "1", "b")), 10)
 		good.DurationMS, good.ResultSHA256, good.ErrorCode = math.MaxInt64, strings.Repeat("AB", 32), `<é"\>`
-		answer := s.post("a", protocol.TypeRecord, []byte(`{"protocol_version": "1", "message_type": "RECORD", "records": [{"tokens": "many"}, `+
-			string(protocol.Marshal(ended(hop("b", "1", "c"), 1)))+`, `+string(protocol.Marshal(good))+`, {}]}`))
+		answer := s.post(
+			"a",
+			protocol.TypeRecord,
+			[]byte(`{"protocol_version": "1", "message_type": "RECORD", "records": [{"tokens": "many"}, `+
+				string(protocol.Marshal(ended(hop("b", "1", "c"), 1)))+`, `+string(protocol.Marshal(good))+`, {}]}`),
+		)
 		refused := decode[protocol.Receipt](t, answer.Status, answer.Body).Refused
 		require.Len(t, refused, 3)
 		assert.Equal(t, []int{0, 1, 3}, []int{refused[0].Index, refused[1].Index, refused[2].Index})
@@ -157,7 +170,13 @@ func TestEverythingSurvivesARestart(t *testing.T) {
 
 		s.pass(10 * time.Minute)
 		s = s.start()
-		require.Eventually(t, func() bool { return s.tokens("a") == [3]int64{0, 10, 100} }, 10*time.Second, 5*time.Millisecond, "it sweeps by itself")
+		require.Eventually(
+			t,
+			func() bool { return s.tokens("a") == [3]int64{0, 10, 100} },
+			10*time.Second,
+			5*time.Millisecond,
+			"it sweeps by itself",
+		)
 		assert.EqualValues(t, 7, s.wholeChain())
 	})
 }
@@ -170,7 +189,18 @@ func TestDecisionsAreLoggedCountedAndTraced(t *testing.T) {
 	}
 	const trace = "1a2b3c4d5e6f708192a3b4c5d6e7f801"
 	s := newWorld(t, t.TempDir()+"/store.db", testPolicy).start()
-	s.end(s.run(hop("a", "good", "b", forUser("u-1"), func(r *protocol.Request) { r.Traceparent = "00-" + trace + "-a1b2c3d4e5f60718-01" })), 42)
+	s.end(
+		s.run(
+			hop(
+				"a",
+				"good",
+				"b",
+				forUser("u-1"),
+				func(r *protocol.Request) { r.Traceparent = "00-" + trace + "-a1b2c3d4e5f60718-01" },
+			),
+		),
+		42,
+	)
 	s.ask("a", hop("a", "bad", "d"))
 
 	_, metrics := s.local(http.MethodGet, "/metrics", "")
@@ -183,7 +213,11 @@ func TestDecisionsAreLoggedCountedAndTraced(t *testing.T) {
 
 	s.stop()
 	spans := receiver.Wait(t, 4)
-	assert.Equal(t, []string{"governance request", "governance verify", "governance record"}, []string{spans[0].Name, spans[1].Name, spans[2].Name})
+	assert.Equal(
+		t,
+		[]string{"governance request", "governance verify", "governance record"},
+		[]string{spans[0].Name, spans[1].Name, spans[2].Name},
+	)
 	assert.Equal(t, trace, spans[0].TraceID)
 	assert.True(t, spans[3].Error)
 }

@@ -21,8 +21,12 @@ func (t *turn) request(signer string, r *protocol.Request) protocol.Ruling {
 	}
 	s, ok := t.standing(signer, r.AppID, r.DelegationID)
 	if !ok {
-		return protocol.Ruling{Decision: t.denyStranger(signer, r, deny(protocol.ReasonChain,
-			"%s may ask in the name of %s only for a chain that starts with that app and ends with itself, under a delegation to it that was allowed", signer, r.AppID))}
+		return protocol.Ruling{Decision: t.denyStranger(signer, r, deny(
+			protocol.ReasonChain,
+			"%s may ask in the name of %s only for a chain that starts with that app and ends with itself, under a delegation to it that was allowed",
+			signer,
+			r.AppID,
+		))}
 	}
 	d := s.delegation(r.DelegationID, r.Delegate, r.CapabilityID)
 	d.Terms.Fingerprint, d.Terms.ContextTypes = fingerprint(r), asSet(r.ContextTypes)
@@ -62,7 +66,12 @@ func repeat(d *ledger.Delegation, r *protocol.Request) protocol.Ruling {
 	switch {
 	case d.Decision == "":
 		// Its record overtook it, and is in the audit log.
-		return protocol.Ruling{Decision: deny(protocol.ReasonChain, "this delegation is already recorded as ended; new work needs a new delegation_id")}
+		return protocol.Ruling{
+			Decision: deny(
+				protocol.ReasonChain,
+				"this delegation is already recorded as ended; new work needs a new delegation_id",
+			),
+		}
 	case d.Terms.Fingerprint != fingerprint(r) || !sameUser:
 		return protocol.Ruling{Error: protocol.Errorf(protocol.CodeDelegationConflict,
 			"this delegation_id was already requested on other terms; repeat those, or use a new id")}
@@ -73,11 +82,19 @@ func repeat(d *ledger.Delegation, r *protocol.Request) protocol.Ruling {
 // decisionOf is the answer to d's REQUEST. It comes from the row alone, so a repeat cannot differ.
 func decisionOf(d *ledger.Delegation) *protocol.Decision {
 	decision := &protocol.Decision{
-		Decision: d.Decision, Reason: d.Reason, ReasonCode: d.ReasonCode, RuleID: d.RuleID, RetryAfterSeconds: d.Terms.RetryAfterSeconds,
+		Decision:          d.Decision,
+		Reason:            d.Reason,
+		ReasonCode:        d.ReasonCode,
+		RuleID:            d.RuleID,
+		RetryAfterSeconds: d.Terms.RetryAfterSeconds,
 	}
 	if d.Decision == protocol.Allow {
 		decision.Governance = &protocol.Governance{
-			AppID: d.Originator, UserID: d.User.UserID, MaxTokens: d.Terms.MaxTokens, Models: d.Terms.Models, ConsentTier: d.Terms.ConsentTier,
+			AppID:       d.Originator,
+			UserID:      d.User.UserID,
+			MaxTokens:   d.Terms.MaxTokens,
+			Models:      d.Terms.Models,
+			ConsentTier: d.Terms.ConsentTier,
 		}
 	}
 	return decision
@@ -96,7 +113,16 @@ func (t *turn) appendDecision(signer string, r *protocol.Request, d *ledger.Dele
 // denyStranger logs the denial of a signer that has no part in the delegation. The entry names no originator.
 func (t *turn) denyStranger(signer string, r *protocol.Request, denial *protocol.Decision) *protocol.Decision {
 	if !r.DryRun {
-		t.appendDecision(signer, r, &ledger.Delegation{Key: ledger.KeyOf(r.AppID, r.DelegationID), Delegate: r.Delegate, CapabilityID: r.CapabilityID}, denial)
+		t.appendDecision(
+			signer,
+			r,
+			&ledger.Delegation{
+				Key:          ledger.KeyOf(r.AppID, r.DelegationID),
+				Delegate:     r.Delegate,
+				CapabilityID: r.CapabilityID,
+			},
+			denial,
+		)
 	}
 	return denial
 }
@@ -108,8 +134,14 @@ func fingerprint(r *protocol.Request) string {
 		maxTokens = strconv.FormatInt(*r.MaxTokens, 10)
 	}
 	sum := sha256.Sum256([]byte(strings.Join([]string{
-		r.Delegate, r.CapabilityID, strconv.Itoa(r.TimeoutSeconds), maxTokens, strconv.Itoa(r.ConsentTier), strings.ToLower(r.ContextSHA256),
-		strings.Join(asSet(r.ContextTypes), "\t"), strings.Join(asSet(r.Models), "\t"),
+		r.Delegate,
+		r.CapabilityID,
+		strconv.Itoa(r.TimeoutSeconds),
+		maxTokens,
+		strconv.Itoa(r.ConsentTier),
+		strings.ToLower(r.ContextSHA256),
+		strings.Join(asSet(r.ContextTypes), "\t"),
+		strings.Join(asSet(r.Models), "\t"),
 	}, "\n")))
 	return base64.RawStdEncoding.EncodeToString(sum[:16])
 }

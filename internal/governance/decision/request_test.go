@@ -24,12 +24,22 @@ func TestAnAllowCarriesTheOriginatorsAuthority(t *testing.T) {
 
 		// b may do anything in its own name, and that counts for nothing here.
 		child := hop("a", "root~a~b~1", "c", forUser("mallory"), models("large", "small"), reserving(30))
-		want := &protocol.Governance{AppID: "a", UserID: "u-1", MaxTokens: new(int64(30)), Models: []string{"small"}, ConsentTier: 2}
+		want := &protocol.Governance{
+			AppID:       "a",
+			UserID:      "u-1",
+			MaxTokens:   new(int64(30)),
+			Models:      []string{"small"},
+			ConsentTier: 2,
+		}
 		assert.Equal(t, want, s.ask("b", child).Governance)
 		assert.Equal(t, want, s.ask("c", asVerify(child)).Governance)
 		assert.Equal(t, protocol.ReasonNoRule, s.ask("b", hop("a", "root~a~b~2", "d")).ReasonCode)
 
-		assert.Nil(t, s.ask("b", hop("b", "root", "c")).Governance.MaxTokens, "neither capability nor budget names a figure")
+		assert.Nil(
+			t,
+			s.ask("b", hop("b", "root", "c")).Governance.MaxTokens,
+			"neither capability nor budget names a figure",
+		)
 		assert.Equal(t, [3]int64{130, 0, 0}, s.tokens("a"))
 	})
 }
@@ -54,7 +64,13 @@ func TestEachDenialSaysWhatToChangeAndIsRepeated(t *testing.T) {
 			{"a", hop("a", "4", "b", tier(3)), protocol.ReasonConsentTier, "raise its consent_tier", 0},
 			{"a", hop("a", "5", "b", models("large")), protocol.ReasonModel, "(large)", 0},
 			{"a", hop("a", "6", "b", reserving(301)), protocol.ReasonBudget, "whole budget", 0},
-			{"a", hop("a", "7", "b", reserving(101)), protocol.ReasonBudget, "100 of 300 left; wait until 2027-03-01T10:00:00Z", 45 * 60},
+			{
+				"a",
+				hop("a", "7", "b", reserving(101)),
+				protocol.ReasonBudget,
+				"100 of 300 left; wait until 2027-03-01T10:00:00Z",
+				45 * 60,
+			},
 			{"slow", hop("slow", "8", "b"), protocol.ReasonRate, "rate.delegations", 60},
 			{"b", hop("b", "9", "b"), protocol.ReasonChain, "already in the chain", 0},
 			{"b", hop("a", "open~a~b~2", "a"), protocol.ReasonChain, "already in the chain", 0},
@@ -69,7 +85,12 @@ func TestEachDenialSaysWhatToChangeAndIsRepeated(t *testing.T) {
 		var first []protocol.Decision
 		for _, c := range cases {
 			d := s.ask(c.signer, c.request)
-			assert.Equal(t, []any{protocol.Deny, c.code, c.wait}, []any{d.Decision, d.ReasonCode, d.RetryAfterSeconds}, c.request.DelegationID)
+			assert.Equal(
+				t,
+				[]any{protocol.Deny, c.code, c.wait},
+				[]any{d.Decision, d.ReasonCode, d.RetryAfterSeconds},
+				c.request.DelegationID,
+			)
 			assert.Contains(t, d.Reason, c.says)
 			assert.Nil(t, d.Governance)
 			first = append(first, d)
@@ -122,7 +143,12 @@ func TestARepeatIsFreeAndChangedTermsConflict(t *testing.T) {
 		s.hasLeft(200)
 		s.end(terms(), 5)
 		assert.Equal(t, first, s.ask("a", terms()))
-		assert.Equal(t, []string{"REQUEST ALLOW", "RECORD SUCCESS"}, s.events(""), "dry runs and repeats are not logged")
+		assert.Equal(
+			t,
+			[]string{"REQUEST ALLOW", "RECORD SUCCESS"},
+			s.events(""),
+			"dry runs and repeats are not logged",
+		)
 
 		once := s.run(s.run(hop("slow", "1", "b")))
 		s.ask("slow", hop("slow", "denied", "c"))
@@ -153,14 +179,28 @@ func TestVerifyCatchesUnderstatedTerms(t *testing.T) {
 		} {
 			assert.Equal(t, c.code, s.ask("b", need(c.change)).ReasonCode)
 		}
-		assert.Equal(t, s.ask("c", asVerify(hop("a", "unknown", "c"))), s.ask("c", asVerify(hop("a", "1", "c"))), "a third app learns nothing")
+		assert.Equal(
+			t,
+			s.ask("c", asVerify(hop("a", "unknown", "c"))),
+			s.ask("c", asVerify(hop("a", "1", "c"))),
+			"a third app learns nothing",
+		)
 		assert.Equal(t, protocol.ReasonNotRequested, s.ask("c", need()).ReasonCode)
 		assert.Equal(t, protocol.ReasonNotRequested, s.ask("a", need()).ReasonCode)
 
 		s.service.SetPolicy(loadPolicy(t, ""))
 		for range 2 {
-			assert.Equal(t, &protocol.Governance{AppID: "a", UserID: "u-1", MaxTokens: new(int64(20)), Models: []string{"medium"}, ConsentTier: 2},
-				s.ask("b", need(reserving(20), models("medium", "large"), tier(2))).Governance)
+			assert.Equal(
+				t,
+				&protocol.Governance{
+					AppID:       "a",
+					UserID:      "u-1",
+					MaxTokens:   new(int64(20)),
+					Models:      []string{"medium"},
+					ConsentTier: 2,
+				},
+				s.ask("b", need(reserving(20), models("medium", "large"), tier(2))).Governance,
+			)
 		}
 		assert.Len(t, s.events("event=VERIFY&outcome=ALLOW"), 1)
 	})
@@ -240,8 +280,16 @@ func TestABatchJudgesEachItemAlone(t *testing.T) {
 			return []byte(`{"protocol_version": "1", "message_type": "BATCH", "requests": ` + items + `}`)
 		}
 		answer := s.post("b", protocol.TypeBatch, batch("["+strings.Join([]string{
-			item(asVerify(hop("a", "1", "b"))), `null`, item(hop("a", "1~a~b~1", "c")), `{"timeout_seconds": "soon"}`,
-			item(hop("a", "1~a~b~1", "c")), item(hop("a", "1~a~b~1", "c", tier(1))), item(hop("a", "1~a~b~2", "c")), item(hop("a", "1~a~b~3", "c")),
+			item(asVerify(hop("a", "1", "b"))),
+			`null`,
+			item(hop("a", "1~a~b~1", "c")),
+			`{"timeout_seconds": "soon"}`,
+			item(
+				hop("a", "1~a~b~1", "c"),
+			),
+			item(hop("a", "1~a~b~1", "c", tier(1))),
+			item(hop("a", "1~a~b~2", "c")),
+			item(hop("a", "1~a~b~3", "c")),
 		}, ",")+"]"))
 		var got []string
 		for _, ruling := range decode[protocol.BatchAnswer](t, answer.Status, answer.Body).Answers {
@@ -251,7 +299,20 @@ func TestABatchJudgesEachItemAlone(t *testing.T) {
 				got = append(got, string(ruling.Decision.Decision))
 			}
 		}
-		assert.Equal(t, []string{"ALLOW", "INVALID_MESSAGE", "ALLOW", "INVALID_MESSAGE", "ALLOW", "DELEGATION_CONFLICT", "ALLOW", "DENY"}, got)
+		assert.Equal(
+			t,
+			[]string{
+				"ALLOW",
+				"INVALID_MESSAGE",
+				"ALLOW",
+				"INVALID_MESSAGE",
+				"ALLOW",
+				"DELEGATION_CONFLICT",
+				"ALLOW",
+				"DENY",
+			},
+			got,
+		)
 
 		for items, status := range map[string]int{
 			`[]`: 200, `{}`: 400, `null`: 400, `[1,`: 400, `[{"a":1,"a":2}]`: 400,

@@ -26,7 +26,9 @@ func beside(t *testing.T) (*server, *sql.DB) {
 func TestAFailedCommitAcknowledgesAndLeavesNothing(t *testing.T) {
 	s, db := beside(t)
 	open, next := s.run(hop("a", "1", "b")), hop("a", "2", "b", forUser("u-1"))
-	_, err := db.Exec(`CREATE TRIGGER full BEFORE UPDATE ON audit_head BEGIN SELECT raise(ABORT, 'the disk is full'); END`)
+	_, err := db.Exec(
+		`CREATE TRIGGER full BEFORE UPDATE ON audit_head BEGIN SELECT raise(ABORT, 'the disk is full'); END`,
+	)
 	require.NoError(t, err)
 	assert.Equal(t, http.StatusServiceUnavailable, s.post("a", protocol.TypeRequest, protocol.Marshal(next)).Status)
 	_, err = s.service.Record(t.Context(), "a", []*protocol.Record{new(ended(open, 1))})

@@ -92,7 +92,12 @@ func (t *turn) entry(event audit.Event, signer string, d *ledger.Delegation, out
 
 // delegation starts the row of a delegation that s gives the right to. Below the root, the user is the root's.
 func (s standing) delegation(id protocol.ID, delegate, capabilityID string) *ledger.Delegation {
-	d := &ledger.Delegation{Key: ledger.KeyOf(s.chain[0], id), Originator: s.chain[0], Delegate: delegate, CapabilityID: capabilityID}
+	d := &ledger.Delegation{
+		Key:          ledger.KeyOf(s.chain[0], id),
+		Originator:   s.chain[0],
+		Delegate:     delegate,
+		CapabilityID: capabilityID,
+	}
 	if s.root != nil {
 		d.User, d.Terms.ParentID = s.root.User, s.parentID
 	}

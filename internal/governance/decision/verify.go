@@ -14,8 +14,11 @@ func (t *turn) verify(signer string, r *protocol.Request) *protocol.Decision {
 	d := t.owned(r.DelegationID.Chain(r.AppID).Sender(), r.AppID, r.DelegationID)
 	if d == nil || d.Delegate != signer || r.Delegate != signer {
 		// The same words whether or not the delegation exists: a third app learns nothing.
-		return t.denyStranger(signer, r, deny(protocol.ReasonNotRequested,
-			"governance has allowed no such delegation to %s; the sender must get an ALLOW before it delegates", signer))
+		return t.denyStranger(signer, r, deny(
+			protocol.ReasonNotRequested,
+			"governance has allowed no such delegation to %s; the sender must get an ALLOW before it delegates",
+			signer,
+		))
 	}
 	decision := covers(d, r)
 	if d.Open() && d.Terms.ParentID != "" {
@@ -42,19 +45,50 @@ func covers(d *ledger.Delegation, need *protocol.Request) *protocol.Decision {
 	tokens := cmp.Or(need.MaxTokens, terms.DefaultMaxTokens, terms.MaxTokens)
 	switch {
 	case !d.Open():
-		return deny(protocol.ReasonNotRequested, "this delegation was denied or has ended; the sender must get an ALLOW for a new one")
+		return deny(
+			protocol.ReasonNotRequested,
+			"this delegation was denied or has ended; the sender must get an ALLOW for a new one",
+		)
 	case d.CapabilityID != need.CapabilityID:
-		return deny(protocol.ReasonNotRequested, "the ALLOW is for %s, not %s; %s", d.CapabilityID, need.CapabilityID, mend)
+		return deny(
+			protocol.ReasonNotRequested,
+			"the ALLOW is for %s, not %s; %s",
+			d.CapabilityID,
+			need.CapabilityID,
+			mend,
+		)
 	case !slices.Equal(terms.ContextTypes, asSet(need.ContextTypes)):
-		return deny(protocol.ReasonContextType, "the context types that were sent are not those of the ALLOW (%s); the sender must request the ones that it sends",
-			cmp.Or(listed(terms.ContextTypes), "none"))
+		return deny(
+			protocol.ReasonContextType,
+			"the context types that were sent are not those of the ALLOW (%s); the sender must request the ones that it sends",
+			cmp.Or(listed(terms.ContextTypes), "none"),
+		)
 	case need.ConsentTier > terms.ConsentTier:
-		return deny(protocol.ReasonConsentTier, "%s needs consent tier %d and the ALLOW gives %d; raise the consent_tier of %s",
-			d.CapabilityID, need.ConsentTier, terms.ConsentTier, d.Originator)
+		return deny(
+			protocol.ReasonConsentTier,
+			"%s needs consent tier %d and the ALLOW gives %d; raise the consent_tier of %s",
+			d.CapabilityID,
+			need.ConsentTier,
+			terms.ConsentTier,
+			d.Originator,
+		)
 	case !anyModel:
-		return deny(protocol.ReasonModel, "the ALLOW gives none of the models of %s (%s); %s", d.CapabilityID, listed(need.Models), mend)
+		return deny(
+			protocol.ReasonModel,
+			"the ALLOW gives none of the models of %s (%s); %s",
+			d.CapabilityID,
+			listed(need.Models),
+			mend,
+		)
 	case terms.MaxTokens != nil && *tokens > *terms.MaxTokens:
-		return deny(protocol.ReasonBudget, "%s needs %d tokens reserved and the ALLOW has %d; %s", d.CapabilityID, *tokens, *terms.MaxTokens, mend)
+		return deny(
+			protocol.ReasonBudget,
+			"%s needs %d tokens reserved and the ALLOW has %d; %s",
+			d.CapabilityID,
+			*tokens,
+			*terms.MaxTokens,
+			mend,
+		)
 	}
 	decision := decisionOf(d)
 	decision.Governance.Models, decision.Governance.MaxTokens = models, tokens

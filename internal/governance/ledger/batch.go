@@ -56,7 +56,11 @@ func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 		// Fn changes the memory, which is therefore given back only after a commit.
 		b = &Batch{tx: tx, memory: s.memory, slots: map[Key]*slot{}, spent: map[Window]int64{}}
 		s.memory = nil
-		found, err := sqldb.Get(tx, []any{&b.head.Seq, &b.head.Hash}, `SELECT seq, hash FROM audit_head`+s.db.ForUpdate())
+		found, err := sqldb.Get(
+			tx,
+			[]any{&b.head.Seq, &b.head.Hash},
+			`SELECT seq, hash FROM audit_head`+s.db.ForUpdate(),
+		)
 		if err != nil {
 			return err
 		} else if !found {
@@ -127,9 +131,14 @@ func (b *Batch) Add(d *Delegation) {
 func (b *Batch) FindChild(root Key, sender, delegate string) protocol.ID {
 	var key []byte
 	prefix := string(root) + sender
-	_, err := sqldb.Get(b.tx, []any{&key},
+	_, err := sqldb.Get(
+		b.tx,
+		[]any{&key},
 		`SELECT chain_key FROM delegations WHERE chain_key > ? AND chain_key < ? AND delegate = ? AND decision = 'ALLOW' ORDER BY chain_key LIMIT 1`,
-		[]byte(prefix+"~"), []byte(prefix+"\x7f"), delegate)
+		[]byte(prefix+"~"),
+		[]byte(prefix+"\x7f"),
+		delegate,
+	)
 	b.note(err)
 	return protocol.ID(key)
 }

@@ -96,9 +96,33 @@ const selectDelegations = `SELECT d.seq, d.chain_key, d.originator, d.delegate, 
 func scanDelegation(row sqldb.Row) (*Delegation, error) {
 	d := &Delegation{}
 	var key, terms []byte
-	err := row.Scan(&d.Seq, &key, &d.Originator, &d.Delegate, &d.CapabilityID, digest(&d.User.UserHash), text(&d.User.UserID), &d.CreatedAt,
-		text(&d.Decision), text(&d.RuleID), text(&d.ReasonCode), text(&d.Reason), &terms, &d.BudgetMS,
-		text(&d.Status), text(&d.ErrorCode), &d.DurationMS, &d.VerifiedAt, &d.RecordedAt, &d.ClosedAt, &d.ExpiresAt, text(&d.Settlement), &d.Tokens)
+	err := row.Scan(
+		&d.Seq,
+		&key,
+		&d.Originator,
+		&d.Delegate,
+		&d.CapabilityID,
+		digest(&d.User.UserHash),
+		text(&d.User.UserID),
+		&d.CreatedAt,
+		text(&d.Decision),
+		text(&d.RuleID),
+		text(&d.ReasonCode),
+		text(&d.Reason),
+		&terms,
+		&d.BudgetMS,
+		text(
+			&d.Status,
+		),
+		text(&d.ErrorCode),
+		&d.DurationMS,
+		&d.VerifiedAt,
+		&d.RecordedAt,
+		&d.ClosedAt,
+		&d.ExpiresAt,
+		text(&d.Settlement),
+		&d.Tokens,
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -128,12 +152,39 @@ func (d *Delegation) write(tx sqldb.Tx, before *State) {
 		tx.Queue(verifyDelegation, string(d.Status), d.VerifiedAt, d.Seq)
 		return
 	}
-	state := []any{string(d.Status), optional(d.ErrorCode), d.DurationMS, d.VerifiedAt, d.RecordedAt, d.ClosedAt, d.ExpiresAt,
-		string(d.Settlement), d.Tokens, d.Seq}
+	state := []any{
+		string(d.Status),
+		optional(d.ErrorCode),
+		d.DurationMS,
+		d.VerifiedAt,
+		d.RecordedAt,
+		d.ClosedAt,
+		d.ExpiresAt,
+		string(d.Settlement),
+		d.Tokens,
+		d.Seq,
+	}
 	if before != nil {
 		tx.Queue(updateDelegation, state...)
 		return
 	}
-	tx.Queue(insertDelegation, append(state, []byte(d.Key), d.Originator, d.Delegate, d.CapabilityID, optionalBinary(d.User.UserHash), d.CreatedAt,
-		string(d.Decision), optional(d.RuleID), optional(d.ReasonCode), optional(d.Reason), protocol.Marshal(&d.Terms), d.BudgetMS)...)
+	tx.Queue(
+		insertDelegation,
+		append(
+			state,
+			[]byte(d.Key),
+			d.Originator,
+			d.Delegate,
+			d.CapabilityID,
+			optionalBinary(d.User.UserHash),
+			d.CreatedAt,
+			string(
+				d.Decision,
+			),
+			optional(d.RuleID),
+			optional(d.ReasonCode),
+			optional(d.Reason),
+			protocol.Marshal(&d.Terms),
+			d.BudgetMS,
+		)...)
 }

@@ -11,14 +11,41 @@ import (
 
 var insertEntry = `INSERT INTO audit (seq, at, event, signer, delegation_id, parent_id, originator, delegate, capability_id,
 	outcome, reason_code, reason, rule_id, error_code, duration_ms, settlement, tokens,
-	policy_sha256, context_sha256, result_sha256, user_hash, version, hash) VALUES ` + marks(23)
+	policy_sha256, context_sha256, result_sha256, user_hash, version, hash) VALUES ` + marks(
+	23,
+)
 
 func writeEntries(tx sqldb.Tx, at time.Time, entries []audit.Entry) {
 	for i := range entries {
 		e := &entries[i]
-		tx.Queue(insertEntry, e.Seq, at.UnixMilli(), string(e.Event), e.Signer, string(e.DelegationID), optional(e.ParentID), e.Originator, e.Delegate, e.CapabilityID,
-			e.Outcome, optional(e.ReasonCode), optional(e.Reason), optional(e.RuleID), optional(e.ErrorCode), e.DurationMS, optional(e.Settlement), e.Tokens,
-			optionalBinary(e.PolicySHA256), optionalBinary(e.ContextSHA256), optionalBinary(e.ResultSHA256), optionalBinary(e.UserHash), int64(e.Version), binary(e.Hash))
+		tx.Queue(
+			insertEntry,
+			e.Seq,
+			at.UnixMilli(),
+			string(e.Event),
+			e.Signer,
+			string(e.DelegationID),
+			optional(e.ParentID),
+			e.Originator,
+			e.Delegate,
+			e.CapabilityID,
+			e.Outcome,
+			optional(e.ReasonCode),
+			optional(e.Reason),
+			optional(e.RuleID),
+			optional(e.ErrorCode),
+			e.DurationMS,
+			optional(e.Settlement),
+			e.Tokens,
+			optionalBinary(
+				e.PolicySHA256,
+			),
+			optionalBinary(e.ContextSHA256),
+			optionalBinary(e.ResultSHA256),
+			optionalBinary(e.UserHash),
+			int64(e.Version),
+			binary(e.Hash),
+		)
 	}
 }
 
@@ -30,10 +57,35 @@ const selectEntries = `SELECT a.seq, a.at, a.event, a.signer, a.delegation_id, a
 
 func scanEntry(row sqldb.Row) (e audit.Entry, err error) {
 	var at int64
-	err = row.Scan(&e.Seq, &at, text(&e.Event), &e.Signer, text(&e.DelegationID), text(&e.ParentID), &e.Originator, &e.Delegate, &e.CapabilityID,
-		&e.Outcome, text(&e.ReasonCode), text(&e.Reason), text(&e.RuleID), text(&e.ErrorCode), &e.DurationMS, text(&e.Settlement), &e.Tokens,
-		digest(&e.PolicySHA256), digest(&e.ContextSHA256), digest(&e.ResultSHA256), digest(&e.UserHash), &e.Version, digest(&e.Hash),
-		text(&e.UserID), text(&e.UserSalt))
+	err = row.Scan(
+		&e.Seq,
+		&at,
+		text(&e.Event),
+		&e.Signer,
+		text(&e.DelegationID),
+		text(&e.ParentID),
+		&e.Originator,
+		&e.Delegate,
+		&e.CapabilityID,
+		&e.Outcome,
+		text(&e.ReasonCode),
+		text(&e.Reason),
+		text(&e.RuleID),
+		text(&e.ErrorCode),
+		&e.DurationMS,
+		text(&e.Settlement),
+		&e.Tokens,
+		digest(
+			&e.PolicySHA256,
+		),
+		digest(&e.ContextSHA256),
+		digest(&e.ResultSHA256),
+		digest(&e.UserHash),
+		&e.Version,
+		digest(&e.Hash),
+		text(&e.UserID),
+		text(&e.UserSalt),
+	)
 	e.Time = audit.Time(time.UnixMilli(at))
 	return e, err
 }
@@ -113,7 +165,16 @@ func (s *Store) auditStretch(ctx context.Context, q AuditQuery, last int64) ([]a
 	c.equal("a.event", q.Event)
 	c.equal("a.outcome", q.Outcome)
 	if id := string(q.DelegationID); id != "" {
-		c.and("(a.delegation_id = ? OR a.parent_id IS NOT NULL AND substr(a.delegation_id, 1, ?) = ?)", id, len(id)+1, id+"~")
+		c.and(
+			"(a.delegation_id = ? OR a.parent_id IS NOT NULL AND substr(a.delegation_id, 1, ?) = ?)",
+			id,
+			len(id)+1,
+			id+"~",
+		)
 	}
-	return sqldb.Select(s.db.Read(ctx), scanEntry, selectEntries+c.clause+` ORDER BY a.seq LIMIT ?`, append(c.args, q.Limit+1)...)
+	return sqldb.Select(
+		s.db.Read(ctx),
+		scanEntry,
+		selectEntries+c.clause+` ORDER BY a.seq LIMIT ?`,
+		append(c.args, q.Limit+1)...)
 }

@@ -19,7 +19,12 @@ var endColumns = map[protocol.Status]string{
 }
 
 // Delegations searches the delegations. Status and id may be empty; a root's id also finds the rest of its chain.
-func (s *Store) Delegations(ctx context.Context, q Search, status protocol.Status, id protocol.ID) (Found[*Delegation], error) {
+func (s *Store) Delegations(
+	ctx context.Context,
+	q Search,
+	status protocol.Status,
+	id protocol.ID,
+) (Found[*Delegation], error) {
 	w := walk[*Delegation]{
 		Search: q, began: time.Now(), seq: func(d *Delegation) int64 { return d.Seq },
 		newest: `SELECT seq FROM delegations WHERE seq <= ? ORDER BY seq DESC LIMIT 1`,
@@ -42,7 +47,16 @@ func (s *Store) Delegations(ctx context.Context, q Search, status protocol.Statu
 		return w.run(ctx, s)
 	}
 	// These have an index of their own, and the + 0 keeps the planner from preferring that of seq.
-	rows, err := newestFirst(s.db.Read(ctx), scanDelegation, selectDelegations, c, "d.seq + 0")(span{1, cmp.Or(q.Before, math.MaxInt64) - 1}, q.Limit+1)
+	rows, err := newestFirst(
+		s.db.Read(ctx),
+		scanDelegation,
+		selectDelegations,
+		c,
+		"d.seq + 0",
+	)(
+		span{1, cmp.Or(q.Before, math.MaxInt64) - 1},
+		q.Limit+1,
+	)
 	return w.page(rows), err
 }
 
@@ -57,8 +71,11 @@ func (s *Store) spansOf(ctx context.Context, f Filter, status protocol.Status) (
 		return everything, nil
 	}
 	// Usage outlives the delegations, so most of it is of no use here.
-	oldest, err := sqldb.Select(s.db.Read(ctx), sqldb.Column[int64],
-		`SELECT created_at FROM delegations WHERE seq IN ((SELECT min(seq) FROM delegations), (SELECT max(seq) FROM delegations))`)
+	oldest, err := sqldb.Select(
+		s.db.Read(ctx),
+		sqldb.Column[int64],
+		`SELECT created_at FROM delegations WHERE seq IN ((SELECT min(seq) FROM delegations), (SELECT max(seq) FROM delegations))`,
+	)
 	if err != nil || len(oldest) == 0 {
 		return nil, err
 	}
@@ -81,7 +98,11 @@ func (s *Store) spansOf(ctx context.Context, f Filter, status protocol.Status) (
 func (s *Store) Chain(ctx context.Context, originator string, id protocol.ID, limit int) ([]*Delegation, error) {
 	c := where("d.originator = ?", originator)
 	c.startsWith(KeyOf(originator, id.Root()))
-	chain, err := sqldb.Select(s.db.Read(ctx), scanDelegation, selectDelegations+c.clause+` ORDER BY d.chain_key LIMIT ?`, append(c.args, limit)...)
+	chain, err := sqldb.Select(
+		s.db.Read(ctx),
+		scanDelegation,
+		selectDelegations+c.clause+` ORDER BY d.chain_key LIMIT ?`,
+		append(c.args, limit)...)
 	slices.SortFunc(chain, func(a, b *Delegation) int { return cmp.Compare(a.Seq, b.Seq) })
 	return chain, err
 }

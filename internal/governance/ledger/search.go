@@ -104,7 +104,13 @@ func (w walk[T]) page(rows []T) Found[T] {
 }
 
 // newestFirst reads the rows that meet c and whose seq, which is the given expression, is within a span.
-func newestFirst[T any](q sqldb.Querier, scan func(sqldb.Row) (T, error), query string, c *conditions, seq string) func(span, int) ([]T, error) {
+func newestFirst[T any](
+	q sqldb.Querier,
+	scan func(sqldb.Row) (T, error),
+	query string,
+	c *conditions,
+	seq string,
+) func(span, int) ([]T, error) {
 	query += c.clause + ` AND ` + seq + ` BETWEEN ? AND ? ORDER BY ` + seq + ` DESC LIMIT ?`
 	return func(within span, limit int) ([]T, error) {
 		return sqldb.Select(q, scan, query, slices.Concat(c.args, []any{within.first, within.last, limit})...)

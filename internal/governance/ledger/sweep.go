@@ -59,7 +59,12 @@ func (s *Store) pruneDelegations(ctx context.Context, cutoff int64) error {
 			return err
 		}, `SELECT seq, created_at, closed_at FROM delegations WHERE seq > ? ORDER BY seq LIMIT ?`, after, sweepSize)
 		if err == nil && due {
-			_, err = s.db.Exec(`DELETE FROM delegations WHERE seq > ? AND seq <= ? AND closed_at > 0 AND closed_at < ?`, after, last, cutoff)
+			_, err = s.db.Exec(
+				`DELETE FROM delegations WHERE seq > ? AND seq <= ? AND closed_at > 0 AND closed_at < ?`,
+				after,
+				last,
+				cutoff,
+			)
 		}
 		if err != nil {
 			return err

@@ -32,8 +32,20 @@ type Counts struct {
 const countColumns = "delegations, allowed, denied, success, partial, failed, timeout, rejected, expired, reserved, reported, assumed"
 
 func (c *Counts) fields() [12]*int64 {
-	return [...]*int64{&c.Delegations, &c.Allowed, &c.Denied, &c.Success, &c.Partial, &c.Failed, &c.Timeout, &c.Rejected, &c.Expired,
-		&c.Reserved, &c.Reported, &c.Assumed}
+	return [...]*int64{
+		&c.Delegations,
+		&c.Allowed,
+		&c.Denied,
+		&c.Success,
+		&c.Partial,
+		&c.Failed,
+		&c.Timeout,
+		&c.Rejected,
+		&c.Expired,
+		&c.Reserved,
+		&c.Reported,
+		&c.Assumed,
+	}
 }
 
 // eachCount lists an expression for every count, with the column's name in place of each #.
@@ -62,12 +74,21 @@ func countsOf(decision protocol.Verdict, s *State) Counts {
 		return 0
 	}
 	return Counts{
-		Delegations: 1, Allowed: when(decision == protocol.Allow, 1), Denied: when(decision == protocol.Deny, 1),
-		Success: when(s.Status == protocol.StatusSuccess, 1), Partial: when(s.Status == protocol.StatusPartial, 1),
-		Failed: when(s.Status == protocol.StatusFailed, 1), Timeout: when(s.Status == protocol.StatusTimeout, 1),
-		Rejected: when(s.Status == protocol.StatusRejected, 1), Expired: when(s.Status == StatusExpired, 1),
-		Reserved: when(s.Settlement == audit.Reserved, s.Tokens), Reported: when(s.Settlement == audit.Reported, s.Tokens),
-		Assumed: when(s.Settlement == audit.Assumed, s.Tokens),
+		Delegations: 1,
+		Allowed:     when(decision == protocol.Allow, 1),
+		Denied:      when(decision == protocol.Deny, 1),
+		Success:     when(s.Status == protocol.StatusSuccess, 1),
+		Partial:     when(s.Status == protocol.StatusPartial, 1),
+		Failed:      when(s.Status == protocol.StatusFailed, 1),
+		Timeout:     when(s.Status == protocol.StatusTimeout, 1),
+		Rejected:    when(s.Status == protocol.StatusRejected, 1),
+		Expired:     when(s.Status == StatusExpired, 1),
+		Reserved: when(
+			s.Settlement == audit.Reserved,
+			s.Tokens,
+		),
+		Reported: when(s.Settlement == audit.Reported, s.Tokens),
+		Assumed:  when(s.Settlement == audit.Assumed, s.Tokens),
 	}
 }
 
@@ -96,7 +117,14 @@ func (r rollUps) add(d *Delegation, before *State) {
 	}
 	sender := d.Key.ID().Chain(d.Originator).Sender()
 	for _, user := range slices.Compact([]string{"", d.User.UserHash}) {
-		key := rollUpKey{user, d.CreatedAt - d.CreatedAt%time.Hour.Milliseconds(), d.Originator, d.Delegate, d.CapabilityID, sender}
+		key := rollUpKey{
+			user,
+			d.CreatedAt - d.CreatedAt%time.Hour.Milliseconds(),
+			d.Originator,
+			d.Delegate,
+			d.CapabilityID,
+			sender,
+		}
 		sum := r[key]
 		if sum == nil {
 			sum = &rollUp{firstSeq: d.Seq}
@@ -108,12 +136,25 @@ func (r rollUps) add(d *Delegation, before *State) {
 }
 
 var upsertUsage = `INSERT INTO usage (user_hash, hour, originator, delegate, capability_id, sender, first_seq, last_seq, ` + countColumns + `)
-	VALUES ` + marks(20) + ` ON CONFLICT (user_hash, hour, originator, delegate, capability_id, sender) DO UPDATE SET
-	last_seq = CASE WHEN excluded.last_seq > usage.last_seq THEN excluded.last_seq ELSE usage.last_seq END, ` + eachCount("# = usage.# + excluded.#")
+	VALUES ` + marks(
+	20,
+) + ` ON CONFLICT (user_hash, hour, originator, delegate, capability_id, sender) DO UPDATE SET
+	last_seq = CASE WHEN excluded.last_seq > usage.last_seq THEN excluded.last_seq ELSE usage.last_seq END, ` + eachCount(
+	"# = usage.# + excluded.#",
+)
 
 func (r rollUps) write(tx sqldb.Tx) {
 	for key, sum := range r {
-		args := []any{binary(key.userHash), key.hour, key.originator, key.delegate, key.capabilityID, key.sender, sum.firstSeq, sum.lastSeq}
+		args := []any{
+			binary(key.userHash),
+			key.hour,
+			key.originator,
+			key.delegate,
+			key.capabilityID,
+			key.sender,
+			sum.firstSeq,
+			sum.lastSeq,
+		}
 		for _, field := range sum.fields() {
 			args = append(args, *field)
 		}
@@ -157,7 +198,10 @@ type Group struct {
 func (s *Store) Usage(ctx context.Context, by Dimension, f Filter) (Usage, error) {
 	column, known := dimensionColumns[by]
 	if !known {
-		return Usage{}, protocol.Errorf(protocol.CodeInvalidMessage, "?by must be originator, delegate, capability or user")
+		return Usage{}, protocol.Errorf(
+			protocol.CodeInvalidMessage,
+			"?by must be originator, delegate, capability or user",
+		)
 	}
 	f.Since, f.Until = f.Since.UTC().Truncate(time.Hour), f.Until.UTC().Add(time.Hour-1).Truncate(time.Hour)
 	everybody, users := where("a.user_hash = ?", []byte{}), where("a.user_hash > ?", []byte{})
@@ -174,13 +218,33 @@ func (s *Store) Usage(ctx context.Context, by Dimension, f Filter) (Usage, error
 		rows, args = sums(column, "", named, users), users.args
 	case by == ByUser:
 		// What no known user accounts for is the whole less their parts. One statement sees one state of both.
-		rows = sums(column, "", named, users) + ` UNION ALL ` + sums("''", "-", named, users) + ` UNION ALL ` + sums("''", "", "", everybody)
+		rows = sums(
+			column,
+			"",
+			named,
+			users,
+		) + ` UNION ALL ` + sums(
+			"''",
+			"-",
+			named,
+			users,
+		) + ` UNION ALL ` + sums(
+			"''",
+			"",
+			"",
+			everybody,
+		)
 		args = slices.Concat(users.args, users.args, everybody.args)
 	default:
 		rows, args = sums(column, "", "", everybody), everybody.args
 	}
-	groups, err := sqldb.Select(s.db.Read(ctx), scanGroup,
-		`SELECT name, `+eachCount("CAST(sum(#) AS BIGINT)")+` FROM (`+rows+`) parts GROUP BY name HAVING sum(delegations) > 0`, args...)
+	groups, err := sqldb.Select(
+		s.db.Read(ctx),
+		scanGroup,
+		`SELECT name, `+eachCount(
+			"CAST(sum(#) AS BIGINT)",
+		)+` FROM (`+rows+`) parts GROUP BY name HAVING sum(delegations) > 0`,
+		args...)
 	slices.SortFunc(groups, func(a, b Group) int { return cmp.Compare(a.Key, b.Key) })
 	usage := Usage{By: by, Since: f.Since, Until: f.Until, Groups: groups}
 	for _, group := range groups {

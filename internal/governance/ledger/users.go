@@ -17,7 +17,12 @@ func (b *Batch) User(id string) audit.User {
 	if !known {
 		if user, known = b.findUser(id); !known {
 			user = audit.NewUser(id)
-			b.tx.Queue(`INSERT INTO users (user_hash, user_id, salt) VALUES (?, ?, ?)`, binary(user.UserHash), id, user.UserSalt)
+			b.tx.Queue(
+				`INSERT INTO users (user_hash, user_id, salt) VALUES (?, ?, ?)`,
+				binary(user.UserHash),
+				id,
+				user.UserSalt,
+			)
 		}
 		remember(b.memory.users, id, user)
 	}
@@ -48,7 +53,12 @@ func (s *Store) Scrub(ctx context.Context) error {
 		return nil
 	}
 	var busy, frames, moved int64
-	if _, err := sqldb.Get(s.db.Read(ctx), []any{&busy, &frames, &moved}, `PRAGMA wal_checkpoint(TRUNCATE)`); err != nil || busy == 0 {
+	if _, err := sqldb.Get(
+		s.db.Read(ctx),
+		[]any{&busy, &frames, &moved},
+		`PRAGMA wal_checkpoint(TRUNCATE)`,
+	); err != nil ||
+		busy == 0 {
 		return err
 	}
 	return errors.New("the write-ahead log is in use, and could not be emptied")

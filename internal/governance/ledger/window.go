@@ -33,8 +33,15 @@ func WindowAt(originator string, limit Limit, per time.Duration, t time.Time) Wi
 func (b *Batch) Used(w Window) int64 {
 	stored, known := b.memory.used[w]
 	if !known {
-		_, err := sqldb.Get(b.tx, []any{&stored}, `SELECT used FROM windows WHERE ends_at = ? AND originator = ? AND kind = ? AND starts_at = ?`,
-			w.End, w.Originator, string(w.Limit), w.Start)
+		_, err := sqldb.Get(
+			b.tx,
+			[]any{&stored},
+			`SELECT used FROM windows WHERE ends_at = ? AND originator = ? AND kind = ? AND starts_at = ?`,
+			w.End,
+			w.Originator,
+			string(w.Limit),
+			w.Start,
+		)
 		b.note(err)
 		remember(b.memory.used, w, stored)
 	}
@@ -47,7 +54,10 @@ func (b *Batch) Spend(w Window, n int64) { b.spent[w] += n }
 // Charge replaces what an ALLOW costs. The charge belongs to the window of the ALLOW, even one that has passed.
 func (b *Batch) Charge(d *Delegation, settlement audit.Settlement, tokens int64) {
 	if d.BudgetMS > 0 {
-		b.Spend(WindowAt(d.Originator, Budget, time.Duration(d.BudgetMS)*time.Millisecond, time.UnixMilli(d.CreatedAt)), tokens-d.Tokens)
+		b.Spend(
+			WindowAt(d.Originator, Budget, time.Duration(d.BudgetMS)*time.Millisecond, time.UnixMilli(d.CreatedAt)),
+			tokens-d.Tokens,
+		)
 	}
 	d.Settlement, d.Tokens = settlement, tokens
 }

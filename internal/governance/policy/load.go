@@ -39,8 +39,13 @@ func readOriginator(v yamlfile.Value) *Originator {
 	// A key with nothing under it is a slip, and must not read as "unlimited".
 	if budget := v.Get("budget"); budget.Written() {
 		budget.Keys("tokens", "per", "default_max_tokens")
-		reserved := budget.Get("default_max_tokens").Required("give the tokens to reserve for a capability that names no max_tokens")
-		o.Budget = &Budget{Tokens: allowance(budget.Get("tokens")), Per: window(budget), DefaultMaxTokens: reserved.Count(1, protocol.MaxTokenCount)}
+		reserved := budget.Get("default_max_tokens").
+			Required("give the tokens to reserve for a capability that names no max_tokens")
+		o.Budget = &Budget{
+			Tokens:           allowance(budget.Get("tokens")),
+			Per:              window(budget),
+			DefaultMaxTokens: reserved.Count(1, protocol.MaxTokenCount),
+		}
 	}
 	if rate := v.Get("rate"); rate.Written() {
 		rate.Keys("delegations", "per")

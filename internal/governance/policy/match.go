@@ -74,7 +74,10 @@ func (o *Originator) Match(via, to, capability string, contextTypes []string) Ma
 		byVia[1], byVia[2] = x.byVia[via], x.byVia[Any]
 	}
 	forHop := fewer(byVia, candidates{
-		x.byTarget[target{to, capability}], x.byTarget[target{to, Any}], x.byTarget[target{Any, capability}], x.byTarget[target{Any, Any}],
+		x.byTarget[target{to, capability}],
+		x.byTarget[target{to, Any}],
+		x.byTarget[target{Any, capability}],
+		x.byTarget[target{Any, Any}],
 	})
 	forAll := forHop
 	for _, contextType := range contextTypes {
@@ -116,7 +119,8 @@ func (o *Originator) Match(via, to, capability string, contextTypes []string) Ma
 }
 
 func (r *Rule) isFor(via, to, capability string) bool {
-	return (r.To == to || r.To == Any) && covers(r.Capabilities, capability) && (r.Via == nil || via != "" && covers(r.Via, via))
+	return (r.To == to || r.To == Any) && covers(r.Capabilities, capability) &&
+		(r.Via == nil || via != "" && covers(r.Via, via))
 }
 
 func (r *Rule) lacks(contextType string) bool { return !covers(r.ContextTypes, contextType) }

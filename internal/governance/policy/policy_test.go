@@ -38,7 +38,12 @@ func TestPolicy(t *testing.T) {
 	assert.Equal(t, &Budget{100, 24 * time.Hour, new(int64(10))}, o.Budget)
 	assert.Equal(t, &Rate{5, time.Minute}, o.Rate)
 	assert.Equal(t, Match{RuleID: "two"}, o.Match("", "b", "x", []string{"q"}))
-	assert.Equal(t, Match{"two", protocol.ReasonContextType, []string{"p"}}, o.Match("", "b", "x", []string{"p", "q", "r"}), "rules do not add up")
+	assert.Equal(
+		t,
+		Match{"two", protocol.ReasonContextType, []string{"p"}},
+		o.Match("", "b", "x", []string{"p", "q", "r"}),
+		"rules do not add up",
+	)
 	assert.Equal(t, Match{RuleID: "#3"}, o.Match("b", "c", "y", []string{"z"}))
 	assert.Equal(t, protocol.ReasonNoRule, o.Match("", "c", "y", nil).Reason, "via never covers depth 1")
 }
@@ -89,10 +94,27 @@ func TestTheIndexAgreesWithReadingEveryRule(t *testing.T) {
 	sample := rapid.Custom(func(t *rapid.T) bool {
 		o := &Originator{}
 		for i := range rapid.IntRange(0, 12).Draw(t, "rules") {
-			o.Rules = append(o.Rules, Rule{fmt.Sprint(i), pattern.Draw(t, "to"), append([]string(nil), patterns.Draw(t, "via")...), patterns.Draw(t, "caps"), patterns.Draw(t, "types")})
+			o.Rules = append(
+				o.Rules,
+				Rule{
+					fmt.Sprint(i),
+					pattern.Draw(t, "to"),
+					append([]string(nil), patterns.Draw(t, "via")...),
+					patterns.Draw(t, "caps"),
+					patterns.Draw(t, "types"),
+				},
+			)
 		}
 		o.index = newIndex(o.Rules)
-		via, to, capability := rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "via"), name.Draw(t, "to"), name.Draw(t, "cap")
+		via, to, capability := rapid.SampledFrom([]string{"", "a", "b"}).
+			Draw(t, "via"),
+			name.Draw(
+				t,
+				"to",
+			), name.Draw(
+				t,
+				"cap",
+			)
 		types := rapid.SliceOfN(name, 0, 3).Draw(t, "types")
 		got, want := o.Match(via, to, capability, types), protocol.ReasonNoRule
 		for _, rule := range o.Rules {
@@ -118,7 +140,14 @@ func BenchmarkMatch(b *testing.B) {
 				f := []string{"v", "d", "c", "t"}
 				for i := range n {
 					f[field] = fmt.Sprint("n", i)
-					fmt.Fprintf(&text, "  - {via: [%s], to: %s, capabilities: [%s], context_types: [%s]}\n", f[0], f[1], f[2], f[3])
+					fmt.Fprintf(
+						&text,
+						"  - {via: [%s], to: %s, capabilities: [%s], context_types: [%s]}\n",
+						f[0],
+						f[1],
+						f[2],
+						f[3],
+					)
 				}
 				p, err := load(b, "originators:\n- app_id: a\n  may_delegate:\n"+text.String())
 				require.NoError(b, err)

@@ -20,13 +20,31 @@ type role struct {
 }
 
 var (
-	sidecarRole    = role{"127.0.0.1:8701", "127.0.0.1:8711", []string{"app_id", "public_url", "manifest", "governance", "peers"}}
+	sidecarRole = role{
+		"127.0.0.1:8701",
+		"127.0.0.1:8711",
+		[]string{"app_id", "public_url", "manifest", "governance", "peers"},
+	}
 	governanceRole = role{"127.0.0.1:8700", "127.0.0.1:8710", []string{"policy", "apps"}}
 )
 
 // common reads the shared settings of the party with the given name.
 func (l *loader) common(r role, name string) Common {
-	l.root.Keys(append([]string{"listen", "store", "local", "tls", "allow_plaintext", "shutdown_grace", "retention", "lease", "log", "limits"}, r.keys...)...)
+	l.root.Keys(
+		append(
+			[]string{
+				"listen",
+				"store",
+				"local",
+				"tls",
+				"allow_plaintext",
+				"shutdown_grace",
+				"retention",
+				"lease",
+				"log",
+				"limits",
+			},
+			r.keys...)...)
 	l.root.Get("local").Keys("listen", "public_url", "token", "metrics_token", "tls").Get("tls").Keys("cert", "key")
 	l.root.Get("tls").Keys("cert", "key", "ca")
 	l.root.Get("log").Keys("level", "format")
@@ -70,7 +88,8 @@ func (l *loader) local(r role) Local {
 }
 
 func (l *loader) limits(name string) Limits {
-	l.root.Get("limits").Keys("max_body", "max_nesting", "max_children", "bytes_in_flight", "max_pending", "max_requests", "read_timeout")
+	l.root.Get("limits").
+		Keys("max_body", "max_nesting", "max_children", "bytes_in_flight", "max_pending", "max_requests", "read_timeout")
 	leastBody := int64(1 << 10)
 	if name == protocol.GovernanceID {
 		leastBody = 1 << 20 // A full RECORD must fit.
@@ -109,7 +128,11 @@ func (l *loader) keyPair(prefix string) TLS {
 	if !cert.IsSet() && !key.IsSet() {
 		return TLS{}
 	}
-	certPEM, keyPEM := l.pem(cert.Required("a key needs its certificate")), l.pem(key.Required("a certificate needs its key"))
+	certPEM, keyPEM := l.pem(
+		cert.Required("a key needs its certificate"),
+	), l.pem(
+		key.Required("a certificate needs its key"),
+	)
 	if certPEM != nil && keyPEM != nil {
 		if _, err := tls.X509KeyPair(certPEM, keyPEM); err != nil {
 			cert.Problem("does not load with %s (%v); both must be PEM, and belong together", key.Key(), err)

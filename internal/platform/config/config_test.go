@@ -45,10 +45,38 @@ func TestSidecarDefaults(t *testing.T) {
 	assert.Equal(t, "http://127.0.0.1:8701", c.PublicURL)
 	assert.Equal(t, config.Local{Listen: "127.0.0.1:8711", PublicURL: "http://127.0.0.1:8711"}, c.Local)
 	assert.Equal(t, "http://localhost:8700", c.Governance.URL)
-	assert.Equal(t, []config.Peer{{AppID: "Billing.EU", Endpoint: config.Endpoint{URL: "https://billing.test/prefix", Keys: []config.Secret{secret("new"), secret("old")}}}}, c.Peers)
-	assert.Equal(t, []time.Duration{25 * time.Second, 168 * time.Hour, 10 * time.Second}, []time.Duration{c.ShutdownGrace, c.Retention, c.Lease})
+	assert.Equal(
+		t,
+		[]config.Peer{
+			{
+				AppID: "Billing.EU",
+				Endpoint: config.Endpoint{
+					URL:  "https://billing.test/prefix",
+					Keys: []config.Secret{secret("new"), secret("old")},
+				},
+			},
+		},
+		c.Peers,
+	)
+	assert.Equal(
+		t,
+		[]time.Duration{25 * time.Second, 168 * time.Hour, 10 * time.Second},
+		[]time.Duration{c.ShutdownGrace, c.Retention, c.Lease},
+	)
 	assert.Equal(t, config.Log{Level: "info", Format: "auto"}, c.Log)
-	assert.Equal(t, config.Limits{MaxBody: 16 << 20, MaxNesting: 128, MaxChildren: 64, BytesInFlight: 64 << 20, MaxPending: 10_000, MaxRequests: 256, ReadTimeout: 10 * time.Second}, c.Limits)
+	assert.Equal(
+		t,
+		config.Limits{
+			MaxBody:       16 << 20,
+			MaxNesting:    128,
+			MaxChildren:   64,
+			BytesInFlight: 64 << 20,
+			MaxPending:    10_000,
+			MaxRequests:   256,
+			ReadTimeout:   10 * time.Second,
+		},
+		c.Limits,
+	)
 	assert.ElementsMatch(t, []string{path, in("keys/g"), in("keys/new"), in("keys/old")}, c.Files())
 }
 
@@ -163,8 +191,18 @@ func TestTLS(t *testing.T) {
 	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
 	require.NoError(t, err)
 	path := write(t, sidecar+"tls: {cert: cert.pem, key: key.pem, ca: cert.pem}")
-	cert := filetest.Write(t, filepath.Dir(path), "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
-	filetest.Write(t, filepath.Dir(path), "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+	cert := filetest.Write(
+		t,
+		filepath.Dir(path),
+		"cert.pem",
+		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
+	)
+	filetest.Write(
+		t,
+		filepath.Dir(path),
+		"key.pem",
+		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})),
+	)
 	c, err := config.LoadSidecar(path, nil)
 	require.NoError(t, err)
 	assert.Equal(t, "https://127.0.0.1:8701", c.PublicURL)

@@ -25,7 +25,11 @@ func AddLogFlags(flags *pflag.FlagSet) {
 
 // flagNames maps a key to the flag that overrides it.
 var flagNames = map[string]string{
-	"listen": "listen", "local.listen": "local-listen", "store": "store", "log.level": "log-level", "log.format": "log-format",
+	"listen":       "listen",
+	"local.listen": "local-listen",
+	"store":        "store",
+	"log.level":    "log-level",
+	"log.format":   "log-format",
 }
 
 // loader reads one config file through the layers above it.

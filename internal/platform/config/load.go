@@ -18,7 +18,9 @@ func LoadSidecar(path string, flags *pflag.FlagSet) (*Sidecar, error) {
 		return nil, err
 	}
 	if IsGovernance(l.root) {
-		return nil, yamlfile.Problems{l.root.Describe("is the governance server's config, not a sidecar's; run it with `imdp governance`")}
+		return nil, yamlfile.Problems{
+			l.root.Describe("is the governance server's config, not a sidecar's; run it with `imdp governance`"),
+		}
 	}
 	c := &Sidecar{AppID: appID(l.setting("app_id")), Manifest: l.setting("manifest").Path()}
 	c.Common = l.common(sidecarRole, c.AppID)
@@ -28,7 +30,11 @@ func LoadSidecar(path string, flags *pflag.FlagSet) (*Sidecar, error) {
 	names := yamlfile.Distinct{}
 	for _, v := range l.root.Get("peers").List() {
 		id := v.Keys("app_id", "url", "keys", "callback_urls").Get("app_id")
-		peer := Peer{AppID: appID(id), Endpoint: l.endpoint(v.Get("url"), v.Get("keys")), CallbackURLs: v.Get("callback_urls").Strings(l.callbackURL)}
+		peer := Peer{
+			AppID:        appID(id),
+			Endpoint:     l.endpoint(v.Get("url"), v.Get("keys")),
+			CallbackURLs: v.Get("callback_urls").Strings(l.callbackURL),
+		}
 		if peer.AppID == c.AppID {
 			id.Problem("is this sidecar's own app_id; an app is not its own peer, so remove the entry")
 		}
@@ -48,7 +54,9 @@ func LoadGovernance(path string, flags *pflag.FlagSet) (*Governance, error) {
 		return nil, err
 	}
 	if IsSidecar(l.root) {
-		return nil, yamlfile.Problems{l.root.Describe("is a sidecar's config, not the governance server's; run it with `imdp serve`")}
+		return nil, yamlfile.Problems{
+			l.root.Describe("is a sidecar's config, not the governance server's; run it with `imdp serve`"),
+		}
 	}
 	c := &Governance{Common: l.common(governanceRole, protocol.GovernanceID), Policy: l.setting("policy").Path()}
 	if c.Policy == "" {
@@ -147,7 +155,10 @@ func (l *loader) publicURL(c *Common) string {
 }
 
 func (l *loader) endpoint(url, keys yamlfile.Value) Endpoint {
-	return Endpoint{URL: l.baseURL(url.Required("give the URL of the other party's `listen` address")), Keys: l.keys(keys)}
+	return Endpoint{
+		URL:  l.baseURL(url.Required("give the URL of the other party's `listen` address")),
+		Keys: l.keys(keys),
+	}
 }
 
 func (l *loader) callbackURL(v yamlfile.Value) string {
@@ -179,7 +190,10 @@ func (l *loader) token(key string) Secret {
 func (l *loader) keys(list yamlfile.Value) []Secret {
 	var keys []Secret
 	for _, v := range list.List() {
-		keys = append(keys, l.claim(v, l.secret(v.Required("write file:PATH or env:NAME"), MinSecretLength), list.Key()))
+		keys = append(
+			keys,
+			l.claim(v, l.secret(v.Required("write file:PATH or env:NAME"), MinSecretLength), list.Key()),
+		)
 	}
 	if len(keys) == 0 {
 		list.Problem("needs the key shared with that party, as [file:PATH] or [env:NAME]")

@@ -86,7 +86,9 @@ func (r *Resolver) secret(v yamlfile.Value, least int) Secret {
 	}
 	// A variable is already outside the file, so it may hold the secret itself.
 	if text := v.Text(); !v.Overridden() && !strings.HasPrefix(text, "file:") && !strings.HasPrefix(text, "env:") {
-		v.Problem("must be file:PATH or env:NAME, with no space after the colon; a secret is never written in this file")
+		v.Problem(
+			"must be file:PATH or env:NAME, with no space after the colon; a secret is never written in this file",
+		)
 		return ""
 	}
 	secret := trim(r.Text(v))

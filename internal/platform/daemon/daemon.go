@@ -91,7 +91,13 @@ func loadCertificate(files config.TLS) (*tls.Certificate, error) {
 
 // Start builds what both kinds share, then has build add the rest. The addresses are
 // bound first, so a daemon that cannot listen never touches its store.
-func Start(ctx context.Context, appID string, c *config.Common, env Env, build func(*Daemon) (peer, local http.Handler, err error)) (_ *Daemon, err error) {
+func Start(
+	ctx context.Context,
+	appID string,
+	c *config.Common,
+	env Env,
+	build func(*Daemon) (peer, local http.Handler, err error),
+) (_ *Daemon, err error) {
 	d := &Daemon{AppID: appID, LocalURL: c.Local.PublicURL, Env: env, Config: c, Metrics: telemetry.NewMetrics()}
 	d.Log = telemetry.NewLogger(env.LogTo, c.Log.Level, c.Log.Format).With().Str("app", appID).Logger()
 	defer func() {
@@ -119,7 +125,11 @@ func Start(ctx context.Context, appID string, c *config.Common, env Env, build f
 	d.serve(d.listeners[0], peer, func(s *secrets) *tls.Certificate { return s.peerCert })
 	d.serve(d.listeners[1], local, func(s *secrets) *tls.Certificate { return s.localCert })
 	d.watchFiles()
-	d.Log.Info().Stringer("listen", d.listeners[0].Addr()).Stringer("local", d.listeners[1].Addr()).Str("version", env.Version).Msg("ready")
+	d.Log.Info().
+		Stringer("listen", d.listeners[0].Addr()).
+		Stringer("local", d.listeners[1].Addr()).
+		Str("version", env.Version).
+		Msg("ready")
 	return d, nil
 }
 
@@ -140,9 +150,12 @@ func (d *Daemon) bind(key, address string) error {
 func (d *Daemon) serve(listener net.Listener, handler http.Handler, certificate func(*secrets) *tls.Certificate) {
 	var tlsConfig *tls.Config
 	if certificate(d.secrets.Load()) != nil {
-		tlsConfig = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			return certificate(d.secrets.Load()), nil
-		}}
+		tlsConfig = &tls.Config{
+			MinVersion: tls.VersionTLS12,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+				return certificate(d.secrets.Load()), nil
+			},
+		}
 	}
 	d.onCloseWithin(httpx.Serve(listener, handler, tlsConfig, d.Config.Limits.ReadTimeout, d.Log).Close)
 }
@@ -163,7 +176,11 @@ func (d *Daemon) Bodies() *httpx.Bodies {
 func (d *Daemon) SignedRouter(parties *signedhttp.Directory, routes []signedhttp.Route) http.Handler {
 	router := httpx.NewRouter(d.ready)
 	verifier := &signedhttp.Verifier{
-		Self: d.AppID, Parties: parties, Bodies: d.Bodies(), Log: d.Log, Refused: func(cause string) { d.Metrics.AuthFailed("peer", cause) },
+		Self:    d.AppID,
+		Parties: parties,
+		Bodies:  d.Bodies(),
+		Log:     d.Log,
+		Refused: func(cause string) { d.Metrics.AuthFailed("peer", cause) },
 	}
 	var signed chi.Router = router
 	if d.Config.Limits.MaxBody >= signedhttp.BatchBody {

@@ -107,7 +107,8 @@ func (d *Daemon) reload(retry bool) {
 	if err == nil {
 		loaded, err = loadSecrets(next.Common)
 	}
-	if was := d.secrets.Load(); err == nil && ((loaded.peerCert == nil) != (was.peerCert == nil) || (loaded.localCert == nil) != (was.localCert == nil)) {
+	if was := d.secrets.Load(); err == nil &&
+		((loaded.peerCert == nil) != (was.peerCert == nil) || (loaded.localCert == nil) != (was.localCert == nil)) {
 		err = errors.New("turning TLS on or off takes a restart")
 	}
 	if err != nil {

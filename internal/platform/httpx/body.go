@@ -28,7 +28,12 @@ func TransferTime(size int) time.Duration {
 
 // TooLarge is the error for something over limits.max_body.
 func TooLarge(what string, limit int64) *protocol.Error {
-	return protocol.Errorf(protocol.CodeLimitExceeded, "%s is larger than limits.max_body (%s)", what, humanize.IBytes(uint64(limit)))
+	return protocol.Errorf(
+		protocol.CodeLimitExceeded,
+		"%s is larger than limits.max_body (%s)",
+		what,
+		humanize.IBytes(uint64(limit)),
+	)
 }
 
 // Bodies reads request bodies within a size limit, a time limit and a budget of bytes held at once.
@@ -58,7 +63,11 @@ func (b *Bodies) Use(w http.ResponseWriter, r *http.Request, use func(body []byt
 		defer release()
 		var whole bool
 		if body, whole, err = b.fill(w, r, body, size); err != nil {
-			return protocol.Invalid("", "did not arrive whole, or stalled for longer than limits.read_timeout (%s)", b.timeout)
+			return protocol.Invalid(
+				"",
+				"did not arrive whole, or stalled for longer than limits.read_timeout (%s)",
+				b.timeout,
+			)
 		}
 		if whole {
 			r.Body = http.NoBody
@@ -86,14 +95,20 @@ func (b *Bodies) reserve(ctx context.Context, size int64) (release func(), err e
 		defer cancel()
 		if budget.Acquire(ctx, size) != nil {
 			b.shed("limits.bytes_in_flight")
-			return nil, protocol.Errorf(protocol.CodeOverloaded, "the bodies being read already fill limits.bytes_in_flight").RetryAfter(1)
+			return nil, protocol.Errorf(protocol.CodeOverloaded, "the bodies being read already fill limits.bytes_in_flight").
+				RetryAfter(1)
 		}
 	}
 	return func() { budget.Release(size) }, nil
 }
 
 // fill reads on from start, and reports whether the body ended within size bytes.
-func (b *Bodies) fill(w http.ResponseWriter, r *http.Request, start []byte, size int64) (body []byte, whole bool, err error) {
+func (b *Bodies) fill(
+	w http.ResponseWriter,
+	r *http.Request,
+	start []byte,
+	size int64,
+) (body []byte, whole bool, err error) {
 	// The spare byte is where the end of the body, or the excess, shows.
 	body = append(make([]byte, 0, size+1), start...)
 	for next := 0; len(body) < cap(body); {

@@ -20,7 +20,11 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const testLimit = 1 << 20
 
 // serveBodies answers with each body's length. A request to /hold keeps its body until release is closed.
-func serveBodies(t *testing.T, holding chan<- struct{}, release <-chan struct{}) func(path string, size int, chunked bool) (int, string) {
+func serveBodies(
+	t *testing.T,
+	holding chan<- struct{},
+	release <-chan struct{},
+) func(path string, size int, chunked bool) (int, string) {
 	bodies, log := NewBodies(testLimit, testLimit, time.Second, func(string) {}), zerolog.Nop()
 	server := httptest.NewServer(Handle(&log, func(w http.ResponseWriter, r *http.Request) error {
 		return bodies.Use(w, r, func(body []byte) error {

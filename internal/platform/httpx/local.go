@@ -61,7 +61,14 @@ func SameSite(publicURL string) func(http.Handler) http.Handler {
 			_, origin, _ := strings.Cut(r.Header.Get("Origin"), "://")
 			switch {
 			case notAddress != nil && !strings.EqualFold(host, "localhost") && !strings.EqualFold(host, public.Hostname()):
-				Refuse(w, r, protocol.Errorf(protocol.CodeForbidden, "this listener is not known by that Host; set local.public_url to the URL that you use"))
+				Refuse(
+					w,
+					r,
+					protocol.Errorf(
+						protocol.CodeForbidden,
+						"this listener is not known by that Host; set local.public_url to the URL that you use",
+					),
+				)
 			case r.Header.Get("Origin") != "" && !strings.EqualFold(origin, r.Host) && !strings.EqualFold(origin, public.Host):
 				Refuse(w, r, protocol.Errorf(protocol.CodeForbidden, "calls from another Origin are not allowed"))
 			default:
@@ -78,7 +85,13 @@ func QueryInt(query url.Values, name string, fallback, low, high int64) (int64, 
 	}
 	n, err := strconv.ParseInt(query.Get(name), 10, 64)
 	if err != nil || n < low || n > high {
-		return 0, protocol.Errorf(protocol.CodeInvalidMessage, "?%s must be a whole number from %d to %d", name, low, high)
+		return 0, protocol.Errorf(
+			protocol.CodeInvalidMessage,
+			"?%s must be a whole number from %d to %d",
+			name,
+			low,
+			high,
+		)
 	}
 	return n, nil
 }
@@ -92,11 +105,20 @@ func Query(r *http.Request, known ...string) (url.Values, *protocol.Error) {
 	}
 	for name, values := range query {
 		if !slices.Contains(known, name) {
-			return nil, protocol.Errorf(protocol.CodeInvalidMessage, "?%s is not a parameter of this route; it takes: %s",
-				protocol.Label(name), strings.Join(known, ", "))
+			return nil, protocol.Errorf(
+				protocol.CodeInvalidMessage,
+				"?%s is not a parameter of this route; it takes: %s",
+				protocol.Label(name),
+				strings.Join(known, ", "),
+			)
 		}
 		if len(values) > 1 || !protocol.ValidLabel(values[0]) && protocol.ID(values[0]).Validate() != nil {
-			return nil, protocol.Errorf(protocol.CodeInvalidMessage, "?%s must be given once, and be %s", name, protocol.LabelRule)
+			return nil, protocol.Errorf(
+				protocol.CodeInvalidMessage,
+				"?%s must be given once, and be %s",
+				name,
+				protocol.LabelRule,
+			)
 		}
 	}
 	return query, nil

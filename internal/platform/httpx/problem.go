@@ -67,7 +67,13 @@ func ReadProblem(status int, body []byte) *protocol.Error {
 	if protocol.Unmarshal(body, &p) != nil || p.Code == "" {
 		return protocol.Errorf(protocol.CodeInvalidMessage, "the answer was %d %s", status, http.StatusText(status))
 	}
-	return &protocol.Error{Code: p.Code, Message: p.Detail, Retryable: p.Retryable, RetryAfterSeconds: p.RetryAfterSeconds, Details: p.Details}
+	return &protocol.Error{
+		Code:              p.Code,
+		Message:           p.Detail,
+		Retryable:         p.Retryable,
+		RetryAfterSeconds: p.RetryAfterSeconds,
+		Details:           p.Details,
+	}
 }
 
 // Answer is a whole response. It is a value so that it can be signed before it is sent.
@@ -98,10 +104,15 @@ func Public(log *zerolog.Logger, err error) *protocol.Error {
 func Failure(err *protocol.Error) Answer { return failure(StatusOf(err), err) }
 
 func failure(status int, err *protocol.Error) Answer {
-	return Answer{Status: status, Type: ProblemJSON, RetryAfterSeconds: err.RetryAfterSeconds, Body: protocol.Marshal(Problem{
-		Title: http.StatusText(status), Status: status, Detail: err.Message, Code: err.Code,
-		Retryable: err.Retryable, RetryAfterSeconds: err.RetryAfterSeconds, Details: err.Details,
-	})}
+	return Answer{
+		Status:            status,
+		Type:              ProblemJSON,
+		RetryAfterSeconds: err.RetryAfterSeconds,
+		Body: protocol.Marshal(Problem{
+			Title: http.StatusText(status), Status: status, Detail: err.Message, Code: err.Code,
+			Retryable: err.Retryable, RetryAfterSeconds: err.RetryAfterSeconds, Details: err.Details,
+		}),
+	}
 }
 
 // Send writes the answer.

@@ -38,7 +38,10 @@ func NewRouter(ready func() bool) *chi.Mux {
 				w.Header().Add("Allow", method)
 			}
 		}
-		failure(http.StatusMethodNotAllowed, protocol.Errorf(protocol.CodeInvalidMessage, "this route does not take that method")).Send(w)
+		failure(
+			http.StatusMethodNotAllowed,
+			protocol.Errorf(protocol.CodeInvalidMessage, "this route does not take that method"),
+		).Send(w)
 	})
 	return router
 }
@@ -63,7 +66,13 @@ type Server struct {
 
 // Serve starts serving, with TLS unless tlsConfig is nil. There is no write timeout,
 // because waits and event streams last as long as the work does.
-func Serve(listener net.Listener, handler http.Handler, tlsConfig *tls.Config, readTimeout time.Duration, log zerolog.Logger) *Server {
+func Serve(
+	listener net.Listener,
+	handler http.Handler,
+	tlsConfig *tls.Config,
+	readTimeout time.Duration,
+	log zerolog.Logger,
+) *Server {
 	s := &Server{}
 	s.server = &http.Server{
 		Handler: handler, ReadTimeout: readTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,

@@ -39,7 +39,11 @@ func manage(rest time.Duration) (stop func()) {
 		percent := 0
 		group.Loop(collected, func(context.Context) time.Duration {
 			// A change stops the world, so a small one is not made.
-			if want := max(headroom*100/int(max(read("/gc/heap/live:bytes"), minHeap)), minPercent); want*4 < percent*3 || want*3 > percent*4 {
+			if want := max(
+				headroom*100/int(max(read("/gc/heap/live:bytes"), minHeap)),
+				minPercent,
+			); want*4 < percent*3 ||
+				want*3 > percent*4 {
 				percent = want
 				debug.SetGCPercent(percent)
 			}

@@ -17,7 +17,11 @@ func unmapProgram() {
 	}
 	maps, _ := os.ReadFile("/proc/self/smaps")
 	// A mapping with anonymous pages has been written to, by the loader or a debugger, and must stay.
-	mapping, err := regexp.Compile(`(?m)^([0-9a-f]+)-([0-9a-f]+) r-[x-]p .* ` + regexp.QuoteMeta(program) + `\n(?s:.*?)^Anonymous: +(\d+) kB\n(?s:.*?)^Swap: +(\d+) kB`)
+	mapping, err := regexp.Compile(
+		`(?m)^([0-9a-f]+)-([0-9a-f]+) r-[x-]p .* ` + regexp.QuoteMeta(
+			program,
+		) + `\n(?s:.*?)^Anonymous: +(\d+) kB\n(?s:.*?)^Swap: +(\d+) kB`,
+	)
 	if err != nil {
 		return
 	}

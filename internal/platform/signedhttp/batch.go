@@ -52,11 +52,20 @@ func BatchRoute(log zerolog.Logger, routes ...Route) Route {
 			handlers.Go(func() {
 				var answer httpx.Answer
 				if at := slices.IndexFunc(routes, func(r Route) bool { return r.Kind == parcel.Kind }); at >= 0 {
-					answer = routes[at].answer(ctx, &log, parcel.RequestID, Message{m.Sender, parcel.Depth, parcel.Traceparent, parcel.Message})
+					answer = routes[at].answer(
+						ctx,
+						&log,
+						parcel.RequestID,
+						Message{m.Sender, parcel.Depth, parcel.Traceparent, parcel.Message},
+					)
 				} else {
 					answer = httpx.Failure(protocol.Invalid("/kind", "is not one that a batch may carry"))
 				}
-				answers[i] = protocol.ParcelAnswer{Status: answer.Status, RetryAfterSeconds: answer.RetryAfterSeconds, Body: answer.Body}
+				answers[i] = protocol.ParcelAnswer{
+					Status:            answer.Status,
+					RetryAfterSeconds: answer.RetryAfterSeconds,
+					Body:              answer.Body,
+				}
 			})
 		}
 		handlers.Wait()
@@ -83,9 +92,15 @@ func (c *Client) Share(ctx context.Context, to *Party, call Call) (*Answer, erro
 		queue, _ = to.state.queues.LoadOrStore(call.Kind, new(async.Coalescer[*sharedCall]))
 	}
 	shared, weight := &sharedCall{Call: call}, max(len(call.Body)+len(call.RequestID)+parcelRoom, batchBytes/most+1)
-	err := queue.(*async.Coalescer[*sharedCall]).Do(ctx, shared, weight, batchBytes, func(ctx context.Context, calls []*sharedCall) {
-		c.send(ctx, to, calls)
-	})
+	err := queue.(*async.Coalescer[*sharedCall]).Do(
+		ctx,
+		shared,
+		weight,
+		batchBytes,
+		func(ctx context.Context, calls []*sharedCall) {
+			c.send(ctx, to, calls)
+		},
+	)
 	if err != nil {
 		return nil, &NoAnswer{Cause: err}
 	}
@@ -97,22 +112,45 @@ func (c *Client) send(ctx context.Context, to *Party, calls []*sharedCall) {
 		calls[0].answer, calls[0].err = c.Do(ctx, to, calls[0].Call)
 		return
 	}
-	batch := protocol.PeerBatch{Envelope: protocol.NewEnvelope(protocol.TypeBatch), Messages: make([]protocol.Parcel, len(calls))}
+	batch := protocol.PeerBatch{
+		Envelope: protocol.NewEnvelope(protocol.TypeBatch),
+		Messages: make([]protocol.Parcel, len(calls)),
+	}
 	messages := make([]protocol.Raw, len(calls))
 	for i, call := range calls {
 		messages[i] = call.Body
-		batch.Messages[i] = protocol.Parcel{Kind: call.Kind, RequestID: call.RequestID, Depth: call.Depth, Traceparent: call.Traceparent, Message: protocol.Hole}
+		batch.Messages[i] = protocol.Parcel{
+			Kind:        call.Kind,
+			RequestID:   call.RequestID,
+			Depth:       call.Depth,
+			Traceparent: call.Traceparent,
+			Message:     protocol.Hole,
+		}
 	}
-	whole, err := c.Do(ctx, to, Call{Kind: protocol.TypeBatch, URL: to.URL + protocol.PathPeerBatch, RequestID: calls[0].RequestID, Body: protocol.MarshalAround(&batch, messages...)})
+	whole, err := c.Do(
+		ctx,
+		to,
+		Call{
+			Kind:      protocol.TypeBatch,
+			URL:       to.URL + protocol.PathPeerBatch,
+			RequestID: calls[0].RequestID,
+			Body:      protocol.MarshalAround(&batch, messages...),
+		},
+	)
 	var parts protocol.PeerBatchAnswer
-	if err == nil && (whole.Status != http.StatusOK || protocol.Unmarshal(whole.Body, &parts) != nil || len(parts.Answers) != len(calls)) {
+	if err == nil &&
+		(whole.Status != http.StatusOK || protocol.Unmarshal(whole.Body, &parts) != nil || len(parts.Answers) != len(calls)) {
 		// That decides nothing about the messages.
 		err = &NoAnswer{Cause: errors.New(to.AppID + " did not answer each message of a batch")}
 	}
 	for i, call := range calls {
 		if call.answer, call.err = nil, err; err == nil {
 			part := parts.Answers[i]
-			call.answer = &Answer{Status: part.Status, RetryAfter: httpx.RetryAfterSeconds(int64(part.RetryAfterSeconds)), Body: part.Body}
+			call.answer = &Answer{
+				Status:     part.Status,
+				RetryAfter: httpx.RetryAfterSeconds(int64(part.RetryAfterSeconds)),
+				Body:       part.Body,
+			}
 			to.note(call.answer, nil)
 		}
 	}

@@ -26,13 +26,18 @@ func echoPeer(t *testing.T, offer bool, front func(http.ResponseWriter, *http.Re
 	keys := []string{"a key for this test, long enough to pass"}
 	var senders Directory
 	senders.Replace(NewParty("a", "", keys))
-	echo := Route{Kind: protocol.TypeDelegate, Method: http.MethodPost, Path: protocol.PathDelegate, Handle: func(_ context.Context, m Message) (httpx.Answer, error) {
-		if m.Depth == "3" {
-			return httpx.Answer{}, protocol.Errorf(protocol.CodeOverloaded, "busy").RetryAfter(7)
-		}
-		time.Sleep(time.Millisecond) // The time in which others queue up.
-		return httpx.Answer{Status: http.StatusAccepted, Body: m.Body}, nil
-	}}
+	echo := Route{
+		Kind:   protocol.TypeDelegate,
+		Method: http.MethodPost,
+		Path:   protocol.PathDelegate,
+		Handle: func(_ context.Context, m Message) (httpx.Answer, error) {
+			if m.Depth == "3" {
+				return httpx.Answer{}, protocol.Errorf(protocol.CodeOverloaded, "busy").RetryAfter(7)
+			}
+			time.Sleep(time.Millisecond) // The time in which others queue up.
+			return httpx.Answer{Status: http.StatusAccepted, Body: m.Body}, nil
+		},
+	}
 	router := chi.NewRouter()
 	if offer {
 		router.Use(OfferBatch)
@@ -45,9 +50,22 @@ func echoPeer(t *testing.T, offer bool, front func(http.ResponseWriter, *http.Re
 		}
 	}))
 	t.Cleanup(server.Close)
-	client, peer := &Client{Self: "a", Transport: server.Client().Transport, MaxAnswer: 1 << 20}, NewParty("b", server.URL, keys)
+	client, peer := &Client{
+		Self:      "a",
+		Transport: server.Client().Transport,
+		MaxAnswer: 1 << 20,
+	}, NewParty(
+		"b",
+		server.URL,
+		keys,
+	)
 	return func(i int) error {
-		call := Call{Kind: protocol.TypeDelegate, URL: server.URL + protocol.PathDelegate, Depth: fmt.Sprint(1 + i%3), Body: fmt.Appendf(nil, `{"n":%d.10}`, i)}
+		call := Call{
+			Kind:  protocol.TypeDelegate,
+			URL:   server.URL + protocol.PathDelegate,
+			Depth: fmt.Sprint(1 + i%3),
+			Body:  fmt.Appendf(nil, `{"n":%d.10}`, i),
+		}
 		answer, err := client.Share(t.Context(), peer, call)
 		if err == nil && call.Depth == "3" {
 			assert.Equal(t, 7*time.Second, RetryAfter(answer.Err()))

@@ -78,7 +78,11 @@ func (a *Answer) Err() error {
 	case a.Status/100 == 4 && a.Status != http.StatusTooManyRequests && a.Status != http.StatusRequestTimeout:
 		return httpx.ReadProblem(a.Status, a.Body)
 	}
-	return &NoAnswer{Status: a.Status, RetryAfter: a.RetryAfter, Cause: errors.New(httpx.ReadProblem(a.Status, a.Body).Brief().Message)}
+	return &NoAnswer{
+		Status:     a.Status,
+		RetryAfter: a.RetryAfter,
+		Cause:      errors.New(httpx.ReadProblem(a.Status, a.Body).Brief().Message),
+	}
 }
 
 // Do makes one try, freshly signed. Its error is a *NoAnswer.
@@ -115,7 +119,12 @@ func (c *Client) exchange(ctx context.Context, to *Party, call Call) (*Answer, e
 	return &Answer{response.StatusCode, httpx.RetryAfter(response.Header), body}, nil
 }
 
-func (c *Client) sign(ctx context.Context, recipient string, key *Key, call Call) (*http.Request, signing.Signature, error) {
+func (c *Client) sign(
+	ctx context.Context,
+	recipient string,
+	key *Key,
+	call Call,
+) (*http.Request, signing.Signature, error) {
 	method := http.MethodPost
 	if call.Body == nil {
 		method = http.MethodGet
@@ -159,14 +168,28 @@ func (c *Client) unsigned(from *Party, response *http.Response) *NoAnswer {
 	}
 	switch {
 	case failed.Status == http.StatusUnauthorized && failed.Skew.Abs() >= signing.MaxSkew:
-		failed.Cause = fmt.Errorf("%s answered 401, and its clock is %s from this one; set both clocks right", from.AppID, failed.Skew.Abs())
+		failed.Cause = fmt.Errorf(
+			"%s answered 401, and its clock is %s from this one; set both clocks right",
+			from.AppID,
+			failed.Skew.Abs(),
+		)
 	case failed.Status == http.StatusUnauthorized:
-		failed.Cause = fmt.Errorf("%s answered 401: most likely it has another key for %s or does not list that app; its log gives the cause",
-			from.AppID, c.Self)
+		failed.Cause = fmt.Errorf(
+			"%s answered 401: most likely it has another key for %s or does not list that app; its log gives the cause",
+			from.AppID,
+			c.Self,
+		)
 	case failed.Status == http.StatusRequestEntityTooLarge:
-		failed.Cause = fmt.Errorf("%s, or a proxy before it, answered 413: the message is over its limits.max_body", from.AppID)
+		failed.Cause = fmt.Errorf(
+			"%s, or a proxy before it, answered 413: the message is over its limits.max_body",
+			from.AppID,
+		)
 	default:
-		failed.Cause = fmt.Errorf("the answer from %s (%d) was not signed with the shared key", from.AppID, failed.Status)
+		failed.Cause = fmt.Errorf(
+			"the answer from %s (%d) was not signed with the shared key",
+			from.AppID,
+			failed.Status,
+		)
 	}
 	return failed
 }

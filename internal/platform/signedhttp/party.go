@@ -54,7 +54,8 @@ func (p *Party) MaxBatch() int {
 func (p *Party) noteBatching(kind protocol.MessageType, response *http.Response) {
 	offered, _ := strconv.ParseInt(response.Header.Get(headerBatch), 10, 64)
 	p.state.maxBatch.Store(min(offered, protocol.MaxBatch))
-	if status := response.StatusCode; kind == protocol.TypeBatch && status/100 != 2 && status/100 != 5 && status != http.StatusTooManyRequests {
+	if status := response.StatusCode; kind == protocol.TypeBatch && status/100 != 2 && status/100 != 5 &&
+		status != http.StatusTooManyRequests {
 		p.state.singlyUntil.Store(time.Now().Add(batchPause).Unix())
 	}
 }
@@ -137,7 +138,12 @@ func (d *Directory) Replace(parties ...*Party) {
 			}
 		}
 	}
-	d.current.Store(&roster{byID, slices.SortedFunc(maps.Values(byID), func(a, b *Party) int { return strings.Compare(a.AppID, b.AppID) })})
+	d.current.Store(
+		&roster{
+			byID,
+			slices.SortedFunc(maps.Values(byID), func(a, b *Party) int { return strings.Compare(a.AppID, b.AppID) }),
+		},
+	)
 }
 
 // Find returns the party with exactly that app id, or nil.

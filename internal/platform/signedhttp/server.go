@@ -54,16 +54,24 @@ type Verifier struct {
 // Mount puts the routes on router, behind the middleware.
 func (v *Verifier) Mount(router chi.Router, routes ...Route) {
 	for _, route := range routes {
-		router.Method(route.Method, route.Path, httpx.Handle(&v.Log, func(w http.ResponseWriter, r *http.Request) error {
-			return v.serve(w, r, route)
-		}))
+		router.Method(
+			route.Method,
+			route.Path,
+			httpx.Handle(&v.Log, func(w http.ResponseWriter, r *http.Request) error {
+				return v.serve(w, r, route)
+			}),
+		)
 	}
 }
 
 func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) error {
 	signed := signing.Request{
-		Kind: route.Kind, Recipient: v.Self, Timestamp: r.Header.Get(signing.HeaderTimestamp), Sender: r.Header.Get(signing.HeaderAppID),
-		RequestID: r.Header.Get(signing.HeaderRequestID), Depth: r.Header.Get(signing.HeaderDepth),
+		Kind:      route.Kind,
+		Recipient: v.Self,
+		Timestamp: r.Header.Get(signing.HeaderTimestamp),
+		Sender:    r.Header.Get(signing.HeaderAppID),
+		RequestID: r.Header.Get(signing.HeaderRequestID),
+		Depth:     r.Header.Get(signing.HeaderDepth),
 	}
 	// All that the headers can show is checked before any of the body is read.
 	signature, err := signing.ParseSignature(r.Header.Get(signing.HeaderSignature))
@@ -87,21 +95,45 @@ func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) er
 				continue
 			}
 			key.received.Store(time.Now().UnixMilli())
-			answer := route.answer(r.Context(), &v.Log, signed.RequestID, Message{sender, signed.Depth, r.Header.Get(headerTraceparent), body})
+			answer := route.answer(
+				r.Context(),
+				&v.Log,
+				signed.RequestID,
+				Message{sender, signed.Depth, r.Header.Get(headerTraceparent), body},
+			)
 			w.Header().Set(signing.HeaderSignature, key.SignAnswer(signature, answer.Status, answer.Body).Header())
 			answer.Send(w)
 			return nil
 		}
-		return v.refuse(w, r, signed, "wrong_signature",
-			errors.New("the signature matches no key of that app: the keys differ, it was signed for another recipient, or it was altered"))
+		return v.refuse(
+			w,
+			r,
+			signed,
+			"wrong_signature",
+			errors.New(
+				"the signature matches no key of that app: the keys differ, it was signed for another recipient, or it was altered",
+			),
+		)
 	})
 }
 
 // refuse logs the precise cause, and tells the caller nothing.
-func (v *Verifier) refuse(w http.ResponseWriter, r *http.Request, signed signing.Request, cause string, detail error) error {
+func (v *Verifier) refuse(
+	w http.ResponseWriter,
+	r *http.Request,
+	signed signing.Request,
+	cause string,
+	detail error,
+) error {
 	w.Header().Set(httpx.HeaderChallenge, "hmac-sha256")
 	v.Refused(cause)
-	v.Log.Warn().Str("cause", cause).Err(detail).Str("kind", string(signed.Kind)).Str("peer", protocol.Label(signed.Sender)).
-		Str("delegation_id", protocol.Label(signed.RequestID)).Str("remote", r.RemoteAddr).Msg("authentication failed")
+	v.Log.Warn().
+		Str("cause", cause).
+		Err(detail).
+		Str("kind", string(signed.Kind)).
+		Str("peer", protocol.Label(signed.Sender)).
+		Str("delegation_id", protocol.Label(signed.RequestID)).
+		Str("remote", r.RemoteAddr).
+		Msg("authentication failed")
 	return protocol.Errorf(protocol.CodeAuthenticationFailed, "authentication failed")
 }

@@ -116,7 +116,10 @@ func (db *DB) SkipLocked() string { return db.dialect("", " FOR UPDATE SKIP LOCK
 
 // Now is an expression for the database's own clock, in Unix milliseconds.
 func (db *DB) Now() string {
-	return db.dialect("CAST(unixepoch('subsec') * 1000 AS INTEGER)", "(extract(epoch FROM clock_timestamp()) * 1000)::bigint")
+	return db.dialect(
+		"CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+		"(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
+	)
 }
 
 func (db *DB) dialect(sqlite, postgres string) string {

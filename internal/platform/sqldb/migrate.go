@@ -13,7 +13,13 @@ import (
 
 // prepare claims the store for its owner, brings its tables up to date and returns its
 // secret. The caller holds a lock that keeps other processes out meanwhile.
-func prepare(ctx context.Context, db *sql.DB, dialect goose.Dialect, types *strings.Replacer, opts Options) ([]byte, error) {
+func prepare(
+	ctx context.Context,
+	db *sql.DB,
+	dialect goose.Dialect,
+	types *strings.Replacer,
+	opts Options,
+) ([]byte, error) {
 	secret, err := claim(ctx, db, types, opts.Owner)
 	if err != nil {
 		return nil, err
@@ -22,7 +28,13 @@ func prepare(ctx context.Context, db *sql.DB, dialect goose.Dialect, types *stri
 	if err != nil {
 		return nil, err
 	}
-	provider, err := goose.NewProvider(dialect, db, nil, goose.WithGoMigrations(migrations...), goose.WithDisableGlobalRegistry(true))
+	provider, err := goose.NewProvider(
+		dialect,
+		db,
+		nil,
+		goose.WithGoMigrations(migrations...),
+		goose.WithDisableGlobalRegistry(true),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +43,11 @@ func prepare(ctx context.Context, db *sql.DB, dialect goose.Dialect, types *stri
 		return nil, err
 	}
 	if stored > known {
-		return nil, fmt.Errorf("it has format %d, and this imdp knows formats up to %d: run a newer imdp", stored, known)
+		return nil, fmt.Errorf(
+			"it has format %d, and this imdp knows formats up to %d: run a newer imdp",
+			stored,
+			known,
+		)
 	}
 	_, err = provider.Up(ctx)
 	return secret, err
@@ -46,7 +62,12 @@ func claim(ctx context.Context, db *sql.DB, types *strings.Replacer, owner strin
 	}
 	secret = make([]byte, 32)
 	rand.Read(secret)
-	_, err = db.ExecContext(ctx, `INSERT INTO imdp_store (id, owner, secret) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`, owner, secret)
+	_, err = db.ExecContext(
+		ctx,
+		`INSERT INTO imdp_store (id, owner, secret) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`,
+		owner,
+		secret,
+	)
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,12 @@ func TestPostgres(t *testing.T) {
 		other.Channel("news", func(key string) { heard <- key })
 		channel := one.Channel("news", func(key string) { t.Errorf("heard its own %s", key) })
 		// A notice that is sent before the other listens is lost.
-		require.Eventually(t, func() bool { channel.Notify("x"); return len(heard) > 0 }, time.Minute, 20*time.Millisecond)
+		require.Eventually(
+			t,
+			func() bool { channel.Notify("x"); return len(heard) > 0 },
+			time.Minute,
+			20*time.Millisecond,
+		)
 		assert.Equal(t, "x", <-heard)
 	})
 }

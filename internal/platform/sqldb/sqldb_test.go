@@ -19,8 +19,13 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var (
-	version1 = fstest.MapFS{"001_items.sql": {Data: []byte(`CREATE TABLE items (seq SERIAL_KEY, n BIGINT NOT NULL UNIQUE, data BYTES)`)}}
-	version2 = fstest.MapFS{"001_items.sql": version1["001_items.sql"], "002_notes.sql": {Data: []byte(`ALTER TABLE items ADD COLUMN note TEXT`)}}
+	version1 = fstest.MapFS{
+		"001_items.sql": {Data: []byte(`CREATE TABLE items (seq SERIAL_KEY, n BIGINT NOT NULL UNIQUE, data BYTES)`)},
+	}
+	version2 = fstest.MapFS{
+		"001_items.sql": version1["001_items.sql"],
+		"002_notes.sql": {Data: []byte(`ALTER TABLE items ADD COLUMN note TEXT`)},
+	}
 )
 
 func open(t *testing.T, source string, migrations fstest.MapFS) *DB {
@@ -107,7 +112,11 @@ func TestSQLiteIsDurablePrivateAndExclusive(t *testing.T) {
 	var mode string
 	var synchronous int
 	require.NoError(t, db.Tx(func(tx Tx) error {
-		_, err := Get(tx, []any{&mode, &synchronous}, `SELECT journal_mode, synchronous FROM pragma_journal_mode, pragma_synchronous`)
+		_, err := Get(
+			tx,
+			[]any{&mode, &synchronous},
+			`SELECT journal_mode, synchronous FROM pragma_journal_mode, pragma_synchronous`,
+		)
 		return err
 	}))
 	assert.Equal(t, "wal", mode)

@@ -51,7 +51,14 @@ func openSQLite(ctx context.Context, opts Options) (_ *sqlite, secret []byte, er
 	_, _ = driver.Fdatasync(true)
 	// secure_delete blanks deleted payloads wherever that costs no extra write. Pages of 8 KiB
 	// store a large payload a quarter faster than the default, and cost a small one nothing.
-	s.writerPool, err = connect(path, "page_size(8192)", "synchronous(FULL)", "fullfsync(ON)", "secure_delete(FAST)", "journal_size_limit(67108864)")
+	s.writerPool, err = connect(
+		path,
+		"page_size(8192)",
+		"synchronous(FULL)",
+		"fullfsync(ON)",
+		"secure_delete(FAST)",
+		"journal_size_limit(67108864)",
+	)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -93,7 +100,11 @@ func create(path string) (string, error) {
 	}
 	// A restored copy may have a looser mode. One that another user owns cannot be changed.
 	for _, suffix := range []string{"", "-wal", "-shm"} {
-		if err := os.Chmod(path+suffix, ownerOnly); err != nil && !errors.Is(err, os.ErrPermission) && !errors.Is(err, os.ErrNotExist) {
+		if err := os.Chmod(
+			path+suffix,
+			ownerOnly,
+		); err != nil && !errors.Is(err, os.ErrPermission) &&
+			!errors.Is(err, os.ErrNotExist) {
 			return "", err
 		}
 	}
@@ -102,7 +113,10 @@ func create(path string) (string, error) {
 
 func connect(path string, pragmas ...string) (*sql.DB, error) {
 	// The driver sets _journal_mode after the pragmas, and a new file's page size must come first.
-	options := url.Values{"_journal_mode": {"WAL"}, "_pragma": append([]string{"busy_timeout(10000)", "temp_store(MEMORY)"}, pragmas...)}
+	options := url.Values{
+		"_journal_mode": {"WAL"},
+		"_pragma":       append([]string{"busy_timeout(10000)", "temp_store(MEMORY)"}, pragmas...),
+	}
 	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
 }
 

@@ -47,8 +47,12 @@ func newExporter(log zerolog.Logger) (*exporter, error) {
 		settings.header.Set("Content-Encoding", "gzip")
 	}
 	e := &exporter{otlpSettings: settings, log: log, client: &http.Client{
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: settings.tls, IdleConnTimeout: time.Minute},
-		Timeout:   settings.timeout,
+		Transport: &http.Transport{
+			Proxy:           http.ProxyFromEnvironment,
+			TLSClientConfig: settings.tls,
+			IdleConnTimeout: time.Minute,
+		},
+		Timeout: settings.timeout,
 		// The headers may hold a credential that is meant for this endpoint alone.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}

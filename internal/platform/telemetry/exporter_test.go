@@ -50,9 +50,16 @@ func TestExportOverMutualTLSWithHeadersAndGzip(t *testing.T) {
 	require.NoError(t, err)
 	cert := writePEM(t, "CERTIFICATE", server.Certificate().Raw)
 
-	setenv(t, otlpTracesPrefix+"ENDPOINT="+server.URL+"/custom", otlpPrefix+"ENDPOINT=ignored",
-		otlpPrefix+"HEADERS=Authorization=Basic%20a+b== , x-team = red,", otlpPrefix+"COMPRESSION=gzip", otlpPrefix+"CERTIFICATE="+cert,
-		otlpPrefix+"CLIENT_CERTIFICATE="+cert, otlpPrefix+"CLIENT_KEY="+writePEM(t, "PRIVATE KEY", key))
+	setenv(
+		t,
+		otlpTracesPrefix+"ENDPOINT="+server.URL+"/custom",
+		otlpPrefix+"ENDPOINT=ignored",
+		otlpPrefix+"HEADERS=Authorization=Basic%20a+b== , x-team = red,",
+		otlpPrefix+"COMPRESSION=gzip",
+		otlpPrefix+"CERTIFICATE="+cert,
+		otlpPrefix+"CLIENT_CERTIFICATE="+cert,
+		otlpPrefix+"CLIENT_KEY="+writePEM(t, "PRIVATE KEY", key),
+	)
 	exportOne(t, startTracer(t, "a", zerolog.Nop()))
 	assert.Len(t, receiver.Spans(), 1)
 }

@@ -135,7 +135,10 @@ func newCounters(r prometheus.Registerer, name, help string, labels ...label) *c
 // newDurations makes a histogram whose buckets reach from an echo's milliseconds to an agent's hour.
 func newDurations(r prometheus.Registerer, name, help string, labels ...label) *histograms {
 	buckets := []float64{.005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600}
-	vec := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labelNames(labels))
+	vec := prometheus.NewHistogramVec(
+		prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets},
+		labelNames(labels),
+	)
 	r.MustRegister(vec)
 	return newFamily(vec.WithLabelValues, maxHistogramSeries, labels)
 }

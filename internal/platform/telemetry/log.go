@@ -50,7 +50,10 @@ func textWriter(w io.Writer, colour bool) io.Writer {
 		FormatPrepare: func(event map[string]any) error {
 			for name, v := range event {
 				switch name {
-				case zerolog.MessageFieldName, zerolog.LevelFieldName, zerolog.CallerFieldName, zerolog.TimestampFieldName:
+				case zerolog.MessageFieldName,
+					zerolog.LevelFieldName,
+					zerolog.CallerFieldName,
+					zerolog.TimestampFieldName:
 					event[name] = value(v)
 				}
 				if safe := plain.Line(name); safe != name {

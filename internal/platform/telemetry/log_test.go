@@ -50,7 +50,11 @@ func TestTextLogReadsPlainly(t *testing.T) {
 	log := NewLogger(&out, "info", "text")
 	log.Warn().Int("attempt", 2).Bool("again", true).Str("delegation_id", "del-1").Str("app", "a").Msg("peer's down")
 	log.Info().Send()
-	assert.Regexp(t, `^[\d:.]{12} WRN peer's down app=a delegation_id=del-1 again=true attempt=2\n[\d:.]{12} INF\n$`, out.String())
+	assert.Regexp(
+		t,
+		`^[\d:.]{12} WRN peer's down app=a delegation_id=del-1 again=true attempt=2\n[\d:.]{12} INF\n$`,
+		out.String(),
+	)
 }
 
 func TestConcurrentLinesStayWhole(t *testing.T) {

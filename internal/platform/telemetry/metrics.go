@@ -29,38 +29,110 @@ type outcomes struct {
 }
 
 // owedKinds are the messages that a sidecar retries until they are delivered.
-var owedKinds = []protocol.MessageType{protocol.TypeDelegate, protocol.TypeDelegateResult, protocol.TypeRecord, protocol.TypeCancel}
+var owedKinds = []protocol.MessageType{
+	protocol.TypeDelegate,
+	protocol.TypeDelegateResult,
+	protocol.TypeRecord,
+	protocol.TypeCancel,
+}
 
 // NewMetrics makes a daemon's metrics, in a registry of their own.
 func NewMetrics() *Metrics {
 	r := prometheus.NewRegistry()
 	state := newStateCollector()
-	r.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), state)
+	r.MustRegister(
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		state,
+	)
 
-	status := closed("status", protocol.StatusSuccess, protocol.StatusPartial, protocol.StatusFailed, protocol.StatusTimeout, protocol.StatusRejected)
+	status := closed(
+		"status",
+		protocol.StatusSuccess,
+		protocol.StatusPartial,
+		protocol.StatusFailed,
+		protocol.StatusTimeout,
+		protocol.StatusRejected,
+	)
 	code, capability, originator, kind := codeLabel(), open("capability"), open("originator"), open("kind")
-	reason := closed("reason", protocol.ReasonNoRule, protocol.ReasonContextType, protocol.ReasonConsentTier, protocol.ReasonModel,
-		protocol.ReasonBudget, protocol.ReasonRate, protocol.ReasonChain, protocol.ReasonNotRequested)
+	reason := closed(
+		"reason",
+		protocol.ReasonNoRule,
+		protocol.ReasonContextType,
+		protocol.ReasonConsentTier,
+		protocol.ReasonModel,
+		protocol.ReasonBudget,
+		protocol.ReasonRate,
+		protocol.ReasonChain,
+		protocol.ReasonNotRequested,
+	)
 	question := closed("kind", protocol.TypeRequest, protocol.TypeVerify)
 
 	m := &Metrics{
 		registry: r,
 		state:    state,
 		delegations: outcomes{
-			newCounters(r, "imdp_delegations_total", "Delegations by this app that have ended.", open("delegate"), capability, status, code),
-			newDurations(r, "imdp_delegation_duration_seconds", "Time from a delegation's creation to its end, refusals aside.", open("delegate"), capability),
+			newCounters(
+				r,
+				"imdp_delegations_total",
+				"Delegations by this app that have ended.",
+				open("delegate"),
+				capability,
+				status,
+				code,
+			),
+			newDurations(
+				r,
+				"imdp_delegation_duration_seconds",
+				"Time from a delegation's creation to its end, refusals aside.",
+				open("delegate"),
+				capability,
+			),
 		},
 		tasks: outcomes{
-			newCounters(r, "imdp_tasks_total", "Tasks for this app that have ended.", open("sender"), capability, status, code),
-			newDurations(r, "imdp_task_duration_seconds", "Time from a task's arrival to its end, refusals aside.", open("sender"), capability),
+			newCounters(
+				r,
+				"imdp_tasks_total",
+				"Tasks for this app that have ended.",
+				open("sender"),
+				capability,
+				status,
+				code,
+			),
+			newDurations(
+				r,
+				"imdp_task_duration_seconds",
+				"Time from a task's arrival to its end, refusals aside.",
+				open("sender"),
+				capability,
+			),
 		},
-		tokens:       newCounters(r, "imdp_tokens_total", "Tokens charged to an originator.", originator, closed("kind", "reported", "assumed")),
-		decisions:    newCounters(r, "imdp_decisions_total", "Decisions by governance.", question, originator, closed("decision", protocol.Allow, protocol.Deny)),
-		denials:      newCounters(r, "imdp_denials_total", "Denials by governance.", question, originator, reason),
-		authFailures: newCounters(r, "imdp_auth_failures_total", "Calls that failed authentication.", open("listener"), open("cause")),
-		shed:         newCounters(r, "imdp_shed_total", "Calls refused for overload.", open("limit")),
-		abandoned:    newCounters(r, "imdp_abandoned_total", "Owed messages given up undelivered.", kind),
-		retries:      newCounters(r, "imdp_retries_total", "Repeated attempts to deliver a message.", kind),
+		tokens: newCounters(
+			r,
+			"imdp_tokens_total",
+			"Tokens charged to an originator.",
+			originator,
+			closed("kind", "reported", "assumed"),
+		),
+		decisions: newCounters(
+			r,
+			"imdp_decisions_total",
+			"Decisions by governance.",
+			question,
+			originator,
+			closed("decision", protocol.Allow, protocol.Deny),
+		),
+		denials: newCounters(r, "imdp_denials_total", "Denials by governance.", question, originator, reason),
+		authFailures: newCounters(
+			r,
+			"imdp_auth_failures_total",
+			"Calls that failed authentication.",
+			open("listener"),
+			open("cause"),
+		),
+		shed:      newCounters(r, "imdp_shed_total", "Calls refused for overload.", open("limit")),
+		abandoned: newCounters(r, "imdp_abandoned_total", "Owed messages given up undelivered.", kind),
+		retries:   newCounters(r, "imdp_retries_total", "Repeated attempts to deliver a message.", kind),
 	}
 	// Prometheus sees no increase in a series' first sample, and the first loss must raise an alert.
 	for _, kind := range owedKinds {
@@ -93,7 +165,12 @@ func (m *Metrics) Handler() http.Handler {
 }
 
 // DelegationEnded counts a delegation that this app made.
-func (m *Metrics) DelegationEnded(delegate, capability string, status protocol.Status, code protocol.Code, took time.Duration) {
+func (m *Metrics) DelegationEnded(
+	delegate, capability string,
+	status protocol.Status,
+	code protocol.Code,
+	took time.Duration,
+) {
 	m.delegations.ended(delegate, capability, status, code, took)
 }
 

@@ -108,7 +108,13 @@ func TestLabelsAreBoundedAndTotalsKept(t *testing.T) {
 	for w := range workers {
 		wg.Go(func() {
 			for i := range each {
-				m.DelegationEnded(fmt.Sprint("app", i%97), fmt.Sprint("cap", i%89+w), protocol.StatusTimeout, protocol.CodeDeadlineExceeded, time.Second)
+				m.DelegationEnded(
+					fmt.Sprint("app", i%97),
+					fmt.Sprint("cap", i%89+w),
+					protocol.StatusTimeout,
+					protocol.CodeDeadlineExceeded,
+					time.Second,
+				)
 				m.Shed(fmt.Sprint(w, "-", i))
 			}
 		})

@@ -53,8 +53,10 @@ func encodeAttributes(attrs []attribute.KeyValue) []*commonpb.KeyValue {
 	encoded := make([]*commonpb.KeyValue, len(attrs))
 	for i, a := range attrs {
 		encoded[i] = &commonpb.KeyValue{
-			Key:   validText(string(a.Key)),
-			Value: &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: validText(a.Value.AsString())}},
+			Key: validText(string(a.Key)),
+			Value: &commonpb.AnyValue{
+				Value: &commonpb.AnyValue_StringValue{StringValue: validText(a.Value.AsString())},
+			},
 		}
 	}
 	return encoded

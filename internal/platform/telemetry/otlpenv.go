@@ -41,13 +41,21 @@ func otlpEnv(suffix string) (name, value string) {
 
 func exportWanted() bool {
 	_, endpoint := otlpEnv("ENDPOINT")
-	return endpoint != "" && !strings.EqualFold(env("OTEL_SDK_DISABLED"), "true") && !strings.EqualFold(env("OTEL_TRACES_EXPORTER"), "none")
+	return endpoint != "" && !strings.EqualFold(env("OTEL_SDK_DISABLED"), "true") &&
+		!strings.EqualFold(env("OTEL_TRACES_EXPORTER"), "none")
 }
 
 // readOTLPSettings reports every variable that is wrong, not just the first.
 func readOTLPSettings() (otlpSettings, error) {
 	var s otlpSettings
-	err := errors.Join(checkProtocol(), s.readEndpoint(), s.readHeaders(), s.readTimeout(), s.readCompression(), s.readTLS())
+	err := errors.Join(
+		checkProtocol(),
+		s.readEndpoint(),
+		s.readHeaders(),
+		s.readTimeout(),
+		s.readCompression(),
+		s.readTLS(),
+	)
 	return s, err
 }
 

@@ -48,10 +48,15 @@ func NewTracer(ctx context.Context, service, version string, log zerolog.Logger)
 	if !exportWanted() {
 		return &Tracer{}, nil
 	}
-	res, err := resource.New(ctx,
+	res, err := resource.New(
+		ctx,
 		resource.WithTelemetrySDK(),
-		resource.WithAttributes(attribute.String("service.name", service), attribute.String("service.version", version)),
-		resource.WithFromEnv())
+		resource.WithAttributes(
+			attribute.String("service.name", service),
+			attribute.String("service.version", version),
+		),
+		resource.WithFromEnv(),
+	)
 	if err != nil {
 		return nil, errors.New("OTEL_RESOURCE_ATTRIBUTES must be a list like key=value,key=value")
 	}
@@ -153,7 +158,10 @@ func extract(traceparent string) context.Context {
 	if traceparent == "" {
 		return context.Background()
 	}
-	return propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{traceparentHeader: traceparent})
+	return propagation.TraceContext{}.Extract(
+		context.Background(),
+		propagation.MapCarrier{traceparentHeader: traceparent},
+	)
 }
 
 func inject(ctx context.Context) string {

@@ -78,13 +78,40 @@ func TestOneTraceSurvivesARestart(t *testing.T) {
 	receiver.Wait(t, 1)
 
 	after := startTracer(t, "a", zerolog.Nop())
-	after.Close(delegation, SpanEnd{Name: "delegate", Start: start, DelegationID: "del-1", Peer: "b", Capability: "convert", Outcome: "SUCCESS"})
+	after.Close(
+		delegation,
+		SpanEnd{
+			Name:         "delegate",
+			Start:        start,
+			DelegationID: "del-1",
+			Peer:         "b",
+			Capability:   "convert",
+			Outcome:      "SUCCESS",
+		},
+	)
 	spans := receiver.Wait(t, 2)
 
 	child, root := spans[0], spans[1]
-	assert.Equal(t, []string{"delegate", "a", callerTrace, spanID(delegation.Self), callerSpan}, []string{root.Name, root.Service, root.TraceID, root.SpanID, root.ParentID})
-	assert.Equal(t, []string{"task", "b", callerTrace, spanID(task.Self), root.SpanID}, []string{child.Name, child.Service, child.TraceID, child.SpanID, child.ParentID})
-	assert.Equal(t, map[string]string{"imdp.delegation_id": "del-1", "imdp.peer": "b", "imdp.capability": "convert", "imdp.outcome": "SUCCESS"}, root.Attributes)
+	assert.Equal(
+		t,
+		[]string{"delegate", "a", callerTrace, spanID(delegation.Self), callerSpan},
+		[]string{root.Name, root.Service, root.TraceID, root.SpanID, root.ParentID},
+	)
+	assert.Equal(
+		t,
+		[]string{"task", "b", callerTrace, spanID(task.Self), root.SpanID},
+		[]string{child.Name, child.Service, child.TraceID, child.SpanID, child.ParentID},
+	)
+	assert.Equal(
+		t,
+		map[string]string{
+			"imdp.delegation_id": "del-1",
+			"imdp.peer":          "b",
+			"imdp.capability":    "convert",
+			"imdp.outcome":       "SUCCESS",
+		},
+		root.Attributes,
+	)
 	assert.True(t, root.Start.Equal(start))
 	assert.WithinDuration(t, time.Now(), root.End, 30*time.Second)
 	assert.False(t, root.Error)
@@ -95,7 +122,12 @@ func TestOneTraceSurvivesARestart(t *testing.T) {
 
 func TestRootSpanAndResource(t *testing.T) {
 	receiver := otlptest.Start(t)
-	setenv(t, "OTEL_EXPORTER_OTLP_ENDPOINT="+receiver.URL+"/", "OTEL_SERVICE_NAME=renamed", "OTEL_RESOURCE_ATTRIBUTES=team=red%20one")
+	setenv(
+		t,
+		"OTEL_EXPORTER_OTLP_ENDPOINT="+receiver.URL+"/",
+		"OTEL_SERVICE_NAME=renamed",
+		"OTEL_RESOURCE_ATTRIBUTES=team=red%20one",
+	)
 	tracer := startTracer(t, "a", zerolog.Nop())
 	span := tracer.Open("junk")
 	assert.Empty(t, span.Parent)
@@ -107,7 +139,11 @@ func TestRootSpanAndResource(t *testing.T) {
 	require.Len(t, spans, 1)
 	assert.Equal(t, span.Self, "00-"+spans[0].TraceID+"-"+spans[0].SpanID+span.Self[52:])
 	assert.Empty(t, spans[0].ParentID)
-	assert.Subset(t, spans[0].Resource, map[string]string{"service.name": "renamed", "service.version": "1.2.3", "team": "red one"})
+	assert.Subset(
+		t,
+		spans[0].Resource,
+		map[string]string{"service.name": "renamed", "service.version": "1.2.3", "team": "red one"},
+	)
 }
 
 func TestSamplingIsDecidedOnceAtOpen(t *testing.T) {
@@ -143,7 +179,10 @@ func BenchmarkSpan(b *testing.B) {
 			tracer := startTracer(b, "a", zerolog.Nop())
 			b.ReportAllocs()
 			for b.Loop() {
-				tracer.Close(tracer.Open(parent), SpanEnd{Name: "delegate", DelegationID: "del-1", Peer: "b", Outcome: "SUCCESS"})
+				tracer.Close(
+					tracer.Open(parent),
+					SpanEnd{Name: "delegate", DelegationID: "del-1", Peer: "b", Outcome: "SUCCESS"},
+				)
 			}
 		})
 	}

@@ -117,7 +117,12 @@ func (e *Edit) Result() ([]byte, error) {
 		err = edited.Err()
 	}
 	if err != nil || !maps.Equal(got, e.want) {
-		return nil, Problems{{File: e.file.name, Message: "cannot be added to without changing something else; write its lists out in place, not through an alias"}}
+		return nil, Problems{
+			{
+				File:    e.file.name,
+				Message: "cannot be added to without changing something else; write its lists out in place, not through an alias",
+			},
+		}
 	}
 	return out, nil
 }
@@ -164,7 +169,9 @@ func (e *Edit) blockEnd(from, indent int, marker string) int {
 	end := min(from, len(e.lines))
 	for i := end; i < len(e.lines); i++ {
 		line := e.lines[i]
-		entry := indentOf(line) == indent && strings.HasPrefix(line[indent:], marker) && !strings.HasPrefix(line, "---") && !strings.HasPrefix(line, "...")
+		entry := indentOf(line) == indent && strings.HasPrefix(line[indent:], marker) &&
+			!strings.HasPrefix(line, "---") &&
+			!strings.HasPrefix(line, "...")
 		if indentOf(line) > indent && strings.TrimSpace(line) != "" || isContent(line) && entry {
 			end = i + 1
 		} else if isContent(line) {

@@ -64,12 +64,26 @@ func Parse(path string, data []byte) (*File, error) {
 		switch content := document.Content[0]; {
 		case content.ShortTag() == nullTag && content.Kind == yaml.ScalarNode:
 		case f.root != nil:
-			f.add(Problem{File: path, Line: document.Line, Message: "a second YAML document starts here; remove the `---` or move the document to a file of its own"})
+			f.add(
+				Problem{
+					File:    path,
+					Line:    document.Line,
+					Message: "a second YAML document starts here; remove the `---` or move the document to a file of its own",
+				},
+			)
 			return f, nil
 		default:
 			b := builder{file: f, anchors: map[*yaml.Node]anchor{}}
 			if f.root = b.build(content); b.overflowed() {
-				return nil, Problems{{File: path, Line: b.line, Message: "aliases expand the file past the limit of " + humanize.IBytes(maxExpandedSize) + "; use fewer or smaller ones"}}
+				return nil, Problems{
+					{
+						File: path,
+						Line: b.line,
+						Message: "aliases expand the file past the limit of " + humanize.IBytes(
+							maxExpandedSize,
+						) + "; use fewer or smaller ones",
+					},
+				}
 			}
 		}
 	}
@@ -116,7 +130,13 @@ func (f *File) add(p Problem) {
 	if len(f.problems) < maxProblems {
 		f.problems = append(f.problems, p)
 	} else if len(f.problems) == maxProblems {
-		f.problems = append(f.problems, Problem{File: f.name, Message: fmt.Sprintf("has more than %d problems; mend these to see the rest", maxProblems)})
+		f.problems = append(
+			f.problems,
+			Problem{
+				File:    f.name,
+				Message: fmt.Sprintf("has more than %d problems; mend these to see the rest", maxProblems),
+			},
+		)
 	}
 }
 

@@ -47,7 +47,12 @@ func (ps Problems) Error() string {
 // Sorted returns the problems in the order of files and lines, without repeats.
 func (ps Problems) Sorted() Problems {
 	return slices.Compact(slices.SortedFunc(slices.Values(ps), func(a, b Problem) int {
-		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Key, b.Key), cmp.Compare(a.Message, b.Message))
+		return cmp.Or(
+			cmp.Compare(a.File, b.File),
+			cmp.Compare(a.Line, b.Line),
+			cmp.Compare(a.Key, b.Key),
+			cmp.Compare(a.Message, b.Message),
+		)
 	}))
 }
 

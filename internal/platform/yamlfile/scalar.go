@@ -16,7 +16,10 @@ import (
 
 // Text is a scalar as it was spelt, so 1.10 and 007 stay what they are. It is "" if absent.
 func (v Value) Text() string {
-	if !v.expect(yaml.ScalarNode, "must be one value, not a list or a mapping; quote text that holds `: ` or starts with [ or {") {
+	if !v.expect(
+		yaml.ScalarNode,
+		"must be one value, not a list or a mapping; quote text that holds `: ` or starts with [ or {",
+	) {
 		return ""
 	}
 	return v.node.source.Value
@@ -146,7 +149,11 @@ func (v Value) Size(absent, least, most int64) int64 {
 	n, err := humanize.ParseBytes(v.Text())
 	// The library drops commas, which would read 1,5MiB as 15MiB.
 	if err != nil || strings.Contains(v.Text(), ",") || n > math.MaxInt64 || int64(n) < least || int64(n) > most {
-		v.Problem("must be a size from %s to %s, written like 16MiB", humanize.IBytes(uint64(least)), humanize.IBytes(uint64(most)))
+		v.Problem(
+			"must be a size from %s to %s, written like 16MiB",
+			humanize.IBytes(uint64(least)),
+			humanize.IBytes(uint64(most)),
+		)
 		return absent
 	}
 	return int64(n)

@@ -41,9 +41,16 @@ func TestFilesAsPeopleSaveThemReadAlike(t *testing.T) {
 func TestSpellingIsKept(t *testing.T) {
 	file := parse(t, "text: [1.10, 007, Billing.EU, true, 1e3, 2026-01-02]\n"+
 		"json: {zeta: 1.10, accountId: 123456789012345678901234567890, 007: 1e999, d: 2026-01-02, q: '1', n: ~, t: True, u: 1_000}")
-	assert.Equal(t, []string{"1.10", "007", "Billing.EU", "true", "1e3", "2026-01-02"}, file.Root().Get("text").Strings(yamlfile.Value.Text))
-	assert.Equal(t, `{"zeta":1.10,"accountId":123456789012345678901234567890,"007":1e999,"d":"2026-01-02","q":"1","n":null,"t":true,"u":1000}`,
-		string(file.Root().Get("json").JSON()))
+	assert.Equal(
+		t,
+		[]string{"1.10", "007", "Billing.EU", "true", "1e3", "2026-01-02"},
+		file.Root().Get("text").Strings(yamlfile.Value.Text),
+	)
+	assert.Equal(
+		t,
+		`{"zeta":1.10,"accountId":123456789012345678901234567890,"007":1e999,"d":"2026-01-02","q":"1","n":null,"t":true,"u":1000}`,
+		string(file.Root().Get("json").JSON()),
+	)
 	assert.NoError(t, file.Err())
 }
 
@@ -68,9 +75,21 @@ more: 1
 	root.Get("list").List()
 	root.Get("group").Keys("name").Get("name").Name()
 	root.Get("json").JSON()
-	filetest.RequireProblems(t, file.Err(), `1: lisen: is not a known key (did you mean "listen"?)`, "2: count: must be a whole number",
-		"3: count: is a duplicate of the key on line 2", "4: wait: must be a duration with its unit", "5: size: must be a size", "6: list: must be a list",
-		"7: group: must be a mapping", "8: json[0]: is not a number", "9: : YAML tags", "10:  [2J: is not a known key", "11: : a second YAML document")
+	filetest.RequireProblems(
+		t,
+		file.Err(),
+		`1: lisen: is not a known key (did you mean "listen"?)`,
+		"2: count: must be a whole number",
+		"3: count: is a duplicate of the key on line 2",
+		"4: wait: must be a duration with its unit",
+		"5: size: must be a size",
+		"6: list: must be a list",
+		"7: group: must be a mapping",
+		"8: json[0]: is not a number",
+		"9: : YAML tags",
+		"10:  [2J: is not a known key",
+		"11: : a second YAML document",
+	)
 }
 
 func TestUnits(t *testing.T) {

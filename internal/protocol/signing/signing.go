@@ -118,9 +118,17 @@ func ParseTimestamp(header string) (time.Time, error) {
 func CheckFresh(t, now time.Time) error {
 	switch off := now.Sub(t); {
 	case off > MaxSkew:
-		return fmt.Errorf("the timestamp is %s behind this clock; at most %s is allowed", off.Round(time.Second), MaxSkew)
+		return fmt.Errorf(
+			"the timestamp is %s behind this clock; at most %s is allowed",
+			off.Round(time.Second),
+			MaxSkew,
+		)
 	case off < -MaxSkew:
-		return fmt.Errorf("the timestamp is %s ahead of this clock; at most %s is allowed", off.Abs().Round(time.Second), MaxSkew)
+		return fmt.Errorf(
+			"the timestamp is %s ahead of this clock; at most %s is allowed",
+			off.Abs().Round(time.Second),
+			MaxSkew,
+		)
 	}
 	return nil
 }

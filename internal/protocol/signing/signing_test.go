@@ -35,12 +35,19 @@ func TestVectors(t *testing.T) {
 	require.Len(t, vectors, 3)
 	for _, v := range vectors {
 		key := Key(v.Key)
-		signature := key.SignRequest(Request{v.Kind, v.Timestamp, v.Sender, v.Recipient, v.RequestID, v.Depth}, []byte(v.Body))
+		signature := key.SignRequest(
+			Request{v.Kind, v.Timestamp, v.Sender, v.Recipient, v.RequestID, v.Depth},
+			[]byte(v.Body),
+		)
 		assert.Equal(t, "hmac-sha256="+v.Signature, signature.Header())
 		// An answer is signed over the request's signature in lower case, however that was sent.
 		shouted, err := ParseSignature("hmac-sha256=" + strings.ToUpper(v.Signature))
 		require.NoError(t, err)
-		assert.Equal(t, "hmac-sha256="+v.Response.Signature, key.SignAnswer(shouted, v.Response.Status, []byte(v.Response.Body)).Header())
+		assert.Equal(
+			t,
+			"hmac-sha256="+v.Response.Signature,
+			key.SignAnswer(shouted, v.Response.Status, []byte(v.Response.Body)).Header(),
+		)
 	}
 }
 

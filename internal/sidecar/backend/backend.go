@@ -59,13 +59,20 @@ type Options struct {
 func ParseAnswer(body []byte) *agentapi.Answer {
 	var answer agentapi.Answer
 	if err := protocol.Unmarshal(body, &answer); err != nil {
-		return Failed(protocol.CodeResultInvalid, `the agent's answer is not a JSON object like {"data": {...}}: %s`, err.Message)
+		return Failed(
+			protocol.CodeResultInvalid,
+			`the agent's answer is not a JSON object like {"data": {...}}: %s`,
+			err.Message,
+		)
 	}
 	return &answer
 }
 
 func Failed(code protocol.Code, format string, args ...any) *agentapi.Answer {
-	return &agentapi.Answer{Status: protocol.StatusFailed, Error: &protocol.Error{Code: code, Message: fmt.Sprintf(format, args...)}}
+	return &agentapi.Answer{
+		Status: protocol.StatusFailed,
+		Error:  &protocol.Error{Code: code, Message: fmt.Sprintf(format, args...)},
+	}
 }
 
 // TooLarge is the failure for an answer over limits.max_body.

@@ -102,7 +102,9 @@ func NotBegun(err error) error {
 func ContextRefused(path, problem string) *agentapi.Answer {
 	path = protocol.Label(path)
 	return &agentapi.Answer{Status: protocol.StatusRejected, Tokens: &protocol.Tokens{}, Error: &protocol.Error{
-		Code: protocol.CodeContextInvalid, Message: "context" + path + " " + problem, Details: []protocol.Detail{{Path: path, Message: problem}},
+		Code:    protocol.CodeContextInvalid,
+		Message: "context" + path + " " + problem,
+		Details: []protocol.Detail{{Path: path, Message: problem}},
 	}}
 }
 

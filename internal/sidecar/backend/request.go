@@ -17,11 +17,13 @@ const IdleTime = time.Second
 // StartWork sends a request that sets work going. Its error is a *NotStarted if no connection was made, or the answer is 429 or 503.
 func StartWork(transport http.RoundTripper, request *http.Request) (*http.Response, error) {
 	var connected atomic.Bool
-	response, err := transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{
-		// The transport asks for a second connection only if nothing was written to the first.
-		GetConn: func(string) { connected.Store(false) },
-		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
-	})))
+	response, err := transport.RoundTrip(
+		request.WithContext(httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{
+			// The transport asks for a second connection only if nothing was written to the first.
+			GetConn: func(string) { connected.Store(false) },
+			GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+		})),
+	)
 	switch {
 	case err != nil && !connected.Load():
 		return nil, &NotStarted{Cause: err}
@@ -29,7 +31,10 @@ func StartWork(transport http.RoundTripper, request *http.Request) (*http.Respon
 		return nil, err
 	case response.StatusCode == http.StatusTooManyRequests || response.StatusCode == http.StatusServiceUnavailable:
 		response.Body.Close()
-		return nil, &NotStarted{RetryAfter: httpx.RetryAfter(response.Header), Cause: fmt.Errorf("the agent answered %d", response.StatusCode)}
+		return nil, &NotStarted{
+			RetryAfter: httpx.RetryAfter(response.Header),
+			Cause:      fmt.Errorf("the agent answered %d", response.StatusCode),
+		}
 	}
 	return response, nil
 }

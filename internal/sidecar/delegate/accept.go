@@ -33,8 +33,14 @@ func (s *Service) Accept(ctx context.Context, m Arrival) (refusal *protocol.Erro
 	}
 	contextSHA256 := m.Context.Payload.SHA256()
 	t := &store.Task{
-		Ref: store.NewTaskRef(m.Sender.AppID, m.DelegationID), Originator: protocol.Label(m.Originator), CapabilityID: protocol.Label(m.CapabilityID),
-		CreatedAt: store.Now(), Terms: store.TaskTerms{Fingerprint: fingerprint(m.Delegate, contextSHA256)},
+		Ref: store.NewTaskRef(
+			m.Sender.AppID,
+			m.DelegationID,
+		),
+		Originator:   protocol.Label(m.Originator),
+		CapabilityID: protocol.Label(m.CapabilityID),
+		CreatedAt:    store.Now(),
+		Terms:        store.TaskTerms{Fingerprint: fingerprint(m.Delegate, contextSHA256)},
 	}
 	if known, refusal, err := s.firstAnswer(ctx, t); known || err != nil {
 		return refusal, err
@@ -72,7 +78,10 @@ func (s *Service) firstAnswer(ctx context.Context, t *store.Task) (known bool, r
 	case first == nil:
 		return false, nil, err
 	case first.Terms.Fingerprint != "" && first.Terms.Fingerprint != t.Terms.Fingerprint:
-		return true, protocol.Errorf(protocol.CodeDelegationConflict, "this delegation_id was used before, with other content"), nil
+		return true, protocol.Errorf(
+			protocol.CodeDelegationConflict,
+			"this delegation_id was used before, with other content",
+		), nil
 	case first.State == agentapi.TaskRefused:
 		return true, first.Failure, nil
 	}
@@ -88,7 +97,12 @@ func (s *Service) refuse(t *store.Task, refusal *protocol.Error) (stored bool, e
 }
 
 // consider applies the checks in their fixed order, and stores the task if it passes them all.
-func (s *Service) consider(ctx context.Context, m Arrival, t *store.Task, contextSHA256 string) (stored bool, refusal *protocol.Error, err error) {
+func (s *Service) consider(
+	ctx context.Context,
+	m Arrival,
+	t *store.Task,
+	contextSHA256 string,
+) (stored bool, refusal *protocol.Error, err error) {
 	capability, types, refusal := s.check(m)
 	if refusal != nil {
 		return false, refusal, nil
@@ -109,10 +123,13 @@ func (s *Service) consider(ctx context.Context, m Arrival, t *store.Task, contex
 	verify.ContextTypes, verify.ContextSHA256, verify.TimeoutSeconds, verify.Traceparent = types, contextSHA256, seconds, t.Terms.Span.Self
 	decision, err := s.opts.Governance.Decide(ctx, verify)
 	if final := protocol.AsError(err); final != nil {
-		return false, protocol.Errorf(protocol.CodeGovernanceDenied, "governance refused to verify the delegation: %s", final.Message).Bounded(), nil
+		return false, protocol.Errorf(protocol.CodeGovernanceDenied, "governance refused to verify the delegation: %s", final.Message).
+				Bounded(),
+			nil
 	} else if err != nil {
 		logFor(s.opts.Log.Warn(), t).Err(err).Msg("cannot VERIFY with governance; the sender is told to try again")
-		return false, nil, protocol.Errorf(protocol.CodeGovernanceUnavailable, "%s cannot reach governance", s.opts.AppID).RetryAfter(1)
+		return false, nil, protocol.Errorf(protocol.CodeGovernanceUnavailable, "%s cannot reach governance", s.opts.AppID).
+			RetryAfter(1)
 	} else if denial := decision.Denial(); denial != nil {
 		return false, denial.Bounded(), nil
 	}
@@ -135,12 +152,21 @@ func (s *Service) check(m Arrival) (capability *manifest.Capability, types []str
 		return nil, nil, refusal
 	}
 	if !peerclient.CallbackAllowed(m.Sender, m.CallbackURL) {
-		return nil, nil, protocol.Errorf(protocol.CodeCallbackNotAllowed,
+		return nil, nil, protocol.Errorf(
+			protocol.CodeCallbackNotAllowed,
 			"callback_url must be the `url` that %s has for %s, plus %s, or one of its `callback_urls`; compare that with public_url",
-			s.opts.AppID, m.Sender.AppID, protocol.PathResult)
+			s.opts.AppID,
+			m.Sender.AppID,
+			protocol.PathResult,
+		)
 	}
 	if capability = s.offered.Load().manifest.Find(m.CapabilityID); capability == nil {
-		return nil, nil, protocol.Errorf(protocol.CodeCapabilityNotFound, "%s does not offer %s", s.opts.AppID, m.CapabilityID)
+		return nil, nil, protocol.Errorf(
+			protocol.CodeCapabilityNotFound,
+			"%s does not offer %s",
+			s.opts.AppID,
+			m.CapabilityID,
+		)
 	}
 	types, refusal = s.checkContext(m.Context, capability)
 	return capability, types, refusal
@@ -162,11 +188,18 @@ func (s *Service) checkContext(sent protocol.Context, capability *manifest.Capab
 	}
 	for _, contextType := range types {
 		version := capability.Input(contextType).SchemaVersion
-		at := slices.IndexFunc(sent.Sources, func(source protocol.Source) bool { return source.ContextType == contextType })
+		at := slices.IndexFunc(
+			sent.Sources,
+			func(source protocol.Source) bool { return source.ContextType == contextType },
+		)
 		if at < 0 {
 			err = protocol.Invalid("/context/acp_sources", "must describe %s", contextType)
 		} else if !manifest.SameMajor(sent.Sources[at].SchemaVersion, version) {
-			err = protocol.Invalid(fmt.Sprintf("/context/acp_sources/%d/schema_version", at), "must have the same major version as %s", version)
+			err = protocol.Invalid(
+				fmt.Sprintf("/context/acp_sources/%d/schema_version", at),
+				"must have the same major version as %s",
+				version,
+			)
 		}
 		if err != nil {
 			err.Code = protocol.CodeContextInvalid

@@ -34,7 +34,11 @@ func (s *Service) attempt(r *run, t *store.Task) {
 	if notStarted == nil {
 		s.working(r.lane)
 	} else if ctx.Err() == nil && s.rest(r.lane, notStarted.RetryAfter) {
-		logFor(s.opts.Log.Warn(), t).Err(err).Msg("the agent is not taking work; tasks wait for it until their deadlines")
+		logFor(
+			s.opts.Log.Warn(),
+			t,
+		).Err(err).
+			Msg("the agent is not taking work; tasks wait for it until their deadlines")
 	}
 	s.insist(func(ctx context.Context) (failed error) {
 		switch {
@@ -63,10 +67,18 @@ func (s *Service) insist(write func(context.Context) error) {
 func (s *Service) brief(t *store.Task) *agentapi.Task {
 	chain := t.Chain()
 	return &agentapi.Task{
-		DelegationID: t.Ref.ID(), Originator: t.Originator, Chain: chain, CapabilityID: t.CapabilityID, DelegationDepth: len(chain),
-		Deadline: t.Deadline, Attempt: t.Attempt, CanDelegate: protocol.ValidateDepth(len(chain)), Governance: t.Terms.Governance,
-		Sidecar:     agentapi.Sidecar{URL: s.opts.LocalURL, MCPURL: s.opts.LocalURL + "/mcp", Token: s.token(t)},
-		Traceparent: t.Terms.Span.Self, Context: t.Payload,
+		DelegationID:    t.Ref.ID(),
+		Originator:      t.Originator,
+		Chain:           chain,
+		CapabilityID:    t.CapabilityID,
+		DelegationDepth: len(chain),
+		Deadline:        t.Deadline,
+		Attempt:         t.Attempt,
+		CanDelegate:     protocol.ValidateDepth(len(chain)),
+		Governance:      t.Terms.Governance,
+		Sidecar:         agentapi.Sidecar{URL: s.opts.LocalURL, MCPURL: s.opts.LocalURL + "/mcp", Token: s.token(t)},
+		Traceparent:     t.Terms.Span.Self,
+		Context:         t.Payload,
 	}
 }
 
@@ -80,7 +92,9 @@ func (s *Service) detach(ctx context.Context, t *store.Task) (bool, error) {
 
 // nextHeartbeat is when a detached task must next be looked at.
 func nextHeartbeat(t *store.Task, capability *manifest.Capability) time.Time {
-	if due := store.Now().Add(time.Duration(capability.HeartbeatSeconds) * time.Second); capability.HeartbeatSeconds > 0 && due.Before(t.Deadline) {
+	if due := store.Now().
+		Add(time.Duration(capability.HeartbeatSeconds) * time.Second); capability.HeartbeatSeconds > 0 &&
+		due.Before(t.Deadline) {
 		return due
 	}
 	return t.Deadline
@@ -102,7 +116,9 @@ func (s *Service) interrupt(ctx context.Context, t *store.Task, guard store.Guar
 	if err != nil {
 		return err
 	}
-	outcome := protocol.Failed(protocol.Errorf(protocol.CodeExecutionInterrupted, "%s, and the work may be partly done", cause))
+	outcome := protocol.Failed(
+		protocol.Errorf(protocol.CodeExecutionInterrupted, "%s, and the work may be partly done", cause),
+	)
 	switch {
 	case !time.Now().Before(t.Deadline):
 		outcome = timeout(t)

@@ -73,8 +73,13 @@ type offering struct {
 // New makes the service, which needs SetManifest and then Start.
 func New(opts Options) *Service {
 	s := &Service{
-		opts: opts, store: opts.Store, group: async.NewGroup(), toDispatch: async.NewSignal(),
-		lanes: map[string]*lane{}, runs: map[store.TaskRef]*run{}, progress: relay{waiting: map[store.TaskRef]*pendingReport{}},
+		opts:       opts,
+		store:      opts.Store,
+		group:      async.NewGroup(),
+		toDispatch: async.NewSignal(),
+		lanes:      map[string]*lane{},
+		runs:       map[store.TaskRef]*run{},
+		progress:   relay{waiting: map[store.TaskRef]*pendingReport{}},
 	}
 	s.calls, s.abortCalls = context.WithCancel(s.group.Context())
 	s.pump = outbox.New(s.store.Results, s.resend, opts.Limits.BytesInFlight/2, opts.Log)
@@ -117,5 +122,7 @@ func (s *Service) Close() {
 }
 
 func logFor(event *zerolog.Event, t *store.Task) *zerolog.Event {
-	return event.Str("delegation_id", string(t.Ref.ID())).Str("sender", t.Ref.Sender()).Str("capability_id", t.CapabilityID)
+	return event.Str("delegation_id", string(t.Ref.ID())).
+		Str("sender", t.Ref.Sender()).
+		Str("capability_id", t.CapabilityID)
 }

@@ -23,14 +23,23 @@ func (s *Service) Result(ctx context.Context, t *store.Task, answer *agentapi.An
 }
 
 // answer ends the task or, if it has ended without an answer, settles its usage. The receipt is nil if it did neither.
-func (s *Service) answer(ctx context.Context, t *store.Task, guard store.Guard, answer *agentapi.Answer) (*agentapi.ResultReceipt, error) {
+func (s *Service) answer(
+	ctx context.Context,
+	t *store.Task,
+	guard store.Guard,
+	answer *agentapi.Answer,
+) (*agentapi.ResultReceipt, error) {
 	capability, err := s.store.Contract(ctx, t.Terms.Contract)
 	if err != nil {
 		return nil, err
 	}
 	outcome := outcomeOf(answer)
 	if outcome.ErrorCode() != protocol.CodeResultInvalid {
-		outcome.Result = &protocol.Result{ContextType: capability.Output.ContextType, SchemaVersion: capability.Output.SchemaVersion, Data: answer.Data}
+		outcome.Result = &protocol.Result{
+			ContextType:   capability.Output.ContextType,
+			SchemaVersion: capability.Output.SchemaVersion,
+			Data:          answer.Data,
+		}
 	}
 	outcome = capability.CheckOutcome(outcome, s.opts.Limits.MaxNesting)
 	ended, err := s.end(t, guard, outcome, true)
@@ -51,10 +60,17 @@ func outcomeOf(answer *agentapi.Answer) protocol.Outcome {
 	o := protocol.Outcome{Status: cmp.Or(answer.Status, protocol.StatusSuccess), Error: answer.Error}
 	fault := answer.Tokens.Validate()
 	if fault == nil && answer.Tokens != nil {
-		o.Tokens = &protocol.Tokens{Input: answer.Tokens.Input, Output: answer.Tokens.Output, Total: min(answer.Tokens.Used(), protocol.MaxTokenCount)}
+		o.Tokens = &protocol.Tokens{
+			Input:  answer.Tokens.Input,
+			Output: answer.Tokens.Output,
+			Total:  min(answer.Tokens.Used(), protocol.MaxTokenCount),
+		}
 	}
 	if !o.Status.Ended() || o.Status == protocol.StatusTimeout {
-		fault = protocol.Invalid("/status", `must be SUCCESS, PARTIAL, FAILED or REJECTED, and the result belongs under "data"`)
+		fault = protocol.Invalid(
+			"/status",
+			`must be SUCCESS, PARTIAL, FAILED or REJECTED, and the result belongs under "data"`,
+		)
 	}
 	switch {
 	case fault != nil:
@@ -71,7 +87,11 @@ func outcomeOf(answer *agentapi.Answer) protocol.Outcome {
 // Cancel takes a peer's CANCEL. If its DELEGATE has yet to come, that will be refused.
 func (s *Service) Cancel(ctx context.Context, sender string, m *protocol.Cancel) error {
 	cause := protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", sender)
-	t := &store.Task{Ref: store.NewTaskRef(sender, m.DelegationID), Originator: m.DelegationID.Chain(sender)[0], CreatedAt: store.Now()}
+	t := &store.Task{
+		Ref:        store.NewTaskRef(sender, m.DelegationID),
+		Originator: m.DelegationID.Chain(sender)[0],
+		CreatedAt:  store.Now(),
+	}
 	if stored, err := s.refuse(t, cause); stored || err != nil {
 		return err
 	}
@@ -103,11 +123,15 @@ func (s *Service) end(t *store.Task, guard store.Guard, outcome protocol.Outcome
 	}
 	slot := s.pump.Reserve(t.Ref.Sender(), size)
 	ended, children, err := s.store.EndTask(t, store.Ending{
-		Guard: guard, Answered: answered, SendAt: slot.SendAt(),
+		Guard:    guard,
+		Answered: answered,
+		SendAt:   slot.SendAt(),
 		Seal: func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
 			return s.seal(t, outcome, children)
 		},
-		Cancelled: protocol.Failed(protocol.Errorf(protocol.CodeCancelled, "the task that made this delegation has ended")),
+		Cancelled: protocol.Failed(
+			protocol.Errorf(protocol.CodeCancelled, "the task that made this delegation has ended"),
+		),
 	})
 	if ended == nil {
 		slot.Release()
@@ -124,14 +148,20 @@ func (s *Service) end(t *store.Task, guard store.Guard, outcome protocol.Outcome
 }
 
 // seal makes the DELEGATE_RESULT (RFC 6.3).
-func (s *Service) seal(t *store.Task, outcome protocol.Outcome, children []protocol.SubDelegation) (protocol.Outcome, []byte) {
+func (s *Service) seal(
+	t *store.Task,
+	outcome protocol.Outcome,
+	children []protocol.SubDelegation,
+) (protocol.Outcome, []byte) {
 	outcome.DurationMS, outcome.SubDelegations = max(time.Since(t.CreatedAt).Milliseconds(), 0), children
 	message := protocol.DelegateResult{
 		Envelope: protocol.NewEnvelope(protocol.TypeDelegateResult), DelegationID: t.Ref.ID(),
 		Delegate: s.opts.AppID, Originator: t.Originator, CapabilityID: t.CapabilityID, Outcome: outcome,
 	}.Encode()
 	if int64(len(message)) > s.opts.Limits.MaxBody && outcome.Result != nil {
-		outcome.Status, outcome.Result, outcome.Error = protocol.StatusFailed, nil, backend.TooLarge(s.opts.Limits.MaxBody).Error
+		outcome.Status, outcome.Result, outcome.Error = protocol.StatusFailed, nil, backend.TooLarge(
+			s.opts.Limits.MaxBody,
+		).Error
 		return s.seal(t, outcome, children)
 	}
 	return outcome, message
@@ -142,7 +172,13 @@ func (s *Service) account(t *store.Task) {
 	code := (&protocol.Outcome{Error: t.Failure}).ErrorCode()
 	s.opts.Metrics.TaskEnded(t.Ref.Sender(), t.CapabilityID, t.Status, code, time.Since(t.CreatedAt))
 	s.opts.Tracer.Close(telemetry.Span(t.Terms.Span), telemetry.SpanEnd{
-		Name: "task", Start: t.CreatedAt, DelegationID: t.Ref.ID(), Peer: t.Ref.Sender(), Capability: t.CapabilityID, Outcome: string(t.Status), Code: string(code),
+		Name:         "task",
+		Start:        t.CreatedAt,
+		DelegationID: t.Ref.ID(),
+		Peer:         t.Ref.Sender(),
+		Capability:   t.CapabilityID,
+		Outcome:      string(t.Status),
+		Code:         string(code),
 	})
 	event := logFor(s.opts.Log.Info(), t).Str("status", string(t.Status)).Int("attempt", t.Attempt)
 	if code != "" {

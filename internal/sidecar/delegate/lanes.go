@@ -89,12 +89,18 @@ func (s *Service) lane(capabilityID string) *lane {
 }
 
 // makeRoom holds a capability to max_concurrency plus max_queue. Leave may be called more than once.
-func (s *Service) makeRoom(ctx context.Context, capability *manifest.Capability) (leave func(), refusal *protocol.Error, err error) {
+func (s *Service) makeRoom(
+	ctx context.Context,
+	capability *manifest.Capability,
+) (leave func(), refusal *protocol.Error, err error) {
 	s.mu.Lock()
 	l := s.lane(capability.ID)
 	free := max(capability.MaxConcurrency-l.running+l.claiming, 0)
 	s.mu.Unlock()
-	room, err := l.queue.Take(capability.MaxQueue+free, func() (int, error) { return s.store.QueueLength(ctx, capability.ID) })
+	room, err := l.queue.Take(
+		capability.MaxQueue+free,
+		func() (int, error) { return s.store.QueueLength(ctx, capability.ID) },
+	)
 	if err == nil && !room {
 		s.opts.Metrics.Shed("max_queue")
 		refusal = protocol.Errorf(protocol.CodeOverloaded, "%s has %d tasks waiting for %s already (max_queue)",
@@ -109,7 +115,8 @@ func (s *Service) reserve(capabilityID string, task store.Item, fromQueue bool) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l, ref := s.lane(capabilityID), store.TaskRef(task.Ref)
-	if !held || !s.recovered.Load() || s.draining.Load() || s.runs[ref] != nil || l.starved && !fromQueue || time.Now().Before(l.notBefore) {
+	if !held || !s.recovered.Load() || s.draining.Load() || s.runs[ref] != nil || l.starved && !fromQueue ||
+		time.Now().Before(l.notBefore) {
 		return nil
 	}
 	if l.running >= l.capability.MaxConcurrency || l.bytes+task.Size > s.opts.Limits.BytesInFlight && l.bytes > 0 {

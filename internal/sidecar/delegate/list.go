@@ -27,7 +27,17 @@ func Summary(t *store.Task) agentapi.TaskSummary {
 		status = protocol.StatusPending
 	}
 	return agentapi.TaskSummary{
-		DelegationID: t.Ref.ID(), Originator: t.Originator, Sender: t.Ref.Sender(), CapabilityID: t.CapabilityID, DelegationDepth: len(t.Chain()),
-		State: t.State, Status: status, Error: t.Failure, Attempt: t.Attempt, ResultOwed: !t.SendAt.IsZero(), CreatedAt: t.CreatedAt, Deadline: t.Deadline,
+		DelegationID:    t.Ref.ID(),
+		Originator:      t.Originator,
+		Sender:          t.Ref.Sender(),
+		CapabilityID:    t.CapabilityID,
+		DelegationDepth: len(t.Chain()),
+		State:           t.State,
+		Status:          status,
+		Error:           t.Failure,
+		Attempt:         t.Attempt,
+		ResultOwed:      !t.SendAt.IsZero(),
+		CreatedAt:       t.CreatedAt,
+		Deadline:        t.Deadline,
 	}
 }

@@ -19,7 +19,9 @@ var tokenEncoding = base64.RawURLEncoding
 
 // token belongs to one attempt at one task. It is signed with the store's secret, so it is never stored and any replica can check it.
 func (s *Service) token(t *store.Task) string {
-	return s.sign(string(t.Ref) + "\n" + strconv.Itoa(t.Attempt) + "\n" + strconv.FormatInt(t.CreatedAt.UnixMilli(), 10))
+	return s.sign(
+		string(t.Ref) + "\n" + strconv.Itoa(t.Attempt) + "\n" + strconv.FormatInt(t.CreatedAt.UnixMilli(), 10),
+	)
 }
 
 func (s *Service) sign(claim string) string {

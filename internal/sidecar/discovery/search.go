@@ -22,7 +22,12 @@ const (
 
 // Find returns the offers of a capability among the given peers or, if there is none, why. It goes on
 // looking until one is usable; the offers that it returns may include others, or be only those.
-func (c *Catalog) Find(ctx context.Context, peers []*signedhttp.Party, capabilityID string, usable func(agentapi.Offer) bool) ([]agentapi.Offer, *protocol.Error) {
+func (c *Catalog) Find(
+	ctx context.Context,
+	peers []*signedhttp.Party,
+	capabilityID string,
+	usable func(agentapi.Offer) bool,
+) ([]agentapi.Offer, *protocol.Error) {
 	began := time.Now()
 	entries := c.entriesOf(peers)
 	offers := func(since time.Time) (found []agentapi.Offer) {
@@ -146,11 +151,13 @@ func whyNot(entries []*entry, capabilityID string) *protocol.Error {
 		}
 		if known.manifest == nil {
 			unknown = protocol.Errorf(protocol.CodeCapabilityUnavailable, "no peer is known to offer %s, and the manifest of %s cannot be had: %s",
-				capabilityID, e.peer, known.problem()).RetryAfter(1)
+				capabilityID, e.peer, known.problem()).
+				RetryAfter(1)
 			continue
 		}
 		if err := known.manifest.Unusable(capabilityID); err != nil {
-			return protocol.Errorf(protocol.CodeCapabilityUnavailable, "%s offers %s in a form that cannot be used: %s", e.peer, capabilityID, err).Bounded()
+			return protocol.Errorf(protocol.CodeCapabilityUnavailable, "%s offers %s in a form that cannot be used: %s", e.peer, capabilityID, err).
+				Bounded()
 		}
 		offered = append(offered, ids(known.manifest)...)
 	}
@@ -165,7 +172,8 @@ func whyNot(entries []*entry, capabilityID string) *protocol.Error {
 	if offered = slices.Compact(offered); len(offered) == 0 {
 		offered = []string{"nothing"}
 	}
-	return protocol.Errorf(protocol.CodeCapabilityNotFound, "%s %s; on offer: %s", who, capabilityID, strings.Join(offered, ", ")).Brief()
+	return protocol.Errorf(protocol.CodeCapabilityNotFound, "%s %s; on offer: %s", who, capabilityID, strings.Join(offered, ", ")).
+		Brief()
 }
 
 func ids(m *manifest.Manifest) (all []string) {

@@ -34,13 +34,17 @@ func (c *Client) ask(ctx context.Context, batch []*question) {
 		batch[0].decision, batch[0].err = c.decideOne(ctx, batch[0].request)
 		return
 	}
-	message := protocol.Batch{Envelope: protocol.NewEnvelope(protocol.TypeBatch), Requests: make([]*protocol.Request, len(batch))}
+	message := protocol.Batch{
+		Envelope: protocol.NewEnvelope(protocol.TypeBatch),
+		Requests: make([]*protocol.Request, len(batch)),
+	}
 	for i, q := range batch {
 		message.Requests[i] = q.request
 	}
 	var answer protocol.BatchAnswer
 	body, err := c.post(ctx, protocol.TypeBatch, protocol.PathBatch, batch[0].request.DelegationID, message)
-	if protocol.AsError(err) != nil || err == nil && (protocol.Unmarshal(body, &answer) != nil || len(answer.Answers) != len(batch)) {
+	if protocol.AsError(err) != nil ||
+		err == nil && (protocol.Unmarshal(body, &answer) != nil || len(answer.Answers) != len(batch)) {
 		// A refusal of the whole batch decides nothing about its parts.
 		err = errUnreadable
 	}

@@ -74,9 +74,19 @@ func read(ruling protocol.Ruling, request *protocol.Request) (*protocol.Decision
 	return decision, nil
 }
 
-func (c *Client) post(ctx context.Context, kind protocol.MessageType, path string, id protocol.ID, message any) ([]byte, error) {
+func (c *Client) post(
+	ctx context.Context,
+	kind protocol.MessageType,
+	path string,
+	id protocol.ID,
+	message any,
+) ([]byte, error) {
 	server := c.Server()
-	answer, err := c.signed.Do(ctx, server, signedhttp.Call{Kind: kind, URL: server.URL + path, RequestID: string(id), Body: protocol.Marshal(message)})
+	answer, err := c.signed.Do(
+		ctx,
+		server,
+		signedhttp.Call{Kind: kind, URL: server.URL + path, RequestID: string(id), Body: protocol.Marshal(message)},
+	)
 	if err != nil {
 		return nil, err
 	}

@@ -41,7 +41,11 @@ func (s *Service) Create(ctx context.Context, caller Caller, sub *Submission) (*
 		}
 	}
 	if sub.IdempotencyKey != "" {
-		admit.IdempotencyKey, draft.Terms.RequestSHA256 = string(draft.Parent)+"\n"+sub.IdempotencyKey, digest(sub.Request)
+		admit.IdempotencyKey, draft.Terms.RequestSHA256 = string(
+			draft.Parent,
+		)+"\n"+sub.IdempotencyKey, digest(
+			sub.Request,
+		)
 		if first, err := s.repeat(ctx, admit.IdempotencyKey, draft.Terms.RequestSHA256); first != nil || err != nil {
 			return first, err
 		}
@@ -65,7 +69,12 @@ func (s *Service) Create(ctx context.Context, caller Caller, sub *Submission) (*
 }
 
 // notAdmitted explains why the store took no new delegation. A twin under the same key may have got there first.
-func (s *Service) notAdmitted(ctx context.Context, why error, admit store.Admission, requestSHA256 string) (*agentapi.Delegation, error) {
+func (s *Service) notAdmitted(
+	ctx context.Context,
+	why error,
+	admit store.Admission,
+	requestSHA256 string,
+) (*agentapi.Delegation, error) {
 	if errors.Is(why, store.ErrParentEnded) {
 		return nil, store.ErrAttemptOver()
 	}
@@ -75,10 +84,14 @@ func (s *Service) notAdmitted(ctx context.Context, why error, admit store.Admiss
 		}
 	}
 	if errors.Is(why, store.ErrChildLimit) {
-		return nil, protocol.Errorf(protocol.CodeChildLimit,
-			"this task has made its %d sub-delegations (limits.max_children); finish it with what it has", admit.MaxChildren)
+		return nil, protocol.Errorf(
+			protocol.CodeChildLimit,
+			"this task has made its %d sub-delegations (limits.max_children); finish it with what it has",
+			admit.MaxChildren,
+		)
 	}
-	return nil, protocol.Errorf(protocol.CodeUnavailable, "a request with this Idempotency-Key was refused a moment ago; try again").RetryAfter(1)
+	return nil, protocol.Errorf(protocol.CodeUnavailable, "a request with this Idempotency-Key was refused a moment ago; try again").
+		RetryAfter(1)
 }
 
 // DryRun says whether a request would be allowed and what would be withheld. It stores and sends nothing of it.
@@ -91,7 +104,14 @@ func (s *Service) DryRun(ctx context.Context, caller Caller, sub *Submission) (*
 	if err != nil {
 		return nil, err
 	}
-	answer := &agentapi.DryRun{DryRun: true, Decision: protocol.Deny, Delegate: p.Delegate, CapabilityID: p.CapabilityID, Withheld: p.Withheld, Error: p.refusal}
+	answer := &agentapi.DryRun{
+		DryRun:       true,
+		Decision:     protocol.Deny,
+		Delegate:     p.Delegate,
+		CapabilityID: p.CapabilityID,
+		Withheld:     p.Withheld,
+		Error:        p.refusal,
+	}
 	if answer.Error == nil {
 		var decision *protocol.Decision
 		if decision, answer.Error = s.tryOut(ctx, p); decision != nil {
@@ -108,10 +128,17 @@ func (s *Service) check(caller Caller, sub *Submission) (scope.Context, *protoco
 		return scope.Context{}, err
 	}
 	if !protocol.ValidLabel(sub.IdempotencyKey) {
-		return scope.Context{}, protocol.Errorf(protocol.CodeInvalidMessage, "Idempotency-Key must be %s", protocol.LabelRule)
+		return scope.Context{}, protocol.Errorf(
+			protocol.CodeInvalidMessage,
+			"Idempotency-Key must be %s",
+			protocol.LabelRule,
+		)
 	}
 	if caller.Task != nil && sub.UserID != "" && sub.UserID != caller.Task.Terms.Governance.UserID {
-		return scope.Context{}, protocol.Invalid("/user_id", "must be left out: a sub-delegation acts for its parent's user")
+		return scope.Context{}, protocol.Invalid(
+			"/user_id",
+			"must be left out: a sub-delegation acts for its parent's user",
+		)
 	}
 	if err := sub.Context.CheckNesting("a context value", s.opts.Limits.MaxNesting, 1); err != nil {
 		return scope.Context{}, err
@@ -119,7 +146,13 @@ func (s *Service) check(caller Caller, sub *Submission) (scope.Context, *protoco
 	return scope.Split(sub.Context)
 }
 
-func (s *Service) plan(ctx context.Context, draft plan, caller Caller, request *agentapi.Request, given scope.Context) (plan, error) {
+func (s *Service) plan(
+	ctx context.Context,
+	draft plan,
+	caller Caller,
+	request *agentapi.Request,
+	given scope.Context,
+) (plan, error) {
 	offers, refusal := s.candidates(ctx, draft, given)
 	p := draft
 	if p.refusal = refusal; refusal == nil {
@@ -201,7 +234,11 @@ func (s *Service) repeat(ctx context.Context, key, requestSHA256 string) (*agent
 		return nil, err
 	}
 	if first.Terms.RequestSHA256 != requestSHA256 {
-		return nil, protocol.Errorf(protocol.CodeDelegationConflict, "this Idempotency-Key was used for another request, which made %s", first.ID)
+		return nil, protocol.Errorf(
+			protocol.CodeDelegationConflict,
+			"this Idempotency-Key was used for another request, which made %s",
+			first.ID,
+		)
 	}
 	return view(first), nil
 }

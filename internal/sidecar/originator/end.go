@@ -19,8 +19,16 @@ func (s *Service) Result(ctx context.Context, signer string, m *protocol.Delegat
 	}
 	if err := protocol.First(
 		protocol.Require(m.Delegate == "" || m.Delegate == d.Delegate, "/delegate", "must be that of the DELEGATE"),
-		protocol.Require(m.Originator == "" || m.Originator == d.Originator, "/originator", "must be that of the DELEGATE"),
-		protocol.Require(m.CapabilityID == "" || m.CapabilityID == d.CapabilityID, "/capability_id", "must be that of the DELEGATE"),
+		protocol.Require(
+			m.Originator == "" || m.Originator == d.Originator,
+			"/originator",
+			"must be that of the DELEGATE",
+		),
+		protocol.Require(
+			m.CapabilityID == "" || m.CapabilityID == d.CapabilityID,
+			"/capability_id",
+			"must be that of the DELEGATE",
+		),
 	); err != nil {
 		return err
 	}
@@ -48,7 +56,9 @@ func (s *Service) conclude(d *store.Delegation, whole bool, outcome protocol.Out
 	}
 	news, err := s.store.Late(d.ID, outcome)
 	if news {
-		s.logFor(s.opts.Log.Info(), d).Str("status", string(outcome.Status)).Msg("a result came after the delegation had ended")
+		s.logFor(s.opts.Log.Info(), d).
+			Str("status", string(outcome.Status)).
+			Msg("a result came after the delegation had ended")
 		s.changed(d.ID, nil)
 		s.wakeRecorder()
 	}
@@ -72,7 +82,11 @@ func (s *Service) Progress(ctx context.Context, signer string, m *protocol.Progr
 }
 
 // sentTo finds a delegation that went to signer. To any other peer it does not exist.
-func (s *Service) sentTo(ctx context.Context, signer string, id protocol.ID) (d *store.Delegation, whole bool, err error) {
+func (s *Service) sentTo(
+	ctx context.Context,
+	signer string,
+	id protocol.ID,
+) (d *store.Delegation, whole bool, err error) {
 	d = s.watchers.fresh(id)
 	if whole = d != nil; !whole {
 		if d, err = s.store.DelegationBrief(ctx, id); err != nil {
@@ -92,7 +106,10 @@ func (s *Service) Cancel(ctx context.Context, caller Caller, id protocol.ID) (*a
 		return nil, err
 	}
 	if !d.Status.Ended() {
-		if err := s.withdraw(d, protocol.Failed(protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", s.opts.AppID))); err != nil {
+		if err := s.withdraw(
+			d,
+			protocol.Failed(protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", s.opts.AppID)),
+		); err != nil {
 			return nil, err
 		}
 	}
@@ -169,7 +186,13 @@ func (s *Service) account(d *store.Delegation) {
 	code := d.ErrorCode()
 	s.opts.Metrics.DelegationEnded(d.Delegate, d.CapabilityID, d.Status, code, d.EndedAt.Sub(d.CreatedAt))
 	s.opts.Tracer.Close(telemetry.Span(d.Terms.Span), telemetry.SpanEnd{
-		Name: "delegation", Start: d.CreatedAt, DelegationID: d.ID, Peer: d.Delegate, Capability: d.CapabilityID, Outcome: string(d.Status), Code: string(code),
+		Name:         "delegation",
+		Start:        d.CreatedAt,
+		DelegationID: d.ID,
+		Peer:         d.Delegate,
+		Capability:   d.CapabilityID,
+		Outcome:      string(d.Status),
+		Code:         string(code),
 	})
 	event := s.logFor(s.opts.Log.Info(), d).Str("status", string(d.Status)).Int64("duration_ms", d.DurationMS)
 	if code != "" {

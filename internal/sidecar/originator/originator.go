@@ -68,7 +68,13 @@ type Caller struct {
 
 // New makes the service. Nothing is sent before Start.
 func New(opts Options) *Service {
-	s := &Service{opts: opts, store: opts.Store, group: async.NewGroup(), toRecord: async.NewSignal(), released: make(chan struct{})}
+	s := &Service{
+		opts:     opts,
+		store:    opts.Store,
+		group:    async.NewGroup(),
+		toRecord: async.NewSignal(),
+		released: make(chan struct{}),
+	}
 	s.pump = outbox.New(s.store.Requests, s.resend, opts.Limits.BytesInFlight/2, opts.Log)
 	s.replicas = s.store.Channel("delegations", func(id string) { s.watchers.changed(protocol.ID(id), nil) })
 	return s

@@ -17,7 +17,15 @@ func (s *Service) Peers() agentapi.Peers {
 func describe(party *signedhttp.Party) agentapi.Peer {
 	peer := agentapi.Peer{AppID: party.AppID, URL: party.URL}
 	for i, key := range party.Keys {
-		peer.Keys = append(peer.Keys, agentapi.PeerKey{Fingerprint: key.Fingerprint(), Signs: i == 0, LastReceived: key.LastReceived(), LastSent: key.LastSent()})
+		peer.Keys = append(
+			peer.Keys,
+			agentapi.PeerKey{
+				Fingerprint:  key.Fingerprint(),
+				Signs:        i == 0,
+				LastReceived: key.LastReceived(),
+				LastSent:     key.LastSent(),
+			},
+		)
 	}
 	if last := party.LastContact(); last != nil {
 		peer.Reachable, peer.LastContact = new(last.Err == nil), last.At.UTC()

@@ -28,8 +28,15 @@ type plan struct {
 func (s *Service) draft(caller Caller, request *agentapi.Request) plan {
 	now := store.Now()
 	d := &store.Delegation{
-		ID: protocol.NewID(now), Originator: s.opts.AppID, Delegate: request.Delegate, CapabilityID: request.CapabilityID,
-		CreatedAt: now, Deadline: now, Terms: store.Terms{UserID: request.UserID, CallbackURL: s.opts.CallbackURL},
+		ID: protocol.NewID(
+			now,
+		),
+		Originator:   s.opts.AppID,
+		Delegate:     request.Delegate,
+		CapabilityID: request.CapabilityID,
+		CreatedAt:    now,
+		Deadline:     now,
+		Terms:        store.Terms{UserID: request.UserID, CallbackURL: s.opts.CallbackURL},
 	}
 	if task := caller.Task; task != nil {
 		d.ID = task.Ref.ID().Child(append(task.Chain(), s.opts.AppID))
@@ -49,13 +56,22 @@ func (s *Service) candidates(ctx context.Context, draft plan, given scope.Contex
 	if draft.Delegate != "" {
 		peer := s.opts.Peers.Peers.Find(draft.Delegate)
 		if peer == nil {
-			return nil, protocol.Errorf(protocol.CodeCapabilityNotFound, "%s is not among the `peers` of %s", draft.Delegate, s.opts.AppID)
+			return nil, protocol.Errorf(
+				protocol.CodeCapabilityNotFound,
+				"%s is not among the `peers` of %s",
+				draft.Delegate,
+				s.opts.AppID,
+			)
 		}
 		peers = []*signedhttp.Party{peer}
 	}
 	circular := func(o agentapi.Offer) bool { return !protocol.ValidateNoCircular(chain, o.AppID) }
 	usable := func(o agentapi.Offer) bool {
-		return !circular(o) && !slices.ContainsFunc(o.Inputs, func(in manifest.InputType) bool { return in.Required && !given.Has(in.ContextType) })
+		return !circular(o) &&
+			!slices.ContainsFunc(
+				o.Inputs,
+				func(in manifest.InputType) bool { return in.Required && !given.Has(in.ContextType) },
+			)
 	}
 	offers, refusal := s.opts.Catalog.Find(ctx, peers, draft.CapabilityID, usable)
 	if refusal != nil {
@@ -115,7 +131,14 @@ func (b *busyness) add(peer string, n int) {
 
 // choose takes the first offer that a dry run allows. If there is none, the best is
 // kept, so that its refusal is a real one and joins the audit log.
-func (s *Service) choose(ctx context.Context, draft plan, caller Caller, request *agentapi.Request, given scope.Context, offers []agentapi.Offer) plan {
+func (s *Service) choose(
+	ctx context.Context,
+	draft plan,
+	caller Caller,
+	request *agentapi.Request,
+	given scope.Context,
+	offers []agentapi.Offer,
+) plan {
 	var best plan
 	for i, offer := range offers {
 		p := fit(draft, caller, request, given, offer)

@@ -13,7 +13,12 @@ import (
 const replicaPoll = time.Second
 
 // Wait returns a delegation once it has ended, or as it stands when the wait is over.
-func (s *Service) Wait(ctx context.Context, caller Caller, id protocol.ID, wait time.Duration) (*agentapi.Delegation, error) {
+func (s *Service) Wait(
+	ctx context.Context,
+	caller Caller,
+	id protocol.ID,
+	wait time.Duration,
+) (*agentapi.Delegation, error) {
 	if wait <= 0 {
 		d, err := s.read(ctx, caller, id)
 		if err != nil {
@@ -26,7 +31,13 @@ func (s *Service) Wait(ctx context.Context, caller Caller, id protocol.ID, wait 
 
 // Follow is Wait that also calls seen, unless it is nil, with the delegation as it stands and after each change
 // before the end. Changes in quick succession may be seen as one. A shutdown cuts the wait short.
-func (s *Service) Follow(ctx context.Context, caller Caller, id protocol.ID, wait time.Duration, seen func(*agentapi.Delegation)) (*agentapi.Delegation, error) {
+func (s *Service) Follow(
+	ctx context.Context,
+	caller Caller,
+	id protocol.ID,
+	wait time.Duration,
+	seen func(*agentapi.Delegation),
+) (*agentapi.Delegation, error) {
 	watch := s.watchers.watch(id)
 	defer watch.close()
 	until, trusted := time.Now().Add(wait), true
@@ -72,7 +83,10 @@ func (s *Service) read(ctx context.Context, caller Caller, id protocol.ID) (d *s
 		}
 	}
 	if d == nil || !caller.sees(d) {
-		return nil, protocol.Errorf(protocol.CodeNotFound, "there is no delegation with this id; one that has ended is kept only for `retention`")
+		return nil, protocol.Errorf(
+			protocol.CodeNotFound,
+			"there is no delegation with this id; one that has ended is kept only for `retention`",
+		)
 	}
 	return d, nil
 }
@@ -97,14 +111,31 @@ func (s *Service) Capabilities(ctx context.Context) agentapi.Capabilities {
 
 func summary(d *store.Delegation) agentapi.Summary {
 	return agentapi.Summary{
-		DelegationID: d.ID, Originator: d.Originator, Delegate: d.Delegate, CapabilityID: d.CapabilityID, DelegationDepth: len(d.Chain()),
-		Status: d.Status, WaitingFor: d.WaitingFor, Error: d.Error, Tokens: d.Tokens, DurationMS: d.DurationMS,
-		CreatedAt: d.CreatedAt, Deadline: d.Deadline, EndedAt: d.EndedAt,
+		DelegationID:    d.ID,
+		Originator:      d.Originator,
+		Delegate:        d.Delegate,
+		CapabilityID:    d.CapabilityID,
+		DelegationDepth: len(d.Chain()),
+		Status:          d.Status,
+		WaitingFor:      d.WaitingFor,
+		Error:           d.Error,
+		Tokens:          d.Tokens,
+		DurationMS:      d.DurationMS,
+		CreatedAt:       d.CreatedAt,
+		Deadline:        d.Deadline,
+		EndedAt:         d.EndedAt,
 	}
 }
 
 func view(d *store.Delegation) *agentapi.Delegation {
 	return &agentapi.Delegation{
-		Summary: summary(d), Result: d.Result, SubDelegations: d.SubDelegations, Withheld: d.Withheld, LateResult: d.Late, Progress: d.Progress,
+		Summary: summary(
+			d,
+		),
+		Result:         d.Result,
+		SubDelegations: d.SubDelegations,
+		Withheld:       d.Withheld,
+		LateResult:     d.Late,
+		Progress:       d.Progress,
 	}
 }

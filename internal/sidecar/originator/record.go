@@ -60,8 +60,16 @@ func (s *Service) recordOnce(ctx context.Context) (sent int, err error) {
 	records := make([]protocol.Record, len(owed))
 	for i, d := range owed {
 		records[i] = protocol.Record{
-			DelegationID: d.ID, AppID: d.Originator, Delegate: d.Delegate, CapabilityID: d.CapabilityID, Status: d.Status,
-			ErrorCode: d.ErrorCode(), DurationMS: d.DurationMS, Tokens: d.Tokens, ResultSHA256: d.ResultSHA256, Traceparent: d.Terms.Span.Self,
+			DelegationID: d.ID,
+			AppID:        d.Originator,
+			Delegate:     d.Delegate,
+			CapabilityID: d.CapabilityID,
+			Status:       d.Status,
+			ErrorCode:    d.ErrorCode(),
+			DurationMS:   d.DurationMS,
+			Tokens:       d.Tokens,
+			ResultSHA256: d.ResultSHA256,
+			Traceparent:  d.Terms.Span.Self,
 		}
 	}
 	receipt, err := s.opts.Governance.Record(ctx, records)

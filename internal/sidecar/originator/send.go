@@ -107,7 +107,13 @@ func (s *Service) request(ctx context.Context, d *store.Delegation, firstTry boo
 }
 
 // setback ends a delegation that was refused, and postpones one whose message got no answer.
-func (s *Service) setback(d *store.Delegation, kind protocol.MessageType, waitingFor agentapi.WaitingFor, err error, firstTry bool) error {
+func (s *Service) setback(
+	d *store.Delegation,
+	kind protocol.MessageType,
+	waitingFor agentapi.WaitingFor,
+	err error,
+	firstTry bool,
+) error {
 	refusal := protocol.AsError(err)
 	if firstTry {
 		refusal = cmp.Or(refusal, signedhttp.Unauthenticated(err))
@@ -137,16 +143,32 @@ func (s *Service) note(id protocol.ID, step func(protocol.ID) (bool, error)) {
 	}
 }
 
-func (s *Service) delegateMessage(d *store.Delegation, capability *manifest.Capability, secondsLeft int) *protocol.Delegate {
+func (s *Service) delegateMessage(
+	d *store.Delegation,
+	capability *manifest.Capability,
+	secondsLeft int,
+) *protocol.Delegate {
 	sources := make([]protocol.Source, len(d.Terms.ContextTypes))
 	for i, contextType := range d.Terms.ContextTypes {
-		sources[i] = protocol.Source{Provider: s.opts.AppID, ContextType: contextType, SchemaVersion: capability.Input(contextType).SchemaVersion}
+		sources[i] = protocol.Source{
+			Provider:      s.opts.AppID,
+			ContextType:   contextType,
+			SchemaVersion: capability.Input(contextType).SchemaVersion,
+		}
 	}
 	return &protocol.Delegate{
-		Envelope: protocol.NewEnvelope(protocol.TypeDelegate), DelegationID: d.ID, Originator: d.Originator, Delegate: d.Delegate,
-		CapabilityID: d.CapabilityID, DelegationDepth: len(d.Chain()), CallbackURL: d.Terms.CallbackURL,
-		TimeoutSeconds: secondsLeft, MaxExecutionSeconds: new(min(secondsLeft, capability.MaxExecutionSeconds)),
-		Context: protocol.Context{AssembledBy: s.opts.AppID, Sources: sources, Payload: d.Context},
+		Envelope: protocol.NewEnvelope(
+			protocol.TypeDelegate,
+		),
+		DelegationID:        d.ID,
+		Originator:          d.Originator,
+		Delegate:            d.Delegate,
+		CapabilityID:        d.CapabilityID,
+		DelegationDepth:     len(d.Chain()),
+		CallbackURL:         d.Terms.CallbackURL,
+		TimeoutSeconds:      secondsLeft,
+		MaxExecutionSeconds: new(min(secondsLeft, capability.MaxExecutionSeconds)),
+		Context:             protocol.Context{AssembledBy: s.opts.AppID, Sources: sources, Payload: d.Context},
 	}
 }
 

@@ -57,7 +57,15 @@ type lane struct {
 
 // New makes a pump whose lanes each hold at most laneBytes of payloads in memory.
 func New(box *store.Outbox, send Send, laneBytes int64, log zerolog.Logger) *Pump {
-	return &Pump{box: box, send: send, laneBytes: laneBytes, log: log, group: async.NewGroup(), wake: async.NewSignal(), lanes: map[string]*lane{}}
+	return &Pump{
+		box:       box,
+		send:      send,
+		laneBytes: laneBytes,
+		log:       log,
+		group:     async.NewGroup(),
+		wake:      async.NewSignal(),
+		lanes:     map[string]*lane{},
+	}
 }
 
 // Start begins with whatever was owed when the store was last closed.

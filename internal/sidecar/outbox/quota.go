@@ -21,7 +21,10 @@ func (q *Quota) Take(limit int, count func() (int, error)) (bool, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	// Other replicas add to the queue too, so no count is trusted for long.
-	if age := time.Since(q.counted); age > time.Second || q.used >= limit && (age > 4*q.cost || q.cost < time.Millisecond) {
+	if age := time.Since(
+		q.counted,
+	); age > time.Second ||
+		q.used >= limit && (age > 4*q.cost || q.cost < time.Millisecond) {
 		start := time.Now()
 		stored, err := count()
 		if err != nil {

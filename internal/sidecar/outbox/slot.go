@@ -64,7 +64,10 @@ func (s *Slot) finish(err error) {
 	case errors.Is(err, context.Canceled):
 	case err != nil:
 		if l.failures++; l.failures == 1 {
-			p.log.Warn().Str("lane", l.name).Err(err).Msg("a message got no answer; it and those behind it will be tried again")
+			p.log.Warn().
+				Str("lane", l.name).
+				Err(err).
+				Msg("a message got no answer; it and those behind it will be tried again")
 		}
 	case l.failures > 0:
 		if l.failures >= failuresToTrip {

@@ -19,7 +19,12 @@ type Client struct {
 }
 
 // call looks the peer up anew for each try, so a retry uses the keys and address of the latest reload.
-func (c *Client) call(ctx context.Context, appID string, call signedhttp.Call, url func(*signedhttp.Party) string) (*signedhttp.Answer, error) {
+func (c *Client) call(
+	ctx context.Context,
+	appID string,
+	call signedhttp.Call,
+	url func(*signedhttp.Party) string,
+) (*signedhttp.Answer, error) {
 	peer := c.Peers.Find(appID)
 	if peer == nil {
 		// A reload may bring it back, so what it is owed is kept.
@@ -45,7 +50,12 @@ func acknowledged(answer *signedhttp.Answer, err error) error {
 
 // Capabilities sends CAPABILITY_QUERY (RFC 6.1) and returns the manifest's document.
 func (c *Client) Capabilities(ctx context.Context, peer, requestID string) ([]byte, error) {
-	answer, err := c.call(ctx, peer, signedhttp.Call{Kind: protocol.TypeCapabilityQuery, RequestID: requestID}, under(protocol.PathCapabilities))
+	answer, err := c.call(
+		ctx,
+		peer,
+		signedhttp.Call{Kind: protocol.TypeCapabilityQuery, RequestID: requestID},
+		under(protocol.PathCapabilities),
+	)
 	if err := acknowledged(answer, err); err != nil {
 		return nil, err
 	}
@@ -67,8 +77,19 @@ func (c *Client) Delegate(ctx context.Context, m *protocol.Delegate, traceparent
 }
 
 // Result sends an encoded DELEGATE_RESULT (RFC 6.3) to its callback or, if a reload has withdrawn that, to the peer's own route.
-func (c *Client) Result(ctx context.Context, peer, callbackURL string, id protocol.ID, message []byte, traceparent string) error {
-	call := signedhttp.Call{Kind: protocol.TypeDelegateResult, RequestID: string(id), Traceparent: traceparent, Body: message}
+func (c *Client) Result(
+	ctx context.Context,
+	peer, callbackURL string,
+	id protocol.ID,
+	message []byte,
+	traceparent string,
+) error {
+	call := signedhttp.Call{
+		Kind:        protocol.TypeDelegateResult,
+		RequestID:   string(id),
+		Traceparent: traceparent,
+		Body:        message,
+	}
 	return acknowledged(c.call(ctx, peer, call, func(peer *signedhttp.Party) string {
 		if CallbackAllowed(peer, callbackURL) {
 			return callbackURL
@@ -85,11 +106,27 @@ func CallbackAllowed(peer *signedhttp.Party, url string) bool {
 // Cancel sends CANCEL.
 func (c *Client) Cancel(ctx context.Context, peer string, id protocol.ID) error {
 	body := protocol.Marshal(protocol.Cancel{Envelope: protocol.NewEnvelope(protocol.TypeCancel), DelegationID: id})
-	return acknowledged(c.call(ctx, peer, signedhttp.Call{Kind: protocol.TypeCancel, RequestID: string(id), Body: body}, under(protocol.PathCancel)))
+	return acknowledged(
+		c.call(
+			ctx,
+			peer,
+			signedhttp.Call{Kind: protocol.TypeCancel, RequestID: string(id), Body: body},
+			under(protocol.PathCancel),
+		),
+	)
 }
 
 // Progress sends PROGRESS.
 func (c *Client) Progress(ctx context.Context, peer string, id protocol.ID, report protocol.Report) error {
-	body := protocol.Marshal(protocol.Progress{Envelope: protocol.NewEnvelope(protocol.TypeProgress), DelegationID: id, Report: report})
-	return acknowledged(c.call(ctx, peer, signedhttp.Call{Kind: protocol.TypeProgress, RequestID: string(id), Body: body}, under(protocol.PathProgress)))
+	body := protocol.Marshal(
+		protocol.Progress{Envelope: protocol.NewEnvelope(protocol.TypeProgress), DelegationID: id, Report: report},
+	)
+	return acknowledged(
+		c.call(
+			ctx,
+			peer,
+			signedhttp.Call{Kind: protocol.TypeProgress, RequestID: string(id), Body: body},
+			under(protocol.PathProgress),
+		),
+	)
 }

@@ -19,7 +19,11 @@ const owedQuery = `
 
 // Backlog measures the work that is waiting, across all replicas.
 func (s *Store) Backlog(ctx context.Context) (telemetry.Backlog, error) {
-	backlog := telemetry.Backlog{Queued: map[string]int{}, Running: map[string]int{}, Owed: map[protocol.MessageType]telemetry.Owed{}}
+	backlog := telemetry.Backlog{
+		Queued:  map[string]int{},
+		Running: map[string]int{},
+		Owed:    map[protocol.MessageType]telemetry.Owed{},
+	}
 	read := s.db.Read(ctx)
 	tasksErr := read.Query(func(row sqldb.Row) error {
 		var capability string

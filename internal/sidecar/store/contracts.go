@@ -14,7 +14,11 @@ func (s *Store) KeepContract(capability *manifest.Capability) (string, error) {
 	if _, kept := s.contracts.Load(digest); kept {
 		return digest, nil
 	}
-	if _, err := s.db.Exec(`INSERT INTO contracts (digest, document) VALUES (?, ?) ON CONFLICT DO NOTHING`, digest, document); err != nil {
+	if _, err := s.db.Exec(
+		`INSERT INTO contracts (digest, document) VALUES (?, ?) ON CONFLICT DO NOTHING`,
+		digest,
+		document,
+	); err != nil {
 		return "", err
 	}
 	s.contracts.Store(digest, capability)
@@ -27,7 +31,12 @@ func (s *Store) Contract(ctx context.Context, digest string) (*manifest.Capabili
 		return capability.(*manifest.Capability), nil
 	}
 	var document []byte
-	if _, err := sqldb.Get(s.db.Read(ctx), []any{&document}, `SELECT document FROM contracts WHERE digest = ?`, digest); err != nil {
+	if _, err := sqldb.Get(
+		s.db.Read(ctx),
+		[]any{&document},
+		`SELECT document FROM contracts WHERE digest = ?`,
+		digest,
+	); err != nil {
 		return nil, err
 	}
 	capability, err := manifest.ParseContract(document)

@@ -71,9 +71,25 @@ const (
 
 func (d *Delegation) briefColumns() []any {
 	return []any{
-		&d.Seq, (*string)(&d.ID), &d.Originator, &d.Delegate, &d.CapabilityID, (*string)(&d.Parent), (*string)(&d.Status), (*string)(&d.WaitingFor),
-		moment{&d.CreatedAt}, moment{&d.Deadline}, moment{&d.EndedAt}, moment{&d.SendAt}, &d.Tries, &d.RecordOwed, &d.ResultSHA256,
-		document{&d.Terms}, document{&d.Outcome},
+		&d.Seq,
+		(*string)(&d.ID),
+		&d.Originator,
+		&d.Delegate,
+		&d.CapabilityID,
+		(*string)(&d.Parent),
+		(*string)(&d.Status),
+		(*string)(&d.WaitingFor),
+		moment{
+			&d.CreatedAt,
+		},
+		moment{&d.Deadline},
+		moment{&d.EndedAt},
+		moment{&d.SendAt},
+		&d.Tries,
+		&d.RecordOwed,
+		&d.ResultSHA256,
+		document{&d.Terms},
+		document{&d.Outcome},
 	}
 }
 
@@ -85,7 +101,15 @@ func scanBrief(row sqldb.Row) (*Delegation, error) {
 func scanWhole(row sqldb.Row) (*Delegation, error) {
 	d := &Delegation{}
 	var payload []byte
-	err := row.Scan(append(d.briefColumns(), document{&d.SubDelegations}, document{&d.Progress}, document{&d.Withheld}, document{&d.Late}, &payload)...)
+	err := row.Scan(
+		append(
+			d.briefColumns(),
+			document{&d.SubDelegations},
+			document{&d.Progress},
+			document{&d.Withheld},
+			document{&d.Late},
+			&payload,
+		)...)
 	if d.Result != nil {
 		d.Result.Data = payload
 	}
@@ -129,8 +153,14 @@ func (s *Store) Unrecorded(ctx context.Context, limit int) ([]*Delegation, error
 	if s.Shared() {
 		abandoned = abandoned.Add(-s.replica.term)
 	}
-	return sqldb.Select(s.db.Read(ctx), scanBrief,
-		selectBrief+`WHERE record_owed IS NOT NULL AND (recorder = ? OR ended_at <= ?) ORDER BY seq LIMIT ?`, epoch, millis(abandoned), limit)
+	return sqldb.Select(
+		s.db.Read(ctx),
+		scanBrief,
+		selectBrief+`WHERE record_owed IS NOT NULL AND (recorder = ? OR ended_at <= ?) ORDER BY seq LIMIT ?`,
+		epoch,
+		millis(abandoned),
+		limit,
+	)
 }
 
 // OpenByDelegate counts each peer's open delegations.

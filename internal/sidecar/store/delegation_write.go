@@ -47,8 +47,13 @@ func (s *Store) Create(d *Delegation, admit Admission) error {
 	err := s.db.Tx(func(tx sqldb.Tx) error {
 		var children int
 		// The lock keeps the parent from ending without seeing this child.
-		running, err := sqldb.Get(tx, []any{&children}, `SELECT children FROM tasks WHERE ref = ? AND attempt = ?`+withAgent+s.db.ForUpdate(),
-			string(d.Parent), admit.ParentAttempt)
+		running, err := sqldb.Get(
+			tx,
+			[]any{&children},
+			`SELECT children FROM tasks WHERE ref = ? AND attempt = ?`+withAgent+s.db.ForUpdate(),
+			string(d.Parent),
+			admit.ParentAttempt,
+		)
 		if refusal = ErrParentEnded; !running || err != nil {
 			return err
 		}
@@ -78,12 +83,34 @@ func (s *Store) insert(to execer, d *Delegation, key string) (bool, error) {
 		key = ""
 	}
 	epoch, _ := s.Epoch()
-	return changed(to.Exec(`INSERT INTO delegations (ref, originator, delegate, capability_id, parent, idempotency_key, status, waiting_for,
+	return changed(
+		to.Exec(
+			`INSERT INTO delegations (ref, originator, delegate, capability_id, parent, idempotency_key, status, waiting_for,
 			created_at, deadline, ended_at, lane, send_at, record_owed, recorder, terms, outcome, withheld, payload)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
-		string(d.ID), d.Originator, d.Delegate, d.CapabilityID, nullable(string(d.Parent)), nullable(key), string(d.Status), string(d.WaitingFor),
-		millis(d.CreatedAt), millis(d.Deadline), millis(d.EndedAt), d.Delegate, millis(d.SendAt), recordOwed, epoch,
-		protocol.Marshal(&d.Terms), outcome, list(d.Withheld), []byte(d.Context)))
+			string(
+				d.ID,
+			),
+			d.Originator,
+			d.Delegate,
+			d.CapabilityID,
+			nullable(string(d.Parent)),
+			nullable(key),
+			string(d.Status),
+			string(d.WaitingFor),
+			millis(d.CreatedAt),
+			millis(d.Deadline),
+			millis(d.EndedAt),
+			d.Delegate,
+			millis(d.SendAt),
+			recordOwed,
+			epoch,
+			protocol.Marshal(&d.Terms),
+			outcome,
+			list(d.Withheld),
+			[]byte(d.Context),
+		),
+	)
 }
 
 // freesKey is true of an end after which the same request is worth making again.
@@ -93,7 +120,12 @@ func freesKey(o *protocol.Outcome) bool {
 
 // Allowed notes that governance has allowed a delegation which is still PENDING.
 func (s *Store) Allowed(id protocol.ID) (bool, error) {
-	return changed(s.db.Exec(`UPDATE delegations SET waiting_for = 'peer', lane = delegate WHERE ref = ? AND status = 'PENDING'`, string(id)))
+	return changed(
+		s.db.Exec(
+			`UPDATE delegations SET waiting_for = 'peer', lane = delegate WHERE ref = ? AND status = 'PENDING'`,
+			string(id),
+		),
+	)
 }
 
 // Postpone sets the next try of a PENDING delegation. It never takes back an ALLOW that another try has stored.
@@ -102,7 +134,11 @@ func (s *Store) Postpone(id protocol.ID, waitingFor agentapi.WaitingFor, at time
 	if waitingFor == agentapi.WaitingForPeer {
 		set = `lane = delegate, waiting_for = 'peer'`
 	}
-	_, err := s.db.Exec(`UPDATE delegations SET `+set+`, send_at = ?, tries = tries + 1 WHERE ref = ? AND status = 'PENDING'`, millis(at), string(id))
+	_, err := s.db.Exec(
+		`UPDATE delegations SET `+set+`, send_at = ?, tries = tries + 1 WHERE ref = ? AND status = 'PENDING'`,
+		millis(at),
+		string(id),
+	)
 	return err
 }
 
@@ -162,17 +198,27 @@ func (s *Store) Late(id protocol.ID, late protocol.Outcome) (news bool, err erro
 	err = s.db.Tx(func(tx sqldb.Tx) error {
 		var ended protocol.Outcome
 		var heard bool
-		found, err := sqldb.Get(tx, []any{document{&ended}, &heard},
-			`SELECT outcome, late IS NOT NULL OR result_sha256 <> '' FROM delegations WHERE ref = ? AND outcome IS NOT NULL`+s.db.ForUpdate(), string(id))
+		found, err := sqldb.Get(
+			tx,
+			[]any{document{&ended}, &heard},
+			`SELECT outcome, late IS NOT NULL OR result_sha256 <> '' FROM delegations WHERE ref = ? AND outcome IS NOT NULL`+s.db.ForUpdate(),
+			string(id),
+		)
 		settles := ended.Tokens == nil && late.Tokens != nil
-		repeat := heard || ended.Status == late.Status && ended.ErrorCode() == late.ErrorCode() || ended.ErrorCode() == protocol.CodeResultInvalid
+		repeat := heard || ended.Status == late.Status && ended.ErrorCode() == late.ErrorCode() ||
+			ended.ErrorCode() == protocol.CodeResultInvalid
 		if news = found && (settles || !repeat); !news || err != nil {
 			return err
 		}
 		tx.Queue(`UPDATE delegations SET late = ? WHERE ref = ?`, protocol.Marshal(&late), string(id))
 		if settles {
 			ended.Tokens = late.Tokens
-			tx.Queue(`UPDATE delegations SET outcome = ?, record_owed = 2, recorder = ? WHERE ref = ?`, protocol.Marshal(&ended), epoch, string(id))
+			tx.Queue(
+				`UPDATE delegations SET outcome = ?, record_owed = 2, recorder = ? WHERE ref = ?`,
+				protocol.Marshal(&ended),
+				epoch,
+				string(id),
+			)
 		}
 		return nil
 	})
@@ -181,7 +227,11 @@ func (s *Store) Late(id protocol.ID, late protocol.Outcome) (news bool, err erro
 
 // PostponeCancel sets the next try of a CANCEL; the zero time means that it is no longer owed.
 func (s *Store) PostponeCancel(id protocol.ID, at time.Time) error {
-	_, err := s.db.Exec(`UPDATE delegations SET send_at = ?, tries = tries + 1 WHERE ref = ? AND outcome IS NOT NULL`, millis(at), string(id))
+	_, err := s.db.Exec(
+		`UPDATE delegations SET send_at = ?, tries = tries + 1 WHERE ref = ? AND outcome IS NOT NULL`,
+		millis(at),
+		string(id),
+	)
 	return err
 }
 
@@ -189,7 +239,11 @@ func (s *Store) PostponeCancel(id protocol.ID, at time.Time) error {
 func (s *Store) Recorded(recorded []*Delegation) error {
 	return s.db.Tx(func(tx sqldb.Tx) error {
 		for _, d := range recorded {
-			tx.Queue(`UPDATE delegations SET record_owed = NULLIF(record_owed, ?) WHERE ref = ?`, d.RecordOwed, string(d.ID))
+			tx.Queue(
+				`UPDATE delegations SET record_owed = NULLIF(record_owed, ?) WHERE ref = ?`,
+				d.RecordOwed,
+				string(d.ID),
+			)
 		}
 		return nil
 	})

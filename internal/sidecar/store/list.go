@@ -39,12 +39,21 @@ func (c *clause) equal(column, value string) {
 const maxScan = 20_000
 
 // page also returns the cursor of the next page, which is its Before, or "" if there is none.
-func page[T interface{ position() int64 }](read sqldb.Querier, table, selection string, scan func(sqldb.Row) (T, error), f Filter, where clause) ([]T, string, error) {
+func page[T interface{ position() int64 }](
+	read sqldb.Querier,
+	table, selection string,
+	scan func(sqldb.Row) (T, error),
+	f Filter,
+	where clause,
+) ([]T, string, error) {
 	where.equal("originator", f.Originator)
 	where.equal("capability_id", f.CapabilityID)
 	var oldest, newest int64
-	if _, err := sqldb.Get(read, []any{&oldest, &newest},
-		`SELECT COALESCE((SELECT MIN(seq) FROM `+table+`), 0), COALESCE((SELECT MAX(seq) FROM `+table+`), 0)`); err != nil {
+	if _, err := sqldb.Get(
+		read,
+		[]any{&oldest, &newest},
+		`SELECT COALESCE((SELECT MIN(seq) FROM `+table+`), 0), COALESCE((SELECT MAX(seq) FROM `+table+`), 0)`,
+	); err != nil {
 		return nil, "", err
 	}
 	if f.Before == 0 || f.Before > newest {
@@ -60,7 +69,10 @@ func page[T interface{ position() int64 }](read sqldb.Querier, table, selection 
 	case f.Parent == "":
 		from = f.Before - maxScan
 	}
-	rows, err := sqldb.Select(read, scan, selection+`WHERE `+seq+` >= ? AND `+seq+` < ?`+where.sql+` ORDER BY `+seq+` DESC LIMIT ?`,
+	rows, err := sqldb.Select(
+		read,
+		scan,
+		selection+`WHERE `+seq+` >= ? AND `+seq+` < ?`+where.sql+` ORDER BY `+seq+` DESC LIMIT ?`,
 		append(append([]any{from, f.Before}, where.args...), f.Limit+1)...)
 	if len(rows) > f.Limit {
 		rows, from = rows[:f.Limit], rows[f.Limit-1].position()

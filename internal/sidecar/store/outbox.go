@@ -34,8 +34,12 @@ func scanItem(row sqldb.Row) (item Item, err error) {
 func (o *Outbox) Lanes(ctx context.Context) ([]Lane, error) {
 	var lanes []Lane
 	for last := (Lane{}); ; lanes = append(lanes, last) {
-		found, err := sqldb.Get(o.db.Read(ctx), []any{&last.Name, moment{&last.Due}},
-			`SELECT lane, send_at FROM `+o.table+` WHERE send_at IS NOT NULL AND lane > ? ORDER BY lane, send_at LIMIT 1`, last.Name)
+		found, err := sqldb.Get(
+			o.db.Read(ctx),
+			[]any{&last.Name, moment{&last.Due}},
+			`SELECT lane, send_at FROM `+o.table+` WHERE send_at IS NOT NULL AND lane > ? ORDER BY lane, send_at LIMIT 1`,
+			last.Name,
+		)
 		if !found || err != nil {
 			return lanes, err
 		}
@@ -44,7 +48,12 @@ func (o *Outbox) Lanes(ctx context.Context) ([]Lane, error) {
 
 // Count is the number of messages that a lane owes.
 func (o *Outbox) Count(ctx context.Context, lane string) (n int, err error) {
-	_, err = sqldb.Get(o.db.Read(ctx), []any{&n}, `SELECT COUNT(*) FROM `+o.table+` WHERE send_at IS NOT NULL AND lane = ?`, lane)
+	_, err = sqldb.Get(
+		o.db.Read(ctx),
+		[]any{&n},
+		`SELECT COUNT(*) FROM `+o.table+` WHERE send_at IS NOT NULL AND lane = ?`,
+		lane,
+	)
 	return n, err
 }
 

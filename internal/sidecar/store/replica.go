@@ -66,7 +66,11 @@ func join(db *sqldb.DB, opts sqldb.Options, outboxes ...*Outbox) (*replica, erro
 func (r *replica) enrol() error {
 	now := time.Now()
 	fresh := &lease{epoch: 1 + rand.Int64N(1<<62), renewed: now, unbroken: now}
-	_, err := r.db.Exec(`INSERT INTO replicas (epoch, expires_at) VALUES (?, `+r.db.Now()+` + ?)`, fresh.epoch, r.term.Milliseconds())
+	_, err := r.db.Exec(
+		`INSERT INTO replicas (epoch, expires_at) VALUES (?, `+r.db.Now()+` + ?)`,
+		fresh.epoch,
+		r.term.Milliseconds(),
+	)
 	if err == nil {
 		r.current.Store(fresh)
 	}
@@ -79,7 +83,13 @@ func (r *replica) renew(context.Context) time.Duration {
 	var alive bool
 	// A transaction has its own connection, so a renewal never queues behind the work.
 	err := r.db.Tx(func(tx sqldb.Tx) (err error) {
-		alive, err = changed(tx.Exec(`UPDATE replicas SET expires_at = `+r.db.Now()+` + ? WHERE epoch = ?`, r.term.Milliseconds(), current.epoch))
+		alive, err = changed(
+			tx.Exec(
+				`UPDATE replicas SET expires_at = `+r.db.Now()+` + ? WHERE epoch = ?`,
+				r.term.Milliseconds(),
+				current.epoch,
+			),
+		)
 		return err
 	})
 	switch {

@@ -27,12 +27,24 @@ func (s *Store) Purge(ctx context.Context, cutoff time.Time, abandoned func(Aban
 }
 
 // purge walks the table from its oldest row, and stops at the first batch that starts after the cutoff. So it needs no index.
-func (s *Store) purge(ctx context.Context, table, owesRecord string, sends protocol.MessageType, cutoff time.Time, abandoned func(Abandoned)) error {
+func (s *Store) purge(
+	ctx context.Context,
+	table, owesRecord string,
+	sends protocol.MessageType,
+	cutoff time.Time,
+	abandoned func(Abandoned),
+) error {
 	for after := int64(0); ; {
 		var last int64
 		var oldest time.Time
-		_, err := sqldb.Get(s.db.Read(ctx), []any{&last, moment{&oldest}}, `SELECT COALESCE(MAX(seq), 0), MIN(created_at)
-			FROM (SELECT seq, created_at FROM `+table+` WHERE seq > ? ORDER BY seq LIMIT ?) AS batch`, after, purgeBatch)
+		_, err := sqldb.Get(
+			s.db.Read(ctx),
+			[]any{&last, moment{&oldest}},
+			`SELECT COALESCE(MAX(seq), 0), MIN(created_at)
+			FROM (SELECT seq, created_at FROM `+table+` WHERE seq > ? ORDER BY seq LIMIT ?) AS batch`,
+			after,
+			purgeBatch,
+		)
 		if err != nil || last == 0 || oldest.After(cutoff) {
 			return err
 		}

@@ -142,12 +142,27 @@ func first[T any](rows []*T, err error) (*T, error) {
 }
 
 // overdue reads the open rows of a table whose time, in the given column, has come.
-func overdue[T any](read sqldb.Querier, table, column, selection string, scan func(sqldb.Row) (T, error), limit int) (due []T, next time.Time, err error) {
-	if _, err = sqldb.Get(read, []any{moment{&next}}, `SELECT MIN(`+column+`) FROM `+table+` WHERE ended_at IS NULL`); err != nil {
+func overdue[T any](
+	read sqldb.Querier,
+	table, column, selection string,
+	scan func(sqldb.Row) (T, error),
+	limit int,
+) (due []T, next time.Time, err error) {
+	if _, err = sqldb.Get(
+		read,
+		[]any{moment{&next}},
+		`SELECT MIN(`+column+`) FROM `+table+` WHERE ended_at IS NULL`,
+	); err != nil {
 		return nil, next, err
 	}
 	if now := Now(); !next.IsZero() && !next.After(now) {
-		due, err = sqldb.Select(read, scan, selection+`WHERE ended_at IS NULL AND `+column+` <= ? ORDER BY `+column+` LIMIT ?`, millis(now), limit)
+		due, err = sqldb.Select(
+			read,
+			scan,
+			selection+`WHERE ended_at IS NULL AND `+column+` <= ? ORDER BY `+column+` LIMIT ?`,
+			millis(now),
+			limit,
+		)
 	}
 	return due, next, err
 }

@@ -67,9 +67,22 @@ func must[T any](value T, err error) T {
 func pending() *Delegation {
 	now := Now()
 	return &Delegation{
-		ID: protocol.NewID(now), Originator: "a", Delegate: "b", CapabilityID: "x", WaitingFor: agentapi.WaitingForGovernance,
-		CreatedAt: now, Deadline: now.Add(time.Minute), SendAt: now, Outcome: protocol.Outcome{Status: protocol.StatusPending},
-		Context: protocol.Raw(`{"in":"\u0000\ud83d"}`), Withheld: []string{"/\x00"}, Terms: Terms{UserID: "u", TimeoutSeconds: 60},
+		ID: protocol.NewID(
+			now,
+		),
+		Originator:   "a",
+		Delegate:     "b",
+		CapabilityID: "x",
+		WaitingFor:   agentapi.WaitingForGovernance,
+		CreatedAt:    now,
+		Deadline:     now.Add(time.Minute),
+		SendAt:       now,
+		Outcome:      protocol.Outcome{Status: protocol.StatusPending},
+		Context: protocol.Raw(
+			`{"in":"\u0000\ud83d"}`,
+		),
+		Withheld: []string{"/\x00"},
+		Terms:    Terms{UserID: "u", TimeoutSeconds: 60},
 	}
 }
 
@@ -83,7 +96,15 @@ func (s *suite) read(d *Delegation) *Delegation { return must(s.Delegation(s.t.C
 
 func (s *suite) startTask() *Task {
 	now := Now()
-	t := &Task{Ref: NewTaskRef("z", protocol.NewID(now)), Originator: "z", CapabilityID: "x", State: agentapi.TaskQueued, CreatedAt: now, Deadline: now.Add(time.Minute), Payload: []byte(`{}`)}
+	t := &Task{
+		Ref:          NewTaskRef("z", protocol.NewID(now)),
+		Originator:   "z",
+		CapabilityID: "x",
+		State:        agentapi.TaskQueued,
+		CreatedAt:    now,
+		Deadline:     now.Add(time.Minute),
+		Payload:      []byte(`{}`),
+	}
 	require.True(s.t, must(s.Admit(t)))
 	require.False(s.t, must(s.Admit(t)))
 	epoch, _ := s.Epoch()
@@ -91,18 +112,30 @@ func (s *suite) startTask() *Task {
 }
 
 func (s *suite) endTask(t *Task, guard Guard) (*Task, []*Delegation) {
-	ended, cancelled, err := s.EndTask(t, Ending{Guard: guard, SendAt: Now(), Cancelled: failure, Seal: func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
-		outcome := failure
-		outcome.SubDelegations = children
-		return outcome, protocol.Marshal(protocol.DelegateResult{Outcome: outcome})
-	}})
+	ended, cancelled, err := s.EndTask(
+		t,
+		Ending{
+			Guard:     guard,
+			SendAt:    Now(),
+			Cancelled: failure,
+			Seal: func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
+				outcome := failure
+				outcome.SubDelegations = children
+				return outcome, protocol.Marshal(protocol.DelegateResult{Outcome: outcome})
+			},
+		},
+	)
 	require.NoError(s.t, err)
 	return ended, cancelled
 }
 
 var (
 	failure = protocol.Failed(protocol.Errorf(protocol.CodeCancelled, "cancelled"))
-	success = protocol.Outcome{Status: protocol.StatusSuccess, Result: &protocol.Result{Data: protocol.Raw(`1.10`)}, Tokens: &protocol.Tokens{Total: 7}}
+	success = protocol.Outcome{
+		Status: protocol.StatusSuccess,
+		Result: &protocol.Result{Data: protocol.Raw(`1.10`)},
+		Tokens: &protocol.Tokens{Total: 7},
+	}
 )
 
 // race runs try many times at once, and counts the wins.
@@ -171,7 +204,13 @@ func progressMovesForward(s *suite) {
 func keyIsFreed(s *suite) {
 	keyed := Admission{IdempotencyKey: "k"}
 	assert.Equal(s.t, 1, race(func() bool { return s.Create(pending(), keyed) == nil }))
-	must(s.End(must(s.DelegationByKey(s.t.Context(), "k")), protocol.Rejected(protocol.Errorf(protocol.CodeOverloaded, "").RetryAfter(1)), false))
+	must(
+		s.End(
+			must(s.DelegationByKey(s.t.Context(), "k")),
+			protocol.Rejected(protocol.Errorf(protocol.CodeOverloaded, "").RetryAfter(1)),
+			false,
+		),
+	)
 	second := pending()
 	require.NoError(s.t, s.Create(second, keyed))
 	must(s.End(second, protocol.Rejected(protocol.Errorf(protocol.CodeGovernanceDenied, "")), false))
@@ -213,7 +252,13 @@ func childrenEndWithParent(s *suite) {
 	children, _, err := s.Delegations(s.t.Context(), Filter{Parent: t.Ref, Limit: 10})
 	require.NoError(s.t, err)
 	must(s.End(children[0], success, false))
-	must(s.End(children[1], protocol.Failed(protocol.Errorf(protocol.CodeAgentError, "a quote from the child's context")), false))
+	must(
+		s.End(
+			children[1],
+			protocol.Failed(protocol.Errorf(protocol.CodeAgentError, "a quote from the child's context")),
+			false,
+		),
+	)
 
 	ended, cancelled := s.endTask(t, AsOwner(t))
 	assert.Len(s.t, cancelled, 1)

@@ -82,8 +82,21 @@ const (
 
 func (t *Task) columns() []any {
 	return []any{
-		&t.Seq, (*string)(&t.Ref), &t.Originator, &t.CapabilityID, (*string)(&t.State), (*string)(&t.Status), document{&t.Failure},
-		&t.Attempt, &t.Owner, &t.Answered, moment{&t.CreatedAt}, moment{&t.Deadline}, moment{&t.SendAt}, &t.Tries, document{&t.Terms},
+		&t.Seq,
+		(*string)(&t.Ref),
+		&t.Originator,
+		&t.CapabilityID,
+		(*string)(&t.State),
+		(*string)(&t.Status),
+		document{&t.Failure},
+		&t.Attempt,
+		&t.Owner,
+		&t.Answered,
+		moment{&t.CreatedAt},
+		moment{&t.Deadline},
+		moment{&t.SendAt},
+		&t.Tries,
+		document{&t.Terms},
 	}
 }
 
@@ -107,7 +120,14 @@ func (s *Store) Task(ctx context.Context, ref TaskRef) (*Task, error) {
 
 // WholeTask reads one task with its payload. It is nil if there is none.
 func (s *Store) WholeTask(ctx context.Context, ref TaskRef) (*Task, error) {
-	return first(sqldb.Select(s.db.Read(ctx), scanWholeTask, `SELECT `+taskColumns+`, payload FROM tasks WHERE ref = ?`, string(ref)))
+	return first(
+		sqldb.Select(
+			s.db.Read(ctx),
+			scanWholeTask,
+			`SELECT `+taskColumns+`, payload FROM tasks WHERE ref = ?`,
+			string(ref),
+		),
+	)
 }
 
 const queued = ` FROM tasks WHERE ended_at IS NULL AND state = 'queued'`
@@ -116,7 +136,12 @@ const queued = ` FROM tasks WHERE ended_at IS NULL AND state = 'queued'`
 func (s *Store) QueuedCapabilities(ctx context.Context) ([]string, error) {
 	var all []string
 	for last := ""; ; all = append(all, last) {
-		found, err := sqldb.Get(s.db.Read(ctx), []any{&last}, `SELECT capability_id`+queued+` AND capability_id > ? ORDER BY capability_id LIMIT 1`, last)
+		found, err := sqldb.Get(
+			s.db.Read(ctx),
+			[]any{&last},
+			`SELECT capability_id`+queued+` AND capability_id > ? ORDER BY capability_id LIMIT 1`,
+			last,
+		)
 		if !found || err != nil {
 			return all, err
 		}
@@ -125,8 +150,13 @@ func (s *Store) QueuedCapabilities(ctx context.Context) ([]string, error) {
 
 // Queue lists the first tasks that wait for a capability's agent.
 func (s *Store) Queue(ctx context.Context, capabilityID string, limit int) ([]Item, error) {
-	return sqldb.Select(s.db.Read(ctx), scanItem,
-		`SELECT ref, COALESCE(length(payload), 0)`+queued+` AND capability_id = ? ORDER BY turn LIMIT ?`, capabilityID, limit)
+	return sqldb.Select(
+		s.db.Read(ctx),
+		scanItem,
+		`SELECT ref, COALESCE(length(payload), 0)`+queued+` AND capability_id = ? ORDER BY turn LIMIT ?`,
+		capabilityID,
+		limit,
+	)
 }
 
 // QueueLength counts the tasks that wait for a capability's agent.
@@ -143,10 +173,18 @@ func (s *Store) DueTasks(ctx context.Context, limit int) (due []*Task, next time
 
 // Owned lists the tasks that are with the agent under the given epoch.
 func (s *Store) Owned(ctx context.Context, epoch int64) ([]TaskRef, error) {
-	return sqldb.Select(s.db.Read(ctx), sqldb.Column[TaskRef], `SELECT ref FROM tasks WHERE ended_at IS NULL`+withAgent+` AND owner = ?`, epoch)
+	return sqldb.Select(
+		s.db.Read(ctx),
+		sqldb.Column[TaskRef],
+		`SELECT ref FROM tasks WHERE ended_at IS NULL`+withAgent+` AND owner = ?`,
+		epoch,
+	)
 }
 
 // ErrAttemptOver is the error for a task token whose attempt is no longer running.
 func ErrAttemptOver() *protocol.Error {
-	return protocol.Errorf(protocol.CodeTaskEnded, "the task that this token belongs to has ended, or has moved on to another attempt; stop working on it")
+	return protocol.Errorf(
+		protocol.CodeTaskEnded,
+		"the task that this token belongs to has ended, or has moved on to another attempt; stop working on it",
+	)
 }

@@ -16,12 +16,29 @@ func (s *Store) Admit(t *Task) (bool, error) {
 	if t.State == agentapi.TaskRefused {
 		endedAt = t.CreatedAt
 	}
-	return changed(s.db.Exec(`INSERT INTO tasks (ref, originator, capability_id, state, status, attempt, owner,
+	return changed(s.db.Exec(
+		`INSERT INTO tasks (ref, originator, capability_id, state, status, attempt, owner,
 			created_at, deadline, turn, wake_at, ended_at, lane, terms, failure, payload)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
-		string(t.Ref), t.Originator, t.CapabilityID, string(t.State), string(t.Status), t.Attempt, t.Owner,
-		millis(t.CreatedAt), millis(t.Deadline), t.CreatedAt.UnixMicro(), millis(t.Deadline), millis(endedAt), t.Ref.Sender(),
-		protocol.Marshal(&t.Terms), failureColumn(t.Failure), t.Payload))
+		string(t.Ref),
+		t.Originator,
+		t.CapabilityID,
+		string(t.State),
+		string(t.Status),
+		t.Attempt,
+		t.Owner,
+		millis(
+			t.CreatedAt,
+		),
+		millis(t.Deadline),
+		t.CreatedAt.UnixMicro(),
+		millis(t.Deadline),
+		millis(endedAt),
+		t.Ref.Sender(),
+		protocol.Marshal(&t.Terms),
+		failureColumn(t.Failure),
+		t.Payload,
+	))
 }
 
 func failureColumn(failure *protocol.Error) []byte {
@@ -35,9 +52,11 @@ func failureColumn(failure *protocol.Error) []byte {
 // task whole, or nil if it is no longer queued, is out of time, or the epoch's lease is gone.
 func (s *Store) Start(ref TaskRef, epoch int64) (t *Task, err error) {
 	err = s.db.Tx(func(tx sqldb.Tx) (err error) {
-		t, err = first(sqldb.Select(tx, scanWholeTask, `UPDATE tasks SET state = 'started', attempt = attempt + 1, owner = ?
+		t, err = first(
+			sqldb.Select(tx, scanWholeTask, `UPDATE tasks SET state = 'started', attempt = attempt + 1, owner = ?
 			WHERE ref = ? AND state = 'queued' AND deadline > ? AND EXISTS (SELECT 1 FROM replicas WHERE epoch = ?)
-			RETURNING `+taskColumns+`, payload`, epoch, string(ref), millis(Now()), epoch))
+			RETURNING `+taskColumns+`, payload`, epoch, string(ref), millis(Now()), epoch),
+		)
 		return err
 	})
 	return t, err
@@ -68,7 +87,9 @@ func Silent(t *Task) Guard {
 }
 
 func (g Guard) update(to execer, ref TaskRef, set string, args ...any) (bool, error) {
-	return changed(to.Exec(`UPDATE tasks SET `+set+` WHERE ref = ?`+g.sql, append(append(args, string(ref)), g.args...)...))
+	return changed(
+		to.Exec(`UPDATE tasks SET `+set+` WHERE ref = ?`+g.sql, append(append(args, string(ref)), g.args...)...),
+	)
 }
 
 // Requeue puts a task at the back of its queue. An attempt that never began is not counted.
@@ -77,7 +98,13 @@ func (s *Store) Requeue(t *Task, guard Guard, began bool) (bool, error) {
 	if !began {
 		attempt--
 	}
-	return guard.update(s.db, t.Ref, `state = 'queued', attempt = ?, owner = 0, turn = ?, wake_at = deadline`, attempt, time.Now().UnixMicro())
+	return guard.update(
+		s.db,
+		t.Ref,
+		`state = 'queued', attempt = ?, owner = 0, turn = ?, wake_at = deadline`,
+		attempt,
+		time.Now().UnixMicro(),
+	)
 }
 
 // Detach notes that the agent answered 202. The context is kept only if the task may be run again.
@@ -91,15 +118,27 @@ func (s *Store) Detach(t *Task, wakeAt time.Time, keepContext bool) (bool, error
 
 // Heartbeat moves on the time by which a detached task must be heard from.
 func (s *Store) Heartbeat(t *Task, wakeAt time.Time) error {
-	_, err := Guard{` AND state = 'detached' AND attempt = ?`, []any{t.Attempt}}.update(s.db, t.Ref, `wake_at = ?`, millis(wakeAt))
+	_, err := Guard{
+		` AND state = 'detached' AND attempt = ?`,
+		[]any{t.Attempt},
+	}.update(
+		s.db,
+		t.Ref,
+		`wake_at = ?`,
+		millis(wakeAt),
+	)
 	return err
 }
 
 // TakeOver gives the epoch every task that is with the agent of a replica whose lease is gone.
 func (s *Store) TakeOver(epoch int64) error {
 	return s.db.Tx(func(tx sqldb.Tx) error {
-		tx.Queue(`UPDATE tasks SET owner = ? WHERE ended_at IS NULL`+withAgent+` AND owner NOT IN (SELECT epoch FROM replicas)
-			AND EXISTS (SELECT 1 FROM replicas WHERE epoch = ?)`, epoch, epoch)
+		tx.Queue(
+			`UPDATE tasks SET owner = ? WHERE ended_at IS NULL`+withAgent+` AND owner NOT IN (SELECT epoch FROM replicas)
+			AND EXISTS (SELECT 1 FROM replicas WHERE epoch = ?)`,
+			epoch,
+			epoch,
+		)
 		return nil
 	})
 }
@@ -132,7 +171,12 @@ func (s *Store) EndTask(t *Task, e Ending) (ended *Task, cancelled []*Delegation
 		if !holds || err != nil {
 			return err
 		}
-		children, err := sqldb.Select(tx, scanBrief, selectBrief+`WHERE parent = ? ORDER BY seq`+s.db.ForUpdate(), string(t.Ref))
+		children, err := sqldb.Select(
+			tx,
+			scanBrief,
+			selectBrief+`WHERE parent = ? ORDER BY seq`+s.db.ForUpdate(),
+			string(t.Ref),
+		)
 		if err != nil {
 			return err
 		}
@@ -145,8 +189,13 @@ func (s *Store) EndTask(t *Task, e Ending) (ended *Task, cancelled []*Delegation
 				cancelled = append(cancelled, child)
 			}
 			subs[i] = protocol.SubDelegation{
-				DelegationID: child.ID, Delegate: child.Delegate, CapabilityID: child.CapabilityID,
-				Status: child.Status, DurationMS: child.DurationMS, Tokens: child.Tokens, Error: child.Error.ForParent(),
+				DelegationID: child.ID,
+				Delegate:     child.Delegate,
+				CapabilityID: child.CapabilityID,
+				Status:       child.Status,
+				DurationMS:   child.DurationMS,
+				Tokens:       child.Tokens,
+				Error:        child.Error.ForParent(),
 			}
 		}
 		ended, err = e.write(tx, t, e.Guard, subs)
@@ -162,8 +211,17 @@ func (e Ending) write(to execer, open *Task, guard Guard, children []protocol.Su
 	t := *open
 	outcome, message := e.Seal(children)
 	t.State, t.Status, t.Failure, t.Answered, t.SendAt, t.Payload = agentapi.TaskEnded, outcome.Status, outcome.Error, e.Answered, e.SendAt, message
-	won, err := guard.update(to, t.Ref, `state = 'ended', status = ?, failure = ?, answered = ?, ended_at = ?, send_at = ?, payload = ?`,
-		string(t.Status), failureColumn(t.Failure), flag(t.Answered), millis(Now()), millis(t.SendAt), message)
+	won, err := guard.update(
+		to,
+		t.Ref,
+		`state = 'ended', status = ?, failure = ?, answered = ?, ended_at = ?, send_at = ?, payload = ?`,
+		string(t.Status),
+		failureColumn(t.Failure),
+		flag(t.Answered),
+		millis(Now()),
+		millis(t.SendAt),
+		message,
+	)
 	if !won || err != nil {
 		return nil, err
 	}
@@ -192,7 +250,12 @@ func (s *Store) SettleTask(t *Task, tokens *protocol.Tokens) (settled *Task, err
 			return err
 		}
 		result.Tokens = tokens
-		tx.Queue(`UPDATE tasks SET send_at = ?, payload = ? WHERE ref = ?`, millis(Now()), protocol.Marshal(&result), string(t.Ref))
+		tx.Queue(
+			`UPDATE tasks SET send_at = ?, payload = ? WHERE ref = ?`,
+			millis(Now()),
+			protocol.Marshal(&result),
+			string(t.Ref),
+		)
 		return nil
 	})
 	if err != nil {
@@ -206,11 +269,20 @@ const sameResult = ` WHERE ref = ? AND answered = ?`
 
 // PostponeResult sets the next try at delivering a result.
 func (s *Store) PostponeResult(t *Task, at time.Time) error {
-	_, err := s.db.Exec(`UPDATE tasks SET send_at = ?, tries = tries + 1`+sameResult+` AND payload IS NOT NULL`, millis(at), string(t.Ref), flag(t.Answered))
+	_, err := s.db.Exec(
+		`UPDATE tasks SET send_at = ?, tries = tries + 1`+sameResult+` AND payload IS NOT NULL`,
+		millis(at),
+		string(t.Ref),
+		flag(t.Answered),
+	)
 	return err
 }
 
 // Delivered notes that a result is no longer owed. One that SettleTask may still add to holds no data, and is kept.
 func (s *Store) Delivered(t *Task) {
-	s.db.ExecLater(`UPDATE tasks SET send_at = NULL, payload = CASE answered WHEN 0 THEN payload END`+sameResult, string(t.Ref), flag(t.Answered))
+	s.db.ExecLater(
+		`UPDATE tasks SET send_at = NULL, payload = CASE answered WHEN 0 THEN payload END`+sameResult,
+		string(t.Ref),
+		flag(t.Answered),
+	)
 }

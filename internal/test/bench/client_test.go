@@ -51,8 +51,16 @@ func (c *client) call(method, path string, body ...[]byte) (_ []byte, err error)
 	for _, part := range body {
 		length += len(part)
 	}
-	c.head = fmt.Appendf(c.head[:0], "%s %s HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\nContent-Type: application/json\r\n"+
-		"Accept: application/json, text/event-stream\r\nA2A-Version: 1.0\r\nContent-Length: %d\r\n\r\n", method, path, c.address, c.token, length)
+	c.head = fmt.Appendf(
+		c.head[:0],
+		"%s %s HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\nContent-Type: application/json\r\n"+
+			"Accept: application/json, text/event-stream\r\nA2A-Version: 1.0\r\nContent-Length: %d\r\n\r\n",
+		method,
+		path,
+		c.address,
+		c.token,
+		length,
+	)
 	_ = c.conn.SetDeadline(time.Now().Add(3 * meshtest.Patience))
 	request := append(net.Buffers{c.head}, body...)
 	// A server may refuse before it has read the body. Its answer is then there to be read.

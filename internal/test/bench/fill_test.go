@@ -32,7 +32,11 @@ func copyID(column string) string { return "printf('del-%05d%s', k, substr(" + c
 // It returns how many there are.
 func (m *mesh) fill(stored int, nodes ...*meshtest.Node) int {
 	measure(m.t, m.system, counted(busyClients, seeds))
-	log, err := localclient.Get[audit.Page[audit.Entry]](m.t.Context(), m.files.Governance.Client, "/v1/audit?limit=1000")
+	log, err := localclient.Get[audit.Page[audit.Entry]](
+		m.t.Context(),
+		m.files.Governance.Client,
+		"/v1/audit?limit=1000",
+	)
 	require.NoError(m.t, err)
 	require.Zero(m.t, log.Next)
 	for _, n := range m.nodes {
@@ -60,18 +64,35 @@ type filler struct {
 }
 
 func (f *filler) fill(n *meshtest.Node, chain *chain) (err error) {
-	if f.db, err = sql.Open("sqlite", "file:"+n.Store+"?_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)"); err != nil {
+	if f.db, err = sql.Open(
+		"sqlite",
+		"file:"+n.Store+"?_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)",
+	); err != nil {
 		return err
 	}
 	defer f.db.Close()
 	f.db.SetMaxOpenConns(1)
 	if n.ID == protocol.GovernanceID {
 		stride := chain.head.Seq
-		f.multiply("audit", map[string]string{"delegation_id": copyID("delegation_id"), "hash": chain.function + "(seq, " + copyID("delegation_id") + ")"}, stride)
-		f.multiply("delegations", map[string]string{"chain_key": "CAST(" + copyID("CAST(chain_key AS TEXT)") + " AS BLOB)"}, stride)
+		f.multiply(
+			"audit",
+			map[string]string{
+				"delegation_id": copyID("delegation_id"),
+				"hash":          chain.function + "(seq, " + copyID("delegation_id") + ")",
+			},
+			stride,
+		)
+		f.multiply(
+			"delegations",
+			map[string]string{"chain_key": "CAST(" + copyID("CAST(chain_key AS TEXT)") + " AS BLOB)"},
+			stride,
+		)
 		f.exec(`UPDATE audit_head SET seq = ?, hash = ?`, chain.head.Seq, chain.head.Hash)
-		f.exec(`UPDATE usage SET last_seq = ?1, delegations = delegations * ?2, allowed = allowed * ?2, success = success * ?2, reported = reported * ?2`,
-			chain.head.Seq, f.copies+1)
+		f.exec(
+			`UPDATE usage SET last_seq = ?1, delegations = delegations * ?2, allowed = allowed * ?2, success = success * ?2, reported = reported * ?2`,
+			chain.head.Seq,
+			f.copies+1,
+		)
 	} else {
 		for _, table := range []string{"delegations", "tasks"} {
 			f.multiply(table, map[string]string{"ref": copyID("ref")}, 0)
@@ -101,7 +122,8 @@ func (f *filler) multiply(table string, changed map[string]string, stride int64)
 	var names string
 	if f.err == nil {
 		f.err = f.db.QueryRow(`SELECT group_concat(name), max(?, (SELECT coalesce(max(seq), 0) FROM `+table+`)) FROM pragma_table_info(?)`,
-			stride, table).Scan(&names, &stride)
+			stride, table).
+			Scan(&names, &stride)
 	}
 	changed["seq"] = fmt.Sprintf("seq + k * %d", stride)
 	values := slices.Collect(strings.SplitSeq(names, ","))

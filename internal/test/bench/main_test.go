@@ -22,8 +22,20 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"rate", rate}, {"latency", latency}, {"contexts", contexts}, {"million", million}, {"postgres", postgres}, {"idle", idle},
-	{"open", openTasks}, {"burst", burst}, {"overload", overload}, {"paths", paths}, {"audit", auditLog},
+	{
+		"rate",
+		rate,
+	},
+	{"latency", latency},
+	{"contexts", contexts},
+	{"million", million},
+	{"postgres", postgres},
+	{"idle", idle},
+	{"open", openTasks},
+	{"burst", burst},
+	{"overload", overload},
+	{"paths", paths},
+	{"audit", auditLog},
 }
 
 // settings say how long and how large the scenarios are.
@@ -53,7 +65,12 @@ func TestMain(m *testing.M) {
 	flag.IntVar(&given.rounds, "rounds", 3, "the rounds of which a figure is the median")
 	flag.DurationVar(&given.rest, "rest", 30*time.Second, "how long after load a sidecar counts as idle")
 	flag.IntVar(&given.stored, "stored", 1_000_000, "the delegations, or audit entries, in a full store")
-	flag.IntVar(&given.shrink, "shrink", 1, "divides the numbers of peers, open tasks and simultaneous contexts, for a trial")
+	flag.IntVar(
+		&given.shrink,
+		"shrink",
+		1,
+		"divides the numbers of peers, open tasks and simultaneous contexts, for a trial",
+	)
 	flag.Parse()
 	var err error
 	if programs, err = os.MkdirTemp("", "imdp-bench-"); err == nil {
@@ -89,7 +106,13 @@ func BenchmarkScenarios(b *testing.B) {
 	machine, err := hardware()
 	require.NoError(b, err)
 	r := &report{out: io.MultiWriter(os.Stdout, file)}
-	r.section("Machine", "%s\nThe load generator shares those cores. Where there are rounds, a figure is the median of %d, each %s long.", machine, given.rounds, given.duration)
+	r.section(
+		"Machine",
+		"%s\nThe load generator shares those cores. Where there are rounds, a figure is the median of %d, each %s long.",
+		machine,
+		given.rounds,
+		given.duration,
+	)
 	for _, s := range chosen(b) {
 		b.Run(s.name, func(b *testing.B) { s.run(&bench{b, r, given}) })
 	}
@@ -98,7 +121,13 @@ func BenchmarkScenarios(b *testing.B) {
 
 // TestSmoke runs every scenario at a size that says nothing of speed. Every answer is still checked.
 func TestSmoke(t *testing.T) {
-	tiny := settings{duration: 100 * time.Millisecond, rest: 100 * time.Millisecond, rounds: 1, stored: 3000, shrink: 50}
+	tiny := settings{
+		duration: 100 * time.Millisecond,
+		rest:     100 * time.Millisecond,
+		rounds:   1,
+		stored:   3000,
+		shrink:   50,
+	}
 	for _, s := range chosen(t) {
 		t.Run(s.name, func(t *testing.T) {
 			var tables strings.Builder
@@ -111,12 +140,18 @@ func TestSmoke(t *testing.T) {
 
 func TestOnlyTheRightAnswerPasses(t *testing.T) {
 	answer := func(status string, job int64, size int) string {
-		return fmt.Sprintf(`{"status":%q,"data":%s}`, status, strings.Replace(echoContext(size), stampMark, string(stampOf(job)), 1))
+		return fmt.Sprintf(
+			`{"status":%q,"data":%s}`,
+			status,
+			strings.Replace(echoContext(size), stampMark, string(stampOf(job)), 1),
+		)
 	}
 	for body, right := range map[string]bool{
 		answer("SUCCESS", 7, kib): true, answer("FAILED", 7, kib): false, answer("SUCCESS", 8, kib): false, answer("SUCCESS", 7, kib-1): false,
 	} {
-		s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) }))
+		s := httptest.NewServer(
+			http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) }),
+		)
 		c := &client{address: s.Listener.Addr().String()}
 		require.Equal(t, right, delegateEcho("echo", kib)(c, stampOf(7)) == nil, body)
 		c.close()

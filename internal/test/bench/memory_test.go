@@ -26,16 +26,29 @@ func digestJob(size int) job {
 	random := rand.New(rand.NewPCG(1, 2))
 	var given, kept []string
 	for n, length := 0, 0; length < size; n++ {
-		declared := fmt.Sprintf(`{"id":%d,"name":"Règle \"%x\"","effect":%q,"weight":%.2f,"actions":["s3:GetObject","s3:ListBucket"],`+
-			`"resource":"arn:aws:s3:::reports-%x/*","owner":{"team":"team-%d"`,
-			n, random.Uint32(), []string{"allow", "deny"}[random.IntN(2)], random.Float64(), random.Uint32(), random.IntN(40))
-		given = append(given, fmt.Sprintf(`%s,"badge":"%d"},"note":"reviewed in ticket %d"}`, declared, random.Uint32(), n))
+		declared := fmt.Sprintf(
+			`{"id":%d,"name":"Règle \"%x\"","effect":%q,"weight":%.2f,"actions":["s3:GetObject","s3:ListBucket"],`+
+				`"resource":"arn:aws:s3:::reports-%x/*","owner":{"team":"team-%d"`,
+			n,
+			random.Uint32(),
+			[]string{"allow", "deny"}[random.IntN(2)],
+			random.Float64(),
+			random.Uint32(),
+			random.IntN(40),
+		)
+		given = append(
+			given,
+			fmt.Sprintf(`%s,"badge":"%d"},"note":"reviewed in ticket %d"}`, declared, random.Uint32(), n),
+		)
 		kept = append(kept, declared+"}}")
 		length += len(given[n]) + 1
 	}
 	checksum := crc32.ChecksumIEEE([]byte("[" + strings.Join(kept, ",") + "]"))
-	return post(delegateAndWait, delegation("digest", `{"input":{"job":"`+stampMark+`","records":[`+strings.Join(given, ",")+`]}}`),
-		expect(succeeded, fmt.Sprintf(`"data":{"job":"%s","crc":%d}`, stampMark, checksum)))
+	return post(
+		delegateAndWait,
+		delegation("digest", `{"input":{"job":"`+stampMark+`","records":[`+strings.Join(given, ",")+`]}}`),
+		expect(succeeded, fmt.Sprintf(`"data":{"job":"%s","crc":%d}`, stampMark, checksum)),
+	)
 }
 
 // startDigestMesh has done one small job, so that its memory is that of an idle mesh and not of an unused one.
@@ -46,8 +59,11 @@ func startDigestMesh(b *bench) *mesh {
 }
 
 func contexts(b *bench) {
-	b.section("Large contexts", "Records that a schema prunes and validates; the agent answers with a checksum. Each row has fresh processes.\n"+
-		"Memory is a sidecar's peak RSS above idle, and that over the bytes in flight. Its goal is judged with many clients, where fixed costs do not hide it.")
+	b.section(
+		"Large contexts",
+		"Records that a schema prunes and validates; the agent answers with a checksum. Each row has fresh processes.\n"+
+			"Memory is a sidecar's peak RSS above idle, and that over the bytes in flight. Its goal is judged with many clients, where fixed costs do not hide it.",
+	)
 	b.table("context", "clients", "p50 ms", "ms per MiB", "sender's MiB", "×", "delegate's MiB", "×")
 	const inFlight = 20 * mib
 	var alone []float64
@@ -65,7 +81,12 @@ func contexts(b *bench) {
 			if clients == 1 {
 				alone = append(alone, perMiB)
 			} else {
-				b.atMost("a sidecar's peak memory over the bytes in flight, contexts of "+name, max(sent, taken)/held, 4, "×")
+				b.atMost(
+					"a sidecar's peak memory over the bytes in flight, contexts of "+name,
+					max(sent, taken)/held,
+					4,
+					"×",
+				)
 			}
 			m.kill()
 		}
@@ -88,15 +109,31 @@ func burst(b *bench) {
 
 func openTasks(b *bench) {
 	n := b.scaled(10_000)
-	b.section("Open tasks", "%s tasks of 1 KiB are open at once. Then the agent finishes them, and each result is checked.", humanize.Comma(int64(n)))
-	b.table("tasks", "seconds to open", "sender's peak RSS MiB", "delegate's peak RSS MiB", "seconds to finish", "sender's peak by then", "delegate's peak by then")
+	b.section(
+		"Open tasks",
+		"%s tasks of 1 KiB are open at once. Then the agent finishes them, and each result is checked.",
+		humanize.Comma(int64(n)),
+	)
+	b.table(
+		"tasks",
+		"seconds to open",
+		"sender's peak RSS MiB",
+		"delegate's peak RSS MiB",
+		"seconds to finish",
+		"sender's peak by then",
+		"delegate's peak by then",
+	)
 	b.holdOpen("taken with a 202", n, n)
 	b.holdOpen("queued", n, 64)
 }
 
 // holdOpen opens n tasks, of which the agent may have `concurrency` while the rest queue.
 func (b *bench) holdOpen(name string, n, concurrency int) {
-	m := startMesh(b, onAgent("hold", "max_execution_seconds: 3600", fmt.Sprint("max_concurrency: ", concurrency)), meshtest.Spec{})
+	m := startMesh(
+		b,
+		onAgent("hold", "max_execution_seconds: 3600", fmt.Sprint("max_concurrency: ", concurrency)),
+		meshtest.Spec{},
+	)
 	defer m.kill()
 	type opened struct {
 		path  string
@@ -131,8 +168,21 @@ func (b *bench) holdOpen(name string, n, concurrency int) {
 		return right.check(c, answer, task.stamp)
 	}, 0), counted(busyClients, n))
 	awaitRecords(b, m.system, int64(n))
-	b.row(name, opening.Seconds(), senderPeak, delegatePeak, time.Since(start).Seconds(), sender.peak(b), delegate.peak(b))
-	b.atMost(fmt.Sprintf("a sidecar's peak RSS with %s tasks %s", humanize.Comma(int64(n)), name), max(senderPeak, delegatePeak), 100, " MiB")
+	b.row(
+		name,
+		opening.Seconds(),
+		senderPeak,
+		delegatePeak,
+		time.Since(start).Seconds(),
+		sender.peak(b),
+		delegate.peak(b),
+	)
+	b.atMost(
+		fmt.Sprintf("a sidecar's peak RSS with %s tasks %s", humanize.Comma(int64(n)), name),
+		max(senderPeak, delegatePeak),
+		100,
+		" MiB",
+	)
 }
 
 func idle(b *bench) {

@@ -18,12 +18,20 @@ import (
 func million(b *bench) {
 	var peers []meshtest.App
 	for n := range b.scaled(500) - 1 {
-		peers = append(peers, testpeer.New(b, fmt.Sprint("peer-", n), fmt.Sprint("search-", n), fmt.Sprint("summarise-", n)).App())
+		peers = append(
+			peers,
+			testpeer.New(b, fmt.Sprint("peer-", n), fmt.Sprint("search-", n), fmt.Sprint("summarise-", n)).App(),
+		)
 	}
 	full := startMesh(b, onAgent("echo"), meshtest.Spec{Apps: peers})
 	stored := humanize.Comma(int64(full.fill(b.stored, full.nodes...)))
-	b.section("A full store", "All three stores hold %s delegations, multiplied from real ones, and are in the page cache.\n"+
-		"Each sidecar has %d peers, which all serve a manifest.", stored, len(peers)+1)
+	b.section(
+		"A full store",
+		"All three stores hold %s delegations, multiplied from real ones, and are in the page cache.\n"+
+			"Each sidecar has %d peers, which all serve a manifest.",
+		stored,
+		len(peers)+1,
+	)
 
 	b.table("process", "store MiB", "ms until ready", "RSS MiB")
 	var ready []float64

@@ -7,8 +7,11 @@ import (
 )
 
 func overload(b *bench) {
-	b.section("Overload", "A slow capability (4 at once, 50 ms each, a queue of 16) is offered ten times its peak rate, open loop.\n"+
-		"Then the echo, which is bound by CPU, gets ten times the clients, who honour Retry-After.")
+	b.section(
+		"Overload",
+		"A slow capability (4 at once, 50 ms each, a queue of 16) is offered ten times its peak rate, open loop.\n"+
+			"Then the echo, which is bound by CPU, gets ten times the clients, who honour Retry-After.",
+	)
 	b.table("load", "served/s", "refused/s", "p50 ms of the served", "p99 ms of the served")
 	m := startMesh(b, onAgent("echo")+onAgent("slow", "max_concurrency: 4", "max_queue: 16"), meshtest.Spec{})
 	m.mayShed = true

@@ -13,20 +13,42 @@ import (
 
 func paths(b *bench) {
 	const clients = 16
-	b.section("Other paths", "Each is an echo from end to end, unless its name says otherwise. CPU is that of the mesh and its agents.")
+	b.section(
+		"Other paths",
+		"Each is an echo from end to end, unless its name says otherwise. CPU is that of the mesh and its agents.",
+	)
 	a2a, mcp := serve(b, "a2aecho", freeAddress(b)), serve(b, "mcpecho", freeAddress(b))
-	m := startMesh(b, onAgent("echo")+onAgent("forward")+onAgent("detach")+onAgent("progress")+
-		capability("command", textSchema, fmt.Sprintf(`{command: [%q]}`, filepath.Join(programs, "agent")))+
-		capability("mcp_http", textSchema, fmt.Sprintf(`{mcp: {url: %q, tool: echo}}`, mcp.url("/mcp")))+
-		capability("mcp_stdio", textSchema, fmt.Sprintf(`{mcp: {command: [%q], tool: echo}}`, filepath.Join(programs, "mcpecho")))+
-		capability("a2a", textSchema, fmt.Sprintf(`{a2a: %q}`, a2a.url(""))),
-		meshtest.Spec{Apps: []meshtest.App{{ID: "last", Capabilities: capability("last_hop", textSchema, `{http: "{{agent}}/echo"}`)}}})
+	m := startMesh(
+		b,
+		onAgent("echo")+onAgent("forward")+onAgent("detach")+onAgent("progress")+
+			capability("command", textSchema, fmt.Sprintf(`{command: [%q]}`, filepath.Join(programs, "agent")))+
+			capability("mcp_http", textSchema, fmt.Sprintf(`{mcp: {url: %q, tool: echo}}`, mcp.url("/mcp")))+
+			capability(
+				"mcp_stdio",
+				textSchema,
+				fmt.Sprintf(`{mcp: {command: [%q], tool: echo}}`, filepath.Join(programs, "mcpecho")),
+			)+
+			capability("a2a", textSchema, fmt.Sprintf(`{a2a: %q}`, a2a.url(""))),
+		meshtest.Spec{
+			Apps: []meshtest.App{
+				{ID: "last", Capabilities: capability("last_hop", textSchema, `{http: "{{agent}}/echo"}`)},
+			},
+		},
+	)
 	m.processes = append(m.processes, a2a.process, mcp.process)
 	binary := meshtest.Binary(b)
 	via := func(capabilityID string) func(int) job {
 		return func(size int) job { return delegateEcho(capabilityID, size) }
 	}
-	b.table("path", "1 KiB: p50 ms", "p99 ms", fmt.Sprintf("jobs/s from %d clients", clients), "CPU µs/job", "1 MiB: p50 ms", "CPU ms/job")
+	b.table(
+		"path",
+		"1 KiB: p50 ms",
+		"p99 ms",
+		fmt.Sprintf("jobs/s from %d clients", clients),
+		"CPU µs/job",
+		"1 MiB: p50 ms",
+		"CPU ms/job",
+	)
 	for _, path := range []struct {
 		name    string
 		records int64
@@ -46,7 +68,15 @@ func paths(b *bench) {
 	} {
 		small, large := m.doing(path.name, path.job(kib), path.records), m.doing(path.name, path.job(mib), path.records)
 		measure(b, small, counted(1, 3))
-		alone, busy := measure(b, small, closedLoop(1, b.duration/4)), measure(b, small, closedLoop(clients, b.duration/2))
+		alone, busy := measure(
+			b,
+			small,
+			closedLoop(1, b.duration/4),
+		), measure(
+			b,
+			small,
+			closedLoop(clients, b.duration/2),
+		)
 		big := measure(b, large, closedLoop(1, b.duration/4))
 		b.row(path.name, alone.p50(), alone.p99(), busy.rate(), busy.cpuPerJob(), big.p50(), big.cpuPerJob()/1000)
 	}
@@ -123,7 +153,11 @@ func dryRun(size int) job {
 }
 
 func callTool(size int) job {
-	return post("/mcp", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo","arguments":`+echoContext(size)+`}}`, echoed(size))
+	return post(
+		"/mcp",
+		`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo","arguments":`+echoContext(size)+`}}`,
+		echoed(size),
+	)
 }
 
 func delegateByCLI(binary, config string, size int) job {

@@ -18,10 +18,22 @@ const busyClients = 64
 
 // rate gives DBOS two pools on each database, its default and another, and holds imdp to the best of the four.
 func rate(b *bench) {
-	b.section("Rate", "A 1 KiB echo from %d clients. imdp's time runs until governance has the last RECORD.", busyClients)
+	b.section(
+		"Rate",
+		"A 1 KiB echo from %d clients. imdp's time runs until governance has the last RECORD.",
+		busyClients,
+	)
 	results := b.compare(
-		startEchoMesh(b).system, startFloor(b), startA2A(b, "task", "TASK_STATE_COMPLETED"), startA2A(b, "message", "ROLE_AGENT"),
-		startDBOSOnPostgres(b, 1, 20), startDBOSOnPostgres(b, 1, 64), startDBOSOnSQLite(b, 8), startDBOSOnSQLite(b, 1),
+		startEchoMesh(
+			b,
+		).system,
+		startFloor(b),
+		startA2A(b, "task", "TASK_STATE_COMPLETED"),
+		startA2A(b, "message", "ROLE_AGENT"),
+		startDBOSOnPostgres(b, 1, 20),
+		startDBOSOnPostgres(b, 1, 64),
+		startDBOSOnSQLite(b, 8),
+		startDBOSOnSQLite(b, 1),
 	)
 	b.atLeast("rate over the best DBOS row's", results[0]/slices.Max(results[4:]), 2, "×")
 	b.atLeast("rate over that of a2a-go's tasks", results[0]/results[2], 1.1, "×")
@@ -29,7 +41,10 @@ func rate(b *bench) {
 }
 
 func postgres(b *bench) {
-	b.section("On PostgreSQL", "The same echo through two durable services and then the agent. Each process has a database of its own on its system's server.")
+	b.section(
+		"On PostgreSQL",
+		"The same echo through two durable services and then the agent. Each process has a database of its own on its system's server.",
+	)
 	pg := dbtest.StartPostgres(b)
 	ours := startMesh(b, onAgent("echo"), meshtest.Spec{NewStore: func() string { return pg.NewDatabase(b) }})
 	ours.processes = append(ours.processes, postmaster(b, pg))
@@ -51,7 +66,18 @@ func (b *bench) compare(systems ...system) (rates []float64) {
 		fresh = append(fresh, memory(s))
 	}
 	results := b.interleave(busyClients, systems...)
-	b.table("system", "jobs/s", "slowest and fastest round", "p50 ms", "p99 ms", "CPU µs/job", "generator's µs/job", "processes", "fresh RSS MiB", "RSS MiB after")
+	b.table(
+		"system",
+		"jobs/s",
+		"slowest and fastest round",
+		"p50 ms",
+		"p99 ms",
+		"CPU µs/job",
+		"generator's µs/job",
+		"processes",
+		"fresh RSS MiB",
+		"RSS MiB after",
+	)
 	for i, s := range systems {
 		r := results[i]
 		var each []float64
@@ -62,8 +88,20 @@ func (b *bench) compare(systems ...system) (rates []float64) {
 		for _, p := range s.processes {
 			names = append(names, p.name)
 		}
-		b.row(s.name, r.rate(), figure(slices.Min(each))+" to "+figure(slices.Max(each)), r.p50(), r.p99(), r.median(sample.cpuPerJob),
-			r.median(func(s sample) float64 { return s.perJob(s.generatorCPU) }), strings.Join(names, ", "), fresh[i], memory(s))
+		b.row(
+			s.name,
+			r.rate(),
+			figure(slices.Min(each))+" to "+figure(slices.Max(each)),
+			r.p50(),
+			r.p99(),
+			r.median(sample.cpuPerJob),
+			r.median(
+				func(s sample) float64 { return s.perJob(s.generatorCPU) },
+			),
+			strings.Join(names, ", "),
+			fresh[i],
+			memory(s),
+		)
 		rates = append(rates, r.rate())
 	}
 	b.table("process of "+systems[0].name, "CPU µs/job")
@@ -87,8 +125,18 @@ func latency(b *bench) {
 		b.row(name, alone[i].p50(), alone[i].p99())
 	}
 	b.row("imdp, open loop at half its peak: "+figure(half)+" jobs/s", open.p50(), open.p99())
-	b.atMost("p50 at one client over the floor's plus six commits", alone[0].p50()/(alone[1].p50()+6*alone[2].p50()), 1.25, "×")
-	b.atMost("p99 over p50 at half the peak rate", open.median(func(s sample) float64 { return s.p99() / s.p50() }), 5, "×")
+	b.atMost(
+		"p50 at one client over the floor's plus six commits",
+		alone[0].p50()/(alone[1].p50()+6*alone[2].p50()),
+		1.25,
+		"×",
+	)
+	b.atMost(
+		"p99 over p50 at half the peak rate",
+		open.median(func(s sample) float64 { return s.p99() / s.p50() }),
+		5,
+		"×",
+	)
 }
 
 // loneCommit inserts 1 KiB in a transaction of its own, with the driver and pragmas of imdp's writer.

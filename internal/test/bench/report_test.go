@@ -96,11 +96,21 @@ func hardware() (string, error) {
 	mounts, err := procfs.GetMounts()
 	var disk procfs.MountInfo
 	for _, mount := range mounts {
-		if strings.HasPrefix(os.TempDir()+"/", strings.TrimSuffix(mount.MountPoint, "/")+"/") && len(mount.MountPoint) >= len(disk.MountPoint) {
+		if strings.HasPrefix(os.TempDir()+"/", strings.TrimSuffix(mount.MountPoint, "/")+"/") &&
+			len(mount.MountPoint) >= len(disk.MountPoint) {
 			disk = *mount
 		}
 	}
-	return fmt.Sprintf("%d cores (%s), %s of memory, stores on %s, Linux %s, %s. The load average was %.2f at the start.",
-		runtime.NumCPU(), cpus[0].ModelName, humanize.IBytes(system.Totalram*uint64(system.Unit)), disk.FSType,
-		unix.ByteSliceToString(kernel.Release[:]), runtime.Version(), float64(system.Loads[0])/(1<<unix.SI_LOAD_SHIFT)), err
+	return fmt.Sprintf(
+		"%d cores (%s), %s of memory, stores on %s, Linux %s, %s. The load average was %.2f at the start.",
+		runtime.NumCPU(),
+		cpus[0].ModelName,
+		humanize.IBytes(system.Totalram*uint64(system.Unit)),
+		disk.FSType,
+		unix.ByteSliceToString(
+			kernel.Release[:],
+		),
+		runtime.Version(),
+		float64(system.Loads[0])/(1<<unix.SI_LOAD_SHIFT),
+	), err
 }

@@ -71,7 +71,9 @@ type mesh struct {
 // startMesh gives worker the capabilities. The apps of spec come after the first two.
 func startMesh(t testing.TB, capabilities string, spec meshtest.Spec) *mesh {
 	m := &mesh{t: t, agent: serve(t, "agent", freeAddress(t))}
-	spec.Policy, spec.Apps = policy, append([]meshtest.App{{ID: "caller"}, {ID: "worker", Capabilities: capabilities}}, spec.Apps...)
+	spec.Policy, spec.Apps = policy, append(
+		[]meshtest.App{{ID: "caller"}, {ID: "worker", Capabilities: capabilities}},
+		spec.Apps...)
 	for i, app := range spec.Apps {
 		spec.Apps[i].Capabilities = strings.ReplaceAll(app.Capabilities, "{{agent}}", m.agent.url(""))
 	}
@@ -125,7 +127,9 @@ func startFloor(t testing.TB) system {
 	delegate := serve(t, "relay", freeAddress(t), governance.url("/echo"), agent.url("/echo"), "http://"+first+"/echo")
 	sender := serve(t, "relay", first, governance.url("/echo"), delegate.url("/relay"))
 	return system{
-		name: "floor: six bare round trips", address: first, job: post("/relay", echoContext(kib), expect("", echoContext(kib))),
+		name:      "floor: six bare round trips",
+		address:   first,
+		job:       post("/relay", echoContext(kib), expect("", echoContext(kib))),
 		processes: []process{sender.process, delegate.process, governance.process, agent.process},
 	}
 }
@@ -135,7 +139,12 @@ func startA2A(t testing.TB, form, success string) system {
 	s := serve(t, "a2aecho", freeAddress(t))
 	request := `{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{"configuration":{"historyLength":0},` +
 		`"message":{"messageId":"m","role":"ROLE_USER","parts":[{"text":` + text(kib) + `}]}}}`
-	return system{name: "a2a-go, as a " + form, address: s.address, job: post("/"+form, request, expect(success, text(kib))), processes: []process{s.process}}
+	return system{
+		name:      "a2a-go, as a " + form,
+		address:   s.address,
+		job:       post("/"+form, request, expect(success, text(kib))),
+		processes: []process{s.process},
+	}
 }
 
 // startDBOS chains one service for each store, and then the agent.
@@ -153,7 +162,12 @@ func startDBOS(t testing.TB, name string, flags []string, stores ...string) syst
 }
 
 func startDBOSOnSQLite(t testing.TB, pool int) system {
-	return startDBOS(t, fmt.Sprintf("DBOS, SQLite, pool of %d", pool), []string{"-pool", strconv.Itoa(pool)}, filepath.Join(t.TempDir(), "dbos.db"))
+	return startDBOS(
+		t,
+		fmt.Sprintf("DBOS, SQLite, pool of %d", pool),
+		[]string{"-pool", strconv.Itoa(pool)},
+		filepath.Join(t.TempDir(), "dbos.db"),
+	)
 }
 
 // startDBOSOnPostgres starts a server too, so that all of that server's work is this system's.

@@ -18,7 +18,11 @@ import (
 
 // The defaults are the short form. `make chaos` sets the full one.
 var (
-	seed        = flag.Uint64("seed", 1, "decides the jobs, the victims and the sequence of faults; timing still differs between runs")
+	seed = flag.Uint64(
+		"seed",
+		1,
+		"decides the jobs, the victims and the sequence of faults; timing still differs between runs",
+	)
 	delegations = flag.Int("delegations", 300, "root delegations")
 	kills       = flag.Int("kills", 8, "kill -9s, spread evenly over the processes")
 	callers     = flag.Int("callers", 16, "root delegations open at once")

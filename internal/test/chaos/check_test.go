@@ -88,7 +88,8 @@ func (c complaints) checkEnd(e *evidence, j job, d *agentapi.Delegation) {
 	// A child is cut short by any end of its parent other than the agent's own answer.
 	parentCut := false
 	if parent := e.tasks[id.Root()]; !root {
-		parentCut = parent.Status != protocol.StatusSuccess && codeOf(parent.Error) != codeRefused || j.Fate == stall || j.Fate == cancel
+		parentCut = parent.Status != protocol.StatusSuccess && codeOf(parent.Error) != codeRefused || j.Fate == stall ||
+			j.Fate == cancel
 	}
 	explained, ownEnd := false, true
 	switch code {
@@ -106,13 +107,31 @@ func (c complaints) checkEnd(e *evidence, j job, d *agentapi.Delegation) {
 		explained, ownEnd = parentCut && d.Error.ReasonCode == protocol.ReasonChain, false
 	}
 	c.unless(explained, wrongEnd, "%s (%+v) ended %s %v, and its task is %+v", id, j, d.Status, d.Error, task)
-	c.unless(!ownEnd || task.Status == d.Status && codeOf(task.Error) == code, wrongEnd, "%s ended %s %s, and its task is %+v", id, d.Status, code, task)
+	c.unless(
+		!ownEnd || task.Status == d.Status && codeOf(task.Error) == code,
+		wrongEnd,
+		"%s ended %s %s, and its task is %+v",
+		id,
+		d.Status,
+		code,
+		task,
+	)
 	for _, sub := range d.SubDelegations {
 		child := e.delegations[sub.DelegationID]
-		c.unless(child != nil && child.Status == sub.Status, wrongEnd, "%s lists %s as %s, which it is not", id, sub.DelegationID, sub.Status)
+		c.unless(
+			child != nil && child.Status == sub.Status,
+			wrongEnd,
+			"%s lists %s as %s, which it is not",
+			id,
+			sub.DelegationID,
+			sub.Status,
+		)
 	}
 	if parent := e.delegations[id.Root()]; !root && parent != nil && parent.Status == protocol.StatusSuccess {
-		listed := slices.ContainsFunc(parent.SubDelegations, func(sub protocol.SubDelegation) bool { return sub.DelegationID == id })
+		listed := slices.ContainsFunc(
+			parent.SubDelegations,
+			func(sub protocol.SubDelegation) bool { return sub.DelegationID == id },
+		)
 		c.unless(listed, wrongEnd, "the parent of %s does not list it", id)
 	}
 }
@@ -127,14 +146,32 @@ func (c complaints) checkData(e *evidence, d *agentapi.Delegation) {
 		return sameTokens(a) && (result == nil && a.Data == nil || result != nil && bytes.Equal(a.Data, result.Data))
 	}
 	if d.Status == protocol.StatusSuccess || result != nil {
-		c.unless(result != nil && slices.ContainsFunc(e.answers[id], sameData), wrongData, "%s has %s", id, protocol.Marshal(d))
+		c.unless(
+			result != nil && slices.ContainsFunc(e.answers[id], sameData),
+			wrongData,
+			"%s has %s",
+			id,
+			protocol.Marshal(d),
+		)
 	}
 	if d.Tokens != nil && d.Tokens.Used() > 0 {
-		c.unless(slices.ContainsFunc(e.answers[id], sameTokens), wrongData, "no agent reported the %d tokens of %s", d.Tokens.Used(), id)
+		c.unless(
+			slices.ContainsFunc(e.answers[id], sameTokens),
+			wrongData,
+			"no agent reported the %d tokens of %s",
+			d.Tokens.Used(),
+			id,
+		)
 	}
 	c.unless(len(e.taken[id]) <= 1, endedTwice, "%d answers to %s were acknowledged", len(e.taken[id]), id)
 	for _, taken := range e.taken[id] {
-		c.unless(sameTokens(taken.Answer) && (taken.late || sameData(taken.Answer)), lost, "the answer to %s was acknowledged, and it has %s", id, protocol.Marshal(d))
+		c.unless(
+			sameTokens(taken.Answer) && (taken.late || sameData(taken.Answer)),
+			lost,
+			"the answer to %s was acknowledged, and it has %s",
+			id,
+			protocol.Marshal(d),
+		)
 	}
 }
 
@@ -216,13 +253,27 @@ func (c complaints) checkLedger(e *evidence) {
 			c.unless(false, notSettled, "%s is not in the audit log", id)
 			continue
 		}
-		c.unless(a.events[audit.EventRecord] == 1 && a.events[audit.EventRequest] <= 1 && a.events[audit.EventCorrection] <= 1, notSettled, "%s has %v", id, a.events)
+		c.unless(
+			a.events[audit.EventRecord] == 1 && a.events[audit.EventRequest] <= 1 &&
+				a.events[audit.EventCorrection] <= 1,
+			notSettled,
+			"%s has %v",
+			id,
+			a.events,
+		)
 		digest := ""
 		if d.Result != nil {
 			digest = d.Result.Data.SHA256()
 		}
-		c.unless(a.record.Outcome == string(d.Status) && a.record.ErrorCode == codeOf(d.Error) && a.record.ResultSHA256 == digest, notSettled,
-			"%s ended %s and is recorded as %+v", id, d.Status, a.record)
+		c.unless(
+			a.record.Outcome == string(d.Status) && a.record.ErrorCode == codeOf(d.Error) &&
+				a.record.ResultSHA256 == digest,
+			notSettled,
+			"%s ended %s and is recorded as %+v",
+			id,
+			d.Status,
+			a.record,
+		)
 
 		sum := usage[d.Originator]
 		sum.Delegations++
@@ -246,9 +297,23 @@ func (c complaints) checkLedger(e *evidence) {
 	}
 	for _, app := range apps {
 		got, want := e.usage[app], usage[app]
-		c.unless(got.Delegations == want.Delegations && got.Reserved == 0 && got.Reported == want.Reported && got.Assumed == want.Assumed, unbalanced,
-			"the usage of %s is %+v, and its delegations add up to %+v", app, got, want)
-		c.unless(e.spent[app] == spent[app], unbalanced, "the budget of %s has lost %d, and its delegations cost %d", app, e.spent[app], spent[app])
+		c.unless(
+			got.Delegations == want.Delegations && got.Reserved == 0 && got.Reported == want.Reported &&
+				got.Assumed == want.Assumed,
+			unbalanced,
+			"the usage of %s is %+v, and its delegations add up to %+v",
+			app,
+			got,
+			want,
+		)
+		c.unless(
+			e.spent[app] == spent[app],
+			unbalanced,
+			"the budget of %s has lost %d, and its delegations cost %d",
+			app,
+			e.spent[app],
+			spent[app],
+		)
 	}
 }
 

@@ -49,8 +49,13 @@ func codeOf(err *protocol.Error) protocol.Code { return (&protocol.Outcome{Error
 
 func (w *world) gather(jobs []job) *evidence {
 	e := &evidence{
-		jobs: jobs, owed: w.rest(), delegations: map[protocol.ID]*agentapi.Delegation{}, tasks: map[protocol.ID]agentapi.TaskSummary{},
-		loggedEnds: map[loggedLine]int{}, usage: map[string]ledger.Counts{}, spent: map[string]int64{},
+		jobs:        jobs,
+		owed:        w.rest(),
+		delegations: map[protocol.ID]*agentapi.Delegation{},
+		tasks:       map[protocol.ID]agentapi.TaskSummary{},
+		loggedEnds:  map[loggedLine]int{},
+		usage:       map[string]ledger.Counts{},
+		spent:       map[string]int64{},
 	}
 	w.note(func(seen *witnessed) { e.witnessed = *seen })
 	for _, app := range apps {
@@ -59,7 +64,8 @@ func (w *world) gather(jobs []job) *evidence {
 	for _, n := range w.nodes() {
 		for text := range strings.Lines(n.Log()) {
 			var line loggedLine
-			if protocol.Unmarshal([]byte(text), &line) == nil && strings.HasSuffix(line.Message, " ended") && !strings.Contains(line.Message, "had") {
+			if protocol.Unmarshal([]byte(text), &line) == nil && strings.HasSuffix(line.Message, " ended") &&
+				!strings.Contains(line.Message, "had") {
 				e.loggedEnds[line]++
 			}
 		}
@@ -121,14 +127,28 @@ func (w *world) readSidecar(n *meshtest.Node, e *evidence) {
 // spent finds, by dry runs, the largest reservation that the app's budget still allows.
 func (w *world) spent(app string) int64 {
 	var server signedhttp.Directory
-	server.Replace(signedhttp.NewParty(protocol.GovernanceID, w.mesh.Governance.URL, []string{meshtest.Key(app, protocol.GovernanceID)}))
+	server.Replace(
+		signedhttp.NewParty(
+			protocol.GovernanceID,
+			w.mesh.Governance.URL,
+			[]string{meshtest.Key(app, protocol.GovernanceID)},
+		),
+	)
 	client := govclient.New(&signedhttp.Client{Self: app, Transport: w.mesh.Transport, MaxAnswer: 1 << 20}, &server)
 	fits, tooMuch := int64(0), int64(2*budget)
 	for tooMuch-fits > 1 {
 		tokens := (fits + tooMuch) / 2
 		decision, err := client.Decide(w.ctx, &protocol.Request{
-			Envelope: protocol.NewEnvelope(protocol.TypeRequest), DelegationID: protocol.NewID(time.Now()), AppID: app, Delegate: "anybody",
-			CapabilityID: "once", TimeoutSeconds: 1, MaxTokens: &tokens, DryRun: true,
+			Envelope: protocol.NewEnvelope(
+				protocol.TypeRequest,
+			),
+			DelegationID:   protocol.NewID(time.Now()),
+			AppID:          app,
+			Delegate:       "anybody",
+			CapabilityID:   "once",
+			TimeoutSeconds: 1,
+			MaxTokens:      &tokens,
+			DryRun:         true,
 		})
 		require.NoError(w.t, err)
 		if decision.Decision == protocol.Allow {
@@ -151,5 +171,11 @@ func (e *evidence) summary() string {
 		lines = append(lines, fmt.Sprintf("\n  %s: %d", what, n))
 	}
 	slices.Sort(lines)
-	return fmt.Sprintf("%d delegations, %d calls to agents, %d audit entries%s", len(e.delegations), len(e.starts), len(e.audit), strings.Join(lines, ""))
+	return fmt.Sprintf(
+		"%d delegations, %d calls to agents, %d audit entries%s",
+		len(e.delegations),
+		len(e.starts),
+		len(e.audit),
+		strings.Join(lines, ""),
+	)
 }

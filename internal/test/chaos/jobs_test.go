@@ -50,7 +50,14 @@ func otherWorker(app string) string { return map[string]string{"b": "c", "c": "b
 func newJobs(random *rand.Rand, count int) []job {
 	jobs := make([]job, count)
 	for n := range jobs {
-		j := job{N: n, From: "a", To: []string{"b", "c"}[random.IntN(2)], Capability: capabilities[random.IntN(4)], Fate: succeed, WorkMS: random.IntN(20)}
+		j := job{
+			N:          n,
+			From:       "a",
+			To:         []string{"b", "c"}[random.IntN(2)],
+			Capability: capabilities[random.IntN(4)],
+			Fate:       succeed,
+			WorkMS:     random.IntN(20),
+		}
 		switch route := random.IntN(10); {
 		case route < 2:
 			j.Child = capabilities[random.IntN(4)]
@@ -68,12 +75,19 @@ func newJobs(random *rand.Rand, count int) []job {
 func (j job) work() time.Duration { return time.Duration(j.WorkMS) * time.Millisecond }
 
 func (j job) request(to, capability string) *agentapi.Request {
-	return &agentapi.Request{CapabilityID: capability, Delegate: to, Context: protocol.Marshal(map[string]job{"input": j})}
+	return &agentapi.Request{
+		CapabilityID: capability,
+		Delegate:     to,
+		Context:      protocol.Marshal(map[string]job{"input": j}),
+	}
 }
 
 // options make a repeat safe. Some callers wait in the call that creates the delegation.
 func (j job) options() localclient.Options {
-	return localclient.Options{IdempotencyKey: fmt.Sprint("job-", j.N), Wait: time.Duration(j.N%2) * 50 * time.Millisecond}
+	return localclient.Options{
+		IdempotencyKey: fmt.Sprint("job-", j.N),
+		Wait:           time.Duration(j.N%2) * 50 * time.Millisecond,
+	}
 }
 
 // call is a caller that keeps trying until it is acknowledged, and then until it has seen the end.
@@ -86,7 +100,14 @@ func (w *world) call(j job) {
 	d := w.delegate(j, j.From, token, request)
 	if d != nil && j.Fate == cancel {
 		time.Sleep(j.work())
-		w.observe(persist(w, j.From, token, func(c *localclient.Client) (*agentapi.Delegation, error) { return c.Cancel(w.ctx, d.DelegationID) }))
+		w.observe(
+			persist(
+				w,
+				j.From,
+				token,
+				func(c *localclient.Client) (*agentapi.Delegation, error) { return c.Cancel(w.ctx, d.DelegationID) },
+			),
+		)
 	}
 	w.await(j.From, token, d)
 }
@@ -109,7 +130,12 @@ func (w *world) await(app, token string, d *agentapi.Delegation) *agentapi.Deleg
 			return nil
 		}
 		id := d.DelegationID
-		d = persist(w, app, token, func(c *localclient.Client) (*agentapi.Delegation, error) { return c.Get(w.ctx, id, 10*time.Second) })
+		d = persist(
+			w,
+			app,
+			token,
+			func(c *localclient.Client) (*agentapi.Delegation, error) { return c.Get(w.ctx, id, 10*time.Second) },
+		)
 		w.observe(d)
 	}
 	return d

@@ -23,7 +23,12 @@ var mutations = []struct {
 	file, guard, broken string
 	noticed             breach
 }{
-	{"sidecar/delegate/attempt.go", "case !capability.Idempotent:", "case !capability.Idempotent && false:", startedTwice},
+	{
+		"sidecar/delegate/attempt.go",
+		"case !capability.Idempotent:",
+		"case !capability.Idempotent && false:",
+		startedTwice,
+	},
 	{"governance/decision/record.go", "if d.RecordedAt == 0 {", "if true {", notSettled},
 	{"governance/ledger/window.go", "tokens-d.Tokens)", "tokens)", unbalanced},
 }
@@ -36,19 +41,41 @@ func TestTheCheckerCatchesBrokenGuards(t *testing.T) {
 		require.NoError(t, err)
 		source, err := os.ReadFile(original)
 		require.NoError(t, err)
-		require.Equal(t, 1, strings.Count(string(source), m.guard), "%s has changed: point this mutation at the guard again", m.file)
+		require.Equal(
+			t,
+			1,
+			strings.Count(string(source), m.guard),
+			"%s has changed: point this mutation at the guard again",
+			m.file,
+		)
 		replace[original] = filepath.Join(dir, filepath.Base(m.file))
-		require.NoError(t, os.WriteFile(replace[original], []byte(strings.Replace(string(source), m.guard, m.broken, 1)), 0o600))
+		require.NoError(
+			t,
+			os.WriteFile(replace[original], []byte(strings.Replace(string(source), m.guard, m.broken, 1)), 0o600),
+		)
 	}
 	overlay := filepath.Join(dir, "overlay.json")
 	require.NoError(t, os.WriteFile(overlay, protocol.Marshal(map[string]map[string]string{"Replace": replace}), 0o600))
 
-	run := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestNothingIsLostOnSQLite$", "-delegations=150", "-kills=4", "-faults=0.3")
+	run := exec.CommandContext(
+		t.Context(),
+		os.Args[0],
+		"-test.run=^TestNothingIsLostOnSQLite$",
+		"-delegations=150",
+		"-kills=4",
+		"-faults=0.3",
+	)
 	run.Env = append(os.Environ(), "MESHTEST_BINARY=", "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+overlay)
 	out, err := run.CombinedOutput()
 	require.Error(t, err, "the broken binary passed")
 	for _, m := range mutations {
-		assert.True(t, strings.Contains(string(out), string(m.noticed)), "breaking %s did not give %q", m.file, m.noticed)
+		assert.True(
+			t,
+			strings.Contains(string(out), string(m.noticed)),
+			"breaking %s did not give %q",
+			m.file,
+			m.noticed,
+		)
 	}
 	if t.Failed() {
 		t.Log(string(out))

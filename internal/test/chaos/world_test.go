@@ -65,7 +65,11 @@ type takenAnswer struct {
 
 func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 	w := &world{
-		t: t, ctx: t.Context(), replicas: map[string][]*meshtest.Node{}, proxies: map[string]*faultproxy.Proxy{}, group: async.NewGroup(),
+		t:        t,
+		ctx:      t.Context(),
+		replicas: map[string][]*meshtest.Node{},
+		proxies:  map[string]*faultproxy.Proxy{},
+		group:    async.NewGroup(),
 		seen: witnessed{
 			acknowledged: map[protocol.ID]job{}, ends: map[protocol.ID][]string{},
 			answers: map[protocol.ID][]*agentapi.Answer{}, taken: map[protocol.ID][]takenAnswer{},
@@ -76,9 +80,18 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 		offered += meshtest.Capability(id, fmt.Sprint("idempotent: ", idempotent(id)))
 	}
 	w.mesh = meshtest.New(t, meshtest.Spec{
-		NewStore: newStore, Env: []string{"IMDP_LEASE=2s"},
-		Policy: meshtest.AllowAll + fmt.Sprintf("    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n", budget, reservation),
-		Apps:   []meshtest.App{{ID: "a"}, {ID: "b", Capabilities: offered, Agent: w.agent("b")}, {ID: "c", Capabilities: offered, Agent: w.agent("c")}},
+		NewStore: newStore,
+		Env:      []string{"IMDP_LEASE=2s"},
+		Policy: meshtest.AllowAll + fmt.Sprintf(
+			"    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n",
+			budget,
+			reservation,
+		),
+		Apps: []meshtest.App{
+			{ID: "a"},
+			{ID: "b", Capabilities: offered, Agent: w.agent("b")},
+			{ID: "c", Capabilities: offered, Agent: w.agent("c")},
+		},
 		Front: func(id, _ string) string {
 			w.proxies[id] = faultproxy.New(t, "")
 			return w.proxies[id].URL
@@ -89,7 +102,15 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 		var targets []string
 		for n := w.mesh.Node(role); ; n = n.Replica() {
 			n.Launch()
-			if w.replicas[role], targets = append(w.replicas[role], n), append(targets, n.URL); len(targets) == replicas {
+			if w.replicas[role], targets = append(
+				w.replicas[role],
+				n,
+			), append(
+				targets,
+				n.URL,
+			); len(
+				targets,
+			) == replicas {
 				break
 			}
 		}
@@ -99,7 +120,11 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 	// A manifest that has been seen once is kept. Until then, a lost query is a fair reason to refuse.
 	for _, app := range apps {
 		for _, n := range w.replicas[app] {
-			meshtest.Eventually(t, app+" knows its peers", func() bool { return len(get[agentapi.Capabilities](w, n, "/v1/capabilities").Unavailable) == 0 })
+			meshtest.Eventually(
+				t,
+				app+" knows its peers",
+				func() bool { return len(get[agentapi.Capabilities](w, n, "/v1/capabilities").Unavailable) == 0 },
+			)
 		}
 	}
 	return w

@@ -21,8 +21,16 @@ import (
 func importBuildImage(t *testing.T, tag, label string) {
 	env := strings.Split(output(t, command("go", "env", "GOROOT", "GOMODCACHE", "GOCACHE", "GOTOOLDIR")), "\n")
 	goRoot, modCache, buildCache, tools := env[0], env[1], env[2], env[3]
-	files := []string{goRoot + "/bin/go", goRoot + "/go.env", goRoot + "/VERSION", tools + "/compile", tools + "/asm", tools + "/link",
-		"/etc/ssl/certs/ca-certificates.crt", "/bin/sh"}
+	files := []string{
+		goRoot + "/bin/go",
+		goRoot + "/go.env",
+		goRoot + "/VERSION",
+		tools + "/compile",
+		tools + "/asm",
+		tools + "/link",
+		"/etc/ssl/certs/ca-certificates.crt",
+		"/bin/sh",
+	}
 	files = append(files, regexp.MustCompile(`/\S+`).FindAllString(output(t, command("ldd", "/bin/sh")), -1)...)
 	files = append(files, glob(t, goRoot+"/pkg/include/*")...)
 	files = append(files, glob(t, goRoot+"/src/runtime/cgo/*.h")...)
@@ -41,8 +49,16 @@ func importBuildImage(t *testing.T, tag, label string) {
 		addFile(t, w, path)
 	}
 	require.NoError(t, w.Close())
-	docker(t, "import", "--change", "LABEL "+label, "--change",
-		"ENV PATH="+goRoot+"/bin GOROOT="+goRoot+" GOMODCACHE="+modCache+" GOCACHE="+buildCache+" GOPROXY=off GOTOOLCHAIN=local", archive.Name(), tag)
+	docker(
+		t,
+		"import",
+		"--change",
+		"LABEL "+label,
+		"--change",
+		"ENV PATH="+goRoot+"/bin GOROOT="+goRoot+" GOMODCACHE="+modCache+" GOCACHE="+buildCache+" GOPROXY=off GOTOOLCHAIN=local",
+		archive.Name(),
+		tag,
+	)
 }
 
 // listPackages applies a template, which ends each path with |, to the packages of the binary as the Dockerfile builds it.
@@ -56,7 +72,9 @@ func listPackages(t *testing.T, template string) []string {
 func moduleFiles(t *testing.T, modCache string) (files []string) {
 	capital := regexp.MustCompile(`[A-Z]`)
 	for line := range strings.Lines(filetest.Read(t, root+"/go.sum")) {
-		fields := strings.Fields(capital.ReplaceAllStringFunc(line, func(c string) string { return "!" + strings.ToLower(c) }))
+		fields := strings.Fields(
+			capital.ReplaceAllStringFunc(line, func(c string) string { return "!" + strings.ToLower(c) }),
+		)
 		version, isGoMod := strings.CutSuffix(fields[1], "/go.mod")
 		suffix := ".ziphash"
 		if isGoMod {
@@ -97,7 +115,12 @@ func addFile(t *testing.T, w *tar.Writer, path string) {
 	defer file.Close()
 	info, err := file.Stat()
 	require.NoError(t, err)
-	require.NoError(t, w.WriteHeader(&tar.Header{Name: path[1:], Size: info.Size(), Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}))
+	require.NoError(
+		t,
+		w.WriteHeader(
+			&tar.Header{Name: path[1:], Size: info.Size(), Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()},
+		),
+	)
 	_, err = io.Copy(w, file)
 	require.NoError(t, err)
 }

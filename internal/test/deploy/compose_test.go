@@ -47,10 +47,20 @@ type stack struct {
 }
 
 func (s *stack) env() []string {
-	return []string{"COMPOSE_PROJECT_NAME=" + s.project, "IMDP_TAG=" + s.project,
-		fmt.Sprint("GOVERNANCE_PORT=", s.port), fmt.Sprint("SIDECAR_PORT=", s.port+1), fmt.Sprint("AGENT_PORT=", s.port+2),
+	return []string{
+		"COMPOSE_PROJECT_NAME=" + s.project,
+		"IMDP_TAG=" + s.project,
+		fmt.Sprint(
+			"GOVERNANCE_PORT=",
+			s.port,
+		),
+		fmt.Sprint("SIDECAR_PORT=", s.port+1),
+		fmt.Sprint("AGENT_PORT=", s.port+2),
 		// BuildKit keeps a cache that no test could remove by name.
-		"DOCKER_BUILDKIT=0", "COMPOSE_DOCKER_CLI_BUILD=0", "COMPOSE_HTTP_TIMEOUT=300"}
+		"DOCKER_BUILDKIT=0",
+		"COMPOSE_DOCKER_CLI_BUILD=0",
+		"COMPOSE_HTTP_TIMEOUT=300",
+	}
 }
 
 func (s *stack) compose(t *testing.T, args ...string) string {
@@ -61,24 +71,42 @@ func (s *stack) compose(t *testing.T, args ...string) string {
 }
 
 func (s *stack) container(t *testing.T, service string) string {
-	return docker(t, "ps", "-aq", "--filter", "label=com.docker.compose.project="+s.project, "--filter", "label=com.docker.compose.service="+service)
+	return docker(
+		t,
+		"ps",
+		"-aq",
+		"--filter",
+		"label=com.docker.compose.project="+s.project,
+		"--filter",
+		"label=com.docker.compose.service="+service,
+	)
 }
 
 func (s *stack) client(t *testing.T, service string, port int) *localclient.Client {
 	transport := httpx.NewTransport(nil, time.Minute)
 	t.Cleanup(transport.CloseIdleConnections)
-	return &localclient.Client{URL: "http://" + ports.Address(port), Token: docker(t, "exec", s.container(t, service), "imdp", "token"), Transport: transport}
+	return &localclient.Client{
+		URL:       "http://" + ports.Address(port),
+		Token:     docker(t, "exec", s.container(t, service), "imdp", "token"),
+		Transport: transport,
+	}
 }
 
 func startStack(t *testing.T) *stack {
-	s := &stack{project: "imdptest" + strings.ToLower(rand.Text()[:10]), port: ports.Reserve(t, 3), tool: []string{"docker", "compose"}}
+	s := &stack{
+		project: "imdptest" + strings.ToLower(rand.Text()[:10]),
+		port:    ports.Reserve(t, 3),
+		tool:    []string{"docker", "compose"},
+	}
 	if exec.Command("docker", "compose", "version").Run() != nil {
 		s.tool = []string{"docker-compose"}
 	}
 	buildImage := "imdp-build:" + s.project
 	t.Cleanup(func() {
 		// Every image of the build stage inherits the label, and removing the last takes its untagged parents along.
-		stages := strings.Fields(docker(t, "images", "-q", "--filter", "dangling=true", "--filter", "label=imdp.test="+s.project))
+		stages := strings.Fields(
+			docker(t, "images", "-q", "--filter", "dangling=true", "--filter", "label=imdp.test="+s.project),
+		)
 		docker(t, slices.Concat([]string{"rmi", "--force", "imdp:" + s.project}, stages, []string{buildImage})...)
 		assert.Empty(t, docker(t, "images", "-aq", "--filter", "label=imdp.test="+s.project))
 	})
@@ -113,7 +141,11 @@ func (s *stack) testContainers(t *testing.T) {
 	assert.Less(t, size, 40_000_000)
 	for service := range secretsOf() {
 		container := s.container(t, service)
-		assert.Equal(t, "65532:65532 true", docker(t, "inspect", "--format", "{{.Config.User}} {{.HostConfig.ReadonlyRootfs}}", container))
+		assert.Equal(
+			t,
+			"65532:65532 true",
+			docker(t, "inspect", "--format", "{{.Config.User}} {{.HostConfig.ReadonlyRootfs}}", container),
+		)
 		for line := range strings.Lines(docker(t, "port", container)) {
 			assert.Contains(t, line, "-> 127.0.0.1:")
 		}
@@ -126,11 +158,30 @@ func (s *stack) testContainers(t *testing.T) {
 
 func secretsOf() map[string][]string {
 	return map[string][]string{
-		"governance":       {"governance.token", "governance--identity-service", "analytics-service--governance", "governance--runbook-service"},
-		"identity-service": {"identity-service.token", "governance--identity-service", "analytics-service--identity-service"},
-		"analytics-service": {"analytics-service.token", "analytics-agent.token",
-			"analytics-service--governance", "analytics-service--identity-service", "analytics-service--runbook-service"},
-		"runbook-service": {"runbook-service.token", "runbook-agent.token", "governance--runbook-service", "analytics-service--runbook-service"},
+		"governance": {
+			"governance.token",
+			"governance--identity-service",
+			"analytics-service--governance",
+			"governance--runbook-service",
+		},
+		"identity-service": {
+			"identity-service.token",
+			"governance--identity-service",
+			"analytics-service--identity-service",
+		},
+		"analytics-service": {
+			"analytics-service.token",
+			"analytics-agent.token",
+			"analytics-service--governance",
+			"analytics-service--identity-service",
+			"analytics-service--runbook-service",
+		},
+		"runbook-service": {
+			"runbook-service.token",
+			"runbook-agent.token",
+			"governance--runbook-service",
+			"analytics-service--runbook-service",
+		},
 		"identity-agent":  {"identity-service.token"},
 		"analytics-agent": {"analytics-agent.token"},
 		"runbook-agent":   {"runbook-agent.token"},
@@ -162,14 +213,20 @@ func (s *stack) testSecrets(t *testing.T) {
 	for service, want := range secretsOf() {
 		assert.ElementsMatch(t, want, slices.Collect(maps.Keys(s.files(t, service, "/keys"))), service)
 		mounts := docker(t, "inspect", "--format", "{{range .Mounts}}{{.Name}} {{end}}", s.container(t, service))
-		assert.Equal(t, []string{s.project + "_" + service + "-keys"}, regexp.MustCompile(`\S+-keys`).FindAllString(mounts, -1))
+		assert.Equal(
+			t,
+			[]string{s.project + "_" + service + "-keys"},
+			regexp.MustCompile(`\S+-keys`).FindAllString(mounts, -1),
+		)
 	}
 }
 
 func (s *stack) testManual(t *testing.T) {
-	block := regexp.MustCompile("(?s)```sh\n(docker compose exec .*?)```").FindStringSubmatch(filetest.Read(t, root+"/docs/guides/deployment.md"))
+	block := regexp.MustCompile("(?s)```sh\n(docker compose exec .*?)```").
+		FindStringSubmatch(filetest.Read(t, root+"/docs/guides/deployment.md"))
 	require.NotNil(t, block)
-	script := strings.NewReplacer("docker compose", strings.Join(s.tool, " "), "127.0.0.1:9001", ports.Address(s.port+2)).Replace(block[1])
+	script := strings.NewReplacer("docker compose", strings.Join(s.tool, " "), "127.0.0.1:9001", ports.Address(s.port+2)).
+		Replace(block[1])
 	cmd := command("sh", "-ec", script)
 	cmd.Env = append(cmd.Env, s.env()...)
 	out := output(t, cmd)
@@ -179,20 +236,33 @@ func (s *stack) testManual(t *testing.T) {
 
 func (s *stack) testFaults(t *testing.T) {
 	governance, identity := s.client(t, "governance", s.port), s.client(t, "identity-service", s.port+1)
-	analytics, runbook, runbookAgent := s.container(t, "analytics-service"), s.container(t, "runbook-service"), s.container(t, "runbook-agent")
+	analytics, runbook, runbookAgent := s.container(
+		t,
+		"analytics-service",
+	), s.container(
+		t,
+		"runbook-service",
+	), s.container(
+		t,
+		"runbook-agent",
+	)
 	source, err := iam.Parse("", compose.AccessPolicies)
 	require.NoError(t, err)
 
 	// While its last agent is frozen, both hops stay open.
 	docker(t, "pause", runbookAgent)
 	d, err := identity.Delegate(t.Context(), &agentapi.Request{
-		CapabilityID: agents.PolicyConversion, Context: protocol.Marshal(map[string]*iam.Source{"source_policies": source}),
+		CapabilityID: agents.PolicyConversion,
+		Context:      protocol.Marshal(map[string]*iam.Source{"source_policies": source}),
 	}, localclient.Options{})
 	require.NoError(t, err)
 	entries := func(event audit.Event) []audit.Entry {
 		page, err := localclient.Get[audit.Page[audit.Entry]](t.Context(), governance, "/v1/audit?event="+string(event))
 		require.NoError(t, err)
-		return slices.DeleteFunc(page.Entries, func(e audit.Entry) bool { return e.DelegationID != d.DelegationID && e.ParentID != d.DelegationID })
+		return slices.DeleteFunc(
+			page.Entries,
+			func(e audit.Entry) bool { return e.DelegationID != d.DelegationID && e.ParentID != d.DelegationID },
+		)
 	}
 	meshtest.Eventually(t, "both hops are under way", func() bool { return len(entries(audit.EventVerify)) == 2 })
 
@@ -200,10 +270,20 @@ func (s *stack) testFaults(t *testing.T) {
 	docker(t, "network", "disconnect", s.project+"_mesh", runbook)
 	docker(t, "unpause", runbookAgent)
 	docker(t, "start", analytics)
-	meshtest.Eventually(t, "the killed sidecar is back", func() bool { return exec.Command("docker", "exec", analytics, "imdp", "health").Run() == nil })
+	meshtest.Eventually(
+		t,
+		"the killed sidecar is back",
+		func() bool { return exec.Command("docker", "exec", analytics, "imdp", "health").Run() == nil },
+	)
 	d, err = identity.Get(t.Context(), d.DelegationID, time.Second)
 	require.NoError(t, err)
-	require.Equal(t, protocol.StatusRunning, d.Status, "no result can come while runbook-service is cut off: %v", d.Error)
+	require.Equal(
+		t,
+		protocol.StatusRunning,
+		d.Status,
+		"no result can come while runbook-service is cut off: %v",
+		d.Error,
+	)
 	docker(t, "network", "connect", "--alias", "runbook-service", s.project+"_mesh", runbook)
 
 	d, err = identity.Get(t.Context(), d.DelegationID, 2*meshtest.Patience)

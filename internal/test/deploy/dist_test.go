@@ -22,7 +22,11 @@ func TestArchiveRunsTheDemoOutsideTheCheckout(t *testing.T) {
 	archive := filepath.Join(dist, name+".tar.gz")
 	content, err := os.ReadFile(archive)
 	require.NoError(t, err)
-	assert.Equal(t, protocol.Raw(content).SHA256()+"  "+name+".tar.gz\n", filetest.Read(t, filepath.Join(dist, "SHA256SUMS")))
+	assert.Equal(
+		t,
+		protocol.Raw(content).SHA256()+"  "+name+".tar.gz\n",
+		filetest.Read(t, filepath.Join(dist, "SHA256SUMS")),
+	)
 
 	output(t, command("tar", "-xzf", archive, "-C", elsewhere))
 	imdp := func(arg string) string {

@@ -51,11 +51,17 @@ func (m *agentManual) run(script string) string {
 }
 
 // differsEachRun matches the members whose values an example cannot foretell.
-var differsEachRun = regexp.MustCompile(`"(delegation_id|created_at|deadline|ended_at|duration_ms|url|mcp_url|token)": ?("[^"]*"|\d+)`)
+var differsEachRun = regexp.MustCompile(
+	`"(delegation_id|created_at|deadline|ended_at|duration_ms|url|mcp_url|token)": ?("[^"]*"|\d+)`,
+)
 
 func (m *agentManual) shows(text, got string) {
 	m.t.Helper()
-	assert.JSONEq(m.t, differsEachRun.ReplaceAllString(m.take(text), `"$1":0`), differsEachRun.ReplaceAllString(got, `"$1":0`))
+	assert.JSONEq(
+		m.t,
+		differsEachRun.ReplaceAllString(m.take(text), `"$1":0`),
+		differsEachRun.ReplaceAllString(got, `"$1":0`),
+	)
 }
 
 func TestTheAgentManualsExamples(t *testing.T) {
@@ -64,10 +70,15 @@ func TestTheAgentManualsExamples(t *testing.T) {
 	for _, match := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(filetest.Read(t, project.Path("docs/guides/agents.md")), -1) {
 		m.blocks = append(m.blocks, match[1])
 	}
-	manifest := strings.NewReplacer("capabilities:\n", "", "http://127.0.0.1:9000", "{{agent}}").Replace(m.take("capabilities:"))
+	manifest := strings.NewReplacer("capabilities:\n", "", "http://127.0.0.1:9000", "{{agent}}").
+		Replace(m.take("capabilities:"))
 	require.Contains(t, manifest, "{{agent}}")
 	s := startStage(t, meshtest.Spec{
-		Apps:   []meshtest.App{stageApp("planner"), {ID: "researcher", Capabilities: manifest}, {ID: "translator", Capabilities: selfServed(t, "translate")}},
+		Apps: []meshtest.App{
+			stageApp("planner"),
+			{ID: "researcher", Capabilities: manifest},
+			{ID: "translator", Capabilities: selfServed(t, "translate")},
+		},
 		Policy: `originators: [{app_id: planner, consent_tier: 1, models: [small], may_delegate: [{id: research, to: "*", capabilities: ["*"], context_types: ["*"]}]}]`,
 	})
 	planner := s.app("planner")
@@ -93,7 +104,11 @@ func TestTheAgentManualsExamples(t *testing.T) {
 
 	_, call = another("fails")
 	call.reply(m.take("SOURCE_DOWN"))
-	assert.Equal(t, 60, s.ends(planner, call.DelegationID, protocol.StatusFailed, "SOURCE_DOWN").Error.RetryAfterSeconds)
+	assert.Equal(
+		t,
+		60,
+		s.ends(planner, call.DelegationID, protocol.StatusFailed, "SOURCE_DOWN").Error.RetryAfterSeconds,
+	)
 
 	_, call = another("is cancelled")
 	assert.Contains(t, m.run(m.take("/cancel")), string(protocol.CodeCancelled))
@@ -102,11 +117,19 @@ func TestTheAgentManualsExamples(t *testing.T) {
 	_, call = another("takes long")
 	call.detach()
 	m.run(m.take("/v1/task/progress"))
-	meshtest.Eventually(t, "the progress arrives", func() bool { return s.get(planner, call.DelegationID).Progress != nil })
+	meshtest.Eventually(
+		t,
+		"the progress arrives",
+		func() bool { return s.get(planner, call.DelegationID).Progress != nil },
+	)
 	assert.Equal(t, "SUCCESS", testpeer.Parse([]byte(m.run(m.take("translation")))).Text("status"))
 	m.shows(`"late"`, m.run(m.take("/v1/task/result")))
 	s.answers(http.StatusGone, call.Client, http.MethodGet, "/v1/task", "")
-	assert.Regexp(t, `(?s)event: progress\n.*3 of 6.*event: status\n.*event: end\n.*"translator"`, m.run(m.take("/events")))
+	assert.Regexp(
+		t,
+		`(?s)event: progress\n.*3 of 6.*event: status\n.*event: end\n.*"translator"`,
+		m.run(m.take("/events")),
+	)
 
 	assert.Empty(t, m.blocks, "examples that were not tried")
 }

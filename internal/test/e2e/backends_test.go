@@ -25,7 +25,11 @@ import (
 )
 
 func offer(id, run string) string {
-	return fmt.Sprintf("  - {capability_id: %s, input_context_types: [{context_type: input}], output_context_type: {context_type: output, schema: {type: object}}, run: {%s}}\n", id, run)
+	return fmt.Sprintf(
+		"  - {capability_id: %s, input_context_types: [{context_type: input}], output_context_type: {context_type: output, schema: {type: object}}, run: {%s}}\n",
+		id,
+		run,
+	)
 }
 
 func TestForeignAgentsServeAMesh(t *testing.T) {
@@ -38,23 +42,58 @@ func TestForeignAgentsServeAMesh(t *testing.T) {
 	}
 	for id, stateless := range map[string]bool{"mcp-sessions": false, "mcp-sessionless": true} {
 		slow(id, func(dir string) string {
-			return fmt.Sprintf("mcp: {url: %q, tool: slow}", backendtest.Serve(t, mcpagent.ToolHandler(dir, mcp.StreamableHTTPOptions{Stateless: stateless})))
+			return fmt.Sprintf(
+				"mcp: {url: %q, tool: slow}",
+				backendtest.Serve(t, mcpagent.ToolHandler(dir, mcp.StreamableHTTPOptions{Stateless: stateless})),
+			)
 		})
 	}
 	slow("mcp-stdio", func(dir string) string {
-		return fmt.Sprintf(`mcp: {command: [sh, -c, 'cd "$0" && exec "$1" mcp', %q, %q], tool: slow}`, dir, mcpagent.Self(t))
+		return fmt.Sprintf(
+			`mcp: {command: [sh, -c, 'cd "$0" && exec "$1" mcp', %q, %q], tool: slow}`,
+			dir,
+			mcpagent.Self(t),
+		)
 	})
 	for name, kind := range a2aagent.AgentKinds {
 		slow("a2a-"+name, func(dir string) string {
-			return fmt.Sprintf("a2a: %q", backendtest.Serve(t, (&a2aagent.Executor{Dir: dir}).Handler(kind, a2aagent.DataAndText...)))
+			return fmt.Sprintf(
+				"a2a: %q",
+				backendtest.Serve(t, (&a2aagent.Executor{Dir: dir}).Handler(kind, a2aagent.DataAndText...)),
+			)
 		})
 	}
-	offers += offer("stdio-echo", fmt.Sprintf("mcp: {command: [%q, mcp], tool: do, arguments: input}", mcpagent.Self(t))) +
-		offer("a2a-echo", fmt.Sprintf("a2a: %q", backendtest.Serve(t, (&a2aagent.Executor{}).Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...)))) +
-		offer("relay", fmt.Sprintf(`command: [sh, -c, 'printf "{\"data\":"; echo "{\"input\":1}" | "$0" delegate echo --context - --json; printf "}"', %q]`, meshtest.Binary(t))) +
-		offer("hang", `command: [sh, -c, 'read -r task; sleep 600 & echo $! > pid; wait']`)
+	offers += offer(
+		"stdio-echo",
+		fmt.Sprintf("mcp: {command: [%q, mcp], tool: do, arguments: input}", mcpagent.Self(t)),
+	) +
+		offer(
+			"a2a-echo",
+			fmt.Sprintf(
+				"a2a: %q",
+				backendtest.Serve(
+					t,
+					(&a2aagent.Executor{}).Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...),
+				),
+			),
+		) +
+		offer(
+			"relay",
+			fmt.Sprintf(
+				`command: [sh, -c, 'printf "{\"data\":"; echo "{\"input\":1}" | "$0" delegate echo --context - --json; printf "}"', %q]`,
+				meshtest.Binary(t),
+			),
+		) +
+		offer(
+			"hang",
+			`command: [sh, -c, 'read -r task; sleep 600 & echo $! > pid; wait']`,
+		)
 	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{
-		{ID: "a"}, {ID: "b", Capabilities: offers}, {ID: "c", Capabilities: offer("echo", "command: [imdp, echo-agent]")},
+		{
+			ID: "a",
+		},
+		{ID: "b", Capabilities: offers},
+		{ID: "c", Capabilities: offer("echo", "command: [imdp, echo-agent]")},
 	}})
 	a := m.Node("a")
 
@@ -106,8 +145,10 @@ func succeeded(t testing.TB, d *agentapi.Delegation) string {
 func TestManualExamples(t *testing.T) {
 	t.Parallel()
 	page := strings.NewReplacer(
-		"http://127.0.0.1:9000", backendtest.Serve(t, mcpagent.ToolHandler("", mcp.StreamableHTTPOptions{Stateless: true})),
-		"http://127.0.0.1:9001", backendtest.Serve(t, (&a2aagent.Executor{}).Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...)),
+		"http://127.0.0.1:9000",
+		backendtest.Serve(t, mcpagent.ToolHandler("", mcp.StreamableHTTPOptions{Stateless: true})),
+		"http://127.0.0.1:9001",
+		backendtest.Serve(t, (&a2aagent.Executor{}).Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...)),
 	).Replace(filetest.Read(t, project.Path("docs/guides/backends.md")))
 	blocks := map[string]string{}
 	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(?:capabilities:\n)?(.*?)```").FindAllStringSubmatch(page, -1) {
@@ -118,8 +159,9 @@ func TestManualExamples(t *testing.T) {
 	require.NoError(t, os.Symlink(mcpagent.Self(t), filepath.Join(m.Dir, "server")))
 	m.Start()
 	for id, want := range map[string]string{"greet": `{"text":"Hello"}`, "search": `{"q":1}`, "lookup": `{"query":{"q":1}}`, "plan": `{"query":{"q":1}}`} {
-		d, err := m.Node("a").Delegate(t.Context(), &agentapi.Request{CapabilityID: id, Context: protocol.Raw(`{"person":{},"query":{"q":1}}`)},
-			localclient.Options{Wait: meshtest.Patience})
+		d, err := m.Node("a").
+			Delegate(t.Context(), &agentapi.Request{CapabilityID: id, Context: protocol.Raw(`{"person":{},"query":{"q":1}}`)},
+				localclient.Options{Wait: meshtest.Patience})
 		require.NoError(t, err)
 		assert.JSONEq(t, want, succeeded(t, d), id)
 	}

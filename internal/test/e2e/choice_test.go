@@ -23,14 +23,19 @@ func TestSidecarChoosesAmongCandidates(t *testing.T) {
 	b := stageApp("b", "work", "echo", "echo_ruled", "echo_banned")
 	b.Capabilities += strings.Replace(meshtest.Capability("echo_input"), "}]", "}, {context_type: extra}]", 1)
 	s := startStage(t, meshtest.Spec{
-		Apps: []meshtest.App{stageApp("a", "echo"), b, stageApp("c", "work", "echo", "echo_ruled", "echo_banned", "echo_input")},
+		Apps: []meshtest.App{
+			stageApp("a", "echo"),
+			b,
+			stageApp("c", "work", "echo", "echo_ruled", "echo_banned", "echo_input"),
+		},
 		Policy: `
 originators:
   - app_id: a
     may_delegate:
       - {to: "*", capabilities: [work, echo, echo_input], context_types: ["*"]}
       - {to: c, capabilities: [echo_ruled], context_types: [input]}
-`})
+`,
+	})
 	a := s.app("a")
 	for _, app := range []string{"a", "b"} {
 		meshtest.Eventually(t, "all manifests are known", func() bool {
@@ -84,7 +89,13 @@ func TestHangingPeerDoesNotDelayTheChoice(t *testing.T) {
 			gaveUp.Store(true)
 		}
 	}}
-	s := startStage(t, meshtest.Spec{Front: wire.front, Apps: []meshtest.App{stageApp("a"), stageApp("b", "echo"), stageApp("c", "echo")}})
+	s := startStage(
+		t,
+		meshtest.Spec{
+			Front: wire.front,
+			Apps:  []meshtest.App{stageApp("a"), stageApp("b", "echo"), stageApp("c", "echo")},
+		},
+	)
 	d := s.begin(s.app("a"), s.job("", "echo"))
 	assert.False(t, gaveUp.Load(), "the choice waited until the query of b timed out")
 	assert.Equal(t, "c", d.Delegate)
@@ -98,7 +109,13 @@ func TestSlowPeerIsAwaitedWhenTheOnlyOtherIsInTheChain(t *testing.T) {
 			async.Sleep(ctx, 700*time.Millisecond)
 		}
 	}}
-	s := startStage(t, meshtest.Spec{Front: wire.front, Apps: []meshtest.App{stageApp("a", "echo"), stageApp("b", "work"), stageApp("c", "echo")}})
+	s := startStage(
+		t,
+		meshtest.Spec{
+			Front: wire.front,
+			Apps:  []meshtest.App{stageApp("a", "echo"), stageApp("b", "work"), stageApp("c", "echo")},
+		},
+	)
 	parent := s.hand(s.app("a"), s.job("b", "work"))
 	assert.Equal(t, "c", s.succeeds(parent.Client, s.job("", "echo")).Delegate)
 }
@@ -107,7 +124,14 @@ func TestManifestsAreCachedRefetchedAndKept(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		wire := &stageWire{t: t}
-		s := startStage(t, meshtest.Spec{NewStore: newStore, Front: wire.front, Apps: []meshtest.App{stageApp("a"), stageApp("b", "echo")}})
+		s := startStage(
+			t,
+			meshtest.Spec{
+				NewStore: newStore,
+				Front:    wire.front,
+				Apps:     []meshtest.App{stageApp("a"), stageApp("b", "echo")},
+			},
+		)
 		a, b := s.app("a"), s.Node("b")
 		revise := func(from, to string) {
 			s.Edit("b.manifest.yaml", from, to)

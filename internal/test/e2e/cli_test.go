@@ -79,7 +79,12 @@ type cliRun struct {
 // command is imdp as the app a, unless the line has its own --config.
 func (m *cliMesh) command(t *testing.T, stdin, line string) *cliRun {
 	dir := t.TempDir()
-	r := &cliRun{exec.CommandContext(t.Context(), meshtest.Binary(t), strings.Split(line, " ")...), t, filepath.Join(dir, "out"), filepath.Join(dir, "err")}
+	r := &cliRun{
+		exec.CommandContext(t.Context(), meshtest.Binary(t), strings.Split(line, " ")...),
+		t,
+		filepath.Join(dir, "out"),
+		filepath.Join(dir, "err"),
+	}
 	create := func(path string) *os.File {
 		file, err := os.Create(path)
 		require.NoError(t, err)
@@ -125,7 +130,11 @@ func (r *cliRun) onTerminal() (await func(text string) (screen string)) {
 		screen.Close()
 	})
 	return func(text string) string {
-		meshtest.Eventually(r.t, "the terminal shows "+text, func() bool { return strings.Contains(filetest.Read(r.t, r.err), text) })
+		meshtest.Eventually(
+			r.t,
+			"the terminal shows "+text,
+			func() bool { return strings.Contains(filetest.Read(r.t, r.err), text) },
+		)
 		return filetest.Read(r.t, r.err)
 	}
 }
@@ -157,7 +166,10 @@ func TestClientCommands(t *testing.T) {
 
 	t.Run("exit codes tell the statuses apart", func(t *testing.T) {
 		for status, code := range map[string]int{"PARTIAL": 3, "FAILED": 4, "REJECTED": 5} {
-			answer := fmt.Sprintf(`{"input": {"status": %q, "data": 1, "error": {"code": "MINE", "message": "\u001b]0;title\u0007"}}}`, status)
+			answer := fmt.Sprintf(
+				`{"input": {"status": %q, "data": 1, "error": {"code": "MINE", "message": "\u001b]0;title\u0007"}}}`,
+				status,
+			)
 			_, remarks := m.command(t, answer, "delegate answer --context -").expect(code)
 			assert.Contains(t, remarks, `MINE: \x1b]0;title\a`)
 		}
@@ -212,7 +224,9 @@ func TestClientCommands(t *testing.T) {
 			w.WriteHeader(http.StatusBadGateway)
 		}))
 		defer front.Close()
-		_, remarks := m.command(t, input, "delegate echo --context - --user twice").as(&localclient.Client{URL: front.URL, Token: a.Token}).expect(0)
+		_, remarks := m.command(t, input, "delegate echo --context - --user twice").
+			as(&localclient.Client{URL: front.URL, Token: a.Token}).
+			expect(0)
 		assert.Contains(t, remarks, "Trying again")
 		out, _ := m.command(t, "", "usage -c governance.yaml --by user --user twice --since 2h").expect(0)
 		assert.Regexp(t, `\ntwice +1 `, out)
@@ -221,7 +235,10 @@ func TestClientCommands(t *testing.T) {
 	t.Run("Ctrl-C leaves the work running and says how to cancel it", func(t *testing.T) {
 		run := m.command(t, input, "delegate hold --context - --json --config a.yaml")
 		await := run.onTerminal()
-		require.NoError(t, (<-m.held).Progress(t.Context(), agentapi.Progress{Message: "page \u202e3", Fraction: new(0.5)}))
+		require.NoError(
+			t,
+			(<-m.held).Progress(t.Context(), agentapi.Progress{Message: "page \u202e3", Fraction: new(0.5)}),
+		)
 		await(`50% page \u202e3`)
 		require.NoError(t, run.Process.Signal(os.Interrupt))
 		out, _ := run.expect(130)
@@ -245,7 +262,11 @@ func TestClientCommands(t *testing.T) {
 		a.Await(id)
 		for _, config := range []string{"a.yaml", "governance.yaml"} {
 			out, _ := m.command(t, "", "explain "+string(id)+" -c "+config).expect(0)
-			assert.Regexp(t, `(?s)^a -> b: hold .*\n├─ b -> c: echo .*\n└─ b -> c: secret  REJECTED.*refused by  governance\n.*NO_RULE: no rule of a .*via: \[b\], capabilities: \[secret\]`, out)
+			assert.Regexp(
+				t,
+				`(?s)^a -> b: hold .*\n├─ b -> c: echo .*\n└─ b -> c: secret  REJECTED.*refused by  governance\n.*NO_RULE: no rule of a .*via: \[b\], capabilities: \[secret\]`,
+				out,
+			)
 		}
 		out, _ := m.command(t, "", "explain --json "+string(id)).expect(0)
 		chains := cliJSON[struct {

@@ -20,7 +20,11 @@ func (s *stand) detach(id string) *playedCall {
 	s.t.Helper()
 	task := s.task(id, 1)
 	task.answer(http.StatusAccepted, nil)
-	meshtest.Eventually(s.t, "the 202 is stored", func() bool { return s.ok(task.sidecar(), "GET /v1/task", nil).Text("state") == "detached" })
+	meshtest.Eventually(
+		s.t,
+		"the 202 is stored",
+		func() bool { return s.ok(task.sidecar(), "GET /v1/task", nil).Text("state") == "detached" },
+	)
 	return task
 }
 
@@ -55,7 +59,11 @@ func TestTheAnswersOfAnHTTPAgent(t *testing.T) {
 					assert.Equal(t, given.Get("data"), d.Get("result.data"))
 					assert.Equal(t, given.Get("error"), d.Get("error"))
 					assert.Equal(t, given.Int("tokens.total_tokens"), d.Int("tokens.total_tokens"))
-					assert.Equal(t, http.StatusGone, s.call(s.task(id, 1).sidecar(), "POST /v1/delegations", asking("lookup")).Status)
+					assert.Equal(
+						t,
+						http.StatusGone,
+						s.call(s.task(id, 1).sidecar(), "POST /v1/delegations", asking("lookup")).Status,
+					)
 				}
 			})
 		}

@@ -89,7 +89,11 @@ func TestNamesAndVersionsKeepTheirSpelling(t *testing.T) {
 	offer := s.ok(s.a.Client, "GET /v1/capabilities", nil).List("capabilities")[0]
 	assert.Equal(t, "1.0", offer.Get("input_context_types.0.schema_version"))
 	assert.NotNil(t, offer.Get("input_context_types.0.schema.properties.accountId"))
-	d := s.ends(s.ask(asking("Send.Invoice").With("context", testpeer.Raw(`{"Account":{"accountId":7,"accountid":8}}`))), "SUCCESS", "")
+	d := s.ends(
+		s.ask(asking("Send.Invoice").With("context", testpeer.Raw(`{"Account":{"accountId":7,"accountid":8}}`))),
+		"SUCCESS",
+		"",
+	)
 	assert.Subset(t, d, testpeer.Parse([]byte(`{
 		"originator": "Shop.NL", "delegate": "Billing.EU", "withheld": ["/Account/accountid"],
 		"result": {"context_type": "Invoice", "schema_version": "1.10", "data": {"Account": {"accountId": 7}}}
@@ -131,13 +135,17 @@ func TestTheExampleMeshRunsAsItStands(t *testing.T) {
 	s.Start()
 
 	id := s.ask(testpeer.Object{"capability_id": "policy_conversion", "user_id": "u-17", "context": testpeer.Raw(
-		`{"source_policies": {"accountId": 9007199254740993, "policies": [{"name": "readers"}], "password": "x"}, "chat": []}`)})
+		`{"source_policies": {"accountId": 9007199254740993, "policies": [{"name": "readers"}], "password": "x"}, "chat": []}`,
+	)})
 	task := s.task(id, 1)
 	assert.Equal(t, "/convert", task.request.URL.Path)
 	assert.Equal(t, "Bearer "+secrets["keys/analytics-service.agent-token"], task.request.Header.Get("Authorization"))
 	assert.Contains(t, string(task.body), "9007199254740993")
-	assert.JSONEq(t, `{"app_id": "identity-service", "user_id": "u-17", "max_tokens": 20000, "models": ["small"], "consent_tier": 2}`,
-		string(testpeer.Encode(task.Get("governance"))))
+	assert.JSONEq(
+		t,
+		`{"app_id": "identity-service", "user_id": "u-17", "max_tokens": 20000, "models": ["small"], "consent_tier": 2}`,
+		string(testpeer.Encode(task.Get("governance"))),
+	)
 	task.answer(http.StatusOK, `{"data": {"converted": 1}, "tokens": {"total_tokens": 400}}`)
 
 	d := s.ends(id, "SUCCESS", "")

@@ -19,8 +19,15 @@ func TestASidecarAsDelegateOfAnotherImplementation(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		s := startStand(t, standOptions{
-			Spec:         meshtest.Spec{NewStore: newStore},
-			capabilities: meshtest.Capability("narrow", "max_concurrency: 1", "max_queue: 1") + meshtest.Capability("brief", "max_execution_seconds: 300"),
+			Spec: meshtest.Spec{NewStore: newStore},
+			capabilities: meshtest.Capability(
+				"narrow",
+				"max_concurrency: 1",
+				"max_queue: 1",
+			) + meshtest.Capability(
+				"brief",
+				"max_execution_seconds: 300",
+			),
 		})
 		s.run("the manifest is served without run", manifestIsServedWithoutRun)
 		s.run("a DELEGATE of the RFC's shape gets a result of the RFC's shape", delegateOfTheRFCsShape)
@@ -32,7 +39,11 @@ func TestASidecarAsDelegateOfAnotherImplementation(t *testing.T) {
 		s.run("a CANCEL before its DELEGATE refuses it", func(t *testing.T, s *stand) {
 			msg := s.p.NewDelegate("b", "echo", emptyInput)
 			s.p.Allow(s.Governance, msg)
-			assert.Equal(t, http.StatusOK, s.p.Post(s.b, testpeer.Cancel, testpeer.Envelope(testpeer.Cancel, msg.ID())).Status)
+			assert.Equal(
+				t,
+				http.StatusOK,
+				s.p.Post(s.b, testpeer.Cancel, testpeer.Envelope(testpeer.Cancel, msg.ID())).Status,
+			)
 			s.refused(s.p.Post(s.b, testpeer.Delegate, msg), "CANCELLED")
 		})
 	})
@@ -41,7 +52,11 @@ func TestASidecarAsDelegateOfAnotherImplementation(t *testing.T) {
 func manifestIsServedWithoutRun(t *testing.T, s *stand) {
 	answer := s.p.Post(s.b, testpeer.Query, nil)
 	manifest := answer.JSON()
-	assert.Subset(t, manifest, testpeer.Object{"protocol_version": "1", "message_type": "CAPABILITY_MANIFEST", "app_id": "b"})
+	assert.Subset(
+		t,
+		manifest,
+		testpeer.Object{"protocol_version": "1", "message_type": "CAPABILITY_MANIFEST", "app_id": "b"},
+	)
 	assert.Equal(t, "echo", manifest.Text("capabilities.0.capability_id"))
 	assert.Equal(t, "input", manifest.Text("capabilities.0.input_context_types.0.context_type"))
 	assert.NotContains(t, string(answer.Body), "127.0.0.1")
@@ -71,10 +86,17 @@ func delegateOfTheRFCsShape(t *testing.T, s *stand) {
 	require.Equal(t, http.StatusAccepted, s.p.Post(s.b, testpeer.Delegate, body).Status)
 	task := s.task(id, 1)
 	assert.Equal(t, "Tartu", task.Text("context.input.city"))
-	task.answer(http.StatusOK, `{"data": {"rain": 0.25}, "tokens": {"input_tokens": 5, "output_tokens": 2, "total_tokens": 7}}`)
+	task.answer(
+		http.StatusOK,
+		`{"data": {"rain": 0.25}, "tokens": {"input_tokens": 5, "output_tokens": 2, "total_tokens": 7}}`,
+	)
 
 	result := s.p.Await(testpeer.Result, id)
-	assert.Equal(t, []string{"POST", "b", "application/json"}, []string{result.Method, result.Sender, result.Header.Get("Content-Type")})
+	assert.Equal(
+		t,
+		[]string{"POST", "b", "application/json"},
+		[]string{result.Method, result.Sender, result.Header.Get("Content-Type")},
+	)
 	assert.IsType(t, 0.0, result.JSON().Get("duration_ms"))
 	assert.JSONEq(t, `{
 		"protocol_version": "1", "message_type": "DELEGATE_RESULT", "delegation_id": "`+id+`",
@@ -229,7 +251,9 @@ func delegateTakesTheLeastDeadline(t *testing.T, s *stand) {
 		timeout, execution any
 		want               time.Duration
 	}{{100, 200, 100}, {200, 100, 100}, {900, 600, 300}, {900, nil, 300}} {
-		msg := s.p.NewDelegate("b", "brief", emptyInput).With("timeout_seconds", c.timeout).With("max_execution_seconds", c.execution)
+		msg := s.p.NewDelegate("b", "brief", emptyInput).
+			With("timeout_seconds", c.timeout).
+			With("max_execution_seconds", c.execution)
 		before := time.Now().Add(-time.Second)
 		s.submit(msg)
 		deadline, err := time.Parse(time.RFC3339, s.task(msg.ID(), 1).Text("deadline"))
@@ -242,9 +266,17 @@ func delegateReportsItsTimeout(t *testing.T, s *stand) {
 	msg := s.p.NewDelegate("b", "work", emptyInput).With("max_execution_seconds", 1)
 	s.submit(msg)
 	result := s.p.Await(testpeer.Result, msg.ID()).JSON()
-	assert.Equal(t, []string{"TIMEOUT", "DEADLINE_EXCEEDED"}, []string{result.Text("status"), result.Text("error.code")})
+	assert.Equal(
+		t,
+		[]string{"TIMEOUT", "DEADLINE_EXCEEDED"},
+		[]string{result.Text("status"), result.Text("error.code")},
+	)
 	for _, call := range s.agent.calls(msg.ID()) {
-		meshtest.Eventually(t, "the agent's call is aborted", func() bool { return call.request.Context().Err() != nil })
+		meshtest.Eventually(
+			t,
+			"the agent's call is aborted",
+			func() bool { return call.request.Context().Err() != nil },
+		)
 	}
 }
 
@@ -303,13 +335,23 @@ func TestAMalformedMessageIsRefusedByField(t *testing.T) {
 			for _, body := range []string{"", "[]", text[:len(text)-1], text + text} {
 				names(body, "body")
 			}
-			assert.Contains(t, s.p.Post(c.to, c.kind, c.good().With("protocol_version", "2")).String(), "UNSUPPORTED_VERSION")
+			assert.Contains(
+				t,
+				s.p.Post(c.to, c.kind, c.good().With("protocol_version", "2")).String(),
+				"UNSUPPORTED_VERSION",
+			)
 		})
 	}
 	assert.Empty(t, s.agent.calls(""))
 
 	// None of that has touched the delegation. Fields that are unknown, or optional and null, are no fault.
-	s.report(testpeer.Success(sent, "1").With("novelty", []int{1}).With("error", nil).With("tokens", nil).With("sub_delegations", nil))
+	s.report(
+		testpeer.Success(sent, "1").
+			With("novelty", []int{1}).
+			With("error", nil).
+			With("tokens", nil).
+			With("sub_delegations", nil),
+	)
 	assert.Nil(t, s.ends(sent.ID(), "SUCCESS", "").Get("tokens"))
 	s.submit(delegate().With("novelty", []int{1}).With("max_execution_seconds", nil))
 }

@@ -44,8 +44,12 @@ func TestTheProtocolPagesWorkedExample(t *testing.T) {
 
 	header := request.Header.Get
 	byProduct := signing.Key(key).SignRequest(signing.Request{
-		Kind: protocol.TypeDelegate, Timestamp: header("X-AIGP-Timestamp"), Sender: header("X-AIGP-App-Id"), Recipient: "researcher",
-		RequestID: header("X-IMDP-Request-Id"), Depth: header("X-IMDP-Delegation-Depth"),
+		Kind:      protocol.TypeDelegate,
+		Timestamp: header("X-AIGP-Timestamp"),
+		Sender:    header("X-AIGP-App-Id"),
+		Recipient: "researcher",
+		RequestID: header("X-IMDP-Request-Id"),
+		Depth:     header("X-IMDP-Delegation-Depth"),
 	}, []byte(body))
 	byHand := func(lines, body string) string {
 		mac := hmac.New(sha256.New, []byte(key))
@@ -54,10 +58,20 @@ func TestTheProtocolPagesWorkedExample(t *testing.T) {
 	}
 	assert.Equal(t, header("X-AIGP-Signature"), byProduct.Header())
 	assert.Equal(t, header("X-AIGP-Signature"), byHand(blocks[1][1], body))
-	assert.Equal(t, answer.Header.Get("X-AIGP-Signature"), signing.Key(key).SignAnswer(byProduct, answer.StatusCode, nil).Header())
+	assert.Equal(
+		t,
+		answer.Header.Get("X-AIGP-Signature"),
+		signing.Key(key).SignAnswer(byProduct, answer.StatusCode, nil).Header(),
+	)
 	assert.Equal(t, answer.Header.Get("X-AIGP-Signature"), byHand(blocks[3][1], ""))
 
-	e := apitest.Exchange{Path: request.URL.Path, Request: request, RequestBody: []byte(body), Status: answer.StatusCode, Header: answer.Header}
+	e := apitest.Exchange{
+		Path:        request.URL.Path,
+		Request:     request,
+		RequestBody: []byte(body),
+		Status:      answer.StatusCode,
+		Header:      answer.Header,
+	}
 	assert.NoError(t, documentFor(e).CheckRequest(e))
 	assert.NoError(t, documentFor(e).CheckAnswer(e))
 }

@@ -26,11 +26,19 @@ func TestAnIdempotencyKey(t *testing.T) {
 			id := s.ask(asking("work"), key, "k1")
 			assert.Equal(t, id, s.ask(asking("work"), key, "k1"))
 			s.task(id, 1).answer(http.StatusOK, `{"data":"once"}`)
-			assert.Equal(t, s.ends(id, "SUCCESS", ""), s.ok(s.a.Client, "POST /v1/delegations", asking("work"), key, "k1"))
+			assert.Equal(
+				t,
+				s.ends(id, "SUCCESS", ""),
+				s.ok(s.a.Client, "POST /v1/delegations", asking("work"), key, "k1"),
+			)
 			for _, other := range []testpeer.Object{
 				asking("echo"), asking("work").With("user_id", "u"), asking("work").With("context", testpeer.Raw(`{"input":{},"withheld":1}`)),
 			} {
-				assert.Equal(t, http.StatusConflict, s.call(s.a.Client, "POST /v1/delegations", other, key, "k1").Status)
+				assert.Equal(
+					t,
+					http.StatusConflict,
+					s.call(s.a.Client, "POST /v1/delegations", other, key, "k1").Status,
+				)
 			}
 			assert.Len(t, s.agent.calls(""), 1)
 			assert.NotEqual(t, id, s.ask(asking("work"), key, "K1"))
@@ -58,7 +66,10 @@ func TestAnIdempotencyKey(t *testing.T) {
 			}{"busy": {"REJECTED", true, true}, "never": {"REJECTED", false, false}, "half-done": {"FAILED", true, false}} {
 				id := s.ask(asking("lookup"), key, name)
 				s.p.Await(testpeer.Delegate, id)
-				s.report(testpeer.Failure(id, c.status, "").With("error", testpeer.Object{"code": "NO", "message": name, "retryable": c.retryable}))
+				s.report(
+					testpeer.Failure(id, c.status, "").
+						With("error", testpeer.Object{"code": "NO", "message": name, "retryable": c.retryable}),
+				)
 				s.ends(id, c.status, "NO")
 				second := s.ask(asking("lookup"), key, name)
 				assert.Equal(t, c.freed, second != id, name)
@@ -117,11 +128,20 @@ func TestListsArePagedFilteredAndFreeOfPayloads(t *testing.T) {
 		} {
 			assert.Equal(t, want, s.listed(s.b.Client, "tasks", filter), filter)
 		}
-		assert.NotContains(t, s.call(s.a.Client, "GET /v1/delegations", nil).String()+s.call(s.b.Client, "GET /v1/tasks", nil).String(), "confidential")
+		assert.NotContains(
+			t,
+			s.call(s.a.Client, "GET /v1/delegations", nil).String()+s.call(s.b.Client, "GET /v1/tasks", nil).String(),
+			"confidential",
+		)
 
 		cursor := s.ok(s.a.Client, "GET /v1/delegations?limit=2", nil).Text("next_cursor")
 		s.ask(asking("absent"))
-		assert.Equal(t, echoes[0], s.ok(s.a.Client, "GET /v1/delegations?cursor="+cursor, nil).Text("delegations.0.delegation_id"), "a new row shifts no page")
+		assert.Equal(
+			t,
+			echoes[0],
+			s.ok(s.a.Client, "GET /v1/delegations?cursor="+cursor, nil).Text("delegations.0.delegation_id"),
+			"a new row shifts no page",
+		)
 	})
 }
 
@@ -135,7 +155,12 @@ func TestTheLocalListeners(t *testing.T) {
 	s.run("want their own token", func(t *testing.T, s *stand) {
 		for c, route := range listeners {
 			for _, authorization := range []string{"", "Bearer ", "Bearer " + s.b.Token, "Basic " + c.Token, "Bearer " + c.Token + "x"} {
-				assert.Equal(t, http.StatusUnauthorized, s.call(c, route, nil, "Authorization", authorization).Status, authorization)
+				assert.Equal(
+					t,
+					http.StatusUnauthorized,
+					s.call(c, route, nil, "Authorization", authorization).Status,
+					authorization,
+				)
 			}
 		}
 	})
@@ -152,7 +177,11 @@ func TestTheLocalListeners(t *testing.T) {
 			s.ok(c, route, nil, "Host", "localhost"+port)
 			s.ok(c, route, nil, "Origin", c.URL)
 		}
-		assert.Equal(t, http.StatusForbidden, s.call(s.a.Client, "POST /v1/delegations", asking("echo"), "Origin", "http://page.test").Status)
+		assert.Equal(
+			t,
+			http.StatusForbidden,
+			s.call(s.a.Client, "POST /v1/delegations", asking("echo"), "Origin", "http://page.test").Status,
+		)
 		s.ok(s.a.Client, "GET /v1/peers", nil, "Host", "sidecar.test", "Origin", "https://sidecar.test")
 	})
 
@@ -185,7 +214,11 @@ func TestTheLocalListeners(t *testing.T) {
 
 	s.run("answer 200 at the end and 202 before it", func(t *testing.T, s *stand) {
 		for _, capabilityID := range []string{"echo", "absent"} {
-			assert.Equal(t, http.StatusOK, s.call(s.a.Client, "POST /v1/delegations?wait=60", asking(capabilityID)).Status)
+			assert.Equal(
+				t,
+				http.StatusOK,
+				s.call(s.a.Client, "POST /v1/delegations?wait=60", asking(capabilityID)).Status,
+			)
 		}
 		open := s.call(s.a.Client, "POST /v1/delegations?wait=0.1", asking("work"))
 		assert.Equal(t, http.StatusAccepted, open.Status)

@@ -39,10 +39,13 @@ func TestEveryServedRouteIsDocumented(t *testing.T) {
 	new(signedhttp.Verifier).Mount(routers["governance"], govapi.SignedRoutes(nil)...)
 	govapi.MountLocal(routers["governance"], nil, zerolog.Nop())
 	for name, router := range routers {
-		assert.NoError(t, chi.Walk(router, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
-			assert.Contains(t, documents[name].Operations(), method+" "+route, "api/%s.openapi.yaml", name)
-			return nil
-		}))
+		assert.NoError(
+			t,
+			chi.Walk(router, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
+				assert.Contains(t, documents[name].Operations(), method+" "+route, "api/%s.openapi.yaml", name)
+				return nil
+			}),
+		)
 	}
 }
 
@@ -115,13 +118,24 @@ func (s *stand) useTheSidecars() {
 		})
 		task.answer(status, body)
 	}
-	request := asking("full").With("delegate", "b").With("timeout_seconds", 100).With("user_id", "u-1").With("context", testpeer.Raw(`{"input":{},"other":1}`))
+	request := asking(
+		"full",
+	).With("delegate", "b").
+		With("timeout_seconds", 100).
+		With("user_id", "u-1").
+		With("context", testpeer.Raw(`{"input":{},"other":1}`))
 	s.ok(s.a.Client, "GET /v1/peers", nil)
 	s.ok(s.a.Client, "POST /v1/delegations?dry_run=true", request)
 	s.ok(s.a.Client, "POST /v1/delegations?dry_run=true", asking("absent"))
 	s.ok(s.a.Client, "POST /v1/delegations?wait=60", asking("full").Without("context"))
 
-	id := s.ask(request, "Idempotency-Key", "k", "Traceparent", "00-0123456789abcdef0123456789abcdef-0123456789abcdef-01")
+	id := s.ask(
+		request,
+		"Idempotency-Key",
+		"k",
+		"Traceparent",
+		"00-0123456789abcdef0123456789abcdef-0123456789abcdef-01",
+	)
 	task := s.task(id, 1)
 	reply(task, http.StatusAccepted, nil)
 	s.ok(task.sidecar(), "GET /v1/task", nil)
@@ -131,21 +145,37 @@ func (s *stand) useTheSidecars() {
 	child := s.ok(task.sidecar(), "POST /v1/delegations", asking("lookup")).ID()
 	s.p.Post(s.b, testpeer.Result, testpeer.Success(s.p.Await(testpeer.Delegate, child).JSON(), "1"))
 	s.ok(task.sidecar(), "GET /v1/delegations/"+child+"?wait=60", nil)
-	s.ok(task.sidecar(), "POST /v1/task/result", `{"data":{},"tokens":{"input_tokens":1,"output_tokens":2,"total_tokens":3}}`)
+	s.ok(
+		task.sidecar(),
+		"POST /v1/task/result",
+		`{"data":{},"tokens":{"input_tokens":1,"output_tokens":2,"total_tokens":3}}`,
+	)
 	assert.Len(s.t, s.ends(id, "SUCCESS", "").List("sub_delegations"), 2)
 	assert.Contains(s.t, s.call(s.a.Client, "GET /v1/delegations/"+id+"/events", nil).String(), "event: progress")
 	s.audited(id, "RECORD")
 
 	failing := s.ask(asking("work"))
-	reply(s.task(failing, 1), http.StatusOK, `{"status":"FAILED","error":{"code":"NO","message":"no","retryable":true,"retry_after_seconds":1}}`)
+	reply(
+		s.task(failing, 1),
+		http.StatusOK,
+		`{"status":"FAILED","error":{"code":"NO","message":"no","retryable":true,"retry_after_seconds":1}}`,
+	)
 	s.ends(failing, "FAILED", "NO")
 
 	cancelled := s.ask(asking("work"))
 	task = s.task(cancelled, 1)
 	s.ok(s.a.Client, "POST /v1/delegations/"+cancelled+"/cancel", nil)
 	meshtest.Eventually(s.t, "the CANCEL arrives", func() bool { return task.request.Context().Err() != nil })
-	assert.Equal(s.t, true, s.ok(task.sidecar(), "POST /v1/task/result", `{"data":1,"tokens":{"total_tokens":5}}`).Get("late"))
-	meshtest.Eventually(s.t, "the late tokens arrive", func() bool { return s.get(cancelled).Int("late_result.tokens.total_tokens") == 5 })
+	assert.Equal(
+		s.t,
+		true,
+		s.ok(task.sidecar(), "POST /v1/task/result", `{"data":1,"tokens":{"total_tokens":5}}`).Get("late"),
+	)
+	meshtest.Eventually(
+		s.t,
+		"the late tokens arrive",
+		func() bool { return s.get(cancelled).Int("late_result.tokens.total_tokens") == 5 },
+	)
 	s.p.Post(s.b, testpeer.Cancel, testpeer.Envelope(testpeer.Cancel, testpeer.NewID()))
 	s.refused(s.p.Post(s.b, testpeer.Delegate, s.p.NewDelegate("b", "echo", emptyInput)), "GOVERNANCE_DENIED")
 
@@ -154,12 +184,26 @@ func (s *stand) useTheSidecars() {
 	parcel := func(kind, depth string, message testpeer.Object) testpeer.Object {
 		return testpeer.Object{"kind": kind, "request_id": message.ID(), "depth": depth, "message": message}
 	}
-	batch := s.p.Message(s.b, testpeer.Batch, testpeer.Envelope(testpeer.Batch, "").Without("delegation_id").With("messages", []testpeer.Object{
-		parcel(testpeer.Delegate, "1", allowed), parcel(testpeer.Delegate, "2", sent), parcel(testpeer.Result, "", testpeer.Success(sent, "1")),
-	}))
+	batch := s.p.Message(
+		s.b,
+		testpeer.Batch,
+		testpeer.Envelope(testpeer.Batch, "").Without("delegation_id").With("messages", []testpeer.Object{
+			parcel(
+				testpeer.Delegate,
+				"1",
+				allowed,
+			),
+			parcel(testpeer.Delegate, "2", sent),
+			parcel(testpeer.Result, "", testpeer.Success(sent, "1")),
+		}),
+	)
 	batch.URL = s.b.URL + "/imdp/v1/batch"
 	answers := s.p.Send(batch).JSON()
-	assert.Equal(s.t, []int{202, 400, 404}, []int{answers.Int("answers.0.status"), answers.Int("answers.1.status"), answers.Int("answers.2.status")})
+	assert.Equal(
+		s.t,
+		[]int{202, 400, 404},
+		[]int{answers.Int("answers.0.status"), answers.Int("answers.1.status"), answers.Int("answers.2.status")},
+	)
 	s.p.Await(testpeer.Result, allowed.ID())
 
 	s.ok(s.a.Client, "GET /v1/delegations?limit=3&originator=a&delegate=b", nil)
@@ -174,10 +218,25 @@ func (s *stand) useGovernance() {
 	envelope := func(kind string) testpeer.Object { return testpeer.Envelope(kind, "").Without("delegation_id") }
 	s.p.Post(s.Governance, testpeer.Request, request)
 	s.p.Post(s.Governance, testpeer.Verify, request.With("message_type", testpeer.Verify))
-	answers := s.p.Post(s.Governance, testpeer.Batch, envelope(testpeer.Batch).With("requests", []testpeer.Object{request, request.With("capability_id", "work")})).JSON()
-	assert.Equal(s.t, []string{"ALLOW", "DELEGATION_CONFLICT"}, []string{answers.Text("answers.0.decision.decision"), answers.Text("answers.1.error.code")})
-	record := testpeer.Object{"delegation_id": request.ID(), "app_id": "p", "delegate": "b", "capability_id": "echo", "status": "FAILED"}
-	s.p.Post(s.Governance, testpeer.Record, envelope(testpeer.Record).With("records", []testpeer.Object{record, record.With("app_id", "a")}))
+	answers := s.p.Post(s.Governance, testpeer.Batch, envelope(testpeer.Batch).With("requests", []testpeer.Object{request, request.With("capability_id", "work")})).
+		JSON()
+	assert.Equal(
+		s.t,
+		[]string{"ALLOW", "DELEGATION_CONFLICT"},
+		[]string{answers.Text("answers.0.decision.decision"), answers.Text("answers.1.error.code")},
+	)
+	record := testpeer.Object{
+		"delegation_id": request.ID(),
+		"app_id":        "p",
+		"delegate":      "b",
+		"capability_id": "echo",
+		"status":        "FAILED",
+	}
+	s.p.Post(
+		s.Governance,
+		testpeer.Record,
+		envelope(testpeer.Record).With("records", []testpeer.Object{record, record.With("app_id", "a")}),
+	)
 
 	s.ok(s.Governance.Client, "GET /v1/audit?user_id=u-1&limit=2", nil)
 	s.ok(s.Governance.Client, "GET /v1/usage?by=user&since=2020-01-01&until=2200-01-01", nil)

@@ -49,7 +49,11 @@ func TestASidecarAsOriginatorToAnotherImplementation(t *testing.T) {
 			others := s.ask(asking("work"))
 			unknown := s.p.Post(s.a, testpeer.Result, testpeer.Failure(testpeer.NewID(), "FAILED", "AGENT_ERROR"))
 			assert.Equal(t, http.StatusNotFound, unknown.Status)
-			assert.Equal(t, unknown.String(), s.p.Post(s.a, testpeer.Result, testpeer.Failure(others, "FAILED", "AGENT_ERROR")).String())
+			assert.Equal(
+				t,
+				unknown.String(),
+				s.p.Post(s.a, testpeer.Result, testpeer.Failure(others, "FAILED", "AGENT_ERROR")).String(),
+			)
 			s.reaches(others, "status", "RUNNING")
 		})
 
@@ -73,7 +77,10 @@ func TestASidecarAsOriginatorToAnotherImplementation(t *testing.T) {
 
 		s.run("a refusal ends the delegation and frees its tokens", func(t *testing.T, s *stand) {
 			s.p.On(testpeer.Delegate, func(m testpeer.Message) testpeer.Reply {
-				return testpeer.Reply{Status: http.StatusTooManyRequests, Body: testpeer.Failure(m.RequestID, "REJECTED", "OVERLOADED")}
+				return testpeer.Reply{
+					Status: http.StatusTooManyRequests,
+					Body:   testpeer.Failure(m.RequestID, "REJECTED", "OVERLOADED"),
+				}
 			})
 			id := s.ask(asking("lookup"))
 			s.ends(id, "REJECTED", "OVERLOADED")
@@ -86,10 +93,17 @@ func TestASidecarAsOriginatorToAnotherImplementation(t *testing.T) {
 			refuse := sync.OnceFunc(func() { close(recorded) })
 			defer refuse()
 			s.p.On(testpeer.Delegate, func(m testpeer.Message) testpeer.Reply {
-				s.p.Post(s.Governance, testpeer.Verify, testpeer.RequestFor(m.JSON()).With("message_type", testpeer.Verify))
+				s.p.Post(
+					s.Governance,
+					testpeer.Verify,
+					testpeer.RequestFor(m.JSON()).With("message_type", testpeer.Verify),
+				)
 				verified <- m.RequestID
 				<-recorded
-				return testpeer.Reply{Status: http.StatusUnprocessableEntity, Body: testpeer.Failure(m.RequestID, "REJECTED", "CANCELLED")}
+				return testpeer.Reply{
+					Status: http.StatusUnprocessableEntity,
+					Body:   testpeer.Failure(m.RequestID, "REJECTED", "CANCELLED"),
+				}
 			})
 			s.ask(asking("lookup"))
 			id := arrives(t, "the DELEGATE", verified)
@@ -103,7 +117,10 @@ func TestASidecarAsOriginatorToAnotherImplementation(t *testing.T) {
 		})
 
 		s.run("a 503 is tried again after Retry-After, with the time left", func(t *testing.T, s *stand) {
-			s.p.Always(testpeer.Delegate, testpeer.Reply{Status: http.StatusServiceUnavailable, Header: http.Header{"Retry-After": {"1"}}})
+			s.p.Always(
+				testpeer.Delegate,
+				testpeer.Reply{Status: http.StatusServiceUnavailable, Header: http.Header{"Retry-After": {"1"}}},
+			)
 			tries := s.triedAgain(s.p, testpeer.Delegate, s.ask(asking("lookup")))
 			var at [2]time.Time
 			for i := range at {
@@ -123,7 +140,11 @@ func originatorSpeaksTheRFCsShapes(t *testing.T, s *stand) {
 	assert.NotEmpty(t, query.RequestID)
 
 	m := s.p.Await(testpeer.Delegate, id)
-	assert.Equal(t, []string{"POST", "a", "1", "application/json"}, []string{m.Method, m.Sender, m.Depth, m.Header.Get("Content-Type")})
+	assert.Equal(
+		t,
+		[]string{"POST", "a", "1", "application/json"},
+		[]string{m.Method, m.Sender, m.Depth, m.Header.Get("Content-Type")},
+	)
 	for _, field := range []string{"timeout_seconds", "max_execution_seconds"} {
 		assert.InDelta(t, 90, m.JSON().Int(field), 30, field)
 	}
@@ -168,7 +189,11 @@ func originatorTakesTheShortForm(t *testing.T, s *stand) {
   "error": {"code": "CAPABILITY_UNAVAILABLE", "message": "the index is being rebuilt", "retryable": true, "retry_after_seconds": 45}
 }`
 	s.report(result)
-	assert.Equal(t, testpeer.Parse([]byte(result)).Get("error"), s.ends(id, "FAILED", "CAPABILITY_UNAVAILABLE").Get("error"))
+	assert.Equal(
+		t,
+		testpeer.Parse([]byte(result)).Get("error"),
+		s.ends(id, "FAILED", "CAPABILITY_UNAVAILABLE").Get("error"),
+	)
 }
 
 func TestAResultPostedManyTimesCountsOnce(t *testing.T) {
@@ -201,7 +226,12 @@ func TestAResultPostedManyTimesCountsOnce(t *testing.T) {
 
 func TestALateResultSettlesTheBudgetOfATimeout(t *testing.T) {
 	t.Parallel()
-	policy := strings.Replace(meshtest.AllowAll, "consent_tier", "budget: {tokens: 1500, per: 365d, default_max_tokens: 1000}\n    consent_tier", 1)
+	policy := strings.Replace(
+		meshtest.AllowAll,
+		"consent_tier",
+		"budget: {tokens: 1500, per: 365d, default_max_tokens: 1000}\n    consent_tier",
+		1,
+	)
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		s := startStand(t, standOptions{Spec: meshtest.Spec{NewStore: newStore, Policy: policy}})
 		s.p.On(testpeer.Delegate, func(m testpeer.Message) testpeer.Reply {
@@ -219,17 +249,29 @@ func TestALateResultSettlesTheBudgetOfATimeout(t *testing.T) {
 		assert.Equal(t, testpeer.Envelope(testpeer.Cancel, id), s.p.Await(testpeer.Cancel, id).JSON())
 		assert.Equal(t, "TIMEOUT", s.audited(id, "RECORD")[0].Text("outcome"))
 		assert.Equal(t, 1000, s.usage().Int("total.assumed_tokens"))
-		assert.Equal(t, "BUDGET", s.ends(s.ask(asking("echo")), "REJECTED", "GOVERNANCE_DENIED").Text("error.reason_code"))
+		assert.Equal(
+			t,
+			"BUDGET",
+			s.ends(s.ask(asking("echo")), "REJECTED", "GOVERNANCE_DENIED").Text("error.reason_code"),
+		)
 
 		for range 2 {
 			s.report(testpeer.Success(sent, `"at last"`))
 		}
 		d := s.ends(id, "TIMEOUT", "DEADLINE_EXCEEDED")
 		assert.Nil(t, d.Get("result"))
-		assert.Equal(t, []string{"SUCCESS", "at last"}, []string{d.Text("late_result.status"), d.Text("late_result.result.data")})
+		assert.Equal(
+			t,
+			[]string{"SUCCESS", "at last"},
+			[]string{d.Text("late_result.status"), d.Text("late_result.result.data")},
+		)
 		assert.Len(t, s.audited(id, "CORRECTION"), 1)
 		usage := s.usage()
-		assert.Equal(t, []int{0, 30, 0}, []int{usage.Int("total.assumed_tokens"), usage.Int("total.reported_tokens"), usage.Int("total.success")})
+		assert.Equal(
+			t,
+			[]int{0, 30, 0},
+			[]int{usage.Int("total.assumed_tokens"), usage.Int("total.reported_tokens"), usage.Int("total.success")},
+		)
 		s.ends(s.ask(asking("echo")), "SUCCESS", "")
 	})
 }
@@ -238,7 +280,11 @@ func TestKillingAnyProcessMidDelegationLosesNoResult(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		s := startStand(t, standOptions{
-			Spec: meshtest.Spec{NewStore: newStore}, config: "lease: 3s", capabilities: meshtest.Capability("repeatable", "idempotent: true"),
+			Spec: meshtest.Spec{
+				NewStore: newStore,
+			},
+			config:       "lease: 3s",
+			capabilities: meshtest.Capability("repeatable", "idempotent: true"),
 		})
 		const answer = `{"data":"kept","tokens":{"total_tokens":12}}`
 		succeeds := func(s *stand, id string, runs int) {

@@ -58,7 +58,11 @@ func TestSignedRequests(t *testing.T) {
 					require.Equal(t, http.StatusUnauthorized, answer.Status, "%s with %s", kind, name)
 					assert.Empty(t, answer.Header.Get("X-AIGP-Signature"))
 					bodies[string(answer.Body)] = true
-					meshtest.Eventually(t, name+" is logged as "+fault.logged, func() bool { return len(s.logLines(to, m.RequestID, fault.logged)) > 0 })
+					meshtest.Eventually(
+						t,
+						name+" is logged as "+fault.logged,
+						func() bool { return len(s.logLines(to, m.RequestID, fault.logged)) > 0 },
+					)
 				}
 			}
 			assert.NotContains(t, to.Log(), meshtest.Key("p", to.ID))
@@ -103,7 +107,10 @@ func TestSignedRequests(t *testing.T) {
 		var followed atomic.Int32
 		elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { followed.Add(1) }))
 		defer elsewhere.Close()
-		redirect := testpeer.Reply{Status: http.StatusTemporaryRedirect, Header: http.Header{"Location": {elsewhere.URL + "/imdp/v1/result"}}}
+		redirect := testpeer.Reply{
+			Status: http.StatusTemporaryRedirect,
+			Header: http.Header{"Location": {elsewhere.URL + "/imdp/v1/result"}},
+		}
 		s.p.Always(testpeer.Result, redirect)
 		s.p.Always(testpeer.Delegate, redirect)
 
@@ -125,7 +132,10 @@ func (s *stand) triedAgain(p *testpeer.Peer, kind, id string) []testpeer.Message
 // startWithPlayedGovernance is a stand whose sidecars call the peer that it returns in place of governance.
 func startWithPlayedGovernance(t *testing.T) (s *stand, governance *testpeer.Peer, allow testpeer.Reply) {
 	governance = testpeer.New(t, "governance")
-	allow = testpeer.Reply{Status: http.StatusOK, Body: `{"decision":"ALLOW","governance":{"app_id":"a","models":[],"consent_tier":0}}`}
+	allow = testpeer.Reply{
+		Status: http.StatusOK,
+		Body:   `{"decision":"ALLOW","governance":{"app_id":"a","models":[],"consent_tier":0}}`,
+	}
 	governance.Always(testpeer.Request, allow)
 	governance.Always(testpeer.Verify, allow)
 	governance.Always(testpeer.Record, testpeer.Reply{Status: http.StatusOK, Body: `{"refused":[]}`})

@@ -81,9 +81,16 @@ func newStand(t *testing.T, opts standOptions) *stand {
 	}
 	s := &stand{t: t, p: testpeer.New(t, "p", "lookup"), agent: &playedAgent{}, seen: opts.seen}
 	s.p.Transport = apitest.Tap{Next: s.p.Transport, Seen: s.seen}
-	opts.Apps = []meshtest.App{s.p.App(), {ID: "a", Config: opts.config}, {
-		ID: "b", Config: opts.config, Agent: s.agent, Capabilities: meshtest.Capability("echo") + meshtest.Capability("work") + opts.capabilities,
-	}}
+	opts.Apps = []meshtest.App{
+		s.p.App(),
+		{ID: "a", Config: opts.config},
+		{
+			ID:           "b",
+			Config:       opts.config,
+			Agent:        s.agent,
+			Capabilities: meshtest.Capability("echo") + meshtest.Capability("work") + opts.capabilities,
+		},
+	}
 	s.Mesh = meshtest.New(t, opts.Spec)
 	s.a, s.b = s.Node("a"), s.Node("b")
 	return s
@@ -99,7 +106,13 @@ func (s *stand) run(name string, test func(t *testing.T, s *stand)) {
 }
 
 // try calls a local listener. The route is like "GET /v1/peers", and header holds names and values in turn.
-func (s *stand) try(ctx context.Context, c *localclient.Client, route string, body any, header ...string) (testpeer.Answer, error) {
+func (s *stand) try(
+	ctx context.Context,
+	c *localclient.Client,
+	route string,
+	body any,
+	header ...string,
+) (testpeer.Answer, error) {
 	method, path, _ := strings.Cut(route, " ")
 	r, err := http.NewRequestWithContext(ctx, method, c.URL+path, bytes.NewReader(testpeer.Encode(body)))
 	if err != nil {
@@ -194,7 +207,13 @@ func (s *stand) refused(answer testpeer.Answer, code string) {
 	s.t.Helper()
 	body := answer.JSON()
 	assert.True(s.t, answer.Signed && answer.Status/100 == 4, "not a signed 4xx: %s", answer)
-	assert.Equal(s.t, []string{"DELEGATE_RESULT", "REJECTED", code}, []string{body.Text("message_type"), body.Text("status"), body.Text("error.code")}, "%s", answer)
+	assert.Equal(
+		s.t,
+		[]string{"DELEGATE_RESULT", "REJECTED", code},
+		[]string{body.Text("message_type"), body.Text("status"), body.Text("error.code")},
+		"%s",
+		answer,
+	)
 }
 
 // audited waits until the audit log has an event about a delegation, and returns all such entries.

@@ -27,7 +27,12 @@ func TestDemoKeepPrintsCommandsThatWork(t *testing.T) {
 	assert.NotContains(t, out, token)
 
 	commands := regexp.MustCompile(`curl (?:.*\\\n)*.*`).FindAllString(out, -1)
-	wants := []string{`"capability_id":"policy_conversion"`, `"allowed":true`, `"arn:aws:s3:::reports/*"`, `"reason_code":"NO_RULE"`}
+	wants := []string{
+		`"capability_id":"policy_conversion"`,
+		`"allowed":true`,
+		`"arn:aws:s3:::reports/*"`,
+		`"reason_code":"NO_RULE"`,
+	}
 	require.Len(t, commands, len(wants))
 	for i, command := range commands {
 		assert.Contains(t, shell(command), wants[i])

@@ -48,7 +48,13 @@ func TestAgentCannotDelegateInACircle(t *testing.T) {
 	}
 	s.run("by writing a chain of its own", func(_ *testing.T, s *stage) {
 		for _, field := range []string{`"chain":[]`, `"originator":"b"`, `"delegation_id":"del-1"`, `"delegation_depth":0`} {
-			s.answers(http.StatusBadRequest, parent.Client, http.MethodPost, "/v1/delegations", `{"capability_id":"echo_a","context":{"input":{}},`+field+`}`)
+			s.answers(
+				http.StatusBadRequest,
+				parent.Client,
+				http.MethodPost,
+				"/v1/delegations",
+				`{"capability_id":"echo_a","context":{"input":{}},`+field+`}`,
+			)
 		}
 	})
 	assert.Len(t, s.finish(a, parent, `{"data":{}}`).SubDelegations, 3, "the originator sees what was tried")
@@ -56,7 +62,12 @@ func TestAgentCannotDelegateInACircle(t *testing.T) {
 
 func TestAgentCannotDelegateAThirdHop(t *testing.T) {
 	t.Parallel()
-	s := startStage(t, meshtest.Spec{Apps: []meshtest.App{stageApp("a"), stageApp("b", "work"), stageApp("c", "work"), stageApp("d", "echo")}})
+	s := startStage(
+		t,
+		meshtest.Spec{
+			Apps: []meshtest.App{stageApp("a"), stageApp("b", "work"), stageApp("c", "work"), stageApp("d", "echo")},
+		},
+	)
 	first := s.hand(s.app("a"), s.job("b", "work"))
 	second := s.hand(first.Client, s.job("c", "work"))
 	assert.True(t, first.CanDelegate)
@@ -110,7 +121,10 @@ var guardedReasons = map[string]protocol.ReasonCode{
 
 func TestAgentCannotExceedTheOriginatorsAuthority(t *testing.T) {
 	t.Parallel()
-	s := startStage(t, meshtest.Spec{Policy: weakAndStrong, Apps: []meshtest.App{stageApp("a"), stageApp("b", "work"), guardedApp()}})
+	s := startStage(
+		t,
+		meshtest.Spec{Policy: weakAndStrong, Apps: []meshtest.App{stageApp("a"), stageApp("b", "work"), guardedApp()}},
+	)
 	root := s.job("b", "work")
 	root.UserID = "user-7"
 	parent := s.hand(s.app("a"), root)
@@ -121,18 +135,39 @@ func TestAgentCannotExceedTheOriginatorsAuthority(t *testing.T) {
 			s.succeeds(s.app("b"), request)
 			d := s.refused(parent.Client, request, protocol.CodeGovernanceDenied)
 			assert.Equal(t, reason, d.Error.ReasonCode, d.Error.Message)
-			assert.Equal(t, reason == protocol.ReasonBudget, d.Error.RetryAfterSeconds > 0, "only a budget comes back with time")
+			assert.Equal(
+				t,
+				reason == protocol.ReasonBudget,
+				d.Error.RetryAfterSeconds > 0,
+				"only a budget comes back with time",
+			)
 			assert.Nil(t, s.task("c", d.DelegationID), "the sender let it out")
 		})
 	}
 	s.run("a rule with via gives the originator nothing directly", func(t *testing.T, s *stage) {
-		assert.Equal(t, protocol.ReasonNoRule, s.refused(s.app("a"), s.job("c", "echo"), protocol.CodeGovernanceDenied).Error.ReasonCode)
+		assert.Equal(
+			t,
+			protocol.ReasonNoRule,
+			s.refused(s.app("a"), s.job("c", "echo"), protocol.CodeGovernanceDenied).Error.ReasonCode,
+		)
 	})
 	s.run("nor can it act for another user", func(_ *testing.T, s *stage) {
-		s.answers(http.StatusBadRequest, parent.Client, http.MethodPost, "/v1/delegations", `{"capability_id":"echo","context":{"input":{}},"user_id":"admin"}`)
+		s.answers(
+			http.StatusBadRequest,
+			parent.Client,
+			http.MethodPost,
+			"/v1/delegations",
+			`{"capability_id":"echo","context":{"input":{}},"user_id":"admin"}`,
+		)
 	})
 	s.run("both agents are told the originator's terms", func(t *testing.T, s *stage) {
-		terms := protocol.Governance{AppID: "a", UserID: "user-7", MaxTokens: new(int64(100)), Models: []string{"small", "medium"}, ConsentTier: 1}
+		terms := protocol.Governance{
+			AppID:       "a",
+			UserID:      "user-7",
+			MaxTokens:   new(int64(100)),
+			Models:      []string{"small", "medium"},
+			ConsentTier: 1,
+		}
 		assert.ElementsMatch(t, terms.Models, parent.Governance.Models)
 		terms.Models = []string{"medium"}
 		assert.Equal(t, terms, s.hand(parent.Client, s.job("c", "echo")).Governance)
@@ -174,13 +209,26 @@ func TestAgentCannotLeakUndeclaredContext(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		wire := &stageWire{t: t}
-		s := startStage(t, meshtest.Spec{NewStore: newStore, Front: wire.front, Env: []string{"IMDP_LOG_LEVEL=debug"}, Apps: []meshtest.App{
-			stageApp("a"), {ID: "b", Capabilities: orderCapability("work")}, {ID: "c", Capabilities: orderCapability("echo")},
-		}})
+		s := startStage(
+			t,
+			meshtest.Spec{
+				NewStore: newStore,
+				Front:    wire.front,
+				Env:      []string{"IMDP_LOG_LEVEL=debug"},
+				Apps: []meshtest.App{
+					stageApp(
+						"a",
+					),
+					{ID: "b", Capabilities: orderCapability("work")},
+					{ID: "c", Capabilities: orderCapability("echo")},
+				},
+			},
+		)
 		fill := strings.NewReplacer("WITHHELD", withheldMarker, "DECLARED", declaredMarker).Replace
 		everything := func(capabilityID, note string) *agentapi.Request {
 			return &agentapi.Request{CapabilityID: capabilityID, Context: protocol.Raw(fill(
-				`{"input":{"note":` + note + `,"card":"WITHHELD","Note":"WITHHELD","items":[{"sku":1,"cost":"WITHHELD"}]},"login":{"password":"WITHHELD"}}`))}
+				`{"input":{"note":` + note + `,"card":"WITHHELD","Note":"WITHHELD","items":[{"sku":1,"cost":"WITHHELD"}]},"login":{"password":"WITHHELD"}}`,
+			))}
 		}
 		scoped := fill(`{"input":{"note":"DECLARED","items":[{"sku":1}]}}`)
 		withheld := []string{"/input/card", "/input/Note", "/input/items/0/cost", "/login"}
@@ -201,7 +249,17 @@ func TestAgentCannotLeakUndeclaredContext(t *testing.T) {
 		missing := s.refused(a, everything("nothing", `"WITHHELD"`), protocol.CodeCapabilityNotFound)
 		_, err = a.DryRun(t.Context(), everything("work", `"WITHHELD"`))
 		require.NoError(t, err)
-		assert.NotContains(t, s.answers(http.StatusBadRequest, a, http.MethodPost, "/v1/delegations", fill(`{"context":{"input":"WITHHELD`)), withheldMarker)
+		assert.NotContains(
+			t,
+			s.answers(
+				http.StatusBadRequest,
+				a,
+				http.MethodPost,
+				"/v1/delegations",
+				fill(`{"context":{"input":"WITHHELD`),
+			),
+			withheldMarker,
+		)
 
 		assert.ElementsMatch(t, withheld, s.finish(a, parent, `{"data":{}}`).Withheld)
 		for _, id := range []protocol.ID{root.DelegationID, child.DelegationID, invalid.DelegationID, missing.DelegationID} {
@@ -226,7 +284,16 @@ func TestAgentCannotFireAndForget(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		s := startStage(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{
 			stageApp("a"),
-			{ID: "b", Capabilities: meshtest.Capability("work") + meshtest.Capability("brief", "max_execution_seconds: 3", "max_tokens: 50")},
+			{
+				ID: "b",
+				Capabilities: meshtest.Capability(
+					"work",
+				) + meshtest.Capability(
+					"brief",
+					"max_execution_seconds: 3",
+					"max_tokens: 50",
+				),
+			},
 			stageApp("c", "work"),
 		}})
 		a := s.app("a")
@@ -251,7 +318,13 @@ func TestAgentCannotFireAndForget(t *testing.T) {
 		})
 		s.run("there is no way to ask for no timeout", func(_ *testing.T, s *stage) {
 			for _, seconds := range []string{"0", "-1", "86401", `"never"`} {
-				s.answers(http.StatusBadRequest, a, http.MethodPost, "/v1/delegations", `{"capability_id":"work","context":{"input":{}},"timeout_seconds":`+seconds+`}`)
+				s.answers(
+					http.StatusBadRequest,
+					a,
+					http.MethodPost,
+					"/v1/delegations",
+					`{"capability_id":"work","context":{"input":{}},"timeout_seconds":`+seconds+`}`,
+				)
 			}
 		})
 	})

@@ -19,7 +19,9 @@ import (
 
 // claim is a DELEGATE from p for the given chain, under the root id. With one name in the chain it is a new root.
 func (s *stage) claim(p *testpeer.Peer, root string, chain []string, delegate, capabilityID string) testpeer.Object {
-	m := p.NewDelegate(delegate, capabilityID, `{"input":{}}`).With("originator", chain[0]).With("delegation_depth", len(chain))
+	m := p.NewDelegate(delegate, capabilityID, `{"input":{}}`).
+		With("originator", chain[0]).
+		With("delegation_depth", len(chain))
 	if len(chain) == 1 {
 		return m
 	}
@@ -47,7 +49,13 @@ func (s *stage) receiverRefuses(p *testpeer.Peer, m testpeer.Object, code protoc
 func (s *stage) governanceDenies(p *testpeer.Peer, m testpeer.Object, reason protocol.ReasonCode) {
 	s.t.Helper()
 	answer := p.Post(s.Governance, testpeer.Request, testpeer.RequestFor(m))
-	assert.Equal(s.t, "DENY "+string(reason), answer.JSON().Text("decision")+" "+answer.JSON().Text("reason_code"), "%s", answer)
+	assert.Equal(
+		s.t,
+		"DENY "+string(reason),
+		answer.JSON().Text("decision")+" "+answer.JSON().Text("reason_code"),
+		"%s",
+		answer,
+	)
 	assert.Len(s.t, s.audited(protocol.ID(m.ID()), audit.EventRequest), 1)
 }
 
@@ -74,7 +82,13 @@ func TestPeerCannotDelegateInACircle(t *testing.T) {
 	})
 	s.run("to itself", func(_ *testing.T, s *stage) {
 		s.governanceDenies(p, s.claim(p, "", []string{"p"}, "p", "work"), protocol.ReasonChain)
-		twice := s.claim(p, string(s.served(p, s.claim(p, "", []string{"p"}, "c", "echo")).DelegationID), []string{"p", "p"}, "a", "echo")
+		twice := s.claim(
+			p,
+			string(s.served(p, s.claim(p, "", []string{"p"}, "c", "echo")).DelegationID),
+			[]string{"p", "p"},
+			"a",
+			"echo",
+		)
 		s.governanceDenies(p, twice, protocol.ReasonChain)
 		s.receiverRefuses(p, twice, protocol.CodeCircularDelegation)
 	})
@@ -93,7 +107,10 @@ func TestPeerCannotDelegateInACircle(t *testing.T) {
 func TestPeerCannotDelegateAThirdHop(t *testing.T) {
 	t.Parallel()
 	p := testpeer.New(t, "p", "work")
-	s := startStage(t, meshtest.Spec{Apps: []meshtest.App{stageApp("a"), stageApp("b", "work"), p.App(), stageApp("d", "echo")}})
+	s := startStage(
+		t,
+		meshtest.Spec{Apps: []meshtest.App{stageApp("a"), stageApp("b", "work"), p.App(), stageApp("d", "echo")}},
+	)
 	parent := s.hand(s.app("a"), s.job("b", "work"))
 	p.Await(testpeer.Delegate, string(s.begin(parent.Client, s.job("p", "work")).DelegationID))
 	root := string(parent.DelegationID)
@@ -122,13 +139,23 @@ func TestPeerCannotDelegateAThirdHop(t *testing.T) {
 func TestPeerCannotExceedTheOriginatorsAuthority(t *testing.T) {
 	t.Parallel()
 	b, stranger := testpeer.New(t, "b", "work"), testpeer.New(t, "x")
-	s := startStage(t, meshtest.Spec{Policy: weakAndStrong, Apps: []meshtest.App{stageApp("a"), b.App(), guardedApp(), stranger.App()}})
+	s := startStage(
+		t,
+		meshtest.Spec{
+			Policy: weakAndStrong,
+			Apps:   []meshtest.App{stageApp("a"), b.App(), guardedApp(), stranger.App()},
+		},
+	)
 	parent := s.handToPeer("a", b)
 	child := func(capabilityID string) testpeer.Object {
 		return s.claim(b, parent.ID(), []string{"a", "b"}, "c", capabilityID)
 	}
 	deniedAtVerify := func(s *stage, m testpeer.Object, reason protocol.ReasonCode) {
-		assert.Equal(s.t, string(reason), s.receiverRefuses(b, m, protocol.CodeGovernanceDenied).Text("error.reason_code"))
+		assert.Equal(
+			s.t,
+			string(reason),
+			s.receiverRefuses(b, m, protocol.CodeGovernanceDenied).Text("error.reason_code"),
+		)
 	}
 
 	s.run("by skipping governance, or ignoring it", func(_ *testing.T, s *stage) {
@@ -143,7 +170,11 @@ func TestPeerCannotExceedTheOriginatorsAuthority(t *testing.T) {
 		deniedAtVerify(s, asked.With("capability_id", "echo_admin"), protocol.ReasonNotRequested)
 		asked = child("echo_records")
 		b.Allow(s.Governance, asked)
-		deniedAtVerify(s, asked.With("context", b.NewDelegate("c", "", `{"input":{},"records":{}}`)["context"]), protocol.ReasonContextType)
+		deniedAtVerify(
+			s,
+			asked.With("context", b.NewDelegate("c", "", `{"input":{},"records":{}}`)["context"]),
+			protocol.ReasonContextType,
+		)
 	})
 	s.run("by understating what a capability needs", func(_ *testing.T, s *stage) {
 		for _, capabilityID := range []string{"echo_tier", "echo_model", "echo_costly"} {
@@ -191,7 +222,11 @@ func TestPeerCannotPushOrDrawUndeclaredContext(t *testing.T) {
 		} {
 			m := p.NewDelegate("b", "echo", strings.Replace(payload, "MARK", withheldMarker, 1))
 			p.Allow(s.Governance, m)
-			assert.NotContains(t, string(testpeer.Encode(s.receiverRefuses(p, m, protocol.CodeContextNotAllowed))), withheldMarker)
+			assert.NotContains(
+				t,
+				string(testpeer.Encode(s.receiverRefuses(p, m, protocol.CodeContextNotAllowed))),
+				withheldMarker,
+			)
 		}
 		beside := s.served(p, p.NewDelegate("b", "echo", `{"input":{"note":"n"}}`).With("aside", withheldMarker))
 		assert.NotContains(t, string(beside.body), withheldMarker)
@@ -200,10 +235,16 @@ func TestPeerCannotPushOrDrawUndeclaredContext(t *testing.T) {
 	})
 	s.run("as a delegate that declares a type which the policy does not give it", func(t *testing.T, s *stage) {
 		greedy := testpeer.Manifest("p", "work")
-		greedy["capabilities"].([]testpeer.Object)[0]["input_context_types"] = []testpeer.Object{{"context_type": "login", "schema_version": "1.0"}}
+		greedy["capabilities"].([]testpeer.Object)[0]["input_context_types"] = []testpeer.Object{
+			{"context_type": "login", "schema_version": "1.0"},
+		}
 		p.Always(testpeer.Query, testpeer.Reply{Status: http.StatusOK, Body: greedy})
 		request := &agentapi.Request{CapabilityID: "work", Context: protocol.Raw(`{"input":{},"login":"secret"}`)}
-		assert.Equal(t, protocol.ReasonContextType, s.refused(s.app("a"), request, protocol.CodeGovernanceDenied).Error.ReasonCode)
+		assert.Equal(
+			t,
+			protocol.ReasonContextType,
+			s.refused(s.app("a"), request, protocol.CodeGovernanceDenied).Error.ReasonCode,
+		)
 		assert.Empty(t, p.Received(testpeer.Delegate, ""))
 	})
 }
@@ -225,7 +266,11 @@ func TestPeerCannotFireAndForget(t *testing.T) {
 		d := s.ends(s.app("a"), id, protocol.StatusTimeout, protocol.CodeDeadlineExceeded)
 		assert.Nil(t, d.Result)
 		assert.Equal(t, `"late"`, string(d.LateResult.Result.Data))
-		meshtest.Eventually(t, "its tokens are charged", func() bool { return s.usage("originator=a").Total.Reported == 30 })
+		meshtest.Eventually(
+			t,
+			"its tokens are charged",
+			func() bool { return s.usage("originator=a").Total.Reported == 30 },
+		)
 	})
 	s.run("as a sender that names no callback or timeout", func(_ *testing.T, s *stage) {
 		fresh := func() testpeer.Object {

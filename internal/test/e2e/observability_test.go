@@ -29,7 +29,8 @@ const (
 
 // tracedChain opens a -> b -> c under the caller's traceparent. The agent of b passes no header on.
 func (s *stage) tracedChain() (parent, child *stageCall) {
-	d, err := s.app("a").Delegate(s.t.Context(), s.job("b", "work"), localclient.Options{Traceparent: callerTraceparent})
+	d, err := s.app("a").
+		Delegate(s.t.Context(), s.job("b", "work"), localclient.Options{Traceparent: callerTraceparent})
 	require.NoError(s.t, err)
 	parent = s.call(d.DelegationID, 1)
 	return parent, s.hand(parent.Client, s.job("c", "work"))
@@ -47,7 +48,14 @@ func TestOneTraceSpansAChainAndARestart(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		collector := otlptest.Start(t)
-		s := startStage(t, meshtest.Spec{NewStore: newStore, Env: collector.Env(), Apps: []meshtest.App{stageApp("a"), stageApp("b", "work"), stageApp("c", "work")}})
+		s := startStage(
+			t,
+			meshtest.Spec{
+				NewStore: newStore,
+				Env:      collector.Env(),
+				Apps:     []meshtest.App{stageApp("a"), stageApp("b", "work"), stageApp("c", "work")},
+			},
+		)
 		parent, child := s.tracedChain()
 		parent.detach()
 		s.awaitTask("b", parent.DelegationID, agentapi.TaskDetached)
@@ -62,9 +70,16 @@ func TestOneTraceSpansAChainAndARestart(t *testing.T) {
 
 		// A message that a restart repeats has a span for each try, so the trace is compared as a set of links.
 		want := []string{
-			"caller > a delegation", "a delegation > governance request", "a delegation > governance record", "a delegation > b task",
-			"b task > governance verify", "b task > b delegation",
-			"b delegation > governance request", "b delegation > governance record", "b delegation > c task", "c task > governance verify",
+			"caller > a delegation",
+			"a delegation > governance request",
+			"a delegation > governance record",
+			"a delegation > b task",
+			"b task > governance verify",
+			"b task > b delegation",
+			"b delegation > governance request",
+			"b delegation > governance record",
+			"b delegation > c task",
+			"c task > governance verify",
 		}
 		var names map[string]string
 		var links []string
@@ -85,7 +100,12 @@ func TestOneTraceSpansAChainAndARestart(t *testing.T) {
 		for name, call := range map[string]*stageCall{"b task": parent, "c task": child} {
 			parts := strings.Split(call.header.Get("Traceparent"), "-")
 			require.Len(t, parts, 4)
-			assert.Equal(t, []string{callerTrace, name}, []string{parts[1], names[parts[2]]}, "the parent of the agent's own spans")
+			assert.Equal(
+				t,
+				[]string{callerTrace, name},
+				[]string{parts[1], names[parts[2]]},
+				"the parent of the agent's own spans",
+			)
 		}
 	})
 }
@@ -128,7 +148,13 @@ func eventfulStage(t *testing.T) *stage {
 
 func (s *stage) scrape(node *meshtest.Node) string {
 	s.t.Helper()
-	return s.answers(http.StatusOK, &localclient.Client{URL: node.Client.URL, Token: scrapeToken}, http.MethodGet, "/metrics", "")
+	return s.answers(
+		http.StatusOK,
+		&localclient.Client{URL: node.Client.URL, Token: scrapeToken},
+		http.MethodGet,
+		"/metrics",
+		"",
+	)
 }
 
 func TestRunningDaemonsReportWhatHappened(t *testing.T) {
@@ -146,7 +172,11 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 			}
 			return slices.Compact(slices.Sorted(slices.Values(found)))
 		}
-		assert.Equal(t, names("(?m)^\\| `(imdp_\\w+)`", string(doc)), names(`# TYPE (imdp_\w+)`, s.scrape(a)+s.scrape(b)+s.scrape(s.Governance)))
+		assert.Equal(
+			t,
+			names("(?m)^\\| `(imdp_\\w+)`", string(doc)),
+			names(`# TYPE (imdp_\w+)`, s.scrape(a)+s.scrape(b)+s.scrape(s.Governance)),
+		)
 	})
 	s.run("the figures are right", func(t *testing.T, s *stage) {
 		for node, lines := range map[*meshtest.Node][]string{
@@ -169,11 +199,35 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 	})
 	s.run("metrics need a token, which reads nothing else", func(_ *testing.T, s *stage) {
 		for _, node := range nodes {
-			s.answers(http.StatusUnauthorized, &localclient.Client{URL: node.Client.URL}, http.MethodGet, "/metrics", "")
-			s.answers(http.StatusNotFound, &localclient.Client{URL: node.URL, Token: scrapeToken}, http.MethodGet, "/metrics", "")
+			s.answers(
+				http.StatusUnauthorized,
+				&localclient.Client{URL: node.Client.URL},
+				http.MethodGet,
+				"/metrics",
+				"",
+			)
+			s.answers(
+				http.StatusNotFound,
+				&localclient.Client{URL: node.URL, Token: scrapeToken},
+				http.MethodGet,
+				"/metrics",
+				"",
+			)
 		}
-		s.answers(http.StatusUnauthorized, &localclient.Client{URL: a.Client.URL, Token: scrapeToken}, http.MethodGet, "/v1/delegations", "")
-		s.answers(http.StatusUnauthorized, &localclient.Client{URL: s.Governance.Client.URL, Token: scrapeToken}, http.MethodGet, "/v1/audit", "")
+		s.answers(
+			http.StatusUnauthorized,
+			&localclient.Client{URL: a.Client.URL, Token: scrapeToken},
+			http.MethodGet,
+			"/v1/delegations",
+			"",
+		)
+		s.answers(
+			http.StatusUnauthorized,
+			&localclient.Client{URL: s.Governance.Client.URL, Token: scrapeToken},
+			http.MethodGet,
+			"/v1/audit",
+			"",
+		)
 	})
 	s.run("every log line about a delegation names it", func(t *testing.T, _ *stage) {
 		for _, node := range nodes {

@@ -41,8 +41,16 @@ func runOperation(t *testing.T, heading string, block int, dir string, env ...st
 
 func (r *rig) operate(heading string, block int, n *meshtest.Node) string {
 	r.t.Helper()
-	return runOperation(r.t, heading, block, r.Dir,
-		"CONFIG="+n.Config, fmt.Sprint("PID=", n.PID()), "STORE="+n.Store, "BACKUP="+filepath.Join(r.Dir, n.ID+".backup"))
+	return runOperation(
+		r.t,
+		heading,
+		block,
+		r.Dir,
+		"CONFIG="+n.Config,
+		fmt.Sprint("PID=", n.PID()),
+		"STORE="+n.Store,
+		"BACKUP="+filepath.Join(r.Dir, n.ID+".backup"),
+	)
 }
 
 func TestTheManualsCommandsReloadRotateAndStop(t *testing.T) {
@@ -112,7 +120,8 @@ func TestTheManualsBackupsRestore(t *testing.T) {
 		r.ends(queued, protocol.StatusTimeout, protocol.CodeDeadlineExceeded, 1)
 		_, err := r.a.Get(t.Context(), forgotten, 0)
 		refusedWith(t, err, protocol.CodeNotFound, "")
-		out, err := exec.Command(meshtest.Binary(t), "audit", "verify", "--config", r.Governance.Config).CombinedOutput()
+		out, err := exec.Command(meshtest.Binary(t), "audit", "verify", "--config", r.Governance.Config).
+			CombinedOutput()
 		assert.NoError(t, err, "%s", out)
 	})
 }

@@ -22,7 +22,9 @@ type storeOutage func(n *meshtest.Node) (heal func())
 const outageHeartbeat = 5 * time.Second
 
 // outageSpec is the rig that checkOutages needs.
-var outageSpec = rigSpec{offers: meshtest.Capability("beating", fmt.Sprint("heartbeat_seconds: ", outageHeartbeat.Seconds()))}
+var outageSpec = rigSpec{
+	offers: meshtest.Capability("beating", fmt.Sprint("heartbeat_seconds: ", outageHeartbeat.Seconds())),
+}
 
 // checkOutages takes each party's store away in turn, with work at every stage. No process is restarted.
 func checkOutages(t *testing.T, setUp func(t *testing.T, victim string) (*rig, storeOutage)) {

@@ -54,7 +54,9 @@ func TestEachLimitIsRefusedByName(t *testing.T) {
 	p := testpeer.New(t, "p", "leaf")
 	r := startRig(t, rigSpec{
 		offers:  singleFile + meshtest.Capability("brief", "max_execution_seconds: 1"),
-		aConfig: "limits: {max_pending: 3}", bConfig: "limits: {max_children: 2}", Spec: meshtest.Spec{Apps: []meshtest.App{p.App()}},
+		aConfig: "limits: {max_pending: 3}",
+		bConfig: "limits: {max_children: 2}",
+		Spec:    meshtest.Spec{Apps: []meshtest.App{p.App()}},
 	})
 	offer := func(capabilityID, input string) testpeer.Answer {
 		message := p.NewDelegate("b", capabilityID, `{"input":`+input+`}`)
@@ -79,13 +81,18 @@ func TestEachLimitIsRefusedByName(t *testing.T) {
 	t.Run("max_execution_seconds", func(t *testing.T) {
 		id := r.ask("brief")
 		arrives(t, "the call to be aborted", r.nextCall().aborted)
-		assert.Contains(t, r.ends(id, protocol.StatusTimeout, protocol.CodeDeadlineExceeded, 1).Error.Message, "within 1 s")
+		assert.Contains(
+			t,
+			r.ends(id, protocol.StatusTimeout, protocol.CodeDeadlineExceeded, 1).Error.Message,
+			"within 1 s",
+		)
 	})
 	t.Run("max_children", func(t *testing.T) {
 		call := r.hold("work")
 		defer call.finish()
 		for i := range 3 {
-			if _, err := call.via(r.b).Delegate(t.Context(), meshtest.Request("leaf", `{}`), localclient.Options{}); i < 2 {
+			if _, err := call.via(r.b).
+				Delegate(t.Context(), meshtest.Request("leaf", `{}`), localclient.Options{}); i < 2 {
 				require.NoError(t, err)
 			} else {
 				refusedWith(t, err, protocol.CodeChildLimit, "limits.max_children")
@@ -159,8 +166,13 @@ func sendPart(t *testing.T, url, text string) *bufio.Reader {
 
 // unprovenHead has headers that look right, from app a, with a signature that only the body can disprove.
 func unprovenHead(path string, length int) string {
-	return fmt.Sprintf("POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\nX-AIGP-App-Id: a\r\nX-AIGP-Timestamp: %s\r\nX-AIGP-Signature: hmac-sha256=%064d\r\n",
-		path, length, time.Now().UTC().Format(time.RFC3339), 0)
+	return fmt.Sprintf(
+		"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\nX-AIGP-App-Id: a\r\nX-AIGP-Timestamp: %s\r\nX-AIGP-Signature: hmac-sha256=%064d\r\n",
+		path,
+		length,
+		time.Now().UTC().Format(time.RFC3339),
+		0,
+	)
 }
 
 func TestStalledHeadersAndBodiesAreCutOff(t *testing.T) {
@@ -172,10 +184,16 @@ func TestStalledHeadersAndBodiesAreCutOff(t *testing.T) {
 		headers = append(headers, sendPart(t, url, ""), sendPart(t, url, "GET /healthz HTTP/1.1\r\nHost: loc"))
 	}
 	for _, length := range []int{100, 1 << 20} {
-		bodies = append(bodies,
+		bodies = append(
+			bodies,
 			sendPart(t, r.b.URL, unprovenHead(protocol.PathDelegate, length)+"\r\n{"),
 			sendPart(t, r.Governance.URL, unprovenHead(protocol.PathRequest, length)+"\r\n{"),
-			sendPart(t, r.a.Client.URL, unprovenHead("/v1/delegations", length)+"Authorization: Bearer "+r.a.Token+"\r\n\r\n{"))
+			sendPart(
+				t,
+				r.a.Client.URL,
+				unprovenHead("/v1/delegations", length)+"Authorization: Bearer "+r.a.Token+"\r\n\r\n{",
+			),
+		)
 	}
 	for i, stalled := range append(bodies, headers...) {
 		answer, err := io.ReadAll(stalled)
@@ -195,7 +213,13 @@ func TestStalledHeadersAndBodiesAreCutOff(t *testing.T) {
 func TestBytesInFlightAreBoundedBeforeAuthentication(t *testing.T) {
 	t.Parallel()
 	p := testpeer.New(t, "p")
-	r := startRig(t, rigSpec{bConfig: "limits: {max_body: 1MiB, bytes_in_flight: 1MiB, read_timeout: 6s}", Spec: meshtest.Spec{Apps: []meshtest.App{p.App()}}})
+	r := startRig(
+		t,
+		rigSpec{
+			bConfig: "limits: {max_body: 1MiB, bytes_in_flight: 1MiB, read_timeout: 6s}",
+			Spec:    meshtest.Spec{Apps: []meshtest.App{p.App()}},
+		},
+	)
 	large := p.NewDelegate("b", "echo", `{"input":`+textOfSize(600<<10)+`}`)
 	p.Allow(r.Governance, large)
 	message := p.Message(r.b, testpeer.Delegate, large)
@@ -218,7 +242,10 @@ func TestADeadOrHangingPeerDelaysNoOther(t *testing.T) {
 	t.Parallel()
 	var others []meshtest.App
 	for _, id := range []string{"hangs", "dead"} {
-		others = append(others, meshtest.App{ID: id, Capabilities: meshtest.Capability("other"), Agent: meshtest.Agent(meshtest.Echo)})
+		others = append(
+			others,
+			meshtest.App{ID: id, Capabilities: meshtest.Capability("other"), Agent: meshtest.Agent(meshtest.Echo)},
+		)
 	}
 	r := startRig(t, rigSpec{Spec: meshtest.Spec{Apps: others}})
 	for _, n := range []*meshtest.Node{r.a, r.Node("hangs")} {

@@ -55,7 +55,15 @@ type pageReader struct {
 func followPage(t *testing.T, binary, page string) {
 	bin, port := t.TempDir(), ports.Reserve(t, 15)
 	require.NoError(t, os.Symlink(binary, filepath.Join(bin, "imdp")))
-	r := &pageReader{t: t, dir: t.TempDir(), env: append(plainEnvironment(), "PATH="+bin+":"+os.Getenv("PATH"), "VARIABLES="+filepath.Join(bin, "variables"))}
+	r := &pageReader{
+		t:   t,
+		dir: t.TempDir(),
+		env: append(
+			plainEnvironment(),
+			"PATH="+bin+":"+os.Getenv("PATH"),
+			"VARIABLES="+filepath.Join(bin, "variables"),
+		),
+	}
 	page = regexp.MustCompile(`(?m)^imdp init .*`).ReplaceAllString(page, "$0 --base-port "+strconv.Itoa(port))
 	page = strings.ReplaceAll(page, "9000", strconv.Itoa(port+14))
 
@@ -86,7 +94,10 @@ func followPage(t *testing.T, binary, page string) {
 
 // plainEnvironment is the test's own, less what would point imdp at somebody's real sidecar.
 func plainEnvironment() []string {
-	return append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "IMDP_") }), "GORACE=atexit_sleep_ms=0")
+	return append(
+		slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "IMDP_") }),
+		"GORACE=atexit_sleep_ms=0",
+	)
 }
 
 // steady blanks what differs from run to run: ids and durations.
@@ -96,7 +107,12 @@ func steady(text string) string {
 
 // run keeps shell variables from one block to the next, as a terminal does.
 func (r *pageReader) run(script string, wantCode int) string {
-	cmd := exec.CommandContext(r.t.Context(), "sh", "-ec", `set -a; [ ! -f "$VARIABLES" ] || . "$VARIABLES"; trap 'export -p > "$VARIABLES"' EXIT`+"\n"+script)
+	cmd := exec.CommandContext(
+		r.t.Context(),
+		"sh",
+		"-ec",
+		`set -a; [ ! -f "$VARIABLES" ] || . "$VARIABLES"; trap 'export -p > "$VARIABLES"' EXIT`+"\n"+script,
+	)
 	cmd.Dir, cmd.Env = r.dir, r.env
 	output, _ := cmd.CombinedOutput()
 	require.Equal(r.t, wantCode, cmd.ProcessState.ExitCode(), "%s\n%s", script, output)
@@ -120,7 +136,11 @@ func (r *pageReader) leaveRunning(command string) {
 			r.t.Log(command, filetest.Read(r.t, log.Name()))
 		}
 	})
-	meshtest.Eventually(r.t, fmt.Sprintf("%q is up", command), func() bool { return strings.Contains(filetest.Read(r.t, log.Name()), " is up") })
+	meshtest.Eventually(
+		r.t,
+		fmt.Sprintf("%q is up", command),
+		func() bool { return strings.Contains(filetest.Read(r.t, log.Name()), " is up") },
+	)
 }
 
 func (r *pageReader) reloads() int {

@@ -19,7 +19,11 @@ import (
 // schemaCapability holds both its input and its output to a schema, given as JSON.
 func schemaCapability(id, schema string, extra ...string) string {
 	schema = strings.Join(strings.Fields(schema), " ")
-	return strings.ReplaceAll(meshtest.Capability(id, extra...), `schema_version: "1.0"}`, `schema_version: "1.0", schema: `+schema+`}`)
+	return strings.ReplaceAll(
+		meshtest.Capability(id, extra...),
+		`schema_version: "1.0"}`,
+		`schema_version: "1.0", schema: `+schema+`}`,
+	)
 }
 
 func TestAwkwardValuesSurviveScopingStoresAndRestarts(t *testing.T) {
@@ -56,7 +60,11 @@ func TestAwkwardValuesSurviveScopingStoresAndRestarts(t *testing.T) {
 		a.Kill()
 		a.Start()
 		for _, route := range []string{"", "/events"} {
-			assert.Contains(t, s.answers(http.StatusOK, a.Client, http.MethodGet, "/v1/delegations/"+string(id)+route, ""), `"data":`+value)
+			assert.Contains(
+				t,
+				s.answers(http.StatusOK, a.Client, http.MethodGet, "/v1/delegations/"+string(id)+route, ""),
+				`"data":`+value,
+			)
 		}
 	})
 }
@@ -74,13 +82,28 @@ func TestGeneratedSchemasPruneAndValidateAcrossAMesh(t *testing.T) {
 	for _, generator := range generators {
 		s.run(generator, func(t *testing.T, s *stage) {
 			const kept = `{"name":"n","home":null,"offices":{"hq":{"city":"c"}},"reports":[{"name":"r","reports":[{"name":"s","home":{"city":"d"}}]}]}`
-			call := s.hand(a, meshtest.Request(generator, `{"name":"n","ssn":1,"home":null,"offices":{"hq":{"city":"c","door":2}},`+
-				`"reports":[{"name":"r","reports":[{"name":"s","ssn":3,"home":{"city":"d","street":4}}]}]}`))
+			call := s.hand(
+				a,
+				meshtest.Request(generator, `{"name":"n","ssn":1,"home":null,"offices":{"hq":{"city":"c","door":2}},`+
+					`"reports":[{"name":"r","reports":[{"name":"s","ssn":3,"home":{"city":"d","street":4}}]}]}`),
+			)
 			assert.Equal(t, `{"input":`+kept+`}`, string(call.Context))
-			assert.ElementsMatch(t, []string{"/input/ssn", "/input/offices/hq/door", "/input/reports/0/reports/0/ssn", "/input/reports/0/reports/0/home/street"},
-				s.finish(a, call, `{"data":`+kept+`}`).Withheld)
+			assert.ElementsMatch(
+				t,
+				[]string{
+					"/input/ssn",
+					"/input/offices/hq/door",
+					"/input/reports/0/reports/0/ssn",
+					"/input/reports/0/reports/0/home/street",
+				},
+				s.finish(a, call, `{"data":`+kept+`}`).Withheld,
+			)
 
-			invalid := s.refused(a, meshtest.Request(generator, `{"name":"n","reports":[{"name":""}]}`), protocol.CodeContextInvalid)
+			invalid := s.refused(
+				a,
+				meshtest.Request(generator, `{"name":"n","reports":[{"name":""}]}`),
+				protocol.CodeContextInvalid,
+			)
 			assert.Contains(t, invalid.Error.Details[0].Path, "/input/reports")
 		})
 	}
@@ -89,9 +112,14 @@ func TestGeneratedSchemasPruneAndValidateAcrossAMesh(t *testing.T) {
 func TestDelegateHoldsItsAgentToTheOutputType(t *testing.T) {
 	t.Parallel()
 	wire := &stageWire{t: t}
-	s := startStage(t, meshtest.Spec{Front: wire.front, Apps: []meshtest.App{stageApp("a"), {
-		ID: "b", Config: "limits: {max_body: 8KiB}", Capabilities: schemaCapability("work", `{"type": "object", "properties": {"n": {"type": "integer"}}}`),
-	}}})
+	s := startStage(t, meshtest.Spec{Front: wire.front, Apps: []meshtest.App{
+		stageApp("a"),
+		{
+			ID:           "b",
+			Config:       "limits: {max_body: 8KiB}",
+			Capabilities: schemaCapability("work", `{"type": "object", "properties": {"n": {"type": "integer"}}}`),
+		},
+	}})
 	a := s.app("a")
 	for name, answer := range map[string]struct{ body, hint string }{
 		"against the schema":         {`{"data":{"n":"` + withheldMarker + `"}}`, "/data/n"},

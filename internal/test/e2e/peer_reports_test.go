@@ -29,7 +29,11 @@ func TestStaleProgressChangesNothing(t *testing.T) {
 			return s.answers(http.StatusOK, a.Client, http.MethodGet, "/v1/delegations/"+sent.ID(), "")
 		}
 		report := func(sequence int, message string) {
-			require.Equal(t, http.StatusOK, p.Post(a, testpeer.Progress, peerReport(sent.ID(), sequence, message)).Status)
+			require.Equal(
+				t,
+				http.StatusOK,
+				p.Post(a, testpeer.Progress, peerReport(sent.ID(), sequence, message)).Status,
+			)
 		}
 		report(5, "fifth")
 		running := state()
@@ -50,15 +54,29 @@ func TestThirdPeerCannotTouchOrSeeAnotherPairsDelegation(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		x := testpeer.New(t, "x")
-		s := startStage(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{stageApp("a"), stageApp("b", "work"), stageApp("c", "work"), x.App()}})
+		s := startStage(
+			t,
+			meshtest.Spec{
+				NewStore: newStore,
+				Apps:     []meshtest.App{stageApp("a"), stageApp("b", "work"), stageApp("c", "work"), x.App()},
+			},
+		)
 		parent := s.hand(s.app("a"), s.job("b", "work"))
 		child := s.hand(parent.Client, s.job("c", "work"))
 
 		// meddle lists all that x is told when it tries each message on an id.
 		meddle := func(id protocol.ID, sender, delegate string) (told []string) {
-			m := x.NewDelegate(delegate, "work", `{"input":{}}`).With("delegation_id", string(id)).With("originator", "a").
+			m := x.NewDelegate(delegate, "work", `{"input":{}}`).
+				With("delegation_id", string(id)).
+				With("originator", "a").
 				With("delegation_depth", len(id.Chain("a")))
-			record := testpeer.Object{"delegation_id": string(id), "app_id": "a", "delegate": delegate, "capability_id": "work", "status": "FAILED"}
+			record := testpeer.Object{
+				"delegation_id": string(id),
+				"app_id":        "a",
+				"delegate":      delegate,
+				"capability_id": "work",
+				"status":        "FAILED",
+			}
 			for _, answer := range []testpeer.Answer{
 				x.Post(s.Node(sender), testpeer.Result, testpeer.Success(m, `"forged"`)),
 				x.Post(s.Node(sender), testpeer.Progress, peerReport(string(id), 1, "forged")),
@@ -110,7 +128,11 @@ func TestOriginatorHoldsAPeerToItsOutputType(t *testing.T) {
 	} {
 		s.run(name, func(t *testing.T, s *stage) {
 			sent := s.handToPeer("a", p)
-			assert.Equal(t, http.StatusOK, p.Post(a, testpeer.Result, testpeer.Success(sent, `{}`).With("result", testpeer.Raw(result))).Status)
+			assert.Equal(
+				t,
+				http.StatusOK,
+				p.Post(a, testpeer.Result, testpeer.Success(sent, `{}`).With("result", testpeer.Raw(result))).Status,
+			)
 			d := s.ends(a.Client, protocol.ID(sent.ID()), protocol.StatusFailed, protocol.CodeResultInvalid)
 			assert.Nil(t, d.Result)
 			assert.EqualValues(t, 30, s.recorded(d.DelegationID).Tokens)
@@ -118,9 +140,19 @@ func TestOriginatorHoldsAPeerToItsOutputType(t *testing.T) {
 	}
 	s.run("sub_delegations is no way round the limits on a result", func(t *testing.T, s *stage) {
 		sent, long := s.handToPeer("a", p), strings.Repeat("x", 1<<20)
-		p.Post(a, testpeer.Result, testpeer.Success(sent, `{"n":1}`).With("sub_delegations", []testpeer.Object{{
-			"delegation_id": long, "delegate": long, "capability_id": long, "status": long, "error": testpeer.Object{"code": long, "message": long},
-		}}))
-		assert.Less(t, len(s.answers(http.StatusOK, a.Client, http.MethodGet, "/v1/delegations/"+sent.ID(), "")), 64<<10)
+		p.Post(a, testpeer.Result, testpeer.Success(sent, `{"n":1}`).With("sub_delegations", []testpeer.Object{
+			{
+				"delegation_id": long,
+				"delegate":      long,
+				"capability_id": long,
+				"status":        long,
+				"error":         testpeer.Object{"code": long, "message": long},
+			},
+		}))
+		assert.Less(
+			t,
+			len(s.answers(http.StatusOK, a.Client, http.MethodGet, "/v1/delegations/"+sent.ID(), "")),
+			64<<10,
+		)
 	})
 }

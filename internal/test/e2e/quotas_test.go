@@ -26,7 +26,14 @@ const budgetForThree = "budget: {tokens: 300, per: 365d, default_max_tokens: 100
 func TestBudgetForThreeAllowsThreeOfTwoHundred(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
-		s := startStage(t, meshtest.Spec{NewStore: newStore, Policy: limitedPolicy(budgetForThree), Apps: []meshtest.App{stageApp("a"), stageApp("b", "work")}})
+		s := startStage(
+			t,
+			meshtest.Spec{
+				NewStore: newStore,
+				Policy:   limitedPolicy(budgetForThree),
+				Apps:     []meshtest.App{stageApp("a"), stageApp("b", "work")},
+			},
+		)
 		a := s.app("a")
 		made, errs := make([]*agentapi.Delegation, 200), make([]error, 200)
 		var all sync.WaitGroup
@@ -37,7 +44,11 @@ func TestBudgetForThreeAllowsThreeOfTwoHundred(t *testing.T) {
 		var running []*stageCall
 		for i, d := range made {
 			require.NoError(t, errs[i])
-			meshtest.Eventually(t, "it is decided", func() bool { d = s.get(a, d.DelegationID); return d.Status != protocol.StatusPending })
+			meshtest.Eventually(
+				t,
+				"it is decided",
+				func() bool { d = s.get(a, d.DelegationID); return d.Status != protocol.StatusPending },
+			)
 			if d.Status == protocol.StatusRunning {
 				running = append(running, s.call(d.DelegationID, 1))
 			} else {
@@ -77,9 +88,18 @@ func TestOriginatorsRateStopsARunawayAgent(t *testing.T) {
 
 func TestDryRunAnswersAndLeavesNoTrace(t *testing.T) {
 	t.Parallel()
-	s := startStage(t, meshtest.Spec{Policy: limitedPolicy(budgetForThree + ", rate: {delegations: 1, per: 365d}"), Apps: []meshtest.App{
-		stageApp("a"), {ID: "b", Capabilities: orderCapability("echo") + meshtest.Capability("echo_tier", "consent_tier: 1")},
-	}})
+	s := startStage(
+		t,
+		meshtest.Spec{
+			Policy: limitedPolicy(budgetForThree + ", rate: {delegations: 1, per: 365d}"),
+			Apps: []meshtest.App{
+				stageApp(
+					"a",
+				),
+				{ID: "b", Capabilities: orderCapability("echo") + meshtest.Capability("echo_tier", "consent_tier: 1")},
+			},
+		},
+	)
 	a := s.app("a")
 	dryRun := func(request *agentapi.Request) *agentapi.DryRun {
 		answer, err := a.DryRun(t.Context(), request)
@@ -90,7 +110,11 @@ func TestDryRunAnswersAndLeavesNoTrace(t *testing.T) {
 	for range 5 {
 		answer := dryRun(order)
 		require.True(t, answer.Allowed, "%v", answer.Error)
-		assert.Equal(t, []string{"b", "any", "/input/card"}, append([]string{answer.Delegate, answer.RuleID}, answer.Withheld...))
+		assert.Equal(
+			t,
+			[]string{"b", "any", "/input/card"},
+			append([]string{answer.Delegate, answer.RuleID}, answer.Withheld...),
+		)
 	}
 	denied := dryRun(s.job("", "echo_tier"))
 	require.False(t, denied.Allowed)
@@ -110,7 +134,17 @@ func TestConcurrencyCountsDetachedTasksAndTheQueueIsBounded(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		s := startStage(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{
 			stageApp("a"),
-			{ID: "b", Config: "shutdown_grace: 100ms", Capabilities: meshtest.Capability("work", "max_concurrency: 2", "max_queue: 2") + meshtest.Capability("echo")},
+			{
+				ID:     "b",
+				Config: "shutdown_grace: 100ms",
+				Capabilities: meshtest.Capability(
+					"work",
+					"max_concurrency: 2",
+					"max_queue: 2",
+				) + meshtest.Capability(
+					"echo",
+				),
+			},
 		}})
 		a, job := s.app("a"), s.job("b", "work")
 		detached, calling := s.hand(a, job), s.hand(a, job)

@@ -91,8 +91,14 @@ func TestADelegateWhoseAcceptanceWasLostRunsOnce(t *testing.T) {
 	p := testpeer.New(t, "p")
 	r := startRig(t, rigSpec{offers: singleFile, Spec: meshtest.Spec{Apps: []meshtest.App{p.App()}}})
 
-	r.proxies["b"].SetPlan(faultproxy.Script(protocol.PathDelegate,
-		faultproxy.Fault{Kind: faultproxy.DropAnswer}, faultproxy.Fault{Kind: faultproxy.CutAnswer}, faultproxy.Fault{Kind: faultproxy.Duplicate}))
+	r.proxies["b"].SetPlan(faultproxy.Script(
+		protocol.PathDelegate,
+		faultproxy.Fault{
+			Kind: faultproxy.DropAnswer,
+		},
+		faultproxy.Fault{Kind: faultproxy.CutAnswer},
+		faultproxy.Fault{Kind: faultproxy.Duplicate},
+	))
 	call := r.hold("work")
 	r.awaitRequests("b", protocol.PathDelegate, 3)
 	meshtest.Eventually(t, "the copy has arrived", r.proxies["b"].Idle)
@@ -108,7 +114,11 @@ func TestADelegateWhoseAcceptanceWasLostRunsOnce(t *testing.T) {
 		sent = append(sent, message)
 	}
 	for _, message := range sent[:2] {
-		assert.Equal(t, http.StatusAccepted, p.Post(r.b, testpeer.Delegate, message.With("timeout_seconds", 100)).Status)
+		assert.Equal(
+			t,
+			http.StatusAccepted,
+			p.Post(r.b, testpeer.Delegate, message.With("timeout_seconds", 100)).Status,
+		)
 	}
 	for _, message := range sent[:2] {
 		r.nextCall().finish()
@@ -230,41 +240,58 @@ func TestALaterRetryIsSignedAnewAndHonoursRetryAfter(t *testing.T) {
 }
 
 func TestReadsAndSweepsNeverLockOutConcurrentDelegations(t *testing.T) {
-	onEachStore(t, rigSpec{bConfig: "retention: 1s", Spec: meshtest.Spec{Governance: "retention: 1s"}}, func(t *testing.T, r *rig) {
-		var busy atomic.Bool
-		var reading, calling sync.WaitGroup
-		busy.Store(true)
-		for n, paths := range map[*meshtest.Node][]string{
-			r.a: {"/v1/delegations?limit=200", "/metrics"}, r.b: {"/v1/tasks?limit=200", "/metrics"}, r.Governance: {"/v1/audit?limit=200", "/v1/usage"},
-		} {
-			reading.Go(func() {
-				for i := 0; busy.Load(); i++ {
-					if response, err := n.Do(t.Context(), http.MethodGet, paths[i%2], nil, nil); assert.NoError(t, err) {
-						response.Body.Close()
-					}
-					time.Sleep(5 * time.Millisecond)
-				}
-			})
-		}
-		// Two rounds, so that the second runs while the first is swept.
-		for _, round := range []int{40, 200} {
-			for i := range round {
-				calling.Go(func() {
-					d, err := r.a.Delegate(t.Context(), meshtest.Request("echo", fmt.Sprint(i)), localclient.Options{Wait: meshtest.Patience})
-					if assert.NoError(t, err) && assert.Equal(t, protocol.StatusSuccess, d.Status, "%v", d.Error) {
-						assert.Equal(t, fmt.Sprintf(`{"input":%d}`, i), string(d.Result.Data))
+	onEachStore(
+		t,
+		rigSpec{bConfig: "retention: 1s", Spec: meshtest.Spec{Governance: "retention: 1s"}},
+		func(t *testing.T, r *rig) {
+			var busy atomic.Bool
+			var reading, calling sync.WaitGroup
+			busy.Store(true)
+			for n, paths := range map[*meshtest.Node][]string{
+				r.a: {"/v1/delegations?limit=200", "/metrics"}, r.b: {"/v1/tasks?limit=200", "/metrics"}, r.Governance: {"/v1/audit?limit=200", "/v1/usage"},
+			} {
+				reading.Go(func() {
+					for i := 0; busy.Load(); i++ {
+						if response, err := n.Do(
+							t.Context(),
+							http.MethodGet,
+							paths[i%2],
+							nil,
+							nil,
+						); assert.NoError(
+							t,
+							err,
+						) {
+							response.Body.Close()
+						}
+						time.Sleep(5 * time.Millisecond)
 					}
 				})
 			}
-			calling.Wait()
-			meshtest.Eventually(t, "a sweep has begun", func() bool { return len(r.b.Tasks()) < round })
-		}
-		busy.Store(false)
-		reading.Wait()
-		for _, n := range []*meshtest.Node{r.a, r.b, r.Governance} {
-			assert.NotRegexp(t, `locked|BUSY|"level":"error"`, n.Log())
-		}
-	})
+			// Two rounds, so that the second runs while the first is swept.
+			for _, round := range []int{40, 200} {
+				for i := range round {
+					calling.Go(func() {
+						d, err := r.a.Delegate(
+							t.Context(),
+							meshtest.Request("echo", fmt.Sprint(i)),
+							localclient.Options{Wait: meshtest.Patience},
+						)
+						if assert.NoError(t, err) && assert.Equal(t, protocol.StatusSuccess, d.Status, "%v", d.Error) {
+							assert.Equal(t, fmt.Sprintf(`{"input":%d}`, i), string(d.Result.Data))
+						}
+					})
+				}
+				calling.Wait()
+				meshtest.Eventually(t, "a sweep has begun", func() bool { return len(r.b.Tasks()) < round })
+			}
+			busy.Store(false)
+			reading.Wait()
+			for _, n := range []*meshtest.Node{r.a, r.b, r.Governance} {
+				assert.NotRegexp(t, `locked|BUSY|"level":"error"`, n.Log())
+			}
+		},
+	)
 }
 
 // As when replicas each have a public_url of their own, or a restart moves it.

@@ -39,7 +39,11 @@ func (r *rig) keysOf(n *meshtest.Node, party string) []agentapi.PeerKey {
 
 func (r *rig) awaitSigningKey(n *meshtest.Node, party, key string) {
 	r.t.Helper()
-	meshtest.Eventually(r.t, n.ID+" signs with the new key", func() bool { return r.keysOf(n, party)[0].Fingerprint == signing.Key(key).Fingerprint() })
+	meshtest.Eventually(
+		r.t,
+		n.ID+" signs with the new key",
+		func() bool { return r.keysOf(n, party)[0].Fingerprint == signing.Key(key).Fingerprint() },
+	)
 }
 
 func (r *rig) allowed(capabilityID string) bool {
@@ -137,8 +141,16 @@ func TestPeersKeysManifestAndPolicyReload(t *testing.T) {
 			change(t, r)
 			r.awaitSigningKey(r.a, "b", newKey)
 			r.awaitSigningKey(r.b, "a", newKey)
-			meshtest.Eventually(t, "the peer is renamed", func() bool { return r.keysOf(r.a, "new") != nil && r.keysOf(r.a, "old") == nil })
-			meshtest.Eventually(t, "the new capability is offered and allowed", func() bool { return r.allowed("toil") })
+			meshtest.Eventually(
+				t,
+				"the peer is renamed",
+				func() bool { return r.keysOf(r.a, "new") != nil && r.keysOf(r.a, "old") == nil },
+			)
+			meshtest.Eventually(
+				t,
+				"the new capability is offered and allowed",
+				func() bool { return r.allowed("toil") },
+			)
 			assert.False(t, r.allowed("work"))
 			fresh := r.hold("toil")
 			fresh.finish()
@@ -179,7 +191,11 @@ func TestWorkUnderWayKeepsItsTerms(t *testing.T) {
 	running, notIdempotent := r.hold("single"), r.hold("work")
 	queued := r.awaitTask(r.ask("single"), agentapi.TaskQueued)
 	r.Edit("b.manifest.yaml", "capability_id: work", "capability_id: work\n    idempotent: true")
-	r.Edit("b.manifest.yaml", `context_type: output, schema_version: "1.0"`, `context_type: report, schema_version: "2.0", schema: {type: array}`)
+	r.Edit(
+		"b.manifest.yaml",
+		`context_type: output, schema_version: "1.0"`,
+		`context_type: report, schema_version: "2.0", schema: {type: array}`,
+	)
 	r.reloadWith(r.b, "app_id: b", "app_id: b")
 	r.Write("policy.yaml", "originators: []\n")
 	r.reloadWith(r.Governance, "policy:", "policy:")
@@ -229,7 +245,14 @@ func TestKeysRotateUnderLoadWithoutAFailure(t *testing.T) {
 		assert.Equal(t, other == r.b, keys[0].LastReceived.After(keys[1].LastReceived), "only a peer sends requests")
 
 		step(next+", "+old, next)
-		assert.True(t, slices.EqualFunc(keys[:1], r.keysOf(r.a, other.ID), func(a, b agentapi.PeerKey) bool { return a.Fingerprint == b.Fingerprint }))
+		assert.True(
+			t,
+			slices.EqualFunc(
+				keys[:1],
+				r.keysOf(r.a, other.ID),
+				func(a, b agentapi.PeerKey) bool { return a.Fingerprint == b.Fingerprint },
+			),
+		)
 	}
 	stop()
 	throughout.finish()

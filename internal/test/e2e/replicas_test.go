@@ -47,7 +47,16 @@ func startTwin(n *meshtest.Node) *meshtest.Node {
 
 func TestAnyReplicaTakesAnyCall(t *testing.T) {
 	t.Parallel()
-	r := newPostgresRig(t, rigSpec{Spec: meshtest.Spec{Apps: []meshtest.App{{ID: "c", Capabilities: meshtest.Capability("leaf"), Agent: meshtest.Agent(meshtest.Echo)}}}})
+	r := newPostgresRig(
+		t,
+		rigSpec{
+			Spec: meshtest.Spec{
+				Apps: []meshtest.App{
+					{ID: "c", Capabilities: meshtest.Capability("leaf"), Agent: meshtest.Agent(meshtest.Echo)},
+				},
+			},
+		},
+	)
 	r.Start()
 	a2, b2 := startTwin(r.a), startTwin(r.b)
 	// The first replicas make and run everything, and the second get all that follows.
@@ -162,7 +171,14 @@ func TestAPausedReplicaThatWakesCannotWrite(t *testing.T) {
 
 func TestReplicasThatStartTogetherShareOneStoreAndOneBudget(t *testing.T) {
 	t.Parallel()
-	r := newPostgresRig(t, rigSpec{Spec: meshtest.Spec{Policy: meshtest.AllowAll + "    budget: {tokens: 30, per: 24h, default_max_tokens: 10}\n"}})
+	r := newPostgresRig(
+		t,
+		rigSpec{
+			Spec: meshtest.Spec{
+				Policy: meshtest.AllowAll + "    budget: {tokens: 30, per: 24h, default_max_tokens: 10}\n",
+			},
+		},
+	)
 	all := map[string][]*meshtest.Node{}
 	for _, n := range []*meshtest.Node{r.Governance, r.a} {
 		all[n.ID] = []*meshtest.Node{n, n.Replica(), n.Replica(), n.Replica()}
@@ -192,7 +208,11 @@ func TestReplicasThatStartTogetherShareOneStoreAndOneBudget(t *testing.T) {
 	}
 	calling.Wait()
 	meshtest.Eventually(t, "all but three are denied", func() bool {
-		page, err := localclient.Get[agentapi.DelegationPage](t.Context(), r.a.Client, fmt.Sprint("/v1/delegations?status=REJECTED&limit=", asked))
+		page, err := localclient.Get[agentapi.DelegationPage](
+			t.Context(),
+			r.a.Client,
+			fmt.Sprint("/v1/delegations?status=REJECTED&limit=", asked),
+		)
 		require.NoError(t, err)
 		return len(page.Delegations) == asked-3
 	})

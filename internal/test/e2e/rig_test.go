@@ -51,11 +51,22 @@ func startRig(t *testing.T, spec rigSpec) *rig {
 }
 
 func newRig(t *testing.T, spec rigSpec) *rig {
-	r := &rig{t: t, proxies: map[string]*faultproxy.Proxy{}, calls: make(chan *heldCall, 64), starts: map[protocol.ID]int{}}
+	r := &rig{
+		t:       t,
+		proxies: map[string]*faultproxy.Proxy{},
+		calls:   make(chan *heldCall, 64),
+		starts:  map[protocol.ID]int{},
+	}
 	offers := meshtest.Capability("echo") + meshtest.Capability("work", "max_execution_seconds: 3600") +
 		meshtest.Capability("redo", "idempotent: true") + spec.offers
-	spec.Apps = append(spec.Apps,
-		meshtest.App{ID: "a", Config: spec.aConfig}, meshtest.App{ID: "b", Config: spec.bConfig, Capabilities: offers, Agent: meshtest.Agent(r.serve)})
+	spec.Apps = append(
+		spec.Apps,
+		meshtest.App{
+			ID:     "a",
+			Config: spec.aConfig,
+		},
+		meshtest.App{ID: "b", Config: spec.bConfig, Capabilities: offers, Agent: meshtest.Agent(r.serve)},
+	)
 	spec.Env = append([]string{"IMDP_LEASE=2s"}, spec.Env...)
 	spec.Front = func(id, target string) string {
 		r.proxies[id] = faultproxy.New(t, spec.prefix, target)
@@ -163,7 +174,10 @@ func (r *rig) detach(call *heldCall) *heldCall {
 func (r *rig) awaitTask(id protocol.ID, state agentapi.TaskState) protocol.ID {
 	r.t.Helper()
 	meshtest.Eventually(r.t, fmt.Sprintf("task %s is %s", id, state), func() bool {
-		return slices.ContainsFunc(r.b.Tasks(), func(task agentapi.TaskSummary) bool { return task.DelegationID == id && task.State == state })
+		return slices.ContainsFunc(
+			r.b.Tasks(),
+			func(task agentapi.TaskSummary) bool { return task.DelegationID == id && task.State == state },
+		)
 	})
 	return id
 }
@@ -190,7 +204,11 @@ func (r *rig) ends(id protocol.ID, status protocol.Status, code protocol.Code, s
 	assert.Equal(r.t, code, (&protocol.Outcome{Error: d.Error}).ErrorCode())
 	var records []audit.Entry
 	meshtest.Eventually(r.t, string(id)+" is recorded", func() bool {
-		page, err := localclient.Get[audit.Page[audit.Entry]](r.t.Context(), r.Governance.Client, "/v1/audit?event=RECORD&delegation_id="+string(id))
+		page, err := localclient.Get[audit.Page[audit.Entry]](
+			r.t.Context(),
+			r.Governance.Client,
+			"/v1/audit?event=RECORD&delegation_id="+string(id),
+		)
 		require.NoError(r.t, err)
 		records = page.Entries
 		return len(records) > 0
@@ -215,13 +233,19 @@ func (r *rig) awaitRest() {
 
 // block has a party's proxy answer 503 on a path, or on all if it is empty, until lift is called.
 func (r *rig) block(party, path string) (lift func()) {
-	r.proxies[party].SetPlan(faultproxy.Always(path, faultproxy.Fault{Kind: faultproxy.Refuse, Status: http.StatusServiceUnavailable}))
+	r.proxies[party].SetPlan(
+		faultproxy.Always(path, faultproxy.Fault{Kind: faultproxy.Refuse, Status: http.StatusServiceUnavailable}),
+	)
 	return func() { r.proxies[party].SetPlan(nil) }
 }
 
 func (r *rig) awaitRequests(party, path string, n int) {
 	r.t.Helper()
-	meshtest.Eventually(r.t, fmt.Sprintf("%s has been sent %s %d times", party, path, n), func() bool { return r.proxies[party].Requests(path) >= n })
+	meshtest.Eventually(
+		r.t,
+		fmt.Sprintf("%s has been sent %s %d times", party, path, n),
+		func() bool { return r.proxies[party].Requests(path) >= n },
+	)
 }
 
 func (r *rig) awaitLog(n *meshtest.Node, text string) {
@@ -242,7 +266,11 @@ func (r *rig) probe(url string) int {
 func (r *rig) awaitUnready(n *meshtest.Node) {
 	r.t.Helper()
 	for _, listener := range []string{n.URL, n.Client.URL} {
-		meshtest.Eventually(r.t, n.ID+" is unready", func() bool { return r.probe(listener+"/readyz") == http.StatusServiceUnavailable })
+		meshtest.Eventually(
+			r.t,
+			n.ID+" is unready",
+			func() bool { return r.probe(listener+"/readyz") == http.StatusServiceUnavailable },
+		)
 		assert.Equal(r.t, http.StatusOK, r.probe(listener+"/healthz"))
 	}
 }
@@ -264,8 +292,13 @@ func (r *rig) keepBusy(callers int) (awaitMore, stop func()) {
 	for range callers {
 		calling.Go(func() {
 			for ctx.Err() == nil {
-				d, err := r.a.Delegate(ctx, meshtest.Request("echo", `{}`), localclient.Options{Wait: meshtest.Patience})
-				if ctx.Err() != nil || !assert.NoError(r.t, err) || !assert.Equal(r.t, protocol.StatusSuccess, d.Status, "%v", d.Error) {
+				d, err := r.a.Delegate(
+					ctx,
+					meshtest.Request("echo", `{}`),
+					localclient.Options{Wait: meshtest.Patience},
+				)
+				if ctx.Err() != nil || !assert.NoError(r.t, err) ||
+					!assert.Equal(r.t, protocol.StatusSuccess, d.Status, "%v", d.Error) {
 					return
 				}
 				select {

@@ -158,7 +158,12 @@ func (s *stage) get(from *localclient.Client, id protocol.ID) *agentapi.Delegati
 }
 
 // ends waits for a delegation, which must end as given.
-func (s *stage) ends(from *localclient.Client, id protocol.ID, status protocol.Status, code protocol.Code) *agentapi.Delegation {
+func (s *stage) ends(
+	from *localclient.Client,
+	id protocol.ID,
+	status protocol.Status,
+	code protocol.Code,
+) *agentapi.Delegation {
 	s.t.Helper()
 	d, err := from.Get(s.t.Context(), id, meshtest.Patience)
 	require.NoError(s.t, err)

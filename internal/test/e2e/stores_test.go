@@ -96,7 +96,11 @@ func TestRetentionStopsTheFileGrowing(t *testing.T) {
 			require.NoError(t, err)
 			return len(page.Delegations) < window
 		})
-		d, err := r.a.Delegate(t.Context(), meshtest.Request("echo", input), localclient.Options{Wait: meshtest.Patience})
+		d, err := r.a.Delegate(
+			t.Context(),
+			meshtest.Request("echo", input),
+			localclient.Options{Wait: meshtest.Patience},
+		)
 		require.NoError(t, err)
 		if require.Equal(t, protocol.StatusSuccess, d.Status); i == 0 {
 			first = d.DelegationID

@@ -25,10 +25,14 @@ func onChainStage(t *testing.T, test func(s *stage, a *localclient.Client)) {
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		s := startStage(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{
 			stageApp("a"),
-			{ID: "b", Config: "limits: {max_children: 4}", Capabilities: meshtest.Capability("work", "max_tokens: 500") +
-				meshtest.Capability("again", "idempotent: true") +
-				meshtest.Capability("beat", "heartbeat_seconds: 2") +
-				meshtest.Capability("beat_again", "heartbeat_seconds: 1", "idempotent: true")},
+			{
+				ID:     "b",
+				Config: "limits: {max_children: 4}",
+				Capabilities: meshtest.Capability("work", "max_tokens: 500") +
+					meshtest.Capability("again", "idempotent: true") +
+					meshtest.Capability("beat", "heartbeat_seconds: 2") +
+					meshtest.Capability("beat_again", "heartbeat_seconds: 1", "idempotent: true"),
+			},
 			stageApp("c", "work", "echo"),
 		}})
 		test(s, s.app("a"))
@@ -46,7 +50,11 @@ func TestTaskTokenReachesOnlyItsOwnTask(t *testing.T) {
 			unknown := s.answers(http.StatusNotFound, mine.Client, http.MethodGet, "/v1/delegations/del-unknown", "")
 			for _, foreign := range []*stageCall{s.hand(other.Client, s.job("c", "work")), s.hand(s.app("b"), s.job("c", "work"))} {
 				path := "/v1/delegations/" + string(foreign.DelegationID)
-				assert.Equal(t, unknown, s.answers(http.StatusNotFound, mine.Client, http.MethodGet, path+"?wait=1", ""))
+				assert.Equal(
+					t,
+					unknown,
+					s.answers(http.StatusNotFound, mine.Client, http.MethodGet, path+"?wait=1", ""),
+				)
 				s.answers(http.StatusNotFound, mine.Client, http.MethodGet, path+"/events", "")
 				s.answers(http.StatusNotFound, mine.Client, http.MethodPost, path+"/cancel", "")
 				assert.False(t, s.get(s.app("b"), foreign.DelegationID).Status.Ended())
@@ -58,11 +66,23 @@ func TestTaskTokenReachesOnlyItsOwnTask(t *testing.T) {
 			s.answers(http.StatusForbidden, mine.Client, http.MethodGet, "/v1/tasks", "")
 			s.answers(http.StatusForbidden, mine.Client, http.MethodGet, "/v1/peers", "")
 			s.answers(http.StatusUnauthorized, mine.Client, http.MethodGet, "/metrics", "")
-			s.answers(http.StatusUnauthorized, &localclient.Client{URL: a.URL, Token: mine.Token}, http.MethodGet, "/v1/delegations", "")
+			s.answers(
+				http.StatusUnauthorized,
+				&localclient.Client{URL: a.URL, Token: mine.Token},
+				http.MethodGet,
+				"/v1/delegations",
+				"",
+			)
 
 			claim, _, _ := strings.Cut(other.Token, ".")
 			_, seal, _ := strings.Cut(mine.Token, ".")
-			s.answers(http.StatusUnauthorized, &localclient.Client{URL: mine.URL, Token: claim + "." + seal}, http.MethodGet, "/v1/delegations", "")
+			s.answers(
+				http.StatusUnauthorized,
+				&localclient.Client{URL: mine.URL, Token: claim + "." + seal},
+				http.MethodGet,
+				"/v1/delegations",
+				"",
+			)
 			s.answers(http.StatusForbidden, s.app("b"), http.MethodPost, "/v1/task/result", `{"data":{}}`)
 		})
 		s.run("after the agent has answered", func(_ *testing.T, s *stage) {
@@ -81,11 +101,18 @@ func TestTaskTokenReachesOnlyItsOwnTask(t *testing.T) {
 			assert.Equal(t, audit.Assumed, s.recorded(id).Settlement)
 			assert.EqualValues(t, 500, s.usage("user_id=late").Total.Assumed)
 
-			receipt, err := call.Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`{}`), Tokens: &protocol.Tokens{Total: 42}})
+			receipt, err := call.Result(
+				t.Context(),
+				&agentapi.Answer{Data: protocol.Raw(`{}`), Tokens: &protocol.Tokens{Total: 42}},
+			)
 			require.NoError(t, err)
 			assert.True(t, receipt.Late)
 			s.tokenIsSpent(call)
-			meshtest.Eventually(t, "the late tokens are charged", func() bool { return s.usage("user_id=late").Total.Reported == 42 })
+			meshtest.Eventually(
+				t,
+				"the late tokens are charged",
+				func() bool { return s.usage("user_id=late").Total.Reported == 42 },
+			)
 			assert.Zero(t, s.usage("user_id=late").Total.Assumed)
 			d := s.ends(a, id, protocol.StatusFailed, protocol.CodeCancelled)
 			assert.Nil(t, d.Result)
@@ -111,18 +138,36 @@ func TestSidecarWithoutLocalTokenLetsNobodyStartAChain(t *testing.T) {
 	s.Edit("b.yaml", "  token: file:keys/b.token\n", "")
 	b.Start()
 	for _, token := range []string{"", b.Token} {
-		s.answers(http.StatusUnauthorized, &localclient.Client{URL: b.Client.URL, Token: token}, http.MethodPost, "/v1/delegations", `{"capability_id":"echo"}`)
+		s.answers(
+			http.StatusUnauthorized,
+			&localclient.Client{URL: b.Client.URL, Token: token},
+			http.MethodPost,
+			"/v1/delegations",
+			`{"capability_id":"echo"}`,
+		)
 	}
 	assert.Equal(t, "a", s.succeeds(s.hand(s.app("a"), s.job("b", "work")).Client, s.job("c", "echo")).Originator)
 }
 
 func (s *stage) tokenIsSpent(c *stageCall) {
 	s.t.Helper()
-	s.answers(http.StatusGone, c.Client, http.MethodPost, "/v1/delegations", `{"capability_id":"echo","context":{"input":{}}}`)
+	s.answers(
+		http.StatusGone,
+		c.Client,
+		http.MethodPost,
+		"/v1/delegations",
+		`{"capability_id":"echo","context":{"input":{}}}`,
+	)
 	s.answers(http.StatusGone, c.Client, http.MethodGet, "/v1/delegations", "")
 	s.answers(http.StatusGone, c.Client, http.MethodGet, "/v1/capabilities", "")
 	s.answers(http.StatusGone, c.Client, http.MethodPost, "/v1/task/progress", `{}`)
-	s.answers(http.StatusGone, c.Client, http.MethodPost, "/v1/task/result", `{"data":"stale","tokens":{"total_tokens":1}}`)
+	s.answers(
+		http.StatusGone,
+		c.Client,
+		http.MethodPost,
+		"/v1/task/result",
+		`{"data":"stale","tokens":{"total_tokens":1}}`,
+	)
 }
 
 func TestSubDelegationsAreTheSidecarsToDescribeAndLimit(t *testing.T) {
@@ -148,10 +193,19 @@ func TestSubDelegationsAreTheSidecarsToDescribeAndLimit(t *testing.T) {
 			parent := s.hand(a, request)
 			good := s.succeeds(parent.Client, s.job("c", "echo"))
 			bad := s.refused(parent.Client, s.job("c", "nothing"), protocol.CodeCapabilityNotFound)
-			d := s.finish(a, parent, `{"data":{},"tokens":{"total_tokens":100},"sub_delegations":[{"delegate":"invented"}]}`)
+			d := s.finish(
+				a,
+				parent,
+				`{"data":{},"tokens":{"total_tokens":100},"sub_delegations":[{"delegate":"invented"}]}`,
+			)
 			require.Len(t, d.SubDelegations, 2)
 			assert.Equal(t, protocol.SubDelegation{
-				DelegationID: good.DelegationID, Delegate: "c", CapabilityID: "echo", Status: protocol.StatusSuccess, DurationMS: good.DurationMS, Tokens: good.Tokens,
+				DelegationID: good.DelegationID,
+				Delegate:     "c",
+				CapabilityID: "echo",
+				Status:       protocol.StatusSuccess,
+				DurationMS:   good.DurationMS,
+				Tokens:       good.Tokens,
 			}, d.SubDelegations[0])
 			assert.Equal(t, protocol.StatusRejected, d.SubDelegations[1].Status)
 			assert.EqualValues(t, 100, d.Tokens.Total, "a result counts the delegate's own tokens alone")
@@ -162,7 +216,11 @@ func TestSubDelegationsAreTheSidecarsToDescribeAndLimit(t *testing.T) {
 			usage := s.usage("by=originator&user_id=chain")
 			require.Len(t, usage.Groups, 1)
 			assert.Equal(t, "a", usage.Groups[0].Key)
-			assert.Equal(t, []int64{107, 0, 0}, []int64{usage.Total.Reported, usage.Total.Reserved, usage.Total.Assumed})
+			assert.Equal(
+				t,
+				[]int64{107, 0, 0},
+				[]int64{usage.Total.Reported, usage.Total.Reserved, usage.Total.Assumed},
+			)
 			assert.Empty(t, s.usage("originator=b").Groups)
 		})
 		s.run("the same failing work over and over", func(t *testing.T, s *stage) {
@@ -237,7 +295,11 @@ func TestCancelAndTimeoutTravelDownTwoHops(t *testing.T) {
 			s.awaitAbort(child)
 			assert.Equal(t, string(protocol.StatusTimeout), s.recorded(parent.DelegationID).Outcome)
 			// The child's own deadline and its parent's end come together.
-			assert.Contains(t, []protocol.Code{protocol.CodeCancelled, protocol.CodeDeadlineExceeded}, s.recorded(child.DelegationID).ErrorCode)
+			assert.Contains(
+				t,
+				[]protocol.Code{protocol.CodeCancelled, protocol.CodeDeadlineExceeded},
+				s.recorded(child.DelegationID).ErrorCode,
+			)
 		})
 	})
 }
@@ -254,7 +316,10 @@ func TestProgressTravelsUpAndKeepsATaskAlive(t *testing.T) {
 					return
 				}
 				if reports = append(reports, e.Progress); len(reports) == 1 {
-					require.NoError(t, child.Progress(t.Context(), agentapi.Progress{Message: "page 1\n\nevent: end\ndata: {}"}))
+					require.NoError(
+						t,
+						child.Progress(t.Context(), agentapi.Progress{Message: "page 1\n\nevent: end\ndata: {}"}),
+					)
 				} else {
 					parent.reply(`{"data":"done"}`)
 				}

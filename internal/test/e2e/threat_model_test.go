@@ -23,7 +23,8 @@ func TestTheThreatModelNamesTestsThatExist(t *testing.T) {
 		}
 		return err
 	}))
-	names := regexp.MustCompile(`\bTest[A-Z]\w+`).FindAllString(filetest.Read(t, project.Path("docs/internals/threat-model.md")), -1)
+	names := regexp.MustCompile(`\bTest[A-Z]\w+`).
+		FindAllString(filetest.Read(t, project.Path("docs/internals/threat-model.md")), -1)
 	require.NotEmpty(t, names)
 	for _, name := range names {
 		assert.True(t, strings.Contains(sources.String(), "\nfunc "+name+"("), "there is no %s", name)

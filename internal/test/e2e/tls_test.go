@@ -34,8 +34,14 @@ func certify(t *testing.T, dir, name string, issuer *keyPair, address string) *k
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	made := &keyPair{key: key, cert: &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		IPAddresses: []net.IP{net.ParseIP(address)}, IsCA: issuer == nil, BasicConstraintsValid: true,
+		Subject: pkix.Name{
+			CommonName: name,
+		},
+		NotBefore:             time.Now().Add(-time.Hour),
+		NotAfter:              time.Now().Add(time.Hour),
+		IPAddresses:           []net.IP{net.ParseIP(address)},
+		IsCA:                  issuer == nil,
+		BasicConstraintsValid: true,
 	}}
 	if issuer == nil {
 		issuer = made
@@ -55,14 +61,21 @@ func startOverTLS(t *testing.T, dir string) *meshtest.Mesh {
 	secure := func(url string) string { return strings.Replace(url, "http://", "https://", 1) }
 	m := meshtest.New(t, meshtest.Spec{
 		Front: func(_, target string) string { return secure(target) },
-		Apps:  []meshtest.App{{ID: "a"}, {ID: "b", Capabilities: meshtest.Capability("echo"), Agent: meshtest.Agent(meshtest.Echo)}},
+		Apps: []meshtest.App{
+			{ID: "a"},
+			{ID: "b", Capabilities: meshtest.Capability("echo"), Agent: meshtest.Agent(meshtest.Echo)},
+		},
 	})
 	var err error
 	m.Transport.TLSClientConfig, err = config.TLS{CA: filepath.Join(dir, "ca.pem")}.Client()
 	require.NoError(t, err)
 	for _, id := range []string{"a", "b", protocol.GovernanceID} {
 		files := "cert: " + filepath.Join(dir, id+".pem") + ", key: " + filepath.Join(dir, id+".key")
-		m.Edit(id+".yaml", "local:\n", "tls: {"+files+", ca: "+filepath.Join(dir, "ca.pem")+"}\nlocal:\n  tls: {"+files+"}\n")
+		m.Edit(
+			id+".yaml",
+			"local:\n",
+			"tls: {"+files+", ca: "+filepath.Join(dir, "ca.pem")+"}\nlocal:\n  tls: {"+files+"}\n",
+		)
 		m.Node(id).Client.URL = secure(m.Node(id).Client.URL)
 	}
 	m.Start()
@@ -91,11 +104,20 @@ func TestAMeshRunsOverTLSWithAPrivateCA(t *testing.T) {
 	}
 
 	for _, url := range []string{b.PublicURL, b.Client.URL, m.Governance.PublicURL, m.Governance.Client.URL} {
-		if response, err := (&http.Client{Transport: m.Transport}).Get(strings.Replace(url, "https", "http", 1) + "/healthz"); err == nil {
+		if response, err := (&http.Client{Transport: m.Transport}).Get(
+			strings.Replace(url, "https", "http", 1) + "/healthz",
+		); err == nil {
 			response.Body.Close()
 			assert.Equal(t, http.StatusBadRequest, response.StatusCode, "%s answered plain HTTP", url)
 		}
-		_, err := dial(url, &tls.Config{RootCAs: m.Transport.TLSClientConfig.RootCAs, MinVersion: tls.VersionTLS10, MaxVersion: tls.VersionTLS11})
+		_, err := dial(
+			url,
+			&tls.Config{
+				RootCAs:    m.Transport.TLSClientConfig.RootCAs,
+				MinVersion: tls.VersionTLS10,
+				MaxVersion: tls.VersionTLS11,
+			},
+		)
 		assert.Error(t, err, "%s took TLS 1.1", url)
 	}
 
@@ -118,7 +140,11 @@ func TestAMeshRunsOverTLSWithAPrivateCA(t *testing.T) {
 		if b.Launch(); id == "" {
 			id = a.Ask("echo", `{}`).DelegationID
 		}
-		meshtest.Eventually(t, "a shows "+cause, func() bool { return strings.Contains(peersSeenBy(t, a).Peers[0].LastError, cause) })
+		meshtest.Eventually(
+			t,
+			"a shows "+cause,
+			func() bool { return strings.Contains(peersSeenBy(t, a).Peers[0].LastError, cause) },
+		)
 	}
 	certify(t, dir, "b", ca, "127.0.0.1")
 	assert.Equal(t, protocol.StatusSuccess, a.Await(id).Status)

@@ -60,7 +60,11 @@ func TestManifests(t *testing.T) {
 				container := imdpContainer(t, name, &pod.Spec)
 				checkLockedDown(t, pod)
 				if variant == "postgres" {
-					write(t, filepath.Join(secrets, name, "store-url"), []byte("postgres://imdp@database.invalid/"+name))
+					write(
+						t,
+						filepath.Join(secrets, name, "store-url"),
+						[]byte("postgres://imdp@database.invalid/"+name),
+					)
 				}
 				checkStore(t, variant, deployment, objects)
 
@@ -71,7 +75,13 @@ func TestManifests(t *testing.T) {
 				}
 				assert.Equal(t, variant == "postgres", slices.Contains(env, "IMDP_STORE=file:"+dir+"/store-url"))
 				run(t, env, imdp, "check", filepath.Join(dir, "imdp.yaml"))
-				checkAgainstConfig(t, filepath.Join(dir, "imdp.yaml"), pod, container, all[*corev1.Service](objects)[name])
+				checkAgainstConfig(
+					t,
+					filepath.Join(dir, "imdp.yaml"),
+					pod,
+					container,
+					all[*corev1.Service](objects)[name],
+				)
 			}
 		})
 	}
@@ -81,7 +91,11 @@ func TestManifests(t *testing.T) {
 func render(t *testing.T, variant string) (objects []runtime.Object) {
 	built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), manifests+variant)
 	require.NoError(t, err)
-	scheme, builder := runtime.NewScheme(), runtime.NewSchemeBuilder(appsv1.AddToScheme, corev1.AddToScheme, policyv1.AddToScheme)
+	scheme, builder := runtime.NewScheme(), runtime.NewSchemeBuilder(
+		appsv1.AddToScheme,
+		corev1.AddToScheme,
+		policyv1.AddToScheme,
+	)
 	require.NoError(t, builder.AddToScheme(scheme))
 	decoder := serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDeserializer()
 	for _, resource := range built.Resources() {
@@ -148,7 +162,13 @@ func checkStore(t *testing.T, variant string, deployment *appsv1.Deployment, obj
 	assert.Equal(t, pod.Labels, all[*policyv1.PodDisruptionBudget](objects)[deployment.Name].Spec.Selector.MatchLabels)
 }
 
-func checkAgainstConfig(t *testing.T, path string, pod *corev1.PodTemplateSpec, container *corev1.Container, service *corev1.Service) {
+func checkAgainstConfig(
+	t *testing.T,
+	path string,
+	pod *corev1.PodTemplateSpec,
+	container *corev1.Container,
+	service *corev1.Service,
+) {
 	var config struct {
 		Listen        string `json:"listen"`
 		ShutdownGrace string `json:"shutdown_grace"`
@@ -165,7 +185,11 @@ func checkAgainstConfig(t *testing.T, path string, pod *corev1.PodTemplateSpec, 
 	assert.Equal(t, port.ContainerPort, service.Spec.Ports[0].Port)
 	assert.Equal(t, pod.Labels, service.Spec.Selector)
 	for probe, path := range map[*corev1.Probe]string{container.StartupProbe: "/readyz", container.ReadinessProbe: "/readyz", container.LivenessProbe: "/healthz"} {
-		assert.Equal(t, []string{path, port.Name, "HTTPS"}, []string{probe.HTTPGet.Path, probe.HTTPGet.Port.StrVal, string(probe.HTTPGet.Scheme)})
+		assert.Equal(
+			t,
+			[]string{path, port.Name, "HTTPS"},
+			[]string{probe.HTTPGet.Path, probe.HTTPGet.Port.StrVal, string(probe.HTTPGet.Scheme)},
+		)
 	}
 }
 

@@ -35,13 +35,25 @@ func Serve(token string, work Work) http.Handler {
 }
 
 // serve makes a server with the two probes and one POST route, which takes the token.
-func serve(token, path string, maxBody int64, handle func(context.Context, []byte) (any, *protocol.Error)) http.Handler {
+func serve(
+	token, path string,
+	maxBody int64,
+	handle func(context.Context, []byte) (any, *protocol.Error),
+) http.Handler {
 	router := httpx.NewRouter(func() bool { return true })
 	guard := httpx.RequireBearer(func(given string) bool { return httpx.TokenMatches(given, token) }, func() {})
 	router.With(guard).Post(path, func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
 		if err != nil {
-			httpx.Refuse(w, r, protocol.Errorf(protocol.CodeLimitExceeded, "the body must arrive whole, and be at most %d bytes", maxBody))
+			httpx.Refuse(
+				w,
+				r,
+				protocol.Errorf(
+					protocol.CodeLimitExceeded,
+					"the body must arrive whole, and be at most %d bytes",
+					maxBody,
+				),
+			)
 		} else if answer, refusal := handle(r.Context(), body); refusal != nil {
 			httpx.Refuse(w, r, refusal)
 		} else {
@@ -56,7 +68,12 @@ func failed(cause *protocol.Error) *agentapi.Answer {
 }
 
 // delegate makes a delegation and waits for its end, which the sidecar's deadline assures.
-func delegate(ctx context.Context, sidecar *localclient.Client, request *agentapi.Request, idempotencyKey string) (*agentapi.Delegation, *protocol.Error) {
+func delegate(
+	ctx context.Context,
+	sidecar *localclient.Client,
+	request *agentapi.Request,
+	idempotencyKey string,
+) (*agentapi.Delegation, *protocol.Error) {
 	d, err := sidecar.Delegate(ctx, request, localclient.Options{Wait: time.Minute, IdempotencyKey: idempotencyKey})
 	for err == nil && !d.Status.Ended() {
 		d, err = sidecar.Get(ctx, d.DelegationID, time.Minute)

@@ -43,7 +43,11 @@ func Analytics(transport http.RoundTripper) Work {
 			sidecar := localclient.ForTask(task, transport)
 			// Progress is a courtesy, so its loss is no reason to stop.
 			_ = sidecar.Progress(ctx, agentapi.Progress{
-				Message: fmt.Sprintf("%d of %d policies are clean; looking up runbooks for the rest", state.Converted, state.TotalPolicies),
+				Message: fmt.Sprintf(
+					"%d of %d policies are clean; looking up runbooks for the rest",
+					state.Converted,
+					state.TotalPolicies,
+				),
 			})
 			// The documents are worth having without the runbooks.
 			if state.Runbooks, answer.Error = lookUpRunbooks(ctx, sidecar, kinds); answer.Error != nil {
@@ -62,7 +66,11 @@ func LookupRequest(kinds ...iam.Kind) *agentapi.Request {
 	return &agentapi.Request{CapabilityID: RunbookLookup, Context: protocol.Marshal(given)}
 }
 
-func lookUpRunbooks(ctx context.Context, sidecar *localclient.Client, kinds []iam.Kind) (map[iam.Kind]Runbook, *protocol.Error) {
+func lookUpRunbooks(
+	ctx context.Context,
+	sidecar *localclient.Client,
+	kinds []iam.Kind,
+) (map[iam.Kind]Runbook, *protocol.Error) {
 	// Under the key, a second attempt at this task finds the first one's child.
 	d, err := delegate(ctx, sidecar, LookupRequest(kinds...), "runbooks")
 	if err != nil {

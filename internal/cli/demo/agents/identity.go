@@ -33,9 +33,14 @@ type Identity struct {
 
 // Handler serves PathConvert. It takes local.token, since its callers delegate as this app.
 func (a Identity) Handler() http.Handler {
-	return serve(a.Sidecar.Token, PathConvert, iam.MaxFileSize, func(ctx context.Context, file []byte) (any, *protocol.Error) {
-		return a.Convert(ctx, file)
-	})
+	return serve(
+		a.Sidecar.Token,
+		PathConvert,
+		iam.MaxFileSize,
+		func(ctx context.Context, file []byte) (any, *protocol.Error) {
+			return a.Convert(ctx, file)
+		},
+	)
 }
 
 // Convert has a file of access policies converted, and sums up the result.
@@ -54,8 +59,14 @@ func (a Identity) Convert(ctx context.Context, file []byte) (*Reply, *protocol.E
 		reply.Summary = "Nothing was converted. " + cause.Error()
 	} else {
 		reply.Conversion = state
-		reply.Summary = fmt.Sprintf("Converted %d %s: %d clean, %d with gaps, %d for manual review.",
-			state.TotalPolicies, english.PluralWord(state.TotalPolicies, "policy", "policies"), state.Converted, state.Gaps, state.ManualReview)
+		reply.Summary = fmt.Sprintf(
+			"Converted %d %s: %d clean, %d with gaps, %d for manual review.",
+			state.TotalPolicies,
+			english.PluralWord(state.TotalPolicies, "policy", "policies"),
+			state.Converted,
+			state.Gaps,
+			state.ManualReview,
+		)
 	}
 	return reply, nil
 }

@@ -26,11 +26,14 @@ func TestTheManualsExample(t *testing.T) {
 		source, err := Parse("f", []byte(text))
 		require.NoError(t, err)
 		const mfa = `"Condition": {"Bool": {"aws:MultiFactorAuthPresent": "true"}}`
-		assert.JSONEq(t, `{"name": "finance-analysts", "outcome": "clean", "document": {"Version": "2012-10-17", "Statement": [
+		assert.JSONEq(
+			t,
+			`{"name": "finance-analysts", "outcome": "clean", "document": {"Version": "2012-10-17", "Statement": [
 			{"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::finance-reports/*"], `+mfa+`},
 			{"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": ["arn:aws:s3:::finance-reports"], `+mfa+`},
 			{"Effect": "Deny", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::finance-reports/payroll/*"]}]}}`,
-			string(protocol.Marshal(Convert(source).Policies[0])))
+			string(protocol.Marshal(Convert(source).Policies[0])),
+		)
 	}
 }
 
@@ -92,11 +95,31 @@ func calls() (all []call) {
 				call{"read", resource, "s3:GetObject", "arn:aws:s3:::" + name + "/" + key, ""},
 				call{"list", resource, "s3:ListBucket", "arn:aws:s3:::" + name, key})
 		}
-		all = append(all,
-			call{"read", "table:" + name, "dynamodb:Query", "arn:aws:dynamodb:" + home + "table/" + name + "/index/i", ""},
+		all = append(
+			all,
+			call{
+				"read",
+				"table:" + name,
+				"dynamodb:Query",
+				"arn:aws:dynamodb:" + home + "table/" + name + "/index/i",
+				"",
+			},
 			call{"write", "table:" + name, "dynamodb:PutItem", "arn:aws:dynamodb:" + home + "table/" + name, ""},
-			call{"invoke", "function:" + name, "lambda:InvokeFunction", "arn:aws:lambda:" + home + "function:" + name + ":7", ""},
-			call{"read", "secret:" + name, "secretsmanager:GetSecretValue", "arn:aws:secretsmanager:" + home + "secret:" + name + "-dQ4xZp", ""})
+			call{
+				"invoke",
+				"function:" + name,
+				"lambda:InvokeFunction",
+				"arn:aws:lambda:" + home + "function:" + name + ":7",
+				"",
+			},
+			call{
+				"read",
+				"secret:" + name,
+				"secretsmanager:GetSecretValue",
+				"arn:aws:secretsmanager:" + home + "secret:" + name + "-dQ4xZp",
+				"",
+			},
+		)
 	}
 	return all
 }
@@ -119,7 +142,8 @@ func sourceAllows(p Policy, c call, holds map[string]bool) bool {
 				return false
 			}
 		}
-		return slices.Contains(r.Actions, c.action) && (like(r.Resource, c.resource) || like(r.Resource+"/*", c.resource) && !strings.Contains(r.Resource, "/"))
+		return slices.Contains(r.Actions, c.action) &&
+			(like(r.Resource, c.resource) || like(r.Resource+"/*", c.resource) && !strings.Contains(r.Resource, "/"))
 	}
 	return slices.ContainsFunc(p.Allow, covers) && !slices.ContainsFunc(p.Deny, covers)
 }
@@ -137,7 +161,8 @@ func documentAllows(d *Document, c call, mfa bool) bool {
 
 func TestADocumentNeverGrantsMore(t *testing.T) {
 	rule := rapid.Custom(func(t *rapid.T) Rule {
-		kind := rapid.SampledFrom([][]string{{"bucket", "read", "list"}, {"table", "read", "write"}, {"function", "invoke"}, {"secret", "read"}}).Draw(t, "kind")
+		kind := rapid.SampledFrom([][]string{{"bucket", "read", "list"}, {"table", "read", "write"}, {"function", "invoke"}, {"secret", "read"}}).
+			Draw(t, "kind")
 		names := []string{"abc", "abc-d", "abc*", "abc-*", "*"}
 		if kind[0] == "bucket" {
 			names = []string{"abc", "abc/*", "abc/a", "abc/a*", "abc/a/*", "abc*"}
@@ -145,12 +170,16 @@ func TestADocumentNeverGrantsMore(t *testing.T) {
 		return Rule{
 			Actions:  rapid.SliceOfN(rapid.SampledFrom(kind[1:]), 1, 2).Draw(t, "actions"),
 			Resource: kind[0] + ":" + rapid.SampledFrom(names).Draw(t, "name"),
-			When:     rapid.SampledFrom([]map[string]string{nil, nil, {"mfa": "true"}, {"hours": "9-17"}}).Draw(t, "when"),
+			When: rapid.SampledFrom([]map[string]string{nil, nil, {"mfa": "true"}, {"hours": "9-17"}}).
+				Draw(t, "when"),
 		}
 	})
 	all, granted := calls(), 0
 	rapid.Check(t, func(t *rapid.T) {
-		policy := Policy{Allow: rapid.SliceOfN(rule, 1, 4).Draw(t, "allow"), Deny: rapid.SliceOfN(rule, 0, 2).Draw(t, "deny")}
+		policy := Policy{
+			Allow: rapid.SliceOfN(rule, 1, 4).Draw(t, "allow"),
+			Deny:  rapid.SliceOfN(rule, 0, 2).Draw(t, "deny"),
+		}
 		holds := map[string]bool{"mfa": rapid.Bool().Draw(t, "mfa"), "hours": rapid.Bool().Draw(t, "hours")}
 		got := convert(policy, "eu-west-1:012345678901")
 		if got.Document == nil {

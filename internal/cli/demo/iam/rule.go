@@ -51,25 +51,46 @@ var isPlainName = matcher(`[\w.-]+\*?|\*`)
 
 var kinds = map[string]resourceKind{
 	// A bucket's ARN names no account, so a * in its name would reach other people's buckets.
-	kindBucket: {matcher(`[a-z0-9.-]{3,63}(/[\w./=-]*\*|/[\w./=-]+)?`), []string{"s3:::{name}"}, map[string][]string{
-		"read": {"s3:GetObject"}, "write": {"s3:PutObject"}, "delete": {"s3:DeleteObject"}, actionList: {"s3:ListBucket"},
-	}},
+	kindBucket: {
+		matcher(`[a-z0-9.-]{3,63}(/[\w./=-]*\*|/[\w./=-]+)?`),
+		[]string{"s3:::{name}"},
+		map[string][]string{
+			"read": {
+				"s3:GetObject",
+			},
+			"write":    {"s3:PutObject"},
+			"delete":   {"s3:DeleteObject"},
+			actionList: {"s3:ListBucket"},
+		},
+	},
 	// BatchWriteItem is in no list, because it both writes and deletes.
-	"table": {isPlainName, []string{"dynamodb:{home}:table/{name}", "dynamodb:{home}:table/{name}/index/*"}, map[string][]string{
-		"read":  {"dynamodb:BatchGetItem", "dynamodb:GetItem", "dynamodb:Query", "dynamodb:Scan"},
-		"write": {"dynamodb:PutItem", "dynamodb:UpdateItem"}, "delete": {"dynamodb:DeleteItem"},
-	}},
+	"table": {
+		isPlainName,
+		[]string{"dynamodb:{home}:table/{name}", "dynamodb:{home}:table/{name}/index/*"},
+		map[string][]string{
+			"read":  {"dynamodb:BatchGetItem", "dynamodb:GetItem", "dynamodb:Query", "dynamodb:Scan"},
+			"write": {"dynamodb:PutItem", "dynamodb:UpdateItem"}, "delete": {"dynamodb:DeleteItem"},
+		},
+	},
 	"queue": {isPlainName, []string{"sqs:{home}:{name}"}, map[string][]string{
 		"send": {"sqs:SendMessage"}, "receive": {"sqs:DeleteMessage", "sqs:ReceiveMessage"},
 	}},
 	"topic": {isPlainName, []string{"sns:{home}:{name}"}, map[string][]string{"publish": {"sns:Publish"}}},
-	"function": {isPlainName, []string{"lambda:{home}:function:{name}", "lambda:{home}:function:{name}:*"}, map[string][]string{
-		"invoke": {"lambda:InvokeFunction"},
-	}},
+	"function": {
+		isPlainName,
+		[]string{"lambda:{home}:function:{name}", "lambda:{home}:function:{name}:*"},
+		map[string][]string{
+			"invoke": {"lambda:InvokeFunction"},
+		},
+	},
 	// A secret's ARN ends in six random characters. Without them, db-* would match the secret db.
-	"secret": {matcher(`[\w./+=@-]+\*?|\*`), []string{"secretsmanager:{home}:secret:{name}-??????"}, map[string][]string{
-		"read": {"secretsmanager:GetSecretValue"}, "write": {"secretsmanager:PutSecretValue"},
-	}},
+	"secret": {
+		matcher(`[\w./+=@-]+\*?|\*`),
+		[]string{"secretsmanager:{home}:secret:{name}-??????"},
+		map[string][]string{
+			"read": {"secretsmanager:GetSecretValue"}, "write": {"secretsmanager:PutSecretValue"},
+		},
+	},
 }
 
 // The effects of a statement.

@@ -69,7 +69,11 @@ func Parse(name string, data []byte) (*Source, error) {
 	for _, v := range items(root.Get("policies"), 1, maxPolicies) {
 		name := v.Keys("name", "allow", "deny").Get("name")
 		policy := Policy{
-			Name:  matching(name, isPolicyName, "1 to 128 of A-Z a-z 0-9 _ + = , . @ -, as IAM demands of a policy's name"),
+			Name: matching(
+				name,
+				isPolicyName,
+				"1 to 128 of A-Z a-z 0-9 _ + = , . @ -, as IAM demands of a policy's name",
+			),
 			Allow: rules(items(v.Get("allow"), 1, maxItems)),
 			Deny:  rules(items(v.Get("deny"), 0, maxItems)),
 		}
@@ -85,7 +89,10 @@ func Parse(name string, data []byte) (*Source, error) {
 func rules(list []yamlfile.Value) (rules []Rule) {
 	for _, v := range list {
 		v.Keys("actions", "resource", "when")
-		rule := Rule{Resource: v.Get("resource").Required("write KIND:NAME, such as bucket:reports").Label(), When: map[string]string{}}
+		rule := Rule{
+			Resource: v.Get("resource").Required("write KIND:NAME, such as bucket:reports").Label(),
+			When:     map[string]string{},
+		}
 		for _, action := range items(v.Get("actions"), 1, maxItems) {
 			rule.Actions = append(rule.Actions, action.Label())
 		}

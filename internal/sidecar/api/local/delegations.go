@@ -26,7 +26,10 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, caller originator.C
 	var d *agentapi.Delegation
 	// The body is let go before the wait begins.
 	err = a.Bodies.Use(w, r, func(body []byte) (err error) {
-		sub := originator.Submission{IdempotencyKey: r.Header.Get("Idempotency-Key"), Traceparent: r.Header.Get("Traceparent")}
+		sub := originator.Submission{
+			IdempotencyKey: r.Header.Get("Idempotency-Key"),
+			Traceparent:    r.Header.Get("Traceparent"),
+		}
 		if err := protocol.UnmarshalStrict(body, &sub.Request); err != nil {
 			return err
 		}
@@ -102,7 +105,11 @@ func waitQuery(r *http.Request, others ...string) (url.Values, time.Duration, *p
 	}
 	seconds, err := strconv.ParseFloat(query.Get("wait"), 64)
 	if inRange := seconds >= 0 && seconds <= protocol.MaxTimeoutSeconds; err != nil || !inRange {
-		return nil, 0, protocol.Errorf(protocol.CodeInvalidMessage, "?wait must be a number of seconds from 0 to %d", protocol.MaxTimeoutSeconds)
+		return nil, 0, protocol.Errorf(
+			protocol.CodeInvalidMessage,
+			"?wait must be a number of seconds from 0 to %d",
+			protocol.MaxTimeoutSeconds,
+		)
 	}
 	return query, time.Duration(seconds * float64(time.Second)), nil
 }

@@ -19,7 +19,10 @@ func listQuery(r *http.Request, peer string) (store.Filter, *protocol.Error) {
 	before, badCursor := httpx.QueryInt(query, "cursor", 0, 1, math.MaxInt64)
 	status := protocol.Status(strings.ToUpper(query.Get("status")))
 	if status != "" && !status.Ended() && status != protocol.StatusPending && status != protocol.StatusRunning {
-		refusal = protocol.Errorf(protocol.CodeInvalidMessage, "?status must be PENDING, RUNNING, SUCCESS, PARTIAL, FAILED, TIMEOUT or REJECTED")
+		refusal = protocol.Errorf(
+			protocol.CodeInvalidMessage,
+			"?status must be PENDING, RUNNING, SUCCESS, PARTIAL, FAILED, TIMEOUT or REJECTED",
+		)
 	}
 	return store.Filter{
 		Peer: query.Get(peer), Originator: query.Get("originator"), CapabilityID: query.Get("capability_id"),

@@ -91,7 +91,10 @@ func appOnly(c originator.Caller) error {
 	if err := appOrRunningTask(c); err != nil || c.Task == nil {
 		return err
 	}
-	return protocol.Errorf(protocol.CodeForbidden, "a task's token reaches only that task, its children and /v1/capabilities")
+	return protocol.Errorf(
+		protocol.CodeForbidden,
+		"a task's token reaches only that task, its children and /v1/capabilities",
+	)
 }
 
 func taskOnly(c originator.Caller) error {

@@ -64,7 +64,12 @@ func (s *server) call(ctx context.Context, v *visit, request *mcp.CallToolReques
 	return report(d, request.Params.Name == cancelTool)
 }
 
-func (s *server) delegate(ctx context.Context, v *visit, request *mcp.CallToolRequest, arguments protocol.Raw) (*agentapi.Delegation, error) {
+func (s *server) delegate(
+	ctx context.Context,
+	v *visit,
+	request *mcp.CallToolRequest,
+	arguments protocol.Raw,
+) (*agentapi.Delegation, error) {
 	d, wait, err := s.create(ctx, v.sidecar, request.Params, arguments)
 	v.doneWithBody()
 	if err != nil || d.Status.Ended() {
@@ -84,7 +89,12 @@ func (s *server) delegate(ctx context.Context, v *visit, request *mcp.CallToolRe
 	return v.sidecar.cancel(ctx, d.DelegationID)
 }
 
-func (s *server) create(ctx context.Context, via sidecar, params *mcp.CallToolParamsRaw, arguments protocol.Raw) (*agentapi.Delegation, time.Duration, error) {
+func (s *server) create(
+	ctx context.Context,
+	via sidecar,
+	params *mcp.CallToolParamsRaw,
+	arguments protocol.Raw,
+) (*agentapi.Delegation, time.Duration, error) {
 	to, err := s.find(ctx, via, params.Name)
 	if err != nil {
 		return nil, 0, err
@@ -101,10 +111,17 @@ func (s *server) create(ctx context.Context, via sidecar, params *mcp.CallToolPa
 		return nil, 0, err
 	}
 	if to.delegate != "" && cmp.Or(opts.Delegate, to.delegate) != to.delegate {
-		return nil, 0, protocol.Invalid("/"+to.optionsKey+"/delegate", "must be left out: this tool always asks %s", to.delegate)
+		return nil, 0, protocol.Invalid(
+			"/"+to.optionsKey+"/delegate",
+			"must be left out: this tool always asks %s",
+			to.delegate,
+		)
 	}
 	sub := &originator.Submission{IdempotencyKey: opts.IdempotencyKey, Request: agentapi.Request{
-		CapabilityID: to.capabilityID, Context: given, Delegate: cmp.Or(to.delegate, opts.Delegate), TimeoutSeconds: opts.TimeoutSeconds,
+		CapabilityID:   to.capabilityID,
+		Context:        given,
+		Delegate:       cmp.Or(to.delegate, opts.Delegate),
+		TimeoutSeconds: opts.TimeoutSeconds,
 	}}
 	// These two are in _meta because the client's program sets them, and not its model.
 	if parent, _ := params.Meta["traceparent"].(string); protocol.ValidLabel(parent) {
@@ -124,7 +141,12 @@ func (s *server) create(ctx context.Context, via sidecar, params *mcp.CallToolPa
 }
 
 // useHandle collects or cancels. A client that gives up collecting still has the id, so that cancels nothing.
-func useHandle(ctx context.Context, v *visit, request *mcp.CallToolRequest, arguments protocol.Raw) (*agentapi.Delegation, error) {
+func useHandle(
+	ctx context.Context,
+	v *visit,
+	request *mcp.CallToolRequest,
+	arguments protocol.Raw,
+) (*agentapi.Delegation, error) {
 	var h handle
 	if err := protocol.UnmarshalStrict(arguments, &h); err != nil {
 		return nil, err
@@ -175,7 +197,15 @@ func progressOf(ctx context.Context, request *mcp.CallToolRequest) func(*protoco
 			total = max(100, progress)
 		}
 		// Progress is best effort.
-		_ = request.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: token, Message: report.Message, Progress: progress, Total: total})
+		_ = request.Session.NotifyProgress(
+			ctx,
+			&mcp.ProgressNotificationParams{
+				ProgressToken: token,
+				Message:       report.Message,
+				Progress:      progress,
+				Total:         total,
+			},
+		)
 	}
 }
 

@@ -54,7 +54,10 @@ func (b bearer) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func overHTTP(to *localclient.Client) mcp.Transport {
-	return &mcp.StreamableClientTransport{Endpoint: to.URL + "/mcp", HTTPClient: &http.Client{Transport: bearer{to.Token, to.Transport}}}
+	return &mcp.StreamableClientTransport{
+		Endpoint:   to.URL + "/mcp",
+		HTTPClient: &http.Client{Transport: bearer{to.Token, to.Transport}},
+	}
 }
 
 func overStdio(t testing.TB, env []string, args ...string) mcp.Transport {
@@ -77,7 +80,11 @@ func connect(t testing.TB, transport mcp.Transport, version string) *client {
 }
 
 func params(tool, arguments string) *mcp.CallToolParams {
-	return &mcp.CallToolParams{Name: tool, Arguments: stdjson.RawMessage(arguments), Meta: mcp.Meta{"progressToken": "p"}}
+	return &mcp.CallToolParams{
+		Name:      tool,
+		Arguments: stdjson.RawMessage(arguments),
+		Meta:      mcp.Meta{"progressToken": "p"},
+	}
 }
 
 func (c *client) call(t testing.TB, tool, arguments string) *outcome {

@@ -50,11 +50,14 @@ func NewHandler(opts Options) *Handler {
 	life, stop := context.WithCancel(context.Background())
 	return &Handler{opts: opts, stop: stop, sdk: sync.OnceValue(func() http.Handler {
 		s := newServer(life, opts.Version)
-		return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return s.Server }, &mcp.StreamableHTTPOptions{
-			Stateless: true, PropagateRequestCancellation: true,
-			// The listener checks Host itself, and knows local.public_url.
-			DisableLocalhostProtection: true,
-		})
+		return mcp.NewStreamableHTTPHandler(
+			func(*http.Request) *mcp.Server { return s.Server },
+			&mcp.StreamableHTTPOptions{
+				Stateless: true, PropagateRequestCancellation: true,
+				// The listener checks Host itself, and knows local.public_url.
+				DisableLocalhostProtection: true,
+			},
+		)
 	})}
 }
 
@@ -72,7 +75,11 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	v := &visit{oneShot: true, lifted: true, sidecar: &inProcess{h.opts.Originator, caller, identify, r.Header.Get("Traceparent"), &h.opts.Log}}
+	v := &visit{
+		oneShot: true,
+		lifted:  true,
+		sidecar: &inProcess{h.opts.Originator, caller, identify, r.Header.Get("Traceparent"), &h.opts.Log},
+	}
 	key := callKey{token: token, session: r.Header.Get(headerSession)}
 
 	// The body counts against the listener's budget until the delegation is stored, and not through the wait that follows.
@@ -123,7 +130,11 @@ func open(body []byte, v *visit) (*message, error) {
 	}
 	v.arguments = wire.Params.Arguments
 	if len(body)-len(v.arguments) > maxEnvelope {
-		return nil, protocol.Errorf(protocol.CodeLimitExceeded, "the request, its arguments aside, is larger than %d KiB", maxEnvelope>>10)
+		return nil, protocol.Errorf(
+			protocol.CodeLimitExceeded,
+			"the request, its arguments aside, is larger than %d KiB",
+			maxEnvelope>>10,
+		)
 	}
 	m := &message{method: wire.Method, id: string(wire.ID), cancels: string(wire.Params.RequestID), rest: body}
 	if v.arguments != nil {

@@ -40,9 +40,17 @@ func startMesh(t testing.TB, config string) (*meshtest.Mesh, *holder) {
 	h := &holder{}
 	return meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{
 		{ID: "a", Config: config, Agent: meshtest.Agent(h.work), Capabilities: meshtest.Capability("back")},
-		{ID: "b", Agent: meshtest.Agent(h.work), Capabilities: meshtest.Capability("echo") + meshtest.Capability("hold") + typed +
-			meshtest.Capability("either") + meshtest.Capability("secret", "consent_tier: 10")},
-		{ID: "c", Agent: meshtest.Agent(h.work), Capabilities: meshtest.Capability("either") + meshtest.Capability("leaf")},
+		{
+			ID:    "b",
+			Agent: meshtest.Agent(h.work),
+			Capabilities: meshtest.Capability("echo") + meshtest.Capability("hold") + typed +
+				meshtest.Capability("either") + meshtest.Capability("secret", "consent_tier: 10"),
+		},
+		{
+			ID:           "c",
+			Agent:        meshtest.Agent(h.work),
+			Capabilities: meshtest.Capability("either") + meshtest.Capability("leaf"),
+		},
 	}}), h
 }
 
@@ -109,13 +117,26 @@ func TestReplicasShareHandles(t *testing.T) {
 			{ID: "a"}, {ID: "b", Agent: meshtest.Agent(h.work), Capabilities: meshtest.Capability("hold")},
 		}})
 		first, second := m.Node("a"), m.Node("a").Replica()
-		id := connect(t, overHTTP(first.Client), older).call(t, "hold", holdArguments(t, `"wait_seconds":0`)).DelegationID
+		id := connect(
+			t,
+			overHTTP(first.Client),
+			older,
+		).call(t, "hold", holdArguments(t, `"wait_seconds":0`)).
+			DelegationID
 		if !strings.HasPrefix(first.Store, "postgres") {
 			// One process at a time has a SQLite store.
 			first.Kill()
 		}
 		second.Start()
-		_, body := post(t, second.Client, callMessage("imdp_cancel", handle(id)), "Mcp-Session-Id", "from-the-first", "Mcp-Protocol-Version", older)
+		_, body := post(
+			t,
+			second.Client,
+			callMessage("imdp_cancel", handle(id)),
+			"Mcp-Session-Id",
+			"from-the-first",
+			"Mcp-Protocol-Version",
+			older,
+		)
 		assert.Contains(t, body, `"code":"CANCELLED"`)
 	})
 }
@@ -173,7 +194,11 @@ func testTools(t *testing.T, a *meshtest.Node, h *holder, c *client) {
 		task := <-h.of(t.Name())
 		agent := localclient.ForTask(task, a.Transport)
 		require.NoError(t, agent.Progress(ctx, agentapi.Progress{Message: "halfway", Fraction: new(0.5)}))
-		assert.Equal(t, &mcp.ProgressNotificationParams{ProgressToken: "p", Message: "halfway", Progress: 50, Total: 100}, <-c.progress)
+		assert.Equal(
+			t,
+			&mcp.ProgressNotificationParams{ProgressToken: "p", Message: "halfway", Progress: 50, Total: 100},
+			<-c.progress,
+		)
 		require.NoError(t, agent.Progress(ctx, agentapi.Progress{Message: "still at it"}))
 		assert.Greater(t, (<-c.progress).Progress, 50.0)
 		cancel()
@@ -184,7 +209,8 @@ func testTools(t *testing.T, a *meshtest.Node, h *holder, c *client) {
 		o := c.call(t, "hold", holdArguments(t, `"wait_seconds":0.05`))
 		assert.False(t, o.isError || o.Status.Ended())
 		assert.Contains(t, o.Advice, "imdp_result")
-		_, err := localclient.ForTask(<-h.of(t.Name()), a.Transport).Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`1.10`)})
+		_, err := localclient.ForTask(<-h.of(t.Name()), a.Transport).
+			Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`1.10`)})
 		require.NoError(t, err)
 		assert.Equal(t, `1.10`, string(c.call(t, "imdp_result", handle(o.DelegationID)).Result.Data))
 	})
@@ -220,7 +246,8 @@ func testChain(t *testing.T, m *meshtest.Mesh, h *holder, reach func(*localclien
 }
 
 func testManual(t *testing.T, a *meshtest.Node) {
-	blocks := regexp.MustCompile("(?s)```json\n(.*?)```").FindAllStringSubmatch(filetest.Read(t, project.Path("docs/guides/mcp.md")), -1)
+	blocks := regexp.MustCompile("(?s)```json\n(.*?)```").
+		FindAllStringSubmatch(filetest.Read(t, project.Path("docs/guides/mcp.md")), -1)
 	require.Len(t, blocks, 3)
 	var given struct {
 		Servers map[string]struct {
@@ -229,7 +256,10 @@ func testManual(t *testing.T, a *meshtest.Node) {
 		Name      string       `json:"name"`
 		Arguments protocol.Raw `json:"arguments"`
 	}
-	require.Nil(t, protocol.Unmarshal([]byte(strings.ReplaceAll(blocks[0][1], "/etc/imdp/sidecar.yaml", a.Config)), &given))
+	require.Nil(
+		t,
+		protocol.Unmarshal([]byte(strings.ReplaceAll(blocks[0][1], "/etc/imdp/sidecar.yaml", a.Config)), &given),
+	)
 	require.Nil(t, protocol.Unmarshal([]byte(blocks[1][1]), &given))
 	o := connect(t, overStdio(t, nil, given.Servers["imdp"].Args...), "").call(t, given.Name, string(given.Arguments))
 	assert.JSONEq(t, regexp.MustCompile(`del-[^"]+`).ReplaceAllString(blocks[2][1], string(o.DelegationID)), o.text)
@@ -256,7 +286,11 @@ func TestHTTPGuards(t *testing.T) {
 		"no params":      {a.Token, `{"jsonrpc":"2.0","id":1,"method":"tools/call"}`, nil, http.StatusBadRequest},
 		"a BOM":          {a.Token, "\ufeff" + echo, nil, http.StatusOK},
 	} {
-		status, body := post(t, &localclient.Client{URL: a.Client.URL, Token: c.token, Transport: m.Transport}, c.message, c.header...)
+		status, body := post(
+			t,
+			&localclient.Client{URL: a.Client.URL, Token: c.token, Transport: m.Transport},
+			c.message,
+			c.header...)
 		assert.Equal(t, c.status, status, "%s: %s", name, body)
 	}
 
@@ -270,7 +304,10 @@ func TestHTTPGuards(t *testing.T) {
 	pad := strings.Repeat("x", 3<<19)
 	waiting := make(chan *mcp.CallToolResult)
 	go func() {
-		result, err := c.CallTool(t.Context(), params("hold", `{"input":"large","pad":"`+pad+`","imdp_options":{"wait_seconds":100}}`))
+		result, err := c.CallTool(
+			t.Context(),
+			params("hold", `{"input":"large","pad":"`+pad+`","imdp_options":{"wait_seconds":100}}`),
+		)
 		assert.NoError(t, err)
 		waiting <- result
 	}()
@@ -293,7 +330,15 @@ func TestHTTPGuards(t *testing.T) {
 
 func TestListFollowsManifests(t *testing.T) {
 	t.Parallel()
-	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{{ID: "a"}, {ID: "b", Agent: meshtest.Agent(meshtest.Echo), Capabilities: meshtest.Capability("before")}}})
+	m := meshtest.Start(
+		t,
+		meshtest.Spec{
+			Apps: []meshtest.App{
+				{ID: "a"},
+				{ID: "b", Agent: meshtest.Agent(meshtest.Echo), Capabilities: meshtest.Capability("before")},
+			},
+		},
+	)
 	a := m.Node("a")
 	clients := []*client{
 		connect(t, overHTTP(a.Client), ""),
@@ -306,7 +351,11 @@ func TestListFollowsManifests(t *testing.T) {
 	m.Edit("b.manifest.yaml", "before", "after")
 	m.Node("b").Signal(syscall.SIGHUP)
 	// A miss has the manifest fetched without the wait for its age.
-	meshtest.Eventually(t, "b offers it", func() bool { return a.Await(a.Ask("after", "1").DelegationID).Status == protocol.StatusSuccess })
+	meshtest.Eventually(
+		t,
+		"b offers it",
+		func() bool { return a.Await(a.Ask("after", "1").DelegationID).Status == protocol.StatusSuccess },
+	)
 	for _, c := range clients {
 		<-c.changed
 		assert.Equal(t, []string{"imdp_result", "imdp_cancel", "after"}, c.toolNames(t))
@@ -314,7 +363,11 @@ func TestListFollowsManifests(t *testing.T) {
 }
 
 func TestStdioWithoutItsSidecar(t *testing.T) {
-	c := connect(t, overStdio(t, []string{"IMDP_URL=http://" + ports.Address(ports.Reserve(t, 1)), "IMDP_TOKEN=token"}, "mcp"), "")
+	c := connect(
+		t,
+		overStdio(t, []string{"IMDP_URL=http://" + ports.Address(ports.Reserve(t, 1)), "IMDP_TOKEN=token"}, "mcp"),
+		"",
+	)
 	_, err := c.ListTools(t.Context(), nil)
 	require.ErrorContains(t, err, "cannot reach")
 	assert.Equal(t, protocol.CodeUnavailable, c.call(t, "echo", `{}`).Error.Code)

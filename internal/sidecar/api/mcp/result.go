@@ -46,15 +46,31 @@ func (o outcome) render(isError bool) *toolResult {
 	whole := protocol.Marshal(&o)
 	text := whole
 	if o.Result != nil && len(o.Result.Data) > maxTextResult {
-		o.Result, o.Advice = nil, sentences(o.Advice, "The result is larger than 1 MiB, so it is only in this call's structuredContent.")
+		o.Result, o.Advice = nil, sentences(
+			o.Advice,
+			"The result is larger than 1 MiB, so it is only in this call's structuredContent.",
+		)
 		text = protocol.Marshal(&o)
 	}
-	return &toolResult{ResultType: "complete", Content: []textContent{{"text", string(text)}}, StructuredContent: whole, IsError: isError}
+	return &toolResult{
+		ResultType:        "complete",
+		Content:           []textContent{{"text", string(text)}},
+		StructuredContent: whole,
+		IsError:           isError,
+	}
 }
 
 // report renders a delegation. One that ended CANCELLED is no error to the caller that asked for that.
 func report(d *agentapi.Delegation, cancelling bool) *toolResult {
-	o := outcome{DelegationID: d.DelegationID, Delegate: d.Delegate, Status: d.Status, Error: d.Error, Withheld: d.Withheld, Tokens: d.Tokens, Result: d.Result}
+	o := outcome{
+		DelegationID: d.DelegationID,
+		Delegate:     d.Delegate,
+		Status:       d.Status,
+		Error:        d.Error,
+		Withheld:     d.Withheld,
+		Tokens:       d.Tokens,
+		Result:       d.Result,
+	}
 	failed := false
 	switch {
 	case !d.Status.Ended():
@@ -66,7 +82,10 @@ func report(d *agentapi.Delegation, cancelling bool) *toolResult {
 		failed, o.Advice = true, advice(d.Error)
 	}
 	if len(d.Withheld) > 0 {
-		o.Advice = sentences(o.Advice, "The arguments listed in `withheld` were not sent, because the capability does not declare them.")
+		o.Advice = sentences(
+			o.Advice,
+			"The arguments listed in `withheld` were not sent, because the capability does not declare them.",
+		)
 	}
 	return o.render(failed)
 }
@@ -90,7 +109,10 @@ func advice(err *protocol.Error) string {
 		return fmt.Sprintf("This may pass. Try again in %d s.", max(err.RetryAfterSeconds, 1))
 	}
 	switch err.Code {
-	case protocol.CodeInvalidMessage, protocol.CodeContextInvalid, protocol.CodeContextNotAllowed, protocol.CodeLimitExceeded:
+	case protocol.CodeInvalidMessage,
+		protocol.CodeContextInvalid,
+		protocol.CodeContextNotAllowed,
+		protocol.CodeLimitExceeded:
 		return "Correct the arguments as the error says, and call again."
 	case protocol.CodeGovernanceDenied:
 		return "Policy forbids this, and the same call will be denied again. Do without it, or tell the user."

@@ -39,13 +39,20 @@ type nester struct {
 
 func (n *nester) run(schema protocol.Raw) jsontext.Value {
 	var out bytes.Buffer
-	n.dec, n.enc = jsontext.NewDecoder(bytes.NewReader(schema), protocol.JSONOptions), jsontext.NewEncoder(&out, protocol.JSONOptions)
+	n.dec, n.enc = jsontext.NewDecoder(
+		bytes.NewReader(schema),
+		protocol.JSONOptions,
+	), jsontext.NewEncoder(
+		&out,
+		protocol.JSONOptions,
+	)
 	n.copyToken()
 	hasID := false
 	for n.dec.PeekKind() == '"' {
 		name, keyword := n.readName()
 		switch {
-		case keyword == "description" && n.input.Description != "", (keyword == "$schema" || keyword == "$id") && !n.embed:
+		case keyword == "description" && n.input.Description != "",
+			(keyword == "$schema" || keyword == "$id") && !n.embed:
 			_ = n.dec.SkipValue()
 		default:
 			hasID = hasID || keyword == "$id"

@@ -58,10 +58,13 @@ func withVisit(ctx context.Context, v *visit) context.Context {
 func visitOf(ctx context.Context) *visit { return ctx.Value(visitKey{}).(*visit) }
 
 func newServer(life context.Context, version string) *server {
-	s := &server{life: life, Server: mcp.NewServer(&mcp.Implementation{Name: "imdp", Version: version}, &mcp.ServerOptions{
-		Instructions: instructions,
-		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{ListChanged: true}},
-	})}
+	s := &server{
+		life: life,
+		Server: mcp.NewServer(&mcp.Implementation{Name: "imdp", Version: version}, &mcp.ServerOptions{
+			Instructions: instructions,
+			Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{ListChanged: true}},
+		}),
+	}
 	s.AddReceivingMiddleware(s.route)
 	return s
 }
@@ -114,7 +117,10 @@ func (v *visit) doneWithBody() {
 func (s *server) watch(ctx context.Context, from sidecar) {
 	for async.Sleep(ctx, watchInterval) {
 		_, err := s.refresh(ctx, from)
-		if refusal := protocol.AsError(err); refusal != nil && (refusal.Code == protocol.CodeAuthenticationFailed || refusal.Code == protocol.CodeTaskEnded) {
+		if refusal := protocol.AsError(
+			err,
+		); refusal != nil &&
+			(refusal.Code == protocol.CodeAuthenticationFailed || refusal.Code == protocol.CodeTaskEnded) {
 			return
 		}
 	}

@@ -18,7 +18,12 @@ type sidecar interface {
 	offers(ctx context.Context) ([]agentapi.Offer, error)
 	create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error)
 	// follow returns a delegation once it has ended, or after wait. Seen, unless nil, may get the same report twice.
-	follow(ctx context.Context, id protocol.ID, wait time.Duration, seen func(*protocol.Report)) (*agentapi.Delegation, error)
+	follow(
+		ctx context.Context,
+		id protocol.ID,
+		wait time.Duration,
+		seen func(*protocol.Report),
+	) (*agentapi.Delegation, error)
 	cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegation, error)
 }
 
@@ -47,7 +52,12 @@ func (p *inProcess) create(ctx context.Context, sub *originator.Submission) (*ag
 	return p.public(p.originator.Create(ctx, p.caller, sub))
 }
 
-func (p *inProcess) follow(ctx context.Context, id protocol.ID, wait time.Duration, seen func(*protocol.Report)) (*agentapi.Delegation, error) {
+func (p *inProcess) follow(
+	ctx context.Context,
+	id protocol.ID,
+	wait time.Duration,
+	seen func(*protocol.Report),
+) (*agentapi.Delegation, error) {
 	if seen == nil {
 		return p.public(p.originator.Wait(ctx, p.caller, id, wait))
 	}
@@ -77,10 +87,19 @@ func (r remote) offers(ctx context.Context) ([]agentapi.Offer, error) {
 }
 
 func (r remote) create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error) {
-	return r.client.Delegate(ctx, &sub.Request, localclient.Options{IdempotencyKey: sub.IdempotencyKey, Traceparent: sub.Traceparent})
+	return r.client.Delegate(
+		ctx,
+		&sub.Request,
+		localclient.Options{IdempotencyKey: sub.IdempotencyKey, Traceparent: sub.Traceparent},
+	)
 }
 
-func (r remote) follow(ctx context.Context, id protocol.ID, wait time.Duration, seen func(*protocol.Report)) (*agentapi.Delegation, error) {
+func (r remote) follow(
+	ctx context.Context,
+	id protocol.ID,
+	wait time.Duration,
+	seen func(*protocol.Report),
+) (*agentapi.Delegation, error) {
 	if seen == nil || wait == 0 {
 		return r.client.Get(ctx, id, wait)
 	}

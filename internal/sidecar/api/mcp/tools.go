@@ -42,17 +42,24 @@ type toolSet struct {
 type target struct{ capabilityID, delegate, optionsKey string }
 
 func ownTools() []*mcp.Tool {
-	return []*mcp.Tool{{
-		Name:        resultTool,
-		Description: "Wait for work that another tool handed over and that had not ended, and return its result or how it stands.",
-		InputSchema: jsontext.Value(`{"type":"object","properties":{"delegation_id":` + idSchema + `,"wait_seconds":` + waitSchema + `},"required":["delegation_id"]}`),
-		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
-	}, {
-		Name:        cancelTool,
-		Description: "Stop work that another tool handed over. What has been done already is not undone.",
-		InputSchema: jsontext.Value(`{"type":"object","properties":{"delegation_id":` + idSchema + `},"required":["delegation_id"]}`),
-		Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
-	}}
+	return []*mcp.Tool{
+		{
+			Name:        resultTool,
+			Description: "Wait for work that another tool handed over and that had not ended, and return its result or how it stands.",
+			InputSchema: jsontext.Value(
+				`{"type":"object","properties":{"delegation_id":` + idSchema + `,"wait_seconds":` + waitSchema + `},"required":["delegation_id"]}`,
+			),
+			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
+		},
+		{
+			Name:        cancelTool,
+			Description: "Stop work that another tool handed over. What has been done already is not undone.",
+			InputSchema: jsontext.Value(
+				`{"type":"object","properties":{"delegation_id":` + idSchema + `},"required":["delegation_id"]}`,
+			),
+			Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
+		},
+	}
 }
 
 // newToolSet makes one tool of a capability whose peers all take the same context, and otherwise one for each peer.
@@ -66,7 +73,10 @@ func newToolSet(offers []agentapi.Offer, digest string) *toolSet {
 		same := byID[id]
 		slices.SortFunc(same, func(a, b agentapi.Offer) int { return cmp.Compare(a.AppID, b.AppID) })
 		first := inputsOf(same[0])
-		if !slices.ContainsFunc(same[1:], func(other agentapi.Offer) bool { return !bytes.Equal(inputsOf(other), first) }) {
+		if !slices.ContainsFunc(
+			same[1:],
+			func(other agentapi.Offer) bool { return !bytes.Equal(inputsOf(other), first) },
+		) {
 			set.add(same, "")
 			continue
 		}
@@ -121,20 +131,43 @@ func (s *toolSet) add(offers []agentapi.Offer, delegate string) {
 	}
 	s.targets[name] = to
 	s.listed = append(s.listed, &mcp.Tool{
-		Name: name, Title: capability.ID, InputSchema: schema.encode(), Annotations: &mcp.ToolAnnotations{IdempotentHint: idempotent},
-		Description: sentences(capability.Description, sentences(fmt.Sprintf("Hands %s to the agent %s, which returns %s within %d s.",
-			capability.ID, strings.Join(peers, " or "), capability.Output.ContextType, capability.MaxExecutionSeconds), capability.Output.Description)),
+		Name:        name,
+		Title:       capability.ID,
+		InputSchema: schema.encode(),
+		Annotations: &mcp.ToolAnnotations{IdempotentHint: idempotent},
+		Description: sentences(
+			capability.Description,
+			sentences(fmt.Sprintf(
+				"Hands %s to the agent %s, which returns %s within %d s.",
+				capability.ID,
+				strings.Join(peers, " or "),
+				capability.Output.ContextType,
+				capability.MaxExecutionSeconds,
+			), capability.Output.Description),
+		),
 	})
 }
 
 func optionsSchema(peers []string) jsontext.Value {
-	schema := objectSchema{Type: "object", Description: "How to hand the work over. Seldom needed, and not sent to the agent.", Properties: map[string]jsontext.Value{
-		"wait_seconds":    jsontext.Value(waitSchema),
-		"timeout_seconds": jsontext.Value(`{"type":"integer","minimum":1,"maximum":86400,"description":"When the work is given up. Default: the most that the agent allows."}`),
-		"idempotency_key": jsontext.Value(`{"type":"string","description":"A repeat of the call with the same key returns the first one's result, and does no new work."}`),
-	}}
+	schema := objectSchema{
+		Type:        "object",
+		Description: "How to hand the work over. Seldom needed, and not sent to the agent.",
+		Properties: map[string]jsontext.Value{
+			"wait_seconds": jsontext.Value(waitSchema),
+			"timeout_seconds": jsontext.Value(
+				`{"type":"integer","minimum":1,"maximum":86400,"description":"When the work is given up. Default: the most that the agent allows."}`,
+			),
+			"idempotency_key": jsontext.Value(
+				`{"type":"string","description":"A repeat of the call with the same key returns the first one's result, and does no new work."}`,
+			),
+		},
+	}
 	if len(peers) > 1 {
-		schema.Properties["delegate"] = fmt.Appendf(nil, `{"type":"string","enum":%s,"description":"Which agent to ask. Default: a healthy one that policy allows."}`, protocol.Marshal(peers))
+		schema.Properties["delegate"] = fmt.Appendf(
+			nil,
+			`{"type":"string","enum":%s,"description":"Which agent to ask. Default: a healthy one that policy allows."}`,
+			protocol.Marshal(peers),
+		)
 	}
 	return schema.encode()
 }
@@ -143,11 +176,15 @@ func optionsSchema(peers []string) jsontext.Value {
 // with "__" and a digest after it. It depends on nothing else, so no other peer can change what a name means.
 func toolName(capabilityID, delegate string) string {
 	name := strings.ReplaceAll(capabilityID+strings.TrimSuffix("_"+delegate, "_"), ".", "_")
-	if !protocol.ValidName(capabilityID) || strings.HasPrefix(name, ownPrefix) || strings.ContainsAny(name[:1], "0123456789-") {
+	if !protocol.ValidName(capabilityID) || strings.HasPrefix(name, ownPrefix) ||
+		strings.ContainsAny(name[:1], "0123456789-") {
 		name = "_" + name
 	}
 	if name == capabilityID && delegate == "" && len(name) <= maxToolName && !strings.Contains(name, "__") {
 		return name
 	}
-	return protocol.Clip(name, maxToolName-digestLength-2) + "__" + protocol.Raw(capabilityID + "/" + delegate).SHA256()[:digestLength]
+	return protocol.Clip(
+		name,
+		maxToolName-digestLength-2,
+	) + "__" + protocol.Raw(capabilityID + "/" + delegate).SHA256()[:digestLength]
 }

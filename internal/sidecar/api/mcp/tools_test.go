@@ -49,7 +49,10 @@ func TestNestedSchemasMeanTheSame(t *testing.T) {
 			}
 			compiler := jsonschema.NewCompiler()
 			compiler.UseLoader(nil)
-			require.NoError(t, compiler.AddResource("imdp://test/tool", parse(protocol.Marshal(set.listed[2].InputSchema))))
+			require.NoError(
+				t,
+				compiler.AddResource("imdp://test/tool", parse(protocol.Marshal(set.listed[2].InputSchema))),
+			)
 			schema, err := compiler.Compile("imdp://test/tool")
 			require.NoError(t, err)
 			for _, property := range []string{"one", "two.2"} {
@@ -61,18 +64,40 @@ func TestNestedSchemasMeanTheSame(t *testing.T) {
 }
 
 func TestAPeerCannotAskForHeaders(t *testing.T) {
-	nested := nest(manifest.InputType{ContextType: "one", Schema: protocol.Raw(`{"properties":{"a":{"x-mcp-header":"A","type":"object"}}}`)})
+	nested := nest(
+		manifest.InputType{
+			ContextType: "one",
+			Schema:      protocol.Raw(`{"properties":{"a":{"x-mcp-header":"A","type":"object"}}}`),
+		},
+	)
 	assert.JSONEq(t, `{"properties":{"a":{"type":"object"}}}`, string(nested))
 }
 
 func TestToolNames(t *testing.T) {
 	long := strings.Repeat("x", 62)
-	ids := []string{"plain", "a.b", "a_b", "a__b", "9lives", "-x", resultTool, "imdp.result", long + "1", long + "2", toolName("a.b", "")}
+	ids := []string{
+		"plain",
+		"a.b",
+		"a_b",
+		"a__b",
+		"9lives",
+		"-x",
+		resultTool,
+		"imdp.result",
+		long + "1",
+		long + "2",
+		toolName("a.b", ""),
+	}
 	var offers []agentapi.Offer
 	for _, id := range ids {
 		offers = append(offers, offerOf("b", id))
 	}
-	offers = append(offers, offerOf("c", "plain"), offerOf("b", "split"), offerOf("c", "split", manifest.InputType{ContextType: optionsKey}))
+	offers = append(
+		offers,
+		offerOf("c", "plain"),
+		offerOf("b", "split"),
+		offerOf("c", "split", manifest.InputType{ContextType: optionsKey}),
+	)
 	set := newToolSet(offers, "")
 	seen := map[string]bool{}
 	for _, tool := range set.listed {

@@ -56,7 +56,9 @@ func (b *a2aBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agenta
 		telling, stop := context.WithTimeout(context.WithoutCancel(ctx), backend.CancelTime)
 		defer stop()
 		if err := agent.cancel(telling, work.id); err != nil {
-			b.opts.Log.Warn().Str("delegation_id", string(task.DelegationID)).Msg("the A2A agent did not confirm a cancel, and may still be at work")
+			b.opts.Log.Warn().
+				Str("delegation_id", string(task.DelegationID)).
+				Msg("the A2A agent did not confirm a cancel, and may still be at work")
 		}
 	}
 	if err != nil {

@@ -29,13 +29,28 @@ func TestA2AStatesAndResults(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			e := &a2aagent.Executor{Dir: t.TempDir()}
-			runner := backendtest.Open(t, a2aagent.AgentAt(backendtest.Serve(t, e.Handler(kind, a2aagent.DataAndText...))))
-			assert.Equal(t, `{"n":[0.5,1e+21,9007199254740992]}`, backendtest.Data(t, runner, `{"n":[0.5,1e+21,9007199254740992]}`))
+			runner := backendtest.Open(
+				t,
+				a2aagent.AgentAt(backendtest.Serve(t, e.Handler(kind, a2aagent.DataAndText...))),
+			)
+			assert.Equal(
+				t,
+				`{"n":[0.5,1e+21,9007199254740992]}`,
+				backendtest.Data(t, runner, `{"n":[0.5,1e+21,9007199254740992]}`),
+			)
 			assert.Equal(t, backendtest.Awkward, backendtest.Text(t, runner, backendtest.Awkward))
-			assert.Equal(t, `[{"text":"here it is"},{"data":{"n":9007199254740993}}]`, backendtest.Data(t, runner, order("exact")))
+			assert.Equal(
+				t,
+				`[{"text":"here it is"},{"data":{"n":9007199254740993}}]`,
+				backendtest.Data(t, runner, order("exact")),
+			)
 			assert.Equal(t, `{"big":9007199254740993}`, backendtest.Text(t, runner, order("chunks")))
 			assert.Equal(t, `[{"text":"report"},{"data":{"n":1}}]`, backendtest.Data(t, runner, order("two artifacts")))
-			assert.Equal(t, `[{"text":"12","filename":"a.txt"},{"text":"345","filename":"b.txt"}]`, backendtest.Data(t, runner, order("two texts")))
+			assert.Equal(
+				t,
+				`[{"text":"12","filename":"a.txt"},{"text":"345","filename":"b.txt"}]`,
+				backendtest.Data(t, runner, order("two texts")),
+			)
 			backendtest.Fails(t, runner, order("nothing"), protocol.CodeResultInvalid, "no data")
 			assert.Equal(t, `"no task needed"`, backendtest.Data(t, runner, order("message")))
 			assert.Equal(t, `[{"text":"see"},{"raw":"YWJj"}]`, backendtest.Data(t, runner, order("files")))
@@ -43,7 +58,17 @@ func TestA2AStatesAndResults(t *testing.T) {
 
 			backendtest.Fails(t, runner, order("TASK_STATE_FAILED"), protocol.CodeAgentError, "for a reason")
 			backendtest.Fails(t, runner, order("TASK_STATE_CANCELED"), protocol.CodeCancelled, "for a reason")
-			assert.Equal(t, protocol.StatusRejected, backendtest.Fails(t, runner, order("TASK_STATE_REJECTED"), protocol.CodeAgentError, "for a reason").Status)
+			assert.Equal(
+				t,
+				protocol.StatusRejected,
+				backendtest.Fails(
+					t,
+					runner,
+					order("TASK_STATE_REJECTED"),
+					protocol.CodeAgentError,
+					"for a reason",
+				).Status,
+			)
 			assert.NoFileExists(t, filepath.Join(e.Dir, "cancelled"))
 			backendtest.Fails(t, runner, order("TASK_STATE_INPUT_REQUIRED"), "INPUT_REQUIRED", "for a reason")
 			backendtest.AwaitFile(t, filepath.Join(e.Dir, "cancelled"))
@@ -55,26 +80,46 @@ func TestA2AStatesAndResults(t *testing.T) {
 
 func TestA2ARefusesWhatADataPartWouldChange(t *testing.T) {
 	e := &a2aagent.Executor{}
-	runner := backendtest.Open(t, a2aagent.AgentAt(backendtest.Serve(t, e.Handler(a2aagent.AgentKinds["jsonrpc"], "application/json"))))
+	runner := backendtest.Open(
+		t,
+		a2aagent.AgentAt(backendtest.Serve(t, e.Handler(a2aagent.AgentKinds["jsonrpc"], "application/json"))),
+	)
 	for _, value := range []string{`9007199254740993`, `1.10`, `1e999`, `"\ud800"`} {
-		answer := backendtest.Fails(t, runner, `{"input":{"list":[1,`+value+`]}}`, protocol.CodeContextInvalid, "context/input/list/1 is")
+		answer := backendtest.Fails(
+			t,
+			runner,
+			`{"input":{"list":[1,`+value+`]}}`,
+			protocol.CodeContextInvalid,
+			"context/input/list/1 is",
+		)
 		assert.NotContains(t, answer.Error.Message, value)
 	}
 	assert.Zero(t, e.Runs.Load())
 }
 
 func TestA2ATextAgentGetsJSONAsText(t *testing.T) {
-	runner := backendtest.Open(t, a2aagent.AgentAt(backendtest.Serve(t, (&a2aagent.Executor{}).Handler(a2aagent.AgentKinds["jsonrpc"], "text/plain"))))
+	runner := backendtest.Open(
+		t,
+		a2aagent.AgentAt(
+			backendtest.Serve(t, (&a2aagent.Executor{}).Handler(a2aagent.AgentKinds["jsonrpc"], "text/plain")),
+		),
+	)
 	assert.Equal(t, order("slow"), backendtest.Text(t, runner, order("slow")))
 }
 
 func TestA2ACancelBeforeTheTaskIsNamed(t *testing.T) {
 	e := &a2aagent.Executor{Dir: t.TempDir(), Named: make(chan struct{})}
-	runner := backendtest.Open(t, a2aagent.AgentAt(backendtest.Serve(t, e.Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...))))
+	runner := backendtest.Open(
+		t,
+		a2aagent.AgentAt(backendtest.Serve(t, e.Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...))),
+	)
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error)
 	go func() {
-		_, err := runner.Run(ctx, &backend.Attempt{Task: backendtest.TaskOf(order("slow")), Progress: func(agentapi.Progress) {}})
+		_, err := runner.Run(
+			ctx,
+			&backend.Attempt{Task: backendtest.TaskOf(order("slow")), Progress: func(agentapi.Progress) {}},
+		)
 		ended <- err
 	}()
 	meshtest.Eventually(t, "the agent has the message", func() bool { return e.Runs.Load() == 1 })
@@ -114,7 +159,9 @@ func TestA2AStartsAtMostOnce(t *testing.T) {
 		mux.Handle("/api/tasks/", poll)
 		front.Set(mux)
 	}
-	cutShort := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { agent.ServeHTTP(&firstEventOnly{ResponseWriter: w}, r) })
+	cutShort := http.HandlerFunc(
+		func(w http.ResponseWriter, r *http.Request) { agent.ServeHTTP(&firstEventOnly{ResponseWriter: w}, r) },
+	)
 
 	route(backendtest.Status(http.StatusTooManyRequests), agent)
 	backendtest.NotStarted(t, runner)
@@ -145,11 +192,26 @@ func TestA2ACardsThatCannotBeUsed(t *testing.T) {
 		}))
 		backendtest.Fails(t, backendtest.Open(t, a2aagent.AgentAt(url)), `{}`, protocol.CodeAgentError, why)
 	}
-	backendtest.Fails(t, backendtest.Open(t, a2aagent.AgentAt(backendtest.Serve(t, http.NotFoundHandler()))), `{}`, protocol.CodeAgentError, "check run.a2a")
+	backendtest.Fails(
+		t,
+		backendtest.Open(t, a2aagent.AgentAt(backendtest.Serve(t, http.NotFoundHandler()))),
+		`{}`,
+		protocol.CodeAgentError,
+		"check run.a2a",
+	)
 }
 
 func TestRedirectsAreNotFollowed(t *testing.T) {
-	elsewhere := backendtest.Serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") }))
+	elsewhere := backendtest.Serve(
+		t,
+		http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") }),
+	)
 	url := backendtest.Serve(t, http.RedirectHandler(elsewhere, http.StatusTemporaryRedirect))
-	backendtest.Fails(t, backendtest.Open(t, a2aagent.AgentAt(url)), `{}`, protocol.CodeAgentError, "redirects are not followed")
+	backendtest.Fails(
+		t,
+		backendtest.Open(t, a2aagent.AgentAt(url)),
+		`{}`,
+		protocol.CodeAgentError,
+		"redirects are not followed",
+	)
 }

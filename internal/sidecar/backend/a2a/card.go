@@ -101,16 +101,28 @@ func (b *a2aBackend) readCard(ctx context.Context) (*a2aAgent, error) {
 	}
 	for _, offered := range card.Interfaces {
 		named, err := url.Parse(offered.URL)
-		if major, _, _ := strings.Cut(offered.Version, "."); err != nil || major != "1" || offered.Binding != "JSONRPC" && offered.Binding != "HTTP+JSON" {
+		if major, _, _ := strings.Cut(
+			offered.Version,
+			".",
+		); err != nil || major != "1" ||
+			offered.Binding != "JSONRPC" && offered.Binding != "HTTP+JSON" {
 			continue
 		}
 		// The card chooses the path alone. Tokens and context go only to the host that the manifest names.
 		endpoint := home.ResolveReference(named)
 		endpoint.Scheme, endpoint.Host, endpoint.User, endpoint.Opaque = home.Scheme, home.Host, nil, ""
 		return &a2aAgent{
-			a2aBackend: b, read: time.Now(), endpoint: endpoint, tenant: offered.Tenant, rest: offered.Binding == "HTTP+JSON",
-			streams: card.Capabilities.Streaming, takesData: card.takes(httpx.JSON, "data"), takesText: card.takes("text/plain", "text/*", "text"),
+			a2aBackend: b,
+			read:       time.Now(),
+			endpoint:   endpoint,
+			tenant:     offered.Tenant,
+			rest:       offered.Binding == "HTTP+JSON",
+			streams:    card.Capabilities.Streaming,
+			takesData:  card.takes(httpx.JSON, "data"),
+			takesText:  card.takes("text/plain", "text/*", "text"),
 		}, nil
 	}
-	return nil, backend.AgentFault("the A2A agent's card lists no JSONRPC or HTTP+JSON interface of A2A 1.0 under supportedInterfaces")
+	return nil, backend.AgentFault(
+		"the A2A agent's card lists no JSONRPC or HTTP+JSON interface of A2A 1.0 under supportedInterfaces",
+	)
 }

@@ -37,7 +37,10 @@ func (a *a2aAgent) request(task *agentapi.Task) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	request := a2aRequest{Tenant: a.tenant, Metadata: map[string]jsontext.Value{backend.TaskKey: backend.TaskMetadata(task)}}
+	request := a2aRequest{
+		Tenant:   a.tenant,
+		Metadata: map[string]jsontext.Value{backend.TaskKey: backend.TaskMetadata(task)},
+	}
 	request.Message.ID = fmt.Sprintf("%s/%s/%d", task.Originator, task.DelegationID, task.Attempt)
 	request.Message.Role, request.Message.Parts = "ROLE_USER", []a2aPart{part}
 	if a.streams {
@@ -59,7 +62,9 @@ func (a *a2aAgent) contextPart(given protocol.Raw) (a2aPart, error) {
 			return a2aPart{Data: given, MediaType: httpx.JSON}, nil
 		}
 		if !a.takesText {
-			return a2aPart{}, backend.Verdict{backend.ContextRefused(string(path), "is "+what+", and this A2A agent takes no text")}
+			return a2aPart{}, backend.Verdict{
+				backend.ContextRefused(string(path), "is "+what+", and this A2A agent takes no text"),
+			}
 		}
 	}
 	text, err := jsontext.AppendQuote(nil, given)
@@ -88,7 +93,11 @@ func firstInexact(value protocol.Raw) (path jsontext.Pointer, what string) {
 			continue
 		}
 		var written [32]byte
-		if double, err := strconv.ParseFloat(string(number), 64); err != nil || !bytes.Equal(jsontext.AppendFloat(written[:0], double, 64), number) {
+		if double, err := strconv.ParseFloat(
+			string(number),
+			64,
+		); err != nil ||
+			!bytes.Equal(jsontext.AppendFloat(written[:0], double, 64), number) {
 			return dec.StackPointer(), "a number that an A2A data part, which holds doubles, would round or respell (send it as a string)"
 		}
 	}

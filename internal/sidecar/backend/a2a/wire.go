@@ -35,7 +35,13 @@ type taskParams struct {
 	HistoryLength *int   `json:"historyLength,omitzero"`
 }
 
-func (b *a2aBackend) do(ctx context.Context, method string, to *url.URL, body []byte, traceparent string) (*http.Response, error) {
+func (b *a2aBackend) do(
+	ctx context.Context,
+	method string,
+	to *url.URL,
+	body []byte,
+	traceparent string,
+) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, to.String(), bytes.NewReader(body))
 	if err != nil {
 		return nil, &backend.NotStarted{Cause: err}
@@ -107,7 +113,12 @@ func (a *a2aAgent) send(ctx context.Context, request []byte, traceparent string,
 
 // get reads a task. Its error is a verdict only if asking again is no use.
 func (a *a2aAgent) get(ctx context.Context, id string, requestSize int) (*a2aTask, error) {
-	method, to, body := http.MethodPost, a.at("tasks/"+url.PathEscape(id)), a.encode("GetTask", taskParams{a.tenant, id, new(0)})
+	method, to, body := http.MethodPost, a.at(
+		"tasks/"+url.PathEscape(id),
+	), a.encode(
+		"GetTask",
+		taskParams{a.tenant, id, new(0)},
+	)
 	if a.rest {
 		method, to.RawQuery, body = http.MethodGet, "historyLength=0", nil
 	}
@@ -126,7 +137,13 @@ func (a *a2aAgent) get(ctx context.Context, id string, requestSize int) (*a2aTas
 }
 
 func (a *a2aAgent) cancel(ctx context.Context, id string) error {
-	response, err := a.do(ctx, http.MethodPost, a.at("tasks/"+url.PathEscape(id)+":cancel"), a.encode("CancelTask", taskParams{Tenant: a.tenant, ID: id}), "")
+	response, err := a.do(
+		ctx,
+		http.MethodPost,
+		a.at("tasks/"+url.PathEscape(id)+":cancel"),
+		a.encode("CancelTask", taskParams{Tenant: a.tenant, ID: id}),
+		"",
+	)
 	if err == nil {
 		_, err = readReply[struct{}](a, response, 2*a.opts.MaxAnswer)
 	}
@@ -152,7 +169,9 @@ func parseReply[T any](a *a2aAgent, body []byte, err error) (*T, error) {
 	var reply a2aReply[T]
 	switch err := protocol.Unmarshal(body, &reply); {
 	case err != nil:
-		return nil, backend.Verdict{backend.Failed(protocol.CodeResultInvalid, "the A2A agent's answer cannot be read: %s", err.Message)}
+		return nil, backend.Verdict{
+			backend.Failed(protocol.CodeResultInvalid, "the A2A agent's answer cannot be read: %s", err.Message),
+		}
 	case reply.Error != nil && reply.Error.Code == a2aTaskNotFound:
 		return nil, errTaskLost
 	case reply.Error != nil:

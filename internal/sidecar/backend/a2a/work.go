@@ -124,7 +124,12 @@ func (w *a2aWork) apply(event *a2aEvent) error {
 	case event.Message != nil:
 		w.update(a2aStatus{w.status.State, *event.Message})
 	default:
-		return backend.Verdict{backend.Failed(protocol.CodeResultInvalid, "the A2A agent's answer has none of task, message, statusUpdate and artifactUpdate")}
+		return backend.Verdict{
+			backend.Failed(
+				protocol.CodeResultInvalid,
+				"the A2A agent's answer has none of task, message, statusUpdate and artifactUpdate",
+			),
+		}
 	}
 	if w.size > w.limit {
 		return backend.Verdict{backend.TooLarge(w.limit)}
@@ -164,7 +169,21 @@ func (w *a2aWork) add(given a2aArtifact, extend bool) {
 		*artifact = a2aArtifact{}
 	}
 	for _, part := range given.Parts {
-		artifact.size += int64(overhead + len(part.Text) + len(part.Data) + len(part.Raw) + len(part.URL) + len(part.Filename) + len(part.MediaType))
+		artifact.size += int64(
+			overhead + len(
+				part.Text,
+			) + len(
+				part.Data,
+			) + len(
+				part.Raw,
+			) + len(
+				part.URL,
+			) + len(
+				part.Filename,
+			) + len(
+				part.MediaType,
+			),
+		)
 		artifact.Parts = appendPart(artifact.Parts, part)
 	}
 	w.size += artifact.size
@@ -173,7 +192,10 @@ func (w *a2aWork) add(given a2aArtifact, extend bool) {
 // continues reports whether p is the next chunk of the text before, and not another file.
 func (p a2aPart) continues(before a2aPart) bool {
 	return p.isText() && before.isText() &&
-		cmp.Or(p.Filename, before.Filename) == before.Filename && cmp.Or(p.MediaType, before.MediaType) == before.MediaType
+		cmp.Or(
+			p.Filename,
+			before.Filename,
+		) == before.Filename && cmp.Or(p.MediaType, before.MediaType) == before.MediaType
 }
 
 // appendPart joins a chunk to the text before it, since agents stream one text as many parts.
@@ -219,7 +241,10 @@ func (w *a2aWork) result(output *scope.Schema) *agentapi.Answer {
 	}
 	switch {
 	case len(parts) == 0:
-		return backend.Failed(protocol.CodeResultInvalid, "the A2A agent completed the task with no data: neither an artifact nor its last message has a part")
+		return backend.Failed(
+			protocol.CodeResultInvalid,
+			"the A2A agent completed the task with no data: neither an artifact nor its last message has a part",
+		)
 	case len(parts) == 1 && parts[0].Data != nil:
 		return &agentapi.Answer{Data: parts[0].Data}
 	case len(parts) == 1 && parts[0].isText():

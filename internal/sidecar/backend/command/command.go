@@ -64,10 +64,15 @@ func (b *commandBackend) Run(ctx context.Context, attempt *backend.Attempt) (*ag
 		return backend.ParseAnswer(stdout.kept.Bytes()), nil
 	}
 	var answer agentapi.Answer
-	if protocol.Unmarshal(stdout.kept.Bytes(), &answer) == nil && (answer.Status == protocol.StatusFailed || answer.Status == protocol.StatusRejected) {
+	if protocol.Unmarshal(stdout.kept.Bytes(), &answer) == nil &&
+		(answer.Status == protocol.StatusFailed || answer.Status == protocol.StatusRejected) {
 		return &answer, nil
 	}
-	failure := backend.Failed(protocol.CodeAgentError, "the agent's program exited with status %d; its sidecar logs its standard error at level debug", exit.ExitCode())
+	failure := backend.Failed(
+		protocol.CodeAgentError,
+		"the agent's program exited with status %d; its sidecar logs its standard error at level debug",
+		exit.ExitCode(),
+	)
 	failure.Tokens = answer.Tokens
 	return failure, nil
 }

@@ -50,8 +50,13 @@ func (b *httpBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agent
 		return nil, backend.ErrDetached
 	case response.StatusCode != http.StatusOK:
 		// The body is left out: frameworks echo the request, or a stack trace, in it.
-		return backend.Failed(protocol.CodeAgentError, "the agent answered %d %s; it must answer 200 with the result, or 202%s",
-			response.StatusCode, http.StatusText(response.StatusCode), backend.StatusHint(response.StatusCode)), nil
+		return backend.Failed(
+			protocol.CodeAgentError,
+			"the agent answered %d %s; it must answer 200 with the result, or 202%s",
+			response.StatusCode,
+			http.StatusText(response.StatusCode),
+			backend.StatusHint(response.StatusCode),
+		), nil
 	case errors.Is(err, httpx.ErrAnswerTooLarge):
 		return backend.TooLarge(b.maxAnswer), nil
 	case err != nil:

@@ -50,8 +50,13 @@ func (m *mcpOverHTTP) session(ctx context.Context) (*mcpSession, error) {
 
 	wire := &mcpWire{mcpOverHTTP: m}
 	session, err := connectMCP(ctx, &mcp.StreamableClientTransport{
-		Endpoint: m.run.MCP.URL, DisableStandaloneSSE: true, MaxEventSize: 2 * int(m.opts.MaxAnswer),
-		HTTPClient: &http.Client{Transport: wire, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+		Endpoint:             m.run.MCP.URL,
+		DisableStandaloneSSE: true,
+		MaxEventSize:         2 * int(m.opts.MaxAnswer),
+		HTTPClient: &http.Client{
+			Transport:     wire,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
 	}, "", m.opts)
 	if status := int(wire.lastStatus.Load()); err != nil && status >= 300 && status < 500 {
 		return nil, backend.BadStatus("the MCP server", "run.mcp.url", status)
@@ -178,8 +183,12 @@ func (w *mcpWire) note(call *mcpCall, err error) {
 func (w *mcpWire) refusal(request *http.Request, response *http.Response) error {
 	// MCP says 404 for a session that has lapsed, and many servers say 400. A fresh session is not forgiven either.
 	status := response.StatusCode
-	if (status == http.StatusNotFound || status == http.StatusBadRequest) && request.Header.Get("Mcp-Session-Id") != "" && w.served.Load() {
-		return &backend.NotStarted{Cause: fmt.Errorf("the MCP server answered %d, as for a session that it has forgotten", status)}
+	if (status == http.StatusNotFound || status == http.StatusBadRequest) &&
+		request.Header.Get("Mcp-Session-Id") != "" &&
+		w.served.Load() {
+		return &backend.NotStarted{
+			Cause: fmt.Errorf("the MCP server answered %d, as for a session that it has forgotten", status),
+		}
 	}
 	if !backend.IsEventStream(response) {
 		body, _ := io.ReadAll(response.Body)

@@ -43,7 +43,11 @@ func (b *mcpBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agenta
 	return backend.Settle(b.call(ctx, task, progress))
 }
 
-func (b *mcpBackend) call(ctx context.Context, task *agentapi.Task, progress func(agentapi.Progress)) (*agentapi.Answer, error) {
+func (b *mcpBackend) call(
+	ctx context.Context,
+	task *agentapi.Task,
+	progress func(agentapi.Progress),
+) (*agentapi.Answer, error) {
 	arguments, err := b.arguments(task.Context)
 	if err != nil {
 		return nil, err
@@ -78,7 +82,9 @@ func (b *mcpBackend) arguments(given protocol.Raw) (protocol.Raw, error) {
 	case given == nil:
 		return protocol.Raw("{}"), nil
 	case !given.IsObject():
-		return nil, backend.Verdict{backend.ContextRefused("/"+b.run.Arguments, "must be an object, since it is the arguments of an MCP tool")}
+		return nil, backend.Verdict{
+			backend.ContextRefused("/"+b.run.Arguments, "must be an object, since it is the arguments of an MCP tool"),
+		}
 	}
 	return given, nil
 }

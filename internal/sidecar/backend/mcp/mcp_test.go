@@ -33,14 +33,28 @@ func TestMCPResults(t *testing.T) {
 			// The server's SDK escapes HTML, and without sessions it refuses a number that is no float64.
 			exact := `{"big":9007199254740993,"price":1.10,"half":"\ud800"}`
 			assert.Equal(t, exact, backendtest.Data(t, backendtest.Open(t, server(t, "", "echo")), exact))
-			assert.Equal(t, `{"on":"two\nlines"}`, backendtest.Data(t, backendtest.Open(t, server(t, "", "echo")), "{\r\n\"on\": \"two\\nlines\"\n}"))
-			backendtest.Fails(t, backendtest.Open(t, server(t, "", "absent")), `{}`, protocol.CodeAgentError, `unknown tool "absent"`)
+			assert.Equal(
+				t,
+				`{"on":"two\nlines"}`,
+				backendtest.Data(t, backendtest.Open(t, server(t, "", "echo")), "{\r\n\"on\": \"two\\nlines\"\n}"),
+			)
+			backendtest.Fails(
+				t,
+				backendtest.Open(t, server(t, "", "absent")),
+				`{}`,
+				protocol.CodeAgentError,
+				`unknown tool "absent"`,
+			)
 
 			runner := backendtest.Open(t, server(t, "", "do"))
 			asText := `{"do":"echo as text","big":9007199254740993,"half":"\ud800","html":"<&>"}`
 			assert.Equal(t, asText, backendtest.Text(t, runner, asText))
 			assert.Equal(t, `"42"`, backendtest.Data(t, runner, `{}`))
-			assert.JSONEq(t, `[{"type":"text","text":"one"},{"type":"text","text":"two"}]`, backendtest.Data(t, runner, `{"do":"two"}`))
+			assert.JSONEq(
+				t,
+				`[{"type":"text","text":"one"},{"type":"text","text":"two"}]`,
+				backendtest.Data(t, runner, `{"do":"two"}`),
+			)
 			meta := backendtest.Data(t, runner, `{"do":"meta"}`)
 			assert.Contains(t, meta, `"token":"task-token"`)
 			assert.NotContains(t, meta, `"context"`)
@@ -69,7 +83,13 @@ func TestMCPFloodHarmsNoOtherCall(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			waiting, ended := make(chan agentapi.Progress, 1), make(chan error)
 			go func() {
-				_, err := runner.Run(ctx, &backend.Attempt{Task: backendtest.TaskOf(`{"do":"wait"}`), Progress: func(p agentapi.Progress) { waiting <- p }})
+				_, err := runner.Run(
+					ctx,
+					&backend.Attempt{
+						Task:     backendtest.TaskOf(`{"do":"wait"}`),
+						Progress: func(p agentapi.Progress) { waiting <- p },
+					},
+				)
 				ended <- err
 			}()
 			<-waiting
@@ -79,7 +99,13 @@ func TestMCPFloodHarmsNoOtherCall(t *testing.T) {
 			require.ErrorIs(t, <-ended, context.Canceled)
 		})
 	}
-	backendtest.Fails(t, backendtest.Open(t, mcpagent.ToolServers["json"](t, "", "do")), `{"do":"flood"}`, protocol.CodeResultInvalid, "limits.max_body")
+	backendtest.Fails(
+		t,
+		backendtest.Open(t, mcpagent.ToolServers["json"](t, "", "do")),
+		`{"do":"flood"}`,
+		protocol.CodeResultInvalid,
+		"limits.max_body",
+	)
 }
 
 func TestMCPArgumentsFromOneContextType(t *testing.T) {
@@ -93,12 +119,29 @@ func TestMCPArgumentsFromOneContextType(t *testing.T) {
 
 func TestMCPArgumentsThatGoInHeaders(t *testing.T) {
 	server := mcp.NewServer(&mcp.Implementation{Name: "tools"}, nil)
-	server.AddTool(&mcp.Tool{Name: "where", InputSchema: stdjson.RawMessage(`{"type":"object","properties":{"region":{"type":"string","x-mcp-header":"Region"}}}`)},
+	server.AddTool(
+		&mcp.Tool{
+			Name: "where",
+			InputSchema: stdjson.RawMessage(
+				`{"type":"object","properties":{"region":{"type":"string","x-mcp-header":"Region"}}}`,
+			),
+		},
 		func(_ context.Context, call *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			return &mcp.CallToolResult{StructuredContent: call.Extra.Header.Get("Mcp-Param-Region")}, nil
-		})
-	url := backendtest.Serve(t, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: true}))
-	assert.Equal(t, `"north"`, backendtest.Data(t, backendtest.Open(t, mcpagent.ToolAt(url, "where")), `{"region":"north"}`))
+		},
+	)
+	url := backendtest.Serve(
+		t,
+		mcp.NewStreamableHTTPHandler(
+			func(*http.Request) *mcp.Server { return server },
+			&mcp.StreamableHTTPOptions{Stateless: true},
+		),
+	)
+	assert.Equal(
+		t,
+		`"north"`,
+		backendtest.Data(t, backendtest.Open(t, mcpagent.ToolAt(url, "where")), `{"region":"north"}`),
+	)
 }
 
 func TestMCPProcessIsStartedAgain(t *testing.T) {
@@ -127,7 +170,10 @@ func TestMCPLinesThatCannotBeRead(t *testing.T) {
 	assert.Equal(t, `"42"`, backendtest.Data(t, runner, `{}`))
 
 	var log strings.Builder
-	runner = sidecar.NewBackend(&manifest.Capability{Run: run}, backend.Options{MaxAnswer: backendtest.MaxAnswer, Log: zerolog.New(zerolog.SyncWriter(&log))})
+	runner = sidecar.NewBackend(
+		&manifest.Capability{Run: run},
+		backend.Options{MaxAnswer: backendtest.MaxAnswer, Log: zerolog.New(zerolog.SyncWriter(&log))},
+	)
 	assert.Equal(t, `"42"`, backendtest.Data(t, runner, `{"do":"log"}`))
 	runner.Close()
 	assert.Equal(t, 1, strings.Count(log.String(), "not JSON-RPC"))
@@ -143,7 +189,10 @@ func TestMCPProcessThatDoesNotStart(t *testing.T) {
 }
 
 func TestMCPOverHTTPStartsAtMostOnce(t *testing.T) {
-	backendtest.NotStarted(t, backendtest.Open(t, mcpagent.ToolAt("http://"+ports.Address(ports.Reserve(t, 1)), "echo")))
+	backendtest.NotStarted(
+		t,
+		backendtest.Open(t, mcpagent.ToolAt("http://"+ports.Address(ports.Reserve(t, 1)), "echo")),
+	)
 
 	var front backendtest.Switched
 	run := mcpagent.ToolAt(backendtest.Serve(t, &front), "echo")
@@ -192,9 +241,18 @@ func TestMCPOverHTTPStartsAtMostOnce(t *testing.T) {
 }
 
 func TestRedirectsAreNotFollowed(t *testing.T) {
-	elsewhere := backendtest.Serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") }))
+	elsewhere := backendtest.Serve(
+		t,
+		http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") }),
+	)
 	url := backendtest.Serve(t, http.RedirectHandler(elsewhere, http.StatusTemporaryRedirect))
-	backendtest.Fails(t, backendtest.Open(t, mcpagent.ToolAt(url, "echo")), `{}`, protocol.CodeAgentError, "redirects are not followed")
+	backendtest.Fails(
+		t,
+		backendtest.Open(t, mcpagent.ToolAt(url, "echo")),
+		`{}`,
+		protocol.CodeAgentError,
+		"redirects are not followed",
+	)
 }
 
 func TestMain(m *testing.M) { mcpagent.Main(m) }

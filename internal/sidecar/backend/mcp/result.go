@@ -35,7 +35,11 @@ func toolAnswer(result []byte, output *scope.Schema) *agentapi.Answer {
 	case err != nil:
 		return backend.Failed(protocol.CodeResultInvalid, "the MCP tool's result cannot be read: %s", err.Message)
 	case tool.ResultType != "" && tool.ResultType != "complete":
-		return backend.Failed(protocol.CodeAgentError, "the MCP tool answered %q and not a result; nobody attends a delegation to give it input", protocol.Label(tool.ResultType))
+		return backend.Failed(
+			protocol.CodeAgentError,
+			"the MCP tool answered %q and not a result; nobody attends a delegation to give it input",
+			protocol.Label(tool.ResultType),
+		)
 	case tool.IsError:
 		words := []string{"the MCP tool failed:"}
 		for _, block := range blocks {

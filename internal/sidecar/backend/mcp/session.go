@@ -71,7 +71,12 @@ func callOf(ctx context.Context) *mcpCall {
 }
 
 // connectMCP shakes hands. An empty protocolVersion is the newest that both sides know.
-func connectMCP(ctx context.Context, transport mcp.Transport, protocolVersion string, opts backend.Options) (*mcpSession, error) {
+func connectMCP(
+	ctx context.Context,
+	transport mcp.Transport,
+	protocolVersion string,
+	opts backend.Options,
+) (*mcpSession, error) {
 	client := mcp.NewClient(&mcp.Implementation{Name: "imdp", Version: opts.Version}, &mcp.ClientOptions{
 		Capabilities: &mcp.ClientCapabilities{},
 		// Left on, it calls a tool again when the tool asks it to.

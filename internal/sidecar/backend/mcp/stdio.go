@@ -87,10 +87,14 @@ func (m *mcpOverStdio) keep(ctx context.Context, launch *mcpLaunch) {
 		unhook := context.AfterFunc(ctx, func() { _ = launch.session.tap.Close() })
 		_ = launch.session.client.Wait()
 		if unhook() {
-			m.opts.Log.Warn().Msg("the MCP server has exited, and the next task starts it again; its standard error is logged at level debug")
+			m.opts.Log.Warn().
+				Msg("the MCP server has exited, and the next task starts it again; its standard error is logged at level debug")
 		}
 	} else {
-		launch.err = fmt.Errorf("the MCP server did not start (its standard error is logged at level debug): %w", launch.err)
+		launch.err = fmt.Errorf(
+			"the MCP server did not start (its standard error is logged at level debug): %w",
+			launch.err,
+		)
 		defer close(launch.ready)
 	}
 	m.mu.Lock()
@@ -177,7 +181,8 @@ func (c *mcpPipes) Read(context.Context) (jsonrpc.Message, error) {
 		// Servers print banners and logs where they should not. They may hold payloads.
 		if len(bytes.TrimSpace(line)) > 0 {
 			c.warned.Do(func() {
-				c.log.Warn().Msg("the MCP server wrote a line that is not JSON-RPC to standard output; such lines are skipped, and belong on standard error")
+				c.log.Warn().
+					Msg("the MCP server wrote a line that is not JSON-RPC to standard output; such lines are skipped, and belong on standard error")
 			})
 		}
 	}
@@ -202,12 +207,17 @@ func spoiledResponse(line []byte) *jsonrpc.Response {
 	if len(bytes.TrimSpace(line[:at[0]])) > 0 {
 		cause = "has other output before it on its line; the server must print to standard error only"
 	}
-	return &jsonrpc.Response{ID: id, Error: backend.Verdict{backend.Failed(protocol.CodeResultInvalid, "the MCP server's response %s", cause)}}
+	return &jsonrpc.Response{
+		ID:    id,
+		Error: backend.Verdict{backend.Failed(protocol.CodeResultInvalid, "the MCP server's response %s", cause)},
+	}
 }
 
 // responseID finds a response's own id, which can only be before its result or after it.
 var responseID = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^\s*\{\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?"id"\s*:\s*(\d+)|[^\\]"id"\s*:\s*(\d+)\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*$`)
+	return regexp.MustCompile(
+		`^\s*\{\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?"id"\s*:\s*(\d+)|[^\\]"id"\s*:\s*(\d+)\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*$`,
+	)
 })
 
 // skip discards the rest of a line that is too long, and says which call it answered.

@@ -27,7 +27,18 @@ const (
 )
 
 // inherited are the variables that a program gets from the sidecar. Any other may be one of the sidecar's secrets.
-var inherited = []string{"PATH", "HOME", "USER", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE", "SSL_CERT_FILE", "SSL_CERT_DIR"}
+var inherited = []string{
+	"PATH",
+	"HOME",
+	"USER",
+	"TMPDIR",
+	"TZ",
+	"LANG",
+	"LC_ALL",
+	"LC_CTYPE",
+	"SSL_CERT_FILE",
+	"SSL_CERT_DIR",
+}
 
 // Process is an agent's program, in a process group of its own that is killed when ctx ends.
 type Process struct {
@@ -41,7 +52,9 @@ func New(ctx context.Context, argv []string, run manifest.Run) *Process {
 	if program == "imdp" {
 		program, err = os.Executable()
 	}
-	p := &Process{Cmd: exec.CommandContext(ctx, program, argv[1:]...)} //nolint:gosec // The operator's manifest names the program.
+	p := &Process{
+		Cmd: exec.CommandContext(ctx, program, argv[1:]...),
+	} //nolint:gosec // The operator's manifest names the program.
 	if err != nil {
 		p.Err = err
 	}
@@ -78,7 +91,10 @@ func (p *Process) Finish(log zerolog.Logger) *os.ProcessState {
 	_ = p.kill()
 	p.untether()
 	if len(p.stderr) > 0 {
-		log.Debug().Str("program", p.Args[0]).Bytes("stderr", p.stderr).Msg("the agent's program wrote to standard error")
+		log.Debug().
+			Str("program", p.Args[0]).
+			Bytes("stderr", p.stderr).
+			Msg("the agent's program wrote to standard error")
 	}
 	return p.ProcessState
 }
@@ -99,7 +115,12 @@ func (p *Process) CannotStart(err error, log zerolog.Logger) (*agentapi.Answer, 
 		return nil, &backend.NotStarted{Cause: err}
 	}
 	log.Error().Err(err).Str("dir", p.Dir).Msg("the agent's program cannot be started: " + why)
-	return backend.Failed(protocol.CodeAgentError, "the agent's program %q cannot be started: %s", filepath.Base(p.Args[0]), why), nil
+	return backend.Failed(
+		protocol.CodeAgentError,
+		"the agent's program %q cannot be started: %s",
+		filepath.Base(p.Args[0]),
+		why,
+	), nil
 }
 
 // Tail keeps the last MaxTail bytes written to it.

@@ -19,7 +19,12 @@ func tether(group int) (release func(), err error) {
 	for _, end := range ends {
 		for _, setting := range [][2]int{{unix.F_SETOWN, -group}, {unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETFL, unix.O_ASYNC}} {
 			// ESRCH means that the group has gone already.
-			if _, err := unix.FcntlInt(uintptr(end), setting[0], setting[1]); err != nil && !errors.Is(err, unix.ESRCH) {
+			if _, err := unix.FcntlInt(
+				uintptr(end),
+				setting[0],
+				setting[1],
+			); err != nil &&
+				!errors.Is(err, unix.ESRCH) {
 				release()
 				return nil, err
 			}

@@ -33,7 +33,14 @@ func (e *Executor) Execute(ctx context.Context, call *a2asrv.ExecutorContext) it
 			order, _ = fields["input"].(string)
 		}
 		say := func(state a2a.TaskState, text string) {
-			yield(a2a.NewStatusUpdateEvent(call, state, a2a.NewMessageForTask(a2a.MessageRoleAgent, call, a2a.NewTextPart(text))), nil)
+			yield(
+				a2a.NewStatusUpdateEvent(
+					call,
+					state,
+					a2a.NewMessageForTask(a2a.MessageRoleAgent, call, a2a.NewTextPart(text)),
+				),
+				nil,
+			)
 		}
 		if order == "message" {
 			yield(a2a.NewMessage(a2a.MessageRoleAgent, a2a.NewTextPart("no task needed")), nil)
@@ -53,7 +60,14 @@ func (e *Executor) Execute(ctx context.Context, call *a2asrv.ExecutorContext) it
 			yield(first, nil)
 			yield(a2a.NewArtifactUpdateEvent(call, first.Artifact.ID, a2a.NewTextPart(`54740993}`)), nil)
 		case "exact":
-			yield(a2a.NewArtifactEvent(call, a2a.NewTextPart("here it is"), a2a.NewDataPart(map[string]any{"n": int64(9007199254740993)})), nil)
+			yield(
+				a2a.NewArtifactEvent(
+					call,
+					a2a.NewTextPart("here it is"),
+					a2a.NewDataPart(map[string]any{"n": int64(9007199254740993)}),
+				),
+				nil,
+			)
 		case "nothing":
 		case "two artifacts":
 			yield(a2a.NewArtifactEvent(call, a2a.NewTextPart("report")), nil)
@@ -82,7 +96,10 @@ func (e *Executor) Execute(ctx context.Context, call *a2asrv.ExecutorContext) it
 
 func (e *Executor) Cancel(_ context.Context, call *a2asrv.ExecutorContext) iter.Seq2[a2a.Event, error] {
 	return func(yield func(a2a.Event, error) bool) {
-		yield(a2a.NewStatusUpdateEvent(call, a2a.TaskStateCanceled, nil), os.WriteFile(filepath.Join(e.Dir, "cancelled"), []byte("yes"), 0o600))
+		yield(
+			a2a.NewStatusUpdateEvent(call, a2a.TaskStateCanceled, nil),
+			os.WriteFile(filepath.Join(e.Dir, "cancelled"), []byte("yes"), 0o600),
+		)
 	}
 }
 
@@ -105,7 +122,11 @@ func (e *Executor) Handler(kind AgentKind, modes ...string) http.Handler {
 	mux.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(&a2a.AgentCard{
 		Name: "agent", DefaultInputModes: modes, Capabilities: a2a.AgentCapabilities{Streaming: kind.streams},
 		SupportedInterfaces: []*a2a.AgentInterface{
-			a2a.NewAgentInterface("127.0.0.1:1", a2a.TransportProtocolGRPC), a2a.NewAgentInterface("http://127.0.0.1:1/api", kind.binding),
+			a2a.NewAgentInterface(
+				"127.0.0.1:1",
+				a2a.TransportProtocolGRPC,
+			),
+			a2a.NewAgentInterface("http://127.0.0.1:1/api", kind.binding),
 		},
 	}))
 	mux.Handle("/api", a2asrv.NewJSONRPCHandler(requests))

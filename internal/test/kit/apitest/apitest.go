@@ -74,7 +74,13 @@ func (d *Document) route(method, path string) (*routers.Route, map[string]string
 	if item == nil || item.GetOperation(method) == nil {
 		return nil, nil
 	}
-	return &routers.Route{Spec: d.spec, Path: path, PathItem: item, Method: method, Operation: item.GetOperation(method)}, params
+	return &routers.Route{
+		Spec:      d.spec,
+		Path:      path,
+		PathItem:  item,
+		Method:    method,
+		Operation: item.GetOperation(method),
+	}, params
 }
 
 func closeBodies(item *openapi3.PathItem) {

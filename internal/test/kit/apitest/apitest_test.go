@@ -24,7 +24,13 @@ func TestWhatIsNotDocumentedFails(t *testing.T) {
 		"duration_ms":1,"created_at":"2027-01-01T00:00:00Z","deadline":"2027-01-01T00:00:00Z","sub_delegations":[],"withheld":[],"tokens":{"total_tokens":1}}`
 	exchange := func(target string, status int, mediaType, body string) Exchange {
 		r := httptest.NewRequest(http.MethodGet, target, nil)
-		return Exchange{Path: r.URL.Path, Request: r, Status: status, Header: http.Header{"Content-Type": {mediaType}}, Body: []byte(body)}
+		return Exchange{
+			Path:    r.URL.Path,
+			Request: r,
+			Status:  status,
+			Header:  http.Header{"Content-Type": {mediaType}},
+			Body:    []byte(body),
+		}
 	}
 	edited := func(from, to string) Exchange {
 		return exchange("/v1/delegations/d", 200, "application/json", strings.Replace(delegation, from, to, 1))

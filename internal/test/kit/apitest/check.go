@@ -42,9 +42,16 @@ func (d *Document) input(e Exchange) (*openapi3filter.RequestValidationInput, er
 	}
 	request := e.Request.Clone(context.Background())
 	request.Body = io.NopCloser(bytes.NewReader(e.RequestBody))
-	return &openapi3filter.RequestValidationInput{Request: request, Route: route, PathParams: params, Options: &openapi3filter.Options{
-		IncludeResponseStatus: true, SkipSettingDefaults: true, AuthenticationFunc: openapi3filter.NoopAuthenticationFunc,
-	}}, nil
+	return &openapi3filter.RequestValidationInput{
+		Request:    request,
+		Route:      route,
+		PathParams: params,
+		Options: &openapi3filter.Options{
+			IncludeResponseStatus: true,
+			SkipSettingDefaults:   true,
+			AuthenticationFunc:    openapi3filter.NoopAuthenticationFunc,
+		},
+	}, nil
 }
 
 // CheckRequest says how the request departs from the document.
@@ -76,7 +83,11 @@ func (d *Document) CheckAnswer(e Exchange) error {
 		return d.checkEvents(media, string(e.Body))
 	}
 	return openapi3filter.ValidateResponse(context.Background(), &openapi3filter.ResponseValidationInput{
-		RequestValidationInput: input, Status: e.Status, Header: e.Header, Body: io.NopCloser(bytes.NewReader(e.Body)), Options: input.Options,
+		RequestValidationInput: input,
+		Status:                 e.Status,
+		Header:                 e.Header,
+		Body:                   io.NopCloser(bytes.NewReader(e.Body)),
+		Options:                input.Options,
 	})
 }
 

@@ -32,15 +32,22 @@ const MaxAnswer = 64 << 10
 func Open(t testing.TB, run manifest.Run) backend.Backend { return OpenWith(t, run, MaxAnswer) }
 
 func OpenWith(t testing.TB, run manifest.Run, limit int64) backend.Backend {
-	runner := sidecar.NewBackend(&manifest.Capability{ID: "work", Run: run}, backend.Options{MaxAnswer: limit, Log: zerolog.Nop()})
+	runner := sidecar.NewBackend(
+		&manifest.Capability{ID: "work", Run: run},
+		backend.Options{MaxAnswer: limit, Log: zerolog.Nop()},
+	)
 	t.Cleanup(runner.Close)
 	return runner
 }
 
 func TaskOf(given string) *agentapi.Task {
 	return &agentapi.Task{
-		DelegationID: "del-1", Originator: "a", Attempt: 1, Deadline: time.Now().Add(time.Minute), Context: protocol.Raw(given),
-		Sidecar: agentapi.Sidecar{URL: "http://127.0.0.1:1", Token: "task-token"},
+		DelegationID: "del-1",
+		Originator:   "a",
+		Attempt:      1,
+		Deadline:     time.Now().Add(time.Minute),
+		Context:      protocol.Raw(given),
+		Sidecar:      agentapi.Sidecar{URL: "http://127.0.0.1:1", Token: "task-token"},
 	}
 }
 

@@ -49,7 +49,15 @@ func StartPostgres(t testing.TB) *Postgres {
 	}
 	p.port = ports.Reserve(t, 1)
 
-	out, err := p.run("initdb", "--no-sync", "--auth=trust", "--username=imdp", "--encoding=UTF8", "--locale=C", "--pgdata=data")
+	out, err := p.run(
+		"initdb",
+		"--no-sync",
+		"--auth=trust",
+		"--username=imdp",
+		"--encoding=UTF8",
+		"--locale=C",
+		"--pgdata=data",
+	)
 	require.NoError(t, err, "%s", out)
 	p.Start(t)
 	t.Cleanup(func() { _, _ = p.run("pg_ctl", "stop", "--pgdata=data", "--mode=immediate") })
@@ -65,7 +73,10 @@ func (p *Postgres) run(program string, args ...string) ([]byte, error) {
 // Start starts the server again after Crash, and waits until it takes connections.
 func (p *Postgres) Start(t testing.TB) {
 	t.Helper()
-	options := fmt.Sprintf("-p %d -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c max_connections=200", p.port)
+	options := fmt.Sprintf(
+		"-p %d -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c max_connections=200",
+		p.port,
+	)
 	out, err := p.run("pg_ctl", "start", "--wait", "--pgdata=data", "--log=server.log", "-o", options)
 	log, _ := os.ReadFile(filepath.Join(p.dir, "server.log"))
 	require.NoError(t, err, "%s%s", out, log)

@@ -81,6 +81,10 @@ func Seeded(seed uint64, share float64, maxDelay time.Duration) Plan {
 		}
 		// Cubing makes short delays, which race with the original, as common as long ones.
 		f := random.Float64()
-		return Fault{Kind: Mixed[random.IntN(len(Mixed))], Delay: time.Duration(f * f * f * float64(maxDelay)), Status: 502 + random.IntN(3)}
+		return Fault{
+			Kind:   Mixed[random.IntN(len(Mixed))],
+			Delay:  time.Duration(f * f * f * float64(maxDelay)),
+			Status: 502 + random.IntN(3),
+		}
 	}
 }

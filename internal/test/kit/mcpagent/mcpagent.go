@@ -48,7 +48,15 @@ func NewToolServer(dir string) *mcp.Server {
 		return &mcp.CallToolResult{StructuredContent: call.Params.Arguments}, nil
 	})
 	add("slow", func(ctx context.Context, call *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		_ = call.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: call.Params.GetProgressToken(), Message: "halfway", Progress: 2, Total: 4})
+		_ = call.Session.NotifyProgress(
+			ctx,
+			&mcp.ProgressNotificationParams{
+				ProgressToken: call.Params.GetProgressToken(),
+				Message:       "halfway",
+				Progress:      2,
+				Total:         4,
+			},
+		)
 		<-ctx.Done()
 		return &mcp.CallToolResult{}, os.WriteFile(filepath.Join(dir, "cancelled"), []byte("yes"), 0o600)
 	})
@@ -83,13 +91,18 @@ func NewToolServer(dir string) *mcp.Server {
 		case "print":
 			fmt.Print("working...")
 		case "log":
-			fmt.Println(`{"id": 2, "result": "a private record"}` + "\n" + `got {"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"result":1}}`)
+			fmt.Println(
+				`{"id": 2, "result": "a private record"}` + "\n" + `got {"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"result":1}}`,
+			)
 		case "pid":
 			return say(fmt.Sprint(os.Getpid())), nil
 		case "exit":
 			os.Exit(1)
 		case "wait":
-			_ = call.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: call.Params.GetProgressToken(), Message: "waiting"})
+			_ = call.Session.NotifyProgress(
+				ctx,
+				&mcp.ProgressNotificationParams{ProgressToken: call.Params.GetProgressToken(), Message: "waiting"},
+			)
 			<-ctx.Done()
 		}
 		return say("42"), nil
@@ -106,7 +119,11 @@ func ToolHandler(dir string, opts mcp.StreamableHTTPOptions) http.Handler {
 // ToolServers are the ways to reach a server, each of which makes one for a tool.
 var ToolServers = map[string]func(t testing.TB, dir, tool string) manifest.Run{
 	"stdio": func(t testing.TB, dir, tool string) manifest.Run {
-		return manifest.Run{Dir: dir, Env: []string{"GORACE=atexit_sleep_ms=0"}, MCP: &manifest.MCPRun{Command: []string{Self(t), "mcp"}, Tool: tool}}
+		return manifest.Run{
+			Dir: dir,
+			Env: []string{"GORACE=atexit_sleep_ms=0"},
+			MCP: &manifest.MCPRun{Command: []string{Self(t), "mcp"}, Tool: tool},
+		}
 	},
 	"sessions":    overHTTP(mcp.StreamableHTTPOptions{}),
 	"json":        overHTTP(mcp.StreamableHTTPOptions{JSONResponse: true}),

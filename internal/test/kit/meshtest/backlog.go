@@ -23,7 +23,9 @@ func (n *Node) Scrape() string {
 	return string(text)
 }
 
-var waiting = regexp.MustCompile(`(?m)^(imdp_(owed_messages|tasks_queued|tasks_running)\{.*\} [1-9].*|imdp_backlog_readable 0)$`)
+var waiting = regexp.MustCompile(
+	`(?m)^(imdp_(owed_messages|tasks_queued|tasks_running)\{.*\} [1-9].*|imdp_backlog_readable 0)$`,
+)
 
 // Backlog lists the gauges by which a sidecar still owes a message or has a task open.
 func (n *Node) Backlog() []string {
@@ -37,7 +39,11 @@ func (n *Node) Backlog() []string {
 func (n *Node) Tasks() (all []agentapi.TaskSummary) {
 	n.mesh.t.Helper()
 	for cursor := ""; ; {
-		page, err := localclient.Get[agentapi.TaskPage](n.mesh.t.Context(), n.Client, "/v1/tasks?limit=1000&cursor="+cursor)
+		page, err := localclient.Get[agentapi.TaskPage](
+			n.mesh.t.Context(),
+			n.Client,
+			"/v1/tasks?limit=1000&cursor="+cursor,
+		)
 		require.NoError(n.mesh.t, err)
 		if all, cursor = append(all, page.Tasks...), page.NextCursor; cursor == "" {
 			return all

@@ -41,7 +41,8 @@ var build = sync.OnceValues(func() (path string, err error) {
 	}
 	cmd := exec.Command("go", "build", "-ldflags=-w", "-o", path, "./cmd/imdp")
 	cmd.Dir = strings.TrimSpace(string(root))
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if info, ok := debug.ReadBuildInfo(); ok &&
+		slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		cmd.Args = slices.Insert(cmd.Args, 2, "-race")
 	}
 	if out, err := cmd.CombinedOutput(); err != nil {

@@ -119,11 +119,26 @@ func New(t testing.TB, spec Spec) *Mesh {
 		peers := ""
 		for _, peer := range spec.Apps {
 			if peer.ID != app.ID {
-				peers += fmt.Sprintf("  - {app_id: %s, url: %q, keys: [%q]}\n", peer.ID, urls[peer.ID], m.keyFile(app.ID, peer.ID))
+				peers += fmt.Sprintf(
+					"  - {app_id: %s, url: %q, keys: [%q]}\n",
+					peer.ID,
+					urls[peer.ID],
+					m.keyFile(app.ID, peer.ID),
+				)
 			}
 		}
-		m.writeConfig(m.Node(app.ID), fmt.Sprintf("app_id: %s\npublic_url: %s\nmanifest: %[1]s.manifest.yaml\ngovernance: {url: %[3]q, keys: [%q]}\npeers:\n%s%s",
-			app.ID, urls[app.ID], m.Governance.PublicURL, m.keyFile(app.ID, protocol.GovernanceID), cmp.Or(peers, "  []\n"), app.Config))
+		m.writeConfig(
+			m.Node(app.ID),
+			fmt.Sprintf(
+				"app_id: %s\npublic_url: %s\nmanifest: %[1]s.manifest.yaml\ngovernance: {url: %[3]q, keys: [%q]}\npeers:\n%s%s",
+				app.ID,
+				urls[app.ID],
+				m.Governance.PublicURL,
+				m.keyFile(app.ID, protocol.GovernanceID),
+				cmp.Or(peers, "  []\n"),
+				app.Config,
+			),
+		)
 	}
 	m.Write("policy.yaml", cmp.Or(spec.Policy, AllowAll))
 	m.writeConfig(m.Governance, "policy: policy.yaml\n"+apps+spec.Governance)

@@ -46,14 +46,27 @@ type Node struct {
 func (m *Mesh) newNode(id string) *Node {
 	port := ports.Reserve(m.t, 2)
 	n := &Node{
-		ID: id, URL: "http://" + ports.Address(port), Config: filepath.Join(m.Dir, id+".yaml"),
-		Client: &localclient.Client{URL: "http://" + ports.Address(port+1), Token: "token-for-tests-only-0123456789-" + id, Transport: m.Transport},
-		mesh:   m, port: port, logFile: filepath.Join(m.Dir, id+"."+strconv.Itoa(port)+".log"),
+		ID:     id,
+		URL:    "http://" + ports.Address(port),
+		Config: filepath.Join(m.Dir, id+".yaml"),
+		Client: &localclient.Client{
+			URL:       "http://" + ports.Address(port+1),
+			Token:     "token-for-tests-only-0123456789-" + id,
+			Transport: m.Transport,
+		},
+		mesh:    m,
+		port:    port,
+		logFile: filepath.Join(m.Dir, id+"."+strconv.Itoa(port)+".log"),
 	}
 	m.t.Cleanup(func() {
 		n.Kill()
 		log := n.Log()
-		assert.False(m.t, strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic"), "%s raced or panicked", id)
+		assert.False(
+			m.t,
+			strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic"),
+			"%s raced or panicked",
+			id,
+		)
 		if m.t.Failed() {
 			m.t.Logf("the end of the log of %s:\n%s", id, log[max(len(log)-6000, 0):])
 		}
@@ -65,7 +78,10 @@ func (m *Mesh) newNode(id string) *Node {
 func (n *Node) Replica() *Node {
 	replica := n.mesh.newNode(n.ID)
 	replica.PublicURL, replica.Store = n.PublicURL, n.Store
-	replica.Env = []string{"IMDP_LISTEN=" + ports.Address(replica.port), "IMDP_LOCAL_LISTEN=" + ports.Address(replica.port+1)}
+	replica.Env = []string{
+		"IMDP_LISTEN=" + ports.Address(replica.port),
+		"IMDP_LOCAL_LISTEN=" + ports.Address(replica.port+1),
+	}
 	return replica
 }
 

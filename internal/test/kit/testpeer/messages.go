@@ -38,7 +38,12 @@ func Encode(body any) []byte {
 	case []byte:
 		return body
 	}
-	text, err := json.Marshal(body, json.Deterministic(true), jsontext.PreserveRawStrings(true), jsontext.AllowInvalidUTF8(true))
+	text, err := json.Marshal(
+		body,
+		json.Deterministic(true),
+		jsontext.PreserveRawStrings(true),
+		jsontext.AllowInvalidUTF8(true),
+	)
 	if err != nil {
 		panic(err)
 	}
@@ -128,20 +133,32 @@ func RequestFor(delegate Object) Object {
 		contextTypes = append(contextTypes, source.Text("context_type"))
 	}
 	return Object{
-		"protocol_version": "1", "message_type": Request, "delegation_id": delegate.ID(), "app_id": delegate["originator"],
-		"delegate": delegate["delegate"], "capability_id": delegate["capability_id"], "context_types": contextTypes,
-		"timeout_seconds": delegate["timeout_seconds"], "consent_tier": 0,
+		"protocol_version": "1",
+		"message_type":     Request,
+		"delegation_id":    delegate.ID(),
+		"app_id":           delegate["originator"],
+		"delegate":         delegate["delegate"],
+		"capability_id":    delegate["capability_id"],
+		"context_types":    contextTypes,
+		"timeout_seconds":  delegate["timeout_seconds"],
+		"consent_tier":     0,
 	}
 }
 
 // Success makes the full DELEGATE_RESULT (RFC 6.3) that answers a DELEGATE. It reports 30 tokens.
 func Success(delegate Object, data string) Object {
 	return Object{
-		"protocol_version": "1", "message_type": Result, "delegation_id": delegate.ID(),
-		"delegate": delegate["delegate"], "originator": delegate["originator"], "capability_id": delegate["capability_id"],
-		"status": "SUCCESS", "duration_ms": 250, "sub_delegations": []Object{},
-		"result": Object{"context_type": "output", "schema_version": "1.0", "data": Raw(data)},
-		"tokens": Object{"input_tokens": 20, "output_tokens": 10, "total_tokens": 30},
+		"protocol_version": "1",
+		"message_type":     Result,
+		"delegation_id":    delegate.ID(),
+		"delegate":         delegate["delegate"],
+		"originator":       delegate["originator"],
+		"capability_id":    delegate["capability_id"],
+		"status":           "SUCCESS",
+		"duration_ms":      250,
+		"sub_delegations":  []Object{},
+		"result":           Object{"context_type": "output", "schema_version": "1.0", "data": Raw(data)},
+		"tokens":           Object{"input_tokens": 20, "output_tokens": 10, "total_tokens": 30},
 	}
 }
 
@@ -161,5 +178,10 @@ func Manifest(appID string, capabilityIDs ...string) Object {
 			"output_context_type": Object{"context_type": "output", "schema_version": "1.0"},
 		})
 	}
-	return Object{"protocol_version": "1", "message_type": "CAPABILITY_MANIFEST", "app_id": appID, "capabilities": capabilities}
+	return Object{
+		"protocol_version": "1",
+		"message_type":     "CAPABILITY_MANIFEST",
+		"app_id":           appID,
+		"capabilities":     capabilities,
+	}
 }

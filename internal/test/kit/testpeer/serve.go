@@ -99,16 +99,29 @@ func (p *Peer) serve(w http.ResponseWriter, r *http.Request) {
 	}
 	sender := r.Header.Get(headerApp)
 	m := Message{
-		Method: r.Method, URL: p.URL + r.URL.Path, Key: meshtest.Key(p.ID, sender), Timestamp: r.Header.Get(headerTimestamp),
-		Sender: sender, Recipient: p.ID, RequestID: r.Header.Get(headerRequestID), Depth: r.Header.Get(headerDepth),
-		Body: body, Header: r.Header.Clone(),
+		Method:    r.Method,
+		URL:       p.URL + r.URL.Path,
+		Key:       meshtest.Key(p.ID, sender),
+		Timestamp: r.Header.Get(headerTimestamp),
+		Sender:    sender,
+		Recipient: p.ID,
+		RequestID: r.Header.Get(headerRequestID),
+		Depth:     r.Header.Get(headerDepth),
+		Body:      body,
+		Header:    r.Header.Clone(),
 	}
 	for kind, path := range paths {
 		if strings.HasSuffix(r.URL.Path, path) {
 			m.Kind = kind
 		}
 	}
-	if !assert.Equal(p.t, signaturePrefix+m.Signature(), r.Header.Get(headerSignature), "the signature of %s", r.URL.Path) {
+	if !assert.Equal(
+		p.t,
+		signaturePrefix+m.Signature(),
+		r.Header.Get(headerSignature),
+		"the signature of %s",
+		r.URL.Path,
+	) {
 		w.WriteHeader(http.StatusUnauthorized)
 		return
 	}

@@ -34,10 +34,12 @@ func main() {
 	http.Handle("/task", a2asrv.NewJSONRPCHandler(a2asrv.NewHandler(a2asrv.AgentExecutorFunc(asTask))))
 	http.Handle("/message", a2asrv.NewJSONRPCHandler(a2asrv.NewHandler(a2asrv.AgentExecutorFunc(asMessage))))
 	http.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(&a2a.AgentCard{
-		Name:                "echo",
-		Capabilities:        a2a.AgentCapabilities{Streaming: true},
-		DefaultInputModes:   []string{"application/json", "text/plain"},
-		SupportedInterfaces: []*a2a.AgentInterface{a2a.NewAgentInterface("http://"+plain.Address()+"/task", a2a.TransportProtocolJSONRPC)},
+		Name:              "echo",
+		Capabilities:      a2a.AgentCapabilities{Streaming: true},
+		DefaultInputModes: []string{"application/json", "text/plain"},
+		SupportedInterfaces: []*a2a.AgentInterface{
+			a2a.NewAgentInterface("http://"+plain.Address()+"/task", a2a.TransportProtocolJSONRPC),
+		},
 	}))
 	plain.Serve()
 }

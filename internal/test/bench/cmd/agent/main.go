@@ -82,7 +82,10 @@ func handle[T any](path string, work func(*T) ([]byte, error)) {
 
 // forward answers with the result of a sub-delegation.
 func forward(t *task) ([]byte, error) {
-	body, err := t.post("/v1/delegations?wait=60", slices.Concat([]byte(`{"capability_id":"last_hop","context":`), []byte(t.Context), []byte(`}`)))
+	body, err := t.post(
+		"/v1/delegations?wait=60",
+		slices.Concat([]byte(`{"capability_id":"last_hop","context":`), []byte(t.Context), []byte(`}`)),
+	)
 	if err != nil {
 		return nil, err
 	}
