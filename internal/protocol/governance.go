@@ -108,3 +108,40 @@ type RefusedRecord struct {
 	Index int    `json:"index"`
 	Error *Error `json:"error"`
 }
+
+// Validate checks the form of each field of a message of type t, REQUEST or VERIFY.
+func (m *Request) Validate(t MessageType) *Error {
+	return First(
+		m.Expect(t),
+		m.DelegationID.Validate(),
+		RequireName(m.AppID, "/app_id"),
+		RequireName(m.Delegate, "/delegate"),
+		RequireName(m.CapabilityID, "/capability_id"),
+		requireEach(m.ContextTypes, "/context_types", RequireName),
+		Require(
+			m.TimeoutSeconds >= 1 && m.TimeoutSeconds <= MaxTimeoutSeconds,
+			"/timeout_seconds",
+			"must be from 1 to 86400",
+		),
+		Require(m.MaxTokens == nil || validCount(*m.MaxTokens), "/max_tokens", "must be from 0 to 1000000000000"),
+		requireEach(m.Models, "/models", RequireLabel),
+		Require(m.ConsentTier >= 0, "/consent_tier", "must not be negative"),
+		RequireLabel(m.UserID, "/user_id"),
+		requireDigest(m.ContextSHA256, "/context_sha256"),
+	)
+}
+
+// Validate checks the form of each field.
+func (r *Record) Validate() *Error {
+	return First(
+		r.DelegationID.Validate(),
+		RequireName(r.AppID, "/app_id"),
+		Require(r.Delegate == "" || ValidName(r.Delegate), "/delegate", "must be empty or "+NameRule),
+		RequireName(r.CapabilityID, "/capability_id"),
+		requireEnded(r.Status),
+		RequireLabel(string(r.ErrorCode), "/error_code"),
+		Require(r.DurationMS >= 0, "/duration_ms", "must not be negative"),
+		r.Tokens.Validate(),
+		requireDigest(r.ResultSHA256, "/result_sha256"),
+	)
+}

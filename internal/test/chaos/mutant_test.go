@@ -30,7 +30,7 @@ var mutations = []struct {
 		startedTwice,
 	},
 	{"governance/decision/record.go", "if d.RecordedAt == 0 {", "if true {", notSettled},
-	{"governance/ledger/window.go", "tokens-d.Tokens)", "tokens)", unbalanced},
+	{"governance/ledger/window.go", "tokens-d.Tokens", "tokens", unbalanced},
 }
 
 // The run on SQLite is made again, as a process of its own whose `go build` has an overlay, and must fail.
