@@ -92,6 +92,9 @@ type Record struct {
 	Status       Status `json:"status"`
 	ErrorCode    Code   `json:"error_code,omitzero"`
 	DurationMS   int64  `json:"duration_ms"`
+	// UserID is the user of a root delegation. Governance reads it only for a delegation that had no REQUEST, such
+	// as one that its own sidecar refused.
+	UserID string `json:"user_id,omitzero"`
 	// Tokens is nil when none were reported, which is not the same as zero.
 	Tokens       *Tokens `json:"tokens,omitzero"`
 	ResultSHA256 string  `json:"result_sha256,omitzero"`
@@ -141,6 +144,7 @@ func (r *Record) Validate() *Error {
 		requireEnded(r.Status),
 		RequireLabel(string(r.ErrorCode), "/error_code"),
 		Require(r.DurationMS >= 0, "/duration_ms", "must not be negative"),
+		RequireLabel(r.UserID, "/user_id"),
 		r.Tokens.Validate(),
 		requireDigest(r.ResultSHA256, "/result_sha256"),
 	)
