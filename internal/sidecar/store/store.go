@@ -76,6 +76,13 @@ func (s *Store) Channel(name string, heard func(key string)) *sqldb.Channel {
 	return s.db.Channel(name, heard)
 }
 
+// Now returns the time by the database's clock, which all replicas share. It is rounded down to the
+// stored precision, so that a value reads back as it was written.
+func (s *Store) Now() time.Time { return Now() }
+
+// Until returns how long it is until t by the database's clock. Use it in place of time.Until for stored times.
+func (s *Store) Until(t time.Time) time.Duration { return t.Sub(s.Now()) }
+
 // Now is the time at the precision that is stored, so that a value reads back as it was written.
 func Now() time.Time { return time.UnixMilli(time.Now().UnixMilli()).UTC() }
 
