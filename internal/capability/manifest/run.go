@@ -11,7 +11,12 @@ import (
 func (l *loader) run(v yamlfile.Value, c *Capability) Run {
 	v.Keys("http", "command", "mcp", "a2a", "token", "env")
 	exactlyOne(v, "http", "command", "mcp", "a2a")
-	run := Run{HTTP: l.URL(v.Get("http")), Command: command(v.Get("command")), Dir: l.dir, Env: l.env(v.Get("env"))}
+	run := Run{
+		HTTP:    l.AgentURL(v.Get("http")),
+		Command: command(v.Get("command")),
+		Dir:     l.dir,
+		Env:     l.env(v.Get("env")),
+	}
 	url, starts := run.HTTP, v.Get("command").IsSet()
 	// The token of an MCP server or an A2A agent is that server's choice, whatever its length.
 	tokenLength := config.MinSecretLength
@@ -23,7 +28,7 @@ func (l *loader) run(v yamlfile.Value, c *Capability) Run {
 		if a2a.IsMapping() {
 			a2a = a2a.Keys("url").Get("url").Required("give the agent's URL")
 		}
-		run.A2A = &A2ARun{URL: l.URL(a2a)}
+		run.A2A = &A2ARun{URL: l.AgentURL(a2a)}
 		url, tokenLength = cmp.Or(url, run.A2A.URL), 1
 	}
 	token := v.Get("token")
@@ -46,7 +51,7 @@ func (l *loader) mcp(v yamlfile.Value, c *Capability) *MCPRun {
 	v.Keys("url", "command", "tool", "arguments")
 	exactlyOne(v, "url", "command")
 	run := &MCPRun{
-		URL:       l.URL(v.Get("url")),
+		URL:       l.AgentURL(v.Get("url")),
 		Command:   command(v.Get("command")),
 		Tool:      v.Get("tool").Required("give the name of the server's tool").Label(),
 		Arguments: v.Get("arguments").Text(),

@@ -11,10 +11,22 @@ import (
 	"imdp/internal/platform/yamlfile"
 )
 
-// URL is an http or https URL as it was written, or "" if absent.
-func (r *Resolver) URL(v yamlfile.Value) string {
+// AgentURL reads the URL of an agent, or returns "" if there is none. Unlike the URL of a party, it may have a
+// query. Some servers take their key in the query, so the URL may also be given as file:PATH or env:NAME.
+func (r *Resolver) AgentURL(v yamlfile.Value) string {
 	if !v.IsSet() {
 		return ""
+	}
+	return r.checkURL(v, r.Text(v))
+}
+
+// partyURL reads the URL of a sidecar or of governance, or returns "" if there is none.
+func (r *Resolver) partyURL(v yamlfile.Value) string {
+	if !v.IsSet() {
+		return ""
+	}
+	if strings.Contains(v.Text(), "?") {
+		v.Problem("must have no query, since routes are appended to it; remove that part")
 	}
 	return r.checkURL(v, v.Text())
 }
@@ -24,8 +36,8 @@ func (r *Resolver) checkURL(v yamlfile.Value, text string) string {
 	switch {
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.Contains(text, " "):
 		v.Problem("must be a URL such as https://host:8701")
-	case u.User != nil || strings.ContainsAny(text, "?#"):
-		v.Problem("must have no user, password, query or fragment; remove that part")
+	case u.User != nil || strings.Contains(text, "#"):
+		v.Problem("must have no user, password or fragment; remove that part")
 	case !validPort(cmp.Or(u.Port(), "0")):
 		v.Problem("has a port above 65535")
 	case isWildcard(u.Hostname()):
@@ -43,7 +55,7 @@ func (r *Resolver) checkURL(v yamlfile.Value, text string) string {
 }
 
 // baseURL is a URL that routes are appended to.
-func (r *Resolver) baseURL(v yamlfile.Value) string { return strings.TrimRight(r.URL(v), "/") }
+func (r *Resolver) baseURL(v yamlfile.Value) string { return strings.TrimRight(r.partyURL(v), "/") }
 
 // IsLoopback reports whether a URL names this machine.
 func IsLoopback(rawURL string) bool {

@@ -88,8 +88,10 @@ func (l *loader) local(r role) Local {
 }
 
 func (l *loader) limits(name string) Limits {
-	l.root.Get("limits").
-		Keys("max_body", "max_nesting", "max_children", "bytes_in_flight", "max_pending", "max_requests", "read_timeout")
+	l.root.Get("limits").Keys(
+		"max_body", "max_nesting", "max_children", "bytes_in_flight",
+		"max_pending", "max_requests", "max_connections", "read_timeout",
+	)
 	leastBody := int64(1 << 10)
 	if name == protocol.GovernanceID {
 		leastBody = 1 << 20 // A full RECORD must fit.
@@ -97,13 +99,14 @@ func (l *loader) limits(name string) Limits {
 	// SQLite holds no value above 1 GB, and the JSON decoder stops at 10,000 levels.
 	maxBody := l.setting("limits.max_body").Size(16<<20, leastBody, 512<<20)
 	return Limits{
-		MaxBody:       maxBody,
-		MaxNesting:    l.setting("limits.max_nesting").Int(128, 1, 5000),
-		MaxChildren:   l.setting("limits.max_children").Int(64, 1, protocol.MaxChildren),
-		BytesInFlight: l.setting("limits.bytes_in_flight").Size(max(64<<20, maxBody), maxBody, 1<<40),
-		MaxPending:    l.setting("limits.max_pending").Int(10_000, 1, 1_000_000_000),
-		MaxRequests:   l.setting("limits.max_requests").Int(256, 1, 1_000_000),
-		ReadTimeout:   l.setting("limits.read_timeout").Duration(10*time.Second, time.Millisecond),
+		MaxBody:        maxBody,
+		MaxNesting:     l.setting("limits.max_nesting").Int(128, 1, 5000),
+		MaxChildren:    l.setting("limits.max_children").Int(64, 1, protocol.MaxChildren),
+		BytesInFlight:  l.setting("limits.bytes_in_flight").Size(max(64<<20, maxBody), maxBody, 1<<40),
+		MaxPending:     l.setting("limits.max_pending").Int(10_000, 1, 1_000_000_000),
+		MaxRequests:    l.setting("limits.max_requests").Int(256, 1, 1_000_000),
+		MaxConnections: l.setting("limits.max_connections").Int(16_384, 16, 1_000_000),
+		ReadTimeout:    l.setting("limits.read_timeout").Duration(10*time.Second, time.Millisecond),
 	}
 }
 

@@ -55,6 +55,8 @@ type Limits struct {
 	MaxPending int
 	// MaxRequests bounds the new delegations being taken in at once.
 	MaxRequests int
+	// MaxConnections bounds the open connections of each listener.
+	MaxConnections int
 	// ReadTimeout bounds the wait for a request's headers, and any silence within its body.
 	ReadTimeout time.Duration
 }

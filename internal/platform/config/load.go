@@ -162,7 +162,7 @@ func (l *loader) endpoint(url, keys yamlfile.Value) Endpoint {
 }
 
 func (l *loader) callbackURL(v yamlfile.Value) string {
-	url := l.URL(v.Required("give a URL"))
+	url := l.partyURL(v.Required("give a URL"))
 	if strings.HasSuffix(url, protocol.PathResult+"/") {
 		v.Problem("must match the peer's callback exactly; remove the final slash")
 	}

@@ -45,6 +45,11 @@ func (r *Resolver) Files(own string) []string {
 	return append([]string{own}, slices.Compact(slices.Sorted(slices.Values(r.files)))...)
 }
 
+// IsReference reports whether text points to a value outside the file, as file:PATH or env:NAME.
+func IsReference(text string) bool {
+	return strings.HasPrefix(text, "file:") || strings.HasPrefix(text, "env:")
+}
+
 // Text is what a file:PATH or env:NAME refers to, trimmed, or else the value itself.
 func (r *Resolver) Text(v yamlfile.Value) string {
 	text := v.Text()
@@ -85,7 +90,7 @@ func (r *Resolver) secret(v yamlfile.Value, least int) Secret {
 		return ""
 	}
 	// A variable is already outside the file, so it may hold the secret itself.
-	if text := v.Text(); !v.Overridden() && !strings.HasPrefix(text, "file:") && !strings.HasPrefix(text, "env:") {
+	if !v.Overridden() && !IsReference(v.Text()) {
 		v.Problem(
 			"must be file:PATH or env:NAME, with no space after the colon; a secret is never written in this file",
 		)
