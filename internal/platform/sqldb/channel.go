@@ -74,7 +74,7 @@ func (c *Channel) send(ctx context.Context) {
 }
 
 func (c *Channel) listen(ctx context.Context, heard func(string)) error {
-	conn, err := pgx.ConnectConfig(ctx, c.db.shared.pool.Config().ConnConfig)
+	conn, err := pgx.ConnectConfig(ctx, c.db.postgres.pool.Config().ConnConfig)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -58,52 +57,58 @@ type engine interface {
 	query(each func(Row) error, query string, args []any) error
 	// commit applies the writes in one transaction.
 	commit(writes []*write) error
-	// rolledBack reports whether err, from commit, is sure to have left nothing behind.
-	rolledBack(err error) bool
 	close()
 }
 
 // DB is an open store.
 type DB struct {
-	engine engine
-	// shared is the engine when it is PostgreSQL, and otherwise nil.
-	shared *postgres
-	secret []byte
-	log    zerolog.Logger
-
-	// gate keeps writes from entering the queue once Close has begun.
-	gate   sync.RWMutex
-	closed bool
-	writes chan *write
-	writer sync.WaitGroup
-	// healthySince is nil while the store is failing.
-	healthySince atomic.Pointer[time.Time]
 	// Healed is raised when the store takes writes again after a failure.
 	Healed async.Signal
-	group  *async.Group
+
+	engine engine
+	// postgres is the engine if that is PostgreSQL, and otherwise nil.
+	postgres *postgres
+	writes   *GroupCommit[*write]
+	secret   []byte
+	log      zerolog.Logger
+	group    *async.Group
+
+	// healthySince is nil while the store is failing, and failed is raised when it becomes nil.
+	healthySince atomic.Pointer[time.Time]
+	failed       async.Signal
 }
 
 // Open opens the store, creating and migrating it as needed.
 func Open(ctx context.Context, opts Options) (*DB, error) {
-	db := &DB{log: opts.Log, writes: make(chan *write, maxBatch), Healed: async.NewSignal(), group: async.NewGroup()}
+	db := &DB{Healed: async.NewSignal(), failed: async.NewSignal(), log: opts.Log, group: async.NewGroup()}
 	var err error
-	if strings.HasPrefix(opts.Source, "postgres://") || strings.HasPrefix(opts.Source, "postgresql://") {
-		db.shared, db.secret, err = openPostgres(ctx, opts)
-		db.engine = db.shared
-	} else if db.engine, db.secret, err = openSQLite(ctx, opts); err != nil {
-		err = fmt.Errorf("%s: %w", opts.Source, err)
+	if isPostgres(opts.Source) {
+		db.postgres, db.secret, err = openPostgres(ctx, opts)
+		db.engine = db.postgres
+	} else {
+		db.engine, db.secret, err = openSQLite(ctx, opts)
+		if err != nil {
+			err = fmt.Errorf("%s: %w", opts.Source, err)
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the store: %w", err)
 	}
 	db.healthySince.Store(new(time.Now()))
-	db.writer.Go(db.writeLoop)
-	db.group.Loop(nil, db.checkHealth)
+	db.writes = NewGroupCommit(maxGroup, db.commit)
+	db.group.Go(db.probeAfterFailures)
+	if db.Shared() {
+		db.group.Loop(nil, db.checkServer)
+	}
 	return db, nil
 }
 
+func isPostgres(source string) bool {
+	return strings.HasPrefix(source, "postgres://") || strings.HasPrefix(source, "postgresql://")
+}
+
 // Shared reports whether other replicas may be using the store.
-func (db *DB) Shared() bool { return db.shared != nil }
+func (db *DB) Shared() bool { return db.postgres != nil }
 
 // Secret is 32 random bytes made with the store, the same for all its replicas.
 func (db *DB) Secret() []byte { return db.secret }
@@ -185,10 +190,6 @@ func Column[T any](row Row) (value T, err error) {
 // Close commits the writes that are queued and closes the store.
 func (db *DB) Close() {
 	db.group.Close()
-	db.gate.Lock()
-	db.closed = true
-	close(db.writes)
-	db.gate.Unlock()
-	db.writer.Wait()
+	db.writes.Close()
 	db.engine.close()
 }

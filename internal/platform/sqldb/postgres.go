@@ -35,7 +35,8 @@ const sessionSettings = `SELECT set_config('idle_in_transaction_session_timeout'
 	set_config('enable_seqscan', 'off', false), set_config('enable_bitmapscan', 'off', false), set_config('jit', 'off', false)`
 
 type postgres struct {
-	pool *pgxpool.Pool
+	pool  *pgxpool.Pool
+	clock serverClock
 	// rebound caches each query with $n in place of ?.
 	rebound sync.Map
 }
@@ -57,7 +58,15 @@ func openPostgres(ctx context.Context, opts Options) (*postgres, []byte, error) 
 		return nil, nil, err
 	}
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
-	return &postgres{pool: pool}, secret, err
+	if err != nil {
+		return nil, nil, err
+	}
+	p := &postgres{pool: pool, clock: serverClock{start: time.Now()}}
+	if err := p.check(ctx); err != nil {
+		pool.Close()
+		return nil, nil, err
+	}
+	return p, secret, nil
 }
 
 // migratePostgres works on one connection, whose lock makes replicas that start together take turns.
@@ -118,7 +127,7 @@ func (p *postgres) commit(writes []*write) error {
 	for _, w := range writes {
 		batch.Queue(p.rebind(w.query), w.args...).Exec(countInto(&w.changed))
 	}
-	return p.pool.SendBatch(ctx, &batch).Close()
+	return markRolledBack(p.pool.SendBatch(ctx, &batch).Close())
 }
 
 func countInto(changed *int64) func(pgconn.CommandTag) error {
@@ -128,10 +137,14 @@ func countInto(changed *int64) func(pgconn.CommandTag) error {
 	}
 }
 
-// rolledBack is true of the server's own refusals. After a lost connection nobody knows.
-func (p *postgres) rolledBack(err error) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && refusal.SeverityUnlocalized == "ERROR"
+// markRolledBack marks the server's own refusals and panics. After a lost connection the outcome is unknown.
+func markRolledBack(err error) error {
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	_, panicked := errors.AsType[panicError](err)
+	if panicked || refused && refusal.SeverityUnlocalized == "ERROR" {
+		return rolledBackError{err}
+	}
+	return err
 }
 
 func (p *postgres) transact(fn func(Tx) error) error {
@@ -141,7 +154,7 @@ func (p *postgres) transact(fn func(Tx) error) error {
 		err := p.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 			tx := &postgresTx{ctx: ctx, db: p, conn: conn}
 			tx.Queue("BEGIN")
-			err := fn(tx)
+			err := protect(func() error { return fn(tx) })
 			if err == nil {
 				_, err = tx.Exec("COMMIT")
 			}
@@ -152,15 +165,24 @@ func (p *postgres) transact(fn func(Tx) error) error {
 			return err
 		})
 		if refusal, ok := errors.AsType[*pgconn.PgError](err); !ok || refusal.Code != deadlockDetected {
-			return err
+			return markRolledBack(err)
 		}
 	}
 }
 
-func (p *postgres) ping(ctx context.Context) error {
+// check tests that the server answers, and adjusts the clock by its answer.
+func (p *postgres) check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
-	return p.pool.Ping(ctx)
+	return p.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		var reading time.Time
+		sent := time.Now()
+		if err := conn.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&reading); err != nil {
+			return err
+		}
+		p.clock.adjust(reading, sent, time.Now())
+		return nil
+	})
 }
 
 func (p *postgres) close() { p.pool.Close() }

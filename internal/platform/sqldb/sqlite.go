@@ -131,17 +131,17 @@ func (s *sqlite) commit(writes []*write) error {
 		if w.fn == nil {
 			w.changed, _ = tx.Exec(w.query, w.args...)
 		} else if tx.err == nil {
-			tx.fail(w.fn(tx))
+			tx.fail(protect(func() error { return w.fn(tx) }))
 		}
 	}
-	if tx.Queue("COMMIT"); tx.err != nil {
-		// After some errors SQLite has rolled back already, and says so.
-		_, _ = s.writer.Exec("ROLLBACK")
+	tx.Queue("COMMIT")
+	if tx.err == nil {
+		return nil
 	}
-	return tx.err
+	// This fails if the error made SQLite roll back by itself.
+	_, _ = s.writer.Exec("ROLLBACK")
+	return rolledBackError{tx.err}
 }
-
-func (s *sqlite) rolledBack(error) bool { return true }
 
 // close finalizes the statements first. SQLite would otherwise keep the file open, and never fold its log into it.
 func (s *sqlite) close() {
