@@ -3,7 +3,6 @@ package protocol
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -87,65 +86,8 @@ func (e *Error) RetryAfter(seconds int) *Error {
 
 func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }
 
-// Limits on an error that another party wrote. What is over them is cut.
-const (
-	maxMessageLength = 8192
-	maxDetails       = 100
-	maxDetailLength  = 1024
-)
-
-// Bounded is a copy of e that is small enough to store, list and pass on. Nil stays nil.
-func (e *Error) Bounded() *Error {
-	if e == nil {
-		return nil
-	}
-	bounded := e.Brief()
-	bounded.Message = Clip(e.Message, maxMessageLength)
-	for _, detail := range e.Details[:min(len(e.Details), maxDetails)] {
-		bounded.Details = append(
-			bounded.Details,
-			Detail{Clip(detail.Path, maxDetailLength), Clip(detail.Message, maxDetailLength)},
-		)
-	}
-	return bounded
-}
-
-// Brief is a copy of e with a short message and no details. Nil stays nil.
-func (e *Error) Brief() *Error {
-	if e == nil {
-		return nil
-	}
-	return &Error{
-		Code: Code(Label(string(e.Code))), Message: Clip(e.Message, maxDetailLength), Retryable: e.Retryable,
-		RetryAfterSeconds: max(e.RetryAfterSeconds, 0), ReasonCode: ReasonCode(Label(string(e.ReasonCode))),
-	}
-}
-
 // AsError is the *Error in err, or nil.
 func AsError(err error) *Error {
 	found, _ := errors.AsType[*Error](err)
 	return found
-}
-
-// ForParent is a child's error as its parent's sender may see it. The child's context never was that sender's,
-// and an agent may quote it, so the message stays only for the codes that are about the chain and not the work.
-func (e *Error) ForParent() *Error {
-	brief := e.Brief()
-	if brief != nil && !slices.Contains(chainCodes, brief.Code) {
-		brief.Message = ""
-	}
-	return brief
-}
-
-var chainCodes = []Code{
-	CodeCircularDelegation,
-	CodeMaxDepthExceeded,
-	CodeGovernanceDenied,
-	CodeGovernanceUnavailable,
-	CodeCapabilityNotFound,
-	CodeOverloaded,
-	CodeAuthenticationFailed,
-	CodeCallbackNotAllowed,
-	CodeDeadlineExceeded,
-	CodeExecutionInterrupted,
 }

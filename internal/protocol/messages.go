@@ -115,24 +115,20 @@ type Outcome struct {
 	Result         *Result             `json:"result,omitzero"`
 	Error          *Error              `json:"error,omitzero"`
 	SubDelegations List[SubDelegation] `json:"sub_delegations"`
+	// ErrorAuthor decides how far the error may travel; see ErrorForParent.
+	ErrorAuthor Author `json:"error_author,omitzero"`
 	// Tokens is the delegate's own use; nil means that none was reported.
 	Tokens *Tokens `json:"tokens,omitzero"`
 }
 
-// Rejected is the outcome of a refusal. No work was done, so it reports zero tokens.
+// Rejected is the outcome of a refusal by a sidecar or by governance. No work was done, so it reports zero tokens.
 func Rejected(cause *Error) Outcome {
-	return Outcome{Status: StatusRejected, Error: cause, Tokens: &Tokens{}}
+	return Outcome{Status: StatusRejected, Error: cause, ErrorAuthor: AuthorSidecar, Tokens: &Tokens{}}
 }
 
-// Failed is the outcome of work that did not come to a result.
-func Failed(cause *Error) Outcome { return Outcome{Status: StatusFailed, Error: cause} }
-
-// ErrorCode is the code of the outcome's error, or "" if it has none.
-func (o *Outcome) ErrorCode() Code {
-	if o.Error == nil {
-		return ""
-	}
-	return Code(Label(string(o.Error.Code)))
+// Failed is the outcome of work that a sidecar ended without a result. Cause must not hold an agent's text.
+func Failed(cause *Error) Outcome {
+	return Outcome{Status: StatusFailed, Error: cause, ErrorAuthor: AuthorSidecar}
 }
 
 // Result is an agent's data, wrapped in the capability's output type.
@@ -164,16 +160,6 @@ type SubDelegation struct {
 	Error *Error `json:"error,omitzero"`
 }
 
-// Tokens counts model tokens.
-type Tokens struct {
-	Input  int64 `json:"input_tokens"`
-	Output int64 `json:"output_tokens"`
-	Total  int64 `json:"total_tokens"`
-}
-
-// Used is the figure that a budget is charged: the total, or the sum of its parts if that is more.
-func (t *Tokens) Used() int64 { return max(t.Total, t.Input+t.Output) }
-
 // Cancel withdraws a delegation.
 type Cancel struct {
 	Envelope
@@ -192,4 +178,7 @@ type Report struct {
 	Sequence int64    `json:"sequence"`
 	Message  string   `json:"message,omitzero"`
 	Fraction *float64 `json:"fraction,omitzero"`
+	// Waiting is set by the delegate's sidecar, never by its agent. It says why the task cannot start yet.
+	// Message then repeats it, for senders that do not know this field.
+	Waiting string `json:"waiting,omitzero"`
 }

@@ -5,9 +5,6 @@ import (
 	"strconv"
 )
 
-// MaxTokenCount keeps every sum of token counts far inside 64 bits.
-const MaxTokenCount = 1_000_000_000_000
-
 // MaxListLength bounds the context types and the models of one delegation.
 const MaxListLength = 256
 
@@ -71,8 +68,6 @@ func requireEnded(s Status) *Error {
 	return Require(s.Ended(), "/status", "must be SUCCESS, PARTIAL, FAILED, TIMEOUT or REJECTED")
 }
 
-func validCount(n int64) bool { return n >= 0 && n <= MaxTokenCount }
-
 // Expect checks that the envelope is of this protocol version and of type t.
 func (e Envelope) Expect(t MessageType) *Error {
 	switch {
@@ -125,7 +120,8 @@ func (m *Delegate) CheckChain(sender, receiver, headerDepth string) *Error {
 	)
 }
 
-// Validate checks the form of each field, and shortens the errors of sub-delegations.
+// Validate checks the form of each field. It also shortens the errors of sub-delegations, and drops
+// usage that cannot be read.
 func (m *DelegateResult) Validate() *Error {
 	if len(m.SubDelegations) > MaxChildren {
 		return Invalid("/sub_delegations", "may list at most %d entries", MaxChildren)
@@ -134,25 +130,20 @@ func (m *DelegateResult) Validate() *Error {
 		sub := &m.SubDelegations[i]
 		// The RFC gives entries no form, so no field is demanded.
 		if len(sub.DelegationID) > maxIDLength || !ValidLabel(sub.Delegate) || !ValidLabel(sub.CapabilityID) ||
-			!ValidLabel(string(sub.Status)) || sub.Tokens.Validate() != nil {
-			return Invalid("/sub_delegations/"+strconv.Itoa(i), "must have short, plain names and valid token counts")
+			!ValidLabel(string(sub.Status)) {
+			return Invalid("/sub_delegations/"+strconv.Itoa(i), "must have short, plain names")
 		}
 		sub.Error = sub.Error.Brief()
+		sub.Tokens = sub.Tokens.Reported()
 	}
+	m.Tokens = m.Tokens.Reported()
 	return First(
 		Require(m.Result == nil || ValidLabel(m.Result.SchemaVersion), "/result/schema_version", "must be "+LabelRule),
 		m.Expect(TypeDelegateResult),
 		m.DelegationID.Validate(),
 		requireEnded(m.Status),
 		Require(m.DurationMS >= 0, "/duration_ms", "must not be negative"),
-		m.Tokens.Validate(),
 	)
-}
-
-// Validate checks the counts. Nil, which reports none, is valid.
-func (t *Tokens) Validate() *Error {
-	return Require(t == nil || validCount(t.Input) && validCount(t.Output) && validCount(t.Total),
-		"/tokens", "must hold counts from 0 to 1000000000000")
 }
 
 // Validate checks the form of each field.
@@ -166,6 +157,7 @@ func (m *Progress) Validate() *Error {
 // Validate checks the report, and shortens a long message.
 func (r *Report) Validate() *Error {
 	r.Message = Clip(r.Message, maxReportLength)
+	r.Waiting = Label(r.Waiting)
 	return First(
 		Require(r.Sequence >= 0, "/sequence", "must not be negative"),
 		Require(r.Fraction == nil || *r.Fraction >= 0 && *r.Fraction <= 1, "/fraction", "must be from 0 to 1"),

@@ -7,9 +7,7 @@ import (
 // Request starts a REQUEST or VERIFY with what the capability needs of an originator (RFC 8.3).
 func (c *Capability) Request(kind protocol.MessageType) *protocol.Request {
 	return &protocol.Request{
-		Envelope: protocol.NewEnvelope(
-			kind,
-		),
+		Envelope:     protocol.NewEnvelope(kind),
 		CapabilityID: c.ID,
 		MaxTokens:    c.MaxTokens,
 		Models:       c.Models,
@@ -17,30 +15,37 @@ func (c *Capability) Request(kind protocol.MessageType) *protocol.Request {
 	}
 }
 
-// CheckOutcome holds an outcome to the capability's output type; the delegate and the originator each do. One that
-// does not fit becomes FAILED/RESULT_INVALID and keeps its tokens, which were spent all the same.
+// CheckOutcome checks an outcome against the capability's output type. The delegate and the originator both call it.
+// An outcome that does not fit becomes FAILED with the code RESULT_INVALID. It keeps its tokens, which were spent.
+//
+// A SUCCESS without data has the data null, so it passes only if the output schema allows null or there is none.
 func (c *Capability) CheckOutcome(o protocol.Outcome, maxNesting int) protocol.Outcome {
 	o.Error = o.Error.Bounded()
-	if o.Status == protocol.StatusRejected && o.Tokens == nil {
-		o.Tokens = &protocol.Tokens{}
-	}
-	if o.Result != nil && o.Result.Data == nil {
+	o.Tokens = o.Tokens.Reported()
+	if o.Result == nil || o.Result.Data == nil || string(o.Result.Data) == "null" {
 		o.Result = nil
+		if o.Status != protocol.StatusSuccess {
+			return o
+		}
+		o.Result = c.Result(protocol.Raw("null"))
 	}
-	if fault := c.resultFault(o, maxNesting); fault != nil {
+	if fault := c.resultFault(o.Result, maxNesting); fault != nil {
 		fault.Code = protocol.CodeResultInvalid
-		o.Status, o.Result, o.Error = protocol.StatusFailed, nil, fault
+		o.Status = protocol.StatusFailed
+		o.Result = nil
+		o.Error = fault.Bounded()
 	}
 	return o
 }
 
-func (c *Capability) resultFault(o protocol.Outcome, maxNesting int) *protocol.Error {
-	result, output := o.Result, c.Output
+// Result wraps an agent's data in the capability's output type.
+func (c *Capability) Result(data protocol.Raw) *protocol.Result {
+	return &protocol.Result{ContextType: c.Output.ContextType, SchemaVersion: c.Output.SchemaVersion, Data: data}
+}
+
+func (c *Capability) resultFault(result *protocol.Result, maxNesting int) *protocol.Error {
+	output := c.Output
 	switch {
-	case result == nil && o.Status == protocol.StatusSuccess:
-		return protocol.Invalid("/data", `is missing: a SUCCESS must wrap its result, as in {"data": {...}}`)
-	case result == nil:
-		return nil
 	case result.ContextType != output.ContextType:
 		return protocol.Invalid("/result/context_type", "must be %s, as the manifest says", output.ContextType)
 	case !SameMajor(result.SchemaVersion, output.SchemaVersion):
@@ -53,8 +58,12 @@ func (c *Capability) resultFault(o protocol.Outcome, maxNesting int) *protocol.E
 	if err := result.Data.CheckNesting("data", maxNesting, 0); err != nil {
 		return err
 	}
-	if details := c.OutputSchema().Validate(result.Data, "/data"); len(details) > 0 {
-		return &protocol.Error{Message: "data does not match the schema of " + output.ContextType, Details: details}
+	details := c.OutputSchema().Validate(result.Data, "/data")
+	switch {
+	case len(details) == 0:
+		return nil
+	case string(result.Data) == "null":
+		return protocol.Invalid("/data", `is missing: a SUCCESS must wrap its result, as in {"data": {...}}`)
 	}
-	return nil
+	return &protocol.Error{Message: "data does not match the schema of " + output.ContextType, Details: details}
 }

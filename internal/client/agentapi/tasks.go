@@ -45,6 +45,9 @@ type Answer struct {
 	Data   protocol.Raw     `json:"data,omitzero"`
 	Error  *protocol.Error  `json:"error,omitzero"`
 	Tokens *protocol.Tokens `json:"tokens,omitzero"`
+	// Cause is set by a back end to explain a failure, such as the end of standard error or the body of a 500.
+	// It is stored with the task for the delegate's operator, and is never logged or sent to a peer.
+	Cause string `json:"-"`
 }
 
 // Progress is the body of POST /v1/task/progress. An empty one is only a heartbeat.
@@ -94,6 +97,13 @@ type TaskSummary struct {
 	ResultOwed bool      `json:"result_owed"`
 	CreatedAt  time.Time `json:"created_at"`
 	Deadline   time.Time `json:"deadline"`
+}
+
+// TaskDetail answers GET /v1/tasks/{id} and POST /v1/tasks/{id}/cancel.
+type TaskDetail struct {
+	TaskSummary
+	// Cause says why the last call to the agent failed or did not start. It may quote the agent's own output.
+	Cause string `json:"cause,omitzero"`
 }
 
 // TaskPage answers GET /v1/tasks, newest first.

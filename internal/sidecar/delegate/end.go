@@ -58,14 +58,8 @@ func (s *Service) answer(
 // outcomeOf reads all of an answer but its data.
 func outcomeOf(answer *agentapi.Answer) protocol.Outcome {
 	o := protocol.Outcome{Status: cmp.Or(answer.Status, protocol.StatusSuccess), Error: answer.Error}
-	fault := answer.Tokens.Validate()
-	if fault == nil && answer.Tokens != nil {
-		o.Tokens = &protocol.Tokens{
-			Input:  answer.Tokens.Input,
-			Output: answer.Tokens.Output,
-			Total:  min(answer.Tokens.Used(), protocol.MaxTokenCount),
-		}
-	}
+	o.Tokens = answer.Tokens.Reported()
+	var fault *protocol.Error
 	if !o.Status.Ended() || o.Status == protocol.StatusTimeout {
 		fault = protocol.Invalid(
 			"/status",

@@ -195,7 +195,7 @@ func (s *Store) EndTask(t *Task, e Ending) (ended *Task, cancelled []*Delegation
 				Status:       child.Status,
 				DurationMS:   child.DurationMS,
 				Tokens:       child.Tokens,
-				Error:        child.Error.ForParent(),
+				Error:        child.ErrorForParent(),
 			}
 		}
 		ended, err = e.write(tx, t, e.Guard, subs)
