@@ -22,7 +22,6 @@ type Store struct {
 	db        *sqldb.DB
 	replica   *replica
 	contracts sync.Map
-	newcomers *newcomers
 
 	// Requests holds the REQUESTs, DELEGATEs and CANCELs that are owed, and Results the DELEGATE_RESULTs.
 	Requests, Results *Outbox
@@ -39,13 +38,7 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{db: db, Requests: &Outbox{db, "delegations"}, Results: &Outbox{db, "tasks"}}
-	if !db.Shared() {
-		s.newcomers = &newcomers{seen: map[TaskRef]struct{}{}}
-		_, err = sqldb.Get(db.Read(ctx), []any{&s.newcomers.mark}, `SELECT COALESCE(MAX(ref), '') FROM tasks`)
-	}
-	if err == nil {
-		s.replica, err = join(db, opts, s.Requests, s.Results)
-	}
+	s.replica, err = join(db, opts, s.Requests, s.Results)
 	if err != nil {
 		db.Close()
 		return nil, err

@@ -112,9 +112,6 @@ func scanWholeTask(row sqldb.Row) (*Task, error) {
 
 // Task reads one task without its payload. It is nil if there is none.
 func (s *Store) Task(ctx context.Context, ref TaskRef) (*Task, error) {
-	if s.newcomers.neverStored(ref) {
-		return nil, nil
-	}
 	return first(sqldb.Select(s.db.Read(ctx), scanTask, selectTask+`WHERE ref = ?`, string(ref)))
 }
 

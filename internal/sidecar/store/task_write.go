@@ -11,7 +11,6 @@ import (
 // Admit stores the first answer to a DELEGATE: a task that is queued, started or refused.
 // It reports false if the id had an answer already.
 func (s *Store) Admit(t *Task) (bool, error) {
-	s.newcomers.add(t.Ref)
 	var endedAt time.Time
 	if t.State == agentapi.TaskRefused {
 		endedAt = t.CreatedAt
