@@ -15,7 +15,13 @@ const (
 	ReasonNotRequested ReasonCode = "NOT_REQUESTED"
 )
 
-// Verdict is governance's answer in one word.
+// ReasonCodes lists every reason for a DENY.
+var ReasonCodes = []ReasonCode{
+	ReasonNoRule, ReasonContextType, ReasonConsentTier, ReasonModel,
+	ReasonBudget, ReasonRate, ReasonChain, ReasonNotRequested,
+}
+
+// Verdict is governance's answer: ALLOW or DENY.
 type Verdict string
 
 // The two verdicts (RFC 5.1, step 5).
@@ -41,7 +47,8 @@ type Request struct {
 	UserID        string       `json:"user_id,omitzero"`
 	ContextSHA256 string       `json:"context_sha256,omitzero"`
 	DryRun        bool         `json:"dry_run,omitzero"`
-	// Traceparent travels in the body because one batch carries many traces. It is not a term.
+	// Traceparent is in the body because the requests of one batch belong to different traces. It does not affect
+	// the decision.
 	Traceparent string `json:"traceparent,omitzero"`
 }
 
@@ -55,7 +62,7 @@ type Decision struct {
 	Governance        *Governance `json:"governance,omitzero"`
 }
 
-// Denial is the error that a delegation ends with after a DENY; it is nil for an ALLOW.
+// Denial returns the error that a delegation ends with after a DENY. It returns nil for an ALLOW.
 func (d *Decision) Denial() *Error {
 	if d.Decision == Allow {
 		return nil
@@ -66,7 +73,7 @@ func (d *Decision) Denial() *Error {
 	}
 }
 
-// Governance is the originator's authority, under which the delegate's agent works (RFC 8.3).
+// Governance holds the originator's terms, under which the delegate's agent works (RFC 8.3).
 type Governance struct {
 	AppID  string `json:"app_id"`
 	UserID string `json:"user_id,omitzero"`
@@ -106,7 +113,7 @@ type Receipt struct {
 	Refused []RefusedRecord `json:"refused"`
 }
 
-// RefusedRecord names a record, by its place in the message, that will never be accepted.
+// RefusedRecord names a record, by its index in the message, that will never be accepted.
 type RefusedRecord struct {
 	Index int    `json:"index"`
 	Error *Error `json:"error"`
@@ -114,6 +121,7 @@ type RefusedRecord struct {
 
 // Validate checks the form of each field of a message of type t, REQUEST or VERIFY.
 func (m *Request) Validate(t MessageType) *Error {
+	validTimeout := m.TimeoutSeconds >= 1 && m.TimeoutSeconds <= MaxTimeoutSeconds
 	return First(
 		m.Expect(t),
 		m.DelegationID.Validate(),
@@ -121,11 +129,7 @@ func (m *Request) Validate(t MessageType) *Error {
 		RequireName(m.Delegate, "/delegate"),
 		RequireName(m.CapabilityID, "/capability_id"),
 		requireEach(m.ContextTypes, "/context_types", RequireName),
-		Require(
-			m.TimeoutSeconds >= 1 && m.TimeoutSeconds <= MaxTimeoutSeconds,
-			"/timeout_seconds",
-			"must be from 1 to 86400",
-		),
+		Require(validTimeout, "/timeout_seconds", "must be from 1 to 86400"),
 		Require(m.MaxTokens == nil || validCount(*m.MaxTokens), "/max_tokens", "must be from 0 to 1000000000000"),
 		requireEach(m.Models, "/models", RequireLabel),
 		Require(m.ConsentTier >= 0, "/consent_tier", "must not be negative"),

@@ -1,5 +1,5 @@
-// Package audit defines the entries of the audit log, the hash that chains them,
-// and the check of a whole log. It knows nothing of where they are stored.
+// Package audit defines the entries of the audit log and the hash that chains them, and verifies a whole log.
+// It does not use the store, so the CLI can verify an exported log with it.
 package audit
 
 import (
@@ -18,7 +18,7 @@ const Version = 1
 // Event says what an entry is about.
 type Event string
 
-// The events. A correction is a later record that brings the tokens which the first one lacked.
+// The events. A correction is a later RECORD that reports tokens when the first one did not.
 const (
 	EventRequest    Event = "REQUEST"
 	EventVerify     Event = "VERIFY"
@@ -49,7 +49,7 @@ type Entry struct {
 
 	DelegationID protocol.ID `json:"delegation_id,omitzero"`
 	ParentID     protocol.ID `json:"parent_id,omitzero"`
-	// Originator is empty when the signer named one that it had no authority from.
+	// Originator is empty when the signer named an originator for which it was not allowed to act.
 	Originator   string `json:"originator,omitzero"`
 	Delegate     string `json:"delegate,omitzero"`
 	CapabilityID string `json:"capability_id,omitzero"`
@@ -73,15 +73,15 @@ type Entry struct {
 	Hash string `json:"hash"`
 }
 
-// User is the person on whose behalf a delegation was made. Only UserHash is
-// chained, so the other two can be erased. The zero value is nobody.
+// User is the person on whose behalf a delegation was made. Only UserHash is part of an entry's hash, so the other
+// two fields can be erased without breaking the chain. The zero value means that there is no user.
 type User struct {
 	UserHash string `json:"user_hash,omitzero"`
 	UserID   string `json:"user_id,omitzero"`
 	UserSalt string `json:"user_salt,omitzero"`
 }
 
-// NewUser gives id a salt of its own.
+// NewUser returns a user with a new random salt.
 func NewUser(id string) User {
 	u := User{UserID: id, UserSalt: rand.Text()}
 	u.UserHash = u.sum()
@@ -93,18 +93,19 @@ func (u User) Erased() bool { return u.UserHash != "" && u.UserID == "" }
 
 func (u User) sum() string { return protocol.Raw(u.UserSalt + "\n" + u.UserID).SHA256() }
 
-// Head is the last entry of a log. That of an empty log is the zero value.
+// Head identifies the last entry of a log. For an empty log it is the zero value.
 type Head struct {
 	Seq  int64  `json:"seq"`
 	Hash string `json:"hash"`
 }
 
-// Time is t as an entry holds it.
+// Time formats t for Entry.Time.
 func Time(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
-// Append numbers and seals e as the entry after h, and makes it the head.
+// Append sets the number and the hash of e as the entry that follows h, and then moves h to e.
 func (h *Head) Append(e *Entry) {
-	e.Version, e.Seq = Version, h.Seq+1
+	e.Version = Version
+	e.Seq = h.Seq + 1
 	e.Hash = e.sum(h.Hash)
 	*h = Head{e.Seq, e.Hash}
 }
@@ -126,11 +127,11 @@ func (e *Entry) sum(previous string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Page is a part of the log, as GET /v1/audit gives it. E is Entry, or its JSON for those who only pass it on.
+// Page is the answer of GET /v1/audit. E is Entry, or raw JSON for a caller that only copies the entries.
 type Page[E any] struct {
 	Entries []E `json:"entries"`
 	// Next is the `after` of the next page, and zero on the last.
 	Next int64 `json:"next,omitzero"`
-	// Head is that of the whole log, whatever the filters.
+	// Head is the head of the whole log. Filters do not affect it.
 	Head Head `json:"head"`
 }

@@ -10,38 +10,31 @@ import (
 	"imdp/internal/protocol"
 )
 
-// maxLine is far above the longest entry, and keeps a file that is no export out of memory.
+// maxLine is much longer than any entry. It stops a file that is not an export from filling the memory.
 const maxLine = 64 << 10
 
 // Verifier checks a log from its first entry on, in constant memory. Its errors quote nothing from the log.
 type Verifier struct {
 	// Known is the hash of a head noted earlier, which the log must contain. Empty means none.
 	Known string
-	// Head is the last entry found good.
+	// Head is the last entry that was verified.
 	Head Head
-	// KnownSeq is the entry whose hash is Known, once it has been met.
+	// KnownSeq is the number of the entry whose hash is Known. It is zero until that entry has been checked.
 	KnownSeq int64
 }
 
-// Check takes the next entry, as JSON.
+// Check verifies the next entry, which is given as JSON.
 func (v *Verifier) Check(line []byte) error {
 	var e Entry
 	want := v.Head.Seq + 1
 	malformed := protocol.UnmarshalStrict(line, &e)
 	switch {
 	case e.Version > Version:
-		return fmt.Errorf(
-			"entry %d has format %d, and this imdp knows format %d: it was altered, or needs a newer imdp",
-			want,
-			e.Version,
-			Version,
-		)
+		return fmt.Errorf("entry %d has format %d, and this imdp knows format %d: "+
+			"it was altered, or needs a newer imdp", want, e.Version, Version)
 	case malformed != nil:
-		return fmt.Errorf(
-			"entry %d was altered or cut short, or this is not an export: %s",
-			want,
-			protocol.Label(malformed.Message),
-		)
+		cause := protocol.Label(malformed.Message)
+		return fmt.Errorf("entry %d was altered or cut short, or this is not an export: %s", want, cause)
 	case e.Seq > want:
 		return fmt.Errorf("entry %d is missing: entry %d stands in its place", want, e.Seq)
 	case e.Seq < want:
@@ -54,13 +47,14 @@ func (v *Verifier) Check(line []byte) error {
 	case (e.UserID != "" || e.UserSalt != "") && e.User.sum() != e.UserHash:
 		return fmt.Errorf("entry %d was altered: its user_id does not match its user_hash", want)
 	}
-	if v.Head = (Head{e.Seq, e.Hash}); e.Hash == v.Known {
+	v.Head = Head{e.Seq, e.Hash}
+	if e.Hash == v.Known {
 		v.KnownSeq = e.Seq
 	}
 	return nil
 }
 
-// CheckExport takes every entry of an export in JSON Lines.
+// CheckExport verifies every entry of an export in JSON Lines.
 func (v *Verifier) CheckExport(export io.Reader) error {
 	lines := bufio.NewScanner(export)
 	lines.Buffer(make([]byte, maxLine), maxLine)
@@ -83,7 +77,8 @@ func (v *Verifier) CheckExport(export io.Reader) error {
 	return lines.Err()
 }
 
-// Finish is called after the last entry. Only the known head can show a log that is whole in itself to be false.
+// Finish must be called after the last entry. It reports an error if the log does not contain the known head, which
+// is the only way to detect a log that was cut off or rewritten with consistent hashes.
 func (v *Verifier) Finish() error {
 	if v.Known != "" && v.KnownSeq == 0 {
 		return fmt.Errorf(

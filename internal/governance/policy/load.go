@@ -21,7 +21,8 @@ func Load(path string) (*Policy, error) {
 	for _, v := range file.Root().Keys("originators").Get("originators").List() {
 		o := readOriginator(v)
 		names.Add(v.Get("app_id"), o.AppID)
-		p.originators, p.byAppID[o.AppID] = append(p.originators, o), o
+		p.originators = append(p.originators, o)
+		p.byAppID[o.AppID] = o
 	}
 	if err := file.Err(); err != nil {
 		return nil, err
@@ -36,7 +37,7 @@ func readOriginator(v yamlfile.Value) *Originator {
 		ConsentTier: v.Get("consent_tier").Int(0, 0, math.MaxInt32),
 		Models:      v.Get("models").Strings(model),
 	}
-	// A key with nothing under it is a slip, and must not read as "unlimited".
+	// An empty `budget:` or `rate:` is probably a mistake, so it is an error and does not mean "unlimited".
 	if budget := v.Get("budget"); budget.Written() {
 		budget.Keys("tokens", "per", "default_max_tokens")
 		reserved := budget.Get("default_max_tokens").
@@ -80,18 +81,19 @@ func readRule(v yamlfile.Value, position int) Rule {
 }
 
 func pattern(v yamlfile.Value) string {
-	if text := wholeWildcard(v); text == Any {
+	if text := rejectPartialWildcard(v); text == Any {
 		return text
 	}
 	return v.Name()
 }
 
 func model(v yamlfile.Value) string {
-	wholeWildcard(v)
+	rejectPartialWildcard(v)
 	return v.Label()
 }
 
-func wholeWildcard(v yamlfile.Value) string {
+// rejectPartialWildcard returns the text of v, and reports a problem if it is a pattern such as "gpt-*".
+func rejectPartialWildcard(v yamlfile.Value) string {
 	text := v.Text()
 	if text != Any && strings.Contains(text, Any) {
 		v.Problem(`"*" stands only for a whole name; list the names one by one`)

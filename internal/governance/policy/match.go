@@ -6,9 +6,9 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Match is what the rules say of one hop.
+// Match is the result of checking one hop against an originator's rules.
 type Match struct {
-	// RuleID is the first rule that allows the hop or, for CONTEXT_TYPE, one that comes close.
+	// RuleID is the first rule that allows the hop or, for CONTEXT_TYPE, the one that lacks the fewest types.
 	RuleID string
 	// Reason is "" when the hop is allowed, and otherwise NO_RULE or CONTEXT_TYPE.
 	Reason protocol.ReasonCode
@@ -16,17 +16,16 @@ type Match struct {
 	Missing []string
 }
 
-// nearMisses bounds the search for the rule that makes the most helpful denial.
-const nearMisses = 8
+// maxNearMisses is the most rules that are compared to find the most helpful denial.
+const maxNearMisses = 8
 
-// anyDepth files the rules that have no `via`. It is not a valid name.
+// anyDepth is the key in the index for rules that have no `via`. It is not a valid app id.
 const anyDepth = ""
 
 type target struct{ to, capability string }
 
-// index lists, in order, the positions of the rules that name each thing. A match
-// tries only the shortest lists that must hold its rule; one index by all four
-// fields would instead grow with the product of each rule's lists.
+// index maps each value of a rule's fields to the positions of the rules that have it, in ascending order. Match
+// reads only the shortest lists that must contain the matching rule, so its cost does not grow with the policy.
 type index struct {
 	byTarget map[target][]int
 	byVia    map[string][]int
@@ -53,7 +52,7 @@ func newIndex(rules []Rule) index {
 	return x
 }
 
-// candidates is a union of the index's lists.
+// candidates are the rules in up to four of the index's lists.
 type candidates [4][]int
 
 func (c candidates) size() int { return len(c[0]) + len(c[1]) + len(c[2]) + len(c[3]) }
@@ -65,27 +64,17 @@ func fewer(a, b candidates) candidates {
 	return a
 }
 
-// Match judges a hop to a delegate's capability. Via is the app that sub-delegates, or "" at depth 1.
-// One rule must allow all the context types: two rules never add up.
+// Match checks a hop to a delegate's capability. Via is the app that sub-delegates, or "" for the first hop.
+// A single rule must allow all the context types: the types of two rules are not combined.
 func (o *Originator) Match(via, to, capability string, contextTypes []string) Match {
-	x := &o.index
-	byVia := candidates{x.byVia[anyDepth]}
-	if via != "" {
-		byVia[1], byVia[2] = x.byVia[via], x.byVia[Any]
-	}
-	forHop := fewer(byVia, candidates{
-		x.byTarget[target{to, capability}],
-		x.byTarget[target{to, Any}],
-		x.byTarget[target{Any, capability}],
-		x.byTarget[target{Any, Any}],
-	})
-	forAll := forHop
+	forHop := o.index.forHop(via, to, capability)
+	shortest := forHop
 	for _, contextType := range contextTypes {
-		forAll = fewer(forAll, candidates{x.byType[contextType], x.byType[Any]})
+		shortest = fewer(shortest, candidates{o.index.byType[contextType], o.index.byType[Any]})
 	}
 
 	first := len(o.Rules)
-	for _, list := range forAll {
+	for _, list := range shortest {
 		for _, i := range list {
 			if i >= first {
 				break
@@ -98,21 +87,39 @@ func (o *Originator) Match(via, to, capability string, contextTypes []string) Ma
 	if first < len(o.Rules) {
 		return Match{RuleID: o.Rules[first].ID}
 	}
+	return o.nearestMiss(forHop, via, to, capability, contextTypes)
+}
 
-	denial, seen := Match{Reason: protocol.ReasonNoRule}, 0
-	for _, list := range forHop {
-		for _, i := range list {
-			rule := &o.Rules[i]
-			if !rule.isFor(via, to, capability) {
-				continue
-			}
-			missing := slices.DeleteFunc(slices.Clone(contextTypes), func(t string) bool { return !rule.lacks(t) })
-			if seen == 0 || len(missing) < len(denial.Missing) {
-				denial = Match{RuleID: rule.ID, Reason: protocol.ReasonContextType, Missing: missing}
-			}
-			if seen++; seen == nearMisses {
-				return denial
-			}
+// forHop returns candidates that include every rule for the hop, whatever its context types.
+func (x *index) forHop(via, to, capability string) candidates {
+	byVia := candidates{x.byVia[anyDepth]}
+	if via != "" {
+		byVia = candidates{x.byVia[anyDepth], x.byVia[via], x.byVia[Any]}
+	}
+	return fewer(byVia, candidates{
+		x.byTarget[target{to, capability}],
+		x.byTarget[target{to, Any}],
+		x.byTarget[target{Any, capability}],
+		x.byTarget[target{Any, Any}],
+	})
+}
+
+// nearestMiss explains why no rule allows a hop.
+func (o *Originator) nearestMiss(rules candidates, via, to, capability string, contextTypes []string) Match {
+	denial := Match{Reason: protocol.ReasonNoRule}
+	seen := 0
+	for _, i := range slices.Concat(rules[:]...) {
+		rule := &o.Rules[i]
+		if !rule.isFor(via, to, capability) {
+			continue
+		}
+		missing := slices.DeleteFunc(slices.Clone(contextTypes), func(t string) bool { return !rule.lacks(t) })
+		if seen == 0 || len(missing) < len(denial.Missing) {
+			denial = Match{RuleID: rule.ID, Reason: protocol.ReasonContextType, Missing: missing}
+		}
+		seen++
+		if seen == maxNearMisses {
+			break
 		}
 	}
 	return denial

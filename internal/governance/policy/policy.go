@@ -1,5 +1,5 @@
-// Package policy holds what each originator may delegate, and on what terms
-// (RFC-013 section 8.3). Whatever it does not allow is denied.
+// Package policy reads the policy file, which says what each originator may delegate and on what terms (RFC-013
+// section 8.3). Whatever the file does not allow is denied. The package keeps no state and does not use the store.
 package policy
 
 import (
@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Any stands for every name.
+// Any is the wildcard, which matches every name.
 const Any = "*"
 
 // Policy is a loaded policy file. It never changes, so it is safe to share.
@@ -19,7 +19,7 @@ type Policy struct {
 	byAppID     map[string]*Originator
 }
 
-// Originator is the entry for appID, else the entry for "*", else nil.
+// Originator returns the entry for appID. If there is none, it returns the entry for "*", or nil.
 func (p *Policy) Originator(appID string) *Originator {
 	if o, ok := p.byAppID[appID]; ok {
 		return o
@@ -30,7 +30,7 @@ func (p *Policy) Originator(appID string) *Originator {
 // Originators lists the entries in the file's order.
 func (p *Policy) Originators() []*Originator { return p.originators }
 
-// Originator is the authority of one app, which holds at every depth of its chains.
+// Originator is what one app is allowed to do. It applies to every hop of the chains that the app starts.
 type Originator struct {
 	// AppID is "*" for the entry that covers the apps without one of their own.
 	AppID       string
@@ -44,7 +44,7 @@ type Originator struct {
 	index index
 }
 
-// Budget bounds the tokens of one window.
+// Budget limits the tokens that may be charged in one window of time.
 type Budget struct {
 	Tokens int64
 	Per    time.Duration
@@ -52,7 +52,7 @@ type Budget struct {
 	DefaultMaxTokens *int64
 }
 
-// Rate bounds the delegations of one window.
+// Rate limits the delegations that may be allowed in one window of time.
 type Rate struct {
 	Delegations int64
 	Per         time.Duration
@@ -68,8 +68,8 @@ type Rule struct {
 	ContextTypes []string
 }
 
-// AllowedModels is the models that an agent may use for a capability that names the wanted ones.
-// A capability that names none gets the originator's list; one that names some must be left with one.
+// AllowedModels returns the models that an agent may use, given the models that its capability names. If the
+// capability names none, they are all of the originator's. If it names some and none is allowed, ok is false.
 func (o *Originator) AllowedModels(wanted []string) (models []string, ok bool) {
 	models = []string{}
 	if len(wanted) == 0 || slices.Contains(wanted, Any) {

@@ -56,7 +56,7 @@ func TestAnEmptyPolicyDeniesAll(t *testing.T) {
 	}
 }
 
-func TestSlipsNeverWidenAPolicy(t *testing.T) {
+func TestMistakesNeverWidenAPolicy(t *testing.T) {
 	for entry, want := range map[string]string{
 		"may_delegate: [{to: b, via: []}]":               "via: is empty",
 		"may_delegate: [{to: b, via: }]":                 "via: is empty",
@@ -94,29 +94,21 @@ func TestTheIndexAgreesWithReadingEveryRule(t *testing.T) {
 	sample := rapid.Custom(func(t *rapid.T) bool {
 		o := &Originator{}
 		for i := range rapid.IntRange(0, 12).Draw(t, "rules") {
-			o.Rules = append(
-				o.Rules,
-				Rule{
-					fmt.Sprint(i),
-					pattern.Draw(t, "to"),
-					append([]string(nil), patterns.Draw(t, "via")...),
-					patterns.Draw(t, "caps"),
-					patterns.Draw(t, "types"),
-				},
-			)
+			o.Rules = append(o.Rules, Rule{
+				ID:           fmt.Sprint(i),
+				To:           pattern.Draw(t, "to"),
+				Via:          append([]string(nil), patterns.Draw(t, "via")...),
+				Capabilities: patterns.Draw(t, "capabilities"),
+				ContextTypes: patterns.Draw(t, "types"),
+			})
 		}
 		o.index = newIndex(o.Rules)
-		via, to, capability := rapid.SampledFrom([]string{"", "a", "b"}).
-			Draw(t, "via"),
-			name.Draw(
-				t,
-				"to",
-			), name.Draw(
-				t,
-				"cap",
-			)
+		via := rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "via")
+		to := name.Draw(t, "to")
+		capability := name.Draw(t, "capability")
 		types := rapid.SliceOfN(name, 0, 3).Draw(t, "types")
-		got, want := o.Match(via, to, capability, types), protocol.ReasonNoRule
+		got := o.Match(via, to, capability, types)
+		want := protocol.ReasonNoRule
 		for _, rule := range o.Rules {
 			if rule.isFor(via, to, capability) && !slices.ContainsFunc(types, rule.lacks) {
 				return got.Reason == "" && got.RuleID == rule.ID
@@ -140,14 +132,8 @@ func BenchmarkMatch(b *testing.B) {
 				f := []string{"v", "d", "c", "t"}
 				for i := range n {
 					f[field] = fmt.Sprint("n", i)
-					fmt.Fprintf(
-						&text,
-						"  - {via: [%s], to: %s, capabilities: [%s], context_types: [%s]}\n",
-						f[0],
-						f[1],
-						f[2],
-						f[3],
-					)
+					const rule = "  - {via: [%s], to: %s, capabilities: [%s], context_types: [%s]}\n"
+					fmt.Fprintf(&text, rule, f[0], f[1], f[2], f[3])
 				}
 				p, err := load(b, "originators:\n- app_id: a\n  may_delegate:\n"+text.String())
 				require.NoError(b, err)

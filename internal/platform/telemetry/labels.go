@@ -15,11 +15,12 @@ const (
 	maxLabelValues     = 128
 	maxLabelBytes      = 63
 	maxCounterSeries   = 1000
-	maxHistogramSeries = 200 // each is a line per bucket
+	maxHistogramSeries = 200 // Each series takes one line for every bucket.
 	otherValue         = "other"
 )
 
-// A label takes the values in known. With no such list it is open, and takes the first maxLabelValues that it meets.
+// A label is closed or open. A closed label accepts only the values in known. An open label has no such list, and
+// accepts the first maxLabelValues different values that it sees.
 type label struct {
 	name  string
 	known []string
@@ -49,7 +50,7 @@ func (l label) newSet() valueSet {
 	return s
 }
 
-// bound returns v if the set holds it or has room for it.
+// bound returns v if the set contains it or has room for it, and otherwise "other".
 func (s valueSet) bound(v string) string {
 	if s.values[v] || s.open && len(s.values) < maxLabelValues && len(v) <= maxLabelBytes && protocol.ValidLabel(v) {
 		return v
@@ -92,8 +93,8 @@ func (f *family[S]) with(values labelValues) S {
 	return f.add(values)
 }
 
-// bound maps values to a series that exists or may be made. A full family
-// gives up the open labels alone, so that totals by status and code stay right.
+// bound maps values to a series that exists or may be created. When the family is full, only the open labels become
+// "other", so that totals by status and code stay correct.
 func (f *family[S]) bound(values labelValues) labelValues {
 	for i, set := range f.labels {
 		values[i] = set.bound(values[i])
@@ -113,7 +114,7 @@ func (f *family[S]) add(values labelValues) S {
 	defer f.mu.Unlock()
 	values = f.bound(values)
 	for i, set := range f.labels {
-		values[i] = strings.Clone(values[i]) // it may be a slice of a whole message
+		values[i] = strings.Clone(values[i]) // Do not keep alive the message that it may be a slice of.
 		set.values[values[i]] = true
 	}
 	s := f.create(slices.Clone(values[:len(f.labels)])...)
@@ -132,13 +133,11 @@ func newCounters(r prometheus.Registerer, name, help string, labels ...label) *c
 	return newFamily(vec.WithLabelValues, maxCounterSeries, labels)
 }
 
-// newDurations makes a histogram whose buckets reach from an echo's milliseconds to an agent's hour.
+// newDurations makes a histogram with buckets from 5 ms to an hour.
 func newDurations(r prometheus.Registerer, name, help string, labels ...label) *histograms {
 	buckets := []float64{.005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600}
-	vec := prometheus.NewHistogramVec(
-		prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets},
-		labelNames(labels),
-	)
+	opts := prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}
+	vec := prometheus.NewHistogramVec(opts, labelNames(labels))
 	r.MustRegister(vec)
 	return newFamily(vec.WithLabelValues, maxHistogramSeries, labels)
 }

@@ -11,8 +11,8 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Metrics are those of one daemon. Its methods are safe for concurrent use and
-// take any label values: what would exceed a bound is counted under "other".
+// Metrics holds the metrics of one daemon. Its methods are safe for concurrent use and accept any label values:
+// a value that would exceed a bound is counted under "other".
 type Metrics struct {
 	registry *prometheus.Registry
 	state    *stateCollector
@@ -22,7 +22,7 @@ type Metrics struct {
 	authFailures, shed, abandoned, retries *counters
 }
 
-// outcomes count and time one side's view of delegations.
+// outcomes counts and times the delegations that an app has sent, or those that it has received.
 type outcomes struct {
 	total    *counters
 	duration *histograms
@@ -40,108 +40,52 @@ var owedKinds = []protocol.MessageType{
 func NewMetrics() *Metrics {
 	r := prometheus.NewRegistry()
 	state := newStateCollector()
-	r.MustRegister(
-		collectors.NewGoCollector(),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		state,
-	)
+	process := collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})
+	r.MustRegister(collectors.NewGoCollector(), process, state)
 
-	status := closed(
-		"status",
-		protocol.StatusSuccess,
-		protocol.StatusPartial,
-		protocol.StatusFailed,
-		protocol.StatusTimeout,
-		protocol.StatusRejected,
-	)
-	code, capability, originator, kind := codeLabel(), open("capability"), open("originator"), open("kind")
-	reason := closed(
-		"reason",
-		protocol.ReasonNoRule,
-		protocol.ReasonContextType,
-		protocol.ReasonConsentTier,
-		protocol.ReasonModel,
-		protocol.ReasonBudget,
-		protocol.ReasonRate,
-		protocol.ReasonChain,
-		protocol.ReasonNotRequested,
-	)
+	status := closed("status", protocol.StatusSuccess, protocol.StatusPartial, protocol.StatusFailed,
+		protocol.StatusTimeout, protocol.StatusRejected)
+	code := codeLabel()
+	capability := open("capability")
+	originator := open("originator")
 	question := closed("kind", protocol.TypeRequest, protocol.TypeVerify)
 
 	m := &Metrics{
 		registry: r,
 		state:    state,
 		delegations: outcomes{
-			newCounters(
-				r,
-				"imdp_delegations_total",
-				"Delegations by this app that have ended.",
-				open("delegate"),
-				capability,
-				status,
-				code,
-			),
-			newDurations(
-				r,
-				"imdp_delegation_duration_seconds",
-				"Time from a delegation's creation to its end, refusals aside.",
-				open("delegate"),
-				capability,
-			),
+			total: newCounters(r, "imdp_delegations_total", "Delegations by this app that have ended.",
+				open("delegate"), capability, status, code),
+			duration: newDurations(r, "imdp_delegation_duration_seconds",
+				"Time from a delegation's creation to its end, refusals aside.", open("delegate"), capability),
 		},
 		tasks: outcomes{
-			newCounters(
-				r,
-				"imdp_tasks_total",
-				"Tasks for this app that have ended.",
-				open("sender"),
-				capability,
-				status,
-				code,
-			),
-			newDurations(
-				r,
-				"imdp_task_duration_seconds",
-				"Time from a task's arrival to its end, refusals aside.",
-				open("sender"),
-				capability,
-			),
+			total: newCounters(r, "imdp_tasks_total", "Tasks for this app that have ended.",
+				open("sender"), capability, status, code),
+			duration: newDurations(r, "imdp_task_duration_seconds",
+				"Time from a task's arrival to its end, refusals aside.", open("sender"), capability),
 		},
-		tokens: newCounters(
-			r,
-			"imdp_tokens_total",
-			"Tokens charged to an originator.",
-			originator,
-			closed("kind", "reported", "assumed"),
-		),
-		decisions: newCounters(
-			r,
-			"imdp_decisions_total",
-			"Decisions by governance.",
-			question,
-			originator,
-			closed("decision", protocol.Allow, protocol.Deny),
-		),
-		denials: newCounters(r, "imdp_denials_total", "Denials by governance.", question, originator, reason),
-		authFailures: newCounters(
-			r,
-			"imdp_auth_failures_total",
-			"Calls that failed authentication.",
-			open("listener"),
-			open("cause"),
-		),
+		tokens: newCounters(r, "imdp_tokens_total", "Tokens charged to an originator.",
+			originator, closed("kind", "reported", "assumed")),
+		decisions: newCounters(r, "imdp_decisions_total", "Decisions by governance.",
+			question, originator, closed("decision", protocol.Allow, protocol.Deny)),
+		denials: newCounters(r, "imdp_denials_total", "Denials by governance.",
+			question, originator, closed("reason", protocol.ReasonCodes...)),
+		authFailures: newCounters(r, "imdp_auth_failures_total", "Calls that failed authentication.",
+			open("listener"), open("cause")),
 		shed:      newCounters(r, "imdp_shed_total", "Calls refused for overload.", open("limit")),
-		abandoned: newCounters(r, "imdp_abandoned_total", "Owed messages given up undelivered.", kind),
-		retries:   newCounters(r, "imdp_retries_total", "Repeated attempts to deliver a message.", kind),
+		abandoned: newCounters(r, "imdp_abandoned_total", "Owed messages given up undelivered.", open("kind")),
+		retries:   newCounters(r, "imdp_retries_total", "Repeated attempts to deliver a message.", open("kind")),
 	}
-	// Prometheus sees no increase in a series' first sample, and the first loss must raise an alert.
+	// These series start at zero, because Prometheus sees no increase in the first sample of a series, and the
+	// first abandoned message must raise an alert.
 	for _, kind := range owedKinds {
 		m.abandoned.with(labelValues{string(kind)})
 	}
 	return m
 }
 
-// codeLabel lists the product's codes; agents may put anything in theirs.
+// codeLabel accepts only the product's own error codes, because agents can make up any number of others.
 func codeLabel() label {
 	return closed("code", "",
 		protocol.CodeInvalidMessage, protocol.CodeUnsupportedVersion, protocol.CodeAuthenticationFailed,
@@ -159,7 +103,7 @@ func codeLabel() label {
 func (m *Metrics) Handler() http.Handler {
 	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError,
-		// A gzip writer holds about 1 MiB, which is much of an idle sidecar's allowance for a page of some 10 KiB.
+		// A gzip writer takes about 1 MiB of memory, which is too much to spend on a page of about 10 KiB.
 		DisableCompression: true,
 	})
 }
@@ -181,16 +125,17 @@ func (m *Metrics) TaskEnded(sender, capability string, status protocol.Status, c
 
 func (o outcomes) ended(peer, capability string, status protocol.Status, code protocol.Code, took time.Duration) {
 	if code == protocol.CodeCapabilityNotFound {
-		capability = otherValue // made-up names must not crowd out real ones
+		capability = otherValue // Names that do not exist must not use up the label's values.
 	}
 	o.total.with(labelValues{peer, capability, string(status), string(code)}).Inc()
-	// Refusals are instant: a burst of them would pass for a speed-up.
+	// Refusals take no time, so a burst of them would look as if the work had become faster.
 	if status != protocol.StatusRejected {
 		o.duration.with(labelValues{peer, capability}).Observe(max(took, 0).Seconds())
 	}
 }
 
-// Tokens counts n tokens charged to originator; kind is "reported" or "assumed". A counter cannot fall, so n < 0 is ignored.
+// Tokens counts n tokens charged to originator. Kind is "reported" or "assumed". A negative n is ignored, because
+// a counter cannot decrease.
 func (m *Metrics) Tokens(originator, kind string, n int64) {
 	if n > 0 {
 		m.tokens.with(labelValues{originator, kind}).Add(float64(n))

@@ -12,7 +12,8 @@ import (
 	"imdp/internal/protocol"
 )
 
-// backlogTimeout is well inside Prometheus' default of 10 s, so a stuck store costs only its own gauges.
+// backlogTimeout is well below Prometheus' default timeout of 10 s, so that a scrape still returns the other metrics
+// when the store hangs.
 const backlogTimeout = 2 * time.Second
 
 // Backlog is the unfinished work in a sidecar's store.
@@ -28,15 +29,16 @@ type Owed struct {
 	Oldest time.Duration
 }
 
-// WatchBacklog has read called at each scrape. If it fails, imdp_backlog_readable is 0 and the rest of the scrape goes on.
+// WatchBacklog makes each scrape call read. If that fails, imdp_backlog_readable is 0 and the scrape continues.
 func (m *Metrics) WatchBacklog(read func(context.Context) (Backlog, error)) {
 	m.state.readBacklog.Store(&read)
 }
 
-// WatchStore has healthy called at each scrape, for imdp_store_healthy.
+// WatchStore makes each scrape call healthy, for imdp_store_healthy.
 func (m *Metrics) WatchStore(healthy func() bool) { m.state.storeHealthy.Store(&healthy) }
 
-// stateCollector reads gauges from the store at scrape time, so that they are right after a restart and cost nothing in between.
+// stateCollector reads gauges from the store during a scrape. They are therefore correct after a restart, and cost
+// nothing between scrapes.
 type stateCollector struct {
 	readBacklog  atomic.Pointer[func(context.Context) (Backlog, error)]
 	storeHealthy atomic.Pointer[func() bool]
@@ -102,9 +104,10 @@ func collectTasks(ch chan<- prometheus.Metric, d *prometheus.Desc, tasks map[str
 	}
 }
 
-// fold bounds the keys of m as the values of an open label, merging the rest.
+// fold applies the bounds of an open label to the keys of m. It merges the values of the excess keys under "other".
 func fold[K ~string, V any](m map[K]V, merge func(a, b V) V) map[string]V {
-	set, folded := label{}.newSet(), map[string]V{}
+	set := label{}.newSet()
+	folded := map[string]V{}
 	for _, key := range slices.Sorted(maps.Keys(m)) {
 		value := set.bound(string(key))
 		set.values[value] = true
