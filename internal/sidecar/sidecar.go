@@ -125,7 +125,7 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 	s.Healthy = s.store.Healthy
 	s.Metrics.WatchBacklog(s.store.Backlog)
 
-	transport := httpx.NewTransport(tlsConfig, peerIdle)
+	transport := httpx.NewOutbound(tlsConfig, peerIdle, s.Env.Version)
 	s.OnClose(transport.CloseIdleConnections)
 	signed := &signedhttp.Client{Self: c.AppID, Transport: transport, MaxAnswer: c.Limits.MaxBody}
 	peers := &peerclient.Client{Signed: signed, Peers: &s.peers}

@@ -172,6 +172,11 @@ func (d *Daemon) Bodies() *httpx.Bodies {
 	return httpx.NewBodies(limits.MaxBody, limits.BytesInFlight, limits.ReadTimeout, d.Metrics.Shed)
 }
 
+// NewBudget returns a separate budget of limits.bytes_in_flight. Its transfers may stall for patience.
+func (d *Daemon) NewBudget(patience time.Duration) *httpx.Budget {
+	return httpx.NewBudget(d.Config.Limits.BytesInFlight, patience, d.Metrics.Shed)
+}
+
 // SignedRouter is the router of the listener for other parties.
 func (d *Daemon) SignedRouter(parties *signedhttp.Directory, routes []signedhttp.Route) http.Handler {
 	router := httpx.NewRouter(d.ready)

@@ -1,6 +1,7 @@
 package httpx
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -8,142 +9,128 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/sync/semaphore"
 
 	"imdp/internal/protocol"
 )
 
 const (
-	// Bodies up to smallBody have a budget of their own, so large uploads cannot hold up ordinary messages.
-	smallBody   = 64 << 10
+	// limitBytes is the name of the limit that budgets enforce.
+	limitBytes = "limits.bytes_in_flight"
+	// smallBudget is the room for bodies up to smallBody, which is separate from that for larger ones.
 	smallBudget = 32 << 20
-	// stride is how much of a body must arrive within each read timeout.
-	stride = 1 << 20
+	// bodyPatience is short because the sender of a body may have no key: a signature covers the whole body.
+	bodyPatience = 400 * time.Millisecond
+	// bytesPerTimeout is how much of a body must arrive within each read timeout.
+	bytesPerTimeout = 1 << 20
 )
 
-// TransferTime is how long one exchange with a body of the given size may take.
-func TransferTime(size int) time.Duration {
-	return 10*time.Second + time.Duration(size>>20)*2*time.Second
-}
-
-// TooLarge is the error for something over limits.max_body.
+// TooLarge returns the error for something that is over limits.max_body.
 func TooLarge(what string, limit int64) *protocol.Error {
-	return protocol.Errorf(
-		protocol.CodeLimitExceeded,
-		"%s is larger than limits.max_body (%s)",
-		what,
-		humanize.IBytes(uint64(limit)),
-	)
+	size := humanize.IBytes(uint64(limit))
+	return protocol.Errorf(protocol.CodeLimitExceeded, "%s is larger than limits.max_body (%s)", what, size)
 }
 
-// Bodies reads request bodies within a size limit, a time limit and a budget of bytes held at once.
+// Bodies reads the request bodies of one listener, within limits on size, time and memory.
 type Bodies struct {
 	maxBody      int64
 	timeout      time.Duration
-	small, large *semaphore.Weighted
+	small, large *Budget
 	shed         func(limit string)
 }
 
-// NewBodies makes the reader of one listener. Shed is told of each body that is refused for want of room.
+// NewBodies returns a reader whose large bodies share inFlight bytes. Each body that is refused or dropped for
+// lack of room is reported to shed.
 func NewBodies(maxBody, inFlight int64, timeout time.Duration, shed func(limit string)) *Bodies {
-	return &Bodies{maxBody, timeout, semaphore.NewWeighted(smallBudget), semaphore.NewWeighted(inFlight), shed}
+	newBudget := func(size int64) *Budget {
+		budget := NewBudget(size, bodyPatience, shed)
+		budget.free = firstChunk
+		budget.maxWait = timeout / 2
+		return budget
+	}
+	return &Bodies{
+		maxBody: maxBody, timeout: timeout, shed: shed,
+		small: newBudget(smallBudget), large: newBudget(inFlight),
+	}
 }
 
 // Use reads the body and calls use with it. The body counts against the budget until use returns.
 func (b *Bodies) Use(w http.ResponseWriter, r *http.Request, use func(body []byte) error) error {
-	if r.ContentLength > b.maxBody {
+	small, large := b.small.Hold(), b.large.Hold()
+	defer small.Release()
+	defer large.Release()
+	body, err := b.read(w, r, small, large)
+	switch {
+	case err == nil:
+		r.Body = http.NoBody
+		return use(body)
+	case errors.Is(err, ErrAnswerTooLarge):
 		return TooLarge("the body", b.maxBody)
+	case errors.Is(err, errNoRoom):
+		b.shed(limitBytes)
+		return protocol.Errorf(protocol.CodeOverloaded, "the bodies being read already fill %s", limitBytes).
+			RetryAfter(1)
+	case errors.Is(err, ErrDropped):
+		return protocol.Errorf(protocol.CodeOverloaded, "%s", err).RetryAfter(1)
 	}
-	var body []byte
-	for _, size := range b.sizes(r.ContentLength) {
-		release, err := b.reserve(r.Context(), size)
-		if err != nil {
-			return err
-		}
-		defer release()
-		var whole bool
-		if body, whole, err = b.fill(w, r, body, size); err != nil {
-			return protocol.Invalid(
-				"",
-				"did not arrive whole, or stalled for longer than limits.read_timeout (%s)",
-				b.timeout,
-			)
-		}
-		if whole {
-			r.Body = http.NoBody
-			return use(body)
-		}
-	}
-	return TooLarge("the body", b.maxBody)
+	return protocol.Invalid("", "did not arrive whole, or stalled for longer than limits.read_timeout (%s)", b.timeout)
 }
 
-// sizes are the reservations to try in turn. A body of unknown length is first taken to be small.
-func (b *Bodies) sizes(length int64) []int64 {
-	if length >= 0 {
-		return []int64{length}
+func (b *Bodies) read(w http.ResponseWriter, r *http.Request, small, large *Hold) ([]byte, error) {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	control := http.NewResponseController(w)
+	interrupt := func() {
+		cancel()
+		_ = control.SetReadDeadline(time.Now())
 	}
-	return []int64{min(smallBody, b.maxBody), b.maxBody}
-}
-
-func (b *Bodies) reserve(ctx context.Context, size int64) (release func(), err error) {
-	budget := b.large
-	if size <= smallBody {
-		budget = b.small
-	}
-	if !budget.TryAcquire(size) {
-		ctx, cancel := context.WithTimeout(ctx, b.timeout/2)
-		defer cancel()
-		if budget.Acquire(ctx, size) != nil {
-			b.shed("limits.bytes_in_flight")
-			return nil, protocol.Errorf(protocol.CodeOverloaded, "the bodies being read already fill limits.bytes_in_flight").
-				RetryAfter(1)
-		}
-	}
-	return func() { budget.Release(size) }, nil
-}
-
-// fill reads on from start, and reports whether the body ended within size bytes.
-func (b *Bodies) fill(
-	w http.ResponseWriter,
-	r *http.Request,
-	start []byte,
-	size int64,
-) (body []byte, whole bool, err error) {
-	// The spare byte is where the end of the body, or the excess, shows.
-	body = append(make([]byte, 0, size+1), start...)
-	for next := 0; len(body) < cap(body); {
-		if size > smallBody && len(body) >= next {
-			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(b.timeout))
-			next = len(body) + stride
-		}
-		n, err := r.Body.Read(body[len(body):cap(body)])
-		body = body[:len(body)+n]
-		if errors.Is(err, io.EOF) {
-			return body, int64(len(body)) <= size, nil
-		} else if err != nil {
-			return nil, false, err
-		}
-	}
-	return body, false, nil
-}
-
-// ErrAnswerTooLarge is ReadAnswer's error for a body over its limit.
-var ErrAnswerTooLarge = errors.New("the answer is larger than limits.max_body")
-
-// ReadAnswer reads and closes the body of an answer of at most limit bytes.
-func ReadAnswer(answer *http.Response, limit int64) ([]byte, error) {
-	defer answer.Body.Close()
-	if answer.ContentLength > limit {
+	paced := &pacedBody{body: r.Body, control: control, timeout: b.timeout, left: b.timeout}
+	switch {
+	case r.ContentLength > b.maxBody:
 		return nil, ErrAnswerTooLarge
+	case r.ContentLength > smallBody:
+		return large.read(ctx, paced, r.ContentLength, interrupt)
+	case r.ContentLength >= 0:
+		return small.read(ctx, r.Body, r.ContentLength, interrupt)
 	}
-	if answer.ContentLength >= 0 {
-		body := make([]byte, answer.ContentLength)
-		_, err := io.ReadFull(answer.Body, body)
-		return body, err
+
+	// A body of unknown length starts in the budget for small bodies, and moves if it turns out to be large.
+	start, err := small.read(ctx, io.LimitReader(r.Body, smallBody+1), min(smallBody+1, b.maxBody), interrupt)
+	if err != nil || len(start) <= smallBody {
+		return start, err
 	}
-	body, err := io.ReadAll(io.LimitReader(answer.Body, limit+1))
-	if int64(len(body)) > limit {
-		return nil, ErrAnswerTooLarge
+	// Waiting for the move counts as being slow, so that large bodies cannot fill the budget for small ones.
+	_, err = small.transfer(interrupt, func() (int, error) { return 0, large.take(ctx, smallBody, b.maxBody) })
+	if err != nil {
+		return nil, err
 	}
-	return body, err
+	small.Release()
+	return large.read(ctx, io.MultiReader(bytes.NewReader(start), paced), b.maxBody, interrupt)
+}
+
+// pacedBody fails unless each bytesPerTimeout of a body arrives within the timeout. Time between reads, which is
+// spent waiting for room, does not count against the sender.
+type pacedBody struct {
+	body    io.Reader
+	control *http.ResponseController
+	timeout time.Duration
+	// arrived is how much of the current bytesPerTimeout has been read, and left is the time left for the rest.
+	arrived int
+	left    time.Duration
+}
+
+func (p *pacedBody) Read(buffer []byte) (int, error) {
+	deadline := time.Now().Add(p.left)
+	_ = p.control.SetReadDeadline(deadline)
+	n, err := p.body.Read(buffer)
+	if err == io.EOF {
+		// A deadline that passed later would cancel the request's context.
+		_ = p.control.SetReadDeadline(time.Time{})
+	}
+	p.left = time.Until(deadline)
+	p.arrived += n
+	if p.arrived >= bytesPerTimeout {
+		p.arrived = 0
+		p.left = p.timeout
+	}
+	return n, err
 }

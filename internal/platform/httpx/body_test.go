@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -64,20 +65,21 @@ func TestBodiesUpToTheLimitArriveWhole(t *testing.T) {
 }
 
 func TestLargeBodiesDoNotHoldUpSmallOnes(t *testing.T) {
-	holding, release, done := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	holding, release := make(chan struct{}), make(chan struct{})
 	post := serveBodies(t, holding, release)
-	go func() {
-		defer close(done)
-		post("/hold", testLimit, false)
-	}()
-	<-holding
+	// The first body fills the budget, and the second is the one that may exceed it.
+	var holders sync.WaitGroup
+	for range 2 {
+		holders.Go(func() { post("/hold", testLimit, false) })
+		<-holding
+	}
 	status, answer := post("/", testLimit, false)
 	assert.Equal(t, http.StatusTooManyRequests, status)
 	assert.Contains(t, answer, "limits.bytes_in_flight")
 	status, _ = post("/", 100, true)
 	assert.Equal(t, http.StatusOK, status)
 	close(release)
-	<-done
+	holders.Wait()
 	status, _ = post("/", testLimit, false)
 	assert.Equal(t, http.StatusOK, status)
 }

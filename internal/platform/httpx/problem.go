@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"time"
 
 	"github.com/rs/zerolog"
 
@@ -116,7 +115,10 @@ func failure(status int, err *protocol.Error) Answer {
 }
 
 // Send writes the answer.
-func (a Answer) Send(w http.ResponseWriter) {
+func (a Answer) Send(w http.ResponseWriter) { a.SendHeld(w, nil) }
+
+// SendHeld writes an answer for whose body the hold has taken room, so that a slow reader can be dropped.
+func (a Answer) SendHeld(w http.ResponseWriter, hold *Hold) {
 	header := w.Header()
 	if a.Type != "" {
 		header.Set("Content-Type", a.Type)
@@ -127,12 +129,9 @@ func (a Answer) Send(w http.ResponseWriter) {
 		header.Set("Retry-After", strconv.Itoa(a.RetryAfterSeconds))
 	}
 	header.Set("Content-Length", strconv.Itoa(len(a.Body)))
-	if len(a.Body) > smallBody {
-		// A reader that stalls must not pin a large answer in memory.
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(TransferTime(len(a.Body))))
-	}
 	w.WriteHeader(a.Status)
-	_, _ = w.Write(a.Body)
+	// A write fails only if the client has gone or was dropped, and then nobody is left to tell.
+	_ = hold.Write(w, a.Body)
 }
 
 // Refuse answers with err a request whose body may be unread. Many clients send their whole body before they

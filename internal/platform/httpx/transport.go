@@ -1,31 +1,76 @@
 package httpx
 
 import (
+	"context"
 	"crypto/tls"
+	"fmt"
 	"math"
 	"net"
 	"net/http"
+	"net/url"
 	"strconv"
+	"strings"
 	"time"
+
+	"golang.org/x/net/http/httpproxy"
 )
 
-// maxRetryAfter keeps a forged or mistaken Retry-After from parking a message for long.
+// maxRetryAfter keeps a forged or mistaken Retry-After from delaying a message for long.
 const maxRetryAfter = 5 * time.Minute
 
-// NewTransport makes a transport that keeps connections warm for idle. It uses no
-// proxy from the environment, and used through RoundTrip it follows no redirect.
+// Outbound is the transport for every outgoing call. It sends imdp's User-Agent unless the request has one, and it
+// honours HTTPS_PROXY, HTTP_PROXY and NO_PROXY for hosts other than loopback. RoundTrip follows no redirect.
+type Outbound struct {
+	*http.Transport
+	userAgent string
+}
+
+// NewOutbound returns a transport that keeps unused connections open for idle. The version is the program's.
+func NewOutbound(tlsConfig *tls.Config, idle time.Duration, version string) *Outbound {
+	userAgent := "imdp/" + version
+	proxyFor := httpproxy.FromEnvironment().ProxyFunc()
+	transport := NewTransport(tlsConfig, idle)
+	transport.Proxy = func(request *http.Request) (*url.URL, error) {
+		// The library knows "localhost" only in lower case.
+		return proxyFor(&url.URL{Scheme: request.URL.Scheme, Host: strings.ToLower(request.URL.Host)})
+	}
+	transport.ProxyConnectHeader = http.Header{"User-Agent": {userAgent}}
+	transport.OnProxyConnectResponse = explainRefusedTunnel
+	return &Outbound{Transport: transport, userAgent: userAgent}
+}
+
+// RoundTrip implements http.RoundTripper.
+func (o *Outbound) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Header.Get("User-Agent") == "" {
+		// A RoundTripper must not change the caller's request.
+		request = request.Clone(request.Context())
+		request.Header.Set("User-Agent", o.userAgent)
+	}
+	return o.Transport.RoundTrip(request)
+}
+
+// explainRefusedTunnel names the proxy. The error of net/http would be only the status text, such as "Forbidden".
+func explainRefusedTunnel(_ context.Context, proxy *url.URL, connect *http.Request, answer *http.Response) error {
+	if answer.StatusCode == http.StatusOK {
+		return nil
+	}
+	return fmt.Errorf("the proxy %s answered %d to CONNECT %s (see HTTPS_PROXY and NO_PROXY)",
+		proxy.Host, answer.StatusCode, connect.Host)
+}
+
+// NewTransport returns a transport that uses no proxy, for calls that stay on this machine.
 func NewTransport(tlsConfig *tls.Config, idle time.Duration) *http.Transport {
 	return &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: 15 * time.Second}).DialContext,
-		TLSClientConfig:     tlsConfig,
-		TLSHandshakeTimeout: 5 * time.Second,
-		MaxIdleConnsPerHost: 256,
-		IdleConnTimeout:     idle,
-		DisableCompression:  true,
-		// An ordinary message then leaves in one write.
-		WriteBufferSize: 16 << 10,
-
+		DialContext:            (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: 15 * time.Second}).DialContext,
+		TLSClientConfig:        tlsConfig,
+		TLSHandshakeTimeout:    5 * time.Second,
+		ExpectContinueTimeout:  2 * time.Second,
+		MaxIdleConnsPerHost:    256,
+		IdleConnTimeout:        idle,
+		DisableCompression:     true,
 		MaxResponseHeaderBytes: maxHeaderBytes,
+		// With this buffer an ordinary message is sent in one write.
+		WriteBufferSize: 16 << 10,
 	}
 }
 

@@ -69,6 +69,18 @@ func Unauthenticated(err error) *protocol.Error {
 	return nil
 }
 
+// TooLarge returns a LIMIT_EXCEEDED error if err is a 413, signed or not, and otherwise nil. Sending the same
+// message again cannot succeed. The error names the size of the message and who refused it.
+func TooLarge(err error) *protocol.Error {
+	if failed, ok := errors.AsType[*NoAnswer](err); ok && failed.Status == http.StatusRequestEntityTooLarge {
+		return protocol.Errorf(protocol.CodeLimitExceeded, "%s", failed.Cause)
+	}
+	if refusal := protocol.AsError(err); refusal != nil && refusal.Code == protocol.CodeLimitExceeded {
+		return refusal
+	}
+	return nil
+}
+
 // Err reads the answer as that of a message which is only acknowledged. It is nil for a 2xx, a *protocol.Error
 // for a refusal that another try cannot change, and otherwise a *NoAnswer.
 func (a *Answer) Err() error {
@@ -143,7 +155,6 @@ func (c *Client) sign(
 		signing.HeaderTimestamp: {signed.Timestamp},
 		signing.HeaderAppID:     {c.Self},
 		signing.HeaderRequestID: {call.RequestID},
-		"User-Agent":            nil,
 		// Every signed message is idempotent. This entry is not sent: it lets net/http
 		// repeat a request that met a connection which the other side had just closed.
 		"Idempotency-Key": nil,
