@@ -1,13 +1,14 @@
-// Package backend hands tasks to the agent beside a sidecar, through one of the back ends that a manifest's `run` names.
+// Package backend defines how a sidecar hands a task to its agent, and holds what all back ends share: the rule for
+// when work counts as not started, and the ways in which an answer is read. Each back end is a folder below this one.
+// A back end talks to its agent only. It does not touch the store, peers or governance.
 package backend
 
 import (
 	"context"
 	"crypto/tls"
-	"errors"
-	"fmt"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/rs/zerolog"
 
 	"imdp/internal/client/agentapi"
@@ -15,14 +16,50 @@ import (
 	"imdp/internal/protocol"
 )
 
+const (
+	// TaskKey is the key of the task in the metadata of an MCP or A2A request.
+	TaskKey = "imdp/task"
+	// CancelTime is how long a back end may take to tell its agent that a task is cancelled.
+	CancelTime = 5 * time.Second
+)
+
 // Backend runs the tasks of one capability. It is safe for concurrent use.
 type Backend interface {
-	// Run does one attempt, and stops the agent's work if ctx ends. Whatever the agent said, good or bad, is
-	// an Answer. The error is ErrDetached, a *NotStarted, or else means that the work may have begun and was cut
-	// off. Errors are logged here and never sent to the peer; an Answer's error is sent.
+	// Run makes one attempt, and stops the agent's work if ctx ends. Whatever the agent answered, success or failure,
+	// is an Answer. The error is ErrDetached or a *NotStarted, or else it means that the work may have begun and was
+	// interrupted. An error may quote the agent, so its text is only for the operator: never log or send it.
 	Run(ctx context.Context, attempt *Attempt) (*agentapi.Answer, error)
-	// Close frees connections and processes. It is called once no Run is under way.
+	// Close frees connections and processes. It is called when no Run is in progress.
 	Close()
+}
+
+// Resumer is a Backend whose agent keeps working when the sidecar stops. Its Run calls Attempt.SaveHandle, and
+// another sidecar process can later use that handle.
+type Resumer interface {
+	// Resume is like Run, but it follows the work that the handle names and starts none. It never returns a
+	// *NotStarted. The attempt's task needs no context.
+	Resume(ctx context.Context, attempt *Attempt, handle string) (*agentapi.Answer, error)
+	// Cancel asks the agent to stop the work that the handle names.
+	Cancel(ctx context.Context, handle string) error
+}
+
+// Describer is a Backend that can ask its agent what it offers, without starting any work.
+type Describer interface {
+	// Describe lists every tool or skill of the agent. Its error is for the operator, and quotes the agent.
+	Describe(ctx context.Context) ([]Offer, error)
+}
+
+// Offer is one tool of an MCP server, or one skill of an A2A agent.
+type Offer struct {
+	// Name is the tool's name or the skill's id, as the agent wrote it.
+	Name        string
+	Description string
+	// InputSchema and OutputSchema are nil if the agent gives none.
+	InputSchema  protocol.Raw
+	OutputSchema protocol.Raw
+	// TakesText and TakesData say whether the input may be plain text, and whether it may be a JSON object.
+	TakesText bool
+	TakesData bool
 }
 
 // Attempt is one call to the agent for one task.
@@ -30,21 +67,15 @@ type Attempt struct {
 	Task *agentapi.Task
 	// Progress passes on a report from the agent. It does not block.
 	Progress func(agentapi.Progress)
+	// Memory takes room for every byte that is read from the agent. The caller releases it after it has stored the
+	// answer. It may be nil.
+	Memory *httpx.Hold
+	// SaveHandle stores the handle by which a Resumer can find this attempt's work again. It is called at most once,
+	// and may block until the handle is stored. It may be nil.
+	SaveHandle func(handle string)
 }
 
-// ErrDetached means that the agent took the task, and will post its result to the sidecar.
-var ErrDetached = errors.New("the agent will post the result")
-
-// NotStarted means that the agent is sure not to have begun, so trying again is safe.
-type NotStarted struct {
-	RetryAfter time.Duration
-	Cause      error
-}
-
-func (e *NotStarted) Error() string { return e.Cause.Error() }
-func (e *NotStarted) Unwrap() error { return e.Cause }
-
-// Options are what all back ends share.
+// Options are the settings that all back ends share.
 type Options struct {
 	// MaxAnswer is limits.max_body.
 	MaxAnswer int64
@@ -55,28 +86,10 @@ type Options struct {
 	Log     zerolog.Logger
 }
 
-// ParseAnswer reads what an agent wrote. One that cannot be read is a failure that says why.
-func ParseAnswer(body []byte) *agentapi.Answer {
-	var answer agentapi.Answer
-	if err := protocol.Unmarshal(body, &answer); err != nil {
-		return Failed(
-			protocol.CodeResultInvalid,
-			`the agent's answer is not a JSON object like {"data": {...}}: %s`,
-			err.Message,
-		)
-	}
-	return &answer
-}
-
-func Failed(code protocol.Code, format string, args ...any) *agentapi.Answer {
-	return &agentapi.Answer{
-		Status: protocol.StatusFailed,
-		Error:  &protocol.Error{Code: code, Message: fmt.Sprintf(format, args...)},
-	}
-}
-
-// TooLarge is the failure for an answer over limits.max_body.
-func TooLarge(limit int64) *agentapi.Answer {
-	return Failed(protocol.CodeResultInvalid, "%s; store large data elsewhere and answer with a reference to it",
-		httpx.TooLarge("the agent's answer", limit).Message)
+// TaskMetadata encodes the task without its context, which travels as the content of the request.
+func TaskMetadata(task *agentapi.Task) jsontext.Value {
+	return protocol.Marshal(struct {
+		*agentapi.Task
+		Context struct{} `json:"context,omitzero"`
+	}{Task: task})
 }

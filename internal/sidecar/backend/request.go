@@ -1,50 +1,128 @@
 package backend
 
 import (
+	"crypto/tls"
+	"errors"
 	"fmt"
+	"io"
+	"mime"
+	"net"
 	"net/http"
 	"net/http/httptrace"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"imdp/internal/capability/manifest"
 	"imdp/internal/platform/httpx"
 )
 
-// IdleTime is shorter than common servers keep an idle connection (gunicorn 2 s, uvicorn and Node 5 s).
-// A task written to a connection that the agent is closing would have to count as interrupted.
-const IdleTime = time.Second
+const (
+	// IdleTime is how long a connection to an agent is kept. It is shorter than common servers keep one (gunicorn 2 s,
+	// uvicorn and Node 5 s), because a task written to a connection that the agent is closing counts as interrupted.
+	IdleTime = time.Second
+	// MaxCause is how much is kept of an error answer's body, or of a program's standard error.
+	MaxCause = 4 << 10
+	// errorBodyTime is how long the body of an error answer may take to arrive.
+	errorBodyTime = 2 * time.Second
+)
 
-// StartWork sends a request that sets work going. Its error is a *NotStarted if no connection was made, or the answer is 429 or 503.
-func StartWork(transport http.RoundTripper, request *http.Request) (*http.Response, error) {
+// SetHeaders adds run.headers and run.token to a request.
+func SetHeaders(request *http.Request, run manifest.Run) {
+	for name, values := range (http.Header{}) {
+		request.Header[name] = values
+	}
+	if run.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+string(run.Token))
+	}
+}
+
+// Send sends a request to an agent, and applies the rule for when work may be tried again:
+//
+//   - No connection, status 429, or status 503 with Retry-After: the error is a *NotStarted.
+//   - A broken connection, or status 502, 504 or a bare 503: the error is a plain one, which means interrupted. A
+//     proxy gives these answers when it stops waiting, while the agent behind it works on.
+//   - A refused TLS handshake: the error is a Failure, because waiting does not fix it.
+//
+// Any other response is returned. Redirects are not followed.
+func Send(transport http.RoundTripper, request *http.Request) (*http.Response, error) {
 	var connected atomic.Bool
-	response, err := transport.RoundTrip(
-		request.WithContext(httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{
-			// The transport asks for a second connection only if nothing was written to the first.
-			GetConn: func(string) { connected.Store(false) },
-			GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
-		})),
-	)
+	trace := &httptrace.ClientTrace{
+		// The transport asks for a second connection only if nothing was written to the first.
+		GetConn: func(string) { connected.Store(false) },
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	}
+	response, err := transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), trace)))
 	switch {
+	case err != nil && isTLSRefusal(err):
+		return nil, AgentFault("the TLS handshake with the agent failed: %v", err)
 	case err != nil && !connected.Load():
 		return nil, &NotStarted{Cause: err}
 	case err != nil:
 		return nil, err
-	case response.StatusCode == http.StatusTooManyRequests || response.StatusCode == http.StatusServiceUnavailable:
+	}
+	switch status := response.StatusCode; {
+	case status == http.StatusTooManyRequests,
+		status == http.StatusServiceUnavailable && response.Header.Get("Retry-After") != "":
 		response.Body.Close()
-		return nil, &NotStarted{
-			RetryAfter: httpx.RetryAfter(response.Header),
-			Cause:      fmt.Errorf("the agent answered %d", response.StatusCode),
-		}
+		return nil, &NotStarted{RetryAfter: httpx.RetryAfter(response.Header), Cause: &StatusError{Status: status}}
+	case status == http.StatusBadGateway, status == http.StatusServiceUnavailable, status == http.StatusGatewayTimeout:
+		return nil, &StatusError{Status: status, Body: ErrorBody(response)}
 	}
 	return response, nil
 }
 
-func StatusHint(status int) string {
+// isTLSRefusal reports whether one side refused the other's certificate, or the server does not speak TLS.
+func isTLSRefusal(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	// crypto/tls has no exported type for an alert from the server.
+	alert, _ := errors.AsType[*net.OpError](err)
+	refused := alert != nil && alert.Op == "remote error" && isHandshakeAlert(alert.Err.Error())
+	return untrusted || notTLS || refused
+}
+
+func isHandshakeAlert(text string) bool {
+	return strings.Contains(text, "certificate") || strings.Contains(text, "handshake") ||
+		strings.Contains(text, "protocol version") || strings.Contains(text, "unrecognized name")
+}
+
+// StatusError says that an agent, or a proxy in front of it, answered that it is busy or cannot be reached.
+type StatusError struct {
+	Status int
+	// Body may quote the task, so the error is only for the operator.
+	Body string
+}
+
+func (e *StatusError) Error() string {
+	text := fmt.Sprintf("the agent answered %d %s: %s", e.Status, http.StatusText(e.Status), e.Body)
+	return strings.TrimSuffix(text, ": ")
+}
+
+// ErrorBody reads the start of an error answer's body, and closes it.
+func ErrorBody(response *http.Response) string {
+	defer response.Body.Close()
+	timer := time.AfterFunc(errorBodyTime, func() { response.Body.Close() })
+	defer timer.Stop()
+	body, _ := io.ReadAll(io.LimitReader(response.Body, MaxCause))
+	return strings.TrimSpace(strings.ToValidUTF8(string(body), "\ufffd"))
+}
+
+// BadStatus explains an unexpected HTTP status. Setting is the key of the manifest that holds the URL. The message
+// leaves out the body, because frameworks quote the request in it.
+func BadStatus(who, setting string, status int) Failure {
+	hint := ""
 	switch {
-	case status/100 == 3:
-		return " (redirects are not followed: check run.http, and its trailing slash)"
+	case status/100 == 3 || status == http.StatusNotFound || status == http.StatusMethodNotAllowed:
+		hint = fmt.Sprintf(" (check %s, and its trailing slash; redirects are not followed)", setting)
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return " (check run.token)"
+		hint = " (check run.token and run.headers)"
 	}
-	return ""
+	return AgentFault("%s answered %d %s%s", who, status, http.StatusText(status), hint)
+}
+
+// IsEventStream reports whether the response is a stream of server-sent events.
+func IsEventStream(response *http.Response) bool {
+	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type"))
+	return mediaType == "text/event-stream"
 }

@@ -61,7 +61,7 @@ func (b *commandBackend) Run(ctx context.Context, attempt *backend.Attempt) (*ag
 	case !exit.Exited():
 		return nil, fmt.Errorf("the agent's program ended with %s", exit)
 	case exit.Success():
-		return backend.ParseAnswer(stdout.kept.Bytes()), nil
+		return backend.ReadEnvelope(stdout.kept.Bytes(), nil), nil
 	}
 	var answer agentapi.Answer
 	if protocol.Unmarshal(stdout.kept.Bytes(), &answer) == nil &&

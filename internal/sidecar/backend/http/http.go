@@ -55,14 +55,14 @@ func (b *httpBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agent
 			"the agent answered %d %s; it must answer 200 with the result, or 202%s",
 			response.StatusCode,
 			http.StatusText(response.StatusCode),
-			backend.StatusHint(response.StatusCode),
+			"",
 		), nil
 	case errors.Is(err, httpx.ErrAnswerTooLarge):
 		return backend.TooLarge(b.maxAnswer), nil
 	case err != nil:
 		return nil, err
 	}
-	return backend.ParseAnswer(body), nil
+	return backend.ReadEnvelope(body, nil), nil
 }
 
 func (b *httpBackend) Close() { b.transport.CloseIdleConnections() }

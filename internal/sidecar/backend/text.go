@@ -1,0 +1,162 @@
+package backend
+
+import (
+	"bytes"
+	"regexp"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"imdp/internal/protocol"
+)
+
+// Prose turns a JSON string into text for people.
+func Prose(text protocol.Raw) string {
+	plain, _ := jsontext.AppendUnquote(nil, text)
+	return string(bytes.TrimSpace(plain))
+}
+
+// JoinStrings joins JSON strings into one without decoding them, so that every escape stays as it was written. The
+// separator must be escaped already.
+func JoinStrings(texts []protocol.Raw, separator string) protocol.Raw {
+	if len(texts) == 1 {
+		return texts[0]
+	}
+	size := len(`""`)
+	for _, text := range texts {
+		size += len(text) + len(separator)
+	}
+	joined := append(make([]byte, 0, size), '"')
+	for i, text := range texts {
+		if i > 0 {
+			joined = append(joined, separator...)
+		}
+		joined = append(joined, text[1:len(text)-1]...)
+	}
+	return append(joined, '"')
+}
+
+// SameJSON reports whether two values differ in nothing but white space, escapes and the order of their keys.
+// Numbers are compared as they are written, because a comparison of doubles would confuse large ids.
+func SameJSON(a, b protocol.Raw) bool {
+	normalize := func(value protocol.Raw) []byte {
+		normal, err := jsontext.AppendFormat(nil, value, jsontext.ReorderRawObjects(true))
+		if err != nil {
+			return value
+		}
+		return normal
+	}
+	return bytes.Equal(a, b) || bytes.Equal(normalize(a), normalize(b))
+}
+
+func newDecoder(value []byte) *jsontext.Decoder {
+	// The decoder reads a bytes.Buffer in place, without copying it.
+	return jsontext.NewDecoder(bytes.NewBuffer(value), protocol.JSONOptions)
+}
+
+// parseJSON returns the one JSON value that the text consists of, or nil.
+func parseJSON(text []byte) protocol.Raw {
+	text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff")))
+	if !jsontext.Value(text).IsValid(protocol.JSONOptions) {
+		return nil
+	}
+	return text
+}
+
+// spelledValue returns the JSON value that a JSON string spells, or nil. A string with half a surrogate pair cannot
+// be decoded without changing it, so it spells nothing.
+func spelledValue(text protocol.Raw) protocol.Raw {
+	plain, err := jsontext.AppendUnquote(nil, text)
+	if err != nil {
+		return nil
+	}
+	return parseJSON(plain)
+}
+
+// jsonValues returns the value that the text spells, or else the values in its fences, or else the objects and
+// arrays that have lines to themselves. JSON in the middle of a sentence is not taken: it may be a quotation.
+func (p Part) jsonValues() []protocol.Raw {
+	plain, err := jsontext.AppendUnquote(nil, p.Text)
+	if err != nil {
+		return nil
+	}
+	if value := parseJSON(plain); value != nil {
+		return []protocol.Raw{value}
+	}
+	if values := fencedValues(plain); len(values) > 0 {
+		return values
+	}
+	if values := standaloneValues(plain); len(values) > 0 || len(p.Chunks) == 0 {
+		return values
+	}
+	// A caption and its JSON may have been sent as two text parts, with no line break between them.
+	plain, _ = jsontext.AppendUnquote(plain[:0], JoinStrings(p.Chunks, `\n`))
+	return standaloneValues(plain)
+}
+
+// fenceStart matches what may follow the backticks that open a Markdown fence: the name of a language, and space.
+var fenceStart = regexp.MustCompile("^`*([A-Za-z][A-Za-z0-9+#-]*)?\\s*")
+
+// fencedValues returns the JSON values that each fill a Markdown fence whose language is JSON or is not given.
+func fencedValues(text []byte) []protocol.Raw {
+	fence := []byte("```")
+	var values []protocol.Raw
+	for {
+		_, opened, found := bytes.Cut(text, fence)
+		if !found {
+			return values
+		}
+		start := fenceStart.FindSubmatch(opened)
+		text = opened[len(start[0]):]
+		if language := string(start[1]); language == "" || strings.EqualFold(language, "json") {
+			// The decoder finds the end of the value, which may have backticks inside its strings.
+			value, rest := leadingValue(text)
+			if value != nil && bytes.HasPrefix(bytes.TrimSpace(rest), fence) {
+				values = append(values, value)
+			}
+			text = rest
+		}
+		_, text, _ = bytes.Cut(text, fence)
+		text = bytes.TrimLeft(text, "`")
+	}
+}
+
+// brokenJSON matches the start of text that was meant to be JSON, as opposed to a log line such as "[INFO] ready".
+var brokenJSON = regexp.MustCompile(`^(\{\s*"|\[\s*[\[{"])`)
+
+// standaloneValues returns the objects and arrays that begin at the start of a line and end at the end of one. It
+// returns none if the text also has broken JSON, because that may have been the real answer.
+func standaloneValues(text []byte) []protocol.Raw {
+	var values []protocol.Raw
+	for len(text) > 0 {
+		var value protocol.Raw
+		rest := text
+		if text[0] == '{' || text[0] == '[' {
+			value, rest = leadingValue(text)
+			if value == nil && brokenJSON.Match(text) {
+				return nil
+			}
+		}
+		end := bytes.IndexAny(rest, "\r\n")
+		if end < 0 {
+			end = len(rest)
+		}
+		if value != nil && len(bytes.TrimSpace(rest[:end])) == 0 {
+			values = append(values, value)
+		}
+		text = rest[min(end+1, len(rest)):]
+	}
+	return values
+}
+
+// leadingValue splits text into the JSON value at its start and the rest. If there is no such value, the rest begins
+// where the text stops being JSON, so that a caller does not parse the same bytes again.
+func leadingValue(text []byte) (value protocol.Raw, rest []byte) {
+	decoder := newDecoder(text)
+	err := decoder.SkipValue()
+	end := int(decoder.InputOffset())
+	if err != nil {
+		return nil, text[end:]
+	}
+	return text[:end:end], text[end:]
+}
