@@ -5,32 +5,32 @@ import (
 	"time"
 )
 
-// Quota bounds a queue that lives in the store without counting it for every arrival. Between counts
-// it assumes that nothing leaves, so it counts again before it refuses. Its zero value is ready.
+// countLifetime is how long a Quota relies on one count. It is short because other replicas add to the queue too.
+const countLifetime = time.Second
+
+// Quota bounds a queue that lives in the store, without counting its rows for every arrival. Between counts it
+// assumes that nothing leaves the queue, so it counts again before it refuses. Its zero value is ready to use.
 type Quota struct {
 	mu sync.Mutex
-	// used is at least the queue's length, and arriving is the part that may not be stored yet.
-	used, arriving int
-	counted        time.Time
-	// cost is how long the last count took. Counting gets at most a fifth of the time.
-	cost time.Duration
+	// used is an upper bound on the length of the queue.
+	used int
+	// arriving is the part of used that may not be stored yet.
+	arriving int
+	counted  time.Time
 }
 
-// Take makes room for one arrival if the queue is shorter than limit. If so, call Done once it is stored or given up.
+// Take reserves a place if the queue is shorter than limit, and reports whether it did. If so, the caller must call
+// Done once the new row is stored or given up.
 func (q *Quota) Take(limit int, count func() (int, error)) (bool, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	// Other replicas add to the queue too, so no count is trusted for long.
-	if age := time.Since(
-		q.counted,
-	); age > time.Second ||
-		q.used >= limit && (age > 4*q.cost || q.cost < time.Millisecond) {
-		start := time.Now()
+	if q.used >= limit || time.Since(q.counted) > countLifetime {
 		stored, err := count()
 		if err != nil {
 			return false, err
 		}
-		q.used, q.counted, q.cost = stored+q.arriving, time.Now(), time.Since(start)
+		q.used = stored + q.arriving
+		q.counted = time.Now()
 	}
 	if q.used >= limit {
 		return false, nil
@@ -40,7 +40,7 @@ func (q *Quota) Take(limit int, count func() (int, error)) (bool, error) {
 	return true, nil
 }
 
-// Done follows each Take that made room.
+// Done must follow each Take that reserved a place.
 func (q *Quota) Done() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
