@@ -1,9 +1,12 @@
-// Package outbox sends what a store owes. Each recipient has a lane with its
-// own bounds and back-off, so one that is dead or slow delays nobody else.
+// Package outbox sends the messages that a store holds as undelivered, and retries them. Each recipient has a lane
+// with its own limits and backoff, so a recipient that is down or slow delays no other.
+//
+// The package claims rows in the store. It does not know what the messages are: its caller sends them.
 package outbox
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -16,20 +19,27 @@ import (
 )
 
 const (
-	// laneSlots is how many messages one lane may have under way.
+	// laneSlots is how many messages one lane may have in flight.
 	laneSlots = 256
-	// claimTime is how long a message that is being sent is not due. It outlasts an ordinary try;
-	// if it does not, the message is sent twice, which is harmless.
+	// claimTime is how long a message is not due while it is being sent. If a try takes longer, the message is sent
+	// twice, which is harmless.
 	claimTime = 30 * time.Second
-	// After failuresToTrip failed tries in a row, a lane sends one message at a time, at most maxProbePause apart.
+	// After failuresToTrip failed tries in a row, a lane is tripped. It then sends one message at a time as a probe,
+	// at most maxProbePause apart, until one gets through.
 	failuresToTrip = 8
 	maxProbePause  = time.Second
-	// poll finds what other replicas have left.
-	poll = time.Second
+	// pollInterval is how often the pump looks for messages that other replicas have left.
+	pollInterval = time.Second
+	// claimPause follows each claim, so that under load the next one takes several messages in one commit.
+	claimPause = 2 * time.Millisecond
 )
 
-// Send makes one try at a row's message and stores what came of it. It returns the
-// error of a try that got no answer, having set the time of the next.
+// ErrNotSent is the error of a try that did not call the lane's recipient, for example because the message was no
+// longer needed. Such a try counts neither for nor against the lane.
+var ErrNotSent = errors.New("the message was not sent")
+
+// Send makes one try at a row's message and stores the outcome. If the try got no answer, Send stores the time of the
+// next one and returns the error.
 type Send func(ctx context.Context, lane, ref string) error
 
 // Pump sends the due messages of one outbox.
@@ -41,19 +51,23 @@ type Pump struct {
 	group     *async.Group
 	wake      async.Signal
 
+	// mu guards the map and the fields of its lanes.
 	mu    sync.Mutex
 	lanes map[string]*lane
 }
 
 type lane struct {
-	name  string
-	bytes *semaphore.Weighted
-	busy  int
-	// starved means that something is due which had no slot.
-	starved   bool
+	name     string
+	bytes    *semaphore.Weighted
+	inFlight int
+	// backlogged means that a due message found no free slot.
+	backlogged bool
+	// failures counts the failed tries since the last success.
 	failures  int
-	notBefore time.Time
+	nextProbe time.Time
 }
+
+func (l *lane) tripped() bool { return l.failures >= failuresToTrip }
 
 // New makes a pump whose lanes each hold at most laneBytes of payloads in memory.
 func New(box *store.Outbox, send Send, laneBytes int64, log zerolog.Logger) *Pump {
@@ -68,33 +82,43 @@ func New(box *store.Outbox, send Send, laneBytes int64, log zerolog.Logger) *Pum
 	}
 }
 
-// Start begins with whatever was owed when the store was last closed.
-func (p *Pump) Start() { p.group.Loop(p.wake, p.pass) }
+// Start begins to send, first whatever was undelivered when the store was last closed.
+func (p *Pump) Start() { p.group.Loop(p.wake, p.startDue) }
 
-// Wake tells the pump that something has fallen due, or will sooner than it knew.
+// Wake tells the pump that a message is due, or will be due sooner than the pump expects.
 func (p *Pump) Wake() { p.wake.Raise() }
 
-// Close aborts the tries under way. What they owed stays in the store.
+// Close aborts the tries in flight. Their messages stay in the store.
 func (p *Pump) Close() { p.group.Close() }
 
-// Idle reports whether no try is under way, other than to recipients that are down.
+// Idle reports whether no try is in flight, other than to recipients whose last try failed.
 func (p *Pump) Idle() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, l := range p.lanes {
-		if l.busy > 0 && l.failures == 0 {
+		if l.inFlight > 0 && l.failures == 0 {
 			return false
 		}
 	}
 	return len(p.wake) == 0
 }
 
-// NextTry is when to try again after the given number of failed tries, the last of which ended in err.
-func NextTry(failures int, err error) time.Time {
-	return time.Now().Add(max(async.Backoff(failures), signedhttp.RetryAfter(err)))
+// Tripped reports whether a lane has failed so often that it sends only probes.
+func (p *Pump) Tripped(name string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.lane(name).tripped()
 }
 
-// lane must be called with mu held.
+// RetryDelay returns the pause after the given number of failed tries, the last of which ended in err.
+func RetryDelay(failures int, err error) time.Duration {
+	return max(async.Backoff(failures), signedhttp.RetryAfter(err))
+}
+
+// NextTry is RetryDelay from now.
+func NextTry(failures int, err error) time.Time { return time.Now().Add(RetryDelay(failures, err)) }
+
+// lane returns the lane of the given name, and creates it if needed. The caller holds mu.
 func (p *Pump) lane(name string) *lane {
 	if p.lanes[name] == nil {
 		p.lanes[name] = &lane{name: name, bytes: semaphore.NewWeighted(p.laneBytes)}
@@ -102,54 +126,62 @@ func (p *Pump) lane(name string) *lane {
 	return p.lanes[name]
 }
 
-// pass starts what is due, and returns the time until more is.
-func (p *Pump) pass(ctx context.Context) time.Duration {
-	owing, err := p.box.Lanes(ctx)
+// startDue starts a try for the messages that are due, and returns how long to wait before looking again.
+func (p *Pump) startDue(ctx context.Context) time.Duration {
+	stored, err := p.box.Lanes(ctx)
 	if err != nil {
-		return poll
+		return pollInterval
 	}
-	pause := poll
-	for _, owed := range owing {
-		l, room, wait := p.room(owed)
-		if room == 0 {
+	pause := pollInterval
+	for _, next := range stored {
+		free, wait := p.freeSlots(next)
+		if free == 0 {
 			pause = min(pause, wait)
 			continue
 		}
-		items, err := p.box.Claim(l.name, room, time.Now().Add(claimTime))
+		items, err := p.box.Claim(next.Name, free, p.box.Now().Add(claimTime))
 		if err != nil {
-			return poll
+			return pollInterval
 		}
-		// A short pause lets the next claim be a batch.
-		pause = min(pause, 2*time.Millisecond)
-		p.mu.Lock()
-		l.busy += len(items)
-		p.mu.Unlock()
 		for _, item := range items {
-			slot := &Slot{pump: p, lane: l}
-			p.group.Go(func(ctx context.Context) {
-				size := min(item.Size, p.laneBytes)
-				if l.bytes.Acquire(ctx, size) == nil {
-					slot.size = size
-					slot.finish(p.send(ctx, l.name, item.Ref))
-				}
-			})
+			p.startClaimed(next.Name, item)
 		}
+		pause = min(pause, claimPause)
 	}
 	return pause
 }
 
-// room is how many of a lane's messages may start now or, if none, how long to wait.
-func (p *Pump) room(owed store.Lane) (l *lane, room int, wait time.Duration) {
+// freeSlots returns how many of a lane's messages may start now. If none may, it also returns how long to wait.
+func (p *Pump) freeSlots(stored store.Lane) (free int, wait time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l = p.lane(owed.Name)
-	if wait = max(time.Until(owed.Due), time.Until(l.notBefore)); wait > 0 {
-		return l, 0, wait
+	l := p.lane(stored.Name)
+	wait = max(stored.Due.Sub(p.box.Now()), time.Until(l.nextProbe))
+	if wait > 0 {
+		return 0, wait
 	}
-	if room = laneSlots - l.busy; l.failures >= failuresToTrip {
-		// Probes go by the clock, so that one which hangs does not hold up the next.
-		room, l.notBefore = min(room, 1), time.Now().Add(min(async.Backoff(l.failures-failuresToTrip+1), maxProbePause))
+	free = max(laneSlots-l.inFlight, 0)
+	if l.tripped() {
+		// The next probe does not wait for this one to finish, so a probe that hangs does not delay recovery.
+		free = min(free, 1)
+		l.nextProbe = time.Now().Add(min(async.Backoff(l.failures-failuresToTrip+1), maxProbePause))
 	}
-	l.starved = room <= 0
-	return l, max(room, 0), poll
+	l.backlogged = free == 0
+	return free, pollInterval
+}
+
+// startClaimed starts a try that first waits until the lane has room for the message's payload.
+func (p *Pump) startClaimed(name string, item store.Item) {
+	p.mu.Lock()
+	slot := &Slot{pump: p, lane: p.lane(name)}
+	slot.lane.inFlight++
+	p.mu.Unlock()
+	p.Go(slot, func(ctx context.Context) error {
+		size := min(item.Size, p.laneBytes)
+		if err := slot.lane.bytes.Acquire(ctx, size); err != nil {
+			return ErrNotSent
+		}
+		slot.size = size
+		return p.send(ctx, name, item.Ref)
+	})
 }

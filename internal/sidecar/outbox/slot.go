@@ -3,44 +3,70 @@ package outbox
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
-	"imdp/internal/sidecar/store"
+	"imdp/internal/platform/async"
+	"imdp/internal/platform/signedhttp"
 )
 
-// Slot is room in a lane for one try. It lets a message go out straight after the
-// commit that made it owed, from memory. A nil Slot leaves the message to the pump.
+// Slot is room in a lane for one try. It lets a new message be sent from memory, right after the commit that stores
+// it, which saves a claim and a read. A nil *Slot stands for no room: the pump then sends the message later.
 type Slot struct {
 	pump *Pump
 	lane *lane
 	size int64
 }
 
-// Reserve returns a slot for a payload of the given size, or nil if the lane is full.
+// Reserve returns a slot for a payload of the given size. It returns nil if the lane is full or tripped, or if older
+// messages are waiting for a slot.
 func (p *Pump) Reserve(name string, size int) *Slot {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	slot := &Slot{pump: p, lane: p.lane(name), size: min(int64(size), p.laneBytes)}
-	if slot.lane.busy >= laneSlots || slot.lane.starved || !slot.lane.bytes.TryAcquire(slot.size) {
+	l := p.lane(name)
+	slot := &Slot{pump: p, lane: l, size: min(int64(size), p.laneBytes)}
+	if l.inFlight >= laneSlots || l.backlogged || l.tripped() || !l.bytes.TryAcquire(slot.size) {
 		return nil
 	}
-	slot.lane.busy++
+	l.inFlight++
 	return slot
 }
 
-// SendAt is the due time to store with the message: now, unless the slot's holder is about to send it.
-func (s *Slot) SendAt() time.Time {
+// SendAt returns the due time to store with a new message. With a slot, the message is stored as already claimed.
+func (p *Pump) SendAt(s *Slot) time.Time {
 	if s == nil {
-		return store.Now()
+		return p.box.Now()
 	}
-	return store.Now().Add(claimTime)
+	return p.box.Now().Add(claimTime)
 }
 
-// Go makes the try in the slot, or wakes the pump if there is none. Try is as a Send.
+// SendAt is Pump.SendAt by the system's clock.
+func (s *Slot) SendAt() time.Time {
+	if s == nil {
+		return time.Now()
+	}
+	return time.Now().Add(claimTime)
+}
+
+// Go runs try in the slot, or wakes the pump if the slot is nil. Try has the same duties as a Send. If it panics, its
+// message stays claimed and is tried again when the claim expires.
 func (p *Pump) Go(s *Slot, try func(context.Context) error) {
 	if s == nil {
 		p.Wake()
-	} else if !p.group.Go(func(ctx context.Context) { s.finish(try(ctx)) }) {
+		return
+	}
+	started := p.group.Go(func(ctx context.Context) {
+		err := async.Protect(func() error { return try(ctx) })
+		if _, panicked := errors.AsType[*async.PanicError](err); panicked {
+			p.log.Error().Str("lane", s.lane.name).Err(err).Msg("a bug in imdp stopped a message from being sent")
+			err = ErrNotSent
+		}
+		if ctx.Err() != nil {
+			err = ErrNotSent
+		}
+		s.finish(err)
+	})
+	if !started {
 		s.Release()
 	}
 }
@@ -48,34 +74,41 @@ func (p *Pump) Go(s *Slot, try func(context.Context) error) {
 // Release gives up a slot that will not be used.
 func (s *Slot) Release() {
 	if s != nil {
-		s.finish(context.Canceled)
+		s.finish(ErrNotSent)
 	}
 }
 
+// finish frees the slot, and counts the outcome of its try for or against the lane.
 func (s *Slot) finish(err error) {
 	p, l := s.pump, s.lane
 	l.bytes.Release(s.size)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.busy--
-	wake := l.starved || err != nil
-	l.starved = false
-	switch {
-	case errors.Is(err, context.Canceled):
-	case err != nil:
-		if l.failures++; l.failures == 1 {
-			p.log.Warn().
-				Str("lane", l.name).
-				Err(err).
-				Msg("a message got no answer; it and those behind it will be tried again")
-		}
-	case l.failures > 0:
-		if l.failures >= failuresToTrip {
-			p.log.Info().Str("lane", l.name).Msg("messages are getting through again")
-		}
-		l.failures, l.notBefore, wake = 0, time.Time{}, true
-	}
-	if wake {
+	l.inFlight--
+	if l.backlogged || l.failures > 0 || err != nil {
 		p.Wake()
 	}
+	l.backlogged = false
+	switch {
+	case err == nil:
+		if l.tripped() {
+			p.log.Info().Str("lane", l.name).Msg("messages are getting through again")
+		}
+		l.failures = 0
+		l.nextProbe = time.Time{}
+	case errors.Is(err, ErrNotSent), throttled(err):
+	default:
+		l.failures++
+		if l.failures == 1 {
+			p.log.Warn().Str("lane", l.name).Err(err).
+				Msg("a message got no answer; it and those behind it will be tried again")
+		}
+	}
+}
+
+// throttled reports whether err is a 429. Recipients throttle only the messages that they would refuse, so a 429
+// delays its own message and must not slow down the rest of the lane.
+func throttled(err error) bool {
+	failed, ok := errors.AsType[*signedhttp.NoAnswer](err)
+	return ok && failed.Status == http.StatusTooManyRequests
 }

@@ -10,10 +10,14 @@ import (
 	"imdp/internal/protocol"
 )
 
-// owedQuery counts each kind of message that is owed, and finds since when.
+const openTasksQuery = `SELECT capability_id, COUNT(*), COUNT(CASE state WHEN 'queued' THEN 1 END)
+	FROM tasks WHERE ended_at IS NULL GROUP BY capability_id`
+
+// owedQuery counts the undelivered messages of each kind, and finds the time of the oldest.
 const owedQuery = `
 	SELECT CASE waiting_for WHEN 'governance' THEN 'REQUEST' WHEN 'peer' THEN 'DELEGATE' ELSE 'CANCEL' END AS kind,
-		COUNT(*), MIN(COALESCE(ended_at, created_at)) FROM delegations WHERE send_at IS NOT NULL AND lane > '' GROUP BY 1
+		COUNT(*), MIN(COALESCE(ended_at, created_at))
+		FROM delegations WHERE send_at IS NOT NULL AND lane > '' GROUP BY 1
 	UNION ALL SELECT 'RECORD', COUNT(*), MIN(ended_at) FROM delegations WHERE record_owed IS NOT NULL
 	UNION ALL SELECT 'DELEGATE_RESULT', COUNT(*), MIN(ended_at) FROM tasks WHERE send_at IS NOT NULL`
 
@@ -29,16 +33,17 @@ func (s *Store) Backlog(ctx context.Context) (telemetry.Backlog, error) {
 		var capability string
 		var all, waiting int
 		err := row.Scan(&capability, &all, &waiting)
-		backlog.Queued[capability], backlog.Running[capability] = waiting, all-waiting
+		backlog.Queued[capability] = waiting
+		backlog.Running[capability] = all - waiting
 		return err
-	}, `SELECT capability_id, COUNT(*), COUNT(CASE state WHEN 'queued' THEN 1 END) FROM tasks WHERE ended_at IS NULL GROUP BY capability_id`)
+	}, openTasksQuery)
 	owedErr := read.Query(func(row sqldb.Row) error {
 		var kind string
 		var owed telemetry.Owed
 		var since time.Time
 		err := row.Scan(&kind, &owed.Count, moment{&since})
 		if owed.Count > 0 {
-			owed.Oldest = time.Since(since)
+			owed.Oldest = s.Now().Sub(since)
 		}
 		backlog.Owed[protocol.MessageType(kind)] = owed
 		return err

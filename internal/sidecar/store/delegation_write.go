@@ -107,7 +107,7 @@ func (s *Store) insert(to execer, d *Delegation, key string) (bool, error) {
 			epoch,
 			protocol.Marshal(&d.Terms),
 			outcome,
-			list(d.Withheld),
+			jsonList(d.Withheld),
 			[]byte(d.Context),
 		),
 	)
@@ -184,7 +184,7 @@ func (s *Store) end(to execer, open *Delegation, outcome protocol.Outcome, withd
 	won, err := changed(to.Exec(update+`status = ?, waiting_for = '', ended_at = ?, lane = ?, send_at = ?, tries = 0,
 		record_owed = 1, recorder = ?, result_sha256 = ?, outcome = ?, children = ?, payload = ? WHERE ref = ?`+stillOpen,
 		string(d.Status), millis(d.EndedAt), CancelLane(d.Delegate), millis(d.SendAt),
-		epoch, d.ResultSHA256, protocol.Marshal(&brief), list(d.SubDelegations), []byte(data), string(d.ID)))
+		epoch, d.ResultSHA256, protocol.Marshal(&brief), jsonList(d.SubDelegations), []byte(data), string(d.ID)))
 	if !won || err != nil {
 		return nil, err
 	}

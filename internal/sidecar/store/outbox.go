@@ -7,13 +7,13 @@ import (
 	"imdp/internal/platform/sqldb"
 )
 
-// Outbox is the messages that one table owes, in lanes by recipient.
+// Outbox is the rows of one table that have a message to send. They are grouped in lanes, one for each recipient.
 type Outbox struct {
 	db    *sqldb.DB
 	table string
 }
 
-// Lane is a lane that owes something, and when its first message is due.
+// Lane is a lane that has messages to send, with the time at which the first is due.
 type Lane struct {
 	Name string
 	Due  time.Time
@@ -30,45 +30,48 @@ func scanItem(row sqldb.Row) (item Item, err error) {
 	return item, err
 }
 
-// Lanes lists the lanes that owe something. It steps from one to the next, so a long lane costs no more than a short one.
+// Now returns the time by the database's clock, which due times follow.
+func (o *Outbox) Now() time.Time { return o.db.Time() }
+
+// Lanes lists the lanes that have messages to send. It reads one row of each, so a long lane costs no more than a
+// short one.
 func (o *Outbox) Lanes(ctx context.Context) ([]Lane, error) {
+	query := `SELECT lane, send_at FROM ` + o.table + ` WHERE send_at IS NOT NULL AND lane > ?
+		ORDER BY lane, send_at LIMIT 1`
 	var lanes []Lane
-	for last := (Lane{}); ; lanes = append(lanes, last) {
-		found, err := sqldb.Get(
-			o.db.Read(ctx),
-			[]any{&last.Name, moment{&last.Due}},
-			`SELECT lane, send_at FROM `+o.table+` WHERE send_at IS NOT NULL AND lane > ? ORDER BY lane, send_at LIMIT 1`,
-			last.Name,
-		)
+	var lane Lane
+	for {
+		found, err := sqldb.Get(o.db.Read(ctx), []any{&lane.Name, moment{&lane.Due}}, query, lane.Name)
 		if !found || err != nil {
 			return lanes, err
 		}
+		lanes = append(lanes, lane)
 	}
 }
 
-// Count is the number of messages that a lane owes.
+// Count returns the number of messages in a lane.
 func (o *Outbox) Count(ctx context.Context, lane string) (n int, err error) {
-	_, err = sqldb.Get(
-		o.db.Read(ctx),
-		[]any{&n},
-		`SELECT COUNT(*) FROM `+o.table+` WHERE send_at IS NOT NULL AND lane = ?`,
-		lane,
-	)
+	query := `SELECT COUNT(*) FROM ` + o.table + ` WHERE send_at IS NOT NULL AND lane = ?`
+	_, err = sqldb.Get(o.db.Read(ctx), []any{&n}, query, lane)
 	return n, err
 }
 
-// Claim takes up to limit of a lane's due messages, which fall due again at until unless they are dealt with.
+// Claim takes up to limit of a lane's due messages. They are due again at until, unless the caller stores another
+// outcome before then.
 func (o *Outbox) Claim(lane string, limit int, until time.Time) (items []Item, err error) {
+	query := `UPDATE ` + o.table + ` SET send_at = ? WHERE seq IN (
+			SELECT seq FROM ` + o.table + ` WHERE lane = ? AND send_at <= ?
+			ORDER BY send_at LIMIT ?` + o.db.SkipLocked() + `)
+		RETURNING ref, COALESCE(length(payload), 0)`
 	err = o.db.Tx(func(tx sqldb.Tx) (err error) {
-		items, err = sqldb.Select(tx, scanItem, `UPDATE `+o.table+` SET send_at = ? WHERE seq IN (
-				SELECT seq FROM `+o.table+` WHERE lane = ? AND send_at <= ? ORDER BY send_at LIMIT ?`+o.db.SkipLocked()+`)
-			RETURNING ref, COALESCE(length(payload), 0)`, millis(until), lane, millis(Now()), limit)
+		items, err = sqldb.Select(tx, scanItem, query, millis(until), lane, millis(o.Now()), limit)
 		return err
 	})
 	return items, err
 }
 
-func (o *Outbox) release(tx sqldb.Tx) {
-	now := millis(Now())
+// makeAllDue schedules every message for now, including those that are claimed.
+func (o *Outbox) makeAllDue(tx sqldb.Tx) {
+	now := millis(o.Now())
 	tx.Queue(`UPDATE `+o.table+` SET send_at = ? WHERE send_at > ?`, now, now)
 }

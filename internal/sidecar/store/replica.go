@@ -12,8 +12,9 @@ import (
 	"imdp/internal/platform/sqldb"
 )
 
-// replica is this process's lease. Its epoch marks the tasks that it runs, and
-// guards its writes to them. A lease that has lapsed and been removed is never revived.
+// replica keeps this process's lease on the store. The lease has a random number, its epoch, which marks the tasks
+// that this process runs and guards its writes to them. Once an expired lease is removed, its epoch is never used
+// again: the process registers under a new one.
 type replica struct {
 	db       *sqldb.DB
 	outboxes []*Outbox
@@ -23,13 +24,16 @@ type replica struct {
 	current  atomic.Pointer[lease]
 }
 
+// lease holds times of this process's monotonic clock. The stored expiry follows the database's clock.
 type lease struct {
 	epoch int64
-	// renewed is when the last renewal was sent, and unbroken when the present run of renewals began.
-	renewed, unbroken time.Time
+	// renewed is when the last successful renewal was sent.
+	renewed time.Time
+	// steadySince is when the renewals last resumed after a gap.
+	steadySince time.Time
 }
 
-// Epoch identifies this replica's lease, and held reports whether it is sure to be in force.
+// Epoch returns the number of this replica's lease, and reports whether the lease is certainly still valid.
 func (s *Store) Epoch() (epoch int64, held bool) {
 	current := s.replica.current.Load()
 	return current.epoch, !s.Shared() || time.Since(current.renewed) < s.replica.term
@@ -38,93 +42,93 @@ func (s *Store) Epoch() (epoch int64, held bool) {
 func join(db *sqldb.DB, opts sqldb.Options, outboxes ...*Outbox) (*replica, error) {
 	r := &replica{db: db, outboxes: outboxes, term: opts.Lease, log: opts.Log, group: async.NewGroup()}
 	if !db.Shared() {
-		// The file's lock shows that whoever came before is gone.
-		if err := r.remove(`TRUE`); err != nil {
+		// This process holds the lock on the file, so every earlier process has ended.
+		if err := r.removeLeases(`TRUE`); err != nil {
 			return nil, err
 		}
 	}
-	if err := r.enrol(); err != nil {
+	if err := r.register(); err != nil {
 		return nil, err
 	}
 	if db.Shared() {
 		r.group.Loop(nil, r.renew)
 	}
-	r.group.Go(func(ctx context.Context) {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-db.Healed:
-				// A try whose outcome could not be stored has left its message claimed. If this fails too, the store heals again.
-				_ = db.Tx(r.releaseClaims)
-			}
-		}
-	})
+	r.group.Go(r.retryAfterOutages)
 	return r, nil
 }
 
-func (r *replica) enrol() error {
+func (r *replica) register() error {
 	now := time.Now()
-	fresh := &lease{epoch: 1 + rand.Int64N(1<<62), renewed: now, unbroken: now}
-	_, err := r.db.Exec(
-		`INSERT INTO replicas (epoch, expires_at) VALUES (?, `+r.db.Now()+` + ?)`,
-		fresh.epoch,
-		r.term.Milliseconds(),
-	)
-	if err == nil {
-		r.current.Store(fresh)
+	fresh := &lease{epoch: 1 + rand.Int64N(1<<62), renewed: now, steadySince: now}
+	query := `INSERT INTO replicas (epoch, expires_at, marks_contracts) VALUES (?, ` + r.db.Now() + ` + ?, 1)`
+	if _, err := r.db.Exec(query, fresh.epoch, r.term.Milliseconds()); err != nil {
+		return err
 	}
-	return err
+	r.current.Store(fresh)
+	return nil
 }
 
-// renew ignores errors: the store has logged them, and the next turn tries again.
+// renew extends the lease, and returns the time until the next renewal.
+// It ignores errors, because the store has logged them and the next renewal tries again.
 func (r *replica) renew(context.Context) time.Duration {
-	current, now := *r.current.Load(), time.Now()
-	var alive bool
-	// A transaction has its own connection, so a renewal never queues behind the work.
+	current := *r.current.Load()
+	now := time.Now()
+	query := `UPDATE replicas SET expires_at = ` + r.db.Now() + ` + ? WHERE epoch = ?`
+	var stillHeld bool
+	// A transaction has its own connection, so a renewal never waits behind other writes.
 	err := r.db.Tx(func(tx sqldb.Tx) (err error) {
-		alive, err = changed(
-			tx.Exec(
-				`UPDATE replicas SET expires_at = `+r.db.Now()+` + ? WHERE epoch = ?`,
-				r.term.Milliseconds(),
-				current.epoch,
-			),
-		)
+		stillHeld, err = changed(tx.Exec(query, r.term.Milliseconds(), current.epoch))
 		return err
 	})
 	switch {
 	case err != nil:
-	case !alive:
+	case !stillHeld:
 		r.log.Warn().Msg("this replica's lease lapsed and its work was taken over; joining again")
-		_ = r.enrol()
+		_ = r.register()
 	default:
 		if time.Since(current.renewed) > r.term/2 {
-			current.unbroken = now
+			current.steadySince = now
 		}
 		current.renewed = now
 		r.current.Store(&current)
-		// After an outage of the database every lease has lapsed. The others get time to renew theirs.
-		if now.Sub(current.unbroken) >= r.term/2 {
-			_ = r.remove(`expires_at < ` + r.db.Now())
+		// After an outage of the database, every lease has expired. Give the other replicas time to renew theirs.
+		if now.Sub(current.steadySince) >= r.term/2 {
+			_ = r.removeLeases(`expires_at < ` + r.db.Now())
 		}
 	}
 	return r.term / 5
 }
 
-// remove ends leases, whose holders may have been sending anything.
-func (r *replica) remove(where string, args ...any) error {
+// removeLeases deletes the leases that match. Their holders may have been sending any message, so if there were
+// any, all messages are scheduled for a retry.
+func (r *replica) removeLeases(where string, args ...any) error {
 	return r.db.Tx(func(tx sqldb.Tx) error {
-		if removed, err := changed(tx.Exec(`DELETE FROM replicas WHERE `+where, args...)); !removed {
+		removed, err := changed(tx.Exec(`DELETE FROM replicas WHERE `+where, args...))
+		if !removed {
 			return err
 		}
-		return r.releaseClaims(tx)
+		return r.retryAll(tx)
 	})
 }
 
-// releaseClaims makes all that is owed fall due at once, which is safe because every message is idempotent.
-func (r *replica) releaseClaims(tx sqldb.Tx) error {
+// retryAfterOutages schedules all messages for a retry each time the store recovers. During the outage, a try may
+// have failed to store its outcome and left its message claimed.
+func (r *replica) retryAfterOutages(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.db.Healed:
+			// If this fails, the store is failing again, and its next recovery repeats it.
+			_ = r.db.Tx(r.retryAll)
+		}
+	}
+}
+
+// retryAll makes every message due at once. That is safe because all messages are idempotent.
+func (r *replica) retryAll(tx sqldb.Tx) error {
 	for _, outbox := range r.outboxes {
-		outbox.release(tx)
+		outbox.makeAllDue(tx)
 	}
 	return nil
 }
@@ -132,7 +136,7 @@ func (r *replica) releaseClaims(tx sqldb.Tx) error {
 func (r *replica) leave() {
 	r.group.Close()
 	if r.db.Shared() && r.db.Healthy() {
-		// If this fails, the lease lapses by itself.
-		_ = r.remove(`epoch = ?`, r.current.Load().epoch)
+		// If this fails, the lease expires by itself.
+		_ = r.removeLeases(`epoch = ?`, r.current.Load().epoch)
 	}
 }

@@ -8,65 +8,54 @@ import (
 	"imdp/internal/protocol"
 )
 
-// purgeBatch keeps each deletion short, since other writes wait for it.
+// purgeBatch keeps each deletion short, because other writes wait for it.
 const purgeBatch = 200
 
-// Abandoned is a message that was still owed when retention removed its row.
+// Abandoned is a message that had not been delivered when retention removed its row.
 type Abandoned struct {
 	Kind protocol.MessageType
 	ID   protocol.ID
 }
 
-// Purge deletes the rows that ended before cutoff, and tells abandoned of each message that they still owed.
-func (s *Store) Purge(ctx context.Context, cutoff time.Time, abandoned func(Abandoned)) error {
-	err := s.purge(ctx, "delegations", `record_owed IS NOT NULL`, protocol.TypeCancel, cutoff, abandoned)
-	if err != nil {
-		return err
-	}
-	return s.purge(ctx, "tasks", `FALSE`, protocol.TypeDelegateResult, cutoff, abandoned)
+// expiringTable describes a table whose rows are deleted after `retention`.
+type expiringTable struct {
+	name string
+	// message is what an ended row has yet to send if its send_at is set.
+	message protocol.MessageType
+	// owesRecord is the SQL condition for a row whose RECORD has not been delivered.
+	owesRecord string
 }
 
-// purge walks the table from its oldest row, and stops at the first batch that starts after the cutoff. So it needs no index.
-func (s *Store) purge(
-	ctx context.Context,
-	table, owesRecord string,
-	sends protocol.MessageType,
-	cutoff time.Time,
-	abandoned func(Abandoned),
-) error {
-	for after := int64(0); ; {
+var expiringTables = []expiringTable{
+	{name: "delegations", message: protocol.TypeCancel, owesRecord: `record_owed IS NOT NULL`},
+	{name: "tasks", message: protocol.TypeDelegateResult, owesRecord: `FALSE`},
+}
+
+// Purge deletes the rows that ended before cutoff, and then the contracts that are no longer used. The cutoff must
+// be derived from s.Now. Purge calls abandoned for each undelivered message of a deleted row.
+func (s *Store) Purge(ctx context.Context, cutoff time.Time, abandoned func(Abandoned)) error {
+	for _, table := range expiringTables {
+		if err := s.purgeTable(ctx, table, cutoff, abandoned); err != nil {
+			return err
+		}
+	}
+	return s.purgeContracts(ctx)
+}
+
+// purgeTable goes through the table from its oldest row, and stops at the first batch that was created after the
+// cutoff. That way it needs no index on ended_at.
+func (s *Store) purgeTable(ctx context.Context, t expiringTable, cutoff time.Time, abandoned func(Abandoned)) error {
+	nextBatch := `SELECT COALESCE(MAX(seq), 0), MIN(created_at)
+		FROM (SELECT seq, created_at FROM ` + t.name + ` WHERE seq > ? ORDER BY seq LIMIT ?) AS batch`
+	var after int64
+	for {
 		var last int64
 		var oldest time.Time
-		_, err := sqldb.Get(
-			s.db.Read(ctx),
-			[]any{&last, moment{&oldest}},
-			`SELECT COALESCE(MAX(seq), 0), MIN(created_at)
-			FROM (SELECT seq, created_at FROM `+table+` WHERE seq > ? ORDER BY seq LIMIT ?) AS batch`,
-			after,
-			purgeBatch,
-		)
+		_, err := sqldb.Get(s.db.Read(ctx), []any{&last, moment{&oldest}}, nextBatch, after, purgeBatch)
 		if err != nil || last == 0 || oldest.After(cutoff) {
 			return err
 		}
-		var lost []Abandoned
-		err = s.db.Tx(func(tx sqldb.Tx) error {
-			lost = nil
-			return tx.Query(func(row sqldb.Row) error {
-				var ref string
-				var message, record bool
-				err := row.Scan(&ref, &message, &record)
-				if message {
-					lost = append(lost, Abandoned{sends, TaskRef(ref).ID()})
-				}
-				if record {
-					lost = append(lost, Abandoned{protocol.TypeRecord, TaskRef(ref).ID()})
-				}
-				return err
-			}, `DELETE FROM `+table+` WHERE seq > ? AND seq <= ? AND ended_at < ? AND (send_at IS NULL OR deadline < ?)
-				RETURNING ref, send_at IS NOT NULL, `+owesRecord,
-				// While the peer has not heard of the end, it may resend its DELEGATE, which must find the row.
-				after, last, millis(cutoff), millis(Now()))
-		})
+		lost, err := s.deleteEnded(t, after, last, cutoff)
 		if err != nil {
 			return err
 		}
@@ -75,4 +64,30 @@ func (s *Store) purge(
 		}
 		after = last
 	}
+}
+
+// deleteEnded deletes the expired rows in one range of seq, and returns their undelivered messages.
+func (s *Store) deleteEnded(t expiringTable, after, last int64, cutoff time.Time) (lost []Abandoned, err error) {
+	// A row with an undelivered message stays until its deadline. Until then the peer may resend its DELEGATE, which
+	// must find the row.
+	query := `DELETE FROM ` + t.name + `
+		WHERE seq > ? AND seq <= ? AND ended_at < ? AND (send_at IS NULL OR deadline < ?)
+		RETURNING ref, send_at IS NOT NULL, ` + t.owesRecord
+	collect := func(row sqldb.Row) error {
+		var ref string
+		var owesMessage, owesRecord bool
+		err := row.Scan(&ref, &owesMessage, &owesRecord)
+		if owesMessage {
+			lost = append(lost, Abandoned{Kind: t.message, ID: TaskRef(ref).ID()})
+		}
+		if owesRecord {
+			lost = append(lost, Abandoned{Kind: protocol.TypeRecord, ID: TaskRef(ref).ID()})
+		}
+		return err
+	}
+	err = s.db.Tx(func(tx sqldb.Tx) error {
+		lost = nil
+		return tx.Query(collect, query, after, last, millis(cutoff), millis(s.Now()))
+	})
+	return lost, err
 }
