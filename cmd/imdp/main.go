@@ -5,6 +5,10 @@ import (
 	"os"
 
 	"imdp/internal/cli"
+	"imdp/internal/sidecar/backend/process"
 )
 
-func main() { os.Exit(cli.Main()) }
+func main() {
+	process.ReapAsInit()
+	os.Exit(cli.Main())
+}

@@ -1,13 +1,16 @@
-// Package command starts a program for each task (run.command).
+// Package command starts a program for each task (run.command). The program reads the task on standard input, and
+// writes its answer on standard output.
 package command
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"imdp/internal/capability/manifest"
+	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
@@ -15,83 +18,90 @@ import (
 	"imdp/internal/sidecar/backend/process"
 )
 
-// commandBackend is run.command: one process for each attempt.
-type commandBackend struct {
-	run  manifest.Run
-	opts backend.Options
+// Backend runs the tasks of one capability.
+type Backend struct {
+	run      manifest.Run
+	schema   *scope.Schema
+	opts     backend.Options
+	launcher process.Launcher
 }
 
-// New makes the back end. It connects to nothing yet.
-func New(capability *manifest.Capability, opts backend.Options) backend.Backend {
-	return &commandBackend{capability.Run, opts}
+// New makes the back end. It starts no process yet.
+func New(capability *manifest.Capability, opts backend.Options) *Backend {
+	return &Backend{run: capability.Run, schema: capability.OutputSchema(), opts: opts}
 }
 
-func (b *commandBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
-	task := attempt.Task
-	running, stop := context.WithCancel(ctx)
-	defer stop()
-	log := b.opts.Log.With().Str("delegation_id", string(task.DelegationID)).Logger()
-	stdout := &capped{limit: b.opts.MaxAnswer, onExcess: stop}
-	p := process.New(running, b.run.Command, b.run)
-	p.Env = append(p.Env, "IMDP_URL="+task.Sidecar.URL, "IMDP_TOKEN="+task.Sidecar.Token)
-	if b.opts.CA != "" {
-		// It goes first, so that run.env can name another.
-		p.Env = append([]string{"IMDP_TLS_CA=" + b.opts.CA}, p.Env...)
-	}
-	p.Stdout = stdout
-	stdin, err := p.StdinPipe()
-	if err == nil {
-		err = p.Launch()
-	}
+// Run implements backend.Backend.
+func (b *Backend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	answer, err := b.execute(ctx, attempt)
+	return backend.Conclude(b.run, answer, err)
+}
+
+// Close implements backend.Backend.
+func (b *Backend) Close() { b.launcher.Close() }
+
+func (b *Backend) execute(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	ctx, kill := context.WithCancel(ctx)
+	defer kill()
+	program, err := b.launcher.Start(ctx, b.run.Command, b.run.Dir, b.environment(attempt.Task))
 	if err != nil {
-		return p.CannotStart(err, log)
+		return nil, err
 	}
-	var feeding sync.WaitGroup
-	feeding.Go(func() {
+	defer program.Stdout.Close()
+
+	var exit process.Exit
+	var running sync.WaitGroup
+	running.Go(func() {
 		// A program need not read its task. The newline is for those that read a line.
-		_, _ = stdin.Write(append(protocol.Marshal(task), '\n'))
-		_ = stdin.Close()
+		_, _ = program.Stdin.Write(append(attempt.Task.Encode(), '\n'))
+		program.Stdin.Close()
 	})
-	exit := p.Finish(log)
-	feeding.Wait()
+	running.Go(func() {
+		exit = program.Wait()
+		program.Stdin.Close()
+	})
+	written, err := attempt.Memory.ReadAll(ctx, program.Stdout, b.opts.MaxAnswer)
+	if err != nil {
+		kill()
+	}
+	running.Wait()
 
+	var answer *agentapi.Answer
 	switch {
-	case stdout.exceeded:
-		return backend.TooLarge(b.opts.MaxAnswer), nil
-	case !exit.Exited():
-		return nil, fmt.Errorf("the agent's program ended with %s", exit)
-	case exit.Success():
-		return backend.ReadEnvelope(stdout.kept.Bytes(), nil), nil
+	case errors.Is(err, httpx.ErrAnswerTooLarge):
+		answer = backend.TooLarge(b.opts.MaxAnswer)
+	case err != nil:
+		return nil, fmt.Errorf("reading the output of the agent's program: %w", err)
+	case exit.Signal != 0:
+		return nil, fmt.Errorf("%s\nthe agent's program ended with %s", program.Stderr(), exit)
+	default:
+		answer = b.answer(written, exit)
 	}
-	var answer agentapi.Answer
-	if protocol.Unmarshal(stdout.kept.Bytes(), &answer) == nil &&
-		(answer.Status == protocol.StatusFailed || answer.Status == protocol.StatusRejected) {
-		return &answer, nil
+	// The answer may still fail the check against the schema, so the cause is given with a success too.
+	answer.Cause = program.Stderr()
+	return answer, nil
+}
+
+// environment gives run.env the last word on IMDP_TLS_CA, but not on the task's own variables.
+func (b *Backend) environment(task *agentapi.Task) []string {
+	var defaults []string
+	if b.opts.CA != "" {
+		defaults = []string{"IMDP_TLS_CA=" + b.opts.CA}
 	}
-	failure := backend.Failed(
-		protocol.CodeAgentError,
-		"the agent's program exited with status %d; its sidecar logs its standard error at level debug",
-		exit.ExitCode(),
-	)
+	ofTask := []string{"IMDP_URL=" + task.Sidecar.URL, "IMDP_TOKEN=" + task.Sidecar.Token}
+	return slices.Concat(defaults, b.run.Env, ofTask)
+}
+
+// answer reads the program's output. After a status other than 0, only an answer that reports a failure is believed.
+func (b *Backend) answer(written []byte, exit process.Exit) *agentapi.Answer {
+	answer := backend.ReadEnvelope(written, b.schema)
+	failed := answer.Status == protocol.StatusFailed || answer.Status == protocol.StatusRejected
+	unreadable := answer.Error != nil && answer.Error.Code == protocol.CodeResultInvalid
+	if exit.Code == 0 || failed && !unreadable {
+		return answer
+	}
+	failure := backend.Failed(protocol.CodeAgentError,
+		"the agent's program exited with %s; `imdp get ID` at the delegate shows its standard error", exit)
 	failure.Tokens = answer.Tokens
-	return failure, nil
-}
-
-func (b *commandBackend) Close() {}
-
-// capped keeps what is written to it, up to a limit.
-type capped struct {
-	kept     bytes.Buffer
-	limit    int64
-	exceeded bool
-	onExcess func()
-}
-
-func (c *capped) Write(p []byte) (int, error) {
-	if int64(c.kept.Len()+len(p)) > c.limit {
-		c.exceeded = true
-		c.onExcess()
-		return 0, httpx.ErrAnswerTooLarge
-	}
-	return c.kept.Write(p)
+	return failure
 }

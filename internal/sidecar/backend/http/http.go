@@ -8,61 +8,71 @@ import (
 	"net/http"
 
 	"imdp/internal/capability/manifest"
+	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/httpx"
-	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 )
 
-// httpBackend is run.http.
-type httpBackend struct {
+// Backend runs the tasks of one capability.
+type Backend struct {
 	run       manifest.Run
-	transport *http.Transport
+	schema    *scope.Schema
 	maxAnswer int64
+	transport *httpx.Outbound
 }
 
 // New makes the back end. It connects to nothing yet.
-func New(capability *manifest.Capability, opts backend.Options) backend.Backend {
-	run := capability.Run
-	return &httpBackend{run, httpx.NewTransport(opts.TLS, backend.IdleTime), opts.MaxAnswer}
+func New(capability *manifest.Capability, opts backend.Options) *Backend {
+	return &Backend{
+		run:       capability.Run,
+		schema:    capability.OutputSchema(),
+		maxAnswer: opts.MaxAnswer,
+		transport: httpx.NewOutbound(opts.TLS, backend.IdleTime, opts.Version),
+	}
 }
 
-func (b *httpBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+// Run implements backend.Backend.
+func (b *Backend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	answer, err := b.post(ctx, attempt)
+	return backend.Conclude(b.run, answer, err)
+}
+
+// Close implements backend.Backend.
+func (b *Backend) Close() { b.transport.CloseIdleConnections() }
+
+func (b *Backend) post(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
 	task := attempt.Task
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, b.run.HTTP, bytes.NewReader(task.Encode()))
 	if err != nil {
 		return nil, &backend.NotStarted{Cause: err}
 	}
 	request.Header.Set("Content-Type", httpx.JSON)
-	if b.run.Token != "" {
-		request.Header.Set("Authorization", "Bearer "+string(b.run.Token))
-	}
 	if task.Traceparent != "" {
 		request.Header.Set("Traceparent", task.Traceparent)
 	}
-	response, err := backend.StartWork(b.transport, request)
+	backend.SetHeaders(request, b.run)
+	response, err := backend.Send(b.transport, request)
 	if err != nil {
 		return nil, err
 	}
-	body, err := httpx.ReadAnswer(response, b.maxAnswer)
-	switch {
-	case response.StatusCode == http.StatusAccepted:
-		return nil, backend.ErrDetached
-	case response.StatusCode != http.StatusOK:
-		// The body is left out: frameworks echo the request, or a stack trace, in it.
-		return backend.Failed(
-			protocol.CodeAgentError,
-			"the agent answered %d %s; it must answer 200 with the result, or 202%s",
-			response.StatusCode,
-			http.StatusText(response.StatusCode),
-			"",
-		), nil
-	case errors.Is(err, httpx.ErrAnswerTooLarge):
+	if response.StatusCode != http.StatusOK {
+		// The body of a 202 is read too, so that the connection can be used again.
+		body := backend.ErrorBody(response)
+		if response.StatusCode == http.StatusAccepted {
+			return nil, backend.ErrDetached
+		}
+		answer := backend.BadStatus("the agent", "run.http", response.StatusCode).Answer
+		answer.Error.Message += "; it must answer 200 with the result, or 202"
+		answer.Cause = body
+		return answer, nil
+	}
+	body, err := attempt.Memory.ReadAnswer(ctx, response, b.maxAnswer)
+	if errors.Is(err, httpx.ErrAnswerTooLarge) {
 		return backend.TooLarge(b.maxAnswer), nil
-	case err != nil:
+	}
+	if err != nil {
 		return nil, err
 	}
-	return backend.ReadEnvelope(body, nil), nil
+	return backend.ReadEnvelope(body, b.schema), nil
 }
-
-func (b *httpBackend) Close() { b.transport.CloseIdleConnections() }

@@ -1,4 +1,3 @@
-// Package process starts an agent's program, and makes sure that it ends.
 package process
 
 import (
@@ -76,7 +75,7 @@ func (p *Process) Launch() (err error) {
 	if err := p.Start(); err != nil {
 		return err
 	}
-	if p.untether, err = tether(p.Process.Pid); err != nil {
+	if p.untether, err = killGroupOnDeath(p.Process.Pid); err != nil {
 		_ = p.kill()
 		_ = p.Wait()
 	}
