@@ -54,6 +54,7 @@ type Daemon struct {
 	Config   *config.Common
 	secrets  atomic.Pointer[secrets]
 	reloader reloader
+	warnings *httpx.Warnings
 	// listeners are the peers' and the local one, bound and not yet served.
 	listeners []net.Listener
 
@@ -100,6 +101,8 @@ func Start(
 ) (_ *Daemon, err error) {
 	d := &Daemon{AppID: appID, LocalURL: c.Local.PublicURL, Env: env, Config: c, Metrics: telemetry.NewMetrics()}
 	d.Log = telemetry.NewLogger(env.LogTo, c.Log.Level, c.Log.Format).With().Str("app", appID).Logger()
+	d.warnings = httpx.NewWarnings(d.Log)
+	d.OnClose(d.warnings.Close)
 	defer func() {
 		if err != nil {
 			d.close()
@@ -157,7 +160,16 @@ func (d *Daemon) serve(listener net.Listener, handler http.Handler, certificate 
 			},
 		}
 	}
-	d.onCloseWithin(httpx.Serve(listener, handler, tlsConfig, d.Config.Limits.ReadTimeout, d.Log).Close)
+	server := httpx.StartServer(listener, handler, httpx.ServerOptions{
+		TLS:            tlsConfig,
+		ReadTimeout:    d.Config.Limits.ReadTimeout,
+		MaxConnections: d.Config.Limits.MaxConnections,
+		Descriptors:    descriptors(),
+		Shed:           d.Metrics.Shed,
+		Log:            d.Log,
+		Warnings:       d.warnings,
+	})
+	d.onCloseWithin(server.Close)
 }
 
 func (d *Daemon) StoreOptions() sqldb.Options {
@@ -181,11 +193,12 @@ func (d *Daemon) NewBudget(patience time.Duration) *httpx.Budget {
 func (d *Daemon) SignedRouter(parties *signedhttp.Directory, routes []signedhttp.Route) http.Handler {
 	router := httpx.NewRouter(d.ready)
 	verifier := &signedhttp.Verifier{
-		Self:    d.AppID,
-		Parties: parties,
-		Bodies:  d.Bodies(),
-		Log:     d.Log,
-		Refused: func(cause string) { d.Metrics.AuthFailed("peer", cause) },
+		Self:     d.AppID,
+		Parties:  parties,
+		Bodies:   d.Bodies(),
+		Log:      d.Log,
+		Warnings: d.warnings,
+		Refused:  func(cause string) { d.Metrics.AuthFailed("peer", cause) },
 	}
 	var signed chi.Router = router
 	if d.Config.Limits.MaxBody >= signedhttp.BatchBody {
@@ -213,7 +226,11 @@ func (d *Daemon) IsToken(token string) bool {
 // Token is the local.token in force.
 func (d *Daemon) Token() string { return string(d.secrets.Load().token) }
 
-func (d *Daemon) BadToken() { d.Metrics.AuthFailed("local", "wrong_token") }
+// BadToken counts and logs a call to the local listener that had no valid token.
+func (d *Daemon) BadToken() {
+	d.Metrics.AuthFailed("local", "wrong_token")
+	d.warnings.Warn("wrong_token").Msg("a call to the local listener had no valid token")
+}
 
 func (d *Daemon) OnClose(closer func()) { d.closers = append(d.closers, closer) }
 

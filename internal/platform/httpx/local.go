@@ -38,6 +38,7 @@ func RequireBearer(admit func(token string) bool, refused func()) func(http.Hand
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if admit(Bearer(r)) {
+				Authenticated(r.Context())
 				next.ServeHTTP(w, r)
 				return
 			}

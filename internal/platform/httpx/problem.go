@@ -11,6 +11,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"imdp/internal/platform/async"
 	"imdp/internal/protocol"
 )
 
@@ -95,6 +96,10 @@ func Public(log *zerolog.Logger, err error) *protocol.Error {
 	}
 	if !errors.Is(err, context.Canceled) {
 		log.Error().Err(err).Msg("a call failed")
+	}
+	if _, panicked := errors.AsType[*async.PanicError](err); panicked {
+		return protocol.Errorf(protocol.CodeUnavailable, "an internal error occurred; the log has the cause").
+			RetryAfter(1)
 	}
 	return protocol.Errorf(protocol.CodeUnavailable, "the store is unavailable; try again").RetryAfter(1)
 }

@@ -5,114 +5,104 @@ import (
 	"crypto/tls"
 	"errors"
 	stdlog "log"
+	"math"
 	"net"
 	"net/http"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/go-chi/chi/v5"
 	"github.com/rs/zerolog"
-
-	"imdp/internal/protocol"
 )
 
 const (
 	maxHeaderBytes = 32 << 10
-	// idleTimeout is longer than any of this program's clients keeps a connection,
-	// so that the server is never the one to close it under a request.
+	// idleTimeout is longer than this program's clients keep an unused connection. The client therefore closes
+	// it first, and never sends a request on a connection that the server is closing.
 	idleTimeout = 2 * time.Minute
+	// limitConnections is the name of the limit on a listener's connections.
+	limitConnections = "limits.max_connections"
 )
 
-// NewRouter makes a listener's router, with the two probes on it.
-func NewRouter(ready func() bool) *chi.Mux {
-	router := chi.NewRouter()
-	router.Get("/healthz", probe(func() bool { return true }))
-	router.Get("/readyz", probe(ready))
-	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
-		Refuse(w, r, protocol.Errorf(protocol.CodeNotFound, "this listener has no such route"))
-	})
-	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
-		for _, method := range []string{http.MethodGet, http.MethodPost} {
-			if router.Match(chi.NewRouteContext(), method, r.URL.Path) {
-				w.Header().Add("Allow", method)
-			}
-		}
-		failure(
-			http.StatusMethodNotAllowed,
-			protocol.Errorf(protocol.CodeInvalidMessage, "this route does not take that method"),
-		).Send(w)
-	})
-	return router
-}
-
-func probe(ok func() bool) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		status := http.StatusOK
-		if !ok() {
-			status = http.StatusServiceUnavailable
-		}
-		Answer{Status: status, Type: "text/plain; charset=utf-8", Body: []byte(http.StatusText(status) + "\n")}.Send(w)
-	}
+// ServerOptions are the settings of one listener.
+type ServerOptions struct {
+	// TLS is nil for plain HTTP.
+	TLS         *tls.Config
+	ReadTimeout time.Duration
+	// MaxConnections bounds this listener, and Descriptors bounds it together with others.
+	// If Descriptors is nil, there is no bound.
+	MaxConnections int
+	Descriptors    *Descriptors
+	// Shed is called with the name of the limit for each connection that is closed to make room.
+	Shed     func(limit string)
+	Log      zerolog.Logger
+	Warnings *Warnings
 }
 
 // Server serves one listener.
 type Server struct {
 	server  *http.Server
 	running sync.WaitGroup
-	// unused holds the connections that have yet to send a byte, which net/http's Shutdown would wait on.
-	unused sync.Map
 }
 
-// Serve starts serving, with TLS unless tlsConfig is nil. There is no write timeout,
-// because waits and event streams last as long as the work does.
-func Serve(
-	listener net.Listener,
-	handler http.Handler,
-	tlsConfig *tls.Config,
-	readTimeout time.Duration,
-	log zerolog.Logger,
-) *Server {
-	s := &Server{}
-	s.server = &http.Server{
-		Handler: handler, ReadTimeout: readTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog: stdlog.New(warnings{log}, "", 0), ConnState: s.track,
+// Serve is StartServer with no limit on connections.
+func Serve(l net.Listener, handler http.Handler, c *tls.Config, readTimeout time.Duration, log zerolog.Logger) *Server {
+	return StartServer(l, handler, ServerOptions{TLS: c, ReadTimeout: readTimeout, Log: log})
+}
+
+// StartServer starts serving. There is no overall write timeout, because long polls and event streams last as
+// long as the work does.
+func StartServer(listener net.Listener, handler http.Handler, opts ServerOptions) *Server {
+	if opts.Descriptors == nil {
+		opts.Descriptors = NewDescriptors(math.MaxInt)
+		opts.MaxConnections = math.MaxInt
 	}
-	if tlsConfig != nil {
-		listener = tls.NewListener(listener, tlsConfig)
+	conns := opts.Descriptors.newSet(opts.MaxConnections, func(remote net.Addr) {
+		opts.Shed(limitConnections)
+		opts.Warnings.Warn("too_many_connections").
+			Stringer("listener", listener.Addr()).
+			Stringer("remote", remote).
+			Msg("closed a connection to stay within " + limitConnections + " and the limit on open files")
+	})
+	s := &Server{server: &http.Server{
+		Handler:        handler,
+		ReadTimeout:    opts.ReadTimeout,
+		IdleTimeout:    idleTimeout,
+		MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog:       stdlog.New(serverLog{opts.Warnings}, "", 0),
+		ConnContext:    conns.admit,
+		ConnState:      conns.track,
+	}}
+	s.server.RegisterOnShutdown(conns.shutDown)
+	if opts.TLS != nil {
+		listener = tls.NewListener(listener, opts.TLS)
 	}
 	s.running.Go(func() {
 		if err := s.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			log.Error().Err(err).Msg("a listener stopped")
+			opts.Log.Error().Err(err).Msg("a listener stopped")
 		}
 	})
 	return s
 }
 
-func (s *Server) track(conn net.Conn, state http.ConnState) {
-	if state == http.StateNew {
-		s.unused.Store(conn, nil)
-	} else if state != http.StateIdle {
-		s.unused.Delete(conn)
-	}
-}
-
-// Close lets the calls under way finish until ctx ends, then cuts them off.
+// Close lets the requests in progress finish until ctx ends, and then closes their connections.
 func (s *Server) Close(ctx context.Context) {
-	s.server.RegisterOnShutdown(func() {
-		for conn := range s.unused.Range {
-			conn.(net.Conn).Close()
-		}
-	})
 	if s.server.Shutdown(ctx) != nil {
 		s.server.Close()
 	}
 	s.running.Wait()
 }
 
-type warnings struct{ log zerolog.Logger }
+// serverLog turns the lines that net/http logs into warnings.
+type serverLog struct{ warnings *Warnings }
 
-func (w warnings) Write(line []byte) (int, error) {
-	w.log.Warn().Msg(strings.TrimSpace(string(line)))
+func (l serverLog) Write(line []byte) (int, error) {
+	message := strings.TrimSpace(string(line))
+	// Anyone can fail a handshake, so those have a rate of their own and cannot hide other errors.
+	cause := "http_server"
+	if strings.HasPrefix(message, "http: TLS handshake error") {
+		cause = "tls_handshake"
+	}
+	l.warnings.Warn(cause).Msg(message)
 	return len(line), nil
 }

@@ -9,21 +9,28 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/rs/zerolog"
 
+	"imdp/internal/platform/async"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 	"imdp/internal/protocol/signing"
 )
 
+var (
+	errUnknownApp     = errors.New("X-AIGP-App-Id names no configured app")
+	errWrongSignature = errors.New("the signature matches no key of that app: " +
+		"the keys differ, it was signed for another recipient, or it was altered")
+)
+
 // Message is a request whose signature has been verified.
 type Message struct {
 	Sender *Party
-	// Depth is the depth header as sent.
+	// Depth is the depth header as it was sent.
 	Depth       string
 	Traceparent string
 	Body        []byte
 }
 
-// Route is one signed route. An error from Handle is answered as a signed problem document.
+// Route is one signed route. An error from Handle is answered with a signed problem document.
 type Route struct {
 	Kind   protocol.MessageType
 	Method string
@@ -31,8 +38,12 @@ type Route struct {
 	Handle func(context.Context, Message) (httpx.Answer, error)
 }
 
-func (r Route) answer(ctx context.Context, log *zerolog.Logger, requestID string, m Message) httpx.Answer {
-	answer, err := r.Handle(ctx, m)
+// answer calls the handler. If it panics, only this message fails.
+func (r Route) answer(ctx context.Context, log *zerolog.Logger, requestID string, m Message) (answer httpx.Answer) {
+	err := async.Protect(func() (err error) {
+		answer, err = r.Handle(ctx, m)
+		return err
+	})
 	if err != nil {
 		log := log.With().Str("delegation_id", protocol.Label(requestID)).Str("peer", m.Sender.AppID).Logger()
 		return httpx.Failure(httpx.Public(&log, err))
@@ -40,27 +51,23 @@ func (r Route) answer(ctx context.Context, log *zerolog.Logger, requestID string
 	return answer
 }
 
-// Verifier is the HMAC middleware (RFC 6). A Route's handler can be reached only through it.
+// Verifier checks the signatures of requests and signs the answers (RFC 6). A Route can be served only through it.
 type Verifier struct {
 	// Self is the app id that senders must have signed for.
 	Self    string
 	Parties *Directory
 	Bodies  *httpx.Bodies
 	Log     zerolog.Logger
-	// Refused is told the kind of each authentication failure.
-	Refused func(cause string)
+	// Warnings logs authentication failures, and Refused is called with the cause of each.
+	Warnings *httpx.Warnings
+	Refused  func(cause string)
 }
 
-// Mount puts the routes on router, behind the middleware.
+// Mount adds the routes to router.
 func (v *Verifier) Mount(router chi.Router, routes ...Route) {
 	for _, route := range routes {
-		router.Method(
-			route.Method,
-			route.Path,
-			httpx.Handle(&v.Log, func(w http.ResponseWriter, r *http.Request) error {
-				return v.serve(w, r, route)
-			}),
-		)
+		serve := func(w http.ResponseWriter, r *http.Request) error { return v.serve(w, r, route) }
+		router.Method(route.Method, route.Path, httpx.Handle(&v.Log, serve))
 	}
 }
 
@@ -73,67 +80,58 @@ func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) er
 		RequestID: r.Header.Get(signing.HeaderRequestID),
 		Depth:     r.Header.Get(signing.HeaderDepth),
 	}
-	// All that the headers can show is checked before any of the body is read.
+	// The precise cause goes to the log and not to the caller. The log's rate is kept by cause and not by app,
+	// because anyone can name any app.
+	refuse := func(cause string, detail error) error {
+		w.Header().Set(httpx.HeaderChallenge, "hmac-sha256")
+		v.Refused(cause)
+		v.Warnings.Warn(cause).
+			Err(detail).
+			Str("kind", string(signed.Kind)).
+			Str("peer", protocol.Label(signed.Sender)).
+			Str("delegation_id", protocol.Label(signed.RequestID)).
+			Str("remote", r.RemoteAddr).
+			Msg("authentication failed")
+		return protocol.Errorf(protocol.CodeAuthenticationFailed, "authentication failed")
+	}
+
+	// The headers are checked before any of the body is read.
 	signature, err := signing.ParseSignature(r.Header.Get(signing.HeaderSignature))
 	if err != nil {
-		return v.refuse(w, r, signed, "malformed", err)
+		return refuse("malformed", err)
 	}
 	sent, err := signing.ParseTimestamp(signed.Timestamp)
 	if err != nil {
-		return v.refuse(w, r, signed, "malformed", err)
+		return refuse("malformed", err)
 	}
 	if err := signing.CheckFresh(sent, time.Now()); err != nil {
-		return v.refuse(w, r, signed, "stale_timestamp", err)
+		return refuse("stale_timestamp", err)
 	}
 	sender := v.Parties.Find(signed.Sender)
 	if sender == nil {
-		return v.refuse(w, r, signed, "unknown_app", errors.New("X-AIGP-App-Id names no configured app"))
+		return refuse("unknown_app", errUnknownApp)
 	}
 	return v.Bodies.Use(w, r, func(body []byte) error {
-		for _, key := range sender.Keys {
-			if !key.SignRequest(signed, body).Equal(signature) {
-				continue
-			}
-			key.received.Store(time.Now().UnixMilli())
-			answer := route.answer(
-				r.Context(),
-				&v.Log,
-				signed.RequestID,
-				Message{sender, signed.Depth, r.Header.Get(headerTraceparent), body},
-			)
-			w.Header().Set(signing.HeaderSignature, key.SignAnswer(signature, answer.Status, answer.Body).Header())
-			answer.Send(w)
-			return nil
+		key := sender.signingKey(signed, body, signature)
+		if key == nil {
+			return refuse("wrong_signature", errWrongSignature)
 		}
-		return v.refuse(
-			w,
-			r,
-			signed,
-			"wrong_signature",
-			errors.New(
-				"the signature matches no key of that app: the keys differ, it was signed for another recipient, or it was altered",
-			),
-		)
+		httpx.Authenticated(r.Context())
+		key.received.Store(time.Now().UnixMilli())
+		m := Message{Sender: sender, Depth: signed.Depth, Traceparent: r.Header.Get(headerTraceparent), Body: body}
+		answer := route.answer(r.Context(), &v.Log, signed.RequestID, m)
+		w.Header().Set(signing.HeaderSignature, key.SignAnswer(signature, answer.Status, answer.Body).Header())
+		answer.Send(w)
+		return nil
 	})
 }
 
-// refuse logs the precise cause, and tells the caller nothing.
-func (v *Verifier) refuse(
-	w http.ResponseWriter,
-	r *http.Request,
-	signed signing.Request,
-	cause string,
-	detail error,
-) error {
-	w.Header().Set(httpx.HeaderChallenge, "hmac-sha256")
-	v.Refused(cause)
-	v.Log.Warn().
-		Str("cause", cause).
-		Err(detail).
-		Str("kind", string(signed.Kind)).
-		Str("peer", protocol.Label(signed.Sender)).
-		Str("delegation_id", protocol.Label(signed.RequestID)).
-		Str("remote", r.RemoteAddr).
-		Msg("authentication failed")
-	return protocol.Errorf(protocol.CodeAuthenticationFailed, "authentication failed")
+// signingKey returns the party's key that made the signature, or nil if none did.
+func (p *Party) signingKey(signed signing.Request, body []byte, signature signing.Signature) *Key {
+	for _, key := range p.Keys {
+		if key.SignRequest(signed, body).Equal(signature) {
+			return key
+		}
+	}
+	return nil
 }
