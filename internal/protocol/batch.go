@@ -1,16 +1,17 @@
 package protocol
 
-// HeaderBatch, on a server's answers, gives the most items that a batch may hold.
+// HeaderBatch is the header in which a server's answers give the most items that a batch may hold.
 // A client sends no batch to a server that has not offered it.
 const HeaderBatch = "X-IMDP-Batch"
 
 // MaxBatch is the most items in a batch and the most records in a RECORD.
 const MaxBatch = 512
 
-// Batch carries to governance the REQUESTs and VERIFYs that queued up during one round trip.
+// Batch carries several REQUESTs and VERIFYs to governance in one request.
 type Batch struct {
 	Envelope
-	Requests []*Request `json:"requests"`
+	// Requests are encoded Request messages.
+	Requests []Raw `json:"requests"`
 }
 
 // BatchAnswer answers a Batch, item by item and in order.
@@ -24,13 +25,13 @@ type Ruling struct {
 	Error    *Error    `json:"error,omitzero"`
 }
 
-// PeerBatch carries to a peer the DELEGATEs or DELEGATE_RESULTs that queued up during one round trip.
+// PeerBatch carries several DELEGATEs or DELEGATE_RESULTs to a peer in one request.
 type PeerBatch struct {
 	Envelope
 	Messages List[Parcel] `json:"messages"`
 }
 
-// Parcel is one message of a PeerBatch, with what its own request would have had in headers.
+// Parcel is one message of a PeerBatch, with the values that would be headers if it were sent alone.
 type Parcel struct {
 	Kind        MessageType `json:"kind"`
 	RequestID   string      `json:"request_id"`
@@ -39,9 +40,10 @@ type Parcel struct {
 	Message     Raw         `json:"message"`
 }
 
-// Validate checks the batch, and leaves each message to its own route.
+// Validate checks the batch itself. Each message is checked by its own route.
 func (m *PeerBatch) Validate() *Error {
-	return First(m.Expect(TypeBatch), Require(len(m.Messages) <= MaxBatch, "/messages", "may list at most 512 entries"))
+	fits := len(m.Messages) <= MaxBatch
+	return First(m.Expect(TypeBatch), Require(fits, "/messages", "may list at most 512 entries"))
 }
 
 // PeerBatchAnswer answers a PeerBatch, item by item and in order.

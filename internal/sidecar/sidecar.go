@@ -127,7 +127,12 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 
 	transport := httpx.NewOutbound(tlsConfig, peerIdle, s.Env.Version)
 	s.OnClose(transport.CloseIdleConnections)
-	signed := &signedhttp.Client{Self: c.AppID, Transport: transport, MaxAnswer: c.Limits.MaxBody}
+	signed := &signedhttp.Client{
+		Self:      c.AppID,
+		Transport: transport,
+		MaxAnswer: c.Limits.MaxBody,
+		Budget:    s.NewBudget(2 * time.Second),
+	}
 	peers := &peerclient.Client{Signed: signed, Peers: &s.peers}
 	governance := govclient.New(signed, &s.governance)
 	catalog := discovery.New(peers, s.store, s.Log)
@@ -206,7 +211,7 @@ func (s *sidecar) startRetention() {
 	retention := s.Config.Retention
 	group.Loop(nil, func(ctx context.Context) time.Duration {
 		// The store logs its own failures, and the next turn tries again.
-		_ = s.store.Purge(ctx, time.Now().Add(-retention), func(lost store.Abandoned) {
+		_ = s.store.Purge(ctx, s.store.Now().Add(-retention), func(lost store.Abandoned) {
 			s.Metrics.Abandoned(lost.Kind, 1)
 			s.Log.Error().
 				Str("delegation_id", string(lost.ID)).

@@ -2,6 +2,7 @@ package async
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -10,8 +11,11 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// wire records each batch, and answers after a delay or when its sender gives up.
-type wire struct {
+// badItem makes the send function of a recorder panic.
+const badItem = -1
+
+// recorder is a coalescer with batches of three, which records each batch and each caller's error.
+type recorder struct {
 	Coalescer[int]
 	callers sync.WaitGroup
 	mu      sync.Mutex
@@ -19,59 +23,93 @@ type wire struct {
 	errs    map[int]error
 }
 
-func (w *wire) call(ctx context.Context, item int, delay time.Duration) {
-	w.callers.Go(func() {
-		err := w.Do(ctx, item, 1, 3, func(ctx context.Context, items []int) {
-			w.mu.Lock()
-			w.batches = append(w.batches, items)
-			w.mu.Unlock()
-			Sleep(ctx, delay)
-		})
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.errs[item] = err
+// call starts a caller and waits until it blocks. If it starts a batch, sending that takes roundTrip.
+func (r *recorder) call(ctx context.Context, item int, roundTrip time.Duration) {
+	send := func(ctx context.Context, items []int) {
+		if slices.Contains(items, badItem) {
+			panic("a bad item")
+		}
+		r.mu.Lock()
+		r.batches = append(r.batches, items)
+		r.mu.Unlock()
+		Sleep(ctx, roundTrip)
+	}
+	r.callers.Go(func() {
+		err := r.Do(ctx, item, 1, 3, send)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.errs[item] = err
 	})
 	synctest.Wait()
 }
 
-func onWire(t *testing.T, test func(*testing.T, *wire)) {
-	synctest.Test(t, func(t *testing.T) { test(t, &wire{errs: map[int]error{}}) })
+func withRecorder(t *testing.T, test func(*testing.T, *recorder)) {
+	synctest.Test(t, func(t *testing.T) { test(t, &recorder{errs: map[int]error{}}) })
+}
+
+func endsAfter(t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), d)
+	t.Cleanup(cancel)
+	return ctx
 }
 
 func TestCallsDuringARoundTripShareTheNext(t *testing.T) {
-	onWire(t, func(t *testing.T, w *wire) {
+	withRecorder(t, func(t *testing.T, r *recorder) {
 		start := time.Now()
 		for item := range 6 {
-			w.call(t.Context(), item, time.Millisecond)
+			r.call(t.Context(), item, time.Millisecond)
 		}
-		w.callers.Wait()
-		assert.Equal(t, [][]int{{0}, {1, 2, 3}, {4, 5}}, w.batches)
+		r.callers.Wait()
+		assert.Equal(t, [][]int{{0}, {1, 2, 3}, {4, 5}}, r.batches)
 		assert.Equal(t, 2*time.Millisecond, time.Since(start), "neither the first nor a full batch waits")
 	})
 }
 
-func TestACallThatHangsHoldsUpNoOther(t *testing.T) {
-	onWire(t, func(t *testing.T, w *wire) {
-		w.call(t.Context(), 0, time.Hour)
-		w.call(t.Context(), 1, 0)
-		time.Sleep(patience)
+func TestACallThatHangsDelaysNoOther(t *testing.T) {
+	withRecorder(t, func(t *testing.T, r *recorder) {
+		r.call(t.Context(), 0, time.Hour)
+		r.call(t.Context(), 1, 0)
+		time.Sleep(maxBatchWait)
 		synctest.Wait()
-		w.mu.Lock()
-		assert.Equal(t, map[int]error{1: nil}, w.errs)
-		w.mu.Unlock()
-		w.callers.Wait()
+		r.mu.Lock()
+		assert.Equal(t, map[int]error{1: nil}, r.errs)
+		r.mu.Unlock()
+		r.callers.Wait()
 	})
 }
 
-func TestOthersGoAgainWhenTheirSenderGivesUp(t *testing.T) {
-	onWire(t, func(t *testing.T, w *wire) {
-		impatient, cancel := context.WithTimeout(t.Context(), 5*time.Millisecond)
-		defer cancel()
-		w.call(t.Context(), 0, time.Millisecond)
-		w.call(impatient, 1, time.Hour)
-		w.call(t.Context(), 2, 0)
-		w.callers.Wait()
-		assert.Equal(t, [][]int{{0}, {1, 2}, {2}}, w.batches)
-		assert.Equal(t, map[int]error{0: nil, 1: context.DeadlineExceeded, 2: nil}, w.errs)
+func TestAnItemCancelledWhileItWaitsIsNotSent(t *testing.T) {
+	withRecorder(t, func(t *testing.T, r *recorder) {
+		r.call(t.Context(), 0, 10*time.Millisecond)
+		r.call(endsAfter(t, time.Millisecond), 1, 0)
+		r.call(t.Context(), 2, 0)
+		r.call(endsAfter(t, time.Millisecond), 3, 0)
+		r.callers.Wait()
+		assert.Equal(t, [][]int{{0}, {2}}, r.batches)
+		assert.Equal(t, map[int]error{0: nil, 1: context.DeadlineExceeded, 2: nil, 3: context.DeadlineExceeded}, r.errs)
+	})
+}
+
+func TestABatchIsCancelledOnlyWhenAllItsCallersGiveUp(t *testing.T) {
+	withRecorder(t, func(t *testing.T, r *recorder) {
+		r.call(t.Context(), 0, time.Millisecond)
+		r.call(endsAfter(t, time.Second), 1, time.Hour)
+		r.call(endsAfter(t, time.Minute), 2, 0)
+		r.callers.Wait()
+		synctest.Wait()
+		assert.Equal(t, [][]int{{0}, {1, 2}}, r.batches)
+		assert.Equal(t, context.DeadlineExceeded, r.errs[2], "the batch went on after the first caller had left")
+		assert.Nil(t, r.last, "the batch has been cancelled")
+	})
+}
+
+func TestAPanicFailsOnlyItsBatch(t *testing.T) {
+	withRecorder(t, func(t *testing.T, r *recorder) {
+		r.call(t.Context(), badItem, 0)
+		r.call(t.Context(), 1, 0)
+		r.callers.Wait()
+		assert.ErrorContains(t, r.errs[badItem], "a bad item")
+		assert.IsType(t, &PanicError{}, r.errs[badItem])
+		assert.Equal(t, [][]int{{1}}, r.batches)
 	})
 }

@@ -2,7 +2,6 @@ package signedhttp
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"strconv"
@@ -10,24 +9,16 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"imdp/internal/platform/async"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 )
 
-const (
-	// maxParcel is the largest message that shares a request. A larger one gains little by it.
-	maxParcel = 8 << 10
-	// batchBytes keeps a batch among the small bodies, which large uploads cannot hold up.
-	batchBytes = 60 << 10
-	// parcelRoom is what an item needs besides its message.
-	parcelRoom = 160
-)
-
-// BatchBody is a body limit that any batch fits.
+// BatchBody is a size that no batch exceeds. A listener with a lower limit must not offer batches.
 const BatchBody = 64 << 10
 
-// OfferBatch tells callers that this listener takes batches.
+var headerBatch = http.CanonicalHeaderKey(protocol.HeaderBatch)
+
+// OfferBatch is middleware that tells callers that the listener takes batches.
 func OfferBatch(next http.Handler) http.Handler {
 	offer := []string{strconv.Itoa(protocol.MaxBatch)}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -36,35 +27,31 @@ func OfferBatch(next http.Handler) http.Handler {
 	})
 }
 
-var headerBatch = http.CanonicalHeaderKey(protocol.HeaderBatch)
-
-// BatchRoute takes several messages of the given routes in one request, and answers each as its own route would.
+// BatchRoute takes several messages for the given routes in one request, and answers each as its own route would.
 func BatchRoute(log zerolog.Logger, routes ...Route) Route {
+	answerOne := func(ctx context.Context, sender *Party, parcel protocol.Parcel) httpx.Answer {
+		at := slices.IndexFunc(routes, func(r Route) bool { return r.Kind == parcel.Kind })
+		if at < 0 {
+			return httpx.Failure(protocol.Invalid("/kind", "is not one that a batch may carry"))
+		}
+		m := Message{Sender: sender, Depth: parcel.Depth, Traceparent: parcel.Traceparent, Body: parcel.Message}
+		return routes[at].answer(ctx, &log, parcel.RequestID, m)
+	}
 	handle := func(ctx context.Context, m Message) (httpx.Answer, error) {
 		var batch protocol.PeerBatch
 		if err := protocol.First(protocol.Unmarshal(m.Body, &batch), batch.Validate()); err != nil {
 			return httpx.Answer{}, err
 		}
 		answers := make([]protocol.ParcelAnswer, len(batch.Messages))
-		// Side by side, they share their VERIFYs and commits.
+		// The messages are handled concurrently so that they can share their VERIFYs and commits.
 		var handlers sync.WaitGroup
 		for i, parcel := range batch.Messages {
 			handlers.Go(func() {
-				var answer httpx.Answer
-				if at := slices.IndexFunc(routes, func(r Route) bool { return r.Kind == parcel.Kind }); at >= 0 {
-					answer = routes[at].answer(
-						ctx,
-						&log,
-						parcel.RequestID,
-						Message{m.Sender, parcel.Depth, parcel.Traceparent, parcel.Message},
-					)
-				} else {
-					answer = httpx.Failure(protocol.Invalid("/kind", "is not one that a batch may carry"))
-				}
+				a := answerOne(ctx, m.Sender, parcel)
 				answers[i] = protocol.ParcelAnswer{
-					Status:            answer.Status,
-					RetryAfterSeconds: answer.RetryAfterSeconds,
-					Body:              answer.Body,
+					Status:            a.Status,
+					RetryAfterSeconds: a.RetryAfterSeconds,
+					Body:              a.Body,
 				}
 			})
 		}
@@ -74,84 +61,65 @@ func BatchRoute(log zerolog.Logger, routes ...Route) Route {
 	return Route{Kind: protocol.TypeBatch, Method: http.MethodPost, Path: protocol.PathPeerBatch, Handle: handle}
 }
 
-type sharedCall struct {
-	Call
-	answer *Answer
-	err    error
+// batchFormat is how one kind of server takes several messages in one request.
+type batchFormat struct {
+	path string
+	// pack returns the batch with a protocol.Hole in the place of each message.
+	pack func(calls []*sharedCall) any
+	// unpack returns the answer that each message would have had alone, or nil if the body is unreadable.
+	unpack func(body []byte) []protocol.ParcelAnswer
 }
 
-// Share is Do for a call to one of a peer's own routes. If the peer has offered batches,
-// small calls of one kind that queue up during a round trip share the next.
-func (c *Client) Share(ctx context.Context, to *Party, call Call) (*Answer, error) {
-	most := to.MaxBatch()
-	if most < 2 || len(call.Body) > maxParcel {
-		return c.Do(ctx, to, call)
-	}
-	queue, ok := to.state.queues.Load(call.Kind)
-	if !ok {
-		queue, _ = to.state.queues.LoadOrStore(call.Kind, new(async.Coalescer[*sharedCall]))
-	}
-	shared, weight := &sharedCall{Call: call}, max(len(call.Body)+len(call.RequestID)+parcelRoom, batchBytes/most+1)
-	err := queue.(*async.Coalescer[*sharedCall]).Do(
-		ctx,
-		shared,
-		weight,
-		batchBytes,
-		func(ctx context.Context, calls []*sharedCall) {
-			c.send(ctx, to, calls)
-		},
-	)
-	if err != nil {
-		return nil, &NoAnswer{Cause: err}
-	}
-	return shared.answer, shared.err
-}
-
-func (c *Client) send(ctx context.Context, to *Party, calls []*sharedCall) {
-	if len(calls) == 1 {
-		calls[0].answer, calls[0].err = c.Do(ctx, to, calls[0].Call)
-		return
-	}
-	batch := protocol.PeerBatch{
-		Envelope: protocol.NewEnvelope(protocol.TypeBatch),
-		Messages: make([]protocol.Parcel, len(calls)),
-	}
-	messages := make([]protocol.Raw, len(calls))
-	for i, call := range calls {
-		messages[i] = call.Body
-		batch.Messages[i] = protocol.Parcel{
-			Kind:        call.Kind,
-			RequestID:   call.RequestID,
-			Depth:       call.Depth,
-			Traceparent: call.Traceparent,
-			Message:     protocol.Hole,
+var peerFormat = batchFormat{
+	path: protocol.PathPeerBatch,
+	pack: func(calls []*sharedCall) any {
+		batch := &protocol.PeerBatch{Envelope: protocol.NewEnvelope(protocol.TypeBatch)}
+		for _, call := range calls {
+			batch.Messages = append(batch.Messages, protocol.Parcel{
+				Kind:        call.Kind,
+				RequestID:   call.RequestID,
+				Depth:       call.Depth,
+				Traceparent: call.Traceparent,
+				Message:     protocol.Hole,
+			})
 		}
-	}
-	whole, err := c.Do(
-		ctx,
-		to,
-		Call{
-			Kind:      protocol.TypeBatch,
-			URL:       to.URL + protocol.PathPeerBatch,
-			RequestID: calls[0].RequestID,
-			Body:      protocol.MarshalAround(&batch, messages...),
-		},
-	)
-	var parts protocol.PeerBatchAnswer
-	if err == nil &&
-		(whole.Status != http.StatusOK || protocol.Unmarshal(whole.Body, &parts) != nil || len(parts.Answers) != len(calls)) {
-		// That decides nothing about the messages.
-		err = &NoAnswer{Cause: errors.New(to.AppID + " did not answer each message of a batch")}
-	}
-	for i, call := range calls {
-		if call.answer, call.err = nil, err; err == nil {
-			part := parts.Answers[i]
-			call.answer = &Answer{
-				Status:     part.Status,
-				RetryAfter: httpx.RetryAfterSeconds(int64(part.RetryAfterSeconds)),
-				Body:       part.Body,
+		return batch
+	},
+	unpack: func(body []byte) []protocol.ParcelAnswer {
+		var batch protocol.PeerBatchAnswer
+		if protocol.Unmarshal(body, &batch) != nil {
+			return nil
+		}
+		return batch.Answers
+	},
+}
+
+var governanceFormat = batchFormat{
+	path: protocol.PathBatch,
+	pack: func(calls []*sharedCall) any {
+		holes := slices.Repeat([]protocol.Raw{protocol.Hole}, len(calls))
+		return &protocol.Batch{Envelope: protocol.NewEnvelope(protocol.TypeBatch), Requests: holes}
+	},
+	unpack: func(body []byte) (answers []protocol.ParcelAnswer) {
+		// This is a protocol.BatchAnswer whose decisions are left for each caller to decode.
+		var batch struct {
+			Answers protocol.List[struct {
+				Decision protocol.Raw    `json:"decision"`
+				Error    *protocol.Error `json:"error"`
+			}] `json:"answers"`
+		}
+		if protocol.Unmarshal(body, &batch) != nil {
+			return nil
+		}
+		for _, ruling := range batch.Answers {
+			a := httpx.Answer{Status: http.StatusOK, Body: ruling.Decision}
+			if ruling.Error != nil {
+				a = httpx.Failure(ruling.Error)
 			}
-			to.note(call.answer, nil)
+			answers = append(answers, protocol.ParcelAnswer{
+				Status: a.Status, RetryAfterSeconds: a.RetryAfterSeconds, Body: a.Body,
+			})
 		}
-	}
+		return answers
+	},
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
 	"time"
 
 	"imdp/internal/platform/httpx"
@@ -15,15 +17,17 @@ import (
 
 const headerTraceparent = "Traceparent"
 
-// Client signs requests and believes only signed answers.
+// Client signs requests, and accepts only answers that are signed with the same key.
 type Client struct {
 	// Self is the app id that signs.
 	Self      string
 	Transport http.RoundTripper
 	MaxAnswer int64
+	// Budget bounds the answers that are being read and verified. It may be nil.
+	Budget *httpx.Budget
 }
 
-// Call is one request. With no body it is a GET.
+// Call is one request. It is a GET if it has no body, and otherwise a POST.
 type Call struct {
 	Kind        protocol.MessageType
 	URL         string
@@ -33,75 +37,12 @@ type Call struct {
 	Body        []byte
 }
 
-// Answer is a signed answer.
-type Answer struct {
-	Status     int
-	RetryAfter time.Duration
-	Body       []byte
-}
-
-// NoAnswer is the error of a call that decided nothing, and may be made again.
-type NoAnswer struct {
-	// Status is that of an answer that did not count, or zero if none came.
-	Status     int
-	RetryAfter time.Duration
-	// Skew is how far the other side's Date header was ahead of this clock.
-	Skew  time.Duration
-	Cause error
-}
-
-func (e *NoAnswer) Error() string { return e.Cause.Error() }
-func (e *NoAnswer) Unwrap() error { return e.Cause }
-
-// RetryAfter is how long the other side asked to be left alone, if err says.
-func RetryAfter(err error) time.Duration {
-	if failed, ok := errors.AsType[*NoAnswer](err); ok {
-		return failed.RetryAfter
-	}
-	return 0
-}
-
-// Unauthenticated is the error to fail fast with if err is a 401, and otherwise nil.
-func Unauthenticated(err error) *protocol.Error {
-	if failed, ok := errors.AsType[*NoAnswer](err); ok && failed.Status == http.StatusUnauthorized {
-		return protocol.Errorf(protocol.CodeAuthenticationFailed, "%s", failed.Cause)
-	}
-	return nil
-}
-
-// TooLarge returns a LIMIT_EXCEEDED error if err is a 413, signed or not, and otherwise nil. Sending the same
-// message again cannot succeed. The error names the size of the message and who refused it.
-func TooLarge(err error) *protocol.Error {
-	if failed, ok := errors.AsType[*NoAnswer](err); ok && failed.Status == http.StatusRequestEntityTooLarge {
-		return protocol.Errorf(protocol.CodeLimitExceeded, "%s", failed.Cause)
-	}
-	if refusal := protocol.AsError(err); refusal != nil && refusal.Code == protocol.CodeLimitExceeded {
-		return refusal
-	}
-	return nil
-}
-
-// Err reads the answer as that of a message which is only acknowledged. It is nil for a 2xx, a *protocol.Error
-// for a refusal that another try cannot change, and otherwise a *NoAnswer.
-func (a *Answer) Err() error {
-	switch {
-	case a.Status/100 == 2:
-		return nil
-	case a.Status/100 == 4 && a.Status != http.StatusTooManyRequests && a.Status != http.StatusRequestTimeout:
-		return httpx.ReadProblem(a.Status, a.Body)
-	}
-	return &NoAnswer{
-		Status:     a.Status,
-		RetryAfter: a.RetryAfter,
-		Cause:      errors.New(httpx.ReadProblem(a.Status, a.Body).Brief().Message),
-	}
-}
-
-// Do makes one try, freshly signed. Its error is a *NoAnswer.
+// Do signs the call and sends it once. Its error is a *NoAnswer.
 func (c *Client) Do(ctx context.Context, to *Party, call Call) (*Answer, error) {
 	answer, err := c.exchange(ctx, to, call)
-	if !errors.Is(ctx.Err(), context.Canceled) {
-		to.note(answer, err)
+	// A call that was cancelled says nothing about the party, but one that ran out of time does.
+	if !errors.Is(ctx.Err(), context.Canceled) || errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+		to.noteContact(answer, err)
 	}
 	return answer, err
 }
@@ -114,28 +55,56 @@ func (c *Client) exchange(ctx context.Context, to *Party, call Call) (*Answer, e
 	if err != nil {
 		return nil, &NoAnswer{Cause: err}
 	}
-	response, err := c.Transport.RoundTrip(request)
+	response, err := c.roundTrip(request)
 	if err != nil {
 		return nil, &NoAnswer{Cause: fmt.Errorf("%s is unreachable: %w", to.AppID, err)}
 	}
-	to.noteBatching(call.Kind, response)
-	body, err := httpx.ReadAnswer(response, c.MaxAnswer)
+	to.noteBatchOffer(response.Header)
+	claimed, err := signing.ParseSignature(response.Header.Get(signing.HeaderSignature))
+	if err != nil {
+		// The body is read only so that the connection can be used again.
+		_, _ = httpx.ReadAnswer(response, maxUnsigned)
+		return nil, c.unsigned(to, call, response)
+	}
+	hold := c.Budget.Hold()
+	defer hold.Release()
+	body, err := hold.ReadAnswer(ctx, response, c.MaxAnswer)
 	if err != nil {
 		return nil, &NoAnswer{Cause: fmt.Errorf("reading the answer of %s: %w", to.AppID, err)}
 	}
-	claimed, err := signing.ParseSignature(response.Header.Get(signing.HeaderSignature))
-	if err != nil || !key.SignAnswer(signature, response.StatusCode, body).Equal(claimed) {
-		return nil, c.unsigned(to, response)
+	if !key.SignAnswer(signature, response.StatusCode, body).Equal(claimed) {
+		return nil, c.unsigned(to, call, response)
 	}
 	key.sent.Store(time.Now().UnixMilli())
-	return &Answer{response.StatusCode, httpx.RetryAfter(response.Header), body}, nil
+	return newAnswer(to, call, response.StatusCode, httpx.RetryAfter(response.Header), body), nil
+}
+
+// maxUnsigned is the most that is read of an answer without a signature, such as a proxy's error page.
+const maxUnsigned = 16 << 10
+
+// roundTrip sends the request. A server that refuses a large body may close the connection while the body is
+// being written, and the write error then hides its 413. So a large request that fails on an open connection is
+// repeated with "Expect: 100-continue", which lets the server answer before the body is sent.
+func (c *Client) roundTrip(request *http.Request) (*http.Response, error) {
+	if request.ContentLength <= BatchBody {
+		return c.Transport.RoundTrip(request)
+	}
+	ctx := request.Context()
+	var connected atomic.Bool
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	response, err := c.Transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(ctx, trace)))
+	if err == nil || !connected.Load() || ctx.Err() != nil {
+		return response, err
+	}
+	again := request.Clone(ctx)
+	again.Header.Set("Expect", "100-continue")
+	// GetBody cannot fail for a body that is in memory.
+	again.Body, _ = request.GetBody()
+	return c.Transport.RoundTrip(again)
 }
 
 func (c *Client) sign(
-	ctx context.Context,
-	recipient string,
-	key *Key,
-	call Call,
+	ctx context.Context, recipient string, key *Key, call Call,
 ) (*http.Request, signing.Signature, error) {
 	method := http.MethodPost
 	if call.Body == nil {
@@ -146,8 +115,12 @@ func (c *Client) sign(
 		return nil, signing.Signature{}, err
 	}
 	signed := signing.Request{
-		Kind: call.Kind, Timestamp: signing.Timestamp(time.Now()), Sender: c.Self, Recipient: recipient,
-		RequestID: call.RequestID, Depth: call.Depth,
+		Kind:      call.Kind,
+		Timestamp: signing.Timestamp(time.Now()),
+		Sender:    c.Self,
+		Recipient: recipient,
+		RequestID: call.RequestID,
+		Depth:     call.Depth,
 	}
 	signature := key.SignRequest(signed, call.Body)
 	request.Header = http.Header{
@@ -155,8 +128,8 @@ func (c *Client) sign(
 		signing.HeaderTimestamp: {signed.Timestamp},
 		signing.HeaderAppID:     {c.Self},
 		signing.HeaderRequestID: {call.RequestID},
-		// Every signed message is idempotent. This entry is not sent: it lets net/http
-		// repeat a request that met a connection which the other side had just closed.
+		// Every signed message is idempotent. This entry is not sent, but it allows net/http to repeat a request
+		// that was written to a connection which the other side had just closed.
 		"Idempotency-Key": nil,
 	}
 	if call.Body != nil {
@@ -171,30 +144,22 @@ func (c *Client) sign(
 	return request, signature, nil
 }
 
-// unsigned says what an answer without a good signature most likely means.
-func (c *Client) unsigned(from *Party, response *http.Response) *NoAnswer {
+// unsigned returns the error for an answer without a valid signature, with its most likely cause.
+func (c *Client) unsigned(from *Party, call Call, response *http.Response) *NoAnswer {
 	failed := &NoAnswer{Status: response.StatusCode, RetryAfter: httpx.RetryAfter(response.Header)}
 	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
 		failed.Skew = time.Until(date).Round(time.Second)
 	}
 	switch {
 	case failed.Status == http.StatusUnauthorized && failed.Skew.Abs() >= signing.MaxSkew:
-		failed.Cause = fmt.Errorf(
-			"%s answered 401, and its clock is %s from this one; set both clocks right",
-			from.AppID,
-			failed.Skew.Abs(),
-		)
+		failed.Cause = fmt.Errorf("%s answered 401, and its clock is %s from this one; set both clocks right",
+			from.AppID, failed.Skew.Abs())
 	case failed.Status == http.StatusUnauthorized:
-		failed.Cause = fmt.Errorf(
-			"%s answered 401: most likely it has another key for %s or does not list that app; its log gives the cause",
-			from.AppID,
-			c.Self,
-		)
+		failed.Cause = fmt.Errorf("%s answered 401: most likely it has another key for %s or does not list that app; "+
+			"its log gives the cause", from.AppID, c.Self)
 	case failed.Status == http.StatusRequestEntityTooLarge:
-		failed.Cause = fmt.Errorf(
-			"%s, or a proxy before it, answered 413: the message is over its limits.max_body",
-			from.AppID,
-		)
+		failed.Cause = fmt.Errorf("%s, or a proxy in front of it, answered 413 to a message of %s: "+
+			"that is over its limits.max_body or the proxy's limit", from.AppID, call.size())
 	default:
 		failed.Cause = fmt.Errorf(
 			"the answer from %s (%d) was not signed with the shared key",

@@ -1,14 +1,13 @@
-// Package signedhttp sends and serves HMAC-signed requests with signed answers.
+// Package signedhttp sends and serves HMAC-signed requests and their signed answers, and batches them under load.
+// It knows the parties and their keys, but not what a message means, and it touches no store.
 package signedhttp
 
 import (
 	"bytes"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,51 +15,34 @@ import (
 	"imdp/internal/protocol/signing"
 )
 
-// Party is another app, or governance, with the keys shared with it.
+// batchPause is how long messages go singly after a batch was refused, for example by a proxy that does not know
+// the batch route.
+const batchPause = 10 * time.Minute
+
+// Party is another app, or governance, with the keys that are shared with it.
 type Party struct {
 	AppID string
 	// URL has no trailing slash. It is empty for a party that is never called.
 	URL string
-	// CallbackURLs are the places, besides URL's own result route, where it may ask for results.
+	// CallbackURLs are where the party may ask for results to be sent, beside the result route under URL.
 	CallbackURLs []string
-	// Keys all verify, and the first signs.
+	// Keys are all accepted on incoming requests. The first signs outgoing ones.
 	Keys []*Key
 
 	state *partyState
 }
 
-// partyState is what is learnt of a party by calling it, and outlives a reload.
+// partyState is what has been learnt about a party by calling it. It is kept across a reload.
 type partyState struct {
-	contact  atomic.Pointer[Contact]
-	maxBatch atomic.Int64
-	// singlyUntil is set when a batch is refused, in Unix seconds.
-	singlyUntil atomic.Int64
-	// queues holds a coalescer for each kind of message, so a result never waits behind a DELEGATE.
-	queues sync.Map
+	contact atomic.Pointer[Contact]
+	// offered is the size of batch that the party offered in its last answer.
+	offered atomic.Int64
+	// pausedUntil is the Unix time until which no batch is sent.
+	pausedUntil atomic.Int64
+	queues      batchQueues
 }
 
-// batchPause is how long messages go singly after a batch was refused, as by a proxy that knows only the other routes.
-const batchPause = 10 * time.Minute
-
-// MaxBatch is the size of batch that the party offered in its last answer, or zero.
-func (p *Party) MaxBatch() int {
-	if time.Now().Unix() < p.state.singlyUntil.Load() {
-		return 0
-	}
-	return int(p.state.maxBatch.Load())
-}
-
-// noteBatching learns from any answer, signed or not: the worst that a forged one can do is to change the route.
-func (p *Party) noteBatching(kind protocol.MessageType, response *http.Response) {
-	offered, _ := strconv.ParseInt(response.Header.Get(headerBatch), 10, 64)
-	p.state.maxBatch.Store(min(offered, protocol.MaxBatch))
-	if status := response.StatusCode; kind == protocol.TypeBatch && status/100 != 2 && status/100 != 5 &&
-		status != http.StatusTooManyRequests {
-		p.state.singlyUntil.Store(time.Now().Add(batchPause).Unix())
-	}
-}
-
-// NewParty makes a party that has not been heard from.
+// NewParty returns a party that has not been called yet.
 func NewParty[S ~string](appID, url string, keys []S) *Party {
 	p := &Party{AppID: appID, URL: url, state: &partyState{}}
 	for _, key := range keys {
@@ -69,40 +51,59 @@ func NewParty[S ~string](appID, url string, keys []S) *Party {
 	return p
 }
 
-// Contact is how the last call to a party went.
+// maxBatch returns the most items that a batch to the party may hold at present.
+func (p *Party) maxBatch() int {
+	if time.Now().Unix() < p.state.pausedUntil.Load() {
+		return 0
+	}
+	return int(p.state.offered.Load())
+}
+
+func (p *Party) noteBatchOffer(answer http.Header) {
+	offered, _ := strconv.ParseInt(answer.Get(headerBatch), 10, 64)
+	p.state.offered.Store(min(offered, protocol.MaxBatch))
+}
+
+func (p *Party) pauseBatches() { p.state.pausedUntil.Store(time.Now().Add(batchPause).Unix()) }
+
+// Contact is the outcome of the last call to a party.
 type Contact struct {
 	At time.Time
-	// Err is nil if the call got a signed answer other than "try again".
+	// Err is nil if the call got a signed answer other than a 5xx.
 	Err error
 }
 
-func (p *Party) note(answer *Answer, err error) {
+func (p *Party) noteContact(answer *Answer, err error) {
+	if statusOf(err) == http.StatusRequestEntityTooLarge {
+		// The fault is in one message, so it does not show whether the party is up.
+		return
+	}
 	if err == nil && answer.Status/100 == 5 {
 		err = answer.Err()
 	}
 	p.state.contact.Store(&Contact{At: time.Now(), Err: err})
 }
 
-// LastContact is nil until the party has been called.
+// LastContact returns nil until the party has been called.
 func (p *Party) LastContact() *Contact { return p.state.contact.Load() }
 
-// Down reports whether the last call to the party got no answer, or only a signed 5xx.
+// Down reports whether the last call to the party got no signed answer, or a 5xx.
 func (p *Party) Down() bool {
 	last := p.LastContact()
 	return last != nil && last.Err != nil
 }
 
-// Key is a shared key, with when it was last of use to this process.
+// Key is a shared key, with the times at which this process last used it.
 type Key struct {
 	signing.Key
-	// Both are Unix milliseconds, and zero for never.
+	// Both times are in Unix milliseconds, and zero means never.
 	received, sent atomic.Int64
 }
 
-// LastReceived is when the party last sent a request under this key; the zero time means never.
+// LastReceived returns when the party last sent a request under this key. The zero time means never.
 func (k *Key) LastReceived() time.Time { return fromMillis(k.received.Load()) }
 
-// LastSent is when the party last accepted a request under this key; the zero time means never.
+// LastSent returns when the party last accepted a request under this key. The zero time means never.
 func (k *Key) LastSent() time.Time { return fromMillis(k.sent.Load()) }
 
 func fromMillis(ms int64) time.Time {
@@ -112,52 +113,53 @@ func fromMillis(ms int64) time.Time {
 	return time.UnixMilli(ms).UTC()
 }
 
-// Directory is a set of parties that can be replaced while in use. Its zero value is empty.
-type Directory struct{ current atomic.Pointer[roster] }
-
-type roster struct {
-	byID   map[string]*Party
-	sorted []*Party
+// Directory is a set of parties that can be replaced while it is in use. Its zero value is empty.
+type Directory struct {
+	// sorted is ordered by app id.
+	sorted atomic.Pointer[[]*Party]
 }
 
-// Replace swaps in the given parties. What is known of a party or key that stays is kept.
+// Replace sets the parties. It keeps what is known about each party and key that was already there.
 func (d *Directory) Replace(parties ...*Party) {
-	byID := make(map[string]*Party, len(parties))
 	for _, party := range parties {
-		byID[party.AppID] = party
-		old := d.Find(party.AppID)
-		if old == nil {
-			continue
-		}
-		if old.URL == party.URL {
-			party.state = old.state
-		}
-		for i, key := range party.Keys {
-			if at := slices.IndexFunc(old.Keys, func(k *Key) bool { return bytes.Equal(k.Key, key.Key) }); at >= 0 {
-				party.Keys[i] = old.Keys[at]
-			}
+		if old := d.Find(party.AppID); old != nil {
+			party.inherit(old)
 		}
 	}
-	d.current.Store(
-		&roster{
-			byID,
-			slices.SortedFunc(maps.Values(byID), func(a, b *Party) int { return strings.Compare(a.AppID, b.AppID) }),
-		},
-	)
+	sorted := slices.Clone(parties)
+	slices.SortFunc(sorted, func(a, b *Party) int { return strings.Compare(a.AppID, b.AppID) })
+	d.sorted.Store(&sorted)
+}
+
+func (p *Party) inherit(old *Party) {
+	if old.URL == p.URL {
+		p.state = old.state
+	}
+	for i, key := range p.Keys {
+		if at := slices.IndexFunc(old.Keys, func(k *Key) bool { return bytes.Equal(k.Key, key.Key) }); at >= 0 {
+			p.Keys[i] = old.Keys[at]
+		}
+	}
 }
 
 // Find returns the party with exactly that app id, or nil.
 func (d *Directory) Find(appID string) *Party {
-	if r := d.current.Load(); r != nil {
-		return r.byID[appID]
+	all := d.All()
+	at, found := slices.BinarySearchFunc(
+		all,
+		appID,
+		func(p *Party, id string) int { return strings.Compare(p.AppID, id) },
+	)
+	if !found {
+		return nil
 	}
-	return nil
+	return all[at]
 }
 
-// All lists the parties by app id. The caller must not change the slice.
+// All returns the parties in the order of their app ids. The caller must not change the slice.
 func (d *Directory) All() []*Party {
-	if r := d.current.Load(); r != nil {
-		return r.sorted
+	if sorted := d.sorted.Load(); sorted != nil {
+		return *sorted
 	}
 	return nil
 }

@@ -1,47 +1,35 @@
-// Package govclient is a sidecar's client of the governance server.
+// Package govclient is a sidecar's client of the governance server. It sends each message once, and leaves
+// retries and storage to its callers.
 package govclient
 
 import (
 	"context"
 	"errors"
 
-	"imdp/internal/platform/async"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 )
 
-// Client asks for decisions and sends records. Its errors are a *protocol.Error
-// when governance has refused the message for good, and otherwise worth another try.
+var errNoDecision = errors.New("governance's answer is not a decision")
+
+// Client asks for decisions and sends records. An error is a *protocol.Error if governance has refused the
+// message finally. After any other error the message may be sent again.
 type Client struct {
 	signed *signedhttp.Client
-	// server holds the one party, governance.
+	// server lists one party, governance.
 	server *signedhttp.Directory
-	queue  async.Coalescer[*question]
 }
 
-// New makes a client of the party that server lists as governance.
+// New returns a client of the party that server lists as governance.
 func New(signed *signedhttp.Client, server *signedhttp.Directory) *Client {
 	return &Client{signed: signed, server: server}
 }
 
-// Server is the governance server as it is configured now.
+// Server returns the governance server as it is configured at present.
 func (c *Client) Server() *signedhttp.Party { return c.server.Find(protocol.GovernanceID) }
 
-// Record sends RECORD (RFC 5.1, step 9).
-func (c *Client) Record(ctx context.Context, records []protocol.Record) (*protocol.Receipt, error) {
-	body, err := c.post(ctx, protocol.TypeRecord, protocol.PathRecord, records[0].DelegationID,
-		protocol.Records{Envelope: protocol.NewEnvelope(protocol.TypeRecord), Records: records})
-	if err != nil {
-		return nil, err
-	}
-	// The signed 200 is the acknowledgement; a receipt only adds what to log.
-	var receipt protocol.Receipt
-	_ = protocol.Unmarshal(body, &receipt)
-	return &receipt, nil
-}
-
-// decideOne asks on the route of the request's own kind.
-func (c *Client) decideOne(ctx context.Context, request *protocol.Request) (*protocol.Decision, error) {
+// Decide sends a REQUEST or a VERIFY. Under load it shares a batch with others.
+func (c *Client) Decide(ctx context.Context, request *protocol.Request) (*protocol.Decision, error) {
 	path := protocol.PathRequest
 	if request.MessageType == protocol.TypeVerify {
 		path = protocol.PathVerify
@@ -52,41 +40,36 @@ func (c *Client) decideOne(ctx context.Context, request *protocol.Request) (*pro
 	}
 	var decision protocol.Decision
 	if protocol.Unmarshal(body, &decision) != nil {
-		return nil, errUnreadable
+		return nil, errNoDecision
 	}
-	return read(protocol.Ruling{Decision: &decision}, request)
-}
-
-var errUnreadable = errors.New("governance's answer is not a decision")
-
-func read(ruling protocol.Ruling, request *protocol.Request) (*protocol.Decision, error) {
-	decision := ruling.Decision
-	switch {
-	case ruling.Error != nil && ruling.Error.Retryable:
-		return nil, errors.New(ruling.Error.Message)
-	case ruling.Error != nil:
-		return nil, ruling.Error
-	case decision == nil || decision.Decision != protocol.Allow && decision.Decision != protocol.Deny:
-		return nil, errUnreadable
-	case decision.Decision == protocol.Allow && decision.Governance == nil:
+	if decision.Decision != protocol.Allow && decision.Decision != protocol.Deny {
+		return nil, errNoDecision
+	}
+	if decision.Decision == protocol.Allow && decision.Governance == nil {
 		decision.Governance = &protocol.Governance{AppID: request.AppID}
 	}
-	return decision, nil
+	return &decision, nil
+}
+
+// Record sends RECORD (RFC 5.1, step 9).
+func (c *Client) Record(ctx context.Context, records []protocol.Record) (*protocol.Receipt, error) {
+	message := protocol.Records{Envelope: protocol.NewEnvelope(protocol.TypeRecord), Records: records}
+	body, err := c.post(ctx, protocol.TypeRecord, protocol.PathRecord, records[0].DelegationID, message)
+	if err != nil {
+		return nil, err
+	}
+	// The signed 200 is the acknowledgement. The receipt only lists refused records, so it may be missing.
+	var receipt protocol.Receipt
+	_ = protocol.Unmarshal(body, &receipt)
+	return &receipt, nil
 }
 
 func (c *Client) post(
-	ctx context.Context,
-	kind protocol.MessageType,
-	path string,
-	id protocol.ID,
-	message any,
+	ctx context.Context, kind protocol.MessageType, path string, id protocol.ID, message any,
 ) ([]byte, error) {
 	server := c.Server()
-	answer, err := c.signed.Do(
-		ctx,
-		server,
-		signedhttp.Call{Kind: kind, URL: server.URL + path, RequestID: string(id), Body: protocol.Marshal(message)},
-	)
+	call := signedhttp.Call{Kind: kind, URL: server.URL + path, RequestID: string(id), Body: protocol.Marshal(message)}
+	answer, err := c.signed.Share(ctx, server, call)
 	if err != nil {
 		return nil, err
 	}
