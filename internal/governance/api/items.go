@@ -2,7 +2,7 @@ package api
 
 import "imdp/internal/protocol"
 
-// items is a list whose members are decoded one by one, so that a bad one does not hold up the others.
+// items is a list whose members are decoded one by one, so that a bad one does not affect the others.
 type items = protocol.List[protocol.Raw]
 
 func checkItems(list items, field string) *protocol.Error {
@@ -15,9 +15,10 @@ func checkItems(list items, field string) *protocol.Error {
 // decodeEach returns the valid members in order, and for every member its fault or nil.
 func decodeEach[T any](list items, validate func(*T) *protocol.Error) (valid []*T, faults []*protocol.Error) {
 	decoded := make([]T, len(list))
-	valid, faults = make([]*T, 0, len(list)), make([]*protocol.Error, len(list))
+	faults = make([]*protocol.Error, len(list))
 	for i, item := range list {
-		if faults[i] = protocol.Unmarshal(item, &decoded[i]); faults[i] == nil {
+		faults[i] = protocol.Unmarshal(item, &decoded[i])
+		if faults[i] == nil {
 			faults[i] = validate(&decoded[i])
 		}
 		if faults[i] == nil {

@@ -1,4 +1,5 @@
-// Package api serves governance over HTTP: the signed routes for sidecars, and the local ones for operators.
+// Package api serves governance over HTTP: the signed routes for sidecars, and the local routes for operators.
+// It decodes and validates messages, and leaves every decision to package decision.
 package api
 
 import (
@@ -12,30 +13,25 @@ import (
 	"imdp/internal/protocol"
 )
 
-// SignedRoutes are request, verify, record and batch.
+// SignedRoutes returns the routes for REQUEST, VERIFY, BATCH and RECORD.
 func SignedRoutes(service *decision.Service) []signedhttp.Route {
 	h := signed{service}
+	post := func(kind protocol.MessageType, path string, handle handler) signedhttp.Route {
+		return signedhttp.Route{Kind: kind, Method: http.MethodPost, Path: path, Handle: handle}
+	}
 	return []signedhttp.Route{
-		{
-			Kind:   protocol.TypeRequest,
-			Method: http.MethodPost,
-			Path:   protocol.PathRequest,
-			Handle: h.single(protocol.TypeRequest),
-		},
-		{
-			Kind:   protocol.TypeVerify,
-			Method: http.MethodPost,
-			Path:   protocol.PathVerify,
-			Handle: h.single(protocol.TypeVerify),
-		},
-		{Kind: protocol.TypeBatch, Method: http.MethodPost, Path: protocol.PathBatch, Handle: h.batch},
-		{Kind: protocol.TypeRecord, Method: http.MethodPost, Path: protocol.PathRecord, Handle: h.record},
+		post(protocol.TypeRequest, protocol.PathRequest, h.single(protocol.TypeRequest)),
+		post(protocol.TypeVerify, protocol.PathVerify, h.single(protocol.TypeVerify)),
+		post(protocol.TypeBatch, protocol.PathBatch, h.batch),
+		post(protocol.TypeRecord, protocol.PathRecord, h.record),
 	}
 }
 
+type handler = func(context.Context, signedhttp.Message) (httpx.Answer, error)
+
 type signed struct{ service *decision.Service }
 
-func (h signed) single(kind protocol.MessageType) func(context.Context, signedhttp.Message) (httpx.Answer, error) {
+func (h signed) single(kind protocol.MessageType) handler {
 	return func(ctx context.Context, m signedhttp.Message) (httpx.Answer, error) {
 		var r protocol.Request
 		if err := protocol.Unmarshal(m.Body, &r); err != nil {
@@ -79,8 +75,10 @@ func (h signed) batch(ctx context.Context, m signedhttp.Message) (httpx.Answer, 
 	}
 	answers := make([]protocol.Ruling, len(faults))
 	for i, fault := range faults {
-		if answers[i].Error = fault; fault == nil {
-			answers[i], rulings = rulings[0], rulings[1:]
+		answers[i].Error = fault
+		if fault == nil {
+			answers[i] = rulings[0]
+			rulings = rulings[1:]
 		}
 	}
 	return httpx.Reply(http.StatusOK, protocol.BatchAnswer{Answers: answers}), nil
@@ -108,7 +106,8 @@ func (h signed) record(ctx context.Context, m signedhttp.Message) (httpx.Answer,
 	var receipt protocol.Receipt
 	for i, fault := range faults {
 		if fault == nil {
-			fault, refusals = refusals[0], refusals[1:]
+			fault = refusals[0]
+			refusals = refusals[1:]
 		}
 		if fault != nil {
 			receipt.Refused = append(receipt.Refused, protocol.RefusedRecord{Index: i, Error: fault})

@@ -28,6 +28,9 @@ const (
 	EventErasure    Event = "ERASURE"
 )
 
+// Events lists every event.
+var Events = []Event{EventRequest, EventVerify, EventRecord, EventCorrection, EventExpiry, EventErasure}
+
 // Settlement says how an ALLOW's tokens count against its budget. It is empty where there was no ALLOW.
 type Settlement string
 

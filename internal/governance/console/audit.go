@@ -25,7 +25,7 @@ func (c *Console) audit(v *visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	check := c.checker.look()
+	check := c.checker.watch()
 	if check.Head.Seq > head.Seq {
 		head = check.Head
 	}

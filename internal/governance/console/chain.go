@@ -6,7 +6,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// maxHops bounds the page of a chain. The list of delegations pages through a longer one.
+// maxHops is the most delegations on the page of a chain. The list of delegations can show all of a longer chain.
 const maxHops = 200
 
 type chainView struct {
@@ -41,7 +41,8 @@ type tick struct {
 }
 
 func (c *Console) chain(v *visit) (any, error) {
-	originator, id := v.Query.Get("originator"), protocol.ID(v.Query.Get("id"))
+	originator := v.Query.Get("originator")
+	id := protocol.ID(v.Query.Get("id"))
 	if originator == "" || id == "" {
 		return nil, protocol.Errorf(
 			protocol.CodeInvalidMessage,
@@ -53,34 +54,33 @@ func (c *Console) chain(v *visit) (any, error) {
 		return nil, err
 	}
 	if len(rows) == 0 {
-		return nil, protocol.Errorf(
-			protocol.CodeNotFound,
-			"the ledger has no delegation %s of %s; one that ended longer ago than the retention is only in the audit log",
-			id,
-			originator,
-		)
+		const format = "the ledger has no delegation %s of %s; " +
+			"one that ended longer ago than the retention is only in the audit log"
+		return nil, protocol.Errorf(protocol.CodeNotFound, format, id, originator)
 	}
 	view := &chainView{RootID: id.Root(), Cut: len(rows) > maxHops, Start: rows[0].CreatedAt}
 	rows = rows[:min(len(rows), maxHops)]
 
-	// A parent arrives before its children. One that retention has taken leaves them at the top.
-	known, children := map[protocol.ID]bool{}, map[protocol.ID][]timedHop{}
+	// A parent comes before its children. If retention has deleted it, its children are shown at the top level.
+	known := map[protocol.ID]bool{}
+	children := map[protocol.ID][]timedHop{}
 	for _, d := range rows {
+		end := cmp.Or(d.ClosedAt, v.now.UnixMilli())
 		h := timedHop{
-			hop:   hopOf(d),
-			Began: d.CreatedAt - view.Start,
-			Ended: cmp.Or(d.ClosedAt, v.now.UnixMilli()) - view.Start,
+			hop:      hopOf(d),
+			Chosen:   d.Key.ID() == id && id != id.Root(),
+			Began:    d.CreatedAt - view.Start,
+			Verified: cmp.Or(d.VerifiedAt, end) - view.Start,
+			Ended:    end - view.Start,
 		}
-		if h.Verified = h.Ended; d.VerifiedAt != 0 {
-			h.Verified = d.VerifiedAt - view.Start
-		}
-		h.Chosen = h.ID == id && id != id.Root()
-		view.Length, view.Tokens = max(view.Length, h.Ended), view.Tokens+d.Tokens
+		view.Length = max(view.Length, h.Ended)
+		view.Tokens += d.Tokens
 		parent := d.Terms.ParentID
 		if !known[parent] {
 			parent = ""
 		}
-		known[h.ID], children[parent] = true, append(children[parent], h)
+		known[h.ID] = true
+		children[parent] = append(children[parent], h)
 	}
 	view.place(children, "", 0)
 	for half := range int64(3) {
@@ -90,10 +90,13 @@ func (c *Console) chain(v *visit) (any, error) {
 	return view, nil
 }
 
+// place adds the descendants of parent to the view, depth first.
 func (view *chainView) place(children map[protocol.ID][]timedHop, parent protocol.ID, depth int) {
 	between := func(from, to int64) bar { return bar{share(from, view.Length), share(to-from, view.Length)} }
 	for _, h := range children[parent] {
-		h.Depth, h.Waiting, h.Working = depth, between(h.Began, h.Verified), between(h.Verified, h.Ended)
+		h.Depth = depth
+		h.Waiting = between(h.Began, h.Verified)
+		h.Working = between(h.Verified, h.Ended)
 		view.Hops = append(view.Hops, h)
 		view.place(children, h.ID, depth+1)
 	}

@@ -16,19 +16,21 @@ import (
 )
 
 const (
+	// checkStep is how many entries one step verifies.
 	checkStep = 500
-	// checkRest is how many times longer than a step the rest after it is, so that decisions keep most of a core.
+	// checkRest is the pause after a step, as a multiple of the step's duration. It leaves most of a core to decisions.
 	checkRest = 2
-	// attention is how long checking goes on after the last look at its page.
-	attention = time.Minute
-	// checkWait is how long a page waits for a step, which is all that a short log or a few new entries need.
+	// watchTime is how long checking continues after the audit page was last requested.
+	watchTime = time.Minute
+	// checkWait is how long the page waits for a step. One step is enough for a short log or a few new entries.
 	checkWait = 50 * time.Millisecond
 	never     = time.Duration(math.MaxInt64)
 )
 
-// progress is how far this process has verified the audit log. An entry is read once, so it says when.
+// progress is how far this process has verified the audit log. Each entry is read only once, so the page
+// shows when the check began and when it last advanced.
 type progress struct {
-	// Good is the last entry found good.
+	// Good is the last entry that was verified.
 	Good audit.Head
 	// Head is the log's head as of the last step.
 	Head         audit.Head
@@ -39,15 +41,15 @@ type progress struct {
 	Trouble string
 }
 
-// checker verifies the log in the background, while somebody is looking.
+// checker verifies the log in the background, while somebody has the audit page open.
 type checker struct {
 	opts  Options
 	group *async.Group
 	wake  async.Signal
 
-	mu       sync.Mutex
-	progress *progress
-	lookedAt time.Time
+	mu        sync.Mutex
+	progress  *progress
+	watchedAt time.Time
 	// stepped is closed and replaced after each step.
 	stepped chan struct{}
 }
@@ -64,10 +66,10 @@ func newChecker(opts Options) *checker {
 	return c
 }
 
-// look keeps the check going, and reports on it.
-func (c *checker) look() progress {
+// watch keeps the check running for watchTime, and returns its progress.
+func (c *checker) watch() progress {
 	c.mu.Lock()
-	c.lookedAt = c.opts.Clock()
+	c.watchedAt = c.opts.Clock()
 	stepped := c.stepped
 	c.mu.Unlock()
 	c.wake.Raise()
@@ -89,7 +91,8 @@ func (c *checker) restart() {
 
 func (c *checker) step(ctx context.Context) time.Duration {
 	c.mu.Lock()
-	before, watched := c.progress, c.opts.Clock().Sub(c.lookedAt) < attention
+	before := c.progress
+	watched := c.opts.Clock().Sub(c.watchedAt) < watchTime
 	c.mu.Unlock()
 	if !watched || before.Broken != "" {
 		return never
@@ -99,7 +102,7 @@ func (c *checker) step(ctx context.Context) time.Duration {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.progress != before { // Restarted meanwhile.
+	if c.progress != before { // The check was restarted during this step.
 		return 0
 	}
 	c.progress = &after
@@ -128,7 +131,9 @@ func (c *checker) advance(ctx context.Context, p progress) progress {
 	if p.Good != verifier.Head {
 		p.Moved = c.opts.Clock()
 	}
-	p.Good, p.Head, p.Trouble = verifier.Head, page.Head, ""
+	p.Good = verifier.Head
+	p.Head = page.Head
+	p.Trouble = ""
 	return p
 }
 

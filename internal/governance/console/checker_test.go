@@ -28,11 +28,11 @@ func TestTheCheckWorksOnlyWhileItIsWatchedAndBehind(t *testing.T) {
 	}))
 	c := &checker{opts: Options{Ledger: store, Clock: time.Now}, progress: &progress{}, stepped: make(chan struct{})}
 	for _, step := range []struct {
-		lookedAgo time.Duration
-		good      int64
-		rests     bool
-	}{{time.Hour, 0, true}, {0, checkStep, false}, {attention, checkStep, true}, {0, checkStep + 1, true}} {
-		c.lookedAt = time.Now().Add(-step.lookedAgo)
+		watchedAgo time.Duration
+		good       int64
+		rests      bool
+	}{{time.Hour, 0, true}, {0, checkStep, false}, {watchTime, checkStep, true}, {0, checkStep + 1, true}} {
+		c.watchedAt = time.Now().Add(-step.watchedAgo)
 		assert.Equal(t, step.rests, c.step(t.Context()) == never)
 		assert.Equal(t, step.good, c.progress.Good.Seq)
 	}

@@ -1,5 +1,5 @@
-// Package console serves governance's read-only web pages: delegations, chains, the graph
-// of apps, denials, budgets and the audit log's state. The ledger holds no payloads, so it shows none.
+// Package console serves governance's read-only web pages: delegations, chains, the graph of apps, denials, budgets
+// and the state of the audit log. It reads the ledger and the policy, and changes neither.
 package console
 
 import (
@@ -25,13 +25,13 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 //go:embed assets templates
 var files embed.FS
 
-// Options are a Console's parts.
+// Options are what a Console depends on.
 type Options struct {
 	Ledger *ledger.Store
-	// Policy and Token return what is in force, which a reload may change.
+	// Policy and Token return the current values, which a reload may change.
 	Policy func() *policy.Policy
 	Token  func() string
-	// Refused is told of each sign-in with a wrong token.
+	// Refused is called for each sign-in with a wrong token.
 	Refused func()
 	Log     zerolog.Logger
 	// Clock is nil for the system's.
@@ -65,7 +65,7 @@ type page struct {
 	load   func(*Console, *visit) (any, error)
 }
 
-// pages begins with those of the menu.
+// pages lists every page. The first menuLength of them are in the menu.
 var pages = []page{
 	{"", "Delegations", "delegations", append([]string{"status", "id"}, searchParams...), (*Console).delegations},
 	{"graph", "Graph", "graph", []string{"app", "period", "until"}, (*Console).graph},
@@ -77,23 +77,18 @@ var pages = []page{
 
 const menuLength = 5
 
-// Mount puts the console on a router that already checks Host and Origin, and leads / to it.
+// Mount adds the console to a router that already checks Host and Origin, and redirects / to it.
 func (c *Console) Mount(router chi.Router) {
 	router.Method(http.MethodGet, "/", http.RedirectHandler(Path, http.StatusFound))
 	router.Route(Path[:len(Path)-1], func(router chi.Router) {
-		router.Use(protect)
+		router.Use(securityHeaders)
 		router.NotFound(func(w http.ResponseWriter, r *http.Request) {
-			c.fail(
-				w,
-				&visit{SignedIn: c.signedIn(r)},
-				protocol.Errorf(protocol.CodeNotFound, "the console has no such page"),
-			)
+			c.fail(w, c.signedIn(r), protocol.Errorf(protocol.CodeNotFound, "the console has no such page"))
 		})
 		for _, name := range []string{"console.css", "live.js", "icon.svg"} {
-			router.Get(
-				"/assets/"+name,
-				func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, files, "assets/"+name) },
-			)
+			router.Get("/assets/"+name, func(w http.ResponseWriter, r *http.Request) {
+				http.ServeFileFS(w, r, files, "assets/"+name)
+			})
 		}
 		router.Get("/sign-in", c.signInForm)
 		router.Post("/sign-in", c.signIn)
@@ -107,7 +102,7 @@ func (c *Console) Mount(router chi.Router) {
 	})
 }
 
-func protect(next http.Handler) http.Handler {
+func securityHeaders(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
 		header.Set("Content-Security-Policy", contentPolicy)

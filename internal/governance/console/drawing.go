@@ -10,13 +10,13 @@ import (
 	"imdp/internal/protocol"
 )
 
-// A chain has at most three apps (RFC 8.2), so the graph has a lane for each place in one. An app has a box in every
-// lane where it appears. Lines then only ever run from one lane to the next, and no box or label can cover another.
+// A chain has at most three apps (RFC 8.2), so the graph has one lane for each position in a chain. An app has a box
+// in every lane where it appears. Lines run only from one lane to the next, so no box or label can cover another.
 const (
 	laneCount = protocol.MaxDepth + 1
 	// laneLength is the most boxes in a lane. The quietest apps of a fuller one share its last box.
 	laneLength = 12
-	// others stands for those apps. No app can have it as its name.
+	// others is the key of that shared box. It is not a valid app id.
 	others = "*"
 
 	drawingWidth        = 1120
@@ -40,7 +40,7 @@ type lane struct {
 	Title string
 	X     int
 	Boxes []*box
-	// byApp also leads each folded app to the shared box.
+	// byApp maps each app to its box, which may be the shared one.
 	byApp map[string]*box
 }
 
@@ -53,8 +53,8 @@ type box struct {
 	// Lines lead to its delegates.
 	Lines []line
 
-	// pull sums the heights of its senders, weighted by their delegations.
-	pull float64
+	// senderYSum is the sum of its senders' Y positions, each multiplied by that sender's delegations.
+	senderYSum float64
 }
 
 type line struct {
@@ -66,30 +66,33 @@ type line struct {
 // draw lays out edges, which have the busiest first.
 func draw(edges []edge, focus string) drawing {
 	d := drawing{Width: drawingWidth, BoxWidth: boxWidth, BoxHeight: boxHeight}
-	var busyness [laneCount]map[string]int64
-	for i := range busyness {
-		busyness[i] = map[string]int64{}
+	var load [laneCount]map[string]int64
+	for i := range load {
+		load[i] = map[string]int64{}
 	}
 	for _, e := range edges {
-		busyness[e.Depth][e.Sender] += e.Delegations
-		busyness[e.Depth+1][e.Delegate] += e.Delegations
+		load[e.Depth][e.Sender] += e.Delegations
+		load[e.Depth+1][e.Delegate] += e.Delegations
 	}
 	rows := 0
-	for i, apps := range busyness {
+	for i, apps := range load {
 		l := newLane(laneTitles[i], apps, focus)
-		d.Lanes, rows, d.Folded = append(d.Lanes, l), max(rows, len(l.Boxes)), d.Folded || len(apps) > laneLength
+		d.Lanes = append(d.Lanes, l)
+		rows = max(rows, len(l.Boxes))
+		d.Folded = d.Folded || len(apps) > laneLength
 	}
 	d.Height = headingHeight + rows*rowHeight
 
 	folded := traffic{}
 	for _, e := range edges {
 		from, to := d.Lanes[e.Depth].byApp[e.Sender], d.Lanes[e.Depth+1].byApp[e.Delegate]
-		from.Sent, to.Received = from.Sent+e.Delegations, to.Received+e.Delegations
+		from.Sent += e.Delegations
+		to.Received += e.Delegations
 		folded.add(route{e.Depth, cmp.Or(from.App, others), cmp.Or(to.App, others)}, e.Traffic)
 	}
 	edges = folded.edges()
 	d.arrange(edges, rows)
-	// The shared boxes do not set the scale, or the lines between single apps would all be hairs.
+	// The shared boxes do not set the scale, or the lines between single apps would all be too thin.
 	scale := int64(1)
 	if i := slices.IndexFunc(edges, func(e edge) bool { return e.Sender != others && e.Delegate != others }); i >= 0 {
 		scale = edges[i].Delegations
@@ -101,14 +104,13 @@ func draw(edges []edge, focus string) drawing {
 	return d
 }
 
-func newLane(title string, busyness map[string]int64, focus string) *lane {
-	if _, here := busyness[focus]; here {
-		busyness[focus] = math.MaxInt64
+func newLane(title string, load map[string]int64, focus string) *lane {
+	if _, here := load[focus]; here {
+		load[focus] = math.MaxInt64
 	}
-	apps := slices.SortedFunc(
-		maps.Keys(busyness),
-		func(a, b string) int { return cmp.Or(cmp.Compare(busyness[b], busyness[a]), cmp.Compare(a, b)) },
-	)
+	apps := slices.SortedFunc(maps.Keys(load), func(a, b string) int {
+		return cmp.Or(cmp.Compare(load[b], load[a]), cmp.Compare(a, b))
+	})
 	l := &lane{Title: title, byApp: map[string]*box{}}
 	for i, app := range apps {
 		if i < laneLength-1 || len(apps) == laneLength {
@@ -122,7 +124,7 @@ func newLane(title string, busyness map[string]int64, focus string) *lane {
 	return l
 }
 
-// abridged keeps both ends of a long name, since either may be what tells it from others.
+// abridged shortens a long name in the middle, because similar names may differ at either end.
 func abridged(name string) string {
 	if len(name) <= longestLabel {
 		return name
@@ -140,14 +142,15 @@ func (d *drawing) arrange(edges []edge, rows int) {
 		if b.App == "" {
 			return math.Inf(1)
 		}
-		return b.pull / float64(max(b.Received, 1))
+		return b.senderYSum / float64(max(b.Received, 1))
 	}
 	for i, l := range d.Lanes {
 		l.X = 1 + i*(drawingWidth-boxWidth-2)/gaps
 		slices.SortStableFunc(l.Boxes, func(a, b *box) int { return cmp.Compare(rank(a), rank(b)) })
-		// The app in focus has the most lines, which are shortest from the middle.
+		// The chosen app has the most lines. They are shortest when its box is in the middle.
 		if at := slices.IndexFunc(l.Boxes, func(b *box) bool { return b.Focus }); at >= 0 {
-			focus, middle := l.Boxes[at], (len(l.Boxes)-1)/2
+			focus := l.Boxes[at]
+			middle := (len(l.Boxes) - 1) / 2
 			l.Boxes = slices.Insert(slices.Delete(l.Boxes, at, at+1), middle, focus)
 		}
 		for row, b := range l.Boxes {
@@ -155,21 +158,22 @@ func (d *drawing) arrange(edges []edge, rows int) {
 		}
 		for _, e := range edges {
 			if e.Depth == i {
-				d.Lanes[i+1].byApp[e.Delegate].pull += float64(l.byApp[e.Sender].Y) * float64(e.Delegations)
+				d.Lanes[i+1].byApp[e.Delegate].senderYSum += float64(l.byApp[e.Sender].Y) * float64(e.Delegations)
 			}
 		}
 	}
 }
 
-// connect adds the line of an edge. Scale is the number of delegations that gets the thickest.
+// connect adds the line of an edge. Scale is the number of delegations that gets the thickest line.
 func (d *drawing) connect(e edge, scale int64, crowded bool) {
 	left, right := d.Lanes[e.Depth], d.Lanes[e.Depth+1]
 	from, to := left.byApp[e.Sender], right.byApp[e.Delegate]
-	x1, y1, x2, y2 := left.X+boxWidth, from.Y+boxHeight/2, right.X-arrowLength, to.Y+boxHeight/2
+	x1, y1 := left.X+boxWidth, from.Y+boxHeight/2
+	x2, y2 := right.X-arrowLength, to.Y+boxHeight/2
 	l := line{
 		edge: e, Title: cmp.Or(from.App, from.Label) + " → " + cmp.Or(to.App, to.Label),
 		Path: fmt.Sprintf("M%d %dC%d %[2]d %[3]d %[5]d %[4]d %[5]d", x1, y1, (x1+x2)/2, x2, y2),
-		// The square root keeps quiet routes in sight beside busy ones.
+		// The square root keeps quiet routes visible beside busy ones.
 		Width: math.Round(12+68*math.Sqrt(min(float64(e.Delegations)/float64(scale), 1))) / 10,
 	}
 	switch {

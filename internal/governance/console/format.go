@@ -46,12 +46,12 @@ func stamp(ms int64) string { return time.UnixMilli(ms).UTC().Format(time.DateTi
 
 func minute(t time.Time) string { return t.UTC().Format("2006-01-02 15:04") }
 
-// percent is an SVG length. Drawings take their sizes from attributes, since the content policy forbids inline styles.
+// percent is an SVG length. Drawings set sizes in attributes, because the content policy forbids inline styles.
 type percent float64
 
 func (p percent) String() string { return fmt.Sprintf("%.2f%%", float64(p)) }
 
-// share is part of whole, kept between none and all.
+// share returns part as a percentage of whole, limited to the range from 0 to 100.
 func share(part, whole int64) percent {
 	return percent(100 * min(max(float64(part)/float64(max(whole, 1)), 0), 1))
 }

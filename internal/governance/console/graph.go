@@ -31,17 +31,15 @@ func (t traffic) add(r route, more ledger.Traffic) {
 	}
 }
 
-// edges has the busiest first.
+// edges lists the routes, busiest first.
 func (t traffic) edges() []edge {
 	edges := make([]edge, 0, len(t))
 	for r, sum := range t {
 		edges = append(edges, edge{r, sum})
 	}
 	slices.SortFunc(edges, func(a, b edge) int {
-		if a.Delegations != b.Delegations {
-			return cmp.Compare(b.Delegations, a.Delegations)
-		}
 		return cmp.Or(
+			cmp.Compare(b.Delegations, a.Delegations),
 			cmp.Compare(a.Depth, b.Depth),
 			cmp.Compare(a.Sender, b.Sender),
 			cmp.Compare(a.Delegate, b.Delegate),
@@ -52,7 +50,7 @@ func (t traffic) edges() []edge {
 
 type graphView struct {
 	Period period
-	// Apps is every app of the period, whichever is in focus.
+	// Apps lists the apps of the whole period, even when one app is chosen.
 	Apps    []string
 	Drawing drawing
 	// Edges has the busiest first. More is how many did not fit.
@@ -69,7 +67,9 @@ func (c *Console) graph(v *visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	focus, apps, sums := v.Query.Get("app"), map[string]bool{}, traffic{}
+	focus := v.Query.Get("app")
+	apps := map[string]bool{}
+	sums := traffic{}
 	for _, f := range flows {
 		apps[f.Sender], apps[f.Delegate] = true, true
 		r := route{0, f.Sender, f.Delegate}
@@ -83,10 +83,10 @@ func (c *Console) graph(v *visit) (any, error) {
 	edges := sums.edges()
 	shown := min(len(edges), maxTableRows)
 	return graphView{
-		p,
-		slices.Sorted(maps.Keys(apps)),
-		draw(edges, focus),
-		edges[:shown],
-		int64(len(edges) - shown),
+		Period:  p,
+		Apps:    slices.Sorted(maps.Keys(apps)),
+		Drawing: draw(edges, focus),
+		Edges:   edges[:shown],
+		More:    int64(len(edges) - shown),
 	}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"imdp/internal/governance/api"
 	"imdp/internal/governance/audit"
 	"imdp/internal/governance/ledger"
 	"imdp/internal/platform/httpx"
@@ -16,71 +17,43 @@ import (
 
 const (
 	pageLength = 50
-	// searchPatience leaves room within 200 ms for a search's last step and for drawing the page.
-	searchPatience = 120 * time.Millisecond
+	// searchTimeLimit leaves time for the last query and for rendering, so that a page takes less than 200 ms.
+	searchTimeLimit = 120 * time.Millisecond
 	// talliedDenials is how many of the latest denials are counted by reason.
 	talliedDenials = 1000
 )
 
 var searchParams = []string{"originator", "delegate", "capability_id", "user_id", "until", "before"}
 
-var statuses = []string{
-	string(
-		protocol.StatusPending,
-	),
-	string(protocol.StatusRunning),
-	string(protocol.StatusSuccess),
-	string(protocol.StatusPartial),
-	string(
-		protocol.StatusFailed,
-	),
-	string(protocol.StatusTimeout),
-	string(protocol.StatusRejected),
-	string(ledger.StatusExpired),
+var statuses = []protocol.Status{
+	protocol.StatusPending, protocol.StatusRunning, protocol.StatusSuccess, protocol.StatusPartial,
+	protocol.StatusFailed, protocol.StatusTimeout, protocol.StatusRejected, ledger.StatusExpired,
 }
 
-var reasons = []string{
-	string(
-		protocol.ReasonNoRule,
-	),
-	string(protocol.ReasonContextType),
-	string(protocol.ReasonConsentTier),
-	string(protocol.ReasonModel),
-	string(
-		protocol.ReasonBudget,
-	),
-	string(protocol.ReasonRate),
-	string(protocol.ReasonChain),
-	string(protocol.ReasonNotRequested),
-}
-
-// search reads what both lists are filtered by. Only a list's first page is live.
+// search reads the filters that both lists have. Only a list's first page refreshes itself.
 func (v *visit) search() (ledger.Search, *protocol.Error) {
 	before, fault := httpx.QueryInt(v.Query, "before", 0, 1, math.MaxInt64)
 	v.Live = before == 0
-	return ledger.Search{Before: before, Limit: pageLength, Patience: searchPatience, Filter: ledger.Filter{
-		Originator: v.Query.Get(
-			"originator",
-		),
+	filter := ledger.Filter{
+		Originator:   v.Query.Get("originator"),
 		Delegate:     v.Query.Get("delegate"),
 		CapabilityID: v.Query.Get("capability_id"),
 		UserID:       v.Query.Get("user_id"),
 		Until:        v.until,
-	}}, fault
+	}
+	return ledger.Search{Filter: filter, Before: before, Limit: pageLength, TimeLimit: searchTimeLimit}, fault
 }
 
 // list is a page of rows.
 type list[T any] struct {
 	Rows []T
-	// Choices are the values of the list's own filter.
-	Choices []string
 	// Older is the address of the next page, if there is one.
 	Older     string
 	StoppedAt time.Time
 }
 
-func listOf[S, T any](v *visit, found ledger.Found[S], choices []string, show func(S) T) list[T] {
-	l := list[T]{Choices: choices, StoppedAt: found.StoppedAt}
+func listOf[S, T any](v *visit, found ledger.Found[S], show func(S) T) list[T] {
+	l := list[T]{StoppedAt: found.StoppedAt}
 	for _, row := range found.Rows {
 		l.Rows = append(l.Rows, show(row))
 	}
@@ -106,20 +79,20 @@ func chainLink(originator string, id protocol.ID) string {
 	return link("chain", "originator", originator, "id", string(id))
 }
 
-// Tone is the class that colours its status.
+// Tone is the CSS class that colours its status.
 func (h hop) Tone() string { return strings.ToLower(string(h.Status)) }
 
-// Cause is the most telling code for how it ended, if it has one.
+// Cause is the reason for its denial or else its error code. It may be empty.
 func (h hop) Cause() string { return cmp.Or(string(h.ReasonCode), string(h.ErrorCode)) }
 
 func (c *Console) delegations(v *visit) (any, error) {
 	search, badSearch := v.search()
-	status, badStatus := v.choice("status", statuses)
+	status, badStatus := api.QueryChoice(v.Query, "status", statuses...)
 	if fault := protocol.First(badSearch, badStatus); fault != nil {
 		return nil, fault
 	}
-	found, err := c.opts.Ledger.Delegations(v.ctx, search, protocol.Status(status), protocol.ID(v.Query.Get("id")))
-	return listOf(v, found, statuses, hopOf), err
+	found, err := c.opts.Ledger.Delegations(v.ctx, search, status, protocol.ID(v.Query.Get("id")))
+	return listOf(v, found, hopOf), err
 }
 
 // entry is an audit entry as pages show it.
@@ -155,7 +128,7 @@ type tally struct {
 
 func (c *Console) denials(v *visit) (any, error) {
 	search, badSearch := v.search()
-	reason, badReason := v.choice("reason", reasons)
+	reason, badReason := api.QueryChoice(v.Query, "reason", protocol.ReasonCodes...)
 	if fault := protocol.First(badSearch, badReason); fault != nil {
 		return nil, fault
 	}
@@ -163,17 +136,16 @@ func (c *Console) denials(v *visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := c.opts.Ledger.Denials(v.ctx, search, protocol.ReasonCode(reason))
-	view := denialsView{list: listOf(v, found, reasons, entryOf)}
+	found, err := c.opts.Ledger.Denials(v.ctx, search, reason)
+	view := denialsView{list: listOf(v, found, entryOf)}
 	for _, n := range counts {
 		view.Tallied += n
 	}
 	for reason, n := range counts {
 		view.Tally = append(view.Tally, tally{string(reason), n, share(n, view.Tallied)})
 	}
-	slices.SortFunc(
-		view.Tally,
-		func(a, b tally) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Reason, b.Reason)) },
-	)
+	slices.SortFunc(view.Tally, func(a, b tally) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Reason, b.Reason))
+	})
 	return view, err
 }

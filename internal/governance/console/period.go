@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"imdp/internal/governance/api"
 	"imdp/internal/governance/ledger"
 )
 
@@ -12,7 +13,7 @@ const day = 24 * time.Hour
 // periodNames are the values of ?period. The first is the default.
 var periodNames = []string{"24h", "7d", "30d"}
 
-// periodSize is a period's length, that of one bar in its chart, and the time between the chart's labels.
+// periodSize holds a period's length, the time that one bar of its chart covers, and the time between labels.
 type periodSize struct{ length, step, labelEvery time.Duration }
 
 var periodSizes = map[string]periodSize{
@@ -34,23 +35,25 @@ func (period) Names() []string { return periodNames }
 
 func (p period) filter() ledger.Filter { return ledger.Filter{Since: p.Since, Until: p.Until} }
 
-// period ends with the bar that holds the present, or the moment before ?until.
+// period reads the period from the query. It ends with the current hour, or with the hour before ?until.
 func (c *Console) period(v *visit) (period, error) {
-	name, fault := v.choice("period", periodNames)
+	name, fault := api.QueryChoice(v.Query, "period", periodNames...)
 	if fault != nil {
 		return period{}, fault
 	}
-	size, last := periodSizes[cmp.Or(name, periodNames[0])], v.now
+	size := periodSizes[cmp.Or(name, periodNames[0])]
+	last := v.now
 	if !v.until.IsZero() {
 		last = v.until.Add(-time.Millisecond)
 	}
-	until, wanted := last.Truncate(time.Hour).Add(time.Hour), last.Truncate(size.step).Add(size.step-size.length)
+	until := last.Truncate(time.Hour).Add(time.Hour)
+	wanted := last.Truncate(size.step).Add(size.step - size.length)
 	since, err := c.opts.Ledger.Reach(v.ctx, wanted, until)
 	return period{
-		since.UTC(),
-		until.UTC(),
-		since.After(wanted),
-		v.With("until", since.UTC().Format(formTime)),
-		size,
+		Since:      since.UTC(),
+		Until:      until.UTC(),
+		Cut:        since.After(wanted),
+		Earlier:    v.With("until", since.UTC().Format(formTime)),
+		periodSize: size,
 	}, err
 }

@@ -15,6 +15,8 @@ import (
 var templates = sync.OnceValues(func() (*template.Template, error) {
 	return template.New("").Funcs(template.FuncMap{
 		"menu":     func() []page { return pages[:menuLength] },
+		"statuses": func() []protocol.Status { return statuses },
+		"reasons":  func() []protocol.ReasonCode { return protocol.ReasonCodes },
 		"link":     link,
 		"number":   humanize.Comma,
 		"short":    short,
@@ -32,28 +34,21 @@ func (c *Console) serve(p page) http.HandlerFunc {
 			v.Data, err = p.load(c, v)
 		}
 		if err != nil {
-			c.fail(w, v, err)
+			c.fail(w, true, err)
 			return
 		}
 		c.render(w, http.StatusOK, v)
 	}
 }
 
-func (c *Console) fail(w http.ResponseWriter, v *visit, err error) {
+func (c *Console) fail(w http.ResponseWriter, signedIn bool, err error) {
 	public := httpx.Public(&c.opts.Log, err)
 	status := httpx.StatusOf(public)
-	c.render(
-		w,
-		status,
-		&visit{
-			Page:     page{Name: "error", Title: http.StatusText(status), template: "error"},
-			SignedIn: v.SignedIn,
-			Data:     public.Message,
-		},
-	)
+	errorPage := page{Name: "error", Title: http.StatusText(status), template: "error"}
+	c.render(w, status, &visit{Page: errorPage, SignedIn: signedIn, Data: public.Message})
 }
 
-// render sends nothing until the page is whole, so that a failure cannot pass for a short list.
+// render sends nothing until the page is complete, so that a failure halfway does not look like a short list.
 func (c *Console) render(w http.ResponseWriter, status int, v *visit) {
 	var body bytes.Buffer
 	all, err := templates()
@@ -62,8 +57,8 @@ func (c *Console) render(w http.ResponseWriter, status int, v *visit) {
 	}
 	if err != nil {
 		c.opts.Log.Error().Err(err).Msg("cannot draw a console page")
-		httpx.Failure(protocol.Errorf(protocol.CodeUnavailable, "the page could not be drawn; the log says why")).
-			Send(w)
+		fault := protocol.Errorf(protocol.CodeUnavailable, "the page could not be drawn; the log says why")
+		httpx.Failure(fault).Send(w)
 		return
 	}
 	httpx.Answer{Status: status, Type: "text/html; charset=utf-8", Body: body.Bytes()}.Send(w)

@@ -35,7 +35,7 @@ func follow[T any](
 	}
 }
 
-// However often a search runs out of patience, its pages add up to what a plain filter finds.
+// However often a search reaches its time limit, its pages add up to what a plain filter finds.
 func TestSearchesMissNothing(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
 		random := rand.New(rand.NewPCG(1, 2))
@@ -63,8 +63,8 @@ func TestSearchesMissNothing(t *testing.T) {
 		stops := 0
 		for range 80 {
 			q := ledger.Search{
-				Limit:    pick(random, 3, 50),
-				Patience: pick(random, 0, time.Minute),
+				Limit:     pick(random, 3, 50),
+				TimeLimit: pick(random, 0, time.Minute),
 				Filter: ledger.Filter{
 					Originator: pick(
 						random,

@@ -21,14 +21,15 @@ const (
 	signInPath    = Path + "sign-in"
 )
 
-// sign is keyed by the store's secret, so every replica agrees, and a cookie is no help in guessing the token.
+// sign uses the store's secret as its key. All replicas therefore accept the same cookies, and a cookie does not
+// help anyone to guess the token.
 func (c *Console) sign(text string) string {
 	mac := hmac.New(sha256.New, c.opts.Ledger.Secret())
 	mac.Write([]byte("console\n" + text))
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
-// session is the cookie's value. Its signature covers the token, so a new token ends every session.
+// session returns the cookie's value. Its signature covers the token, so a new token ends every session.
 func (c *Console) session(expires, token string) string {
 	return expires + "." + c.sign(expires+"\n"+token)
 }
@@ -44,7 +45,7 @@ func (c *Console) setCookie(w http.ResponseWriter, r *http.Request, value string
 		MaxAge:   maxAge,
 		HttpOnly: true,
 		SameSite: http.SameSiteStrictMode,
-		// Behind a proxy that ends TLS, only the Origin tells.
+		// Behind a proxy that terminates TLS, only the Origin header shows that the browser uses HTTPS.
 		Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https://"),
 	})
 }
@@ -70,7 +71,8 @@ func (c *Console) requireSession(next http.Handler) http.Handler {
 	})
 }
 
-// destination is where to go after signing in. It is rebuilt from a known page and its parameters, so it cannot lead elsewhere.
+// destination returns where to go after signing in. It is built from a known page and that page's parameters, so
+// it cannot lead to another site.
 func destination(wanted string) string {
 	path, rawQuery, _ := strings.Cut(wanted, "?")
 	for _, p := range pages {
@@ -103,7 +105,8 @@ func (c *Console) signInForm(w http.ResponseWriter, r *http.Request) {
 
 func (c *Console) signIn(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxSignInBody)
-	token, next := c.opts.Token(), destination(r.PostFormValue("next"))
+	token := c.opts.Token()
+	next := destination(r.PostFormValue("next"))
 	if !httpx.TokenMatches(strings.TrimSpace(r.PostFormValue("token")), token) {
 		c.opts.Refused()
 		c.showSignIn(w, http.StatusForbidden, signInView{Next: next, Wrong: true})

@@ -1,85 +1,42 @@
 package decision
 
 import (
-	"context"
+	"slices"
 
 	"imdp/internal/governance/ledger"
-	"imdp/internal/platform/async"
 	"imdp/internal/protocol"
 )
 
-// job is the work of one call.
-type job struct {
-	size int
-	// keys are the delegations that apply will look at.
+// step is the work for one REQUEST, VERIFY or record. The steps of many callers share one transaction.
+type step struct {
+	// keys are the delegations that apply will look at. They are loaded in advance, with one query for all steps.
 	keys []ledger.Key
-	// apply may be run again after a rollback, so it sets its results and does nothing else.
-	apply func(*turn)
-	done  chan error
+	// apply may be run again after a rollback, so it must overwrite its result and have no other effect outside j.
+	apply func(j *judge)
 }
 
-func (j *job) concerns(originator string, id protocol.ID) {
-	j.keys = append(j.keys, ledger.KeyOf(originator, id))
-	if id.Root() != id {
-		j.keys = append(j.keys, ledger.KeyOf(originator, id.Root()))
-	}
+// keysFor returns the keys of a delegation and of its root, which may be the same.
+func keysFor(originator string, id protocol.ID) []ledger.Key {
+	return []ledger.Key{ledger.KeyOf(originator, id), ledger.KeyOf(originator, id.Root())}
 }
 
-var errClosed = protocol.Errorf(protocol.CodeUnavailable, "governance is shutting down; try again").RetryAfter(1)
-
-func (s *Service) submit(ctx context.Context, j *job) error {
-	if j.size == 0 {
-		return nil
-	}
-	j.done = make(chan error, 1)
-	select {
-	case s.jobs <- j:
-		return <-j.done
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-s.group.Context().Done():
-		return errClosed
-	}
-}
-
-// commitLoop puts whatever queued up during the last commit into the next. It never waits for company.
-func (s *Service) commitLoop(ctx context.Context) {
-	for {
-		var jobs []*job
-		select {
-		case <-ctx.Done():
-			return
-		case j := <-s.jobs:
-			jobs = append(jobs, j)
-		}
-		for size := jobs[0].size; size < protocol.MaxBatch; size += jobs[len(jobs)-1].size {
-			more := async.Drain(s.jobs, jobs, len(jobs)+1)
-			if len(more) == len(jobs) {
-				break
-			}
-			jobs = more
-		}
-		s.commit(jobs)
-	}
-}
-
-func (s *Service) commit(jobs []*job) {
+// commit applies the steps of several callers in one transaction.
+func (s *Service) commit(calls [][]step) error {
+	steps := slices.Concat(calls...)
 	var keys []ledger.Key
-	for _, j := range jobs {
-		keys = append(keys, j.keys...)
+	for _, step := range steps {
+		keys = append(keys, step.keys...)
 	}
-	var t turn
+	var j *judge
 	err := s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
-		t = turn{Batch: b, policy: s.Policy()}
+		j = &judge{Batch: b, policy: s.Policy()}
 		b.Load(keys...)
-		for _, j := range jobs {
-			j.apply(&t)
+		for _, step := range steps {
+			step.apply(j)
 		}
 	})
 	if err == nil {
-		s.observe(&t)
+		s.observe(j)
 	}
-	for _, j := range jobs {
-		j.done <- err
-	}
+	return err
 }

@@ -16,12 +16,12 @@ type charge struct {
 	tokens           int64
 }
 
-// observe logs and counts what a turn committed. Repeats and dry runs commit nothing, so they are not counted.
-func (s *Service) observe(t *turn) {
-	for _, c := range t.charges {
+// observe logs and counts what was committed. Repeats and dry runs commit nothing, so they are not counted.
+func (s *Service) observe(j *judge) {
+	for _, c := range j.charges {
 		s.opts.Metrics.Tokens(c.originator, c.kind, c.tokens)
 	}
-	entries := t.Entries()
+	entries := j.Entries()
 	for i := range entries {
 		e := &entries[i]
 		if e.Event == audit.EventRequest || e.Event == audit.EventVerify {
@@ -72,7 +72,7 @@ func (s *Service) traceRecord(start time.Time, signer string, r *protocol.Record
 	}, refusal)
 }
 
-// trace makes a message's span. A refusal is logged too, since it leaves no audit entry.
+// trace records a message's span. It also logs a refusal, because a refusal leaves no audit entry.
 func (s *Service) trace(traceparent string, end telemetry.SpanEnd, refusal *protocol.Error) {
 	if refusal != nil {
 		end.Code = string(refusal.Code)

@@ -140,13 +140,13 @@ func TestOneBadRecordDoesNotHoldUpTheOthers(t *testing.T) {
 		answer := s.post(
 			"a",
 			protocol.TypeRecord,
-			[]byte(`{"protocol_version": "1", "message_type": "RECORD", "records": [{"tokens": "many"}, `+
+			[]byte(`{"protocol_version": "1", "message_type": "RECORD", "records": [{"status": 7}, `+
 				string(protocol.Marshal(ended(hop("b", "1", "c"), 1)))+`, `+string(protocol.Marshal(good))+`, {}]}`),
 		)
 		refused := decode[protocol.Receipt](t, answer.Status, answer.Body).Refused
 		require.Len(t, refused, 3)
 		assert.Equal(t, []int{0, 1, 3}, []int{refused[0].Index, refused[1].Index, refused[2].Index})
-		assert.Equal(t, "/tokens", refused[0].Error.Details[0].Path)
+		assert.Equal(t, "/status", refused[0].Error.Details[0].Path)
 		assert.Equal(t, [3]int64{0, 10, 0}, s.tokens("a"))
 		assert.EqualValues(t, 3, s.wholeChain())
 	})

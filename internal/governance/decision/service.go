@@ -1,5 +1,7 @@
-// Package decision judges each delegation against its originator's policy (RFC 8.3),
-// reserves and settles its tokens, and writes all of that to the audit log.
+// Package decision judges each delegation against its originator's policy (RFC 8.3), reserves and settles its
+// tokens, and writes the audit log. It uses the ledger and the policy, and knows nothing of HTTP.
+//
+// Each kind of message has a file: request.go, verify.go and record.go. The budget and rate checks are in budget.go.
 package decision
 
 import (
@@ -13,11 +15,12 @@ import (
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/policy"
 	"imdp/internal/platform/async"
+	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
 )
 
-// Options are a Service's parts.
+// Options are what a Service depends on.
 type Options struct {
 	Ledger *ledger.Store
 	Policy *policy.Policy
@@ -30,13 +33,12 @@ type Options struct {
 	Clock func() time.Time
 }
 
-// Service is the governance server, less its transport.
+// Service is the governance server without its transport.
 type Service struct {
-	opts   Options
-	policy atomic.Pointer[policy.Policy]
-	// jobs has no buffer, so a job that was taken is sure to be answered, even at Close.
-	jobs  chan *job
-	group *async.Group
+	opts    Options
+	policy  atomic.Pointer[policy.Policy]
+	commits *sqldb.GroupCommit[[]step]
+	group   *async.Group
 }
 
 // New starts a service.
@@ -44,38 +46,34 @@ func New(opts Options) *Service {
 	if opts.Clock == nil {
 		opts.Clock = time.Now
 	}
-	s := &Service{opts: opts, jobs: make(chan *job), group: async.NewGroup()}
+	s := &Service{opts: opts, group: async.NewGroup()}
 	s.SetPolicy(opts.Policy)
-	s.group.Go(s.commitLoop)
+	s.commits = sqldb.NewGroupCommit(protocol.MaxBatch, s.commit)
 	s.group.Loop(nil, s.sweep)
 	return s
 }
 
-// SetPolicy applies p to new requests. What was allowed keeps its terms.
+// SetPolicy applies p to new requests. Delegations that were already allowed keep their terms.
 func (s *Service) SetPolicy(p *policy.Policy) { s.policy.Store(p) }
 
-// Policy is the policy in force.
+// Policy returns the current policy.
 func (s *Service) Policy() *policy.Policy { return s.policy.Load() }
 
-// Close finishes the commit under way and stops. It leaves the ledger open.
-func (s *Service) Close() { s.group.Close() }
+// Close commits the messages that are queued, and stops. It leaves the ledger open.
+func (s *Service) Close() {
+	s.group.Close()
+	s.commits.Close()
+}
 
-// Decide judges valid REQUESTs and VERIFYs from signer, each alone and in order. It returns once the decisions are durable.
+// Decide judges valid REQUESTs and VERIFYs from signer, in order. It returns when the decisions are durable.
 func (s *Service) Decide(ctx context.Context, signer string, requests []*protocol.Request) ([]protocol.Ruling, error) {
-	start, rulings := time.Now(), make([]protocol.Ruling, len(requests))
-	j := &job{size: len(requests), apply: func(t *turn) {
-		for i, r := range requests {
-			if r.MessageType == protocol.TypeVerify {
-				rulings[i] = protocol.Ruling{Decision: t.verify(signer, r)}
-			} else {
-				rulings[i] = t.request(signer, r)
-			}
-		}
-	}}
-	for _, r := range requests {
-		j.concerns(r.AppID, r.DelegationID)
+	start := time.Now()
+	rulings := make([]protocol.Ruling, len(requests))
+	steps := make([]step, len(requests))
+	for i, r := range requests {
+		steps[i] = step{keysFor(r.AppID, r.DelegationID), func(j *judge) { rulings[i] = j.decide(signer, r) }}
 	}
-	if err := s.submit(ctx, j); err != nil {
+	if err := s.commits.Do(ctx, steps, len(steps)); err != nil {
 		return nil, err
 	}
 	for i, r := range requests {
@@ -84,18 +82,15 @@ func (s *Service) Decide(ctx context.Context, signer string, requests []*protoco
 	return rulings, nil
 }
 
-// Record takes valid records from signer, and returns for each why it was refused, or nil once it is durable.
+// Record stores valid records from signer. For each it returns why it was refused, or nil if it is durable.
 func (s *Service) Record(ctx context.Context, signer string, records []*protocol.Record) ([]*protocol.Error, error) {
-	start, refusals := time.Now(), make([]*protocol.Error, len(records))
-	j := &job{size: len(records), apply: func(t *turn) {
-		for i, r := range records {
-			refusals[i] = t.record(signer, r)
-		}
-	}}
-	for _, r := range records {
-		j.concerns(r.AppID, r.DelegationID)
+	start := time.Now()
+	refusals := make([]*protocol.Error, len(records))
+	steps := make([]step, len(records))
+	for i, r := range records {
+		steps[i] = step{keysFor(r.AppID, r.DelegationID), func(j *judge) { refusals[i] = j.record(signer, r) }}
 	}
-	if err := s.submit(ctx, j); err != nil {
+	if err := s.commits.Do(ctx, steps, len(steps)); err != nil {
 		return nil, err
 	}
 	for i, r := range records {
@@ -118,7 +113,8 @@ func (s *Service) Usage(ctx context.Context, by ledger.Dimension, f ledger.Filte
 func (s *Service) EraseUser(ctx context.Context, userID string) (erased bool, err error) {
 	err = s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
 		var user audit.User
-		if user, erased = b.Erase(userID); erased {
+		user, erased = b.Erase(userID)
+		if erased {
 			b.Append(audit.Entry{Event: audit.EventErasure, Signer: protocol.GovernanceID, User: user})
 		}
 	})

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// sweepPause is no longer than grace, so no ALLOW made during a pause can expire within it.
+// sweepPause is not longer than grace, so an ALLOW that is given during a pause cannot expire before the pause ends.
 const sweepPause = grace
 
 // sweep expires the ALLOWs that are overdue and applies retention. It only reads unless there is work.
@@ -32,15 +32,16 @@ func (s *Service) expireOverdue(ctx context.Context) (pause time.Duration, _ err
 		case len(keys) == 0 && next.IsZero():
 			return sweepPause, nil
 		case len(keys) == 0:
-			// At least a second, so that ALLOWs which expire close together share a commit.
+			// Wait at least a second, so that ALLOWs which expire close together share a commit.
 			return min(max(next.Sub(now), time.Second), sweepPause), nil
 		}
-		err = s.submit(ctx, &job{size: len(keys), keys: keys, apply: func(t *turn) {
+		// Looking up an overdue delegation expires it.
+		expire := step{keys, func(j *judge) {
 			for _, key := range keys {
-				t.find(key)
+				j.find(key)
 			}
-		}})
-		if err != nil {
+		}}
+		if err := s.commits.Do(ctx, []step{expire}, len(keys)); err != nil {
 			return 0, err
 		}
 	}

@@ -1,7 +1,9 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"imdp/internal/governance/audit"
@@ -9,143 +11,123 @@ import (
 	"imdp/internal/protocol"
 )
 
-// maxRemembered bounds each of memory's maps. What does not fit is read again when it is needed.
-const maxRemembered = 8192
-
-// memory saves reading again what this process has just written. Every change adds to the
-// audit log, so it is true for as long as the log's head is the one that it was left with.
-type memory struct {
-	head audit.Head
-	// open holds open ALLOWs, which will be asked for twice more.
-	open  map[Key]*Delegation
-	used  map[Window]int64
-	users map[string]audit.User
-}
-
-// slot is a delegation in a batch. Its row is nil if there is none, and stored is nil until the row is written.
-type slot struct {
-	row    *Delegation
-	stored *State
-}
-
-// Batch is the ledger within one transaction, which no other writer shares. Changes stay in memory until
-// it ends. Its methods return no errors: after the first, they find nothing and the transaction fails.
+// Batch is a view of the ledger within one transaction, during which no other writer can change it. Changes stay in
+// memory until the transaction ends.
+//
+// Its methods return no errors. After the first error they find nothing, and the transaction fails.
 type Batch struct {
 	// Now is the time of everything that happens in the batch.
 	Now time.Time
 
-	tx       sqldb.Tx
-	err      error
-	memory   *memory
-	head     audit.Head
-	time     string
-	slots    map[Key]*slot
-	order    []*slot
+	tx    sqldb.Tx
+	err   error
+	cache *cache
+	head  audit.Head
+	// rows holds every delegation that the batch has looked up or added.
+	rows     map[Key]loadedRow
 	spent    map[Window]int64
 	entries  []audit.Entry
 	erasures bool
 }
 
-// Update runs fn and commits what it changed, durably. Fn may be run again after a rollback.
-// The clock is read once the lock is held, so that the log's times follow its order.
+// loadedRow is a delegation in a batch.
+type loadedRow struct {
+	// current is nil if there is no such delegation.
+	current *Delegation
+	// stored is the state that the database has. It is nil for a delegation that this batch added.
+	stored *State
+}
+
+// Update runs fn and durably commits what it changed. Fn may be run again after a rollback.
+// The clock is read after the log has been locked, so that the entries' times follow their order.
 func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	var b *Batch
 	err := s.db.Tx(func(tx sqldb.Tx) error {
-		// Fn changes the memory, which is therefore given back only after a commit.
-		b = &Batch{tx: tx, memory: s.memory, slots: map[Key]*slot{}, spent: map[Window]int64{}}
-		s.memory = nil
-		found, err := sqldb.Get(
-			tx,
-			[]any{&b.head.Seq, &b.head.Hash},
-			`SELECT seq, hash FROM audit_head`+s.db.ForUpdate(),
-		)
-		if err != nil {
-			return err
-		} else if !found {
-			return errors.New("the audit log's head is missing")
+		b = &Batch{tx: tx, cache: s.cache, rows: map[Key]loadedRow{}, spent: map[Window]int64{}}
+		// The batch changes the cache, so the store gets it back only after a commit.
+		s.cache = nil
+		if !b.get([]any{&b.head.Seq, &b.head.Hash}, `SELECT seq, hash FROM audit_head`+s.db.ForUpdate()) {
+			return cmp.Or(b.err, errors.New("the audit log's head is missing"))
 		}
-		if b.memory == nil || b.memory.head != b.head {
-			b.memory = &memory{b.head, map[Key]*Delegation{}, map[Window]int64{}, map[string]audit.User{}}
+		if b.cache == nil || b.cache.head != b.head {
+			b.cache = newCache()
 		}
 		b.Now = clock()
-		b.time = audit.Time(b.Now)
 		fn(b)
 		b.flush()
 		return b.err
 	})
 	if err == nil && !b.erasures {
-		s.memory = b.memory
+		b.cache.update(b)
+		s.cache = b.cache
 	}
 	return err
 }
 
-func (b *Batch) note(err error) {
-	if b.err == nil {
-		b.err = err
-	}
+// get scans the query's one row into dest, and reports whether there was a row.
+func (b *Batch) get(dest []any, query string, args ...any) bool {
+	found, err := sqldb.Get(b.tx, dest, query, args...)
+	b.err = cmp.Or(b.err, err)
+	return found
 }
 
-// Load reads at once the delegations that Get will be asked for.
+// Load reads delegations in advance, so that Get does not need a query for each.
 func (b *Batch) Load(keys ...Key) {
 	var unknown []any
 	for _, key := range keys {
-		if b.slots[key] != nil {
+		if _, loaded := b.rows[key]; loaded {
 			continue
 		}
-		s := &slot{}
-		b.slots[key], b.order = s, append(b.order, s)
-		if row := b.memory.open[key]; row != nil {
-			s.fill(row)
-		} else {
-			unknown = append(unknown, []byte(key))
+		if d := b.cache.open[key]; d != nil {
+			b.rows[key] = loadedRow{d, new(d.State)}
+			continue
 		}
+		b.rows[key] = loadedRow{}
+		unknown = append(unknown, []byte(key))
 	}
-	b.note(selectIn(b.tx, func(r sqldb.Row) error {
-		row, err := scanDelegation(r)
+	err := selectIn(b.tx, func(row sqldb.Row) error {
+		d, err := scanDelegation(row)
 		if err == nil {
-			b.slots[row.Key].fill(row)
+			b.rows[d.Key] = loadedRow{d, new(d.State)}
 		}
 		return err
-	}, selectDelegations+` WHERE d.chain_key IN `, unknown))
+	}, selectDelegations+` WHERE a.chain_key IN `, unknown)
+	b.err = cmp.Or(b.err, err)
 }
 
-func (s *slot) fill(row *Delegation) { s.row, s.stored = row, new(row.State) }
-
-// Get returns the delegation, or nil. Changes to its State are saved, and must come with an audit entry.
+// Get returns the delegation, or nil. Changes to its State are saved. Each change must come with an audit entry.
 func (b *Batch) Get(key Key) *Delegation {
-	if b.slots[key] == nil {
-		b.Load(key)
-	}
-	return b.slots[key].row
+	b.Load(key)
+	return b.rows[key].current
 }
 
-// Add saves a delegation for which Get found nothing. The next audit entry must be its first.
+// Add saves a delegation for which Get found nothing. The next audit entry must be the delegation's first.
 func (b *Batch) Add(d *Delegation) {
-	d.Seq, d.CreatedAt = b.head.Seq+1, b.Now.UnixMilli()
-	b.slots[d.Key].row = d
+	d.Seq = b.head.Seq + 1
+	d.CreatedAt = b.Now.UnixMilli()
+	b.rows[d.Key] = loadedRow{current: d}
 }
 
-// FindChild returns the id of a stored ALLOW, under root, from sender to delegate; or "" if there is none.
+// FindChild returns the id of a stored ALLOW from sender to delegate in the chain of root, or "" if there is none.
 func (b *Batch) FindChild(root Key, sender, delegate string) protocol.ID {
+	const query = `SELECT chain_key FROM delegations WHERE chain_key >= ? AND chain_key < ?
+		AND delegate = ? AND decision = 'ALLOW' ORDER BY chain_key LIMIT 1`
+	first, end := keysUnder(string(root) + sender)
 	var key []byte
-	prefix := string(root) + sender
-	_, err := sqldb.Get(
-		b.tx,
-		[]any{&key},
-		`SELECT chain_key FROM delegations WHERE chain_key > ? AND chain_key < ? AND delegate = ? AND decision = 'ALLOW' ORDER BY chain_key LIMIT 1`,
-		[]byte(prefix+"~"),
-		[]byte(prefix+"\x7f"),
-		delegate,
-	)
-	b.note(err)
+	b.get([]any{&key}, query, first, end, delegate)
 	return protocol.ID(key)
+}
+
+// keysUnder returns the range of the keys that begin with prefix and a ~. The byte after ~ is \x7f.
+func keysUnder(prefix string) (first, end []byte) {
+	return []byte(prefix + "~"), []byte(prefix + "\x7f")
 }
 
 // Append adds an entry to the audit log.
 func (b *Batch) Append(e audit.Entry) {
-	e.Time = b.time
+	e.Time = audit.Time(b.Now)
 	b.head.Append(&e)
 	b.entries = append(b.entries, e)
 }
@@ -153,35 +135,26 @@ func (b *Batch) Append(e audit.Entry) {
 // Entries lists what the batch has added to the audit log.
 func (b *Batch) Entries() []audit.Entry { return b.entries }
 
-// flush writes each touched row once. Usage follows from how the delegations
-// changed, so that it cannot disagree with them.
+// flush writes each changed row once. Usage is computed from the changes to the delegations, so the two always agree.
 func (b *Batch) flush() {
-	if len(b.entries) > 0 && b.err == nil {
-		sums := rollUps{}
-		for _, s := range b.order {
-			if s.row != nil && (s.stored == nil || *s.stored != s.row.State) {
-				s.row.write(b.tx, s.stored)
-				sums.add(s.row, s.stored)
-			}
-		}
-		sums.write(b.tx)
-		b.writeWindows()
-		writeEntries(b.tx, b.Now, b.entries)
-		b.tx.Queue(`UPDATE audit_head SET seq = ?, hash = ?`, b.head.Seq, b.head.Hash)
+	if len(b.entries) == 0 || b.err != nil {
+		return
 	}
-	b.memory.head = b.head
-	for key, s := range b.slots {
-		if s.row != nil && s.row.Open() {
-			remember(b.memory.open, key, s.row)
-		} else {
-			delete(b.memory.open, key)
+	var changed []loadedRow
+	for _, row := range b.rows {
+		if row.current != nil && (row.stored == nil || *row.stored != row.current.State) {
+			changed = append(changed, row)
 		}
 	}
-}
-
-func remember[K comparable, V any](known map[K]V, key K, value V) {
-	if len(known) >= maxRemembered {
-		clear(known)
+	// Rows that are inserted in order fill the table's pages.
+	slices.SortFunc(changed, func(a, b loadedRow) int { return cmp.Compare(a.current.Seq, b.current.Seq) })
+	sums := rollUps{}
+	for _, row := range changed {
+		row.current.write(b.tx, row.stored)
+		sums.add(row.current, row.stored)
 	}
-	known[key] = value
+	sums.write(b.tx)
+	b.writeWindows()
+	writeEntries(b.tx, b.Now, b.entries)
+	b.tx.Queue(`UPDATE audit_head SET seq = ?, hash = ?`, b.head.Seq, b.head.Hash)
 }

@@ -8,14 +8,14 @@ import (
 	"imdp/internal/platform/sqldb"
 )
 
-// maxInList bounds the parameters of one lookup.
+// maxInList is the most values in one IN list.
 const maxInList = 256
 
-// marks is a list of n parameters.
-func marks(n int) string { return "(" + strings.Repeat("?, ", n-1) + "?)" }
+// placeholders returns "(?, ?, ...)" for n parameters.
+func placeholders(n int) string { return "(" + strings.Repeat("?, ", n-1) + "?)" }
 
-// selectIn runs a query that ends in IN for all the values. Lists are padded to a
-// power of two, so that only a few statements are ever prepared.
+// selectIn completes a query that ends in IN, and runs it for all the values. Each list is padded with NULLs to a
+// power of two, so that only a few different statements are prepared.
 func selectIn(q sqldb.Querier, each func(sqldb.Row) error, query string, values []any) error {
 	for len(values) > 0 {
 		size := 1
@@ -24,14 +24,14 @@ func selectIn(q sqldb.Querier, each func(sqldb.Row) error, query string, values 
 		}
 		args := make([]any, size)
 		values = values[copy(args, values):]
-		if err := q.Query(each, query+marks(size), args...); err != nil {
+		if err := q.Query(each, query+placeholders(size), args...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// optional is s as a parameter, with NULL for empty, which is also the cheapest to bind.
+// optional returns s as a parameter, or NULL if s is empty.
 func optional[S ~string](s S) any {
 	if s == "" {
 		return nil
@@ -39,7 +39,7 @@ func optional[S ~string](s S) any {
 	return string(s)
 }
 
-// binary is the bytes of a digest that has already been checked to be hexadecimal.
+// binary decodes a digest, which must already be valid hexadecimal.
 func binary(digest string) []byte {
 	raw, _ := hex.DecodeString(digest)
 	return raw
@@ -52,7 +52,7 @@ func optionalBinary(digest string) any {
 	return binary(digest)
 }
 
-// scanner makes a function a destination of Scan.
+// scanner adapts a function to sql.Scanner.
 type scanner func(value any)
 
 func (f scanner) Scan(value any) error {
@@ -74,25 +74,4 @@ func digest(into *string) sql.Scanner {
 		raw, _ := value.([]byte)
 		*into = hex.EncodeToString(raw)
 	})
-}
-
-// conditions gathers a WHERE clause.
-type conditions struct {
-	clause string
-	args   []any
-}
-
-// where starts with one condition that always applies.
-func where(clause string, args ...any) *conditions { return &conditions{" WHERE " + clause, args} }
-
-func (c *conditions) and(clause string, args ...any) {
-	c.clause += " AND " + clause
-	c.args = append(c.args, args...)
-}
-
-// equal adds a filter, unless its value is empty.
-func (c *conditions) equal(column, value string) {
-	if value != "" {
-		c.and(column+" = ?", value)
-	}
 }

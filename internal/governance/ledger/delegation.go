@@ -12,10 +12,10 @@ import (
 // StatusExpired is the status of an ALLOW that got no record in time. A late record replaces it.
 const StatusExpired protocol.Status = "EXPIRED"
 
-// Key names a delegation among those of all originators. A root's key is a prefix of the keys of its whole chain.
+// Key identifies a delegation among those of all originators. A root's key is a prefix of every key in its chain.
 type Key string
 
-// KeyOf is the key of a valid id. Below the root, the id names its own originator.
+// KeyOf returns the key for a valid id. The id of a sub-delegation already contains its originator.
 func KeyOf(originator string, id protocol.ID) Key {
 	if id.Root() != id {
 		return Key(id)
@@ -23,7 +23,7 @@ func KeyOf(originator string, id protocol.ID) Key {
 	return Key(string(id) + "~" + originator + "~")
 }
 
-// ID is the delegation's id.
+// ID returns the delegation's id.
 func (k Key) ID() protocol.ID {
 	if strings.HasSuffix(string(k), "~") {
 		return protocol.ID(k).Root()
@@ -33,7 +33,7 @@ func (k Key) ID() protocol.ID {
 
 // Delegation is what governance knows of one hop. Times are Unix milliseconds, and zero for "not yet".
 type Delegation struct {
-	// Seq is that of its first audit entry.
+	// Seq is the number of its first audit entry.
 	Seq          int64
 	Key          Key
 	Originator   string
@@ -73,7 +73,8 @@ func (s *State) Open() bool { return s.ExpiresAt > 0 }
 
 // Terms holds what is needed to answer a repeat or a VERIFY without the policy, which may have changed.
 type Terms struct {
-	// Fingerprint tells a repeat from a conflict. It leaves out the user, who must stay erasable.
+	// Fingerprint is a digest of the REQUEST, which shows whether a later one repeats it. It leaves out the user,
+	// so that the user can be erased.
 	Fingerprint string `json:"f,omitzero"`
 	// ParentID is empty for a root.
 	ParentID protocol.ID `json:"p,omitzero"`
@@ -88,47 +89,26 @@ type Terms struct {
 }
 
 // selectDelegations is the start of a query whose rows scanDelegation reads.
-const selectDelegations = `SELECT d.seq, d.chain_key, d.originator, d.delegate, d.capability_id, d.user_hash, u.user_id, d.created_at,
-	d.decision, d.rule_id, d.reason_code, d.reason, d.terms, d.budget_ms,
-	d.status, d.error_code, d.duration_ms, d.verified_at, d.recorded_at, d.closed_at, d.expires_at, d.settlement, d.tokens
-	FROM delegations d LEFT JOIN users u ON u.user_hash = d.user_hash`
+const selectDelegations = `SELECT a.seq, a.chain_key, a.originator, a.delegate, a.capability_id, a.user_hash, u.user_id,
+	a.created_at, a.decision, a.rule_id, a.reason_code, a.reason, a.terms, a.budget_ms, a.status, a.error_code,
+	a.duration_ms, a.verified_at, a.recorded_at, a.closed_at, a.expires_at, a.settlement, a.tokens
+	FROM delegations a LEFT JOIN users u ON u.user_hash = a.user_hash`
 
 func scanDelegation(row sqldb.Row) (*Delegation, error) {
 	d := &Delegation{}
 	var key, terms []byte
 	err := row.Scan(
-		&d.Seq,
-		&key,
-		&d.Originator,
-		&d.Delegate,
-		&d.CapabilityID,
-		digest(&d.User.UserHash),
-		text(&d.User.UserID),
-		&d.CreatedAt,
-		text(&d.Decision),
-		text(&d.RuleID),
-		text(&d.ReasonCode),
-		text(&d.Reason),
-		&terms,
-		&d.BudgetMS,
-		text(
-			&d.Status,
-		),
-		text(&d.ErrorCode),
-		&d.DurationMS,
-		&d.VerifiedAt,
-		&d.RecordedAt,
-		&d.ClosedAt,
-		&d.ExpiresAt,
-		text(&d.Settlement),
-		&d.Tokens,
+		&d.Seq, &key, &d.Originator, &d.Delegate, &d.CapabilityID, digest(&d.User.UserHash), text(&d.User.UserID),
+		&d.CreatedAt, text(&d.Decision), text(&d.RuleID), text(&d.ReasonCode), text(&d.Reason), &terms, &d.BudgetMS,
+		text(&d.Status), text(&d.ErrorCode), &d.DurationMS, &d.VerifiedAt, &d.RecordedAt, &d.ClosedAt, &d.ExpiresAt,
+		text(&d.Settlement), &d.Tokens,
 	)
 	if err != nil {
 		return nil, err
 	}
 	d.Key = Key(key)
 	if malformed := protocol.Unmarshal(terms, &d.Terms); malformed != nil {
-		// Not wrapped: the fault is the store's, and must not reach a caller as its own.
+		// The error is not wrapped, because a caller would take a *protocol.Error for a fault in its own message.
 		return nil, fmt.Errorf("the terms of ledger row %d are damaged: %s", d.Seq, malformed.Message)
 	}
 	return d, nil
@@ -136,55 +116,33 @@ func scanDelegation(row sqldb.Row) (*Delegation, error) {
 
 var insertDelegation = `INSERT INTO delegations (
 	status, error_code, duration_ms, verified_at, recorded_at, closed_at, expires_at, settlement, tokens, seq,
-	chain_key, originator, delegate, capability_id, user_hash, created_at, decision, rule_id, reason_code, reason, terms, budget_ms
-	) VALUES ` + marks(22)
+	chain_key, originator, delegate, capability_id, user_hash, created_at,
+	decision, rule_id, reason_code, reason, terms, budget_ms) VALUES ` + placeholders(22)
 
-const updateDelegation = `UPDATE delegations SET
-	status = ?, error_code = ?, duration_ms = ?, verified_at = ?, recorded_at = ?, closed_at = ?, expires_at = ?, settlement = ?, tokens = ?
-	WHERE seq = ?`
+const updateDelegation = `UPDATE delegations SET status = ?, error_code = ?, duration_ms = ?,
+	verified_at = ?, recorded_at = ?, closed_at = ?, expires_at = ?, settlement = ?, tokens = ? WHERE seq = ?`
 
-// verifyDelegation names no indexed column, so no index is rewritten.
-const verifyDelegation = `UPDATE delegations SET status = ?, verified_at = ? WHERE seq = ?`
+// markVerified is cheaper than updateDelegation, because it names no indexed column.
+const markVerified = `UPDATE delegations SET status = ?, verified_at = ? WHERE seq = ?`
 
-// write stores d, whose stored state is before, or nil if it is new.
+// write stores d. Before is its stored state, or nil if it is new.
 func (d *Delegation) write(tx sqldb.Tx, before *State) {
 	if before != nil && d.Open() {
-		tx.Queue(verifyDelegation, string(d.Status), d.VerifiedAt, d.Seq)
+		tx.Queue(markVerified, string(d.Status), d.VerifiedAt, d.Seq)
 		return
 	}
 	state := []any{
-		string(d.Status),
-		optional(d.ErrorCode),
-		d.DurationMS,
-		d.VerifiedAt,
-		d.RecordedAt,
-		d.ClosedAt,
-		d.ExpiresAt,
-		string(d.Settlement),
-		d.Tokens,
-		d.Seq,
+		string(d.Status), optional(d.ErrorCode), d.DurationMS,
+		d.VerifiedAt, d.RecordedAt, d.ClosedAt, d.ExpiresAt, string(d.Settlement), d.Tokens, d.Seq,
 	}
 	if before != nil {
 		tx.Queue(updateDelegation, state...)
 		return
 	}
-	tx.Queue(
-		insertDelegation,
-		append(
-			state,
-			[]byte(d.Key),
-			d.Originator,
-			d.Delegate,
-			d.CapabilityID,
-			optionalBinary(d.User.UserHash),
-			d.CreatedAt,
-			string(
-				d.Decision,
-			),
-			optional(d.RuleID),
-			optional(d.ReasonCode),
-			optional(d.Reason),
-			protocol.Marshal(&d.Terms),
-			d.BudgetMS,
-		)...)
+	fixed := []any{
+		[]byte(d.Key), d.Originator, d.Delegate, d.CapabilityID, optionalBinary(d.User.UserHash), d.CreatedAt,
+		string(d.Decision), optional(d.RuleID), optional(d.ReasonCode), optional(d.Reason),
+		protocol.Marshal(&d.Terms), d.BudgetMS,
+	}
+	tx.Queue(insertDelegation, append(state, fixed...)...)
 }

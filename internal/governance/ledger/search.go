@@ -4,59 +4,58 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"slices"
 	"time"
 
 	"imdp/internal/platform/sqldb"
 )
 
 const (
-	// searchStep is the most entry numbers that one query of a search covers.
+	// searchStep is the widest range of seq that one query of a search covers.
 	searchStep = 10_000
-	// clockSlack is how far the log's times may be out of order, as when replicas' clocks differ.
+	// clockSlack is how far the log's times may be out of order, for example after the clock was set back.
 	clockSlack = 5 * time.Second
 )
 
-// Search asks for the newest rows that match. An index for each filter would slow every
-// decision, so a search walks back through the rows, and stops early rather than be slow.
+// Search asks for the newest rows that match. An index for each filter would slow down every decision, so a search
+// reads backwards through the rows, and stops early when it reaches its time limit.
 type Search struct {
 	Filter
-	// Before, unless zero, leaves out the rows from that seq on.
+	// Before, unless zero, leaves out the rows whose seq is that or higher.
 	Before int64
 	Limit  int
-	// Patience is how long to go on for. One step is always taken.
-	Patience time.Duration
+	// TimeLimit is how long the search may run. It always makes at least one query.
+	TimeLimit time.Duration
 }
 
 // Found is a page of a search, newest first.
 type Found[T any] struct {
 	Rows []T
-	// Next is the Before of the next page, and zero when nothing older matches.
+	// Next is the Before of the next page. It is zero when nothing older matches.
 	Next int64
-	// StoppedAt is zero unless patience ran out, and then the time that the search had got back to.
+	// StoppedAt is the time of the row at which the search reached its time limit, or zero if it did not.
 	StoppedAt time.Time
 }
 
-// span is a range of seq, with both its ends.
+// span is a range of seq. Both ends are inclusive.
 type span struct{ first, last int64 }
 
 var everything = []span{{1, math.MaxInt64}}
 
-// walk is a search of one table.
-type walk[T any] struct {
+// searcher runs a Search on one table.
+type searcher[T any] struct {
 	Search
-	began time.Time
-	// narrow, unless nil, returns spans that hold every match, in falling order of their last seq. They
-	// may overlap. It is asked only after the first step, which is all that a common filter needs.
+	// narrow, unless nil, returns spans that contain every match, in descending order of their last seq. They may
+	// overlap. It is called only after the first query, because that query fills the page for a common filter.
 	narrow func() ([]span, error)
-	// newest is a query for the highest seq up to its parameter, by which gaps are jumped.
+	// newest is a query for the highest seq up to its parameter. It is used to skip gaps.
 	newest string
 	// read returns up to limit matches within a span, newest first.
 	read func(within span, limit int) ([]T, error)
 	seq  func(T) int64
 }
 
-func (w walk[T]) run(ctx context.Context, s *Store) (found Found[T], err error) {
+func (w searcher[T]) run(ctx context.Context, s *Store) (found Found[T], err error) {
+	began := time.Now()
 	before := cmp.Or(w.Before, math.MaxInt64)
 	if !w.Until.IsZero() {
 		later, err := s.firstAt(ctx, w.Until.Add(clockSlack))
@@ -65,55 +64,57 @@ func (w walk[T]) run(ctx context.Context, s *Store) (found Found[T], err error) 
 		}
 		before = min(before, later)
 	}
-	for spans, steps := everything, 0; len(spans) > 0; {
-		within, last := spans[0], int64(0)
-		if _, err := sqldb.Get(s.db.Read(ctx), []any{&last}, w.newest, min(before-1, within.last)); err != nil {
+	spans := everything
+	for steps := 0; len(spans) > 0; {
+		var last int64
+		if _, err := sqldb.Get(s.db.Read(ctx), []any{&last}, w.newest, min(before-1, spans[0].last)); err != nil {
 			return found, err
-		} else if last < within.first {
+		}
+		if last < spans[0].first {
 			spans = spans[1:]
 			continue
 		}
-		if steps > 0 && time.Since(w.began) >= w.Patience {
+		if steps > 0 && time.Since(began) >= w.TimeLimit {
 			found.Next = last + 1
 			found.StoppedAt, err = s.timeOf(ctx, last)
 			return found, err
 		}
-		before = max(last-searchStep+1, within.first)
+		before = max(last-searchStep+1, spans[0].first)
 		rows, err := w.read(span{before, last}, w.Limit+1-len(found.Rows))
 		if err != nil {
 			return found, err
 		}
-		if found.Rows = append(found.Rows, rows...); len(found.Rows) > w.Limit {
-			return w.page(found.Rows), nil
+		found.Rows = append(found.Rows, rows...)
+		if len(found.Rows) > w.Limit {
+			break
 		}
-		if steps++; steps == 1 && w.narrow != nil {
+		steps++
+		if steps == 1 && w.narrow != nil {
 			if spans, err = w.narrow(); err != nil {
 				return found, err
 			}
 		}
 	}
-	return found, nil
+	return w.page(found.Rows), nil
 }
 
-// page cuts rows to the limit. A row beyond it proves that there is a next page.
-func (w walk[T]) page(rows []T) Found[T] {
+// page cuts rows to the limit. If there were more, there is a next page.
+func (w searcher[T]) page(rows []T) Found[T] {
 	if len(rows) <= w.Limit {
 		return Found[T]{Rows: rows}
 	}
 	return Found[T]{Rows: rows[:w.Limit], Next: w.seq(rows[w.Limit-1])}
 }
 
-// newestFirst reads the rows that meet c and whose seq, which is the given expression, is within a span.
+// newestFirst returns a searcher's read function for a query. Seq is the SQL expression for a row's seq.
+// The condition on the span is added to where.
 func newestFirst[T any](
-	q sqldb.Querier,
-	scan func(sqldb.Row) (T, error),
-	query string,
-	c *conditions,
-	seq string,
+	q sqldb.Querier, scan func(sqldb.Row) (T, error), query string, where *sqldb.Where, seq string,
 ) func(span, int) ([]T, error) {
-	query += c.clause + ` AND ` + seq + ` BETWEEN ? AND ? ORDER BY ` + seq + ` DESC LIMIT ?`
+	where.And(seq + " BETWEEN ? AND ?")
+	query += where.SQL() + `ORDER BY ` + seq + ` DESC LIMIT ?`
 	return func(within span, limit int) ([]T, error) {
-		return sqldb.Select(q, scan, query, slices.Concat(c.args, []any{within.first, within.last, limit})...)
+		return sqldb.Select(q, scan, query, where.Args(within.first, within.last, limit)...)
 	}
 }
 
@@ -123,14 +124,16 @@ func (s *Store) timeOf(ctx context.Context, seq int64) (time.Time, error) {
 	return time.UnixMilli(at), err
 }
 
-// firstAt bisects the log for its first entry from t on. If there is none, it is the one to come.
+// firstAt finds by binary search the first audit entry at or after t. If there is none, it returns the number that
+// the next entry will get.
 func (s *Store) firstAt(ctx context.Context, t time.Time) (int64, error) {
 	head, err := s.Head(ctx)
 	low, high := int64(1), head.Seq+1
 	for low < high && err == nil {
 		middle := low + (high-low)/2
 		var at time.Time
-		if at, err = s.timeOf(ctx, middle); at.Before(t) {
+		at, err = s.timeOf(ctx, middle)
+		if at.Before(t) {
 			low = middle + 1
 		} else {
 			high = middle

@@ -1,5 +1,5 @@
-// Package ledger is governance's store: delegations and their charges, budget and
-// rate windows, hourly usage and the audit log, on SQLite or PostgreSQL.
+// Package ledger is governance's store, on SQLite or PostgreSQL. It holds the delegations and their charges, the
+// budget and rate windows, hourly usage and the audit log. It makes no decisions, and imports no transport.
 package ledger
 
 import (
@@ -7,6 +7,7 @@ import (
 	"embed"
 	"io/fs"
 	"sync"
+	"time"
 
 	"imdp/internal/platform/sqldb"
 )
@@ -18,9 +19,9 @@ var migrations embed.FS
 type Store struct {
 	db *sqldb.DB
 
-	// writing guards memory, which is nil after a failed update.
+	// writing guards cache, which is nil after a failed update.
 	writing sync.Mutex
-	memory  *memory
+	cache   *cache
 }
 
 // Open opens the ledger, creating and migrating it as needed. It supplies opts.Migrations.
@@ -37,6 +38,12 @@ func Open(ctx context.Context, opts sqldb.Options) (_ *Store, err error) {
 
 // Healthy reports whether the store is taking writes.
 func (s *Store) Healthy() bool { return s.db.Healthy() }
+
+// Now returns the time by the database's clock, which all replicas share.
+func (s *Store) Now() time.Time { return s.db.Time() }
+
+// Secret returns random bytes that were made with the store, and are the same for all its replicas.
+func (s *Store) Secret() []byte { return s.db.Secret() }
 
 // Close closes the store.
 func (s *Store) Close() { s.db.Close() }

@@ -7,11 +7,11 @@ import (
 	"imdp/internal/platform/sqldb"
 )
 
-// sweepSize is how many rows one step of a sweep takes, so that decisions never wait long for the writer.
+// sweepSize is the most rows in one step of a sweep. It is small so that decisions do not wait long for the writer.
 const sweepSize = 256
 
-// Overdue lists some of the open ALLOWs whose time was up at now. If there are
-// none, next is when the first will be, or the zero time if none is open.
+// Overdue lists some of the open ALLOWs that had expired at now. If there are none, next is when the first one will
+// expire, or the zero time if none is open.
 func (s *Store) Overdue(ctx context.Context, now time.Time) (keys []Key, next time.Time, err error) {
 	err = s.db.Read(ctx).Query(func(row sqldb.Row) error {
 		var key []byte
@@ -47,24 +47,24 @@ func (s *Store) Prune(ctx context.Context, cutoff time.Time) error {
 	}
 }
 
-// pruneDelegations needs no index by age: rows are numbered in order of arrival, so it walks from the first until they are too young.
+// pruneDelegations needs no index by age. Rows are numbered in order of arrival, so it reads from the first row until
+// it reaches rows that were created after the cutoff.
 func (s *Store) pruneDelegations(ctx context.Context, cutoff int64) error {
-	for last, more := int64(0), true; more; {
-		after, due := last, false
+	const remove = `DELETE FROM delegations WHERE seq > ? AND seq <= ? AND closed_at > 0 AND closed_at < ?`
+	var last int64
+	for more := true; more; {
+		after := last
+		due := false
 		more = false
 		err := s.db.Read(ctx).Query(func(row sqldb.Row) error {
 			var createdAt, closedAt int64
 			err := row.Scan(&last, &createdAt, &closedAt)
-			more, due = createdAt < cutoff, due || closedAt > 0 && closedAt < cutoff
+			more = createdAt < cutoff
+			due = due || closedAt > 0 && closedAt < cutoff
 			return err
 		}, `SELECT seq, created_at, closed_at FROM delegations WHERE seq > ? ORDER BY seq LIMIT ?`, after, sweepSize)
 		if err == nil && due {
-			_, err = s.db.Exec(
-				`DELETE FROM delegations WHERE seq > ? AND seq <= ? AND closed_at > 0 AND closed_at < ?`,
-				after,
-				last,
-				cutoff,
-			)
+			_, err = s.db.Exec(remove, after, last, cutoff)
 		}
 		if err != nil {
 			return err

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"imdp/internal/governance/audit"
-	"imdp/internal/platform/sqldb"
 )
 
 // Limit is a kind of window.
@@ -23,27 +22,19 @@ type Window struct {
 	Start, End int64
 }
 
-// WindowAt is the window that holds t. Windows are counted from the Unix epoch, which aligns them to UTC.
+// WindowAt returns the window that contains t. Windows are counted from the Unix epoch, which aligns them to UTC.
 func WindowAt(originator string, limit Limit, per time.Duration, t time.Time) Window {
 	start := t.UnixMilli() - t.UnixMilli()%per.Milliseconds()
 	return Window{originator, limit, start, start + per.Milliseconds()}
 }
 
-// Used is how much of the window is taken, this batch included.
+// Used returns how much of the window is taken, including by this batch.
 func (b *Batch) Used(w Window) int64 {
-	stored, known := b.memory.used[w]
+	const query = `SELECT used FROM windows WHERE ends_at = ? AND originator = ? AND kind = ? AND starts_at = ?`
+	stored, known := b.cache.used[w]
 	if !known {
-		_, err := sqldb.Get(
-			b.tx,
-			[]any{&stored},
-			`SELECT used FROM windows WHERE ends_at = ? AND originator = ? AND kind = ? AND starts_at = ?`,
-			w.End,
-			w.Originator,
-			string(w.Limit),
-			w.Start,
-		)
-		b.note(err)
-		remember(b.memory.used, w, stored)
+		b.get([]any{&stored}, query, w.End, w.Originator, string(w.Limit), w.Start)
+		remember(b.cache.used, w, stored)
 	}
 	return stored + b.spent[w]
 }
@@ -51,15 +42,15 @@ func (b *Batch) Used(w Window) int64 {
 // Spend takes n from the window.
 func (b *Batch) Spend(w Window, n int64) { b.spent[w] += n }
 
-// Charge replaces what an ALLOW costs. The charge belongs to the window of the ALLOW, even one that has passed.
+// Charge replaces what an ALLOW costs. The charge counts in the window in which the ALLOW was given, even if that
+// window has ended.
 func (b *Batch) Charge(d *Delegation, settlement audit.Settlement, tokens int64) {
 	if d.BudgetMS > 0 {
-		b.Spend(
-			WindowAt(d.Originator, Budget, time.Duration(d.BudgetMS)*time.Millisecond, time.UnixMilli(d.CreatedAt)),
-			tokens-d.Tokens,
-		)
+		per := time.Duration(d.BudgetMS) * time.Millisecond
+		b.Spend(WindowAt(d.Originator, Budget, per, time.UnixMilli(d.CreatedAt)), tokens-d.Tokens)
 	}
-	d.Settlement, d.Tokens = settlement, tokens
+	d.Settlement = settlement
+	d.Tokens = tokens
 }
 
 func (b *Batch) writeWindows() {
@@ -70,8 +61,8 @@ func (b *Batch) writeWindows() {
 		b.tx.Queue(`INSERT INTO windows (ends_at, originator, kind, starts_at, used) VALUES (?, ?, ?, ?, ?)
 			ON CONFLICT (ends_at, originator, kind, starts_at) DO UPDATE SET used = windows.used + excluded.used`,
 			w.End, w.Originator, string(w.Limit), w.Start, n)
-		if _, known := b.memory.used[w]; known {
-			b.memory.used[w] += n
+		if _, known := b.cache.used[w]; known {
+			b.cache.used[w] += n
 		}
 	}
 }

@@ -58,7 +58,7 @@ func readOriginator(v yamlfile.Value) *Originator {
 		ids.Add(item.Get("id"), rule.ID)
 		o.Rules = append(o.Rules, rule)
 	}
-	o.index = newIndex(o.Rules)
+	o.index = indexRules(o.Rules)
 	return o
 }
 

@@ -41,7 +41,7 @@ type Originator struct {
 	Rate   *Rate
 	Rules  []Rule
 
-	index index
+	index map[target][]int
 }
 
 // Budget limits the tokens that may be charged in one window of time.

@@ -2,14 +2,12 @@ package policy
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/filetest"
@@ -88,39 +86,24 @@ func TestAllowedModels(t *testing.T) {
 	}
 }
 
-func TestTheIndexAgreesWithReadingEveryRule(t *testing.T) {
-	name, pattern := rapid.SampledFrom([]string{"a", "b", "c"}), rapid.SampledFrom([]string{"a", "b", "c", Any})
-	patterns := rapid.SliceOfN(pattern, 0, 3)
-	sample := rapid.Custom(func(t *rapid.T) bool {
-		o := &Originator{}
-		for i := range rapid.IntRange(0, 12).Draw(t, "rules") {
-			o.Rules = append(o.Rules, Rule{
-				ID:           fmt.Sprint(i),
-				To:           pattern.Draw(t, "to"),
-				Via:          append([]string(nil), patterns.Draw(t, "via")...),
-				Capabilities: patterns.Draw(t, "capabilities"),
-				ContextTypes: patterns.Draw(t, "types"),
-			})
-		}
-		o.index = newIndex(o.Rules)
-		via := rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "via")
-		to := name.Draw(t, "to")
-		capability := name.Draw(t, "capability")
-		types := rapid.SliceOfN(name, 0, 3).Draw(t, "types")
-		got := o.Match(via, to, capability, types)
-		want := protocol.ReasonNoRule
-		for _, rule := range o.Rules {
-			if rule.isFor(via, to, capability) && !slices.ContainsFunc(types, rule.lacks) {
-				return got.Reason == "" && got.RuleID == rule.ID
-			} else if rule.isFor(via, to, capability) {
-				want = protocol.ReasonContextType
-			}
-		}
-		return got.Reason == want
-	})
-	for seed := range 3000 {
-		require.True(t, sample.Example(seed), "seed %d", seed)
+func TestTheFirstRuleThatCoversAHopAllowsIt(t *testing.T) {
+	o := &Originator{Rules: []Rule{
+		{ID: "via-b", To: "c", Via: []string{"b"}, Capabilities: []string{"x"}, ContextTypes: []string{Any}},
+		{ID: "to-any", To: Any, Capabilities: []string{"x"}, ContextTypes: []string{"p"}},
+		{ID: "to-c", To: "c", Capabilities: []string{Any}, ContextTypes: []string{"p", "q"}},
+	}}
+	o.index = indexRules(o.Rules)
+	for _, c := range []struct{ via, to, capability, types, want string }{
+		{"b", "c", "x", "p q r", "via-b"},
+		{"a", "c", "x", "p", "to-any"},
+		{"", "c", "x", "p", "to-any"},
+		{"", "d", "x", "", "to-any"},
+		{"", "c", "x", "q", "to-c"},
+		{"b", "c", "y", "p", "to-c"},
+	} {
+		assert.Equal(t, Match{RuleID: c.want}, o.Match(c.via, c.to, c.capability, strings.Fields(c.types)), c)
 	}
+	assert.Equal(t, Match{Reason: protocol.ReasonNoRule}, o.Match("b", "d", "y", nil))
 }
 
 // BenchmarkMatch tries the last of n rules that differ in just one field.

@@ -1,0 +1,111 @@
+package decision
+
+import (
+	"time"
+
+	"imdp/internal/governance/audit"
+	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/policy"
+	"imdp/internal/platform/async"
+	"imdp/internal/protocol"
+)
+
+// checkBudgetAndRate returns a denial if the originator cannot afford one more delegation that reserves this many
+// tokens, and otherwise nil. It runs in the same transaction as reserve, so concurrent requests cannot overspend.
+func (j *judge) checkBudgetAndRate(o *policy.Originator, originator string, tokens int64) *protocol.Decision {
+	overBudget := j.checkBudget(o.Budget, originator, tokens)
+	overRate := j.checkRate(o.Rate, originator)
+	if overBudget == nil || overRate != nil && lastsLonger(overRate, overBudget) {
+		return overRate
+	}
+	return overBudget
+}
+
+// lastsLonger reports whether denial a applies for longer than b. A denial with no time to retry applies for ever.
+func lastsLonger(a, b *protocol.Decision) bool {
+	return b.RetryAfterSeconds != 0 && (a.RetryAfterSeconds == 0 || a.RetryAfterSeconds > b.RetryAfterSeconds)
+}
+
+func (j *judge) checkBudget(budget *policy.Budget, originator string, tokens int64) *protocol.Decision {
+	if budget == nil {
+		return nil
+	}
+	if tokens > budget.Tokens {
+		return deny(protocol.ReasonBudget,
+			"the delegation reserves %d tokens, more than the whole budget of %s (%d); "+
+				"raise budget.tokens, or lower the reservation",
+			tokens, originator, budget.Tokens)
+	}
+	w := ledger.WindowAt(originator, ledger.Budget, budget.Per, j.Now)
+	left := budget.Tokens - j.Used(w)
+	if tokens <= left {
+		return nil
+	}
+	denial := deny(protocol.ReasonBudget,
+		"the delegation reserves %d tokens and %s has %d of %d left; wait until %s, or raise budget.tokens",
+		tokens, originator, max(left, 0), budget.Tokens, endOf(w))
+	return j.retryAfter(w, denial)
+}
+
+func (j *judge) checkRate(rate *policy.Rate, originator string) *protocol.Decision {
+	if rate == nil {
+		return nil
+	}
+	if rate.Delegations == 0 {
+		return deny(protocol.ReasonRate, "the rate of %s allows no delegations; raise rate.delegations", originator)
+	}
+	w := ledger.WindowAt(originator, ledger.Rate, rate.Per, j.Now)
+	if j.Used(w) < rate.Delegations {
+		return nil
+	}
+	return j.retryAfter(w, deny(protocol.ReasonRate,
+		"%s has made the %d delegations that its rate allows; wait until %s, or raise rate.delegations",
+		originator, rate.Delegations, endOf(w)))
+}
+
+// retryAfter makes a denial tell the sender to wait until w ends.
+func (j *judge) retryAfter(w ledger.Window, denial *protocol.Decision) *protocol.Decision {
+	denial.RetryAfterSeconds = async.Seconds(time.UnixMilli(w.End).Sub(j.Now))
+	return denial
+}
+
+func endOf(w ledger.Window) string { return time.UnixMilli(w.End).UTC().Format(time.RFC3339) }
+
+// reservation returns the tokens that an ALLOW of d reserves.
+func reservation(d *ledger.Delegation) int64 {
+	if d.Terms.MaxTokens == nil {
+		return 0
+	}
+	return *d.Terms.MaxTokens
+}
+
+// reserve counts a new ALLOW against its originator's budget and rate.
+func (j *judge) reserve(d *ledger.Delegation) {
+	o := j.policy.Originator(d.Originator)
+	if o.Budget != nil {
+		d.BudgetMS = o.Budget.Per.Milliseconds()
+	}
+	j.Charge(d, audit.Reserved, reservation(d))
+	if o.Rate != nil {
+		j.Spend(ledger.WindowAt(d.Originator, ledger.Rate, o.Rate.Per, j.Now), 1)
+	}
+}
+
+// settle closes an ALLOW and sets its charge. If no tokens are reported, work that may have started is charged its
+// whole reservation.
+func (j *judge) settle(d *ledger.Delegation, reported *protocol.Tokens) {
+	switch {
+	case reported != nil:
+		j.Charge(d, audit.Reported, reported.Used())
+		j.charges = append(j.charges, charge{d.Originator, "reported", d.Tokens})
+	case d.VerifiedAt != 0:
+		j.Charge(d, audit.Assumed, reservation(d))
+		j.charges = append(j.charges, charge{d.Originator, "assumed", d.Tokens})
+	default:
+		j.Charge(d, audit.Released, 0)
+	}
+	if d.Open() {
+		d.ExpiresAt = 0
+		d.ClosedAt = j.Now.UnixMilli()
+	}
+}

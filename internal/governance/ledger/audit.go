@@ -1,0 +1,112 @@
+package ledger
+
+import (
+	"context"
+	"time"
+
+	"imdp/internal/governance/audit"
+	"imdp/internal/platform/sqldb"
+	"imdp/internal/protocol"
+)
+
+const (
+	// auditStep is how many entries one query looks at, so that no query is slow even if the filters match nothing.
+	auditStep = 50_000
+	// auditTimeLimit is how long Audit searches before it returns what it has found.
+	auditTimeLimit = 5 * time.Second
+)
+
+var insertEntry = `INSERT INTO audit (
+	seq, at, event, signer, delegation_id, parent_id, originator, delegate, capability_id,
+	outcome, reason_code, reason, rule_id, error_code, duration_ms, settlement, tokens,
+	policy_sha256, context_sha256, result_sha256, user_hash, version, hash) VALUES ` + placeholders(23)
+
+func writeEntries(tx sqldb.Tx, at time.Time, entries []audit.Entry) {
+	for i := range entries {
+		e := &entries[i]
+		values := []any{
+			e.Seq, at.UnixMilli(), string(e.Event), e.Signer, string(e.DelegationID), optional(e.ParentID),
+			e.Originator, e.Delegate, e.CapabilityID, e.Outcome, optional(e.ReasonCode), optional(e.Reason),
+			optional(e.RuleID), optional(e.ErrorCode), e.DurationMS, optional(e.Settlement), e.Tokens,
+			optionalBinary(e.PolicySHA256), optionalBinary(e.ContextSHA256), optionalBinary(e.ResultSHA256),
+			optionalBinary(e.UserHash), int64(e.Version), binary(e.Hash),
+		}
+		tx.Queue(insertEntry, values...)
+	}
+}
+
+// selectEntries is the start of a query whose rows scanEntry reads.
+const selectEntries = `SELECT a.seq, a.at, a.event, a.signer, a.delegation_id, a.parent_id,
+	a.originator, a.delegate, a.capability_id, a.outcome, a.reason_code, a.reason,
+	a.rule_id, a.error_code, a.duration_ms, a.settlement, a.tokens,
+	a.policy_sha256, a.context_sha256, a.result_sha256, a.user_hash, a.version, a.hash, u.user_id, u.salt
+	FROM audit a LEFT JOIN users u ON u.user_hash = a.user_hash`
+
+func scanEntry(row sqldb.Row) (e audit.Entry, err error) {
+	var at int64
+	err = row.Scan(
+		&e.Seq, &at, text(&e.Event), &e.Signer, text(&e.DelegationID), text(&e.ParentID),
+		&e.Originator, &e.Delegate, &e.CapabilityID, &e.Outcome, text(&e.ReasonCode), text(&e.Reason),
+		text(&e.RuleID), text(&e.ErrorCode), &e.DurationMS, text(&e.Settlement), &e.Tokens,
+		digest(&e.PolicySHA256), digest(&e.ContextSHA256), digest(&e.ResultSHA256),
+		digest(&e.UserHash), &e.Version, digest(&e.Hash), text(&e.UserID), text(&e.UserSalt),
+	)
+	e.Time = audit.Time(time.UnixMilli(at))
+	return e, err
+}
+
+// AuditQuery asks for up to Limit entries after the one numbered After.
+type AuditQuery struct {
+	Filter
+	// DelegationID, if it is a root's, also finds the rest of its chain.
+	DelegationID           protocol.ID
+	Signer, Event, Outcome string
+	After, Limit           int64
+}
+
+// Head returns the audit log's head.
+func (s *Store) Head(ctx context.Context) (head audit.Head, err error) {
+	_, err = sqldb.Get(s.db.Read(ctx), []any{&head.Seq, &head.Hash}, `SELECT seq, hash FROM audit_head`)
+	return head, err
+}
+
+// Audit reads a page of the log, oldest first. The page has no entry that is newer than its Head.
+func (s *Store) Audit(ctx context.Context, q AuditQuery) (page audit.Page[audit.Entry], err error) {
+	if page.Head, err = s.Head(ctx); err != nil {
+		return page, err
+	}
+	for began := time.Now(); q.After < page.Head.Seq; q.After += auditStep {
+		if time.Since(began) > auditTimeLimit {
+			page.Next = q.After
+			break
+		}
+		found, err := s.entriesUpTo(ctx, q, min(q.After+auditStep, page.Head.Seq))
+		if err != nil {
+			return page, err
+		}
+		page.Entries = append(page.Entries, found...)
+		if int64(len(page.Entries)) > q.Limit {
+			page.Entries = page.Entries[:q.Limit]
+			page.Next = page.Entries[q.Limit-1].Seq
+			break
+		}
+	}
+	return page, nil
+}
+
+// entriesUpTo reads the matching entries up to number last. It reads one more than q.Limit, which shows whether
+// there is another page.
+func (s *Store) entriesUpTo(ctx context.Context, q AuditQuery, last int64) ([]audit.Entry, error) {
+	where := q.where("a.at")
+	where.And("a.seq > ? AND a.seq <= ?", q.After, last)
+	where.Equal("a.signer", q.Signer)
+	where.Equal("a.event", q.Event)
+	where.Equal("a.outcome", q.Outcome)
+	if id := string(q.DelegationID); id != "" {
+		where.And(
+			"(a.delegation_id = ? OR a.parent_id IS NOT NULL AND substr(a.delegation_id, 1, ?) = ?)",
+			id, len(id)+1, id+"~")
+	}
+	query := selectEntries + where.SQL() + `ORDER BY a.seq LIMIT ?`
+	return sqldb.Select(s.db.Read(ctx), scanEntry, query, where.Args(q.Limit+1)...)
+}

@@ -1,0 +1,142 @@
+package ledger
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"imdp/internal/governance/audit"
+	"imdp/internal/platform/sqldb"
+	"imdp/internal/protocol"
+)
+
+// Counts sums up some delegations: by decision, by how they ended, and their tokens by settlement.
+type Counts struct {
+	Delegations int64 `json:"delegations"`
+	Allowed     int64 `json:"allowed"`
+	Denied      int64 `json:"denied"`
+	Success     int64 `json:"success"`
+	Partial     int64 `json:"partial"`
+	Failed      int64 `json:"failed"`
+	Timeout     int64 `json:"timeout"`
+	Rejected    int64 `json:"rejected"`
+	Expired     int64 `json:"expired"`
+	Reserved    int64 `json:"reserved_tokens"`
+	Reported    int64 `json:"reported_tokens"`
+	Assumed     int64 `json:"assumed_tokens"`
+}
+
+// countColumns are the columns of the usage table for Counts.fields, in the same order.
+var countColumns = []string{
+	"delegations", "allowed", "denied", "success", "partial", "failed", "timeout", "rejected", "expired",
+	"reserved", "reported", "assumed",
+}
+
+func (c *Counts) fields() [12]*int64 {
+	return [...]*int64{
+		&c.Delegations, &c.Allowed, &c.Denied, &c.Success, &c.Partial, &c.Failed, &c.Timeout, &c.Rejected, &c.Expired,
+		&c.Reserved, &c.Reported, &c.Assumed,
+	}
+}
+
+// eachCount repeats an SQL expression for every count, with the column's name in place of each #.
+func eachCount(expression string) string {
+	var list []string
+	for _, column := range countColumns {
+		list = append(list, strings.ReplaceAll(expression, "#", column))
+	}
+	return strings.Join(list, ", ")
+}
+
+// add adds the other counts if sign is 1, and subtracts them if it is -1.
+func (c *Counts) add(other Counts, sign int64) {
+	theirs := other.fields()
+	for i, field := range c.fields() {
+		*field += sign * *theirs[i]
+	}
+}
+
+// countsOf returns what one delegation adds to usage while it is in the given state.
+func countsOf(decision protocol.Verdict, s *State) Counts {
+	return Counts{
+		Delegations: 1,
+		Allowed:     oneIf(decision == protocol.Allow),
+		Denied:      oneIf(decision == protocol.Deny),
+		Success:     oneIf(s.Status == protocol.StatusSuccess),
+		Partial:     oneIf(s.Status == protocol.StatusPartial),
+		Failed:      oneIf(s.Status == protocol.StatusFailed),
+		Timeout:     oneIf(s.Status == protocol.StatusTimeout),
+		Rejected:    oneIf(s.Status == protocol.StatusRejected),
+		Expired:     oneIf(s.Status == StatusExpired),
+		Reserved:    oneIf(s.Settlement == audit.Reserved) * s.Tokens,
+		Reported:    oneIf(s.Settlement == audit.Reported) * s.Tokens,
+		Assumed:     oneIf(s.Settlement == audit.Assumed) * s.Tokens,
+	}
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// rollUpKey is the primary key of the usage table.
+type rollUpKey struct {
+	userHash                                   string
+	hour                                       int64
+	originator, delegate, capabilityID, sender string
+}
+
+type rollUp struct {
+	Counts
+	firstSeq, lastSeq int64
+}
+
+// rollUps is what one batch adds to the usage table.
+type rollUps map[rollUpKey]*rollUp
+
+// add counts the change of d since its stored state, which is nil if d is new. A delegation counts in the row for
+// all users, whose user hash is empty, and also in the row of its own user if it has one.
+func (r rollUps) add(d *Delegation, before *State) {
+	change := countsOf(d.Decision, &d.State)
+	if before != nil {
+		change.add(countsOf(d.Decision, before), -1)
+	}
+	if change == (Counts{}) {
+		return
+	}
+	hour := time.UnixMilli(d.CreatedAt).Truncate(time.Hour).UnixMilli()
+	sender := d.Key.ID().Chain(d.Originator).Sender()
+	for _, user := range slices.Compact([]string{"", d.User.UserHash}) {
+		key := rollUpKey{user, hour, d.Originator, d.Delegate, d.CapabilityID, sender}
+		sum := r[key]
+		if sum == nil {
+			sum = &rollUp{firstSeq: d.Seq}
+			r[key] = sum
+		}
+		sum.add(change, 1)
+		sum.firstSeq = min(sum.firstSeq, d.Seq)
+		sum.lastSeq = max(sum.lastSeq, d.Seq)
+	}
+}
+
+const usageKey = `user_hash, hour, originator, delegate, capability_id, sender`
+
+var upsertUsage = `INSERT INTO usage (` + usageKey + `, first_seq, last_seq, ` + eachCount("#") + `)` +
+	` VALUES ` + placeholders(20) +
+	` ON CONFLICT (` + usageKey + `) DO UPDATE SET ` + eachCount("# = usage.# + excluded.#") +
+	`, last_seq = CASE WHEN excluded.last_seq > usage.last_seq THEN excluded.last_seq ELSE usage.last_seq END`
+
+func (r rollUps) write(tx sqldb.Tx) {
+	for key, sum := range r {
+		args := []any{
+			binary(key.userHash), key.hour, key.originator, key.delegate, key.capabilityID, key.sender,
+			sum.firstSeq, sum.lastSeq,
+		}
+		for _, field := range sum.fields() {
+			args = append(args, *field)
+		}
+		tx.Queue(upsertUsage, args...)
+	}
+}
