@@ -1,5 +1,5 @@
-// Package memory fits the garbage collector to a daemon: a small heap that churns
-// under load, holds large payloads now and then, and is idle most of the time.
+// Package memory tunes the garbage collector for a daemon, whose heap is usually small, allocates quickly under load,
+// and sometimes holds large payloads. It changes settings of the whole process, so only a main command may use it.
 package memory
 
 import (
@@ -14,66 +14,75 @@ import (
 )
 
 const (
-	// headroom is the garbage allowed between two collections, or a third of the live heap if that is more.
-	// Go's default, a doubling, collects a small heap hundreds of times a second and lets a large one swell.
+	// A collection starts after headroom bytes of garbage, or minPercent of the live heap if that is more. Go's default
+	// is 100%, which collects a small heap hundreds of times a second and lets a large one double.
 	headroom   = 16 << 20
 	minPercent = 33
-	// minHeap is what the runtime takes any heap to be, at least.
+	// minHeap is the smallest heap size that the runtime applies the percentage to.
 	minHeap = 4 << 20
-	// A process that allocates less than quietBytes in a lookEvery is idle.
-	lookEvery  = 2 * time.Second
-	quietBytes = 1 << 20
+
+	// A process is idle while it allocates less than idleBytes in each checkInterval.
+	checkInterval = 2 * time.Second
+	idleBytes     = 1 << 20
+	// idleTime is how long a process must be idle before it returns its free memory to the system. Taking the memory
+	// back slows the next work, so a short pause between bursts must not count.
+	idleTime = 20 * time.Second
 )
 
-// restTime is how long a process that has worked must be idle before its memory goes back.
-// The next work has to fault it all in again, so a pause between bursts must not count.
-const restTime = 20 * time.Second
+// Manage tunes the collector, unless GOGC is set, and returns free memory to the system when the process is idle.
+// It does so until stop is called.
+func Manage() (stop func()) { return manage(idleTime) }
 
-// Manage tunes the collector, unless GOGC is set, and gives memory back when the process falls idle. It does so until stop.
-func Manage() (stop func()) { return manage(restTime) }
-
-func manage(rest time.Duration) (stop func()) {
+func manage(idleTime time.Duration) (stop func()) {
 	group := async.NewGroup()
 	if os.Getenv("GOGC") == "" {
-		collected := async.NewSignal()
-		percent := 0
-		group.Loop(collected, func(context.Context) time.Duration {
-			// A change stops the world, so a small one is not made.
-			if want := max(
-				headroom*100/int(max(read("/gc/heap/live:bytes"), minHeap)),
-				minPercent,
-			); want*4 < percent*3 ||
-				want*3 > percent*4 {
-				percent = want
-				debug.SetGCPercent(percent)
-			}
-			// The pointer keeps this object out of the tiny allocator, where it could outlive a collection.
-			runtime.AddCleanup(new(*byte), async.Signal.Raise, collected)
-			return time.Hour
-		})
+		tuneAfterEachCollection(group)
 	}
-	// What the start left behind goes at the first quiet look.
-	var seen, released uint64
-	var busyAt time.Time
-	group.Loop(nil, func(context.Context) time.Duration {
-		allocated := read("/gc/heap/allocs:bytes")
-		if busy := allocated-seen >= quietBytes; busy && seen > 0 {
-			busyAt = time.Now()
-		} else if !busy && allocated-released > quietBytes && time.Since(busyAt) >= rest {
-			// The first collection only empties the pools.
-			runtime.GC()
-			debug.FreeOSMemory()
-			unmapProgram()
-			released = read("/gc/heap/allocs:bytes")
-			allocated = released
-		}
-		seen = allocated
-		return lookEvery
-	})
+	releaseWhenIdle(group, idleTime)
 	return group.Close
 }
 
-func read(name string) uint64 {
+func tuneAfterEachCollection(group *async.Group) {
+	collected := async.NewSignal()
+	percent := 0
+	group.Loop(collected, func(context.Context) time.Duration {
+		live := int(max(readMetric("/gc/heap/live:bytes"), minHeap))
+		wanted := max(headroom*100/live, minPercent)
+		// Each change pauses the program, so changes of less than a quarter are skipped.
+		if wanted*4 < percent*3 || wanted*3 > percent*4 {
+			percent = wanted
+			debug.SetGCPercent(percent)
+		}
+		// The next collection frees this object and so raises the signal. It is a pointer because the runtime may pack
+		// other small objects together and free them later.
+		runtime.AddCleanup(new(*byte), async.Signal.Raise, collected)
+		return time.Hour
+	})
+}
+
+func releaseWhenIdle(group *async.Group, idleTime time.Duration) {
+	// Start-up does not count as work, so its garbage is released as soon as the process is idle.
+	var lastBusy time.Time
+	var atLastRelease uint64
+	atLastCheck := allocatedBytes()
+	group.Loop(nil, func(context.Context) time.Duration {
+		allocated := allocatedBytes()
+		if allocated-atLastCheck >= idleBytes {
+			lastBusy = time.Now()
+		} else if allocated-atLastRelease > idleBytes && time.Since(lastBusy) >= idleTime {
+			// Objects in a sync.Pool survive one collection, so it takes this one and that of FreeOSMemory.
+			runtime.GC()
+			debug.FreeOSMemory()
+			atLastRelease = allocatedBytes()
+		}
+		atLastCheck = allocatedBytes()
+		return checkInterval
+	})
+}
+
+func allocatedBytes() uint64 { return readMetric("/gc/heap/allocs:bytes") }
+
+func readMetric(name string) uint64 {
 	sample := []metrics.Sample{{Name: name}}
 	metrics.Read(sample)
 	return sample[0].Value.Uint64()
