@@ -1,74 +1,138 @@
 package telemetry
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"strconv"
+	"os"
+	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	"google.golang.org/protobuf/proto"
 )
 
 const (
-	exportTries    = 3
+	otlpPrefix       = "OTEL_EXPORTER_OTLP_"
+	otlpTracesPrefix = otlpPrefix + "TRACES_"
+
 	maxAnswerBytes = 64 << 10
 )
 
-// exporter posts spans as OTLP/HTTP protobuf. It stands in for the SDK's
-// otlptracehttp, which links gRPC and costs an idle sidecar megabytes even when unused.
-type exporter struct {
-	otlpSettings
-	client *http.Client
-	log    zerolog.Logger
+// retry is much shorter than the exporters' default of a minute, so that a collector that is down does not delay a
+// shutdown for long.
+var retry = otlptracehttp.RetryConfig{
+	Enabled:         true,
+	InitialInterval: 200 * time.Millisecond,
+	MaxInterval:     time.Second,
+	MaxElapsedTime:  2 * time.Second,
+}
 
-	// alive ends with abort, which cuts short an export that outlasts the daemon's shutdown.
-	alive context.Context
-	abort context.CancelFunc
-	// lost counts spans since the last export that worked. The SDK never exports concurrently.
+func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+// otlpVariable returns the name of an exporter's variable: the one for traces if that is set, or else the general one.
+func otlpVariable(suffix string) string {
+	if env(otlpTracesPrefix+suffix) != "" {
+		return otlpTracesPrefix + suffix
+	}
+	return otlpPrefix + suffix
+}
+
+// choice returns which of the options a variable names. The first is the default, and another value gets a warning.
+func choice(log zerolog.Logger, name string, options ...string) string {
+	value := env(name)
+	for _, option := range options {
+		if strings.EqualFold(value, option) {
+			return option
+		}
+	}
+	if value != "" {
+		log.Warn().Msgf("%s must be one of %s; using %s", name, strings.Join(options, ", "), options[0])
+	}
+	return options[0]
+}
+
+// exportEndpoint returns the URL to export to, or nil if export is off. The exporters read the variable themselves,
+// but they would fall back to localhost if it were missing or malformed.
+func exportEndpoint(log zerolog.Logger) *url.URL {
+	if choice(log, "OTEL_SDK_DISABLED", "false", "true") == "true" {
+		return nil
+	}
+	name := otlpVariable("ENDPOINT")
+	if choice(log, "OTEL_TRACES_EXPORTER", "otlp", "none") == "none" || env(name) == "" {
+		return nil
+	}
+	endpoint, err := url.Parse(env(name))
+	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" {
+		log.Warn().Msgf("%s must be a URL that starts with http:// or https://; traces are not exported", name)
+		return nil
+	}
+	if endpoint.User != nil || endpoint.RawQuery != "" {
+		log.Warn().Msgf("the user and query in %s are not sent; put credentials in %sHEADERS", name, otlpPrefix)
+	}
+	return endpoint
+}
+
+// newOTLPExporter makes the official exporter for the chosen protocol, which reads the other variables.
+func newOTLPExporter(ctx context.Context, endpoint *url.URL, log zerolog.Logger) (sdktrace.SpanExporter, error) {
+	if choice(log, otlpVariable("PROTOCOL"), "http/protobuf", "http/json", "grpc") == "grpc" {
+		return otlptracegrpc.New(ctx, otlptracegrpc.WithRetry(otlptracegrpc.RetryConfig(retry)))
+	}
+	options := []otlptracehttp.Option{
+		otlptracehttp.WithRetry(retry),
+		otlptracehttp.WithMaxResponseSize(maxAnswerBytes),
+		otlptracehttp.WithProxy(proxyUnlessRedirected),
+	}
+	if endpoint.Scheme == "http" {
+		// The exporter would refuse to start if a certificate were also set.
+		options = append(options, otlptracehttp.WithTLSClientConfig(nil))
+	}
+	return otlptracehttp.New(ctx, options...)
+}
+
+// proxyUnlessRedirected refuses to follow a redirect, because the headers may hold a credential that is meant for one
+// endpoint. The exporter has no option for that, except a client of our own, for which it ignores the TLS variables.
+func proxyUnlessRedirected(request *http.Request) (*url.URL, error) {
+	if request.Response != nil {
+		return nil, errors.New("the endpoint answered with a redirect, which is not followed")
+	}
+	return http.ProxyFromEnvironment(request)
+}
+
+// loggingExporter logs one line when exports begin to fail and one when they work again. The SDK would report every
+// batch.
+type loggingExporter struct {
+	sdktrace.SpanExporter
+	log zerolog.Logger
+
+	// aborted ends when abort is called, and cancels the exports that would outlast the daemon's shutdown.
+	aborted context.Context
+	abort   context.CancelFunc
+	// lost counts the spans since the last export that worked. The SDK never exports concurrently.
 	lost int
 }
 
-func newExporter(log zerolog.Logger) (*exporter, error) {
-	settings, err := readOTLPSettings()
-	if err != nil {
-		return nil, err
-	}
-	settings.header.Set("Content-Type", "application/x-protobuf")
-	if settings.gzip {
-		settings.header.Set("Content-Encoding", "gzip")
-	}
-	e := &exporter{otlpSettings: settings, log: log, client: &http.Client{
-		Transport: &http.Transport{
-			Proxy:           http.ProxyFromEnvironment,
-			TLSClientConfig: settings.tls,
-			IdleConnTimeout: time.Minute,
-		},
-		Timeout: settings.timeout,
-		// The headers may hold a credential that is meant for this endpoint alone.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
-	e.alive, e.abort = context.WithCancel(context.Background())
-	return e, nil
+func newLoggingExporter(exporter sdktrace.SpanExporter, log zerolog.Logger) *loggingExporter {
+	aborted, abort := context.WithCancel(context.Background())
+	return &loggingExporter{SpanExporter: exporter, log: log, aborted: aborted, abort: abort}
 }
 
-// ExportSpans logs the start and end of an outage, and returns no error: the SDK would hand it to a global handler.
-func (e *exporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
+// ExportSpans implements sdktrace.SpanExporter.
+func (e *loggingExporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(e.alive, cancel)()
+	stop := context.AfterFunc(e.aborted, cancel)
+	defer stop()
 
-	if err := e.send(ctx, spans); err != nil {
+	if err := e.SpanExporter.ExportSpans(ctx, spans); err != nil {
 		if e.lost == 0 {
-			e.log.Warn().Err(err).Msg("cannot export traces; spans are dropped until the OTLP endpoint takes them")
+			// The error may quote a whole error page.
+			e.log.Warn().Str(zerolog.ErrorFieldName, fmt.Sprintf("%.500s", err)).
+				Msg("cannot export traces; spans are dropped until the OTLP endpoint takes them")
 		}
 		e.lost += len(spans)
 	} else if e.lost > 0 {
@@ -76,64 +140,4 @@ func (e *exporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpa
 		e.lost = 0
 	}
 	return nil
-}
-
-// Shutdown implements sdktrace.SpanExporter.
-func (e *exporter) Shutdown(context.Context) error {
-	e.client.CloseIdleConnections()
-	return nil
-}
-
-func (e *exporter) send(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
-	body, err := proto.Marshal(encodeSpans(spans))
-	if err == nil && e.gzip {
-		body, err = compress(body)
-	}
-	if err != nil {
-		return err
-	}
-	pause := backoff.NewExponentialBackOff()
-	pause.InitialInterval = 200 * time.Millisecond
-	_, err = backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, e.post(ctx, body) },
-		backoff.WithBackOff(pause), backoff.WithMaxTries(exportTries), backoff.WithMaxElapsedTime(e.timeout))
-	return err
-}
-
-func (e *exporter) post(ctx context.Context, body []byte) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, e.endpoint, bytes.NewReader(body))
-	if err != nil {
-		return backoff.Permanent(err)
-	}
-	req.Header = e.header.Clone()
-	resp, err := e.client.Do(req)
-	if failed := (*url.Error)(nil); errors.As(err, &failed) {
-		err = failed.Err // the URL may hold a credential
-	}
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	_, _ = io.CopyN(io.Discard, resp.Body, maxAnswerBytes) // lets the connection be reused
-	if resp.StatusCode/100 == 2 {
-		return nil
-	}
-
-	err = fmt.Errorf("the endpoint answered %d", resp.StatusCode)
-	switch resp.StatusCode {
-	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		if seconds, bad := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); bad == nil {
-			return fmt.Errorf("%w: %w", err, backoff.RetryAfter(int(seconds)))
-		}
-		return err
-	default:
-		return backoff.Permanent(err)
-	}
-}
-
-func compress(body []byte) ([]byte, error) {
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	_, err := w.Write(body)
-	err = errors.Join(err, w.Close())
-	return packed.Bytes(), err
 }

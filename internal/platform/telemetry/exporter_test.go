@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -64,28 +65,69 @@ func TestExportOverMutualTLSWithHeadersAndGzip(t *testing.T) {
 	assert.Len(t, receiver.Spans(), 1)
 }
 
-func TestWrongSettingsStopStartUpWithoutShowingValues(t *testing.T) {
-	for _, entry := range []string{
-		otlpPrefix + "PROTOCOL=grpc",
-		otlpTracesPrefix + "PROTOCOL=http/json",
-		otlpPrefix + "ENDPOINT=hush:4318",
-		otlpPrefix + "HEADERS=Authorization: hush",
-		otlpPrefix + "HEADERS=a=hush%0a",
-		otlpPrefix + "TIMEOUT=10s",
-		otlpPrefix + "COMPRESSION=zstd",
-		otlpPrefix + "CERTIFICATE=exporter.go",
-		otlpPrefix + "CERTIFICATE=absent.pem",
-		otlpPrefix + "CLIENT_KEY=hush",
-		"OTEL_TRACES_EXPORTER=zipkin",
-		"OTEL_RESOURCE_ATTRIBUTES=hush",
+func TestExportOverEachProtocol(t *testing.T) {
+	for _, protocol := range []string{"http/protobuf", "grpc", "GRPC"} {
+		t.Run(protocol, func(t *testing.T) {
+			receiver := otlptest.Start(t)
+			setenv(t, append(receiver.Env(), otlpPrefix+"PROTOCOL="+protocol, otlpPrefix+"COMPRESSION=gzip")...)
+			var out bytes.Buffer
+			exportOne(t, startTracer(t, "a", NewLogger(&out, "info", "json")))
+			require.Len(t, receiver.Spans(), 1)
+			assert.Equal(t, strings.EqualFold(protocol, "grpc"), receiver.Spans()[0].OverGRPC)
+			assert.Empty(t, out.String())
+		})
+	}
+}
+
+func TestAPlainEndpointIgnoresTheCertificate(t *testing.T) {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	server.Close()
+	receiver := otlptest.Start(t)
+	setenv(t, append(receiver.Env(), otlpPrefix+"CERTIFICATE="+writePEM(t, "CERTIFICATE", server.Certificate().Raw))...)
+	exportOne(t, startTracer(t, "a", zerolog.Nop()))
+	assert.Len(t, receiver.Spans(), 1)
+}
+
+func TestABadSettingGetsAWarningAndIsIgnored(t *testing.T) {
+	// Each warning names the variable, unless the table gives other words.
+	for entry, warning := range map[string]string{
+		"OTEL_TRACES_EXPORTER=console":            "",
+		"OTEL_TRACES_EXPORTER=otlp,zipkin":        "",
+		"OTEL_SDK_DISABLED=yes":                   "",
+		"OTEL_RESOURCE_ATTRIBUTES=a=b,":           "",
+		"OTEL_RESOURCE_ATTRIBUTES=secret":         "",
+		"OTEL_BSP_EXPORT_TIMEOUT=10s":             "",
+		"OTEL_BSP_MAX_QUEUE_SIZE=-1":              "",
+		"OTEL_BSP_MAX_QUEUE_SIZE=999999999999999": "",
+		"OTEL_TRACES_SAMPLER=jaeger_remote":       "sampler",
+		otlpPrefix + "PROTOCOL=thrift":            "",
+		otlpPrefix + "TIMEOUT=10s":                "",
+		otlpTracesPrefix + "TIMEOUT=-1":           "",
+		otlpPrefix + "HEADERS=Api-Key: secret":    "",
+		otlpPrefix + "COMPRESSION=zstd":           "",
+		otlpPrefix + "CERTIFICATE=exporter.go":    "cannot create tls cert pool",
+		otlpPrefix + "CERTIFICATE=secret":         "cannot read tls ca cert file",
 	} {
 		t.Run(entry, func(t *testing.T) {
-			setenv(t, append(otlptest.Start(t).Env(), entry)...)
-			_, err := NewTracer(t.Context(), "a", "1", zerolog.Nop())
+			receiver := otlptest.Start(t)
+			setenv(t, append(receiver.Env(), entry)...)
+			var out bytes.Buffer
+			exportOne(t, startTracer(t, "a", NewLogger(&out, "warn", "json")))
+			assert.Len(t, receiver.Spans(), 1)
 			name, _, _ := strings.Cut(entry, "=")
-			require.ErrorContains(t, err, name)
-			assert.NotContains(t, err.Error(), "hush")
+			assert.Contains(t, out.String(), cmp.Or(warning, name))
+			assert.NotContains(t, out.String(), "secret")
 		})
+	}
+}
+
+func TestAMalformedEndpointTurnsExportOff(t *testing.T) {
+	for _, endpoint := range []string{"secret:4318", "http://", "http://secret\x7f", "/secret"} {
+		setenv(t, otlpPrefix+"ENDPOINT="+endpoint)
+		var out bytes.Buffer
+		assert.Zero(t, *startTracer(t, "a", NewLogger(&out, "warn", "json")), endpoint)
+		assert.Contains(t, out.String(), otlpPrefix+"ENDPOINT must be a URL")
+		assert.NotContains(t, out.String(), "secret")
 	}
 }
 
@@ -110,18 +152,18 @@ func TestOutageIsRetriedAndLoggedOnce(t *testing.T) {
 		exportOne(t, tracer)
 	}
 	assert.Len(t, receiver.Spans(), 1)
-	assert.Regexp(t, `^.*answered 401.*\n.*"dropped_spans":2.*\n$`, out.String())
+	assert.Regexp(t, `^.*401 Unauthorized.*\n.*"dropped_spans":2.*\n$`, out.String())
 }
 
 func TestSilentCollector(t *testing.T) {
-	arrived := make(chan struct{}, exportTries)
+	arrived := make(chan struct{}, 100)
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		arrived <- struct{}{}
 		<-r.Context().Done()
 	}))
 	defer server.Close()
-	setenv(t, otlpTracesPrefix+"ENDPOINT="+server.URL+"?key=hush", "OTEL_BSP_SCHEDULE_DELAY=1")
+	setenv(t, otlpTracesPrefix+"ENDPOINT="+server.URL+"?key=secret", "OTEL_BSP_SCHEDULE_DELAY=1")
 
 	t.Run("does not hold up shutdown", func(t *testing.T) {
 		setenv(t, otlpPrefix+"TIMEOUT=600000")
@@ -137,6 +179,6 @@ func TestSilentCollector(t *testing.T) {
 		var out bytes.Buffer
 		exportOne(t, startTracer(t, "a", NewLogger(&out, "info", "json")))
 		assert.Contains(t, out.String(), "cannot export traces")
-		assert.NotContains(t, out.String(), "hush")
+		assert.NotContains(t, out.String(), "secret")
 	})
 }

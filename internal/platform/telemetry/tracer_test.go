@@ -28,8 +28,7 @@ func setenv(t testing.TB, entries ...string) {
 }
 
 func startTracer(t testing.TB, service string, log zerolog.Logger) *Tracer {
-	tracer, err := NewTracer(t.Context(), service, "1.2.3", log)
-	require.NoError(t, err)
+	tracer := StartTracer(t.Context(), service, "1.2.3", log)
 	t.Cleanup(func() { assert.NoError(t, tracer.Shutdown(context.Background())) })
 	return tracer
 }
@@ -78,40 +77,21 @@ func TestOneTraceSurvivesARestart(t *testing.T) {
 	receiver.Wait(t, 1)
 
 	after := startTracer(t, "a", zerolog.Nop())
-	after.Close(
-		delegation,
-		SpanEnd{
-			Name:         "delegate",
-			Start:        start,
-			DelegationID: "del-1",
-			Peer:         "b",
-			Capability:   "convert",
-			Outcome:      "SUCCESS",
-		},
-	)
+	after.Close(delegation, SpanEnd{
+		Name: "delegate", Start: start, DelegationID: "del-1", Peer: "b", Capability: "convert", Outcome: "SUCCESS",
+	})
 	spans := receiver.Wait(t, 2)
 
 	child, root := spans[0], spans[1]
-	assert.Equal(
-		t,
-		[]string{"delegate", "a", callerTrace, spanID(delegation.Self), callerSpan},
-		[]string{root.Name, root.Service, root.TraceID, root.SpanID, root.ParentID},
-	)
-	assert.Equal(
-		t,
-		[]string{"task", "b", callerTrace, spanID(task.Self), root.SpanID},
-		[]string{child.Name, child.Service, child.TraceID, child.SpanID, child.ParentID},
-	)
-	assert.Equal(
-		t,
-		map[string]string{
-			"imdp.delegation_id": "del-1",
-			"imdp.peer":          "b",
-			"imdp.capability":    "convert",
-			"imdp.outcome":       "SUCCESS",
-		},
-		root.Attributes,
-	)
+	identity := func(s otlptest.Span) []string { return []string{s.Name, s.Service, s.TraceID, s.SpanID, s.ParentID} }
+	assert.Equal(t, []string{"delegate", "a", callerTrace, spanID(delegation.Self), callerSpan}, identity(root))
+	assert.Equal(t, []string{"task", "b", callerTrace, spanID(task.Self), root.SpanID}, identity(child))
+	assert.Equal(t, map[string]string{
+		"imdp.delegation_id": "del-1",
+		"imdp.peer":          "b",
+		"imdp.capability":    "convert",
+		"imdp.outcome":       "SUCCESS",
+	}, root.Attributes)
 	assert.True(t, root.Start.Equal(start))
 	assert.WithinDuration(t, time.Now(), root.End, 30*time.Second)
 	assert.False(t, root.Error)
@@ -139,11 +119,8 @@ func TestRootSpanAndResource(t *testing.T) {
 	require.Len(t, spans, 1)
 	assert.Equal(t, span.Self, "00-"+spans[0].TraceID+"-"+spans[0].SpanID+span.Self[52:])
 	assert.Empty(t, spans[0].ParentID)
-	assert.Subset(
-		t,
-		spans[0].Resource,
-		map[string]string{"service.name": "renamed", "service.version": "1.2.3", "team": "red one"},
-	)
+	want := map[string]string{"service.name": "renamed", "service.version": "1.2.3", "team": "red one"}
+	assert.Subset(t, spans[0].Resource, want)
 }
 
 func TestSamplingIsDecidedOnceAtOpen(t *testing.T) {
@@ -177,12 +154,10 @@ func BenchmarkSpan(b *testing.B) {
 				setenv(b, otlptest.Start(b).Env()...)
 			}
 			tracer := startTracer(b, "a", zerolog.Nop())
+			end := SpanEnd{Name: "delegate", DelegationID: "del-1", Peer: "b", Outcome: "SUCCESS"}
 			b.ReportAllocs()
 			for b.Loop() {
-				tracer.Close(
-					tracer.Open(parent),
-					SpanEnd{Name: "delegate", DelegationID: "del-1", Peer: "b", Outcome: "SUCCESS"},
-				)
+				tracer.Close(tracer.Open(parent), end)
 			}
 		})
 	}

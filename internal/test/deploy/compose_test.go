@@ -138,7 +138,7 @@ func (s *stack) testContainers(t *testing.T) {
 	size, err := strconv.Atoi(docker(t, "image", "inspect", "--format", "{{.Size}}", "imdp:"+s.project))
 	require.NoError(t, err)
 	t.Logf("the image has %d bytes", size)
-	assert.Less(t, size, 40_000_000)
+	assert.Less(t, size, 50_000_000)
 	for service := range secretsOf() {
 		container := s.container(t, service)
 		assert.Equal(

@@ -1,8 +1,9 @@
-// Package otlptest is an OTLP/HTTP trace receiver on loopback, for tests.
+// Package otlptest gives tests an OTLP trace receiver that speaks HTTP and gRPC on one loopback port.
 package otlptest
 
 import (
 	"compress/gzip"
+	"context"
 	"encoding/hex"
 	"io"
 	"net/http"
@@ -12,20 +13,21 @@ import (
 	"testing"
 	"time"
 
-	collectorpb "go.opentelemetry.io/proto/slim/otlp/collector/trace/v1"
-	commonpb "go.opentelemetry.io/proto/slim/otlp/common/v1"
-	tracepb "go.opentelemetry.io/proto/slim/otlp/trace/v1"
+	collectorpb "go.opentelemetry.io/proto/otlp/collector/trace/v1"
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 )
 
-const patience = 20 * time.Second
+const waitTimeout = 20 * time.Second
 
 // Span is a span as it was received. Ids are in hex, as in a traceparent; a root's ParentID is empty.
 type Span struct {
 	TraceID, SpanID, ParentID string
 	Name, Service             string
 	Start, End                time.Time
-	Error                     bool
+	Error, OverGRPC           bool
 	Attributes, Resource      map[string]string
 }
 
@@ -44,7 +46,16 @@ func Start(t testing.TB) *Receiver {
 	r := &Receiver{changed: make(chan struct{})}
 	mux := http.NewServeMux()
 	mux.Handle("POST /v1/traces", r)
-	server := httptest.NewServer(mux)
+	grpcServer := grpc.NewServer()
+	t.Cleanup(grpcServer.Stop)
+	collectorpb.RegisterTraceServiceServer(grpcServer, grpcService{receiver: r})
+	mux.Handle("POST /opentelemetry.proto.collector.trace.v1.TraceService/", grpcServer)
+
+	server := httptest.NewUnstartedServer(mux)
+	server.Config.Protocols = new(http.Protocols)
+	server.Config.Protocols.SetHTTP1(true)
+	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Start()
 	t.Cleanup(server.Close)
 	r.URL = server.URL
 	return r
@@ -64,7 +75,7 @@ func (r *Receiver) Spans() []Span {
 // Wait returns the spans once there are at least n, and fails the test if they do not come.
 func (r *Receiver) Wait(t testing.TB, n int) []Span {
 	t.Helper()
-	deadline := time.After(patience)
+	deadline := time.After(waitTimeout)
 	for {
 		spans, changed := r.snapshot()
 		if len(spans) >= n {
@@ -73,7 +84,7 @@ func (r *Receiver) Wait(t testing.TB, n int) []Span {
 		select {
 		case <-changed:
 		case <-deadline:
-			t.Fatalf("got %d of %d spans in %s: %+v", len(spans), n, patience, spans)
+			t.Fatalf("got %d of %d spans in %s: %+v", len(spans), n, waitTimeout, spans)
 		}
 	}
 }
@@ -95,26 +106,45 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
+	r.add(export, false)
+	w.Header().Set("Content-Type", "application/x-protobuf")
+}
+
+type grpcService struct {
+	collectorpb.UnimplementedTraceServiceServer
+	receiver *Receiver
+}
+
+func (s grpcService) Export(
+	_ context.Context, export *collectorpb.ExportTraceServiceRequest,
+) (*collectorpb.ExportTraceServiceResponse, error) {
+	s.receiver.add(export, true)
+	return &collectorpb.ExportTraceServiceResponse{}, nil
+}
+
+func (r *Receiver) add(export *collectorpb.ExportTraceServiceRequest, overGRPC bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, group := range export.GetResourceSpans() {
 		resource := attributes(group.GetResource().GetAttributes())
 		for _, scope := range group.GetScopeSpans() {
 			for _, s := range scope.GetSpans() {
-				r.spans = append(r.spans, convert(s, resource))
+				span := convert(s, resource)
+				span.OverGRPC = overGRPC
+				r.spans = append(r.spans, span)
 			}
 		}
 	}
 	close(r.changed)
 	r.changed = make(chan struct{})
-	w.Header().Set("Content-Type", "application/x-protobuf")
 }
 
 func decode(req *http.Request) (*collectorpb.ExportTraceServiceRequest, error) {
 	body := req.Body
 	if req.Header.Get("Content-Encoding") == "gzip" {
 		var err error
-		if body, err = gzip.NewReader(body); err != nil {
+		body, err = gzip.NewReader(body)
+		if err != nil {
 			return nil, err
 		}
 	}
