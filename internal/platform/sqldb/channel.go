@@ -7,19 +7,23 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"imdp/internal/platform/async"
 )
 
 const (
-	// maxNotice is under PostgreSQL's limit of 8000 bytes, with room for one more key.
+	// maxNotice is below PostgreSQL's limit of 8000 bytes, with room for one more key.
 	maxNotice = 7000
-	// noticePace lets keys gather under load.
-	noticePace = 5 * time.Millisecond
+	// noticeInterval is the pause after a notice, so that under load one notice carries many keys.
+	noticeInterval = 5 * time.Millisecond
+	// listenerCheckInterval is how often the listening connection is tested.
+	listenerCheckInterval = 2 * time.Second
+	reconnectDelay        = 250 * time.Millisecond
 )
 
-// Channel tells the other replicas of a store that something changed. It is a hint, and may
-// be lost, so those who listen also poll. On SQLite there is nobody to tell.
+// Channel tells the other replicas of a store that something changed. A notice may be lost, so listeners must also
+// poll. On SQLite there are no other replicas, and it does nothing.
 type Channel struct {
 	db   *DB
 	name string
@@ -28,23 +32,24 @@ type Channel struct {
 	keys chan string
 }
 
-// Channel opens the channel of the given name. Heard gets the keys that other replicas send.
+// Channel opens the channel of the given name, and calls heard with each key that another replica sends.
 func (db *DB) Channel(name string, heard func(key string)) *Channel {
 	c := &Channel{db: db, name: "imdp_" + name, self: rand.Text()}
 	if db.Shared() {
 		c.keys = make(chan string, 4096)
 		db.group.Go(c.send)
 		db.group.Loop(nil, func(ctx context.Context) time.Duration {
-			if err := c.listen(ctx, heard); ctx.Err() == nil {
+			err := c.listen(ctx, heard)
+			if ctx.Err() == nil {
 				db.log.Debug().Err(err).Msg("lost the connection that listens for other replicas")
 			}
-			return 250 * time.Millisecond
+			return reconnectDelay
 		})
 	}
 	return c
 }
 
-// Notify sends a key of one line and under 900 bytes. It never blocks.
+// Notify sends a key, which must be one line of under 900 bytes. It never blocks.
 func (c *Channel) Notify(key string) {
 	select {
 	case c.keys <- key:
@@ -64,15 +69,17 @@ func (c *Channel) send(ctx context.Context) {
 		for len(c.keys) > 0 && notice.Len() < maxNotice {
 			notice.WriteString("\n" + <-c.keys)
 		}
-		// A hint need not wait for the disk. If it is lost, the listeners' polls make up for it.
+		// Listeners also poll, so a notice need not wait for the disk and an error can be ignored.
 		_ = c.db.Read(ctx).Query(func(Row) error { return nil },
 			`SELECT set_config('synchronous_commit', 'off', true), pg_notify(?, ?)`, c.name, notice.String())
 		if notice.Len() < maxNotice {
-			async.Sleep(ctx, noticePace)
+			async.Sleep(ctx, noticeInterval)
 		}
 	}
 }
 
+// listen receives notices on a new connection until that fails. A server that has vanished or has stopped being the
+// primary does not say so, so the connection is tested at intervals.
 func (c *Channel) listen(ctx context.Context, heard func(string)) error {
 	conn, err := pgx.ConnectConfig(ctx, c.db.postgres.pool.Config().ConnConfig)
 	if err != nil {
@@ -83,14 +90,31 @@ func (c *Channel) listen(ctx context.Context, heard func(string)) error {
 		return err
 	}
 	for {
-		notice, err := conn.WaitForNotification(ctx)
+		c.receiveUntilNextCheck(ctx, conn, heard)
+		checkCtx, cancel := context.WithTimeout(ctx, checkTimeout)
+		err := pgconn.ValidateConnectTargetSessionAttrsReadWrite(checkCtx, conn.PgConn())
+		cancel()
 		if err != nil {
 			return err
 		}
-		if sender, keys, _ := strings.Cut(notice.Payload, "\n"); sender != c.self {
-			for key := range strings.SplitSeq(keys, "\n") {
-				heard(key)
-			}
+	}
+}
+
+// receiveUntilNextCheck returns early if the connection fails, which the check then reports.
+func (c *Channel) receiveUntilNextCheck(ctx context.Context, conn *pgx.Conn, heard func(string)) {
+	ctx, cancel := context.WithTimeout(ctx, listenerCheckInterval)
+	defer cancel()
+	for {
+		notice, err := conn.WaitForNotification(ctx)
+		if err != nil {
+			return
+		}
+		sender, keys, _ := strings.Cut(notice.Payload, "\n")
+		if sender == c.self {
+			continue
+		}
+		for key := range strings.SplitSeq(keys, "\n") {
+			heard(key)
 		}
 	}
 }

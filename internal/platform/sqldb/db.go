@@ -1,6 +1,6 @@
-// Package sqldb runs one dialect of SQL, with ? for parameters, on SQLite and on
-// PostgreSQL. A write returns only once it is durable, and writes that arrive
-// together share a commit.
+// Package sqldb runs one dialect of SQL, with ? for parameters, on SQLite and on PostgreSQL. A write returns only once
+// it is durable, and writes that arrive together share a commit. The package also migrates a store, watches its health,
+// follows its clock and backs it up. It knows no table but its own, imdp_store.
 package sqldb
 
 import (
@@ -37,7 +37,7 @@ type Options struct {
 // Row is one row of a query's answer.
 type Row interface{ Scan(dest ...any) error }
 
-// Querier reads. Each is called once for every row, and must not use the database.
+// Querier reads. Query calls each once for every row, and that function must not use the database.
 type Querier interface {
 	Query(each func(Row) error, query string, args ...any) error
 }
@@ -47,8 +47,8 @@ type Tx interface {
 	Querier
 	// Exec runs a statement and returns the number of rows that it changed.
 	Exec(query string, args ...any) (int64, error)
-	// Queue runs a statement whose count is not needed. On PostgreSQL it travels with the
-	// next statement or the commit, which saves a round trip. An error fails the transaction.
+	// Queue runs a statement whose count is not needed. On PostgreSQL it is sent with the next statement or
+	// with the commit, which saves a round trip. An error fails the transaction.
 	Queue(query string, args ...any)
 }
 
@@ -87,9 +87,6 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 		db.engine = db.postgres
 	} else {
 		db.engine, db.secret, err = openSQLite(ctx, opts)
-		if err != nil {
-			err = fmt.Errorf("%s: %w", opts.Source, err)
-		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the store: %w", err)
@@ -110,7 +107,7 @@ func isPostgres(source string) bool {
 // Shared reports whether other replicas may be using the store.
 func (db *DB) Shared() bool { return db.postgres != nil }
 
-// Secret is 32 random bytes made with the store, the same for all its replicas.
+// Secret returns 32 random bytes that were generated with the store. All its replicas get the same.
 func (db *DB) Secret() []byte { return db.secret }
 
 // ForUpdate ends a SELECT that must lock its rows. SQLite's one writer needs no lock.
@@ -119,7 +116,7 @@ func (db *DB) ForUpdate() string { return db.dialect("", " FOR UPDATE") }
 // SkipLocked ends a SELECT that claims rows, so that replicas take different ones.
 func (db *DB) SkipLocked() string { return db.dialect("", " FOR UPDATE SKIP LOCKED") }
 
-// Now is an expression for the database's own clock, in Unix milliseconds.
+// Now returns an SQL expression for the database's clock, in Unix milliseconds. Go code uses Time.
 func (db *DB) Now() string {
 	return db.dialect(
 		"CAST(unixepoch('subsec') * 1000 AS INTEGER)",
@@ -142,21 +139,37 @@ type reader struct {
 	db  *DB
 }
 
-// Query takes the context into account only before it begins: to cancel a query
-// costs a goroutine on SQLite and the connection on PostgreSQL.
+// Query checks the context only before it begins. To cancel a running query would need a goroutine on SQLite, and
+// would close the connection on PostgreSQL.
 func (r reader) Query(each func(Row) error, query string, args ...any) error {
 	if err := r.ctx.Err(); err != nil {
 		return err
 	}
-	var own error
+	var callerErr error
 	err := r.db.engine.query(func(row Row) error {
-		own = each(row)
-		return own
+		callerErr = each(row)
+		return callerErr
 	}, query, args)
-	if own != nil {
-		return own
+	if callerErr != nil {
+		return callerErr
 	}
 	return r.db.observe(err)
+}
+
+// rows is what the two drivers' results have in common.
+type rows interface {
+	Row
+	Next() bool
+	Err() error
+}
+
+func eachRow(result rows, each func(Row) error) error {
+	for result.Next() {
+		if err := each(result); err != nil {
+			return err
+		}
+	}
+	return result.Err()
 }
 
 // Get scans the query's one row into dest, and reports whether there was a row.
@@ -168,7 +181,7 @@ func Get(q Querier, dest []any, query string, args ...any) (found bool, err erro
 	return found, err
 }
 
-// Select collects what scan makes of each row.
+// Select returns the result of scan for each row.
 func Select[T any](q Querier, scan func(Row) (T, error), query string, args ...any) (all []T, err error) {
 	err = q.Query(func(row Row) error {
 		item, err := scan(row)

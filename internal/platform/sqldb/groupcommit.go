@@ -159,7 +159,7 @@ func (g *GroupCommit[T]) commitGroup(group []*queued[T]) {
 	for i, q := range group {
 		items[i] = q.item
 	}
-	err := protect(func() error { return g.commit(items) })
+	err := async.Protect(func() error { return g.commit(items) })
 	if len(group) > 1 && isRolledBack(err) {
 		for i := range group {
 			g.commitGroup(group[i : i+1])

@@ -11,14 +11,10 @@ import (
 	"github.com/pressly/goose/v3"
 )
 
-// prepare claims the store for its owner, brings its tables up to date and returns its
-// secret. The caller holds a lock that keeps other processes out meanwhile.
+// prepare claims the store for its owner, migrates its tables and returns its secret. The caller must hold a lock that
+// keeps other processes from doing the same. The replacer turns SERIAL_KEY and BYTES into the database's own types.
 func prepare(
-	ctx context.Context,
-	db *sql.DB,
-	dialect goose.Dialect,
-	types *strings.Replacer,
-	opts Options,
+	ctx context.Context, db *sql.DB, dialect goose.Dialect, types *strings.Replacer, opts Options,
 ) ([]byte, error) {
 	secret, err := claim(ctx, db, types, opts.Owner)
 	if err != nil {
@@ -28,13 +24,8 @@ func prepare(
 	if err != nil {
 		return nil, err
 	}
-	provider, err := goose.NewProvider(
-		dialect,
-		db,
-		nil,
-		goose.WithGoMigrations(migrations...),
-		goose.WithDisableGlobalRegistry(true),
-	)
+	provider, err := goose.NewProvider(dialect, db, nil,
+		goose.WithGoMigrations(migrations...), goose.WithDisableGlobalRegistry(true))
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +44,8 @@ func prepare(
 	return secret, err
 }
 
-// claim comes before the migrations, which differ between a sidecar and governance.
+// claim records the owner of a new store, and refuses a store that has another owner. It runs before the migrations,
+// so that a sidecar's tables are never added to governance's store, or the reverse.
 func claim(ctx context.Context, db *sql.DB, types *strings.Replacer, owner string) (secret []byte, err error) {
 	_, err = db.ExecContext(ctx, types.Replace(`CREATE TABLE IF NOT EXISTS imdp_store (
 		id INTEGER PRIMARY KEY, owner TEXT NOT NULL, secret BYTES NOT NULL, probe BYTES)`))
@@ -62,12 +54,8 @@ func claim(ctx context.Context, db *sql.DB, types *strings.Replacer, owner strin
 	}
 	secret = make([]byte, 32)
 	rand.Read(secret)
-	_, err = db.ExecContext(
-		ctx,
-		`INSERT INTO imdp_store (id, owner, secret) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`,
-		owner,
-		secret,
-	)
+	_, err = db.ExecContext(ctx,
+		`INSERT INTO imdp_store (id, owner, secret) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`, owner, secret)
 	if err != nil {
 		return nil, err
 	}
@@ -96,10 +84,11 @@ func readMigrations(files fs.FS, types *strings.Replacer) ([]*goose.Migration, e
 		if err != nil {
 			return nil, err
 		}
-		migrations[i] = goose.NewGoMigration(version, &goose.GoFunc{RunTx: func(ctx context.Context, tx *sql.Tx) error {
+		up := func(ctx context.Context, tx *sql.Tx) error {
 			_, err := tx.ExecContext(ctx, types.Replace(string(script)))
 			return err
-		}}, nil)
+		}
+		migrations[i] = goose.NewGoMigration(version, &goose.GoFunc{RunTx: up}, nil)
 	}
 	return migrations, nil
 }

@@ -112,11 +112,8 @@ func TestSQLiteIsDurablePrivateAndExclusive(t *testing.T) {
 	var mode string
 	var synchronous int
 	require.NoError(t, db.Tx(func(tx Tx) error {
-		_, err := Get(
-			tx,
-			[]any{&mode, &synchronous},
-			`SELECT journal_mode, synchronous FROM pragma_journal_mode, pragma_synchronous`,
-		)
+		const query = `SELECT journal_mode, synchronous FROM pragma_journal_mode, pragma_synchronous`
+		_, err := Get(tx, []any{&mode, &synchronous}, query)
 		return err
 	}))
 	assert.Equal(t, "wal", mode)
@@ -136,4 +133,17 @@ func TestPostgresURLStaysOutOfErrors(t *testing.T) {
 	_, err := Open(t.Context(), Options{Source: "postgres://user:hunter2@127.0.0.1:port/db"})
 	require.Error(t, err)
 	assert.NotContains(t, err.Error(), "hunter2")
+}
+
+func TestConnectTimeoutComesFromTheURL(t *testing.T) {
+	t.Setenv("PGCONNECT_TIMEOUT", "")
+	for query, want := range map[string]time.Duration{
+		"":                    defaultConnectTimeout,
+		"?connect_timeout=1":  time.Second,
+		"?connect_timeout=30": 30 * time.Second,
+	} {
+		config, err := poolConfig(Options{Source: "postgres://127.0.0.1:1/db" + query})
+		require.NoError(t, err)
+		assert.Equal(t, want, config.ConnConfig.ConnectTimeout, query)
+	}
 }

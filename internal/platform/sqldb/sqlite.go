@@ -1,12 +1,16 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
+	"io"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -14,110 +18,140 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/pressly/goose/v3"
 	driver "modernc.org/sqlite"
+
+	"imdp/internal/platform/async"
 )
 
 const (
-	maxReaders = 8
-	ownerOnly  = 0o600
+	maxReaders  = 8
+	ownerOnly   = 0o600
+	busyTimeout = "busy_timeout(10000)"
 )
 
-// sqlite has one connection that writes, used by the write loop alone, and a pool that reads.
-type sqlite struct {
-	lock       *flock.Flock
-	writerPool *sql.DB
-	writerConn *sql.Conn
-	writer     statements
-	readerPool *sql.DB
-	readers    statements
-}
-
-func openSQLite(ctx context.Context, opts Options) (_ *sqlite, secret []byte, err error) {
-	path, err := create(opts.Source)
-	if err != nil {
-		return nil, nil, err
-	}
-	s := &sqlite{lock: flock.New(path+".lock", flock.SetPermissions(ownerOnly))}
-	defer func() {
-		if err != nil {
-			s.close()
-		}
-	}()
-	if locked, err := s.lock.TryLock(); err != nil {
-		return nil, nil, err
-	} else if !locked {
-		return nil, nil, errors.New("another process is using it: stop that one, or give replicas a postgres:// store")
-	}
-	// As durable as fsync, less the file's timestamps. Where it is missing, fsync stays.
-	_, _ = driver.Fdatasync(true)
-	// secure_delete blanks deleted payloads wherever that costs no extra write. Pages of 8 KiB
-	// store a large payload a quarter faster than the default, and cost a small one nothing.
-	s.writerPool, err = connect(
-		path,
+var (
+	writerPragmas = []string{
+		// Pages of 8 KiB store a large payload a quarter faster than the default, and do not slow a small one.
 		"page_size(8192)",
 		"synchronous(FULL)",
 		"fullfsync(ON)",
+		// Deleted payloads are overwritten with zeros wherever that needs no extra write.
 		"secure_delete(FAST)",
 		"journal_size_limit(67108864)",
-	)
+	}
+	readerPragmas = []string{"query_only(ON)", "cache_size(-512)"}
+)
+
+// sqlite is the engine for SQLite. It has one connection for the group commit's writes, and a pool for reads.
+type sqlite struct {
+	writer, readers statements
+	// resources are closed in reverse order.
+	resources []io.Closer
+}
+
+func openSQLite(ctx context.Context, opts Options) (*sqlite, []byte, error) {
+	s := &sqlite{}
+	secret, err := s.open(ctx, opts)
 	if err != nil {
-		return nil, nil, err
+		s.close()
+		return nil, nil, fmt.Errorf("%s: %w", opts.Source, err)
 	}
-	types := strings.NewReplacer("SERIAL_KEY", "INTEGER PRIMARY KEY", "BYTES", "BLOB")
-	if secret, err = prepare(ctx, s.writerPool, goose.DialectSQLite3, types, opts); err != nil {
-		return nil, nil, err
-	}
-	if s.writerConn, err = s.writerPool.Conn(ctx); err != nil {
-		return nil, nil, err
-	}
-	if s.readerPool, err = connect(path, "query_only(ON)", "cache_size(-512)"); err != nil {
-		return nil, nil, err
-	}
-	s.readerPool.SetMaxOpenConns(maxReaders)
-	s.readerPool.SetMaxIdleConns(maxReaders)
-	s.readerPool.SetConnMaxIdleTime(time.Minute)
-	s.writer.prepare, s.readers.prepare = s.writerConn.PrepareContext, s.readerPool.PrepareContext
 	return s, secret, nil
 }
 
-// create makes the file if it is new, for its owner alone; SQLite gives its journals the
-// same mode. It returns the file's one true path, so that every name for it takes the same lock.
-func create(path string) (string, error) {
+func (s *sqlite) open(ctx context.Context, opts Options) (secret []byte, err error) {
+	path, err := createFile(opts.Source)
+	if err != nil {
+		return nil, err
+	}
+	lock := flock.New(path+".lock", flock.SetPermissions(ownerOnly))
+	s.resources = append(s.resources, lock)
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, err
+	}
+	if !locked {
+		return nil, errors.New("another process is using it: stop that one, or give replicas a postgres:// store")
+	}
+
+	// fdatasync is as durable as fsync but skips the file's timestamps. Systems without it keep fsync.
+	_, _ = driver.Fdatasync(true)
+	writerPool, err := s.connect(path, writerPragmas)
+	if err != nil {
+		return nil, err
+	}
+	types := strings.NewReplacer("SERIAL_KEY", "INTEGER PRIMARY KEY", "BYTES", "BLOB")
+	secret, err = prepare(ctx, writerPool, goose.DialectSQLite3, types, opts)
+	if err != nil {
+		return nil, err
+	}
+	writerConn, err := writerPool.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.resources = append(s.resources, writerConn)
+	s.writer.prepare = writerConn.PrepareContext
+
+	readerPool, err := s.connect(path, readerPragmas)
+	if err != nil {
+		return nil, err
+	}
+	readerPool.SetMaxOpenConns(maxReaders)
+	readerPool.SetMaxIdleConns(maxReaders)
+	readerPool.SetConnMaxIdleTime(time.Minute)
+	s.readers.prepare = readerPool.PrepareContext
+	return secret, nil
+}
+
+// createFile creates the store's file if it is new, and makes it private; SQLite gives its journals the same mode.
+// It returns the path without symbolic links, so that every name for the file leads to the same lock.
+func createFile(path string) (string, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return "", err
 	}
-	// An existing file is not opened: closing it would drop this process's SQLite locks on it.
-	if file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, ownerOnly); err == nil {
+	// An existing file is not opened, because closing it would release this process's SQLite locks on it.
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, ownerOnly)
+	if err == nil {
 		file.Close()
 	} else if !errors.Is(err, os.ErrExist) {
 		return "", err
 	}
-	path, err := filepath.Abs(path)
+	path, err = realPath(path)
 	if err != nil {
 		return "", err
 	}
-	if path, err = filepath.EvalSymlinks(path); err != nil {
-		return "", err
-	}
-	// A restored copy may have a looser mode. One that another user owns cannot be changed.
+	// A restored copy may be readable by others. The mode of a file that another user owns cannot be changed.
 	for _, suffix := range []string{"", "-wal", "-shm"} {
-		if err := os.Chmod(
-			path+suffix,
-			ownerOnly,
-		); err != nil && !errors.Is(err, os.ErrPermission) &&
-			!errors.Is(err, os.ErrNotExist) {
+		err := os.Chmod(path+suffix, ownerOnly)
+		if err != nil && !errors.Is(err, os.ErrPermission) && !errors.Is(err, os.ErrNotExist) {
 			return "", err
 		}
 	}
 	return path, nil
 }
 
-func connect(path string, pragmas ...string) (*sql.DB, error) {
-	// The driver sets _journal_mode after the pragmas, and a new file's page size must come first.
-	options := url.Values{
-		"_journal_mode": {"WAL"},
-		"_pragma":       append([]string{"busy_timeout(10000)", "temp_store(MEMORY)"}, pragmas...),
+// realPath returns the absolute path of an existing file, without symbolic links.
+func realPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
 	}
-	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
+	return filepath.EvalSymlinks(path)
+}
+
+func (s *sqlite) connect(path string, pragmas []string) (*sql.DB, error) {
+	// The driver applies _journal_mode after the pragmas. That order matters for a new file's page size.
+	pool, err := sql.Open("sqlite", sqliteURL(path, url.Values{
+		"_journal_mode": {"WAL"},
+		"_pragma":       append([]string{busyTimeout, "temp_store(MEMORY)"}, pragmas...),
+	}))
+	if err == nil {
+		s.resources = append(s.resources, pool)
+	}
+	return pool, err
+}
+
+func sqliteURL(path string, options url.Values) string {
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String()
 }
 
 func (s *sqlite) query(each func(Row) error, query string, args []any) error {
@@ -131,7 +165,8 @@ func (s *sqlite) commit(writes []*write) error {
 		if w.fn == nil {
 			w.changed, _ = tx.Exec(w.query, w.args...)
 		} else if tx.err == nil {
-			tx.fail(protect(func() error { return w.fn(tx) }))
+			err := async.Protect(func() error { return w.fn(tx) })
+			tx.err = cmp.Or(tx.err, err)
 		}
 	}
 	tx.Queue("COMMIT")
@@ -143,33 +178,20 @@ func (s *sqlite) commit(writes []*write) error {
 	return rolledBackError{tx.err}
 }
 
-// close finalizes the statements first. SQLite would otherwise keep the file open, and never fold its log into it.
+// close closes the statements first. SQLite would otherwise keep the file open, and not merge its journal into it.
 func (s *sqlite) close() {
 	s.readers.close()
 	s.writer.close()
-	if s.readerPool != nil {
-		s.readerPool.Close()
+	for _, resource := range slices.Backward(s.resources) {
+		resource.Close()
 	}
-	if s.writerConn != nil {
-		s.writerConn.Close()
-	}
-	if s.writerPool != nil {
-		s.writerPool.Close()
-	}
-	s.lock.Close()
 }
 
-// sqliteTx runs nothing after its first error: SQLite may have rolled back by
-// then, and a later statement would commit on its own.
+// sqliteTx runs no statement after its first error. SQLite may have rolled back by then, and a later statement would
+// be committed alone.
 type sqliteTx struct {
 	statements *statements
 	err        error
-}
-
-func (tx *sqliteTx) fail(err error) {
-	if tx.err == nil {
-		tx.err = err
-	}
 }
 
 func (tx *sqliteTx) Exec(query string, args ...any) (changed int64, _ error) {
@@ -188,8 +210,8 @@ func (tx *sqliteTx) Query(each func(Row) error, query string, args ...any) error
 	return tx.err
 }
 
-// statements prepares each query once. Queries are constants, or built from a few, so
-// the cache is bounded. They run without a context, which would cost a goroutine each.
+// statements prepares each query once. Queries are constants or are built from a few, so the cache is bounded.
+// They run without a context, for which the driver would start a goroutine each time.
 type statements struct {
 	prepare func(context.Context, string) (*sql.Stmt, error)
 	cache   sync.Map
@@ -203,7 +225,7 @@ func (s *statements) get(query string) (*sql.Stmt, error) {
 	if err != nil {
 		return nil, err
 	}
-	if first, lost := s.cache.LoadOrStore(query, stmt); lost {
+	if first, loaded := s.cache.LoadOrStore(query, stmt); loaded {
 		stmt.Close()
 		return first.(*sql.Stmt), nil
 	}
@@ -238,10 +260,5 @@ func (s *statements) Query(each func(Row) error, query string, args ...any) erro
 		return err
 	}
 	defer rows.Close()
-	for rows.Next() {
-		if err := each(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return eachRow(rows, each)
 }

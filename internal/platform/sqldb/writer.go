@@ -2,8 +2,6 @@ package sqldb
 
 import (
 	"context"
-	"fmt"
-	"runtime/debug"
 )
 
 // maxGroup is the most writes that share one commit.
@@ -55,19 +53,4 @@ func (db *DB) commit(writes []*write) error {
 		return err
 	}
 	return db.observe(err)
-}
-
-// panicError is the error of a transaction whose function panicked. It says nothing about the health of the store.
-type panicError struct{ error }
-
-func (e panicError) Unwrap() error { return e.error }
-
-// protect calls fn and turns a panic into a panicError.
-func protect(fn func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = panicError{fmt.Errorf("panic: %v\n%s", value, debug.Stack())}
-		}
-	}()
-	return fn()
 }
