@@ -17,6 +17,11 @@ func Load(path string, allowPlaintext bool) (*Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
+	return LoadFile(file, allowPlaintext)
+}
+
+// LoadFile is Load for a file that has already been parsed, and that need not be on disk.
+func LoadFile(file *yamlfile.File, allowPlaintext bool) (*Manifest, error) {
 	l := loader{Resolver: config.Resolver{AllowPlaintext: allowPlaintext}, dir: filepath.Dir(file.Path)}
 	// An empty file is more often a save in progress than a wish to withdraw everything.
 	list := file.Root().Keys("capabilities").Get("capabilities")
