@@ -1,92 +1,168 @@
-// Package mcp calls a tool of an MCP server for each task (run.mcp).
+// Package mcp is the back end run.mcp: it calls one tool of an MCP server for each task. It starts or connects to
+// that server, and touches nothing else.
+//
+// It speaks JSON-RPC itself, because the official SDK's client cannot keep the promises of a back end. That client
+// decodes results and schemas into float64 and maps, which rounds numbers and reorders keys. It does not say whether
+// a failed call was sent, it reads answers outside any memory budget, and one bad message ends its whole session.
 package mcp
 
 import (
 	"context"
-
-	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"errors"
+	"fmt"
+	"time"
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/async"
+	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 )
 
-// mcpBackend is run.mcp.
-type mcpBackend struct {
-	run    *manifest.MCPRun
-	output *scope.Schema
-	server mcpServer
-}
+const (
+	// maxSessions is how many sessions one call tries if the server keeps losing them.
+	maxSessions = 3
+	// reportTime is how long before a task's deadline the wait for a silent server ends, so that the sender of the
+	// task learns the cause and does not just see a timeout.
+	reportTime = 250 * time.Millisecond
+)
 
-// mcpServer is a way to reach an MCP server.
-type mcpServer interface {
-	// session returns one that is ready for a call. Its error is a verdict, or else means that the server is down.
-	session(ctx context.Context) (*mcpSession, error)
-	// release follows each session's call, with the call's error.
-	release(session *mcpSession, call *mcpCall, err error)
+// server is a way to reach an MCP server: stdioServer or httpServer.
+type server interface {
+	// acquire returns a session that is ready for requests. Its error is a *NotStarted or a Failure.
+	acquire(ctx context.Context, memory *httpx.Hold) (*session, error)
+	// release gives a session back, with the error of its last request.
+	release(s *session, err error)
+	// stderr returns the end of the server's standard error, if the sidecar runs the server.
+	stderr() string
 	close()
 }
 
-// New makes the back end. It connects to nothing yet.
+type toolBackend struct {
+	run    manifest.Run
+	output *scope.Schema
+	server server
+}
+
+// New makes the back end, which is also a backend.Describer. It connects to nothing yet.
 func New(capability *manifest.Capability, opts backend.Options) backend.Backend {
-	run, output := capability.Run, capability.OutputSchema()
-	if run.MCP.URL != "" {
-		return &mcpBackend{run.MCP, output, newMCPOverHTTP(run, opts)}
+	b := &toolBackend{run: capability.Run, output: capability.OutputSchema()}
+	if b.run.MCP.URL != "" {
+		b.server = newHTTPServer(b.run, opts)
+	} else {
+		b.server = newStdioServer(b.run, opts)
 	}
-	return &mcpBackend{run.MCP, output, newMCPOverStdio(run, opts)}
+	return b
 }
 
-func (b *mcpBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
-	task, progress := attempt.Task, attempt.Progress
-	return backend.Settle(b.call(ctx, task, progress))
+func (b *toolBackend) Close() { b.server.close() }
+
+func (b *toolBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	answer, err := b.runTool(ctx, attempt)
+	if err != nil && !backend.IsFailure(err) {
+		err = b.withStderr(err)
+	}
+	answer, err = backend.Conclude(b.run, answer, err)
+	if err == nil && answer.Error != nil && answer.Cause == "" {
+		answer.Cause = b.server.stderr()
+	}
+	return answer, err
 }
 
-func (b *mcpBackend) call(
-	ctx context.Context,
-	task *agentapi.Task,
-	progress func(agentapi.Progress),
-) (*agentapi.Answer, error) {
-	arguments, err := b.arguments(task.Context)
+// withStderr adds the server's standard error to an error that only the operator reads.
+func (b *toolBackend) withStderr(err error) error {
+	if text := b.server.stderr(); text != "" {
+		return fmt.Errorf("%w; its standard error ends:\n%s", err, text)
+	}
+	return err
+}
+
+// runTool calls the tool until it gives a result. A server may answer input_required with only a requestState.
+// That asks nothing of a person: it means "call again with this state", and the work continues from there.
+func (b *toolBackend) runTool(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	arguments, err := b.arguments(attempt.Task.Context)
 	if err != nil {
 		return nil, err
 	}
-	session, err := b.server.session(ctx)
-	if err != nil {
-		return nil, backend.NotBegun(err)
+	call := params{
+		Name:      b.run.MCP.Tool,
+		Arguments: arguments,
+		Meta:      meta{Task: backend.TaskMetadata(attempt.Task), Traceparent: attempt.Task.Traceparent},
 	}
-	params := &mcp.CallToolParams{Name: b.run.Tool, Meta: mcp.Meta{backend.TaskKey: backend.TaskMetadata(task)}}
-	if task.Traceparent != "" {
-		params.Meta["traceparent"] = task.Traceparent
+	for round := 1; ; round++ {
+		pause := async.Backoff(round)
+		var res *result
+		err := b.withSession(ctx, attempt.Memory, func(s *session) (err error) {
+			res, err = s.request(ctx, methodCallTool, call, attempt)
+			return err
+		})
+		unsent, isUnsent := errors.AsType[*backend.NotStarted](err)
+		switch {
+		case isUnsent && call.RequestState != nil:
+			// An earlier round began the work. A new attempt would begin it again, so only this round is repeated.
+			pause = max(pause, unsent.RetryAfter)
+		case err != nil:
+			return nil, err
+		case res.asksForAnotherRound():
+			call.RequestState = res.RequestState
+		default:
+			return res.answer(b.output), nil
+		}
+		if !async.Sleep(ctx, pause) {
+			return nil, ctx.Err()
+		}
 	}
-	call := newMCPCall(arguments, progress)
-	result, err := session.callTool(ctx, call, params)
-	b.server.release(session, call, err)
-	if err != nil {
-		return nil, err
-	}
-	return toolAnswer(result, b.output), nil
 }
 
-// arguments is the whole context or, with run.mcp.arguments, the value of that context type.
-func (b *mcpBackend) arguments(given protocol.Raw) (protocol.Raw, error) {
-	if b.run.Arguments != "" && given != nil {
+// withSession calls use with a session. It calls it again only if that session was lost before the server took the
+// request.
+func (b *toolBackend) withSession(ctx context.Context, memory *httpx.Hold, use func(*session) error) error {
+	for sessions := 1; ; sessions++ {
+		s, err := b.acquire(ctx, memory)
+		if err != nil {
+			return err
+		}
+		err = use(s)
+		b.server.release(s, err)
+		if !errors.Is(err, errSessionLost) || sessions == maxSessions {
+			return asFailure(err)
+		}
+	}
+}
+
+// acquire gets a session, and reports a server that is still silent when ctx is about to reach its deadline.
+func (b *toolBackend) acquire(ctx context.Context, memory *httpx.Hold) (*session, error) {
+	deadline, limited := ctx.Deadline()
+	if !limited || time.Until(deadline) < 2*reportTime {
+		return b.server.acquire(ctx, memory)
+	}
+	waiting, stop := context.WithDeadline(ctx, deadline.Add(-reportTime))
+	defer stop()
+	s, err := b.server.acquire(waiting, memory)
+	if backend.IsNotStarted(err) && errors.Is(waiting.Err(), context.DeadlineExceeded) {
+		return nil, silentServer("by the deadline")
+	}
+	return s, err
+}
+
+// arguments returns the whole context or, with run.mcp.arguments, the value of that one context type.
+func (b *toolBackend) arguments(given protocol.Raw) (protocol.Raw, error) {
+	contextType := b.run.MCP.Arguments
+	if contextType != "" && given != nil {
 		var byType map[string]protocol.Raw
 		if err := protocol.Unmarshal(given, &byType); err != nil {
-			return nil, backend.Verdict{backend.ContextRefused("", err.Message)}
+			return nil, backend.Failure{Answer: backend.ContextRefused("", err.Message)}
 		}
-		given = byType[b.run.Arguments]
+		given = byType[contextType]
 	}
-	switch {
-	case given == nil:
+	if given == nil {
 		return protocol.Raw("{}"), nil
-	case !given.IsObject():
-		return nil, backend.Verdict{
-			backend.ContextRefused("/"+b.run.Arguments, "must be an object, since it is the arguments of an MCP tool"),
-		}
+	}
+	if !given.IsObject() {
+		const problem = "must be an object, since it is the arguments of an MCP tool"
+		return nil, backend.Failure{Answer: backend.ContextRefused("/"+contextType, problem)}
 	}
 	return given, nil
 }
-
-func (b *mcpBackend) Close() { b.server.close() }

@@ -185,7 +185,7 @@ func TestMCPProcessThatDoesNotStart(t *testing.T) {
 		return manifest.Run{MCP: &manifest.MCPRun{Command: argv, Tool: "echo"}}
 	}
 	backendtest.Fails(t, backendtest.Open(t, command("no-such-program")), `{}`, protocol.CodeAgentError, "PATH")
-	backendtest.NotStarted(t, backendtest.Open(t, command("false")))
+	backendtest.Fails(t, backendtest.Open(t, command("false")), `{}`, protocol.CodeAgentError, "exited with status 1")
 }
 
 func TestMCPOverHTTPStartsAtMostOnce(t *testing.T) {
@@ -218,7 +218,7 @@ func TestMCPOverHTTPStartsAtMostOnce(t *testing.T) {
 		front.Set(next)
 	}
 	then(mcpagent.ToolHandler("", mcp.StreamableHTTPOptions{}))
-	backendtest.NotStarted(t, runner)
+	assert.Equal(t, `{}`, backendtest.Data(t, runner, `{}`))
 
 	then(backendtest.Status(http.StatusServiceUnavailable))
 	assert.EqualValues(t, 7, backendtest.NotStarted(t, runner).Seconds())

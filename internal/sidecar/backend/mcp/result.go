@@ -13,64 +13,86 @@ import (
 	"imdp/internal/sidecar/backend"
 )
 
-// mcpBlock is an item of a result's content. One that is not text has no Text.
-type mcpBlock struct {
-	Text protocol.Raw `json:"text"`
+// block is an item of a result's content. An image, a sound, a link or a binary resource has neither text.
+type block struct {
+	Text     protocol.Raw `json:"text"`
+	Resource struct {
+		URI  string       `json:"uri"`
+		Text protocol.Raw `json:"text"`
+	} `json:"resource"`
 }
 
-// toolAnswer reads a CallToolResult.
-func toolAnswer(result []byte, output *scope.Schema) *agentapi.Answer {
-	var tool struct {
-		ResultType        string       `json:"resultType"`
-		Content           protocol.Raw `json:"content"`
-		StructuredContent protocol.Raw `json:"structuredContent"`
-		IsError           bool         `json:"isError"`
+func (b block) part() backend.Part {
+	if isString(b.Text) {
+		return backend.Part{Text: b.Text}
 	}
-	var blocks []mcpBlock
-	err := protocol.Unmarshal(result, &tool)
-	if err == nil && tool.Content != nil {
-		err = protocol.Unmarshal(tool.Content, &blocks)
+	if isString(b.Resource.Text) {
+		return backend.Part{Text: b.Resource.Text, Group: "resource " + b.Resource.URI}
+	}
+	return backend.Part{}
+}
+
+func isString(value protocol.Raw) bool { return jsontext.Value(value).Kind() == '"' }
+
+// asksForAnotherRound reports whether the result of a tools/call wants no input, only the same call with its state.
+func (r *result) asksForAnotherRound() bool {
+	return r.ResultType == "input_required" && len(r.InputRequests) == 0 && r.RequestState != nil
+}
+
+// answer turns the result of a tools/call into the answer of its task.
+func (r *result) answer(schema *scope.Schema) *agentapi.Answer {
+	if r.ResultType != "" && r.ResultType != "complete" {
+		return backend.Failed(protocol.CodeAgentError,
+			"the MCP tool answered %q and not a result; nobody attends a delegation to give it input",
+			protocol.Label(r.ResultType))
+	}
+	var blocks []block
+	if r.Content != nil {
+		if err := protocol.Unmarshal(r.Content, &blocks); err != nil {
+			return unreadable("has content that is not a list of blocks: " + err.Message).Answer
+		}
+	}
+	output := backend.Output{Result: r.StructuredContent}
+	for _, b := range blocks {
+		output.Parts = append(output.Parts, b.part())
+	}
+	if r.IsError {
+		return toolError(output)
 	}
 	switch {
-	case err != nil:
-		return backend.Failed(protocol.CodeResultInvalid, "the MCP tool's result cannot be read: %s", err.Message)
-	case tool.ResultType != "" && tool.ResultType != "complete":
-		return backend.Failed(
-			protocol.CodeAgentError,
-			"the MCP tool answered %q and not a result; nobody attends a delegation to give it input",
-			protocol.Label(tool.ResultType),
+	case r.StructuredContent == nil && len(blocks) == 1 && isString(blocks[0].Text):
+		// The text is all there is.
+	case r.StructuredContent == nil:
+		output.Whole = r.Content
+	case !repeats(blocks, r.StructuredContent):
+		output.Whole = slices.Concat(
+			protocol.Raw(`{"structuredContent":`), r.StructuredContent,
+			protocol.Raw(`,"content":`), r.Content, protocol.Raw(`}`),
 		)
-	case tool.IsError:
-		words := []string{"the MCP tool failed:"}
-		for _, block := range blocks {
-			words = append(words, backend.Prose(block.Text))
-		}
-		return backend.Failed(protocol.CodeAgentError, "%s", strings.TrimRight(strings.Join(words, " "), ": "))
-	case tool.StructuredContent != nil && !repeats(blocks, tool.StructuredContent):
-		return &agentapi.Answer{Data: structuredData(tool.StructuredContent, tool.Content, output)}
-	case tool.StructuredContent != nil:
-		return &agentapi.Answer{Data: tool.StructuredContent}
-	case len(blocks) == 1 && blocks[0].Text != nil:
-		return &agentapi.Answer{Data: backend.TextData(blocks[0].Text, output)}
 	}
-	return &agentapi.Answer{Data: tool.Content}
+	return backend.Read(output, schema)
 }
 
-// structuredData keeps the content beside the structured result, unless the output schema has no room for it.
-func structuredData(structured, content protocol.Raw, output *scope.Schema) protocol.Raw {
-	both := protocol.Marshal(struct {
-		Structured protocol.Raw `json:"structuredContent"`
-		Content    protocol.Raw `json:"content"`
-	}{structured, content})
-	if len(output.Validate(both, "")) > 0 {
-		return structured
+// toolError makes the answer for a result with isError. Its message is the tool's text, or else its structured content.
+func toolError(output backend.Output) *agentapi.Answer {
+	var texts []string
+	for _, part := range output.Parts {
+		if text := backend.Prose(part.Text); text != "" {
+			texts = append(texts, text)
+		}
 	}
-	return both
+	if len(texts) == 0 && output.Result != nil {
+		texts = []string{string(output.Result)}
+	}
+	if len(texts) == 0 {
+		return backend.Failed(protocol.CodeAgentError, "the MCP tool failed")
+	}
+	return backend.Failed(protocol.CodeAgentError, "the MCP tool failed: %s", strings.Join(texts, " "))
 }
 
 // repeats reports whether the blocks only spell the structured result again, as servers do for older clients.
-// Python's wraps a value that is no object in "result", and gives each item of a list a block.
-func repeats(blocks []mcpBlock, structured protocol.Raw) bool {
+// Python's SDK wraps a value that is not an object in "result", and gives each item of a list a block of its own.
+func repeats(blocks []block, structured protocol.Raw) bool {
 	if len(blocks) == 0 || len(blocks) == 1 && backend.Prose(blocks[0].Text) == string(structured) {
 		return true
 	}
@@ -86,12 +108,13 @@ func repeats(blocks []mcpBlock, structured protocol.Raw) bool {
 		known[canonical(value)] = true
 	}
 	delete(known, "")
-	return !slices.ContainsFunc(blocks, func(b mcpBlock) bool {
-		return !known[canonical(b.Text)] && !known[canonical([]byte(backend.Prose(b.Text)))]
-	})
+	isNew := func(b block) bool {
+		return !known[canonical([]byte(backend.Prose(b.Text)))] && !known[canonical(b.Text)]
+	}
+	return !slices.ContainsFunc(blocks, isNew)
 }
 
-// canonical spells equal JSON values alike. It is "" for what is not JSON.
+// canonical gives equal JSON values the same spelling. It returns "" for what is not JSON.
 func canonical(value []byte) string {
 	spelled := jsontext.Value(bytes.Clone(value))
 	if spelled.Canonicalize(jsontext.AllowInvalidUTF8(true)) != nil {

@@ -7,6 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/capability/scope"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/protocol"
 )
 
 func TestToolResultsFollowTheOutputSchema(t *testing.T) {
@@ -26,6 +28,12 @@ func TestToolResultsFollowTheOutputSchema(t *testing.T) {
 	} {
 		schema, err := scope.CompileOutput([]byte(c.schema))
 		require.NoError(t, err)
-		assert.Equal(t, c.want, string(toolAnswer([]byte(c.result), schema).Data), "%s under %s", c.result, c.schema)
+		assert.Equal(t, c.want, string(answerOf(t, c.result, schema).Data), "%s under %s", c.result, c.schema)
 	}
+}
+
+func answerOf(t testing.TB, text string, schema *scope.Schema) *agentapi.Answer {
+	var res result
+	require.Nil(t, protocol.Unmarshal([]byte(text), &res))
+	return res.answer(schema)
 }

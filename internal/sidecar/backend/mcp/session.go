@@ -1,215 +1,173 @@
 package mcp
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
-
-	"github.com/go-json-experiment/json/jsontext"
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"time"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 )
 
-// mcpSession is a session of the SDK's client, with a tap on its connection. The SDK negotiates and frames;
-// the tap takes each tool's result before the SDK can decode it, which would round numbers.
-type mcpSession struct {
-	client *mcp.ClientSession
-	tap    *mcpTap
-	// readsArguments means that the SDK must see a call's arguments, to copy some into headers.
-	readsArguments bool
+// sessionlessRevision is the revision of MCP that has no `initialize`. Each request names it in its metadata.
+const sessionlessRevision = "2026-07-28"
+
+// initializeRevisions are the revisions of MCP that begin with `initialize`, newest first.
+var initializeRevisions = []string{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"}
+
+// connection carries the messages of one session over one transport.
+type connection interface {
+	// call sends a request and waits for its response.
+	call(ctx context.Context, r *request) (*result, error)
+	// send sends a notification.
+	send(ctx context.Context, message outgoing) error
+	close()
 }
 
-// mcpCall is one tools/call. The layers under the SDK find it in the request's context.
-type mcpCall struct {
-	token     string
-	arguments protocol.Raw
-	progress  func(agentapi.Progress)
-	// abort ends the call with a cause that the SDK would not pass up whole.
-	abort context.CancelCauseFunc
-	// posted is set by the call's first HTTP request, and sent by either transport while the server may have the call.
-	posted, sent atomic.Bool
-	// aborted means that the call ended before its response, so the SDK is telling the server.
-	aborted bool
-	// cancelled is closed once the server has been told of a cancel, or that has failed.
-	cancelled chan struct{}
-
-	// These belong to the tap's lock.
-	id       jsonrpc.ID
-	response *jsonrpc.Response
+// request is a request in flight, with what is needed to read its response.
+type request struct {
+	outgoing
+	number int64
+	// header holds the arguments that a sessionless HTTP server wants repeated in headers.
+	header   http.Header
+	memory   *httpx.Hold
+	progress func(agentapi.Progress)
 }
 
-type mcpCallKey struct{}
+// session is a connection on which a revision of MCP is agreed. After the handshake it is safe for concurrent use.
+type session struct {
+	connection connection
+	client     *implementation
+	revision   string
+	// headerSchema is the input schema of the capability's tool, if it may ask for arguments in headers.
+	headerSchema protocol.Raw
+	lastNumber   atomic.Int64
 
-func newMCPCall(arguments protocol.Raw, progress func(agentapi.Progress)) *mcpCall {
-	return &mcpCall{token: rand.Text(), arguments: arguments, progress: progress, cancelled: make(chan struct{})}
+	// cancels are the notifications/cancelled that are being sent. They outlive their tasks, but not life.
+	cancels sync.WaitGroup
+	life    context.Context
+	endLife context.CancelFunc
 }
 
-// standIn is what the SDK is given for arguments, which it would otherwise encode twice and decode twice.
-func (c *mcpCall) standIn() jsontext.Value { return jsontext.Value(`{"` + c.token + `":0}`) }
+// handshake is one of the two ways to begin a session: (*session).initialize or (*session).discover.
+type handshake func(*session, context.Context, *httpx.Hold) error
 
-// complete puts the arguments in the place of their stand-in, on one line. A line break in JSON can only be white space.
-func (c *mcpCall) complete(message []byte) []byte {
-	arguments := c.arguments
-	for _, lineBreak := range []string{"\n", "\r"} {
-		if bytes.Contains(arguments, []byte(lineBreak)) {
-			arguments = bytes.ReplaceAll(arguments, []byte(lineBreak), nil)
-		}
+// openSession shakes hands on a new connection, and closes the connection if that fails.
+func openSession(
+	ctx context.Context, c connection, shakeHands handshake, memory *httpx.Hold, opts backend.Options,
+) (*session, error) {
+	s := &session{connection: c, client: &implementation{Name: "imdp", Version: opts.Version}}
+	s.life, s.endLife = context.WithCancel(context.Background())
+	err := shakeHands(s, ctx, memory)
+	if err == nil {
+		return s, nil
 	}
-	return bytes.Replace(message, c.standIn(), arguments, 1)
+	s.close()
+	if failure, failed := errors.AsType[backend.Failure](err); failed {
+		// A response that cannot be read is not the result of any work here.
+		failure.Answer.Error.Code = protocol.CodeAgentError
+	}
+	return nil, err
 }
 
-func callOf(ctx context.Context) *mcpCall {
-	call, _ := ctx.Value(mcpCallKey{}).(*mcpCall)
-	return call
+// handshakeError chooses what to report after both handshakes were tried. It returns nil if server/discover worked.
+// Older servers refuse that method in many ways, so its error matters only if the server does not know `initialize`.
+func handshakeError(initializeErr, discoverErr error) error {
+	if discoverErr == nil {
+		return nil
+	}
+	if refused, ok := errors.AsType[*refusal](initializeErr); ok && refused.rejectsRevision() {
+		return fmt.Errorf("to initialize, %w; to server/discover, %w", initializeErr, discoverErr)
+	}
+	return initializeErr
 }
 
-// connectMCP shakes hands. An empty protocolVersion is the newest that both sides know.
-func connectMCP(
-	ctx context.Context,
-	transport mcp.Transport,
-	protocolVersion string,
-	opts backend.Options,
-) (*mcpSession, error) {
-	client := mcp.NewClient(&mcp.Implementation{Name: "imdp", Version: opts.Version}, &mcp.ClientOptions{
-		Capabilities: &mcp.ClientCapabilities{},
-		// Left on, it calls a tool again when the tool asks it to.
-		MultiRoundTrip: &mcp.MultiRoundTripOptions{Disabled: true},
-	})
-	tap := &mcpTap{transport: transport, byID: map[jsonrpc.ID]*mcpCall{}, byToken: map[string]*mcpCall{}}
-	session, err := client.Connect(ctx, tap, &mcp.ClientSessionOptions{ProtocolVersion: protocolVersion})
+// initialize is the handshake of MCP up to 2025-11-25.
+func (s *session) initialize(ctx context.Context, memory *httpx.Hold) error {
+	offer := params{ProtocolVersion: initializeRevisions[0], Capabilities: &struct{}{}, ClientInfo: s.client}
+	res, err := s.request(ctx, methodInitialize, offer, &backend.Attempt{Memory: memory})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return &mcpSession{client: session, tap: tap}, nil
+	if !slices.Contains(initializeRevisions, res.ProtocolVersion) {
+		return unknownRevision(res.ProtocolVersion)
+	}
+	s.revision = res.ProtocolVersion
+	return s.connection.send(ctx, s.message(methodInitialized, params{}))
 }
 
-// callTool returns a tool's result as the server wrote it. When ctx ends, the SDK tells the server.
-func (s *mcpSession) callTool(ctx context.Context, call *mcpCall, params *mcp.CallToolParams) ([]byte, error) {
-	ctx, call.abort = context.WithCancelCause(context.WithValue(ctx, mcpCallKey{}, call))
-	defer call.abort(nil)
-	params.Meta["progressToken"], params.Arguments = call.token, call.standIn()
-	if s.readsArguments {
-		params.Arguments = jsontext.Value(call.arguments)
+// discover is the handshake of MCP 2026-07-28.
+func (s *session) discover(ctx context.Context, memory *httpx.Hold) error {
+	s.revision = sessionlessRevision
+	res, err := s.request(ctx, methodDiscover, params{}, &backend.Attempt{Memory: memory})
+	if err != nil {
+		return err
 	}
-	_, err := s.client.CallTool(ctx, params)
-	response := s.tap.forget(call)
-	if response != nil && response.Error == nil {
-		return response.Result, nil
+	if !slices.Contains(res.SupportedVersions, sessionlessRevision) {
+		return unknownRevision(strings.Join(res.SupportedVersions, ", "))
 	}
-	if call.aborted = ctx.Err() != nil; call.aborted {
-		if err = context.Cause(ctx); !call.sent.Load() {
-			return nil, backend.NotBegun(err)
-		}
-		return nil, err
-	}
-	if response != nil {
-		if refusal, ok := errors.AsType[*jsonrpc.Error](response.Error); ok {
-			return nil, backend.RPCFault("the MCP server", refusal.Code, refusal.Message)
-		}
-		if v, ok := errors.AsType[backend.Verdict](response.Error); ok {
-			return nil, v
-		}
-	}
-	if !call.sent.Load() {
-		return nil, backend.NotBegun(err)
-	}
-	// The SDK's error is not wrapped: it may hold the NotStarted of a later request, such as one to resume the stream.
-	return nil, errors.New(err.Error())
+	return nil
 }
 
-// mcpTap stands between the SDK's client and its connection.
-type mcpTap struct {
-	mcp.Connection
-	transport mcp.Transport
-
-	mu      sync.Mutex
-	byID    map[jsonrpc.ID]*mcpCall
-	byToken map[string]*mcpCall
+func unknownRevision(offered string) error {
+	oldest := initializeRevisions[len(initializeRevisions)-1]
+	return fmt.Errorf("the MCP server speaks revision %q of MCP, and this sidecar speaks %s to %s",
+		protocol.Label(offered), oldest, sessionlessRevision)
 }
 
-func (t *mcpTap) Connect(ctx context.Context) (_ mcp.Connection, err error) {
-	t.Connection, err = t.transport.Connect(ctx)
-	return t, err
+// message makes a notification, or a request that still lacks its id.
+func (s *session) message(method string, p params) outgoing {
+	if s.revision == sessionlessRevision {
+		p.Meta.ProtocolVersion = s.revision
+		p.Meta.ClientInfo = s.client
+		p.Meta.Capabilities = &struct{}{}
+	}
+	return outgoing{Method: method, Params: &p, revision: s.revision}
 }
 
-func (t *mcpTap) Write(ctx context.Context, message jsonrpc.Message) error {
-	call := callOf(ctx)
-	if request, ok := message.(*jsonrpc.Request); ok && call != nil {
-		if request.IsCall() {
-			t.mu.Lock()
-			call.id, t.byID[request.ID], t.byToken[call.token] = request.ID, call, call
-			t.mu.Unlock()
-		} else if request.Method == "notifications/cancelled" {
-			defer close(call.cancelled)
-			if !call.sent.Load() {
-				return nil
-			}
-		}
+// request sends a request and returns its result. It uses the attempt's Memory and Progress, which may be nil.
+// If ctx ends while the server has a tools/call, the server is told to stop.
+func (s *session) request(ctx context.Context, method string, p params, attempt *backend.Attempt) (*result, error) {
+	r := &request{number: s.lastNumber.Add(1), memory: attempt.Memory, progress: attempt.Progress}
+	id := strconv.FormatInt(r.number, 10)
+	if method == methodCallTool {
+		p.Meta.ProgressToken = id
+		r.header = http.Header{}
+		addArgumentHeaders(r.header, s.headerSchema, p.Arguments)
 	}
-	return t.Connection.Write(ctx, message)
+	r.outgoing = s.message(method, p)
+	r.ID = protocol.Raw(id)
+
+	res, err := s.connection.call(ctx, r)
+	if err != nil && ctx.Err() != nil && method == methodCallTool && !backend.IsNotStarted(err) {
+		cancel := s.message(methodCancelled, params{RequestID: r.ID})
+		// Nothing more can be done for a server that does not take the notification.
+		s.cancels.Go(func() { _ = s.connection.send(s.life, cancel) })
+	}
+	return res, err
 }
 
-func (t *mcpTap) Read(ctx context.Context) (jsonrpc.Message, error) {
-	for {
-		message, err := t.Connection.Read(ctx)
-		switch message := message.(type) {
-		case *jsonrpc.Response:
-			return t.take(message), nil
-		case *jsonrpc.Request:
-			if message.Method == "notifications/progress" {
-				t.report(message.Params)
-				continue
-			}
-		}
-		return message, err
-	}
+// close ends the session, after giving its cancels some time to reach the server.
+func (s *session) close() {
+	timer := time.AfterFunc(backend.CancelTime, s.endLife)
+	s.cancels.Wait()
+	timer.Stop()
+	s.endLife()
+	s.connection.close()
 }
 
-// take keeps the response to a call, and gives the SDK an empty one in its place.
-func (t *mcpTap) take(response *jsonrpc.Response) *jsonrpc.Response {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	call := t.byID[response.ID]
-	if call == nil || call.response != nil {
-		return response
+// report passes a progress notification on, if anyone listens.
+func (r *request) report(progress agentapi.Progress) {
+	if r.progress != nil {
+		r.progress(progress)
 	}
-	call.response = response
-	return &jsonrpc.Response{ID: response.ID, Result: []byte(`{"content":[]}`), Error: response.Error}
-}
-
-func (t *mcpTap) report(params []byte) {
-	var report struct {
-		Token    string  `json:"progressToken"`
-		Message  string  `json:"message"`
-		Progress float64 `json:"progress"`
-		Total    float64 `json:"total"`
-	}
-	if protocol.Unmarshal(params, &report) != nil {
-		return
-	}
-	progress := agentapi.Progress{Message: report.Message}
-	if report.Total > 0 {
-		progress.Fraction = new(report.Progress / report.Total)
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if call := t.byToken[report.Token]; call != nil {
-		call.progress(progress)
-	}
-}
-
-// forget ends the tap's interest in a call, and returns its response if one came.
-func (t *mcpTap) forget(call *mcpCall) *jsonrpc.Response {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.byID, call.id)
-	delete(t.byToken, call.token)
-	return call.response
 }
