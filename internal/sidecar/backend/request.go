@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"compress/gzip"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -61,6 +62,13 @@ func Send(transport http.RoundTripper, request *http.Request) (*http.Response, e
 	case err != nil:
 		return nil, err
 	}
+	if strings.EqualFold(response.Header.Get("Content-Encoding"), "gzip") {
+		// Some servers compress without being asked. Limits apply to what comes out.
+		response.Header.Del("Content-Encoding")
+		response.Header.Del("Content-Length")
+		response.ContentLength = -1
+		response.Body = &gzipBody{ReadCloser: response.Body}
+	}
 	switch status := response.StatusCode; {
 	case status == http.StatusTooManyRequests,
 		status == http.StatusServiceUnavailable && response.Header.Get("Retry-After") != "":
@@ -70,6 +78,23 @@ func Send(transport http.RoundTripper, request *http.Request) (*http.Response, e
 		return nil, &StatusError{Status: status, Body: ErrorBody(response)}
 	}
 	return response, nil
+}
+
+// gzipBody decompresses a body. It reads nothing until it is read itself, because a stream may be silent at first.
+type gzipBody struct {
+	io.ReadCloser
+	plain *gzip.Reader
+}
+
+func (b *gzipBody) Read(buffer []byte) (int, error) {
+	if b.plain == nil {
+		plain, err := gzip.NewReader(b.ReadCloser)
+		if err != nil {
+			return 0, err
+		}
+		b.plain = plain
+	}
+	return b.plain.Read(buffer)
 }
 
 // isTLSRefusal reports whether one side refused the other's certificate, or the server does not speak TLS.
