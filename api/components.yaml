@@ -113,7 +113,7 @@ components:
       type: object
       required: [code, message]
       properties:
-        code: {type: string, description: "One of those in docs/reference/protocol.md, or an agent's or a peer's own."}
+        code: {type: string, description: "One of those in docs/reference/protocol.md, or an agent's identifier."}
         message: {type: string}
         retryable: {type: boolean, description: Whether a new delegation of the same work may succeed.}
         retry_after_seconds: {$ref: "#/components/schemas/Count"}
@@ -154,6 +154,10 @@ components:
         duration_ms: {$ref: "#/components/schemas/Count"}
         result: {$ref: "#/components/schemas/Result"}
         error: {$ref: "#/components/schemas/Error"}
+        error_author:
+          type: string
+          enum: [sidecar]
+          description: Present if a sidecar wrote the error. Without it, the error's text travels no further.
         sub_delegations: {$ref: "#/components/schemas/SubDelegations"}
         tokens: {$ref: "#/components/schemas/Tokens"}
     Progress:
@@ -167,6 +171,7 @@ components:
       required: [sequence]
       properties:
         sequence: {type: integer, minimum: 0, description: "Of two reports, the higher is the newer."}
+        waiting: {type: string, description: "From the delegate's sidecar: why the task cannot start yet."}
     Governance:
       type: object
       description: The originator's authority, under which the work is done (RFC-013 section 8.3).

@@ -149,6 +149,35 @@ paths:
         "410": *problem
         "503": *problem
 
+  /v1/tasks/{id}:
+    parameters: &task
+      - {name: id, in: path, required: true, schema: {type: string}}
+      - {name: sender, in: query, schema: {type: string}, description: Needed only if several senders have used the id.}
+    get:
+      operationId: getInboundTask
+      summary: Read one inbound task, with the cause of its failure
+      security: [{app: []}]
+      responses: &taskDetail
+        "200":
+          description: The task.
+          content: {application/json: {schema: {$ref: "#/components/schemas/TaskDetail"}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "404": *problem
+        "409": *problem
+        "410": *problem
+        "503": *problem
+
+  /v1/tasks/{id}/cancel:
+    parameters: *task
+    post:
+      operationId: cancelInboundTask
+      summary: Cancel an inbound task
+      description: An open task ends FAILED with the code CANCELLED. One that has ended stays as it is.
+      security: [{app: []}]
+      responses: *taskDetail
+
   /v1/task:
     get:
       operationId: getTask
@@ -211,8 +240,10 @@ webhooks:
       responses:
         "200": {description: The work is done., content: *answer}
         "202": {description: The agent will post its answer to `/v1/task/result`.}
-        "429": &later {description: The work has not started. The sidecar tries again until the deadline.}
-        "503": *later
+        "429": {description: The work has not started. The sidecar tries again until the deadline.}
+        "502": &interrupted {description: The work may have begun. The attempt counts as interrupted.}
+        "503": {description: "With `Retry-After`, as 429. Without it, as 502."}
+        "504": *interrupted
         default: {description: "The task ends FAILED, with code AGENT_ERROR."}
 
 components:
@@ -246,6 +277,11 @@ components:
         delegation_depth: {type: integer, minimum: 1, maximum: 3, description: Only a refused hop has depth 3.}
         status: {$ref: "#/components/schemas/Status"}
         waiting_for: {type: string, enum: [governance, peer], description: While PENDING.}
+        waiting_reason:
+          type: string
+          description: >-
+            Why an open delegation is not making progress: the error of its last try, or what the delegate's sidecar
+            reported. It is absent when nothing is wrong, and after the end.
         error: &error {$ref: "components.yaml#/components/schemas/Error"}
         tokens: {$ref: "components.yaml#/components/schemas/Tokens"}
         duration_ms: &count {$ref: "components.yaml#/components/schemas/Count"}
@@ -339,7 +375,10 @@ components:
         status: {type: string, enum: [SUCCESS, PARTIAL, FAILED, REJECTED], default: SUCCESS}
         data: {description: "The result, which a SUCCESS must have. It is checked against the output type."}
         error: *error
-        tokens: {$ref: "components.yaml#/components/schemas/Tokens"}
+        tokens:
+          description: >-
+            Usage as a model provider or its SDK reports it; see docs/guides/agents.md. If it is absent or cannot be
+            read, the delegation costs its reservation.
     Receipt:
       type: object
       description: How the task ended, which differs from the answer if that was invalid or late.
@@ -361,6 +400,13 @@ components:
         result_owed: {type: boolean, description: The sender has yet to acknowledge the result.}
         created_at: *time
         deadline: *time
+    TaskDetail:
+      type: object
+      allOf: [{$ref: "#/components/schemas/TaskSummary"}]
+      properties:
+        cause:
+          type: string
+          description: Why the last call to the agent failed or did not start. It is never sent to a peer.
     TaskPage:
       type: object
       required: [tasks]

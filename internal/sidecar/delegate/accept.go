@@ -4,20 +4,18 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
-	"slices"
 	"time"
 
-	"imdp/internal/capability/manifest"
-	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
-	"imdp/internal/sidecar/peerclient"
 	"imdp/internal/sidecar/store"
 )
 
-// Arrival is a DELEGATE, with what its signed request said beside it.
+// refusalsPerSecond is the rate, and also the burst, at which one sender's refused messages are stored.
+const refusalsPerSecond = 200
+
+// Arrival is a DELEGATE together with the facts from its signed request.
 type Arrival struct {
 	*protocol.Delegate
 	Sender      *signedhttp.Party
@@ -25,31 +23,29 @@ type Arrival struct {
 	Traceparent string
 }
 
-// Accept answers a DELEGATE (RFC 6.2), once the answer is stored. A refusal is final for
-// its id; with no refusal and no error the task is accepted; an error means try again.
+// Accept answers a DELEGATE (RFC 6.2), and returns once the answer is stored. A refusal is final for its id.
+// An error means that the sender should try again. With neither, the task is accepted.
 func (s *Service) Accept(ctx context.Context, m Arrival) (refusal *protocol.Error, err error) {
 	if m.DelegationID.Validate() != nil {
 		return m.Validate(), nil
 	}
 	contextSHA256 := m.Context.Payload.SHA256()
 	t := &store.Task{
-		Ref: store.NewTaskRef(
-			m.Sender.AppID,
-			m.DelegationID,
-		),
+		Ref:          store.NewTaskRef(m.Sender.AppID, m.DelegationID),
 		Originator:   protocol.Label(m.Originator),
 		CapabilityID: protocol.Label(m.CapabilityID),
-		CreatedAt:    store.Now(),
+		CreatedAt:    s.store.Now(),
 		Terms:        store.TaskTerms{Fingerprint: fingerprint(m.Delegate, contextSHA256)},
 	}
-	if known, refusal, err := s.firstAnswer(ctx, t); known || err != nil {
+	known, refusal, err := s.earlierAnswer(ctx, t)
+	if known || err != nil {
 		return refusal, err
 	}
 	if s.draining.Load() {
 		return nil, protocol.Errorf(protocol.CodeUnavailable, "this sidecar is shutting down").RetryAfter(1)
 	}
 	t.Terms.Span = store.Span(s.opts.Tracer.Open(m.Traceparent))
-	stored, refusal, err := s.consider(ctx, m, t, contextSHA256)
+	stored, refusal, err := s.checkAndAdmit(ctx, m, t, contextSHA256)
 	if refusal != nil {
 		stored, err = s.refuse(t, refusal)
 	}
@@ -57,170 +53,121 @@ func (s *Service) Accept(ctx context.Context, m Arrival) (refusal *protocol.Erro
 		return nil, err
 	}
 	if !stored {
-		// A twin, or a CANCEL, got there first.
-		_, refusal, err = s.firstAnswer(ctx, t)
+		// A copy of this message, or a CANCEL, was stored first.
+		_, refusal, err = s.earlierAnswer(ctx, t)
 	}
 	return refusal, err
 }
 
-// fingerprint covers all of a DELEGATE but its two time fields, which shrink on each resend.
+// fingerprint covers all of a DELEGATE except its two time fields, which shrink each time that it is sent again.
 func fingerprint(m *protocol.Delegate, contextSHA256 string) string {
-	same := *m
-	same.TimeoutSeconds, same.MaxExecutionSeconds, same.Context.Payload = 0, nil, nil
-	sum := sha256.Sum256(append(protocol.Marshal(&same), contextSHA256...))
+	fixed := *m
+	fixed.TimeoutSeconds = 0
+	fixed.MaxExecutionSeconds = nil
+	fixed.Context.Payload = nil
+	sum := sha256.Sum256(append(protocol.Marshal(&fixed), contextSHA256...))
 	return hex.EncodeToString(sum[:16])
 }
 
-// firstAnswer is the answer that the id has had, if it is known.
-func (s *Service) firstAnswer(ctx context.Context, t *store.Task) (known bool, refusal *protocol.Error, err error) {
-	first, err := s.store.Task(ctx, t.Ref)
+// earlierAnswer returns the answer that is stored for the task's id, if there is one.
+func (s *Service) earlierAnswer(ctx context.Context, t *store.Task) (known bool, refusal *protocol.Error, err error) {
+	earlier, err := s.store.Task(ctx, t.Ref)
 	switch {
-	case first == nil:
+	case earlier == nil:
 		return false, nil, err
-	case first.Terms.Fingerprint != "" && first.Terms.Fingerprint != t.Terms.Fingerprint:
-		return true, protocol.Errorf(
-			protocol.CodeDelegationConflict,
-			"this delegation_id was used before, with other content",
-		), nil
-	case first.State == agentapi.TaskRefused:
-		return true, first.Failure, nil
+	case earlier.Terms.Fingerprint != "" && earlier.Terms.Fingerprint != t.Terms.Fingerprint:
+		refusal = protocol.Errorf(protocol.CodeDelegationConflict,
+			"this delegation_id was used before, with other content")
+	case earlier.State == agentapi.TaskRefused:
+		refusal = earlier.Failure
 	}
-	return true, nil, nil
+	return true, refusal, nil
 }
 
+// refuse stores a refusal. If the sender is over its rate of refusals, it stores nothing and returns OVERLOADED.
 func (s *Service) refuse(t *store.Task, refusal *protocol.Error) (stored bool, err error) {
-	t.State, t.Status, t.Failure, t.Deadline, t.Payload = agentapi.TaskRefused, protocol.StatusRejected, refusal, t.CreatedAt, nil
-	if stored, err = s.store.Admit(t); stored {
-		s.account(t)
+	if !s.refusals.Allow(t.Ref.Sender()) {
+		s.opts.Metrics.Shed("refusals")
+		return false, protocol.Errorf(protocol.CodeOverloaded,
+			"%s stores at most %d refused messages a second for each sender, and would refuse this one with %s",
+			s.opts.AppID, refusalsPerSecond, refusal.Code).RetryAfter(1)
+	}
+	t.State = agentapi.TaskRefused
+	t.Status = protocol.StatusRejected
+	t.Failure = refusal
+	t.Deadline = t.CreatedAt
+	stored, err = s.store.Admit(t)
+	if stored {
+		s.observeEnd(t)
 	}
 	return stored, err
 }
 
-// consider applies the checks in their fixed order, and stores the task if it passes them all.
-func (s *Service) consider(
-	ctx context.Context,
-	m Arrival,
-	t *store.Task,
-	contextSHA256 string,
+func (s *Service) logThrottled(sender string, count int) {
+	s.opts.Log.Warn().Str("sender", sender).Int("count", count).
+		Msg("refused messages came faster than they are stored; these were answered with 429")
+}
+
+// checkAndAdmit applies the checks in their fixed order, and stores the task if it passes them all.
+func (s *Service) checkAndAdmit(
+	ctx context.Context, m Arrival, t *store.Task, contextSHA256 string,
 ) (stored bool, refusal *protocol.Error, err error) {
 	capability, types, refusal := s.check(m)
 	if refusal != nil {
 		return false, refusal, nil
 	}
-	leave, refusal, err := s.makeRoom(ctx, capability)
+	leaveQueue, refusal, err := s.enterQueue(ctx, capability)
 	if refusal != nil || err != nil {
 		return false, refusal, err
 	}
-	defer leave()
+	defer leaveQueue()
 
 	seconds := min(m.TimeoutSeconds, capability.MaxExecutionSeconds)
 	if m.MaxExecutionSeconds != nil {
 		seconds = min(seconds, *m.MaxExecutionSeconds)
 	}
-	// The terms are this manifest's own, so an originator can neither skip governance nor understate a cost.
-	verify := capability.Request(protocol.TypeVerify)
-	verify.DelegationID, verify.AppID, verify.Delegate = m.DelegationID, m.Originator, s.opts.AppID
-	verify.ContextTypes, verify.ContextSHA256, verify.TimeoutSeconds, verify.Traceparent = types, contextSHA256, seconds, t.Terms.Span.Self
-	decision, err := s.opts.Governance.Decide(ctx, verify)
-	if final := protocol.AsError(err); final != nil {
-		return false, protocol.Errorf(protocol.CodeGovernanceDenied, "governance refused to verify the delegation: %s", final.Message).
-				Bounded(),
-			nil
-	} else if err != nil {
-		logFor(s.opts.Log.Warn(), t).Err(err).Msg("cannot VERIFY with governance; the sender is told to try again")
-		return false, nil, protocol.Errorf(protocol.CodeGovernanceUnavailable, "%s cannot reach governance", s.opts.AppID).
-			RetryAfter(1)
-	} else if denial := decision.Denial(); denial != nil {
-		return false, denial.Bounded(), nil
+	t.Deadline = t.CreatedAt.Add(time.Duration(seconds) * time.Second)
+	granted, refusal, err := s.verify(ctx, t, capability, types, contextSHA256)
+	if granted == nil {
+		return false, refusal, err
 	}
-
-	if t.Terms.Contract, err = s.store.KeepContract(capability); err != nil {
+	t.Terms.Contract, err = s.store.KeepContract(capability)
+	if err != nil {
 		return false, nil, err
 	}
-	t.Deadline, t.Payload = t.CreatedAt.Add(time.Duration(seconds)*time.Second), m.Context.Payload
-	t.Terms.CallbackURL, t.Terms.Governance = m.CallbackURL, *decision.Governance
-	stored, err = s.admit(t, leave)
+	t.Terms.CallbackURL = m.CallbackURL
+	t.Terms.Governance = *granted
+	t.Terms.AcceptedBy, _ = s.store.Epoch()
+	t.Payload = m.Context.Payload
+
+	// If the agent has room, one commit both accepts the task and starts it.
+	r := s.reserve(t.CapabilityID, store.Item{Ref: string(t.Ref), Size: int64(len(t.Payload))}, false)
+	if r == nil {
+		stored, err = s.admitQueued(t)
+		return stored, nil, err
+	}
+	leaveQueue()
+	stored, err = s.admitStarted(t, r)
 	return stored, nil, err
 }
 
-// check tests form, depth, chain, callback, capability and context.
-func (s *Service) check(m Arrival) (capability *manifest.Capability, types []string, refusal *protocol.Error) {
-	if refusal = m.Validate(); refusal != nil {
-		return nil, nil, refusal
+func (s *Service) admitQueued(t *store.Task) (stored bool, err error) {
+	t.State = agentapi.TaskQueued
+	stored, err = s.store.Admit(t)
+	s.toDispatch.Raise()
+	if reason := s.waitingReason(t.CapabilityID); stored && reason != "" {
+		s.reportWaiting(t.Ref, reason)
 	}
-	if refusal = m.CheckChain(m.Sender.AppID, s.opts.AppID, m.HeaderDepth); refusal != nil {
-		return nil, nil, refusal
-	}
-	if !peerclient.CallbackAllowed(m.Sender, m.CallbackURL) {
-		return nil, nil, protocol.Errorf(
-			protocol.CodeCallbackNotAllowed,
-			"callback_url must be the `url` that %s has for %s, plus %s, or one of its `callback_urls`; compare that with public_url",
-			s.opts.AppID,
-			m.Sender.AppID,
-			protocol.PathResult,
-		)
-	}
-	if capability = s.offered.Load().manifest.Find(m.CapabilityID); capability == nil {
-		return nil, nil, protocol.Errorf(
-			protocol.CodeCapabilityNotFound,
-			"%s does not offer %s",
-			s.opts.AppID,
-			m.CapabilityID,
-		)
-	}
-	types, refusal = s.checkContext(m.Context, capability)
-	return capability, types, refusal
+	return stored, err
 }
 
-// checkContext trusts no sender to have scoped the context (RFC 8.4).
-func (s *Service) checkContext(sent protocol.Context, capability *manifest.Capability) ([]string, *protocol.Error) {
-	if err := sent.Payload.CheckNesting("a context value", s.opts.Limits.MaxNesting, 1); err != nil {
-		err.Code = protocol.CodeContextInvalid
-		return nil, err
-	}
-	given, err := scope.Split(sent.Payload)
-	if err != nil {
-		return nil, err
-	}
-	types, err := given.Check(capability.ScopeInputs())
-	if err != nil {
-		return nil, err
-	}
-	for _, contextType := range types {
-		version := capability.Input(contextType).SchemaVersion
-		at := slices.IndexFunc(
-			sent.Sources,
-			func(source protocol.Source) bool { return source.ContextType == contextType },
-		)
-		if at < 0 {
-			err = protocol.Invalid("/context/acp_sources", "must describe %s", contextType)
-		} else if !manifest.SameMajor(sent.Sources[at].SchemaVersion, version) {
-			err = protocol.Invalid(
-				fmt.Sprintf("/context/acp_sources/%d/schema_version", at),
-				"must have the same major version as %s",
-				version,
-			)
-		}
-		if err != nil {
-			err.Code = protocol.CodeContextInvalid
-			return nil, err
-		}
-	}
-	return types, nil
-}
-
-// admit stores the task. If the agent has room, the same commit starts it; leave then frees its place in the queue.
-func (s *Service) admit(t *store.Task, leave func()) (stored bool, err error) {
-	r := s.reserve(t.CapabilityID, store.Item{Ref: string(t.Ref), Size: int64(len(t.Payload))}, false)
-	if r == nil {
-		t.State = agentapi.TaskQueued
-		defer s.toDispatch.Raise()
-		return s.store.Admit(t)
-	}
-	leave()
-	t.State, t.Attempt, t.Owner = agentapi.TaskStarted, 1, r.epoch
-	if stored, err = s.store.Admit(t); !stored || !s.group.Go(func(context.Context) { s.attempt(r, t) }) {
-		s.giveUp(r, err)
+func (s *Service) admitStarted(t *store.Task, r *run) (stored bool, err error) {
+	t.State = agentapi.TaskStarted
+	t.Attempt = 1
+	t.Owner = r.epoch
+	stored, err = s.store.Admit(t)
+	if !stored || !s.spawn(func() { s.attempt(r, t) }) {
+		s.abandon(r, err)
 	}
 	return stored, err
 }

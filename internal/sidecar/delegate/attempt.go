@@ -3,6 +3,8 @@ package delegate
 import (
 	"context"
 	"errors"
+	"fmt"
+	"sync/atomic"
 	"time"
 
 	"imdp/internal/capability/manifest"
@@ -13,66 +15,117 @@ import (
 	"imdp/internal/sidecar/store"
 )
 
-// maxAttempts bounds the runs of an idempotent task.
+// maxAttempts is how often an idempotent task may run.
 const maxAttempts = 3
 
-// attempt has the agent do a task whose start is committed (RFC 5.1, step 7), and stores what came of it.
+// attempt has the agent do a task whose start is committed (RFC 5.1, step 7), and stores the outcome.
+// If the task has a handle, it follows the work that an earlier process started.
 func (s *Service) attempt(r *run, t *store.Task) {
-	s.begun(r, t.Attempt)
+	s.markStarted(r, t.Attempt)
 	detached := false
-	defer func() { s.hangUp(r, detached) }()
-
-	ctx, cancel := context.WithDeadline(r.ctx, t.Deadline)
+	defer func() { s.endCall(r, detached) }()
+	memory := s.answers.Hold()
+	defer memory.Release()
+	ctx, cancel := context.WithTimeout(r.ctx, s.store.Until(t.Deadline))
 	defer cancel()
-	answer, err := r.backend.Run(ctx, &backend.Attempt{
-		Task:     s.brief(t),
-		Progress: func(p agentapi.Progress) { s.report(t.Ref, p) },
+
+	var hasHandle atomic.Bool
+	hasHandle.Store(t.Handle != nil)
+	stopWatching := s.watchRecovery(r)
+	answer, err := s.callAgent(ctx, r, t, &backend.Attempt{
+		Task:     s.agentTask(t),
+		Memory:   memory,
+		Progress: func(p agentapi.Progress) { s.relayProgress(t.Ref, p) },
+		SaveHandle: func(handle string) {
+			hasHandle.Store(retry(ctx, func() error { return s.store.SetHandle(t, []byte(handle)) }))
+		},
 	})
+	wasWaiting := stopWatching()
 	t.Payload = nil
+	if err != nil && hasHandle.Load() && errors.Is(context.Cause(ctx), backend.ErrHandOver) {
+		// The task stays started, and the process that takes it over resumes it.
+		return
+	}
 
 	notStarted, _ := errors.AsType[*backend.NotStarted](err)
-	if notStarted == nil {
-		s.working(r.lane)
-	} else if ctx.Err() == nil && s.rest(r.lane, notStarted.RetryAfter) {
-		logFor(
-			s.opts.Log.Warn(),
-			t,
-		).Err(err).
-			Msg("the agent is not taking work; tasks wait for it until their deadlines")
-	}
-	s.insist(func(ctx context.Context) (failed error) {
-		switch {
-		case err == nil:
-			_, failed = s.answer(ctx, t, store.AsOwner(t), answer)
-		case notStarted != nil:
-			failed = s.requeue(t, store.AsOwner(t), false)
-		case errors.Is(err, backend.ErrDetached):
-			detached, failed = s.detach(ctx, t)
-		default:
-			logFor(s.opts.Log.Debug(), t).Err(err).Msg("the call to the agent ended without an answer")
-			failed = s.interrupt(ctx, t, store.AsOwner(t), "the call to the agent broke off")
+	if notStarted != nil && !hasHandle.Load() {
+		if ctx.Err() == nil {
+			s.pause(r, s.notStartedReason(err), notStarted.RetryAfter)
 		}
-		return failed
-	})
-}
-
-// insist repeats a write until the store takes it, so an answer outlasts a full disk or a lost database.
-func (s *Service) insist(write func(context.Context) error) {
-	ctx := s.group.Context()
-	for failures := 1; write(ctx) != nil && async.Sleep(ctx, min(async.Backoff(failures), time.Second)); failures++ {
+		retry(s.group.Context(), func() error { return s.requeue(t, store.AsOwner(t), false, err.Error()) })
+		return
+	}
+	if wasWaiting && errors.Is(err, backend.ErrDetached) {
+		s.markTaken(r)
+	}
+	s.markWorking(r.lane)
+	detached = s.storeOutcome(t, answer, err)
+	if hasHandle.Load() {
+		retry(s.group.Context(), func() error { return s.store.SetHandle(t, nil) })
 	}
 }
 
-// brief is the task as its agent sees it.
-func (s *Service) brief(t *store.Task) *agentapi.Task {
+// callAgent turns a panic in the back end into an error, which counts as an interruption.
+func (s *Service) callAgent(
+	ctx context.Context, r *run, t *store.Task, attempt *backend.Attempt,
+) (answer *agentapi.Answer, err error) {
+	err = async.Protect(func() (err error) {
+		if t.Handle != nil {
+			answer, err = r.resumer().Resume(ctx, attempt, string(t.Handle))
+		} else {
+			answer, err = r.backend.Run(ctx, attempt)
+		}
+		return err
+	})
+	if _, panicked := errors.AsType[*async.PanicError](err); panicked {
+		logFor(s.opts.Log.Error(), t).Err(err).Msg("the call to the agent failed because of a bug in imdp")
+	}
+	return answer, err
+}
+
+// storeOutcome stores how a call ended that the agent may have acted on. It reports whether the task is detached.
+func (s *Service) storeOutcome(t *store.Task, answer *agentapi.Answer, callErr error) (detached bool) {
+	ctx := s.group.Context()
+	retry(ctx, func() error {
+		capability, err := s.store.Contract(ctx, t.Terms.Contract)
+		switch {
+		case err != nil:
+		case callErr == nil:
+			_, err = s.takeAnswer(t, capability, store.AsOwner(t), answer)
+		case errors.Is(callErr, backend.ErrDetached):
+			detached, err = s.store.Detach(t, s.nextHeartbeat(t, capability), capability.Idempotent)
+		default:
+			logFor(s.opts.Log.Debug(), t).Msg("the call to the agent ended without an answer")
+			err = s.interrupt(t, capability, store.AsOwner(t), "the call to the agent broke off", callErr.Error())
+		}
+		return err
+	})
+	return detached
+}
+
+// retry repeats a write until it succeeds or ctx ends, so that an answer survives a full disk or a database outage.
+// It reports whether the write succeeded.
+func retry(ctx context.Context, write func() error) bool {
+	for failures := 1; write() != nil; failures++ {
+		if !async.Sleep(ctx, min(async.Backoff(failures), time.Second)) {
+			return false
+		}
+	}
+	return true
+}
+
+// agentTask is the task as its agent sees it.
+func (s *Service) agentTask(t *store.Task) *agentapi.Task {
 	chain := t.Chain()
+	// The agent compares the deadline with the clock of this machine, which may differ from the store's.
+	skew := time.Since(s.store.Now()).Round(time.Second)
 	return &agentapi.Task{
 		DelegationID:    t.Ref.ID(),
 		Originator:      t.Originator,
 		Chain:           chain,
 		CapabilityID:    t.CapabilityID,
 		DelegationDepth: len(chain),
-		Deadline:        t.Deadline,
+		Deadline:        t.Deadline.Add(skew),
 		Attempt:         t.Attempt,
 		CanDelegate:     protocol.ValidateDepth(len(chain)),
 		Governance:      t.Terms.Governance,
@@ -82,63 +135,50 @@ func (s *Service) brief(t *store.Task) *agentapi.Task {
 	}
 }
 
-func (s *Service) detach(ctx context.Context, t *store.Task) (bool, error) {
-	capability, err := s.store.Contract(ctx, t.Terms.Contract)
-	if err != nil {
-		return false, err
-	}
-	return s.store.Detach(t, nextHeartbeat(t, capability), capability.Idempotent)
-}
-
-// nextHeartbeat is when a detached task must next be looked at.
-func nextHeartbeat(t *store.Task, capability *manifest.Capability) time.Time {
-	if due := store.Now().
-		Add(time.Duration(capability.HeartbeatSeconds) * time.Second); capability.HeartbeatSeconds > 0 &&
-		due.Before(t.Deadline) {
-		return due
-	}
-	return t.Deadline
-}
-
-func (s *Service) requeue(t *store.Task, guard store.Guard, began bool) error {
-	requeued, err := s.store.Requeue(t, guard, began)
+func (s *Service) requeue(t *store.Task, guard store.Guard, began bool, cause string) error {
+	requeued, err := s.store.Requeue(t, guard, began, cause)
 	if requeued {
-		s.abortIf(t.Ref, func(r *run) bool { return r.attempt == t.Attempt })
+		s.abortIf(t.Ref, nil, func(r *run) bool { return r.attempt == t.Attempt })
 		s.toDispatch.Raise()
 	}
 	return err
 }
 
-// interrupt deals with an attempt whose work may have begun and will not be heard of. The work has side
-// effects, so it is run again only if its capability is idempotent.
-func (s *Service) interrupt(ctx context.Context, t *store.Task, guard store.Guard, cause string) error {
-	capability, err := s.store.Contract(ctx, t.Terms.Contract)
-	if err != nil {
-		return err
-	}
-	outcome := protocol.Failed(
-		protocol.Errorf(protocol.CodeExecutionInterrupted, "%s, and the work may be partly done", cause),
-	)
+// interrupt handles an attempt whose work may have begun, and whose answer will not arrive. The work may have side
+// effects, so it runs again only if its capability is idempotent. What is for the sender, and cause for the operator.
+func (s *Service) interrupt(
+	t *store.Task, capability *manifest.Capability, guard store.Guard, what, cause string,
+) error {
+	outcome := interrupted(what)
 	switch {
-	case !time.Now().Before(t.Deadline):
-		outcome = timeout(t)
+	case s.pastDeadline(t):
+		outcome = s.timeout(t)
 	case !capability.Idempotent:
 		outcome.Error.Message += "; it is not run again, since the capability is not `idempotent`"
 	case t.Attempt < maxAttempts:
-		logFor(s.opts.Log.Debug(), t).Int("attempt", t.Attempt).Msg(cause + "; the task is queued again")
-		return s.requeue(t, guard, true)
+		logFor(s.opts.Log.Debug(), t).Int("attempt", t.Attempt).Msg(what + "; the task is queued again")
+		return s.requeue(t, guard, true, cause)
 	default:
-		outcome.Error.Message += "; that was the last of its 3 attempts"
+		outcome.Error.Message += fmt.Sprintf("; that was the last of its %d attempts", maxAttempts)
 	}
-	_, err = s.end(t, guard, outcome, false)
+	_, err := s.end(t, store.Ending{Guard: guard, Cause: cause}, outcome)
 	return err
 }
 
-func timeout(t *store.Task) protocol.Outcome {
-	what := "the agent did not finish"
+func interrupted(what string) protocol.Outcome {
+	return protocol.Failed(protocol.Errorf(protocol.CodeExecutionInterrupted,
+		"%s, and the work may be partly done", what))
+}
+
+func (s *Service) timeout(t *store.Task) protocol.Outcome {
+	seconds := async.Seconds(t.Deadline.Sub(t.CreatedAt))
+	cause := protocol.Errorf(protocol.CodeDeadlineExceeded, "the agent did not finish within %d s", seconds)
 	if t.Attempt == 0 {
-		what = "the agent, being down or busy, did not start"
+		cause.Message = fmt.Sprintf("the agent, being down or busy, did not start within %d s", seconds)
 	}
-	return protocol.Outcome{Status: protocol.StatusTimeout, Error: protocol.Errorf(protocol.CodeDeadlineExceeded,
-		"%s within %d s", what, async.Seconds(t.Deadline.Sub(t.CreatedAt)))}
+	if reason := s.waitingReason(t.CapabilityID); reason != "" && !t.WithAgent() {
+		cause.Message += ": " + reason
+	}
+	outcome := protocol.Outcome{Status: protocol.StatusTimeout, Error: cause}
+	return withKnownUsage(t, outcome)
 }

@@ -1,19 +1,33 @@
-// Package delegate is the receiving side of a delegation: it checks a DELEGATE, has the
-// local agent do the work at most once, and delivers the result (RFC 5.1, steps 6 to 8).
+// Package delegate is the receiving side of a delegation (RFC 5.1, steps 6 to 8). It checks a DELEGATE, has the local
+// agent do the work at most once, and delivers the result.
+//
+// It uses the store, the clients of peers and governance, and the backend interface. It serves no HTTP, and it does
+// not know which back ends exist. A task moves through these states, and each move is a guarded write to the store:
+//
+//	refused                                      (accept.go)
+//	queued -> started -> ended                   (dispatch.go, attempt.go, end.go)
+//	          started -> detached -> ended       (the agent answered 202)
+//	          started or detached -> queued      (not started, or interrupted and idempotent)
+//	queued -> ended                              (cancelled, denied or out of time)
+//
+// Deadlines and other stored times are on the store's clock, which all replicas share.
 package delegate
 
 import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/config"
+	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
+	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 	"imdp/internal/sidecar/govclient"
 	"imdp/internal/sidecar/outbox"
@@ -21,7 +35,16 @@ import (
 	"imdp/internal/sidecar/store"
 )
 
-// Options are what the service works with.
+const (
+	// pollInterval is how often the store is checked for changes that other replicas made.
+	pollInterval = time.Second
+	// logInterval is the least time between two log lines about a condition that a peer can repeat at will.
+	logInterval = 10 * time.Second
+	// answerPatience is how long an agent's answer may stall while other answers wait for its memory.
+	answerPatience = 3 * time.Second
+)
+
+// Options are the settings and dependencies of a Service.
 type Options struct {
 	AppID string
 	// LocalURL is where the agent reaches this sidecar.
@@ -32,7 +55,7 @@ type Options struct {
 	Governance *govclient.Client
 	// NewBackend connects a capability to its agent.
 	NewBackend func(*manifest.Capability) backend.Backend
-	// ChildrenCancelled is told of the open children that ended with their parent.
+	// ChildrenCancelled is called with the open children that ended together with their parent task.
 	ChildrenCancelled func([]*store.Delegation)
 	Metrics           *telemetry.Metrics
 	Tracer            *telemetry.Tracer
@@ -45,49 +68,60 @@ type Service struct {
 	store   *store.Store
 	offered atomic.Pointer[offering]
 	group   *async.Group
-	// calls is the parent of every call to the agent. It ends before the group does, so that what comes of them is stored.
+	// calls is the parent context of every call to the agent. It ends before the group's context does, so that
+	// the outcome of an aborted call can still be stored.
 	calls      context.Context
-	abortCalls context.CancelFunc
+	abortCalls context.CancelCauseFunc
+	// answers bounds the memory of the agents' answers that are not stored yet.
+	answers *httpx.Budget
+	// refusals limits how fast each sender's refused messages are stored.
+	refusals   *async.Throttle
+	sampledLog zerolog.Logger
 	pump       *outbox.Pump
-	replicas   *sqldb.Channel
-	progress   relay
+	// replicas tells the other replicas that a task has ended.
+	replicas *sqldb.Channel
+	progress progressQueue
 
 	toDispatch async.Signal
 	draining   atomic.Bool
-	// reconciled is false until the store has been searched for tasks that this replica should have in hand.
+	// reconciled is false when the runs in memory may differ from the tasks that the store assigns to this replica.
 	reconciled atomic.Bool
-	// recovered is false until that has been done once. Before then the lanes do not know how full they are.
+	// recovered is false until the first reconciliation. Before that, the lanes do not know how full they are.
 	recovered atomic.Bool
 
-	// mu guards the lanes and runs, and their fields.
+	// mu guards lanes and runs, and the fields of their values.
 	mu    sync.Mutex
 	lanes map[string]*lane
 	runs  map[store.TaskRef]*run
 }
 
+// offering is the current manifest, and its encoding for peers.
 type offering struct {
 	manifest *manifest.Manifest
 	document []byte
 }
 
-// New makes the service, which needs SetManifest and then Start.
+// New returns a service. Call SetManifest and then Start.
 func New(opts Options) *Service {
 	s := &Service{
 		opts:       opts,
 		store:      opts.Store,
 		group:      async.NewGroup(),
+		answers:    httpx.NewBudget(opts.Limits.BytesInFlight, answerPatience, opts.Metrics.Shed),
+		sampledLog: opts.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: logInterval}),
 		toDispatch: async.NewSignal(),
 		lanes:      map[string]*lane{},
 		runs:       map[store.TaskRef]*run{},
-		progress:   relay{waiting: map[store.TaskRef]*pendingReport{}},
+		progress:   progressQueue{next: map[store.TaskRef]*protocol.Report{}},
 	}
-	s.calls, s.abortCalls = context.WithCancel(s.group.Context())
+	s.calls, s.abortCalls = context.WithCancelCause(s.group.Context())
+	s.refusals = async.NewThrottle(refusalsPerSecond, refusalsPerSecond, logInterval, s.logThrottled)
 	s.pump = outbox.New(s.store.Results, s.resend, opts.Limits.BytesInFlight/2, opts.Log)
 	s.replicas = s.store.Channel("tasks", func(ref string) { s.abort(store.TaskRef(ref)) })
 	return s
 }
 
-// Start takes up whatever the store says is owed.
+// Start continues the tasks and the deliveries that are in the store, and begins to serve new ones.
 func (s *Service) Start() {
 	s.pump.Start()
 	s.group.Loop(nil, s.sweep)
@@ -97,29 +131,54 @@ func (s *Service) Start() {
 // Manifest is the answer to CAPABILITY_QUERY (RFC 6.1).
 func (s *Service) Manifest() []byte { return s.offered.Load().document }
 
-// Drain takes no more work, and lets the calls to the agent finish until ctx ends.
-// Tasks that are queued, or that the agent took with a 202, carry on after a restart.
+// Drain stops taking work, and waits for the calls to the agent until ctx ends.
+// Tasks that are queued, or that the agent took with a 202, continue after a restart.
 func (s *Service) Drain(ctx context.Context) {
 	s.draining.Store(true)
 	async.Await(ctx, s.noCalls)
 }
 
-// Flush cuts off the calls that remain, and gives the results that are owed until ctx ends to arrive.
+// Flush aborts the remaining calls, and waits until all results are delivered or ctx ends.
 func (s *Service) Flush(ctx context.Context) {
-	s.abortCalls()
+	s.abortCalls(backend.ErrHandOver)
 	async.Await(ctx, func() bool { return s.noCalls() && s.pump.Idle() })
 }
 
-// Close stops the service. What it owes stays in the store.
+// Close stops the service. Results that are not delivered yet stay in the store.
 func (s *Service) Close() {
+	s.abortCalls(backend.ErrHandOver)
 	s.group.Close()
 	s.pump.Close()
+	s.refusals.Close()
 	for _, l := range s.lanes {
 		if l.backend != nil {
 			l.backend.Close()
 		}
 	}
 }
+
+// protect does the work for one task, and keeps a panic in it from stopping the process. The next sweep then finds
+// the task in whatever state it was left.
+func (s *Service) protect(work func()) {
+	err := async.Protect(func() error {
+		work()
+		return nil
+	})
+	if err != nil {
+		s.opts.Log.Error().Err(err).Msg("the work on a task failed because of a bug in imdp")
+		s.reconciled.Store(false)
+	}
+}
+
+// spawn runs protect in a new goroutine. It reports false if the service is closed.
+func (s *Service) spawn(work func()) bool {
+	return s.group.Go(func(context.Context) { s.protect(work) })
+}
+
+// age is the time since the task's DELEGATE arrived.
+func (s *Service) age(t *store.Task) time.Duration { return max(-s.store.Until(t.CreatedAt), 0) }
+
+func (s *Service) pastDeadline(t *store.Task) bool { return s.store.Until(t.Deadline) <= 0 }
 
 func logFor(event *zerolog.Event, t *store.Task) *zerolog.Event {
 	return event.Str("delegation_id", string(t.Ref.ID())).

@@ -2,7 +2,6 @@ package delegate
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"imdp/internal/platform/async"
@@ -10,29 +9,15 @@ import (
 	"imdp/internal/sidecar/store"
 )
 
-const (
-	// poll finds what other replicas have queued.
-	poll = time.Second
-	// maxRest is the longest that a lane waits for an agent which has not said when to come back.
-	maxRest = 2 * time.Second
-)
-
-// dispatch starts queued tasks while their agents have room, and returns the time until it should look again.
+// dispatch starts queued tasks while their agents have room, and returns the time until it should run again.
 func (s *Service) dispatch(ctx context.Context) time.Duration {
 	if s.draining.Load() {
-		return poll
+		return pollInterval
 	}
-	waiting, err := s.store.QueuedCapabilities(ctx)
-	if err != nil {
-		return poll
-	}
-	s.mu.Lock()
-	for id, l := range s.lanes {
-		l.starved = l.starved && slices.Contains(waiting, id)
-	}
-	s.mu.Unlock()
-	pause := poll
-	for _, capabilityID := range waiting {
+	// The store logs its own failures, and the next turn tries again.
+	queued, _ := s.scanQueues(ctx)
+	pause := pollInterval
+	for _, capabilityID := range queued {
 		pause = min(pause, s.dispatchLane(ctx, capabilityID))
 	}
 	return pause
@@ -40,103 +25,97 @@ func (s *Service) dispatch(ctx context.Context) time.Duration {
 
 func (s *Service) dispatchLane(ctx context.Context, capabilityID string) time.Duration {
 	s.mu.Lock()
-	l := s.lane(capabilityID)
-	served, rest, free := l.backend != nil, time.Until(l.notBefore), 0
-	if served {
-		free = l.capability.MaxConcurrency - l.running
-	}
-	// The tasks that are being claimed still head the queue, and one more shows whether any is left.
-	look := l.claiming + free + 1
-	l.starved = true
-	s.mu.Unlock()
-	switch {
-	case !served:
+	l := s.laneLocked(capabilityID)
+	l.backlogged = true
+	if l.backend == nil {
+		s.mu.Unlock()
 		return s.failUnserved(ctx, capabilityID)
-	case rest > 0:
-		return rest
-	case free <= 0:
-		return poll
 	}
-	head, err := s.store.Queue(ctx, capabilityID, look)
+	paused := time.Until(l.pausedUntil)
+	free := l.capability.MaxConcurrency - l.running
+	// Tasks that are being claimed are still at the head of the queue. One more row shows whether any task is left.
+	limit := l.claiming + free + 1
+	s.mu.Unlock()
+	if paused > 0 {
+		return paused
+	}
+	if free <= 0 {
+		return pollInterval
+	}
+	head, err := s.store.Queue(ctx, capabilityID, limit)
 	if err != nil {
-		return poll
+		return pollInterval
 	}
-	left := len(head) == look
-	for _, task := range head {
-		if r := s.reserve(capabilityID, task, true); r != nil {
-			if !s.group.Go(func(context.Context) { s.claim(r) }) {
-				s.giveUp(r, nil)
-			}
-		} else if held, claiming := s.holds(store.TaskRef(task.Ref)); !claiming {
-			// A large context is not passed by the small ones behind it.
-			if left = true; !held {
-				break
-			}
-		}
-	}
+	allClaimed := s.claimInOrder(capabilityID, head)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l.starved = left
-	return poll
+	l.backlogged = !allClaimed || len(head) == limit
+	return pollInterval
 }
 
-func (s *Service) holds(ref store.TaskRef) (held, claiming bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r := s.runs[ref]
-	return r != nil, r != nil && r.claiming
+// claimInOrder starts the tasks in order, and reports whether all of them got a slot.
+func (s *Service) claimInOrder(capabilityID string, tasks []store.Item) bool {
+	all := true
+	for _, task := range tasks {
+		if r := s.reserve(capabilityID, task, true); r != nil {
+			if !s.spawn(func() { s.claim(r) }) {
+				s.abandon(r, nil)
+			}
+			continue
+		}
+		s.mu.Lock()
+		existing := s.runs[store.TaskRef(task.Ref)]
+		all = all && existing != nil && existing.claiming
+		s.mu.Unlock()
+		if existing == nil {
+			// The lane is full. Stop here, so that small contexts cannot keep overtaking a large one.
+			break
+		}
+	}
+	return all
 }
 
 // claim commits the start of a queued task, and runs it.
 func (s *Service) claim(r *run) {
-	t, err := s.store.Start(r.ref, r.epoch)
+	var t *store.Task
+	err := async.Protect(func() error {
+		allowed, err := s.verifyQueued(r)
+		if allowed {
+			t, err = s.store.Start(r.ref, r.epoch)
+		}
+		return err
+	})
 	if t != nil && err == nil {
 		s.attempt(r, t)
 		return
 	}
-	if err != nil {
-		s.rest(r.lane, 0)
+	if err != nil && r.ctx.Err() == nil {
+		reason := "the sidecar of " + s.opts.AppID + " cannot start tasks; its log gives the cause"
+		if unavailable := protocol.AsError(err); unavailable != nil {
+			reason = unavailable.Message
+		} else {
+			s.sampledLog.Error().Err(err).Msg("cannot start a queued task")
+		}
+		s.pause(r, reason, 0)
 	}
-	s.giveUp(r, err)
+	s.abandon(r, err)
 }
 
-// rest pauses a lane whose task could not start, and reports whether it had been working until now.
-func (s *Service) rest(l *lane, atLeast time.Duration) (first bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := time.Now()
-	// The tasks of one round count as one failure.
-	if now.After(l.notBefore) {
-		l.failures++
-		first = l.failures == 1
-	}
-	if until := now.Add(max(min(async.Backoff(l.failures), maxRest), atLeast)); until.After(l.notBefore) {
-		l.notBefore = until
-	}
-	return first
-}
-
-func (s *Service) working(l *lane) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	l.failures = 0
-}
-
-// failUnserved ends the queue of a capability that left the manifest while the sidecar was down.
-// With replicas it does not: during a roll-out, another may serve what this one does not.
+// failUnserved ends the queued tasks of a capability that left the manifest while the sidecar was down.
+// With replicas it does nothing, because during a rollout another replica may serve the capability.
 func (s *Service) failUnserved(ctx context.Context, capabilityID string) time.Duration {
 	if s.store.Shared() {
-		return poll
+		return pollInterval
 	}
 	head, err := s.store.Queue(ctx, capabilityID, sweepBatch)
+	if err != nil {
+		return pollInterval
+	}
 	cause := protocol.Errorf(protocol.CodeCapabilityUnavailable, "%s no longer offers %s", s.opts.AppID, capabilityID)
 	for _, task := range head {
-		if err == nil {
-			err = s.stop(ctx, store.TaskRef(task.Ref), protocol.Failed(cause))
+		if _, err := s.stop(ctx, store.TaskRef(task.Ref), protocol.Failed(cause)); err != nil {
+			return pollInterval
 		}
-	}
-	if err != nil {
-		return poll
 	}
 	return 0
 }

@@ -5,79 +5,97 @@ import (
 	"sync"
 	"time"
 
+	"imdp/internal/capability/manifest"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/store"
 )
 
-// relay holds the newest report of each task whose reports are being sent. It is never stored: progress is best effort.
-type relay struct {
-	mu       sync.Mutex
-	waiting  map[store.TaskRef]*pendingReport
+// progressQueue holds the newest unsent report of each task. Progress is best effort, so it is never stored.
+type progressQueue struct {
+	mu sync.Mutex
+	// next has an entry for each task that has a goroutine sending its reports. The value is nil if none is waiting.
+	next     map[store.TaskRef]*protocol.Report
 	sequence int64
 }
 
-// pendingReport has a nil report once the newest has been taken for sending.
-type pendingReport struct{ report *protocol.Report }
-
-// Progress takes a report from the agent at work on t. It counts as a heartbeat.
+// Progress takes a report from the agent that works on t. It counts as a heartbeat.
 func (s *Service) Progress(ctx context.Context, t *store.Task, p agentapi.Progress) error {
 	if err := (&protocol.Report{Fraction: p.Fraction}).Validate(); err != nil {
 		return err
 	}
-	s.report(t.Ref, p)
-	return s.heartbeat(ctx, t)
-}
-
-// ChildProgress passes a child's progress up the chain. It says nothing of the parent's own agent, so it is no heartbeat.
-func (s *Service) ChildProgress(parent store.TaskRef, delegate, message string) {
-	if message != "" {
-		s.report(parent, agentapi.Progress{Message: delegate + ": " + message})
-	}
-}
-
-func (s *Service) heartbeat(ctx context.Context, t *store.Task) error {
+	s.relayProgress(t.Ref, p)
 	capability, err := s.store.Contract(ctx, t.Terms.Contract)
-	if err != nil || capability.HeartbeatSeconds == 0 {
+	if err != nil {
 		return err
 	}
-	return s.store.Heartbeat(t, nextHeartbeat(t, capability))
+	return s.heartbeat(t, capability)
 }
 
-// report sends progress without waiting. A report that comes while another is on its way replaces any that is waiting.
-func (s *Service) report(ref store.TaskRef, p agentapi.Progress) {
-	report := &protocol.Report{Message: p.Message, Fraction: p.Fraction}
+func (s *Service) heartbeat(t *store.Task, capability *manifest.Capability) error {
+	if capability.HeartbeatSeconds == 0 {
+		return nil
+	}
+	return s.store.Heartbeat(t, s.nextHeartbeat(t, capability))
+}
+
+// nextHeartbeat is when the sweep must next look at a detached task.
+func (s *Service) nextHeartbeat(t *store.Task, capability *manifest.Capability) time.Time {
+	due := s.store.Now().Add(time.Duration(capability.HeartbeatSeconds) * time.Second)
+	if capability.HeartbeatSeconds > 0 && due.Before(t.Deadline) {
+		return due
+	}
+	return t.Deadline
+}
+
+// relayProgress sends an agent's report to the sender of its task, and no further.
+func (s *Service) relayProgress(ref store.TaskRef, p agentapi.Progress) {
+	report := protocol.Report{Message: p.Message, Fraction: p.Fraction}
 	if report.Validate() != nil {
 		report.Fraction = nil
 	}
 	if report.Message == "" && report.Fraction == nil {
 		return
 	}
-	relay := &s.progress
-	relay.mu.Lock()
-	defer relay.mu.Unlock()
-	// The clock keeps sequences rising across restarts and replicas without a write.
-	relay.sequence = max(relay.sequence+1, time.Now().UnixMicro())
-	report.Sequence = relay.sequence
-	if pending := relay.waiting[ref]; pending != nil {
-		pending.report = report
+	s.mu.Lock()
+	if r := s.runs[ref]; r != nil {
+		r.reported = true
+	}
+	s.mu.Unlock()
+	s.sendProgress(ref, report)
+}
+
+// sendProgress sends a report in the background. While one report is in flight, only the newest of the rest is kept.
+func (s *Service) sendProgress(ref store.TaskRef, report protocol.Report) {
+	q := &s.progress
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	// Starting from the clock keeps the sequence rising across restarts and replicas, without a write.
+	q.sequence = max(q.sequence+1, s.store.Now().UnixMicro())
+	report.Sequence = q.sequence
+	_, sending := q.next[ref]
+	q.next[ref] = &report
+	if sending {
 		return
 	}
-	relay.waiting[ref] = &pendingReport{report}
-	s.group.Go(func(ctx context.Context) {
-		for next := relay.take(ref); next != nil; next = relay.take(ref) {
-			_ = s.opts.Peers.Progress(ctx, ref.Sender(), ref.ID(), *next)
+	s.spawn(func() {
+		for next := q.take(ref); next != nil; next = q.take(ref) {
+			_ = s.opts.Peers.Progress(s.group.Context(), ref.Sender(), ref.ID(), *next)
 		}
 	})
 }
 
-func (r *relay) take(ref store.TaskRef) *protocol.Report {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	pending := r.waiting[ref]
-	report := pending.report
-	if pending.report = nil; report == nil {
-		delete(r.waiting, ref)
+// take returns the task's waiting report. After it has returned nil, the calling goroutine must stop.
+func (q *progressQueue) take(ref store.TaskRef) *protocol.Report {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	report := q.next[ref]
+	q.next[ref] = nil
+	if report == nil {
+		delete(q.next, ref)
 	}
 	return report
 }
+
+// ChildProgress drops the progress of a child, because an agent's text travels one hop only.
+func (s *Service) ChildProgress(store.TaskRef, string, string) {}

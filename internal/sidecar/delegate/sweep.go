@@ -2,132 +2,63 @@ package delegate
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
-	"imdp/internal/client/agentapi"
 	"imdp/internal/sidecar/store"
 )
 
+// sweepBatch is how many tasks are handled at once.
 const sweepBatch = 256
 
-// sweep ends the tasks that are out of time and takes up those that nobody has in hand. No deadline or
-// heartbeat is under a second, so looking once a second finds each before it comes.
+// sweep recovers the tasks that no process is running, and handles those whose deadline or heartbeat has passed.
+// It returns the time until it should run again. No deadline or heartbeat is shorter than pollInterval, so each one
+// is seen before it is due.
 func (s *Service) sweep(ctx context.Context) time.Duration {
-	// With replicas, ownership can change at any time. Alone, only at the start or after a failed write.
+	// With replicas, ownership can change at any time. Without, it changes only at the start or after a failure.
 	if !s.reconciled.Swap(true) || s.store.Shared() {
 		if err := s.reconcile(ctx); err != nil {
 			s.reconciled.Store(false)
-			return poll
+			return pollInterval
 		}
 		if !s.recovered.Swap(true) {
 			s.toDispatch.Raise()
 		}
 	}
 	due, next, err := s.store.DueTasks(ctx, sweepBatch)
-	together(due, func(t *store.Task) {
-		// What fails here is found again by the next sweep.
-		if time.Now().Before(t.Deadline) {
-			_ = s.missedHeartbeat(ctx, t)
-		} else {
-			_, _ = s.end(t, store.WhileOpen(t), timeout(t), false)
-		}
-	})
+	// If handling a task fails, the next sweep finds it again.
+	concurrently(s, due, func(t *store.Task) { _ = s.handleDue(ctx, t) })
 	if err != nil || next.IsZero() || !s.store.Healthy() {
-		return poll
+		return pollInterval
 	}
-	return min(max(time.Until(next), time.Millisecond), poll)
+	return min(max(s.store.Until(next), time.Millisecond), pollInterval)
 }
 
-// missedHeartbeat blames the agent only if it could have been heard for the whole time.
-func (s *Service) missedHeartbeat(ctx context.Context, t *store.Task) error {
+func (s *Service) handleDue(ctx context.Context, t *store.Task) error {
+	if s.pastDeadline(t) {
+		_, err := s.end(t, store.Ending{Guard: store.WhileOpen(t)}, s.timeout(t))
+		return err
+	}
 	capability, err := s.store.Contract(ctx, t.Terms.Contract)
 	if err != nil {
 		return err
 	}
+	// The agent is at fault only if this sidecar could have stored a report during the whole interval.
 	if s.store.HealthyFor() < time.Duration(capability.HeartbeatSeconds)*time.Second {
-		return s.heartbeat(ctx, t)
+		return s.heartbeat(t, capability)
 	}
-	return s.interrupt(ctx, t, store.Silent(t), "the agent reported no progress within heartbeat_seconds")
+	const what = "the agent reported no progress within heartbeat_seconds"
+	return s.interrupt(t, capability, store.Silent(t, s.store.Now()), what, what)
 }
 
-// together does the work side by side, a batch at a time, so that its writes share commits.
-func together[T any](items []T, work func(T)) {
-	var running sync.WaitGroup
-	for i, item := range items {
-		if running.Go(func() { work(item) }); i%sweepBatch == sweepBatch-1 {
-			running.Wait()
+// concurrently does the work for a batch of items at a time, so that their writes share commits.
+func concurrently[T any](s *Service, items []T, work func(T)) {
+	for batch := range slices.Chunk(items, sweepBatch) {
+		var running sync.WaitGroup
+		for _, item := range batch {
+			running.Go(func() { s.protect(func() { work(item) }) })
 		}
+		running.Wait()
 	}
-	running.Wait()
-}
-
-// reconcile takes over the tasks of replicas that are gone, and makes this one's runs agree with the store.
-func (s *Service) reconcile(ctx context.Context) error {
-	epoch, _ := s.store.Epoch()
-	if !s.draining.Load() {
-		if err := s.store.TakeOver(epoch); err != nil {
-			return err
-		}
-	}
-	// A run that is committed before the store is read must be in what is read, unless it is over.
-	unconfirmed := map[store.TaskRef]*run{}
-	s.mu.Lock()
-	for ref, r := range s.runs {
-		if r.attempt > 0 {
-			unconfirmed[ref] = r
-		}
-	}
-	s.mu.Unlock()
-	owned, err := s.store.Owned(ctx, epoch)
-	if err != nil {
-		return err
-	}
-	var orphans []store.TaskRef
-	for _, ref := range owned {
-		if r := unconfirmed[ref]; r != nil && r.epoch == epoch {
-			delete(unconfirmed, ref)
-		} else {
-			orphans = append(orphans, ref)
-		}
-	}
-	for ref, stale := range unconfirmed {
-		s.abortIf(ref, func(r *run) bool { return r == stale })
-	}
-	together(orphans, func(ref store.TaskRef) {
-		if s.adopt(ctx, ref, epoch) != nil {
-			s.reconciled.Store(false)
-		}
-	})
-	return nil
-}
-
-// adopt takes in hand a task that the store says is this replica's, unless a run has it already.
-func (s *Service) adopt(ctx context.Context, ref store.TaskRef, epoch int64) error {
-	t, err := s.store.Task(ctx, ref)
-	if t == nil {
-		return err
-	}
-	s.mu.Lock()
-	if s.runs[ref] != nil {
-		s.mu.Unlock()
-		return nil
-	}
-	r := s.hold(s.lane(t.CapabilityID), ref, epoch)
-	s.mu.Unlock()
-	keep := false
-	defer func() { s.hangUp(r, keep) }()
-
-	// Only now that no other run can begin does the store's word hold.
-	if t, err = s.store.Task(ctx, ref); t == nil || !t.WithAgent() || t.Owner != epoch {
-		return err
-	}
-	s.begun(r, t.Attempt)
-	if t.State == agentapi.TaskStarted {
-		return s.interrupt(ctx, t, store.AsOwner(t), "the sidecar stopped during the call to the agent")
-	}
-	// The agent had nobody to report to, so its time starts again.
-	err = s.heartbeat(ctx, t)
-	keep = err == nil
-	return err
 }

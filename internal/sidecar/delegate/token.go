@@ -5,23 +5,22 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"strconv"
+	"fmt"
 	"strings"
 
 	"imdp/internal/platform/httpx"
 	"imdp/internal/sidecar/store"
 )
 
-// tokenPrefix tells a task's token from the app's, and lets a secret scanner know one.
+// tokenPrefix distinguishes a task's token from the app's, and lets a secret scanner recognise it.
 const tokenPrefix = "imdp_task_"
 
 var tokenEncoding = base64.RawURLEncoding
 
-// token belongs to one attempt at one task. It is signed with the store's secret, so it is never stored and any replica can check it.
+// token returns the token for the task's current attempt. It is signed with the store's secret, so it does not have
+// to be stored and any replica can check it.
 func (s *Service) token(t *store.Task) string {
-	return s.sign(
-		string(t.Ref) + "\n" + strconv.Itoa(t.Attempt) + "\n" + strconv.FormatInt(t.CreatedAt.UnixMilli(), 10),
-	)
+	return s.sign(fmt.Sprintf("%s\n%d\n%d", t.Ref, t.Attempt, t.CreatedAt.UnixMilli()))
 }
 
 func (s *Service) sign(claim string) string {
@@ -30,7 +29,8 @@ func (s *Service) sign(claim string) string {
 	return tokenPrefix + tokenEncoding.EncodeToString([]byte(claim)) + "." + tokenEncoding.EncodeToString(mac.Sum(nil))
 }
 
-// Authenticate returns the task that a token was made for. The task may have ended, but has begun no later attempt.
+// Authenticate returns the task that a token was made for. The task may have ended, but a token is
+// refused once a later attempt has begun.
 func (s *Service) Authenticate(ctx context.Context, token string) (*store.Task, error) {
 	encoded, _, _ := strings.Cut(strings.TrimPrefix(token, tokenPrefix), ".")
 	claim, err := tokenEncoding.DecodeString(encoded)

@@ -10,10 +10,10 @@ import (
 	"imdp/internal/protocol"
 )
 
-// TaskRef names a task. It holds the sender, so no peer can reach another's task.
+// TaskRef identifies a task. It includes the sender, so that no peer can reach the task of another.
 type TaskRef string
 
-// NewTaskRef names the task that sender asked for under id.
+// NewTaskRef identifies the task that sender asked for under id.
 func NewTaskRef(sender string, id protocol.ID) TaskRef { return TaskRef(string(id) + " " + sender) }
 
 // ID is the task's delegation id.
@@ -35,38 +35,45 @@ type Task struct {
 	Originator   string
 	CapabilityID string
 	State        agentapi.TaskState
-	// Status and Failure are set at the end.
+	// Status and Failure are set when the task ends.
 	Status  protocol.Status
 	Failure *protocol.Error
-	// Attempt counts the times that the agent may have begun.
+	// Attempt counts the calls in which the agent may have begun the work.
 	Attempt int
-	Owner   int64
-	// Answered means that the agent's own answer has been taken, in time or late.
+	// Owner is the epoch of the replica that runs the current attempt.
+	Owner int64
+	// Answered means that the agent's own answer has been stored, in time or late.
 	Answered  bool
 	CreatedAt time.Time
 	Deadline  time.Time
-	// SendAt is when its result is next due; the zero time means that none is owed.
+	// SendAt is when to send the result next. It is the zero time if there is no result to send.
 	SendAt time.Time
-	Tries  int
-	Terms  TaskTerms
-	// Payload is the context or, at the end, the DELEGATE_RESULT. Only a whole read fills it.
+	// Tries counts the failed tries at sending the result.
+	Tries int
+	Terms TaskTerms
+	// Handle lets a back end find the work of the current attempt again. Most back ends give none.
+	Handle []byte
+	// Payload is the context while the task is open, and the DELEGATE_RESULT after it has ended.
+	// Only WholeTask and Start read it.
 	Payload []byte
 }
 
 // TaskTerms are fixed when a DELEGATE is first answered.
 type TaskTerms struct {
-	// Fingerprint tells a repeat of the DELEGATE from other content. It is empty if a CANCEL came first.
+	// Fingerprint distinguishes a repeated DELEGATE from a different one. It is empty if a CANCEL came first.
 	Fingerprint string              `json:"fingerprint,omitzero"`
 	Contract    string              `json:"contract,omitzero"`
 	CallbackURL string              `json:"callback,omitzero"`
 	Governance  protocol.Governance `json:"governance,omitzero"`
 	Span        Span                `json:"span,omitzero"`
+	// AcceptedBy is the epoch of the replica that accepted the task.
+	AcceptedBy int64 `json:"accepted_by,omitzero"`
 }
 
 // Chain lists the apps from the originator to the sender.
 func (t *Task) Chain() protocol.Chain { return t.Ref.ID().Chain(t.Originator) }
 
-// WithAgent reports whether an attempt is under way.
+// WithAgent reports whether an attempt is in progress.
 func (t *Task) WithAgent() bool {
 	return t.State == agentapi.TaskStarted || t.State == agentapi.TaskDetached
 }
@@ -74,29 +81,26 @@ func (t *Task) WithAgent() bool {
 // Open reports whether the task was accepted and has not ended.
 func (t *Task) Open() bool { return t.State == agentapi.TaskQueued || t.WithAgent() }
 
+// ErrAttemptOver is the error for a task token whose attempt is over.
+func ErrAttemptOver() *protocol.Error {
+	return protocol.Errorf(protocol.CodeTaskEnded,
+		"the task that this token belongs to has ended, or has moved on to another attempt; stop working on it")
+}
+
 const (
-	taskColumns = `seq, ref, originator, capability_id, state, status, failure, attempt, owner, answered = 1, created_at, deadline, send_at, tries, terms`
-	selectTask  = `SELECT ` + taskColumns + ` FROM tasks `
-	withAgent   = ` AND state IN ('started', 'detached')`
+	taskColumns = `seq, ref, originator, capability_id, state, status, failure, attempt, owner, answered = 1,
+		created_at, deadline, send_at, tries, terms, handle`
+	wholeTaskColumns = taskColumns + `, payload`
+	selectTask       = `SELECT ` + taskColumns + ` FROM tasks `
+	withAgent        = ` AND state IN ('started', 'detached')`
+	fromQueue        = ` FROM tasks WHERE ended_at IS NULL AND state = 'queued'`
 )
 
 func (t *Task) columns() []any {
 	return []any{
-		&t.Seq,
-		(*string)(&t.Ref),
-		&t.Originator,
-		&t.CapabilityID,
-		(*string)(&t.State),
-		(*string)(&t.Status),
-		document{&t.Failure},
-		&t.Attempt,
-		&t.Owner,
-		&t.Answered,
-		moment{&t.CreatedAt},
-		moment{&t.Deadline},
-		moment{&t.SendAt},
-		&t.Tries,
-		document{&t.Terms},
+		&t.Seq, (*string)(&t.Ref), &t.Originator, &t.CapabilityID, (*string)(&t.State), (*string)(&t.Status),
+		document{&t.Failure}, &t.Attempt, &t.Owner, &t.Answered,
+		moment{&t.CreatedAt}, moment{&t.Deadline}, moment{&t.SendAt}, &t.Tries, document{&t.Terms}, &t.Handle,
 	}
 }
 
@@ -110,78 +114,78 @@ func scanWholeTask(row sqldb.Row) (*Task, error) {
 	return t, row.Scan(append(t.columns(), &t.Payload)...)
 }
 
-// Task reads one task without its payload. It is nil if there is none.
+// Task reads one task without its payload. It returns nil if there is none.
 func (s *Store) Task(ctx context.Context, ref TaskRef) (*Task, error) {
 	return first(sqldb.Select(s.db.Read(ctx), scanTask, selectTask+`WHERE ref = ?`, string(ref)))
 }
 
-// WholeTask reads one task with its payload. It is nil if there is none.
+// WholeTask reads one task with its payload. It returns nil if there is none.
 func (s *Store) WholeTask(ctx context.Context, ref TaskRef) (*Task, error) {
-	return first(
-		sqldb.Select(
-			s.db.Read(ctx),
-			scanWholeTask,
-			`SELECT `+taskColumns+`, payload FROM tasks WHERE ref = ?`,
-			string(ref),
-		),
-	)
+	const query = `SELECT ` + wholeTaskColumns + ` FROM tasks WHERE ref = ?`
+	return first(sqldb.Select(s.db.Read(ctx), scanWholeTask, query, string(ref)))
 }
 
-const queued = ` FROM tasks WHERE ended_at IS NULL AND state = 'queued'`
+// TaskRefs lists the tasks with the given id, which must be valid. There is one for each sender that used it.
+func (s *Store) TaskRefs(ctx context.Context, id protocol.ID) ([]TaskRef, error) {
+	// A ref is the id, a space and the sender, and "!" is the byte after the space. PostgreSQL must be told to
+	// compare bytes, and then scans the table, which is acceptable for a call by an operator.
+	ref := `ref`
+	if s.Shared() {
+		ref = `ref COLLATE "C"`
+	}
+	query := `SELECT ref FROM tasks WHERE ` + ref + ` > ? AND ` + ref + ` < ? ORDER BY seq`
+	return sqldb.Select(s.db.Read(ctx), sqldb.Column[TaskRef], query, string(id)+" ", string(id)+"!")
+}
 
-// QueuedCapabilities lists the capabilities that have tasks waiting.
+// TaskCause reads why the last call to the task's agent failed or did not start.
+func (s *Store) TaskCause(ctx context.Context, ref TaskRef) (string, error) {
+	var cause []byte
+	_, err := sqldb.Get(s.db.Read(ctx), []any{&cause}, `SELECT cause FROM tasks WHERE ref = ?`, string(ref))
+	return string(cause), err
+}
+
+// QueuedCapabilities lists the capabilities that have queued tasks. It steps through the index from one
+// capability to the next, so a long queue costs no more than a short one.
 func (s *Store) QueuedCapabilities(ctx context.Context) ([]string, error) {
+	const query = `SELECT capability_id` + fromQueue + ` AND capability_id > ? ORDER BY capability_id LIMIT 1`
 	var all []string
-	for last := ""; ; all = append(all, last) {
-		found, err := sqldb.Get(
-			s.db.Read(ctx),
-			[]any{&last},
-			`SELECT capability_id`+queued+` AND capability_id > ? ORDER BY capability_id LIMIT 1`,
-			last,
-		)
+	var last string
+	for {
+		found, err := sqldb.Get(s.db.Read(ctx), []any{&last}, query, last)
 		if !found || err != nil {
 			return all, err
 		}
+		all = append(all, last)
 	}
 }
 
-// Queue lists the first tasks that wait for a capability's agent.
+// Queue lists the first tasks in a capability's queue.
 func (s *Store) Queue(ctx context.Context, capabilityID string, limit int) ([]Item, error) {
-	return sqldb.Select(
-		s.db.Read(ctx),
-		scanItem,
-		`SELECT ref, COALESCE(length(payload), 0)`+queued+` AND capability_id = ? ORDER BY turn LIMIT ?`,
-		capabilityID,
-		limit,
-	)
+	const query = `SELECT ref, COALESCE(length(payload), 0)` + fromQueue + `
+		AND capability_id = ? ORDER BY turn LIMIT ?`
+	return sqldb.Select(s.db.Read(ctx), scanItem, query, capabilityID, limit)
 }
 
-// QueueLength counts the tasks that wait for a capability's agent.
+// QueueLength counts the tasks in a capability's queue.
 func (s *Store) QueueLength(ctx context.Context, capabilityID string) (n int, err error) {
-	_, err = sqldb.Get(s.db.Read(ctx), []any{&n}, `SELECT COUNT(*)`+queued+` AND capability_id = ?`, capabilityID)
+	_, err = sqldb.Get(s.db.Read(ctx), []any{&n}, `SELECT COUNT(*)`+fromQueue+` AND capability_id = ?`, capabilityID)
 	return n, err
 }
 
-// DueTasks lists up to limit open tasks whose deadline or heartbeat has passed.
+// DueTasks lists up to limit open tasks whose deadline or heartbeat time has passed.
 // Next is the earliest such time of any open task, or the zero time.
 func (s *Store) DueTasks(ctx context.Context, limit int) (due []*Task, next time.Time, err error) {
-	return overdue(s.db.Read(ctx), "tasks", "wake_at", selectTask, scanTask, limit)
+	return selectDue(s.db.Read(ctx), s.Now(), "tasks", "wake_at", selectTask, scanTask, limit)
 }
 
-// Owned lists the tasks that are with the agent under the given epoch.
+// Owned lists the tasks that have an attempt in progress under the given epoch.
 func (s *Store) Owned(ctx context.Context, epoch int64) ([]TaskRef, error) {
-	return sqldb.Select(
-		s.db.Read(ctx),
-		sqldb.Column[TaskRef],
-		`SELECT ref FROM tasks WHERE ended_at IS NULL`+withAgent+` AND owner = ?`,
-		epoch,
-	)
+	const query = `SELECT ref FROM tasks WHERE ended_at IS NULL` + withAgent + ` AND owner = ?`
+	return sqldb.Select(s.db.Read(ctx), sqldb.Column[TaskRef], query, epoch)
 }
 
-// ErrAttemptOver is the error for a task token whose attempt is no longer running.
-func ErrAttemptOver() *protocol.Error {
-	return protocol.Errorf(
-		protocol.CodeTaskEnded,
-		"the task that this token belongs to has ended, or has moved on to another attempt; stop working on it",
-	)
+// EndedWithHandle lists the epoch's tasks that have ended while their agents may still be working.
+func (s *Store) EndedWithHandle(ctx context.Context, epoch int64) ([]TaskRef, error) {
+	const query = `SELECT ref FROM tasks WHERE handle IS NOT NULL AND owner = ? AND state = 'ended'`
+	return sqldb.Select(s.db.Read(ctx), sqldb.Column[TaskRef], query, epoch)
 }

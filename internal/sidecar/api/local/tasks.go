@@ -1,11 +1,12 @@
 package local
 
 import (
+	"context"
 	"net/http"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
-	"imdp/internal/sidecar/backend"
 	"imdp/internal/sidecar/delegate"
 	"imdp/internal/sidecar/originator"
 )
@@ -17,6 +18,18 @@ func (a *API) tasks(w http.ResponseWriter, r *http.Request, _ originator.Caller)
 	}
 	page, err := a.Delegate.List(r.Context(), filter)
 	return reply(w, page, err)
+}
+
+// oneTask serves an operator's action on the task that the path and ?sender= identify.
+func oneTask(action func(ctx context.Context, id protocol.ID, sender string) (*agentapi.TaskDetail, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request, _ originator.Caller) error {
+		query, refusal := httpx.Query(r, "sender")
+		if refusal != nil {
+			return refusal
+		}
+		detail, err := action(r.Context(), pathID(r), query.Get("sender"))
+		return reply(w, detail, err)
+	}
 }
 
 func (a *API) task(w http.ResponseWriter, _ *http.Request, caller originator.Caller) error {
@@ -35,19 +48,13 @@ func (a *API) progress(w http.ResponseWriter, r *http.Request, caller originator
 	})
 }
 
-// result leaves the task open after a body that cannot be read, so that the agent can post a better one.
 func (a *API) result(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
 	err := a.Bodies.Use(w, r, func(body []byte) error {
-		var answer agentapi.Answer
-		if err := protocol.Unmarshal(body, &answer); err != nil {
-			return err
-		}
-		receipt, err := a.Delegate.Result(r.Context(), caller.Task, &answer)
+		receipt, err := a.Delegate.Result(r.Context(), caller.Task, body)
 		return reply(w, receipt, err)
 	})
 	if refusal := protocol.AsError(err); refusal != nil && refusal.Code == protocol.CodeLimitExceeded {
-		// The originator learns why at once, and not by a timeout.
-		if _, err := a.Delegate.Result(r.Context(), caller.Task, backend.TooLarge(a.MaxBody)); err != nil {
+		if err := a.Delegate.ResultTooLarge(r.Context(), caller.Task); err != nil {
 			return err
 		}
 	}

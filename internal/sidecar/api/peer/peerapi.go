@@ -1,4 +1,5 @@
-// Package peer is the signed API between sidecars: it decodes, calls the two services, and renders.
+// Package peer is the signed API between sidecars, under /imdp/v1. It decodes messages, passes them to the originator
+// and delegate services, and encodes their answers. Signatures are checked before a message gets here.
 package peer
 
 import (
@@ -14,76 +15,80 @@ import (
 	"imdp/internal/sidecar/originator"
 )
 
-// Routes are the routes under /imdp/v1, for a signedhttp.Verifier to mount.
+// Routes returns the routes for a signedhttp.Verifier to mount.
 func Routes(sender *originator.Service, receiver *delegate.Service, log zerolog.Logger) []signedhttp.Route {
-	work := signedhttp.Route{
-		Kind:   protocol.TypeDelegate,
-		Method: http.MethodPost,
-		Path:   protocol.PathDelegate,
-		Handle: accept(receiver),
-	}
-	result := acknowledge(protocol.TypeDelegateResult, protocol.PathResult, sender.Result)
+	work := delegateRoute(receiver)
+	result := acknowledgedRoute(protocol.TypeDelegateResult, protocol.PathResult, sender.Result)
 	return []signedhttp.Route{
-		{Kind: protocol.TypeCapabilityQuery, Method: http.MethodGet, Path: protocol.PathCapabilities,
-			Handle: func(context.Context, signedhttp.Message) (httpx.Answer, error) {
-				return httpx.Answer{Status: http.StatusOK, Body: receiver.Manifest()}, nil
-			}},
+		capabilitiesRoute(receiver),
 		work,
 		result,
 		signedhttp.BatchRoute(log, work, result),
-		acknowledge(protocol.TypeProgress, protocol.PathProgress, sender.Progress),
-		acknowledge(protocol.TypeCancel, protocol.PathCancel, receiver.Cancel),
+		acknowledgedRoute(protocol.TypeProgress, protocol.PathProgress, sender.Progress),
+		acknowledgedRoute(protocol.TypeCancel, protocol.PathCancel, receiver.Cancel),
 	}
 }
 
-// acknowledge is a route whose answer is an empty 200 once take has stored the message.
-func acknowledge[T any, M interface {
-	*T
-	Validate() *protocol.Error
-}](kind protocol.MessageType, path string, take func(ctx context.Context, signer string, message M) error) signedhttp.Route {
+func capabilitiesRoute(receiver *delegate.Service) signedhttp.Route {
 	return signedhttp.Route{
-		Kind:   kind,
-		Method: http.MethodPost,
-		Path:   path,
-		Handle: func(ctx context.Context, signed signedhttp.Message) (httpx.Answer, error) {
-			message := M(new(T))
-			if err := protocol.First(protocol.Unmarshal(signed.Body, message), message.Validate()); err != nil {
-				return httpx.Answer{}, err
-			}
-			return httpx.Answer{Status: http.StatusOK}, take(ctx, signed.Sender.AppID, message)
+		Kind:   protocol.TypeCapabilityQuery,
+		Method: http.MethodGet,
+		Path:   protocol.PathCapabilities,
+		Handle: func(context.Context, signedhttp.Message) (httpx.Answer, error) {
+			return httpx.Answer{Status: http.StatusOK, Body: receiver.Manifest()}, nil
 		},
 	}
 }
 
-func accept(receiver *delegate.Service) func(context.Context, signedhttp.Message) (httpx.Answer, error) {
-	return func(ctx context.Context, signed signedhttp.Message) (_ httpx.Answer, err error) {
-		var m protocol.Delegate
-		refusal := protocol.Unmarshal(signed.Body, &m)
-		if refusal == nil {
-			refusal, err = receiver.Accept(
-				ctx,
-				delegate.Arrival{
-					Delegate:    &m,
-					Sender:      signed.Sender,
-					HeaderDepth: signed.Depth,
-					Traceparent: signed.Traceparent,
-				},
-			)
+// message is a pointer to a message of type T.
+type message[T any] interface {
+	*T
+	Validate() *protocol.Error
+}
+
+// acknowledgedRoute is a route that answers with an empty 200 once take has stored the message.
+func acknowledgedRoute[T any, M message[T]](
+	kind protocol.MessageType, path string, take func(ctx context.Context, signer string, m M) error,
+) signedhttp.Route {
+	handle := func(ctx context.Context, signed signedhttp.Message) (httpx.Answer, error) {
+		m := M(new(T))
+		if err := protocol.First(protocol.Unmarshal(signed.Body, m), m.Validate()); err != nil {
+			return httpx.Answer{}, err
 		}
-		if refusal == nil {
-			return httpx.Answer{Status: http.StatusAccepted}, err
-		}
-		if m.DelegationID.Validate() != nil {
-			m.DelegationID = ""
-		}
-		answer := httpx.Reply(httpx.StatusOf(refusal), protocol.DelegateResult{
-			Envelope: protocol.NewEnvelope(
-				protocol.TypeDelegateResult,
-			),
-			DelegationID: m.DelegationID,
-			Outcome:      protocol.Rejected(refusal),
-		})
-		answer.RetryAfterSeconds = refusal.RetryAfterSeconds
-		return answer, nil
+		return httpx.Answer{Status: http.StatusOK}, take(ctx, signed.Sender.AppID, m)
 	}
+	return signedhttp.Route{Kind: kind, Method: http.MethodPost, Path: path, Handle: handle}
+}
+
+func delegateRoute(receiver *delegate.Service) signedhttp.Route {
+	handle := func(ctx context.Context, signed signedhttp.Message) (httpx.Answer, error) {
+		var m protocol.Delegate
+		if refusal := protocol.Unmarshal(signed.Body, &m); refusal != nil {
+			return rejected(m.DelegationID, refusal), nil
+		}
+		refusal, err := receiver.Accept(ctx, delegate.Arrival{
+			Delegate: &m, Sender: signed.Sender, HeaderDepth: signed.Depth, Traceparent: signed.Traceparent,
+		})
+		if refusal != nil {
+			return rejected(m.DelegationID, refusal), nil
+		}
+		return httpx.Answer{Status: http.StatusAccepted}, err
+	}
+	return signedhttp.Route{
+		Kind: protocol.TypeDelegate, Method: http.MethodPost, Path: protocol.PathDelegate, Handle: handle,
+	}
+}
+
+// rejected answers a refused DELEGATE with a DELEGATE_RESULT (RFC 6.3).
+func rejected(id protocol.ID, refusal *protocol.Error) httpx.Answer {
+	if id.Validate() != nil {
+		id = ""
+	}
+	answer := httpx.Reply(httpx.StatusOf(refusal), protocol.DelegateResult{
+		Envelope:     protocol.NewEnvelope(protocol.TypeDelegateResult),
+		DelegationID: id,
+		Outcome:      protocol.Outcome{Status: protocol.StatusRejected, Error: refusal, Tokens: &protocol.Tokens{}},
+	})
+	answer.RetryAfterSeconds = refusal.RetryAfterSeconds
+	return answer
 }

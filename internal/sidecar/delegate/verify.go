@@ -1,0 +1,100 @@
+package delegate
+
+import (
+	"context"
+	"errors"
+	"net"
+
+	"imdp/internal/capability/manifest"
+	"imdp/internal/capability/scope"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/async"
+	"imdp/internal/protocol"
+	"imdp/internal/sidecar/store"
+)
+
+// verify asks governance whether the task may run, and returns the terms that it grants. They are nil if there is
+// a denial, which is final, or an error, which is safe to show to the sender and worth another try.
+func (s *Service) verify(
+	ctx context.Context, t *store.Task, capability *manifest.Capability, types []string, contextSHA256 string,
+) (granted *protocol.Governance, denial *protocol.Error, err error) {
+	// The costs come from this app's own manifest, so the sender cannot understate them.
+	request := capability.Request(protocol.TypeVerify)
+	request.DelegationID = t.Ref.ID()
+	request.AppID = t.Originator
+	request.Delegate = s.opts.AppID
+	request.ContextTypes = types
+	request.ContextSHA256 = contextSHA256
+	request.TimeoutSeconds = async.Seconds(t.Deadline.Sub(t.CreatedAt))
+	request.Traceparent = t.Terms.Span.Self
+
+	decision, err := s.opts.Governance.Decide(ctx, request)
+	if refusal := protocol.AsError(err); refusal != nil {
+		denial = protocol.Errorf(protocol.CodeGovernanceDenied,
+			"governance refused to verify the delegation: %s", refusal.Message)
+		return nil, denial.Bounded(), nil
+	}
+	if err != nil {
+		logFor(s.sampledLog.Warn(), t).Err(err).Msg("cannot VERIFY with governance, so the task cannot start yet")
+		return nil, nil, s.governanceUnavailable(err)
+	}
+	if denial = decision.Denial(); denial != nil {
+		return nil, denial.Bounded(), nil
+	}
+	return decision.Governance, nil, nil
+}
+
+// governanceUnavailable tells the sender why a VERIFY got no decision. It leaves out the addresses of this network.
+func (s *Service) governanceUnavailable(err error) *protocol.Error {
+	message := s.opts.AppID + " cannot verify the delegation: " + err.Error()
+	if _, unreachable := errors.AsType[net.Error](err); unreachable {
+		message = s.opts.AppID + " cannot reach governance"
+	}
+	return protocol.Errorf(protocol.CodeGovernanceUnavailable, "%s", message).RetryAfter(1)
+}
+
+// recentlyVerified reports whether the VERIFY that accepted a queued task is enough to start it. That is so for the
+// first attempt, if this process accepted the task and has had the store without a break since. Otherwise the row may
+// come from a restored backup, and its work may be done already.
+func (s *Service) recentlyVerified(t *store.Task, epoch int64) bool {
+	return t.Attempt == 0 && t.Terms.AcceptedBy == epoch && s.age(t) <= s.store.HealthyFor()
+}
+
+// verifyQueued reports whether a queued task may start. Governance denies a delegation whose end its sender has
+// recorded, and the task then ends here too.
+func (s *Service) verifyQueued(r *run) (allowed bool, err error) {
+	t, err := s.store.Task(r.ctx, r.ref)
+	if t == nil || s.recentlyVerified(t, r.epoch) {
+		return t != nil, err
+	}
+	t, err = s.store.WholeTask(r.ctx, r.ref)
+	if t == nil || t.State != agentapi.TaskQueued {
+		return false, err
+	}
+	capability, err := s.store.Contract(r.ctx, t.Terms.Contract)
+	if err != nil {
+		return false, err
+	}
+	// The context was checked when the task was accepted, so it can be split.
+	given, _ := scope.Split(t.Payload)
+	var types []string
+	for _, input := range capability.Inputs {
+		if given.Has(input.ContextType) {
+			types = append(types, input.ContextType)
+		}
+	}
+	granted, denial, err := s.verify(r.ctx, t, capability, types, protocol.Raw(t.Payload).SHA256())
+	if denial == nil {
+		return granted != nil, err
+	}
+
+	outcome := protocol.Rejected(denial)
+	if t.Attempt > 0 {
+		outcome = interrupted("an attempt was interrupted")
+		outcome.Error.Message += "; it is not run again, since governance denies it: " + denial.Message
+	}
+	// The work may have run before a restore, so its usage is unknown, and must not be reported as zero.
+	outcome.Tokens = nil
+	_, err = s.end(t, store.Ending{Guard: store.WhileOpen(t)}, outcome)
+	return false, err
+}
