@@ -1,4 +1,5 @@
-// Package agentapi holds the JSON that an agent and its own sidecar exchange.
+// Package agentapi defines the JSON that an agent and its own sidecar exchange over the local API. It holds only types
+// and their checks, and does no input or output.
 package agentapi
 
 import (
@@ -7,33 +8,27 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Request asks for a delegation: the body of POST /v1/delegations.
+// Request is the body of POST /v1/delegations.
 type Request struct {
 	CapabilityID string `json:"capability_id"`
 	// Context is an object keyed by context type. It may hold more than the delegate needs.
 	Context protocol.Raw `json:"context,omitzero"`
-	// Delegate, if empty, is chosen by the sidecar.
+	// Delegate may be empty, and then the sidecar chooses one.
 	Delegate string `json:"delegate,omitzero"`
-	// TimeoutSeconds, if nil, is the capability's maximum.
+	// TimeoutSeconds may be nil, which means the capability's maximum.
 	TimeoutSeconds *int   `json:"timeout_seconds,omitzero"`
 	UserID         string `json:"user_id,omitzero"`
 }
 
 // Validate checks the form of each field.
 func (r *Request) Validate() *protocol.Error {
+	validContext := r.Context == nil || r.Context.IsObject()
+	validTimeout := r.TimeoutSeconds == nil || *r.TimeoutSeconds >= 1 && *r.TimeoutSeconds <= protocol.MaxTimeoutSeconds
 	return protocol.First(
 		protocol.RequireName(r.CapabilityID, "/capability_id"),
-		protocol.Require(
-			r.Context == nil || r.Context.IsObject(),
-			"/context",
-			"must be an object keyed by context type",
-		),
+		protocol.Require(validContext, "/context", "must be an object keyed by context type"),
 		protocol.Require(r.Delegate == "" || protocol.ValidName(r.Delegate), "/delegate", "must be "+protocol.NameRule),
-		protocol.Require(
-			r.TimeoutSeconds == nil || *r.TimeoutSeconds >= 1 && *r.TimeoutSeconds <= protocol.MaxTimeoutSeconds,
-			"/timeout_seconds",
-			"must be from 1 to 86400",
-		),
+		protocol.Require(validTimeout, "/timeout_seconds", "must be from 1 to 86400"),
 		protocol.RequireLabel(r.UserID, "/user_id"),
 	)
 }
@@ -52,13 +47,16 @@ type Summary struct {
 	DelegationID protocol.ID `json:"delegation_id"`
 	Originator   string      `json:"originator"`
 	// Delegate is empty if the delegation was refused before one was chosen.
-	Delegate        string           `json:"delegate"`
-	CapabilityID    string           `json:"capability_id"`
-	DelegationDepth int              `json:"delegation_depth"`
-	Status          protocol.Status  `json:"status"`
-	WaitingFor      WaitingFor       `json:"waiting_for,omitzero"`
-	Error           *protocol.Error  `json:"error,omitzero"`
-	Tokens          *protocol.Tokens `json:"tokens,omitzero"`
+	Delegate        string          `json:"delegate"`
+	CapabilityID    string          `json:"capability_id"`
+	DelegationDepth int             `json:"delegation_depth"`
+	Status          protocol.Status `json:"status"`
+	WaitingFor      WaitingFor      `json:"waiting_for,omitzero"`
+	// WaitingReason says why an open delegation is not making progress. It is the error of its last try, or what the
+	// delegate's sidecar has reported.
+	WaitingReason string           `json:"waiting_reason,omitzero"`
+	Error         *protocol.Error  `json:"error,omitzero"`
+	Tokens        *protocol.Tokens `json:"tokens,omitzero"`
 	// DurationMS is the delegate's figure or, if it gave none, the time from creation to the end.
 	DurationMS int64     `json:"duration_ms"`
 	CreatedAt  time.Time `json:"created_at"`
@@ -79,7 +77,7 @@ type Delegation struct {
 	Progress *protocol.Report `json:"progress,omitzero"`
 }
 
-// Encode writes the delegation. Its result's data keeps its own line breaks.
+// Encode returns the delegation as JSON. The result's data is copied as it is, including its line breaks.
 func (d Delegation) Encode() []byte { return protocol.MarshalResult(&d, &d.Result) }
 
 // DryRun answers POST /v1/delegations?dry_run=true.
@@ -99,7 +97,8 @@ type DryRun struct {
 // DelegationPage answers GET /v1/delegations, newest first.
 type DelegationPage struct {
 	Delegations []Summary `json:"delegations"`
-	// NextCursor, given as ?cursor, gets the next page. It is empty on the last. With a filter, any page may be short or empty.
+	// NextCursor is the ?cursor of the next page, and is empty on the last. Any page may be shorter than ?limit,
+	// because pages are also bounded in bytes. With a filter, a page before the last may even be empty.
 	NextCursor string `json:"next_cursor,omitzero"`
 }
 

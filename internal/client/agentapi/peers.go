@@ -25,13 +25,13 @@ type PeerProblem struct {
 	Message string `json:"message"`
 }
 
-// Peers answers GET /v1/peers. Its times are those that this process has seen since it started.
+// Peers answers GET /v1/peers. It covers only the calls that this process has made or taken since it started.
 type Peers struct {
 	Peers      []Peer `json:"peers"`
 	Governance Peer   `json:"governance"`
 }
 
-// Peer is another party as this sidecar last found it.
+// Peer is the state of a peer, or of governance, at the last call to it.
 type Peer struct {
 	AppID string `json:"app_id"`
 	URL   string `json:"url"`
@@ -42,7 +42,7 @@ type Peer struct {
 	Keys        []PeerKey `json:"keys"`
 }
 
-// PeerKey is one shared key. An old key can go once it does not sign and the party has stopped sending under it.
+// PeerKey is one shared key. An old key can be removed once it does not sign and the party has stopped using it.
 type PeerKey struct {
 	Fingerprint string `json:"fingerprint"`
 	Signs       bool   `json:"signs"`

@@ -1,106 +1,91 @@
 package originator
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 
-	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
-	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/outbox"
 	"imdp/internal/sidecar/store"
 )
 
-// envelopeRoom is what a DELEGATE may need besides its payload: a part for itself, and one for each context type.
-const envelopeRoom, sourceRoom = 2048, 512
-
-// Submission is a request, with what travels beside it.
+// Submission is a request together with its headers.
 type Submission struct {
 	agentapi.Request
-	// IdempotencyKey, if set, makes a repeat of the request return the first delegation.
+	// IdempotencyKey, if it is set, makes a repeat of the request return the first delegation.
 	IdempotencyKey string
 	Traceparent    string
 }
 
-// Create makes a delegation, and returns once it is stored. One that is refused
-// is a delegation too, which has ended REJECTED; an error means that none was made.
+// Create makes a delegation, and returns once it is stored. A request that is refused also makes a delegation, which
+// has ended as REJECTED. An error means that no delegation was made.
 func (s *Service) Create(ctx context.Context, caller Caller, sub *Submission) (*agentapi.Delegation, error) {
-	given, refusal := s.check(caller, sub)
-	if refusal != nil {
-		return nil, refusal
+	draft, malformed := s.newDraft(caller, sub)
+	if malformed != nil {
+		return nil, malformed
 	}
 	admit := store.Admission{MaxChildren: s.opts.Limits.MaxChildren}
-	draft := s.draft(caller, &sub.Request)
 	parentSpan := sub.Traceparent
 	if task := caller.Task; task != nil {
-		if admit.ParentAttempt = task.Attempt; parentSpan == "" {
-			parentSpan = task.Terms.Span.Self
-		}
+		admit.ParentAttempt = task.Attempt
+		parentSpan = cmp.Or(parentSpan, task.Terms.Span.Self)
 	}
 	if sub.IdempotencyKey != "" {
-		admit.IdempotencyKey, draft.Terms.RequestSHA256 = string(
-			draft.Parent,
-		)+"\n"+sub.IdempotencyKey, digest(
-			sub.Request,
-		)
-		if first, err := s.repeat(ctx, admit.IdempotencyKey, draft.Terms.RequestSHA256); first != nil || err != nil {
-			return first, err
-		}
+		// Each task has its own set of keys.
+		admit.IdempotencyKey = string(draft.Parent) + "\n" + sub.IdempotencyKey
+		draft.Terms.RequestSHA256 = requestDigest(sub.Request)
+	}
+	if earlier, err := s.findRepeated(ctx, caller, admit, draft); earlier != nil || err != nil {
+		return earlier, err
 	}
 	if caller.Task == nil && s.draining.Load() {
 		return nil, protocol.Errorf(protocol.CodeUnavailable, "this sidecar is shutting down").RetryAfter(1)
 	}
 	draft.Terms.Span = store.Span(s.opts.Tracer.Open(parentSpan))
-	p, err := s.plan(ctx, draft, caller, &sub.Request, given)
+	p, err := s.makePlan(ctx, draft)
 	if err != nil {
 		return nil, err
 	}
-	switch err := s.admit(ctx, p, admit); {
-	case err == nil:
+	err = s.admit(ctx, p, admit)
+	if err == nil {
 		return view(p.Delegation), nil
-	case !errors.Is(err, store.ErrKeyTaken) && !errors.Is(err, store.ErrChildLimit) && !errors.Is(err, store.ErrParentEnded):
-		return nil, err
-	default:
-		return s.notAdmitted(ctx, err, admit, draft.Terms.RequestSHA256)
 	}
-}
-
-// notAdmitted explains why the store took no new delegation. A twin under the same key may have got there first.
-func (s *Service) notAdmitted(
-	ctx context.Context,
-	why error,
-	admit store.Admission,
-	requestSHA256 string,
-) (*agentapi.Delegation, error) {
-	if errors.Is(why, store.ErrParentEnded) {
-		return nil, store.ErrAttemptOver()
-	}
-	if admit.IdempotencyKey != "" {
-		if first, err := s.repeat(ctx, admit.IdempotencyKey, requestSHA256); first != nil || err != nil {
-			return first, err
+	if errors.Is(err, store.ErrKeyTaken) || errors.Is(err, store.ErrChildLimit) {
+		// A simultaneous request with the same key may have been stored first.
+		if earlier, err := s.findRepeated(ctx, caller, admit, draft); earlier != nil || err != nil {
+			return earlier, err
 		}
 	}
-	if errors.Is(why, store.ErrChildLimit) {
-		return nil, protocol.Errorf(
-			protocol.CodeChildLimit,
-			"this task has made its %d sub-delegations (limits.max_children); finish it with what it has",
-			admit.MaxChildren,
-		)
-	}
-	return nil, protocol.Errorf(protocol.CodeUnavailable, "a request with this Idempotency-Key was refused a moment ago; try again").
-		RetryAfter(1)
+	return nil, s.explainNotStored(err)
 }
 
-// DryRun says whether a request would be allowed and what would be withheld. It stores and sends nothing of it.
-func (s *Service) DryRun(ctx context.Context, caller Caller, sub *Submission) (*agentapi.DryRun, error) {
-	given, refusal := s.check(caller, sub)
-	if refusal != nil {
-		return nil, refusal
+// explainNotStored turns the store's refusals into errors for the caller.
+func (s *Service) explainNotStored(err error) error {
+	switch {
+	case errors.Is(err, store.ErrParentEnded):
+		return store.ErrAttemptOver()
+	case errors.Is(err, store.ErrChildLimit):
+		return protocol.Errorf(protocol.CodeChildLimit,
+			"this task has made its %d sub-delegations (limits.max_children); finish it with what it has",
+			s.opts.Limits.MaxChildren)
+	case errors.Is(err, store.ErrKeyTaken):
+		return protocol.Errorf(protocol.CodeUnavailable,
+			"a request with this Idempotency-Key was refused a moment ago; try again").RetryAfter(1)
 	}
-	p, err := s.plan(ctx, s.draft(caller, &sub.Request), caller, &sub.Request, given)
+	return err
+}
+
+// DryRun says whether a request would be allowed, and what would be withheld. It stores nothing and sends no context.
+func (s *Service) DryRun(ctx context.Context, caller Caller, sub *Submission) (*agentapi.DryRun, error) {
+	draft, malformed := s.newDraft(caller, sub)
+	if malformed != nil {
+		return nil, malformed
+	}
+	p, err := s.makePlan(ctx, draft)
 	if err != nil {
 		return nil, err
 	}
@@ -112,114 +97,97 @@ func (s *Service) DryRun(ctx context.Context, caller Caller, sub *Submission) (*
 		Withheld:     p.Withheld,
 		Error:        p.refusal,
 	}
-	if answer.Error == nil {
-		var decision *protocol.Decision
-		if decision, answer.Error = s.tryOut(ctx, p); decision != nil {
-			answer.Decision, answer.RuleID, answer.Governance, answer.Error = decision.Decision, decision.RuleID, decision.Governance, decision.Denial()
-		}
+	if p.refusal != nil {
+		return answer, nil
 	}
-	answer.Allowed = answer.Error == nil
+	decision, noDecision := s.askDryRun(ctx, p)
+	if noDecision != nil {
+		answer.Error = noDecision
+		return answer, nil
+	}
+	answer.Allowed = decision.Decision == protocol.Allow
+	answer.Decision = decision.Decision
+	answer.RuleID = decision.RuleID
+	answer.Governance = decision.Governance
+	answer.Error = decision.Denial()
 	return answer, nil
 }
 
-// check refuses a malformed call.
-func (s *Service) check(caller Caller, sub *Submission) (scope.Context, *protocol.Error) {
-	if err := sub.Validate(); err != nil {
-		return scope.Context{}, err
-	}
-	if !protocol.ValidLabel(sub.IdempotencyKey) {
-		return scope.Context{}, protocol.Errorf(
-			protocol.CodeInvalidMessage,
-			"Idempotency-Key must be %s",
-			protocol.LabelRule,
-		)
-	}
-	if caller.Task != nil && sub.UserID != "" && sub.UserID != caller.Task.Terms.Governance.UserID {
-		return scope.Context{}, protocol.Invalid(
-			"/user_id",
-			"must be left out: a sub-delegation acts for its parent's user",
-		)
-	}
-	if err := sub.Context.CheckNesting("a context value", s.opts.Limits.MaxNesting, 1); err != nil {
-		return scope.Context{}, err
-	}
-	return scope.Split(sub.Context)
-}
-
-func (s *Service) plan(
-	ctx context.Context,
-	draft plan,
-	caller Caller,
-	request *agentapi.Request,
-	given scope.Context,
-) (plan, error) {
-	offers, refusal := s.candidates(ctx, draft, given)
-	p := draft
-	if p.refusal = refusal; refusal == nil {
-		p = s.choose(ctx, draft, caller, request, given, offers)
-	}
-	if int64(len(p.Context)+envelopeRoom+sourceRoom*len(p.Terms.ContextTypes)) > s.opts.Limits.MaxBody {
-		return p, httpx.TooLarge("the DELEGATE for this context", s.opts.Limits.MaxBody)
-	}
-	// A search that the caller cut short has found nothing, which is no reason to refuse.
-	if p.refusal != nil {
-		return p, ctx.Err()
-	}
-	return p, nil
-}
-
-// admit stores the plan and sets it going.
-func (s *Service) admit(ctx context.Context, p plan, admit store.Admission) (err error) {
-	defer s.intake.Add(-1)
-	if s.intake.Add(1) > int64(s.opts.Limits.MaxRequests) {
+// admit stores a plan, within the sidecar's limits.
+func (s *Service) admit(ctx context.Context, p plan, admit store.Admission) error {
+	defer s.creating.Add(-1)
+	if s.creating.Add(1) > int64(s.opts.Limits.MaxRequests) {
 		return s.overloaded("limits.max_requests", "this sidecar is storing as many new delegations at once as it may")
 	}
-	d := p.Delegation
 	if p.refusal != nil {
-		d.Outcome, d.EndedAt, d.Context = protocol.Rejected(p.refusal), store.Now(), nil
-		if err = s.store.Create(d, admit); err == nil {
-			s.account(d)
-		}
-		return err
+		return s.storeRefused(p, admit)
 	}
-	for _, lane := range []string{store.LaneGovernance, d.Delegate} {
-		done, err := s.makeRoom(ctx, lane)
+	for _, lane := range []string{store.LaneGovernance, p.Delegate} {
+		quota, err := s.takePlace(ctx, lane)
 		if err != nil {
 			return err
 		}
-		defer done()
+		defer quota.Done()
 	}
+	return s.storeAndSend(p, admit)
+}
+
+func (s *Service) storeRefused(p plan, admit store.Admission) error {
+	d := p.Delegation
+	d.Outcome = protocol.Rejected(p.refusal)
+	d.EndedAt = s.store.Now()
+	d.Context = nil
+	if err := s.store.Create(d, admit); err != nil {
+		return err
+	}
+	s.recorders[store.RecordUnallowed].wakeUp()
+	s.observeEnd(d)
+	return nil
+}
+
+// storeAndSend stores a delegation as PENDING. If its lane has a free slot, it starts the first try at once.
+func (s *Service) storeAndSend(p plan, admit store.Admission) (err error) {
+	d := p.Delegation
 	if d.Terms.Contract, err = s.store.KeepContract(p.capability); err != nil {
 		return err
 	}
-	slot := s.pump.Reserve(d.Delegate, len(d.Context))
-	d.Status, d.WaitingFor, d.SendAt = protocol.StatusPending, agentapi.WaitingForGovernance, slot.SendAt()
-	watch := s.watchers.watchNew(d)
+	var slot *outbox.Slot
+	if s.pump.Tripped(store.LaneGovernance) || s.pump.Tripped(d.Delegate) {
+		// It waits for the probe of whichever lane is tripped. If that is the peer's, a denial still comes at once.
+		admit.Lane = store.LaneGovernance
+	} else {
+		slot = s.pump.Reserve(d.Delegate, len(d.Context))
+	}
+	d.Status = protocol.StatusPending
+	d.WaitingFor = agentapi.WaitingForGovernance
+	d.SendAt = s.pump.SendAt(slot)
+
+	watch := s.watchers.openNew(*d)
 	if err := s.store.Create(d, admit); err != nil {
 		watch.close()
 		slot.Release()
 		return err
 	}
-	s.busy.add(d.Delegate, 1)
+	s.ranking.started(d.Delegate)
 	if slot == nil {
 		watch.close()
 	}
-	s.pump.Go(slot, func(ctx context.Context) error { return s.advance(ctx, d, watch, true) })
+	s.pump.Go(slot, func(ctx context.Context) error {
+		defer watch.close()
+		return (&try{Service: s, d: d, watch: watch, first: true}).requestAndDelegate(ctx)
+	})
 	return nil
 }
 
-// makeRoom holds a lane to limits.max_pending.
-func (s *Service) makeRoom(ctx context.Context, lane string) (done func(), err error) {
-	found, ok := s.pending.Load(lane)
-	if !ok {
-		found, _ = s.pending.LoadOrStore(lane, new(outbox.Quota))
-	}
+// takePlace enforces limits.max_pending for a lane. The caller must call Done on the quota that it returns.
+func (s *Service) takePlace(ctx context.Context, lane string) (*outbox.Quota, error) {
+	found, _ := s.quotas.LoadOrStore(lane, new(outbox.Quota))
 	quota := found.(*outbox.Quota)
-	room, err := quota.Take(s.opts.Limits.MaxPending, func() (int, error) { return s.store.Requests.Count(ctx, lane) })
-	if err == nil && !room {
+	taken, err := quota.Take(s.opts.Limits.MaxPending, func() (int, error) { return s.store.Requests.Count(ctx, lane) })
+	if err == nil && !taken {
 		err = s.overloaded("limits.max_pending", "as many delegations are waiting for "+lane+" as may")
 	}
-	return quota.Done, err
+	return quota, err
 }
 
 func (s *Service) overloaded(limit, what string) error {
@@ -227,25 +195,30 @@ func (s *Service) overloaded(limit, what string) error {
 	return protocol.Errorf(protocol.CodeOverloaded, "%s (%s)", what, limit).RetryAfter(1)
 }
 
-// repeat returns the delegation that holds the key, if there is one and it was for the same request.
-func (s *Service) repeat(ctx context.Context, key, requestSHA256 string) (*agentapi.Delegation, error) {
-	first, err := s.store.DelegationByKey(ctx, key)
-	if first == nil {
+// findRepeated returns the delegation that holds the draft's idempotency key, or nil if there is none. It is an error
+// if that delegation was made by a different request.
+func (s *Service) findRepeated(
+	ctx context.Context, caller Caller, admit store.Admission, draft *draft,
+) (*agentapi.Delegation, error) {
+	if admit.IdempotencyKey == "" {
+		return nil, nil
+	}
+	earlier, err := s.store.DelegationByKey(ctx, admit.IdempotencyKey)
+	if earlier == nil {
 		return nil, err
 	}
-	if first.Terms.RequestSHA256 != requestSHA256 {
-		return nil, protocol.Errorf(
-			protocol.CodeDelegationConflict,
-			"this Idempotency-Key was used for another request, which made %s",
-			first.ID,
-		)
+	if earlier.Terms.RequestSHA256 != draft.Terms.RequestSHA256 {
+		return nil, protocol.Errorf(protocol.CodeDelegationConflict,
+			"this Idempotency-Key was used for another request, which made %s", earlier.ID)
 	}
-	return view(first), nil
+	return s.Wait(ctx, caller, earlier.ID, 0)
 }
 
-func digest(request agentapi.Request) string {
-	hash, given := sha256.New(), request.Context
+func requestDigest(request agentapi.Request) string {
+	// The context is hashed separately so that it is not copied.
+	given := request.Context
 	request.Context = nil
+	hash := sha256.New()
 	hash.Write(protocol.Marshal(&request))
 	hash.Write(given)
 	return hex.EncodeToString(hash.Sum(nil))

@@ -1,5 +1,8 @@
-// Package originator is the sending side of a delegation: it takes one from the
-// local agent through discovery, REQUEST and DELEGATE to its result and its RECORD (RFC 5.1).
+// Package originator is the sending side of a delegation. It takes a request from the local agent through discovery,
+// REQUEST and DELEGATE to its result and its RECORD (RFC 5.1).
+//
+// It uses the store, the catalog and the clients for peers and governance. It serves no HTTP: the packages under
+// sidecar/api call it.
 package originator
 
 import (
@@ -11,6 +14,7 @@ import (
 
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/config"
+	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
@@ -21,7 +25,7 @@ import (
 	"imdp/internal/sidecar/store"
 )
 
-// Options are what the service works with.
+// Options are the service's dependencies.
 type Options struct {
 	AppID       string
 	CallbackURL string
@@ -30,78 +34,103 @@ type Options struct {
 	Catalog     *discovery.Catalog
 	Peers       *peerclient.Client
 	Governance  *govclient.Client
-	// ChildProgress is told of a child's progress, so that it can travel up the chain.
+	// ChildProgress is not used.
 	ChildProgress func(parent store.TaskRef, delegate, message string)
-	Metrics       *telemetry.Metrics
-	Tracer        *telemetry.Tracer
-	Log           zerolog.Logger
+	// Results bounds the memory for stored results that are being written to local callers. Nil means no bound.
+	Results *httpx.Budget
+	Metrics *telemetry.Metrics
+	Tracer  *telemetry.Tracer
+	Log     zerolog.Logger
 }
 
 // Service makes and tracks this app's delegations.
 type Service struct {
-	opts  Options
-	store *store.Store
-	group *async.Group
-	pump  *outbox.Pump
-	// pending holds an *outbox.Quota for each lane.
-	pending sync.Map
-	// intake counts the delegations being scoped and stored.
-	intake atomic.Int64
-	// unsettled counts the delegations that a peer has accepted and that are not yet stored as RUNNING.
-	unsettled atomic.Int64
-	busy      busyness
+	opts      Options
+	store     *store.Store
+	group     *async.Group
+	pump      *outbox.Pump
+	recorders map[store.RecordKind]*recorder
+	ranking   *ranking
 	watchers  watchers
 	replicas  *sqldb.Channel
-	// toRecord wakes the recorder; recording is true from then until it has nothing that it can send.
-	toRecord  async.Signal
-	recording atomic.Bool
-	draining  atomic.Bool
-	// released is closed when waits are to return with what they have.
-	released chan struct{}
+	// quotas holds an *outbox.Quota for each lane.
+	quotas sync.Map
+	// creating counts the new delegations that are being stored.
+	creating atomic.Int64
+	// justAccepted counts the delegations that a peer has accepted and that are not yet stored as RUNNING.
+	justAccepted atomic.Int64
+	draining     atomic.Bool
+	// drained is closed at shutdown, to make all waits return.
+	drained chan struct{}
 }
 
-// Caller is who uses the local API: the app itself, or the agent at work on Task.
+// Caller is the user of the local API: the app itself, or the agent that is working on Task.
 type Caller struct {
 	// Task is nil for the app. Otherwise the caller's delegations are that task's children, and it sees no others.
 	Task *store.Task
+	// Hold is charged for a large stored delegation before that is loaded for the caller; see NewHold.
+	Hold *httpx.Hold
 }
 
-// New makes the service. Nothing is sent before Start.
+func (c Caller) maySee(d *store.Delegation) bool { return c.Task == nil || d.Parent == c.Task.Ref }
+
+// New makes the service. Call Start before using it.
 func New(opts Options) *Service {
 	s := &Service{
-		opts:     opts,
-		store:    opts.Store,
-		group:    async.NewGroup(),
-		toRecord: async.NewSignal(),
-		released: make(chan struct{}),
+		opts:      opts,
+		store:     opts.Store,
+		group:     async.NewGroup(),
+		recorders: map[store.RecordKind]*recorder{},
+		ranking:   newRanking(opts.Store, opts.Peers.Peers),
+		watchers:  watchers{byID: map[protocol.ID]*watch{}},
+		drained:   make(chan struct{}),
 	}
-	s.pump = outbox.New(s.store.Requests, s.resend, opts.Limits.BytesInFlight/2, opts.Log)
-	s.replicas = s.store.Channel("delegations", func(id string) { s.watchers.changed(protocol.ID(id), nil) })
+	for _, kind := range []store.RecordKind{store.RecordEnd, store.RecordLateTokens, store.RecordUnallowed} {
+		s.recorders[kind] = newRecorder(kind, &s.opts)
+	}
+	s.pump = outbox.New(s.store.Requests, s.sendStored, opts.Limits.BytesInFlight/2, opts.Log)
+	s.replicas = s.store.Channel("delegations", s.heardFromReplica)
 	return s
 }
 
-// Start takes up whatever the store says is owed.
+// Start begins to send messages and to enforce deadlines, including those that an earlier process left.
 func (s *Service) Start() {
 	s.pump.Start()
 	s.group.Loop(nil, s.expire)
-	s.group.Go(s.record)
+	for _, r := range s.recorders {
+		s.group.Go(r.run)
+	}
 }
+
+// NewHold returns a hold for one call's Caller. Write the answer through it, so that a reader who stalls can be
+// dropped, and then release it.
+func (s *Service) NewHold() *httpx.Hold { return s.opts.Results.Hold() }
 
 // StopIntake refuses new root delegations. Tasks that are finishing may still make children.
 func (s *Service) StopIntake() { s.draining.Store(true) }
 
-// Drain gives the messages under way until ctx ends to arrive, and then ends all waits.
+// Drain waits until the messages in flight have arrived or ctx ends, and then makes all waits return.
 func (s *Service) Drain(ctx context.Context) {
-	async.Await(ctx, func() bool { return s.pump.Idle() && s.unsettled.Load() == 0 && !s.recording.Load() })
-	close(s.released)
+	async.Await(ctx, s.idle)
+	close(s.drained)
 }
 
-// Close stops the service. What it owes stays in the store.
+func (s *Service) idle() bool {
+	for _, r := range s.recorders {
+		if r.busy.Load() {
+			return false
+		}
+	}
+	return s.pump.Idle() && s.justAccepted.Load() == 0
+}
+
+// Close stops the service. Undelivered messages stay in the store.
 func (s *Service) Close() {
 	s.pump.Close()
 	s.group.Close()
 }
 
-func (s *Service) logFor(event *zerolog.Event, d *store.Delegation) *zerolog.Event {
+// withDelegation adds the fields that identify a delegation to a log entry.
+func withDelegation(event *zerolog.Event, d *store.Delegation) *zerolog.Event {
 	return event.Str("delegation_id", string(d.ID)).Str("delegate", d.Delegate).Str("capability_id", d.CapabilityID)
 }

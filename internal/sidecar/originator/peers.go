@@ -1,11 +1,19 @@
 package originator
 
 import (
+	"context"
+
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/signedhttp"
+	"imdp/internal/protocol"
 )
 
-// Peers says how the last call to each party went, and which keys are in use.
+// Capabilities lists what all the peers offer.
+func (s *Service) Capabilities(ctx context.Context) agentapi.Capabilities {
+	return s.opts.Catalog.All(ctx, s.opts.Peers.Peers.All())
+}
+
+// Peers says how the last call to each peer and to governance went, and which keys are in use.
 func (s *Service) Peers() agentapi.Peers {
 	peers := agentapi.Peers{Governance: describe(s.opts.Governance.Server())}
 	for _, party := range s.opts.Peers.Peers.All() {
@@ -17,21 +25,31 @@ func (s *Service) Peers() agentapi.Peers {
 func describe(party *signedhttp.Party) agentapi.Peer {
 	peer := agentapi.Peer{AppID: party.AppID, URL: party.URL}
 	for i, key := range party.Keys {
-		peer.Keys = append(
-			peer.Keys,
-			agentapi.PeerKey{
-				Fingerprint:  key.Fingerprint(),
-				Signs:        i == 0,
-				LastReceived: key.LastReceived(),
-				LastSent:     key.LastSent(),
-			},
-		)
+		peer.Keys = append(peer.Keys, agentapi.PeerKey{
+			Fingerprint:  key.Fingerprint(),
+			Signs:        i == 0,
+			LastReceived: key.LastReceived(),
+			LastSent:     key.LastSent(),
+		})
 	}
 	if last := party.LastContact(); last != nil {
-		peer.Reachable, peer.LastContact = new(last.Err == nil), last.At.UTC()
+		peer.Reachable = new(last.Err == nil)
+		peer.LastContact = last.At.UTC()
 		if last.Err != nil {
 			peer.LastError = last.Err.Error()
 		}
 	}
 	return peer
+}
+
+// lastError says why the last call to a party failed. It is empty if that call succeeded, or if the party is nil.
+func lastError(party *signedhttp.Party) string {
+	if party == nil {
+		return ""
+	}
+	last := party.LastContact()
+	if last == nil || last.Err == nil {
+		return ""
+	}
+	return protocol.Clip(last.Err.Error(), maxReasonLength)
 }

@@ -4,19 +4,35 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/async"
+	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/store"
 )
 
-// plan is a delegation that is ready to be stored, or the reason why it is refused.
+// Besides its payload, a DELEGATE needs at most envelopeBytes, plus sourceBytes for each context type.
+const (
+	envelopeBytes = 2048
+	sourceBytes   = 512
+)
+
+// draft is a well-formed request that has its id and chain, but no delegate yet.
+type draft struct {
+	store.Delegation
+	// parent is nil for a root.
+	parent  *store.Task
+	context scope.Context
+	// timeoutSeconds is nil if the caller left the timeout to the capability.
+	timeoutSeconds *int
+}
+
+// plan is a delegation that is ready to be stored. If it has a refusal, it is stored as REJECTED.
 type plan struct {
 	*store.Delegation
 	// capability is nil if no delegate was found.
@@ -24,31 +40,69 @@ type plan struct {
 	refusal    *protocol.Error
 }
 
-// draft gives a request its id and chain. For a child they come from the task, never from the agent.
-func (s *Service) draft(caller Caller, request *agentapi.Request) plan {
-	now := store.Now()
-	d := &store.Delegation{
-		ID: protocol.NewID(
-			now,
-		),
+// newDraft checks the form of a request. The id and chain of a child come from its parent task, never from the agent.
+func (s *Service) newDraft(caller Caller, sub *Submission) (*draft, *protocol.Error) {
+	if err := s.checkForm(caller, sub); err != nil {
+		return nil, err
+	}
+	given, err := scope.Split(sub.Context)
+	if err != nil {
+		return nil, err
+	}
+	now := s.store.Now()
+	d := store.Delegation{
+		ID:           protocol.NewID(now),
 		Originator:   s.opts.AppID,
-		Delegate:     request.Delegate,
-		CapabilityID: request.CapabilityID,
+		Delegate:     sub.Delegate,
+		CapabilityID: sub.CapabilityID,
 		CreatedAt:    now,
 		Deadline:     now,
-		Terms:        store.Terms{UserID: request.UserID, CallbackURL: s.opts.CallbackURL},
+		Terms:        store.Terms{UserID: sub.UserID, CallbackURL: s.opts.CallbackURL},
 	}
 	if task := caller.Task; task != nil {
 		d.ID = task.Ref.ID().Child(append(task.Chain(), s.opts.AppID))
-		d.Originator, d.Parent, d.Terms.UserID = task.Originator, task.Ref, ""
+		d.Originator = task.Originator
+		d.Parent = task.Ref
+		// Governance takes a child's user from the root.
+		d.Terms.UserID = ""
 	}
-	return plan{Delegation: d}
+	return &draft{Delegation: d, parent: caller.Task, context: given, timeoutSeconds: sub.TimeoutSeconds}, nil
 }
 
-// candidates finds the peers that could take the draft, best first.
-func (s *Service) candidates(ctx context.Context, draft plan, given scope.Context) ([]agentapi.Offer, *protocol.Error) {
+func (s *Service) checkForm(caller Caller, sub *Submission) *protocol.Error {
+	if err := sub.Validate(); err != nil {
+		return err
+	}
+	if !protocol.ValidLabel(sub.IdempotencyKey) {
+		return protocol.Errorf(protocol.CodeInvalidMessage, "Idempotency-Key must be %s", protocol.LabelRule)
+	}
+	if caller.Task != nil && sub.UserID != "" && sub.UserID != caller.Task.Terms.Governance.UserID {
+		return protocol.Invalid("/user_id", "must be left out: a sub-delegation acts for its parent's user")
+	}
+	return sub.Context.CheckNesting("a context value", s.opts.Limits.MaxNesting, 1)
+}
+
+// makePlan chooses the delegate and scopes the context for it. An error means that no delegation is to be stored.
+func (s *Service) makePlan(ctx context.Context, draft *draft) (plan, error) {
+	offers, refusal := s.candidates(ctx, draft)
+	p := plan{Delegation: &draft.Delegation, refusal: refusal}
+	if refusal == nil {
+		p = s.choose(ctx, draft, offers)
+	}
+	if int64(len(p.Context)+envelopeBytes+sourceBytes*len(p.Terms.ContextTypes)) > s.opts.Limits.MaxBody {
+		return p, httpx.TooLarge("the DELEGATE for this context", s.opts.Limits.MaxBody)
+	}
+	if p.refusal != nil {
+		// If the caller has gone, the search was cut short, and its refusal must not be stored.
+		return p, ctx.Err()
+	}
+	return p, nil
+}
+
+// candidates returns the offers that could take the draft, best first.
+func (s *Service) candidates(ctx context.Context, draft *draft) ([]agentapi.Offer, *protocol.Error) {
 	chain := draft.Chain()
-	// With no delegate named, this tests the depth alone.
+	// If no delegate is named, this checks only the depth.
 	if refusal := chain.CheckHop(draft.Delegate); refusal != nil {
 		return nil, refusal
 	}
@@ -56,94 +110,43 @@ func (s *Service) candidates(ctx context.Context, draft plan, given scope.Contex
 	if draft.Delegate != "" {
 		peer := s.opts.Peers.Peers.Find(draft.Delegate)
 		if peer == nil {
-			return nil, protocol.Errorf(
-				protocol.CodeCapabilityNotFound,
-				"%s is not among the `peers` of %s",
-				draft.Delegate,
-				s.opts.AppID,
-			)
+			return nil, protocol.Errorf(protocol.CodeCapabilityNotFound,
+				"%s is not among the `peers` of %s", draft.Delegate, s.opts.AppID)
 		}
 		peers = []*signedhttp.Party{peer}
 	}
 	circular := func(o agentapi.Offer) bool { return !protocol.ValidateNoCircular(chain, o.AppID) }
-	usable := func(o agentapi.Offer) bool {
-		return !circular(o) &&
-			!slices.ContainsFunc(
-				o.Inputs,
-				func(in manifest.InputType) bool { return in.Required && !given.Has(in.ContextType) },
-			)
-	}
+	missing := func(in manifest.InputType) bool { return in.Required && !draft.context.Has(in.ContextType) }
+	usable := func(o agentapi.Offer) bool { return !circular(o) && !slices.ContainsFunc(o.Inputs, missing) }
+
 	offers, refusal := s.opts.Catalog.Find(ctx, peers, draft.CapabilityID, usable)
 	if refusal != nil {
 		return nil, refusal
 	}
 	if !slices.ContainsFunc(offers, usable) {
-		offered := offers[0].AppID
-		if offers = slices.DeleteFunc(offers, circular); len(offers) == 0 {
-			return nil, chain.CheckHop(offered)
+		for _, offer := range offers {
+			if !circular(offer) {
+				// Scoping for this offer will say which input is missing.
+				return []agentapi.Offer{offer}, nil
+			}
 		}
-		// One is kept so that scoping can say what is missing.
-		return offers[:1], nil
+		return nil, chain.CheckHop(offers[0].AppID)
 	}
-	if offers = slices.DeleteFunc(offers, func(o agentapi.Offer) bool { return !usable(o) }); len(offers) > 1 {
-		s.rank(ctx, offers)
+	offers = slices.DeleteFunc(offers, func(o agentapi.Offer) bool { return !usable(o) })
+	if len(offers) > 1 {
+		s.ranking.sort(ctx, offers)
 	}
 	return offers, nil
 }
 
-// rank puts the healthy first, and of those the least busy (RFC 6.1).
-func (s *Service) rank(ctx context.Context, offers []agentapi.Offer) {
-	s.busy.mu.Lock()
-	defer s.busy.mu.Unlock()
-	if time.Since(s.busy.counted) > busynessAge {
-		if open, err := s.store.OpenByDelegate(ctx); err == nil {
-			s.busy.open, s.busy.counted = open, time.Now()
-		}
-	}
-	down := map[string]int{}
-	for _, offer := range offers {
-		if peer := s.opts.Peers.Peers.Find(offer.AppID); peer == nil || peer.Down() {
-			down[offer.AppID] = 1
-		}
-	}
-	slices.SortStableFunc(offers, func(a, b agentapi.Offer) int {
-		return cmp.Or(down[a.AppID]-down[b.AppID], s.busy.open[a.AppID]-s.busy.open[b.AppID])
-	})
-}
-
-// busynessAge is how long a count of open delegations is kept up by this replica's own arithmetic.
-const busynessAge = time.Second
-
-// busyness is each peer's open delegations. It is counted only when there is a choice to make.
-type busyness struct {
-	mu      sync.Mutex
-	open    map[string]int
-	counted time.Time
-}
-
-func (b *busyness) add(peer string, n int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.open != nil {
-		b.open[peer] += n
-	}
-}
-
-// choose takes the first offer that a dry run allows. If there is none, the best is
-// kept, so that its refusal is a real one and joins the audit log.
-func (s *Service) choose(
-	ctx context.Context,
-	draft plan,
-	caller Caller,
-	request *agentapi.Request,
-	given scope.Context,
-	offers []agentapi.Offer,
-) plan {
+// choose returns the plan for the first offer that a dry run allows. If none is allowed, it returns the best plan
+// anyway, so that the refusal is a real one and reaches the audit log.
+func (s *Service) choose(ctx context.Context, draft *draft, offers []agentapi.Offer) plan {
 	var best plan
 	for i, offer := range offers {
-		p := fit(draft, caller, request, given, offer)
+		p := draft.planFor(offer)
 		if p.refusal != nil {
-			// The schema that refused it may be out of date.
+			// The schema that refused the context may be out of date.
 			s.opts.Catalog.Invalidate(offer.AppID)
 		}
 		if i == 0 || best.refusal != nil && p.refusal == nil {
@@ -152,49 +155,46 @@ func (s *Service) choose(
 		if len(offers) == 1 || p.refusal != nil {
 			continue
 		}
-		decision, refusal := s.tryOut(ctx, p)
-		if p.refusal = refusal; refusal != nil || decision.Decision == protocol.Allow {
+		var decision *protocol.Decision
+		decision, p.refusal = s.askDryRun(ctx, p)
+		if p.refusal != nil || decision.Decision == protocol.Allow {
 			return p
 		}
 	}
 	return best
 }
 
-// fit scopes the context to one offer (RFC 8.4) and sets the deadline (8.5).
-func fit(draft plan, caller Caller, request *agentapi.Request, given scope.Context, offer agentapi.Offer) plan {
-	d := *draft.Delegation
-	d.Delegate, d.Terms.TimeoutSeconds = offer.AppID, offer.MaxExecutionSeconds
-	if request.TimeoutSeconds != nil {
-		d.Terms.TimeoutSeconds = *request.TimeoutSeconds
+// planFor scopes the context for one offer (RFC 8.4) and sets the deadline (RFC 8.5).
+func (draft *draft) planFor(offer agentapi.Offer) plan {
+	d := draft.Delegation
+	d.Delegate = offer.AppID
+	d.Terms.TimeoutSeconds = offer.MaxExecutionSeconds
+	if draft.timeoutSeconds != nil {
+		d.Terms.TimeoutSeconds = *draft.timeoutSeconds
 	}
 	d.Deadline = d.CreatedAt.Add(time.Duration(d.Terms.TimeoutSeconds) * time.Second)
-	if task := caller.Task; task != nil && task.Deadline.Before(d.Deadline) {
-		d.Deadline, d.Terms.TimeoutSeconds = task.Deadline, max(async.Seconds(task.Deadline.Sub(d.CreatedAt)), 1)
+	if draft.parent != nil && draft.parent.Deadline.Before(d.Deadline) {
+		d.Deadline = draft.parent.Deadline
+		d.Terms.TimeoutSeconds = max(async.Seconds(d.Deadline.Sub(d.CreatedAt)), 1)
 	}
-	scoped, refusal := given.Scope(offer.ScopeInputs())
-	if d.Withheld = scoped.Withheld; refusal == nil {
-		d.Context, d.Terms.ContextTypes, d.Terms.ContextSHA256 = scoped.Payload, scoped.Types, scoped.Payload.SHA256()
+	scoped, refusal := draft.context.Scope(offer.ScopeInputs())
+	d.Withheld = scoped.Withheld
+	if refusal == nil {
+		d.Context = scoped.Payload
+		d.Terms.ContextTypes = scoped.Types
+		d.Terms.ContextSHA256 = scoped.Payload.SHA256()
 	}
-	return plan{&d, offer.Capability, refusal}
+	return plan{Delegation: &d, capability: offer.Capability, refusal: refusal}
 }
 
-// tryOut asks governance what it would say. The error is why it did not say.
-func (s *Service) tryOut(ctx context.Context, p plan) (*protocol.Decision, *protocol.Error) {
+// askDryRun asks what governance would decide. The error says why it gave no decision.
+func (s *Service) askDryRun(ctx context.Context, p plan) (*protocol.Decision, *protocol.Error) {
 	request := governanceRequest(p.Delegation, p.capability)
 	request.DryRun = true
 	decision, err := s.opts.Governance.Decide(ctx, request)
 	if err == nil {
 		return decision, nil
 	}
-	return nil, cmp.Or(protocol.AsError(err), signedhttp.Unauthenticated(err),
-		protocol.Errorf(protocol.CodeGovernanceUnavailable, "governance gave no decision: %s", err).RetryAfter(1))
-}
-
-// governanceRequest bears the originator's name at every depth (RFC 8.3).
-func governanceRequest(d *store.Delegation, capability *manifest.Capability) *protocol.Request {
-	request := capability.Request(protocol.TypeRequest)
-	request.DelegationID, request.AppID, request.Delegate = d.ID, d.Originator, d.Delegate
-	request.ContextTypes, request.ContextSHA256 = d.Terms.ContextTypes, d.Terms.ContextSHA256
-	request.TimeoutSeconds, request.UserID, request.Traceparent = d.Terms.TimeoutSeconds, d.Terms.UserID, d.Terms.Span.Self
-	return request
+	unavailable := protocol.Errorf(protocol.CodeGovernanceUnavailable, "governance gave no decision: %s", err)
+	return nil, cmp.Or(protocol.AsError(err), signedhttp.Unauthenticated(err), unavailable.RetryAfter(1))
 }

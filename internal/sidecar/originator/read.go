@@ -9,86 +9,102 @@ import (
 	"imdp/internal/sidecar/store"
 )
 
-// replicaPoll backs up the hints from other replicas, which may be lost.
-const replicaPoll = time.Second
+const (
+	// replicaPoll is how often a waiter reads a shared store, because notices from other replicas may be lost.
+	replicaPoll = time.Second
+	// smallDelegation is the size up to which a stored delegation is loaded without taking room for it.
+	smallDelegation = 64 << 10
+)
 
-// Wait returns a delegation once it has ended, or as it stands when the wait is over.
+// LoadCopies is how many times its size a large delegation takes from the caller's hold. The copies are the
+// driver's, the loaded value and the encoded answer.
+const LoadCopies = 3
+
+// Wait returns a delegation once it has ended, or in its current state when the wait is over.
 func (s *Service) Wait(
-	ctx context.Context,
-	caller Caller,
-	id protocol.ID,
-	wait time.Duration,
+	ctx context.Context, caller Caller, id protocol.ID, wait time.Duration,
 ) (*agentapi.Delegation, error) {
-	if wait <= 0 {
-		d, err := s.read(ctx, caller, id)
-		if err != nil {
-			return nil, err
-		}
-		return view(d), nil
-	}
-	return s.Follow(ctx, caller, id, wait, nil)
+	return s.Follow(ctx, caller, id, wait, func(*agentapi.Delegation) {})
 }
 
-// Follow is Wait that also calls seen, unless it is nil, with the delegation as it stands and after each change
-// before the end. Changes in quick succession may be seen as one. A shutdown cuts the wait short.
+// Follow is like Wait. While the delegation is open, it also calls seen with the current state and after each change.
+// Changes in quick succession may be seen as one. A shutdown ends the wait early.
 func (s *Service) Follow(
-	ctx context.Context,
-	caller Caller,
-	id protocol.ID,
-	wait time.Duration,
-	seen func(*agentapi.Delegation),
+	ctx context.Context, caller Caller, id protocol.ID, wait time.Duration, seen func(*agentapi.Delegation),
 ) (*agentapi.Delegation, error) {
-	watch := s.watchers.watch(id)
+	watch := s.watchers.open(id)
 	defer watch.close()
-	until, trusted := time.Now().Add(wait), true
+	until := time.Now().Add(wait)
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
+	// The cache can miss a change by another replica, so a state that is returned before the end comes from the store.
+	useCache := wait > 0
 	for {
-		d, next := watch.look()
-		if d == nil || !trusted || !caller.sees(d) {
+		d, next := watch.current()
+		if d == nil || !useCache || !caller.maySee(d) {
 			var err error
-			if d, err = s.read(ctx, caller, id); err != nil {
+			if d, err = s.readComplete(ctx, caller, id); err != nil {
 				return nil, err
 			}
 		}
-		current, left := view(d), time.Until(until)
+		left := time.Until(until)
 		if d.Status.Ended() || left <= 0 {
-			return current, nil
+			return view(d), nil
 		}
-		if seen != nil {
-			seen(current)
-		}
+		seen(view(d))
 		if s.store.Shared() {
 			timer.Reset(min(left, replicaPoll))
 		}
+		useCache = false
 		select {
 		case <-next:
-			trusted = true
+			useCache = true
 		case <-timer.C:
-			trusted = false
-		case <-s.released:
-			trusted, until = false, time.Time{}
+		case <-s.drained:
+			until = time.Time{}
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 }
 
-func (c Caller) sees(d *store.Delegation) bool { return c.Task == nil || d.Parent == c.Task.Ref }
-
-func (s *Service) read(ctx context.Context, caller Caller, id protocol.ID) (d *store.Delegation, err error) {
-	if id.Validate() == nil {
-		if d, err = s.store.Delegation(ctx, id); err != nil {
+// readComplete loads a delegation with its result. For a large one, it first takes room from the caller's hold.
+func (s *Service) readComplete(ctx context.Context, caller Caller, id protocol.ID) (*store.Delegation, error) {
+	if id.Validate() != nil {
+		return nil, errNoSuchDelegation()
+	}
+	var taken int64
+	// This repeats only if a late result makes the delegation larger between two reads.
+	for {
+		d, err := s.store.Delegation(ctx, id, max(taken, smallDelegation))
+		if err != nil || d != nil && caller.maySee(d) {
+			return d, err
+		}
+		if d, err = s.readBrief(ctx, caller, id); err != nil {
 			return nil, err
 		}
+		size := max(d.Size, taken)
+		if err := caller.Hold.Take(ctx, LoadCopies*(size-taken)); err != nil {
+			return nil, err
+		}
+		taken = size
 	}
-	if d == nil || !caller.sees(d) {
-		return nil, protocol.Errorf(
-			protocol.CodeNotFound,
-			"there is no delegation with this id; one that has ended is kept only for `retention`",
-		)
+}
+
+func (s *Service) readBrief(ctx context.Context, caller Caller, id protocol.ID) (*store.Delegation, error) {
+	if id.Validate() != nil {
+		return nil, errNoSuchDelegation()
 	}
-	return d, nil
+	d, err := s.store.DelegationBrief(ctx, id)
+	if err == nil && (d == nil || !caller.maySee(d)) {
+		return nil, errNoSuchDelegation()
+	}
+	return d, err
+}
+
+func errNoSuchDelegation() error {
+	return protocol.Errorf(protocol.CodeNotFound,
+		"there is no delegation with this id; one that has ended is kept only for `retention`")
 }
 
 // List returns a page of the caller's delegations.
@@ -104,11 +120,6 @@ func (s *Service) List(ctx context.Context, caller Caller, filter store.Filter) 
 	return page, err
 }
 
-// Capabilities lists what all the peers offer.
-func (s *Service) Capabilities(ctx context.Context) agentapi.Capabilities {
-	return s.opts.Catalog.All(ctx, s.opts.Peers.Peers.All())
-}
-
 func summary(d *store.Delegation) agentapi.Summary {
 	return agentapi.Summary{
 		DelegationID:    d.ID,
@@ -118,6 +129,7 @@ func summary(d *store.Delegation) agentapi.Summary {
 		DelegationDepth: len(d.Chain()),
 		Status:          d.Status,
 		WaitingFor:      d.WaitingFor,
+		WaitingReason:   d.WaitingReason,
 		Error:           d.Error,
 		Tokens:          d.Tokens,
 		DurationMS:      d.DurationMS,
@@ -129,9 +141,7 @@ func summary(d *store.Delegation) agentapi.Summary {
 
 func view(d *store.Delegation) *agentapi.Delegation {
 	return &agentapi.Delegation{
-		Summary: summary(
-			d,
-		),
+		Summary:        summary(d),
 		Result:         d.Result,
 		SubDelegations: d.SubDelegations,
 		Withheld:       d.Withheld,

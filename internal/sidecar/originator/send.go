@@ -14,152 +14,202 @@ import (
 	"imdp/internal/sidecar/store"
 )
 
-// noteDelay is how long a delegation may be past a step before the store says so. Neither an ALLOW nor
-// an acceptance needs a commit, since asking again gets the same answer, and most delegations end sooner than this.
-const noteDelay = 100 * time.Millisecond
+const (
+	// stepDelay is how long after an ALLOW or an acceptance that step is stored. Asking again after a crash gets the
+	// same answer, so a delegation that ends within this time safely skips two of its commits.
+	stepDelay = 100 * time.Millisecond
 
-// resend makes a try for a row that the pump found due.
-func (s *Service) resend(ctx context.Context, lane, ref string) error {
-	watch := s.watchers.watch(protocol.ID(ref))
+	maxReasonLength = 1024
+)
+
+// try is one try at taking a PENDING delegation through REQUEST and DELEGATE (RFC 5.1, steps 4 to 6).
+type try struct {
+	*Service
+	d     *store.Delegation
+	watch *watch
+	// first means that the try directly follows the creation, so no earlier DELEGATE can have reached the peer.
+	first bool
+}
+
+// sendStored is the pump's outbox.Send.
+func (s *Service) sendStored(ctx context.Context, lane, ref string) error {
+	watch := s.watchers.open(protocol.ID(ref))
+	defer watch.close()
 	d, err := s.store.DelegationToSend(ctx, protocol.ID(ref))
+	t := &try{Service: s, d: d, watch: watch}
 	switch {
 	case d == nil || d.SendAt.IsZero():
-		watch.close()
-		return err
-	case d.Status.Ended():
-		watch.close()
+		return cmp.Or(err, outbox.ErrNotSent)
+	case d.Status.Ended() && lane == store.CancelLane(d.Delegate):
 		return s.sendCancel(ctx, d)
+	case d.Status.Ended():
+		// It ended after it was claimed, and its CANCEL is due in another lane.
+		return outbox.ErrNotSent
 	case lane == store.LaneGovernance:
-		// The DELEGATE goes in the peer's own lane, where a slow peer holds up only itself.
-		defer watch.close()
-		if allowed, err := s.request(ctx, d, false); !allowed {
-			return err
-		}
-		defer s.pump.Wake()
-		return s.store.Postpone(d.ID, agentapi.WaitingForPeer, store.Now())
+		return t.requestOnly(ctx)
 	}
-	return s.advance(ctx, d, watch, false)
+	return t.requestAndDelegate(ctx)
 }
 
-// advance takes a PENDING delegation through REQUEST and DELEGATE (RFC 5.1, steps 4 to 6), and closes the watch.
-// Only on its first try is it certain that no earlier DELEGATE got through.
-func (s *Service) advance(ctx context.Context, d *store.Delegation, watch *watch, firstTry bool) error {
-	accepted, err := s.offer(ctx, d, firstTry)
-	if !accepted {
-		watch.close()
+// requestOnly is a try in governance's lane. It leaves the DELEGATE to the peer's lane, where a slow peer delays only
+// its own work.
+func (t *try) requestOnly(ctx context.Context) error {
+	if allowed, err := t.request(ctx); !allowed {
 		return err
 	}
-	id := d.ID
-	s.unsettled.Add(1)
-	// The lane's slot and the context are let go meanwhile.
-	s.group.Go(func(ctx context.Context) {
-		defer s.unsettled.Add(-1)
-		defer watch.close()
-		if !watch.awaitEnd(ctx, noteDelay) {
-			s.note(id, s.store.Accepted)
-		}
-	})
-	return nil
-}
-
-func (s *Service) offer(ctx context.Context, d *store.Delegation, firstTry bool) (accepted bool, err error) {
-	if d.WaitingFor == agentapi.WaitingForGovernance {
-		if allowed, err := s.request(ctx, d, firstTry); !allowed {
-			// It has moved to governance's lane, and says nothing of the peer.
-			if err != nil {
-				err = context.Canceled
-			}
-			return false, err
-		}
-		id := d.ID
-		defer time.AfterFunc(noteDelay, func() { s.note(id, s.store.Allowed) }).Stop()
-	}
-	capability, err := s.store.Contract(ctx, d.Terms.Contract)
-	left := async.Seconds(time.Until(d.Deadline))
-	if err != nil || left < 1 {
-		return false, err
-	}
-	err = s.opts.Peers.Delegate(ctx, s.delegateMessage(d, capability, left), d.Terms.Span.Self)
-	if err == nil {
-		return true, nil
-	}
-	if refusal := protocol.AsError(err); refusal != nil && suggestsChange(refusal.Code) {
-		s.opts.Catalog.Invalidate(d.Delegate)
-	}
-	return false, s.setback(d, protocol.TypeDelegate, agentapi.WaitingForPeer, err, firstTry)
-}
-
-// request asks governance. If the delegation is not allowed, it has been ended or postponed.
-func (s *Service) request(ctx context.Context, d *store.Delegation, firstTry bool) (allowed bool, err error) {
-	capability, err := s.store.Contract(ctx, d.Terms.Contract)
-	if err != nil || !time.Now().Before(d.Deadline) {
-		return false, err
-	}
-	decision, err := s.opts.Governance.Decide(ctx, governanceRequest(d, capability))
-	if err == nil {
-		denial := decision.Denial()
-		if denial == nil {
-			return true, nil
-		}
-		err = denial.Bounded()
-	}
-	return false, s.setback(d, protocol.TypeRequest, agentapi.WaitingForGovernance, err, firstTry)
-}
-
-// setback ends a delegation that was refused, and postpones one whose message got no answer.
-func (s *Service) setback(
-	d *store.Delegation,
-	kind protocol.MessageType,
-	waitingFor agentapi.WaitingFor,
-	err error,
-	firstTry bool,
-) error {
-	refusal := protocol.AsError(err)
-	if firstTry {
-		refusal = cmp.Or(refusal, signedhttp.Unauthenticated(err))
-	}
-	if refusal != nil {
-		// After a cancel, the refusal still shows that no tokens were used.
-		failed := s.conclude(d, false, protocol.Rejected(refusal))
-		if failed == nil {
-			return nil
-		}
-		err = failed
-	}
-	s.opts.Metrics.Retried(kind)
-	s.logFor(s.opts.Log.Debug(), d).Err(err).Str("kind", string(kind)).Msg("no answer; will try again")
-	// If this is not stored, the claim is released when the store heals.
-	_ = s.store.Postpone(d.ID, waitingFor, outbox.NextTry(d.Tries+1, err))
-	if d.WaitingFor != waitingFor {
-		s.changed(d.ID, nil)
-	}
+	reason := lastError(t.opts.Peers.Peers.Find(t.d.Delegate))
+	err := t.store.Postpone(t.d.ID, agentapi.WaitingForPeer, t.store.Now(), reason)
+	t.notifyChanged(t.d.ID, nil)
+	t.pump.Wake()
 	return err
 }
 
-// note stores a step that the delegation has passed. If that fails, the step is taken again later.
-func (s *Service) note(id protocol.ID, step func(protocol.ID) (bool, error)) {
-	if noted, _ := step(id); noted {
-		s.changed(id, nil)
+// requestAndDelegate is a try in the peer's lane.
+func (t *try) requestAndDelegate(ctx context.Context) error {
+	if t.d.WaitingFor != agentapi.WaitingForGovernance {
+		return t.delegate(ctx)
+	}
+	if allowed, _ := t.request(ctx); !allowed {
+		// Whatever governance did says nothing about the peer's lane.
+		return outbox.ErrNotSent
+	}
+	if t.store.Shared() {
+		// Another replica may have ended the delegation during the REQUEST, and its notice may be late or lost.
+		if pending, _ := t.store.Pending(ctx, t.d.ID); !pending {
+			return outbox.ErrNotSent
+		}
+	}
+	storeAllowed := time.AfterFunc(stepDelay, func() { t.storeStep(t.d.ID, t.store.Allowed) })
+	defer storeAllowed.Stop()
+	return t.delegate(ctx)
+}
+
+// request sends the REQUEST. Unless the delegation is allowed, it is ended or postponed.
+func (t *try) request(ctx context.Context) (allowed bool, err error) {
+	capability, err := t.store.Contract(ctx, t.d.Terms.Contract)
+	if err != nil || t.store.Until(t.d.Deadline) <= 0 {
+		return false, cmp.Or(err, outbox.ErrNotSent)
+	}
+	decision, err := t.opts.Governance.Decide(ctx, governanceRequest(t.d, capability))
+	refusal := protocol.AsError(err)
+	if err == nil {
+		refusal = decision.Denial()
+	} else if t.first {
+		refusal = cmp.Or(refusal, signedhttp.Unauthenticated(err))
+	}
+	switch {
+	case refusal != nil:
+		return false, t.conclude(t.d, protocol.Rejected(refusal.Bounded()))
+	case err != nil:
+		return false, t.postpone(ctx, protocol.TypeRequest, agentapi.WaitingForGovernance, err)
+	}
+	return true, nil
+}
+
+// delegate sends the DELEGATE of a delegation that governance has allowed, unless it has been withdrawn.
+func (t *try) delegate(ctx context.Context) error {
+	capability, err := t.store.Contract(ctx, t.d.Terms.Contract)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := t.watch.untilWithdrawn(ctx)
+	defer cancel()
+	secondsLeft := async.Seconds(t.store.Until(t.d.Deadline))
+	if secondsLeft < 1 || ctx.Err() != nil {
+		return outbox.ErrNotSent
+	}
+	err = t.opts.Peers.Delegate(ctx, t.delegateMessage(capability, secondsLeft), t.d.Terms.Span.Self)
+	if err == nil {
+		t.storeAcceptance(t.d.ID)
+		return nil
+	}
+	if outcome, ok := t.unsignedRefusal(err); ok {
+		return t.withdraw(asAllowed(t.d), outcome)
+	}
+	if refusal := protocol.AsError(err); refusal != nil {
+		if suggestsOldManifest(refusal.Code) {
+			t.opts.Catalog.Invalidate(t.d.Delegate)
+		}
+		return t.conclude(asAllowed(t.d), protocol.Rejected(refusal.Bounded()))
+	}
+	return t.postpone(ctx, protocol.TypeDelegate, agentapi.WaitingForPeer, err)
+}
+
+// unsignedRefusal returns the outcome for an answer that ends a delegation although it need not be signed. That is a
+// 413, because the same message would be refused until the deadline, or a 401 to the first try, so that a wrong key
+// fails fast. Such an answer does not prove that the peer never got the work. So the outcome has no token count, and
+// the peer must be sent a CANCEL.
+func (t *try) unsignedRefusal(err error) (outcome protocol.Outcome, ok bool) {
+	cause := signedhttp.TooLarge(err)
+	if t.first {
+		cause = cmp.Or(cause, signedhttp.Unauthenticated(err))
+	}
+	outcome = protocol.Failed(cause.Bounded())
+	if t.first {
+		// After a later try it stays FAILED, since an earlier DELEGATE may have started the work.
+		outcome.Status = protocol.StatusRejected
+	}
+	return outcome, cause != nil
+}
+
+// asAllowed returns a copy of d that is past its ALLOW, which may not have been stored yet.
+func asAllowed(d *store.Delegation) *store.Delegation {
+	allowed := *d
+	allowed.WaitingFor = agentapi.WaitingForPeer
+	return &allowed
+}
+
+// postpone schedules another try after a message got no answer, and returns the error for the pump.
+func (t *try) postpone(ctx context.Context, kind protocol.MessageType, from agentapi.WaitingFor, cause error) error {
+	if ctx.Err() != nil {
+		// It was withdrawn, or the sidecar is stopping, which makes all claimed messages due again.
+		return outbox.ErrNotSent
+	}
+	t.opts.Metrics.Retried(kind)
+	withDelegation(t.opts.Log.Debug(), t.d).Err(cause).Str("kind", string(kind)).Msg("no answer; will try again")
+	at := t.store.Now().Add(outbox.RetryDelay(t.d.Tries+1, cause))
+	reason := protocol.Clip(cause.Error(), maxReasonLength)
+	// If this write fails, the message is due again when the store recovers.
+	_ = t.store.Postpone(t.d.ID, from, at, reason)
+	if from != t.d.WaitingFor || reason != t.d.WaitingReason {
+		t.notifyChanged(t.d.ID, nil)
+	}
+	return cause
+}
+
+// storeAcceptance makes the delegation RUNNING after stepDelay, unless it has ended by then. It waits in a goroutine
+// of its own, so that the lane's slot and the context's memory are free meanwhile.
+func (s *Service) storeAcceptance(id protocol.ID) {
+	watch := s.watchers.open(id)
+	s.justAccepted.Add(1)
+	s.group.Go(func(ctx context.Context) {
+		defer s.justAccepted.Add(-1)
+		defer watch.close()
+		if !watch.endsWithin(ctx, stepDelay) {
+			s.storeStep(id, s.store.Accepted)
+		}
+	})
+}
+
+// storeStep stores a step that the delegation has passed. If that fails, the step is repeated later.
+func (s *Service) storeStep(id protocol.ID, step func(protocol.ID) (bool, error)) {
+	if stored, _ := step(id); stored {
+		s.notifyChanged(id, nil)
 	}
 }
 
-func (s *Service) delegateMessage(
-	d *store.Delegation,
-	capability *manifest.Capability,
-	secondsLeft int,
-) *protocol.Delegate {
+func (t *try) delegateMessage(capability *manifest.Capability, secondsLeft int) *protocol.Delegate {
+	d := t.d
 	sources := make([]protocol.Source, len(d.Terms.ContextTypes))
 	for i, contextType := range d.Terms.ContextTypes {
 		sources[i] = protocol.Source{
-			Provider:      s.opts.AppID,
+			Provider:      t.opts.AppID,
 			ContextType:   contextType,
 			SchemaVersion: capability.Input(contextType).SchemaVersion,
 		}
 	}
 	return &protocol.Delegate{
-		Envelope: protocol.NewEnvelope(
-			protocol.TypeDelegate,
-		),
+		Envelope:            protocol.NewEnvelope(protocol.TypeDelegate),
 		DelegationID:        d.ID,
 		Originator:          d.Originator,
 		Delegate:            d.Delegate,
@@ -168,12 +218,26 @@ func (s *Service) delegateMessage(
 		CallbackURL:         d.Terms.CallbackURL,
 		TimeoutSeconds:      secondsLeft,
 		MaxExecutionSeconds: new(min(secondsLeft, capability.MaxExecutionSeconds)),
-		Context:             protocol.Context{AssembledBy: s.opts.AppID, Sources: sources, Payload: d.Context},
+		Context:             protocol.Context{AssembledBy: t.opts.AppID, Sources: sources, Payload: d.Context},
 	}
 }
 
-// suggestsChange is true of the refusals that an outdated manifest would cause.
-func suggestsChange(code protocol.Code) bool {
+// governanceRequest makes the REQUEST, which names the originator at every depth (RFC 8.3).
+func governanceRequest(d *store.Delegation, capability *manifest.Capability) *protocol.Request {
+	request := capability.Request(protocol.TypeRequest)
+	request.DelegationID = d.ID
+	request.AppID = d.Originator
+	request.Delegate = d.Delegate
+	request.ContextTypes = d.Terms.ContextTypes
+	request.ContextSHA256 = d.Terms.ContextSHA256
+	request.TimeoutSeconds = d.Terms.TimeoutSeconds
+	request.UserID = d.Terms.UserID
+	request.Traceparent = d.Terms.Span.Self
+	return request
+}
+
+// suggestsOldManifest reports whether a refusal with this code can be caused by an outdated copy of the manifest.
+func suggestsOldManifest(code protocol.Code) bool {
 	return code == protocol.CodeCapabilityNotFound || code == protocol.CodeContextNotAllowed ||
 		code == protocol.CodeContextInvalid || code == protocol.CodeGovernanceDenied
 }
@@ -184,6 +248,7 @@ func (s *Service) sendCancel(ctx context.Context, d *store.Delegation) error {
 		return s.store.PostponeCancel(d.ID, time.Time{})
 	}
 	s.opts.Metrics.Retried(protocol.TypeCancel)
-	_ = s.store.PostponeCancel(d.ID, outbox.NextTry(d.Tries+1, err))
+	// If this write fails, the message is due again when the store recovers.
+	_ = s.store.PostponeCancel(d.ID, s.store.Now().Add(outbox.RetryDelay(d.Tries+1, err)))
 	return err
 }

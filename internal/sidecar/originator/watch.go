@@ -2,6 +2,7 @@ package originator
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"time"
 
@@ -9,89 +10,110 @@ import (
 	"imdp/internal/sidecar/store"
 )
 
-// watchers wakes those who wait on a delegation. It holds only delegations that somebody is watching.
+// watchers holds the in-memory state of the delegations that some goroutine is sending or waiting for.
 type watchers struct {
-	mu      sync.Mutex
-	watched map[protocol.ID]*watch
+	mu   sync.Mutex
+	byID map[protocol.ID]*watch
 }
 
-// watch is shared by all who watch one delegation. Each of them closes it once.
+// watch is shared by all goroutines that are using one delegation. Each of them must close it once.
+//
+// Open the watch before reading the store, so that no change is missed between the two.
 type watch struct {
-	all  *watchers
-	id   protocol.ID
-	refs int
-	// current is the delegation whole, less its context, if this process knows that the store
-	// says the same. It spares a short delegation every read.
-	current *store.Delegation
+	all *watchers
+	id  protocol.ID
+	// sendable is cancelled when the delegation is withdrawn: cancelled, timed out or ended with its parent.
+	sendable context.Context
+	withdraw context.CancelFunc
+	// checkingResult lets one result at a time be validated, so that simultaneous repeats cost nothing.
+	checkingResult sync.Mutex
+
+	// all.mu guards these fields.
+	users int
+	// cached is the complete delegation without its context, or nil. It is set from creation until the first stored
+	// change other than the end, so a quick delegation is never read back, which saves three of its queries.
+	cached *store.Delegation
 	// next is closed at the next change.
 	next chan struct{}
 }
 
-func (ws *watchers) watch(id protocol.ID) *watch {
+func (ws *watchers) open(id protocol.ID) *watch {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	w := ws.watched[id]
+	w := ws.byID[id]
 	if w == nil {
-		if ws.watched == nil {
-			ws.watched = map[protocol.ID]*watch{}
-		}
 		w = &watch{all: ws, id: id, next: make(chan struct{})}
-		ws.watched[id] = w
+		w.sendable, w.withdraw = context.WithCancel(context.Background())
+		ws.byID[id] = w
 	}
-	w.refs++
+	w.users++
 	return w
 }
 
-// watchNew watches a delegation that is about to be stored.
-func (ws *watchers) watchNew(d *store.Delegation) *watch {
-	current := *d
-	current.Context = nil
-	w := ws.watch(d.ID)
+// openNew opens the watch of a delegation that is about to be stored.
+func (ws *watchers) openNew(d store.Delegation) *watch {
+	d.Context = nil
+	w := ws.open(d.ID)
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	w.current = &current
+	w.cached = &d
 	return w
 }
 
-// fresh is the delegation if it is known without a read, and otherwise nil.
-func (ws *watchers) fresh(id protocol.ID) *store.Delegation {
+// changed wakes those who wait for a delegation. If the change was its end, and this process made it, ended is the
+// delegation as the store returned it.
+func (ws *watchers) changed(id protocol.ID, ended *store.Delegation) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if w := ws.watched[id]; w != nil {
-		return w.current
+	w := ws.byID[id]
+	if w == nil {
+		return
 	}
-	return nil
+	if w.cached != nil && ended != nil && ended.Size <= smallDelegation {
+		complete := *ended
+		complete.Withheld = w.cached.Withheld
+		w.cached = &complete
+	} else {
+		w.cached = nil
+	}
+	close(w.next)
+	w.next = make(chan struct{})
 }
 
-// changed follows a commit. Current is the delegation as it now is, or nil if it must be read.
-func (ws *watchers) changed(id protocol.ID, current *store.Delegation) {
+// withdraw aborts any try at sending the delegation's DELEGATE.
+func (ws *watchers) withdraw(id protocol.ID) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if w := ws.watched[id]; w != nil {
-		close(w.next)
-		w.current, w.next = current, make(chan struct{})
+	if w := ws.byID[id]; w != nil {
+		w.withdraw()
 	}
 }
 
-// changed tells this process's watchers, and the other replicas', of a commit.
-func (s *Service) changed(id protocol.ID, current *store.Delegation) {
-	s.watchers.changed(id, current)
-	s.replicas.Notify(string(id))
-}
-
-func (w *watch) look() (current *store.Delegation, next <-chan struct{}) {
+// current returns the cached delegation, which may be nil, and a channel that is closed at the next change.
+func (w *watch) current() (cached *store.Delegation, next <-chan struct{}) {
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
-	return w.current, w.next
+	return w.cached, w.next
 }
 
-// awaitEnd reports whether the delegation is known to have ended within the given time.
-func (w *watch) awaitEnd(ctx context.Context, within time.Duration) bool {
-	timer := time.NewTimer(within)
+// untilWithdrawn returns a context that ends with ctx, or as soon as the delegation is withdrawn.
+func (w *watch) untilWithdrawn(ctx context.Context) (context.Context, context.CancelFunc) {
+	// Being a child of sendable, it is cancelled before withdraw returns, and so before a cancel is acknowledged.
+	both, cancel := context.WithCancel(w.sendable)
+	stop := context.AfterFunc(ctx, cancel)
+	return both, func() {
+		stop()
+		cancel()
+	}
+}
+
+// endsWithin reports whether the delegation is known to end within the given time.
+func (w *watch) endsWithin(ctx context.Context, limit time.Duration) bool {
+	timer := time.NewTimer(limit)
 	defer timer.Stop()
 	for {
-		current, next := w.look()
-		if current != nil && current.Status.Ended() {
+		cached, next := w.current()
+		if cached != nil && cached.Status.Ended() {
 			return true
 		}
 		select {
@@ -107,7 +129,32 @@ func (w *watch) awaitEnd(ctx context.Context, within time.Duration) bool {
 func (w *watch) close() {
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
-	if w.refs--; w.refs == 0 {
-		delete(w.all.watched, w.id)
+	w.users--
+	if w.users == 0 {
+		delete(w.all.byID, w.id)
+	}
+}
+
+// withdrawnNotice starts a notice which tells other replicas that a delegation was withdrawn. Any other notice is
+// the id of a delegation that has changed.
+const withdrawnNotice = "withdrawn "
+
+// notifyChanged tells waiters in this process and in other replicas of a committed change. See watchers.changed.
+func (s *Service) notifyChanged(id protocol.ID, ended *store.Delegation) {
+	s.watchers.changed(id, ended)
+	s.replicas.Notify(string(id))
+}
+
+// notifyWithdrawn stops this process and other replicas from sending a delegation.
+func (s *Service) notifyWithdrawn(id protocol.ID) {
+	s.watchers.withdraw(id)
+	s.replicas.Notify(withdrawnNotice + string(id))
+}
+
+func (s *Service) heardFromReplica(notice string) {
+	if id, ok := strings.CutPrefix(notice, withdrawnNotice); ok {
+		s.watchers.withdraw(protocol.ID(id))
+	} else {
+		s.watchers.changed(protocol.ID(notice), nil)
 	}
 }

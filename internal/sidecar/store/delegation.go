@@ -10,33 +10,42 @@ import (
 )
 
 // Delegation is work that this app asked of a peer.
+//
+// A brief read leaves out the columns that can be large: the last group of fields, the outcome's SubDelegations and
+// the data of its Result.
 type Delegation struct {
 	Seq          int64
 	ID           protocol.ID
 	Originator   string
 	Delegate     string
 	CapabilityID string
-	// Parent is the task that made it; it is empty for a root.
+	// Parent is the task that made this delegation. It is empty for a root.
 	Parent     TaskRef
 	WaitingFor agentapi.WaitingFor
-	CreatedAt  time.Time
-	Deadline   time.Time
-	EndedAt    time.Time
-	// SendAt is when its next message is due; the zero time means that none is owed.
+	// WaitingReason says why an open delegation is not making progress. It is empty if nothing is known to be wrong.
+	WaitingReason string
+	CreatedAt     time.Time
+	Deadline      time.Time
+	EndedAt       time.Time
+	// SendAt is when its next message is due. The zero time means that there is none to send.
 	SendAt time.Time
-	Tries  int
-	// RecordOwed numbers the RECORD that is owed; zero means none.
-	RecordOwed   int
+	// Tries counts the failed tries at that message.
+	Tries int
+	// RecordOwed is the kind of RECORD that governance has yet to get, or zero.
+	RecordOwed   RecordKind
 	ResultSHA256 string
-	Terms        Terms
-	// Outcome has only its Status until the end. Only a whole read fills its SubDelegations and its Result's Data.
+	// HasLate reports whether a late result is stored.
+	HasLate bool
+	// Size is the number of bytes that a complete read loads. It is zero until the end.
+	Size  int64
+	Terms Terms
+	// Outcome has only its Status until the end.
 	protocol.Outcome
 
-	// The rest is filled only by a whole read.
 	Progress *protocol.Report
 	Withheld []string
 	Late     *protocol.Outcome
-	// Context is read only in order to send it.
+	// Context is filled only by DelegationToSend.
 	Context protocol.Raw
 }
 
@@ -48,7 +57,7 @@ type Terms struct {
 	TimeoutSeconds int      `json:"timeout,omitzero"`
 	UserID         string   `json:"user,omitzero"`
 	CallbackURL    string   `json:"callback,omitzero"`
-	// RequestSHA256 tells a repeat under an Idempotency-Key from another request.
+	// RequestSHA256 shows whether a request with the same Idempotency-Key is a repeat or a different request.
 	RequestSHA256 string `json:"request,omitzero"`
 	Span          Span   `json:"span,omitzero"`
 }
@@ -63,104 +72,83 @@ type Span struct {
 func (d *Delegation) Chain() protocol.Chain { return d.ID.Chain(d.Originator) }
 
 const (
-	delegationBrief = `SELECT seq, ref, originator, delegate, capability_id, COALESCE(parent, ''), status, waiting_for,
-		created_at, deadline, ended_at, send_at, tries, COALESCE(record_owed, 0), result_sha256, terms, outcome`
-	selectBrief = delegationBrief + ` FROM delegations `
-	selectWhole = delegationBrief + `, children, progress, withheld, late, CASE WHEN ended_at IS NOT NULL THEN payload END FROM delegations `
+	// delegationSize is the SQL for Delegation.Size. Neither database loads a value to find its length.
+	delegationSize = `CASE WHEN ended_at IS NULL THEN 0 ELSE length(outcome) + COALESCE(length(children), 0)
+		+ COALESCE(length(withheld), 0) + COALESCE(length(late), 0) + COALESCE(length(payload), 0) END`
+
+	briefColumns = `seq, ref, originator, delegate, capability_id, COALESCE(parent, ''), status, waiting_for,
+		CASE WHEN ended_at IS NULL THEN waiting_reason END, created_at, deadline, ended_at, send_at, tries,
+		COALESCE(record_owed, 0), result_sha256, late IS NOT NULL, ` + delegationSize + `, terms, outcome`
+
+	selectBrief    = `SELECT ` + briefColumns + ` FROM delegations `
+	selectToSend   = `SELECT ` + briefColumns + `, CASE WHEN ended_at IS NULL THEN payload END FROM delegations `
+	selectComplete = `SELECT ` + briefColumns + `, children, progress, withheld, late,
+		CASE WHEN ended_at IS NOT NULL THEN payload END FROM delegations `
 )
 
-func (d *Delegation) briefColumns() []any {
-	return []any{
-		&d.Seq,
-		(*string)(&d.ID),
-		&d.Originator,
-		&d.Delegate,
-		&d.CapabilityID,
-		(*string)(&d.Parent),
-		(*string)(&d.Status),
-		(*string)(&d.WaitingFor),
-		moment{
-			&d.CreatedAt,
-		},
-		moment{&d.Deadline},
-		moment{&d.EndedAt},
-		moment{&d.SendAt},
-		&d.Tries,
-		&d.RecordOwed,
-		&d.ResultSHA256,
-		document{&d.Terms},
-		document{&d.Outcome},
-	}
+// briefTargets returns where to scan briefColumns, followed by the given targets.
+func (d *Delegation) briefTargets(more ...any) []any {
+	return append([]any{
+		&d.Seq, (*string)(&d.ID), &d.Originator, &d.Delegate, &d.CapabilityID, (*string)(&d.Parent),
+		(*string)(&d.Status), (*string)(&d.WaitingFor), document{&d.WaitingReason},
+		moment{&d.CreatedAt}, moment{&d.Deadline}, moment{&d.EndedAt}, moment{&d.SendAt}, &d.Tries,
+		(*int)(&d.RecordOwed), &d.ResultSHA256, &d.HasLate, &d.Size, document{&d.Terms}, document{&d.Outcome},
+	}, more...)
 }
 
 func scanBrief(row sqldb.Row) (*Delegation, error) {
 	d := &Delegation{}
-	return d, row.Scan(d.briefColumns()...)
+	return d, row.Scan(d.briefTargets()...)
 }
 
-func scanWhole(row sqldb.Row) (*Delegation, error) {
+func scanToSend(row sqldb.Row) (*Delegation, error) {
 	d := &Delegation{}
-	var payload []byte
-	err := row.Scan(
-		append(
-			d.briefColumns(),
-			document{&d.SubDelegations},
-			document{&d.Progress},
-			document{&d.Withheld},
-			document{&d.Late},
-			&payload,
-		)...)
+	return d, row.Scan(d.briefTargets((*[]byte)(&d.Context))...)
+}
+
+func scanComplete(row sqldb.Row) (*Delegation, error) {
+	d := &Delegation{}
+	var data []byte
+	err := row.Scan(d.briefTargets(
+		document{&d.SubDelegations}, document{&d.Progress}, document{&d.Withheld}, document{&d.Late}, &data,
+	)...)
 	if d.Result != nil {
-		d.Result.Data = payload
+		d.Result.Data = data
 	}
 	return d, err
 }
 
-// DelegationToSend reads one delegation briefly, and with its context while that is kept. It is nil if there is none.
-func (s *Store) DelegationToSend(ctx context.Context, id protocol.ID) (*Delegation, error) {
-	return first(sqldb.Select(s.db.Read(ctx), func(row sqldb.Row) (*Delegation, error) {
-		d := &Delegation{}
-		return d, row.Scan(append(d.briefColumns(), (*[]byte)(&d.Context))...)
-	}, delegationBrief+`, CASE WHEN ended_at IS NULL THEN payload END FROM delegations WHERE ref = ?`, string(id)))
+// Delegation reads one delegation completely. It returns nil if there is none, or if its Size is over maxSize.
+func (s *Store) Delegation(ctx context.Context, id protocol.ID, maxSize int64) (*Delegation, error) {
+	query := selectComplete + `WHERE ref = ? AND ` + delegationSize + ` <= CAST(? AS BIGINT)`
+	return first(sqldb.Select(s.db.Read(ctx), scanComplete, query, string(id), maxSize))
 }
 
-// Delegation reads one delegation whole. It is nil if there is none.
-func (s *Store) Delegation(ctx context.Context, id protocol.ID) (*Delegation, error) {
-	return first(sqldb.Select(s.db.Read(ctx), scanWhole, selectWhole+`WHERE ref = ?`, string(id)))
-}
-
-// DelegationBrief reads one delegation without its payloads. It is nil if there is none.
+// DelegationBrief reads one delegation briefly. It returns nil if there is none.
 func (s *Store) DelegationBrief(ctx context.Context, id protocol.ID) (*Delegation, error) {
 	return first(sqldb.Select(s.db.Read(ctx), scanBrief, selectBrief+`WHERE ref = ?`, string(id)))
 }
 
-// DelegationByKey reads the delegation that holds an idempotency key, whole. It is nil if there is none.
+// DelegationToSend is DelegationBrief plus the context, which is kept until the peer accepts it.
+func (s *Store) DelegationToSend(ctx context.Context, id protocol.ID) (*Delegation, error) {
+	return first(sqldb.Select(s.db.Read(ctx), scanToSend, selectToSend+`WHERE ref = ?`, string(id)))
+}
+
+// DelegationByKey briefly reads the delegation that holds an idempotency key. It returns nil if there is none.
 func (s *Store) DelegationByKey(ctx context.Context, key string) (*Delegation, error) {
-	return first(sqldb.Select(s.db.Read(ctx), scanWhole, selectWhole+`WHERE idempotency_key = ?`, key))
+	return first(sqldb.Select(s.db.Read(ctx), scanBrief, selectBrief+`WHERE idempotency_key = ?`, key))
 }
 
-// Overdue lists up to limit open delegations whose deadline has passed. Next is the earliest
-// deadline of any open delegation, or the zero time.
+// Pending reports whether a delegation is PENDING.
+func (s *Store) Pending(ctx context.Context, id protocol.ID) (bool, error) {
+	query := `SELECT 1 FROM delegations WHERE ref = ? AND status = 'PENDING'`
+	return sqldb.Get(s.db.Read(ctx), []any{new(int)}, query, string(id))
+}
+
+// Overdue briefly reads up to limit open delegations whose deadline has passed. Next is the earliest deadline of any
+// open delegation, or the zero time.
 func (s *Store) Overdue(ctx context.Context, limit int) (due []*Delegation, next time.Time, err error) {
-	return overdue(s.db.Read(ctx), "delegations", "deadline", selectBrief, scanBrief, limit)
-}
-
-// Unrecorded lists up to limit delegations that owe a RECORD, oldest first. Those that
-// another replica has just ended are left to it.
-func (s *Store) Unrecorded(ctx context.Context, limit int) ([]*Delegation, error) {
-	epoch, _ := s.Epoch()
-	abandoned := Now()
-	if s.Shared() {
-		abandoned = abandoned.Add(-s.replica.term)
-	}
-	return sqldb.Select(
-		s.db.Read(ctx),
-		scanBrief,
-		selectBrief+`WHERE record_owed IS NOT NULL AND (recorder = ? OR ended_at <= ?) ORDER BY seq LIMIT ?`,
-		epoch,
-		millis(abandoned),
-		limit,
-	)
+	return selectDue(s.db.Read(ctx), s.Now(), "delegations", "deadline", selectBrief, scanBrief, limit)
 }
 
 // OpenByDelegate counts each peer's open delegations.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -9,242 +10,233 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Guards name the status rather than ended_at, so that no planner prefers a partial index to the unique key.
+// stillOpen tests the status and not ended_at, so that no planner prefers a partial index to the unique key.
 const stillOpen = ` AND status IN ('PENDING', 'RUNNING')`
 
-// LaneGovernance holds the delegations that are waiting to try a REQUEST again. A peer's lane bears its app id.
+// LaneGovernance is the lane of the delegations that are waiting to send a REQUEST. The lane of a peer's DELEGATEs is
+// named by its app id.
 const LaneGovernance = protocol.GovernanceID
 
-// CancelLane holds the CANCELs that a peer is owed.
-func CancelLane(peer string) string { return cancelPrefix + peer }
+// CancelLane returns the name of the lane of a peer's CANCELs.
+func CancelLane(peer string) string { return "cancel " + peer }
 
-const cancelPrefix = "cancel "
-
-// Why Create stored nothing.
+// The reasons why Create may store nothing.
 var (
 	ErrKeyTaken    = errors.New("the idempotency key is taken")
 	ErrParentEnded = errors.New("the parent task's attempt is over")
 	ErrChildLimit  = errors.New("the parent task has all the children that it may")
 )
 
-// Admission holds the conditions under which a delegation is stored.
+// Admission says how, and under which conditions, a new delegation is stored.
 type Admission struct {
-	// IdempotencyKey, unless empty, must be free.
+	// IdempotencyKey, unless it is empty, must not be in use.
 	IdempotencyKey string
-	// The parent, if there is one, must be running ParentAttempt and have fewer than MaxChildren.
+	// If there is a parent, it must be running ParentAttempt and have fewer than MaxChildren children.
 	ParentAttempt, MaxChildren int
+	// Lane is where the delegation waits for its first try. Empty means the lane of its delegate.
+	Lane string
 }
 
-// Create stores a new delegation. One that is refused from the start has ended already, and owes its RECORD.
+// Create stores a new delegation. It may have ended already, because it was refused, and then it owes a RECORD.
 func (s *Store) Create(d *Delegation, admit Admission) error {
+	var refusal, err error
 	if d.Parent == "" {
-		if stored, err := s.insert(s.db, d, admit.IdempotencyKey); stored || err != nil {
+		refusal, err = s.insert(s.db, d, admit)
+	} else {
+		err = s.db.Tx(func(tx sqldb.Tx) (err error) {
+			refusal, err = s.insertChild(tx, d, admit)
 			return err
-		}
-		return ErrKeyTaken
+		})
 	}
-	var refusal error
-	err := s.db.Tx(func(tx sqldb.Tx) error {
-		var children int
-		// The lock keeps the parent from ending without seeing this child.
-		running, err := sqldb.Get(
-			tx,
-			[]any{&children},
-			`SELECT children FROM tasks WHERE ref = ? AND attempt = ?`+withAgent+s.db.ForUpdate(),
-			string(d.Parent),
-			admit.ParentAttempt,
-		)
-		if refusal = ErrParentEnded; !running || err != nil {
-			return err
-		}
-		if refusal = ErrChildLimit; children >= admit.MaxChildren {
-			return nil
-		}
-		stored, err := s.insert(tx, d, admit.IdempotencyKey)
-		if refusal = ErrKeyTaken; stored {
-			refusal = nil
-			tx.Queue(`UPDATE tasks SET children = children + 1 WHERE ref = ?`, string(d.Parent))
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return refusal
+	return cmp.Or(err, refusal)
 }
 
-func (s *Store) insert(to execer, d *Delegation, key string) (bool, error) {
+// insertChild locks the parent, so that the parent cannot end without seeing this child.
+func (s *Store) insertChild(tx sqldb.Tx, d *Delegation, admit Admission) (refusal, err error) {
+	var children int
+	query := `SELECT children FROM tasks WHERE ref = ? AND attempt = ?` + withAgent + s.db.ForUpdate()
+	running, err := sqldb.Get(tx, []any{&children}, query, string(d.Parent), admit.ParentAttempt)
+	if !running || err != nil {
+		return ErrParentEnded, err
+	}
+	if children >= admit.MaxChildren {
+		return ErrChildLimit, nil
+	}
+	refusal, err = s.insert(tx, d, admit)
+	if refusal == nil {
+		tx.Queue(`UPDATE tasks SET children = children + 1 WHERE ref = ?`, string(d.Parent))
+	}
+	return refusal, err
+}
+
+func (s *Store) insert(to execer, d *Delegation, admit Admission) (refusal, err error) {
+	const query = `INSERT INTO delegations (ref, originator, delegate, capability_id, parent, idempotency_key,
+			status, waiting_for, created_at, deadline, ended_at, lane, send_at, record_owed, recorder,
+			terms, outcome, withheld, payload)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`
 	var outcome []byte
 	var recordOwed any
 	if d.Status.Ended() {
-		outcome, recordOwed = protocol.Marshal(&d.Outcome), 1
+		outcome = protocol.Marshal(&d.Outcome)
+		recordOwed = int(RecordUnallowed)
 	}
+	key := admit.IdempotencyKey
 	if freesKey(&d.Outcome) {
 		key = ""
 	}
 	epoch, _ := s.Epoch()
-	return changed(
-		to.Exec(
-			`INSERT INTO delegations (ref, originator, delegate, capability_id, parent, idempotency_key, status, waiting_for,
-			created_at, deadline, ended_at, lane, send_at, record_owed, recorder, terms, outcome, withheld, payload)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
-			string(
-				d.ID,
-			),
-			d.Originator,
-			d.Delegate,
-			d.CapabilityID,
-			nullable(string(d.Parent)),
-			nullable(key),
-			string(d.Status),
-			string(d.WaitingFor),
-			millis(d.CreatedAt),
-			millis(d.Deadline),
-			millis(d.EndedAt),
-			d.Delegate,
-			millis(d.SendAt),
-			recordOwed,
-			epoch,
-			protocol.Marshal(&d.Terms),
-			outcome,
-			jsonList(d.Withheld),
-			[]byte(d.Context),
-		),
-	)
+	stored, err := changed(to.Exec(query,
+		string(d.ID), d.Originator, d.Delegate, d.CapabilityID, nullable(string(d.Parent)), nullable(key),
+		string(d.Status), string(d.WaitingFor), millis(d.CreatedAt), millis(d.Deadline), millis(d.EndedAt),
+		cmp.Or(admit.Lane, d.Delegate), millis(d.SendAt), recordOwed, epoch,
+		protocol.Marshal(&d.Terms), outcome, jsonList(d.Withheld), []byte(d.Context),
+	))
+	if !stored {
+		return ErrKeyTaken, err
+	}
+	return nil, nil
 }
 
-// freesKey is true of an end after which the same request is worth making again.
+// freesKey reports whether the same request is worth making again after this outcome.
 func freesKey(o *protocol.Outcome) bool {
 	return o.Status == protocol.StatusRejected && o.Error != nil && o.Error.Retryable
 }
 
-// Allowed notes that governance has allowed a delegation which is still PENDING.
-func (s *Store) Allowed(id protocol.ID) (bool, error) {
-	return changed(
-		s.db.Exec(
-			`UPDATE delegations SET waiting_for = 'peer', lane = delegate WHERE ref = ? AND status = 'PENDING'`,
-			string(id),
-		),
-	)
+// reasonColumn encodes a waiting reason as JSON, because PostgreSQL's text cannot hold every string.
+func reasonColumn(reason string) []byte {
+	if reason == "" {
+		return nil
+	}
+	return protocol.Marshal(reason)
 }
 
-// Postpone sets the next try of a PENDING delegation. It never takes back an ALLOW that another try has stored.
-func (s *Store) Postpone(id protocol.ID, waitingFor agentapi.WaitingFor, at time.Time) error {
+// Allowed notes that governance has allowed a delegation. It reports false unless the delegation was PENDING.
+func (s *Store) Allowed(id protocol.ID) (bool, error) {
+	return changed(s.db.Exec(`UPDATE delegations SET waiting_for = 'peer', lane = delegate
+		WHERE ref = ? AND status = 'PENDING'`, string(id)))
+}
+
+// Postpone sets the time of a PENDING delegation's next try, and the reason for the wait. It never takes back an ALLOW
+// that another try has stored.
+func (s *Store) Postpone(id protocol.ID, waitingFor agentapi.WaitingFor, at time.Time, reason string) error {
 	set := `lane = CASE waiting_for WHEN 'peer' THEN delegate ELSE 'governance' END`
 	if waitingFor == agentapi.WaitingForPeer {
 		set = `lane = delegate, waiting_for = 'peer'`
 	}
-	_, err := s.db.Exec(
-		`UPDATE delegations SET `+set+`, send_at = ?, tries = tries + 1 WHERE ref = ? AND status = 'PENDING'`,
-		millis(at),
-		string(id),
-	)
+	_, err := s.db.Exec(`UPDATE delegations SET `+set+`, send_at = ?, waiting_reason = ?, tries = tries + 1
+		WHERE ref = ? AND status = 'PENDING'`, millis(at), reasonColumn(reason), string(id))
 	return err
 }
 
 const setRunning = `UPDATE delegations SET status = 'RUNNING', waiting_for = '', send_at = NULL, payload = NULL`
 
-// Accepted makes a PENDING delegation RUNNING, and drops its context.
+// Accepted makes a PENDING delegation RUNNING, and deletes its context. It reports whether it did.
 func (s *Store) Accepted(id protocol.ID) (bool, error) {
-	return changed(s.db.Exec(setRunning+` WHERE ref = ? AND status = 'PENDING'`, string(id)))
+	return changed(s.db.Exec(setRunning+`, waiting_reason = NULL WHERE ref = ? AND status = 'PENDING'`, string(id)))
 }
 
-// Report stores progress that is newer than any before it, which also shows that the peer has accepted.
+// Report stores an open delegation's progress if it is the newest so far, and reports whether it did. Progress also
+// proves that the peer has accepted the delegation.
 func (s *Store) Report(id protocol.ID, report *protocol.Report) (bool, error) {
-	return changed(s.db.Exec(setRunning+`, progress_seq = ?, progress = ? WHERE ref = ? AND progress_seq < ?`+stillOpen,
-		report.Sequence, protocol.Marshal(report), string(id), report.Sequence))
+	const query = setRunning + `, progress_seq = ?, progress = ?, waiting_reason = ?
+		WHERE ref = ? AND progress_seq < ?` + stillOpen
+	return changed(s.db.Exec(query,
+		report.Sequence, protocol.Marshal(report), reasonColumn(report.Waiting), string(id), report.Sequence))
 }
 
-// End ends an open delegation, which then owes a RECORD and, if withdrawn, a CANCEL. It returns
-// the delegation as it now is, or nil if it had ended already: the first end wins.
-func (s *Store) End(d *Delegation, outcome protocol.Outcome, withdrawn bool) (*Delegation, error) {
-	return s.end(s.db, d, outcome, withdrawn)
+// End ends an open delegation, which then owes a RECORD, and also a CANCEL if owesCancel is set. It returns a copy of
+// d with the outcome, or nil if the delegation had already ended: the first end wins.
+func (s *Store) End(d *Delegation, outcome protocol.Outcome, owesCancel bool) (*Delegation, error) {
+	return s.end(s.db, d, outcome, owesCancel)
 }
 
-func (s *Store) end(to execer, open *Delegation, outcome protocol.Outcome, withdrawn bool) (*Delegation, error) {
-	d := *open
-	d.Outcome, d.EndedAt, d.WaitingFor, d.Context, d.SendAt = outcome, Now(), "", nil, time.Time{}
-	if d.DurationMS == 0 {
-		d.DurationMS = max(d.EndedAt.Sub(d.CreatedAt).Milliseconds(), 0)
-	}
-	if withdrawn {
+func (s *Store) end(to execer, open *Delegation, outcome protocol.Outcome, owesCancel bool) (*Delegation, error) {
+	d := open.endedWith(outcome, s.Now())
+	if owesCancel {
 		d.SendAt = d.EndedAt
 	}
-	brief, data := d.Outcome, protocol.Raw(nil)
+	// The large parts of the outcome have columns of their own.
+	brief := d.Outcome
 	brief.SubDelegations = nil
-	if result := brief.Result; result != nil {
-		data, d.ResultSHA256 = result.Data, result.Data.SHA256()
+	var data []byte
+	if result := d.Result; result != nil {
+		data = result.Data
+		d.ResultSHA256 = result.Data.SHA256()
 		brief.Result = &protocol.Result{ContextType: result.ContextType, SchemaVersion: result.SchemaVersion}
 	}
-	update := `UPDATE delegations SET `
+	briefJSON := protocol.Marshal(&brief)
+	children := jsonList(d.SubDelegations)
+	d.Size = int64(len(briefJSON) + len(children) + len(data))
+
+	query := `UPDATE delegations SET status = ?, waiting_for = '', ended_at = ?, lane = ?, send_at = ?, tries = 0,
+		record_owed = ?, recorder = ?, result_sha256 = ?, outcome = ?, children = ?, payload = ?`
 	if freesKey(&outcome) {
-		update += `idempotency_key = NULL, `
+		query += `, idempotency_key = NULL`
 	}
 	epoch, _ := s.Epoch()
-	won, err := changed(to.Exec(update+`status = ?, waiting_for = '', ended_at = ?, lane = ?, send_at = ?, tries = 0,
-		record_owed = 1, recorder = ?, result_sha256 = ?, outcome = ?, children = ?, payload = ? WHERE ref = ?`+stillOpen,
+	ended, err := changed(to.Exec(query+` WHERE ref = ?`+stillOpen,
 		string(d.Status), millis(d.EndedAt), CancelLane(d.Delegate), millis(d.SendAt),
-		epoch, d.ResultSHA256, protocol.Marshal(&brief), jsonList(d.SubDelegations), []byte(data), string(d.ID)))
-	if !won || err != nil {
+		int(d.RecordOwed), epoch, d.ResultSHA256, briefJSON, children, data, string(d.ID)))
+	if !ended {
 		return nil, err
 	}
-	return &d, nil
+	return d, nil
 }
 
-// Late takes a result for a delegation that has ended, and reports whether it was news. The status
-// stays. The result is kept if it is the first to come or the first with tokens, and those are recorded.
+// endedWith returns a copy of an open delegation that has ended at the given time.
+func (d Delegation) endedWith(outcome protocol.Outcome, now time.Time) *Delegation {
+	d.RecordOwed = RecordEnd
+	if d.WaitingFor == agentapi.WaitingForGovernance {
+		d.RecordOwed = RecordUnallowed
+	}
+	d.Outcome = outcome
+	d.EndedAt = now
+	if d.DurationMS == 0 {
+		d.DurationMS = max(now.Sub(d.CreatedAt).Milliseconds(), 0)
+	}
+	d.WaitingFor = ""
+	d.WaitingReason = ""
+	d.Context = nil
+	d.SendAt = time.Time{}
+	return &d
+}
+
+// IsNews reports whether a result for this ended delegation adds anything to what is stored. It does if it brings the
+// first tokens, or if it is the first result to come and differs from the stored end.
+func (d *Delegation) IsNews(late *protocol.Outcome) bool {
+	if d.Tokens == nil && late.Tokens != nil {
+		return true
+	}
+	hasResult := d.HasLate || d.ResultSHA256 != "" || d.ErrorCode() == protocol.CodeResultInvalid
+	sameEnd := d.Status == late.Status && d.ErrorCode() == late.ErrorCode()
+	return !hasResult && !sameEnd
+}
+
+// Late stores a result for a delegation that has ended, if IsNews holds, and reports whether it did. The status does
+// not change. If the result brings the first tokens, the delegation owes another RECORD.
 func (s *Store) Late(id protocol.ID, late protocol.Outcome) (news bool, err error) {
 	epoch, _ := s.Epoch()
+	query := selectBrief + `WHERE ref = ? AND outcome IS NOT NULL` + s.db.ForUpdate()
 	err = s.db.Tx(func(tx sqldb.Tx) error {
-		var ended protocol.Outcome
-		var heard bool
-		found, err := sqldb.Get(
-			tx,
-			[]any{document{&ended}, &heard},
-			`SELECT outcome, late IS NOT NULL OR result_sha256 <> '' FROM delegations WHERE ref = ? AND outcome IS NOT NULL`+s.db.ForUpdate(),
-			string(id),
-		)
-		settles := ended.Tokens == nil && late.Tokens != nil
-		repeat := heard || ended.Status == late.Status && ended.ErrorCode() == late.ErrorCode() ||
-			ended.ErrorCode() == protocol.CodeResultInvalid
-		if news = found && (settles || !repeat); !news || err != nil {
+		d, err := first(sqldb.Select(tx, scanBrief, query, string(id)))
+		news = d != nil && d.IsNews(&late)
+		if !news {
 			return err
 		}
 		tx.Queue(`UPDATE delegations SET late = ? WHERE ref = ?`, protocol.Marshal(&late), string(id))
-		if settles {
-			ended.Tokens = late.Tokens
-			tx.Queue(
-				`UPDATE delegations SET outcome = ?, record_owed = 2, recorder = ? WHERE ref = ?`,
-				protocol.Marshal(&ended),
-				epoch,
-				string(id),
-			)
+		if d.Tokens == nil && late.Tokens != nil {
+			d.Tokens = late.Tokens
+			tx.Queue(`UPDATE delegations SET outcome = ?, record_owed = ?, recorder = ? WHERE ref = ?`,
+				protocol.Marshal(&d.Outcome), int(RecordLateTokens), epoch, string(id))
 		}
 		return nil
 	})
 	return news && err == nil, err
 }
 
-// PostponeCancel sets the next try of a CANCEL; the zero time means that it is no longer owed.
+// PostponeCancel sets the time of the next try at a CANCEL. The zero time means that no more tries are needed.
 func (s *Store) PostponeCancel(id protocol.ID, at time.Time) error {
-	_, err := s.db.Exec(
-		`UPDATE delegations SET send_at = ?, tries = tries + 1 WHERE ref = ? AND outcome IS NOT NULL`,
-		millis(at),
-		string(id),
-	)
+	const query = `UPDATE delegations SET send_at = ?, tries = tries + 1 WHERE ref = ? AND outcome IS NOT NULL`
+	_, err := s.db.Exec(query, millis(at), string(id))
 	return err
-}
-
-// Recorded notes that governance has these RECORDs. One that late tokens have overtaken stays owed.
-func (s *Store) Recorded(recorded []*Delegation) error {
-	return s.db.Tx(func(tx sqldb.Tx) error {
-		for _, d := range recorded {
-			tx.Queue(
-				`UPDATE delegations SET record_owed = NULLIF(record_owed, ?) WHERE ref = ?`,
-				d.RecordOwed,
-				string(d.ID),
-			)
-		}
-		return nil
-	})
 }

@@ -12,8 +12,8 @@ import (
 const (
 	// maxScan bounds the rows that one page looks through, so that a filter which matches few rows is still quick.
 	maxScan = 20_000
-	// maxPageBytes bounds the errors and terms of one page's rows. The first row is returned whatever its size.
-	maxPageBytes = 1 << 20
+	// MaxPageBytes bounds the errors and terms of one page's rows. The first row is returned whatever its size.
+	MaxPageBytes = 1 << 20
 )
 
 // Filter selects a page of rows, newest first. An empty field matches everything.
@@ -151,7 +151,7 @@ func rowsThatFit(sizes []rowSize, limit int) int {
 	var total int64
 	for i, size := range sizes {
 		total += size.bytes
-		if i == limit || i > 0 && total > maxPageBytes {
+		if i == limit || i > 0 && total > MaxPageBytes {
 			return i
 		}
 	}

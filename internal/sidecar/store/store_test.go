@@ -1,6 +1,7 @@
 package store
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -92,7 +93,9 @@ func (s *suite) create() *Delegation {
 	return d
 }
 
-func (s *suite) read(d *Delegation) *Delegation { return must(s.Delegation(s.t.Context(), d.ID)) }
+func (s *suite) read(d *Delegation) *Delegation {
+	return must(s.Delegation(s.t.Context(), d.ID, math.MaxInt64))
+}
 
 func (s *suite) startTask() *Task {
 	now := Now()
@@ -167,7 +170,7 @@ func firstEndWins(s *suite) {
 	d := s.create()
 	assert.Equal(s.t, 1, race(func() bool { return must(s.End(d, success, false)) != nil }))
 	assert.False(s.t, must(s.Accepted(d.ID)))
-	require.NoError(s.t, s.Postpone(d.ID, agentapi.WaitingForPeer, Now()))
+	require.NoError(s.t, s.Postpone(d.ID, agentapi.WaitingForPeer, Now(), ""))
 	assert.False(s.t, must(s.Late(d.ID, success)))
 	read := s.read(d)
 	assert.Equal(s.t, "1.10", string(read.Result.Data))
@@ -179,16 +182,17 @@ func lateTokens(s *suite) {
 	d := s.create()
 	must(s.End(d, failure, true))
 	assert.Equal(s.t, CancelLane("b"), must(s.Requests.Lanes(s.t.Context()))[0].Name)
-	beingSent := must(s.Unrecorded(s.t.Context(), 10))
+	beingSent := must(s.Unrecorded(s.t.Context(), RecordUnallowed, 10))
+	require.Len(s.t, beingSent, 1)
 	assert.Equal(s.t, 1, race(func() bool { return must(s.Late(d.ID, success)) }))
 	require.NoError(s.t, s.Recorded(beingSent))
 
-	owed := must(s.Unrecorded(s.t.Context(), 10))
+	owed := must(s.Unrecorded(s.t.Context(), RecordLateTokens, 10))
 	require.Len(s.t, owed, 1, "the RECORD without tokens does not settle the one with them")
 	assert.Equal(s.t, protocol.StatusFailed, owed[0].Status)
 	assert.Equal(s.t, success.Tokens, owed[0].Tokens)
 	require.NoError(s.t, s.Recorded(owed))
-	assert.Empty(s.t, must(s.Unrecorded(s.t.Context(), 10)))
+	assert.Empty(s.t, must(s.Unrecorded(s.t.Context(), RecordLateTokens, 10)))
 	assert.Equal(s.t, "1.10", string(s.read(d).Late.Result.Data))
 }
 

@@ -23,24 +23,20 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, caller originator.C
 	if query.Has("dry_run") && err != nil {
 		return protocol.Errorf(protocol.CodeInvalidMessage, "?dry_run must be true or false")
 	}
-	var d *agentapi.Delegation
-	// The body is let go before the wait begins.
-	err = a.Bodies.Use(w, r, func(body []byte) (err error) {
-		sub := originator.Submission{
-			IdempotencyKey: r.Header.Get("Idempotency-Key"),
-			Traceparent:    r.Header.Get("Traceparent"),
-		}
-		if err := protocol.UnmarshalStrict(body, &sub.Request); err != nil {
-			return err
-		}
-		if dryRun {
-			answer, err := a.Originator.DryRun(r.Context(), caller, &sub)
+	if dryRun {
+		return a.useSubmission(w, r, func(sub *originator.Submission) error {
+			answer, err := a.Originator.DryRun(r.Context(), caller, sub)
 			return reply(w, answer, err)
-		}
-		d, err = a.Originator.Create(r.Context(), caller, &sub)
+		})
+	}
+	caller.Hold = a.Originator.NewHold()
+	defer caller.Hold.Release()
+	var d *agentapi.Delegation
+	err = a.useSubmission(w, r, func(sub *originator.Submission) (err error) {
+		d, err = a.Originator.Create(r.Context(), caller, sub)
 		return err
 	})
-	if d == nil {
+	if err != nil {
 		return err
 	}
 	if wait > 0 && !d.Status.Ended() {
@@ -54,8 +50,22 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, caller originator.C
 		status = http.StatusAccepted
 		w.Header().Set("Location", "/v1/delegations/"+string(d.DelegationID))
 	}
-	httpx.Answer{Status: status, Body: d.Encode()}.Send(w)
+	sendDelegation(w, status, d, caller.Hold)
 	return nil
+}
+
+// useSubmission reads a request for a delegation. Its body counts against the listener's budget until use returns.
+func (a *API) useSubmission(w http.ResponseWriter, r *http.Request, use func(*originator.Submission) error) error {
+	return a.Bodies.Use(w, r, func(body []byte) error {
+		sub := originator.Submission{
+			IdempotencyKey: r.Header.Get("Idempotency-Key"),
+			Traceparent:    r.Header.Get("Traceparent"),
+		}
+		if err := protocol.UnmarshalStrict(body, &sub.Request); err != nil {
+			return err
+		}
+		return use(&sub)
+	})
 }
 
 func (a *API) get(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
@@ -63,53 +73,55 @@ func (a *API) get(w http.ResponseWriter, r *http.Request, caller originator.Call
 	if refusal != nil {
 		return refusal
 	}
+	caller.Hold = a.Originator.NewHold()
+	defer caller.Hold.Release()
 	d, err := a.Originator.Wait(r.Context(), caller, pathID(r), wait)
 	if err == nil {
-		httpx.Answer{Status: http.StatusOK, Body: d.Encode()}.Send(w)
+		sendDelegation(w, http.StatusOK, d, caller.Hold)
 	}
 	return err
 }
 
 func (a *API) cancel(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
+	caller.Hold = a.Originator.NewHold()
+	defer caller.Hold.Release()
 	d, err := a.Originator.Cancel(r.Context(), caller, pathID(r))
-	return reply(w, d, err)
-}
-
-func (a *API) list(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
-	filter, refusal := listQuery(r, "delegate")
-	if refusal != nil {
-		return refusal
+	if err == nil {
+		sendDelegation(w, http.StatusOK, d, caller.Hold)
 	}
-	page, err := a.Originator.List(r.Context(), caller, filter)
-	return reply(w, page, err)
+	return err
 }
 
-func (a *API) capabilities(w http.ResponseWriter, r *http.Request, _ originator.Caller) error {
-	return reply(w, a.Originator.Capabilities(r.Context()), nil)
+func sendDelegation(w http.ResponseWriter, status int, d *agentapi.Delegation, hold *httpx.Hold) {
+	body := d.Encode()
+	keepOneCopy(hold, body)
+	httpx.Answer{Status: status, Body: body}.SendHeld(w, hold)
 }
 
-func (a *API) peers(w http.ResponseWriter, _ *http.Request, _ originator.Caller) error {
-	return reply(w, a.Originator.Peers(), nil)
+// keepOneCopy gives back the room that was needed only to load and encode an answer.
+func keepOneCopy(hold *httpx.Hold, encoded []byte) {
+	hold.Return((originator.LoadCopies - 1) * int64(len(encoded)))
 }
 
-// pathID unescapes, because some clients write a child's ~ as %7E. What cannot be unescaped is no id.
+// pathID returns the id in the request's path. It is unescaped because some clients write a child's ~ as %7E.
+// An id that cannot be unescaped becomes empty, and so matches no delegation.
 func pathID(r *http.Request) protocol.ID {
 	id, _ := url.PathUnescape(chi.URLParam(r, "id"))
 	return protocol.ID(id)
 }
 
+// waitQuery reads ?wait, and refuses any parameter other than that and the given ones.
 func waitQuery(r *http.Request, others ...string) (url.Values, time.Duration, *protocol.Error) {
 	query, refusal := httpx.Query(r, append(others, "wait")...)
 	if refusal != nil || !query.Has("wait") {
 		return query, 0, refusal
 	}
 	seconds, err := strconv.ParseFloat(query.Get("wait"), 64)
-	if inRange := seconds >= 0 && seconds <= protocol.MaxTimeoutSeconds; err != nil || !inRange {
-		return nil, 0, protocol.Errorf(
-			protocol.CodeInvalidMessage,
-			"?wait must be a number of seconds from 0 to %d",
-			protocol.MaxTimeoutSeconds,
-		)
+	// This is false for NaN too.
+	inRange := seconds >= 0 && seconds <= protocol.MaxTimeoutSeconds
+	if err != nil || !inRange {
+		return nil, 0, protocol.Errorf(protocol.CodeInvalidMessage,
+			"?wait must be a number of seconds from 0 to %d", protocol.MaxTimeoutSeconds)
 	}
 	return query, time.Duration(seconds * float64(time.Second)), nil
 }

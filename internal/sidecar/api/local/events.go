@@ -1,7 +1,6 @@
 package local
 
 import (
-	"fmt"
 	"net/http"
 	"time"
 
@@ -11,69 +10,98 @@ import (
 	"imdp/internal/sidecar/originator"
 )
 
-// keepAlive is how long a stream may be silent, which is less than proxies commonly allow.
+// keepAlive is the longest that a stream stays silent. It is less than the idle timeout of common proxies.
 const keepAlive = 15 * time.Second
 
-// events streams a delegation as server-sent events, starting with how it stands. So a client that reconnects needs no event id.
+// events streams a delegation as server-sent events. The stream starts with the current state, so a client that
+// reconnects needs no event id.
 func (a *API) events(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
-	stream := &eventStream{w: w}
+	caller.Hold = a.Originator.NewHold()
+	defer caller.Hold.Release()
+	stream := &eventStream{w: w, hold: caller.Hold}
 	for {
 		began := time.Now()
-		d, err := a.Originator.Follow(r.Context(), caller, pathID(r), keepAlive, stream.update)
+		d, err := a.Originator.Follow(r.Context(), caller, pathID(r), keepAlive, func(d *agentapi.Delegation) {
+			stream.writeChanges(d)
+			stream.flush()
+		})
 		switch {
-		case err != nil && !stream.open:
+		case err != nil && !stream.started:
 			return err
 		case d != nil && d.Status.Ended():
-			stream.update(d)
-			stream.send("event: %s\ndata: %s\n\n", agentapi.EventEnd, protocol.Marshal(d))
+			stream.writeChanges(d)
+			data := protocol.Marshal(d)
+			keepOneCopy(caller.Hold, data)
+			// The server flushes after the hold is released. A flush cannot be interrupted to free its room.
+			stream.writeEvent(agentapi.EventEnd, data)
 			return nil
 		case d == nil || time.Since(began) < keepAlive:
-			// The store failed, or the sidecar is stopping. With no end event, the client knows to come back.
+			// The store failed, or the sidecar is stopping. With no end event, the client knows to reconnect.
 			return nil
 		}
-		stream.send(": keep-alive\n\n")
+		stream.write([]byte(": keep-alive\n\n"))
+		stream.flush()
 	}
 }
 
+// eventStream writes the events of one delegation. It ignores write errors, because a client that has gone also
+// cancels the request's context.
 type eventStream struct {
-	w    http.ResponseWriter
-	open bool
+	w       http.ResponseWriter
+	hold    *httpx.Hold
+	started bool
 	// These are what the client has been told.
-	status     protocol.Status
-	waitingFor agentapi.WaitingFor
-	report     *protocol.Report
+	state  streamState
+	report *protocol.Report
 }
 
-// update sends what is new in d. The last report goes before the status that ends the delegation.
-func (s *eventStream) update(d *agentapi.Delegation) {
+// streamState holds the fields whose change causes a status event.
+type streamState struct {
+	status        protocol.Status
+	waitingFor    agentapi.WaitingFor
+	waitingReason string
+}
+
+// writeChanges writes what is new in d. The last report goes before the status that ends the delegation.
+func (s *eventStream) writeChanges(d *agentapi.Delegation) {
 	if !d.Status.Ended() {
-		s.sendStatus(d)
+		s.writeStatus(d)
 	}
 	if d.Progress != nil && (s.report == nil || d.Progress.Sequence > s.report.Sequence) {
 		s.report = d.Progress
-		s.send("event: %s\ndata: %s\n\n", agentapi.EventProgress, protocol.Marshal(d.Progress))
+		s.writeEvent(agentapi.EventProgress, protocol.Marshal(d.Progress))
 	}
-	s.sendStatus(d)
+	s.writeStatus(d)
 }
 
-func (s *eventStream) sendStatus(d *agentapi.Delegation) {
-	if d.Status != s.status || d.WaitingFor != s.waitingFor {
-		s.status, s.waitingFor = d.Status, d.WaitingFor
-		s.send("event: %s\ndata: %s\n\n", agentapi.EventStatus, protocol.Marshal(&d.Summary))
+func (s *eventStream) writeStatus(d *agentapi.Delegation) {
+	state := streamState{status: d.Status, waitingFor: d.WaitingFor, waitingReason: d.WaitingReason}
+	if state != s.state {
+		s.state = state
+		s.writeEvent(agentapi.EventStatus, protocol.Marshal(&d.Summary))
 	}
 }
 
-// send ignores errors: a client that has gone cancels the request's context.
-func (s *eventStream) send(format string, args ...any) {
-	if !s.open {
-		s.open = true
+// writeEvent writes one event, without copying its data. The data must be one line.
+func (s *eventStream) writeEvent(name string, data []byte) {
+	s.write([]byte("event: " + name + "\ndata: "))
+	s.write(data)
+	s.write([]byte("\n\n"))
+}
+
+func (s *eventStream) write(text []byte) {
+	if !s.started {
+		s.started = true
 		s.w.Header().Set("Content-Type", "text/event-stream")
 		s.w.Header().Set("Cache-Control", "no-store")
 		s.w.Header().Set("X-Accel-Buffering", "no")
 	}
-	event := fmt.Appendf(nil, format, args...)
+	_ = s.hold.Write(s.w, text)
+}
+
+func (s *eventStream) flush() {
 	control := http.NewResponseController(s.w)
-	_ = control.SetWriteDeadline(time.Now().Add(keepAlive + httpx.TransferTime(len(event))))
-	_, _ = s.w.Write(event)
+	// On HTTP/2 a write deadline ends even an idle stream, so it must last until the next keep-alive.
+	_ = control.SetWriteDeadline(time.Now().Add(keepAlive + httpx.TransferTime(0)))
 	_ = control.Flush()
 }

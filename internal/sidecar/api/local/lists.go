@@ -1,0 +1,81 @@
+package local
+
+import (
+	"math"
+	"net/http"
+	"strings"
+
+	"imdp/internal/platform/httpx"
+	"imdp/internal/protocol"
+	"imdp/internal/sidecar/originator"
+	"imdp/internal/sidecar/store"
+)
+
+const (
+	defaultPageRows = 50
+	maxPageRows     = 1000
+	// pageRoom is the memory to reserve for building one page.
+	pageRoom = originator.LoadCopies * store.MaxPageBytes
+)
+
+func (a *API) list(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
+	filter, refusal := listQuery(r, "delegate")
+	if refusal != nil {
+		return refusal
+	}
+	return a.replyLarge(w, r, pageRoom, func() (any, error) { return a.Originator.List(r.Context(), caller, filter) })
+}
+
+func (a *API) capabilities(w http.ResponseWriter, r *http.Request, _ originator.Caller) error {
+	all := a.Originator.Capabilities(r.Context())
+	var size int64
+	for _, offer := range all.Capabilities {
+		_, document := offer.Contract()
+		size += int64(len(document))
+	}
+	// The offers are in memory already, so only their encoding needs room: its buffer and the copy that is sent.
+	return a.replyLarge(w, r, 2*size, func() (any, error) { return all, nil })
+}
+
+func (a *API) peers(w http.ResponseWriter, _ *http.Request, _ originator.Caller) error {
+	return reply(w, a.Originator.Peers(), nil)
+}
+
+// replyLarge is like reply for an answer that may be large. It takes room before the answer is built, and a client
+// that stalls while others need that room is disconnected.
+func (a *API) replyLarge(w http.ResponseWriter, r *http.Request, room int64, build func() (any, error)) error {
+	hold := a.Originator.NewHold()
+	defer hold.Release()
+	if err := hold.Take(r.Context(), room); err != nil {
+		return err
+	}
+	value, err := build()
+	if err != nil {
+		return err
+	}
+	answer := httpx.Reply(http.StatusOK, value)
+	hold.Return(max(room-int64(len(answer.Body)), 0))
+	answer.SendHeld(w, hold)
+	return nil
+}
+
+// listQuery reads the filters of a list. PeerParameter is the name of the filter for the other party.
+func listQuery(r *http.Request, peerParameter string) (store.Filter, *protocol.Error) {
+	query, refusal := httpx.Query(r, peerParameter, "originator", "capability_id", "status", "limit", "cursor")
+	limit, badLimit := httpx.QueryInt(query, "limit", defaultPageRows, 1, maxPageRows)
+	before, badCursor := httpx.QueryInt(query, "cursor", 0, 1, math.MaxInt64)
+	status := protocol.Status(strings.ToUpper(query.Get("status")))
+	if status != "" && !status.Ended() && status != protocol.StatusPending && status != protocol.StatusRunning {
+		refusal = protocol.Errorf(protocol.CodeInvalidMessage,
+			"?status must be PENDING, RUNNING, SUCCESS, PARTIAL, FAILED, TIMEOUT or REJECTED")
+	}
+	filter := store.Filter{
+		Peer:         query.Get(peerParameter),
+		Originator:   query.Get("originator"),
+		CapabilityID: query.Get("capability_id"),
+		Status:       status,
+		Before:       before,
+		Limit:        int(limit),
+	}
+	return filter, protocol.First(refusal, badLimit, badCursor)
+}

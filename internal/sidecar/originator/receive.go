@@ -1,0 +1,82 @@
+package originator
+
+import (
+	"context"
+
+	"imdp/internal/protocol"
+	"imdp/internal/sidecar/store"
+)
+
+// Result takes a peer's DELEGATE_RESULT (RFC 5.1, step 8), and returns once it is stored.
+func (s *Service) Result(ctx context.Context, signer string, m *protocol.DelegateResult) error {
+	watch := s.watchers.open(m.DelegationID)
+	defer watch.close()
+	watch.checkingResult.Lock()
+	defer watch.checkingResult.Unlock()
+
+	d, err := s.sentTo(ctx, signer, watch)
+	if err != nil {
+		return err
+	}
+	if mismatch := checkNames(m, d); mismatch != nil {
+		return mismatch
+	}
+	outcome := m.Outcome
+	outcome.Error = outcome.Error.Bounded()
+	if d.Status.Ended() && !d.IsNews(&outcome) {
+		// A repeat would not be stored, so it is not worth validating.
+		return nil
+	}
+	capability, err := s.store.Contract(ctx, d.Terms.Contract)
+	if err != nil {
+		return err
+	}
+	outcome = capability.CheckOutcome(outcome, s.opts.Limits.MaxNesting)
+	if outcome.ErrorCode() == protocol.CodeResultInvalid {
+		s.opts.Catalog.Invalidate(signer)
+	}
+	return s.conclude(asAllowed(d), outcome)
+}
+
+// checkNames checks the fields that a result may repeat from its DELEGATE.
+func checkNames(m *protocol.DelegateResult, d *store.Delegation) *protocol.Error {
+	check := func(path, given, sent string) *protocol.Error {
+		return protocol.Require(given == "" || given == sent, path, "must be that of the DELEGATE")
+	}
+	return protocol.First(
+		check("/delegate", m.Delegate, d.Delegate),
+		check("/originator", m.Originator, d.Originator),
+		check("/capability_id", m.CapabilityID, d.CapabilityID),
+	)
+}
+
+// Progress takes a peer's report. One that is out of order, or comes after the end, changes nothing. The report is for
+// this delegation's caller alone, and is never passed up the chain.
+func (s *Service) Progress(ctx context.Context, signer string, m *protocol.Progress) error {
+	watch := s.watchers.open(m.DelegationID)
+	defer watch.close()
+	d, err := s.sentTo(ctx, signer, watch)
+	if err != nil || d.Status.Ended() {
+		return err
+	}
+	stored, err := s.store.Report(d.ID, &m.Report)
+	if stored {
+		s.notifyChanged(d.ID, nil)
+	}
+	return err
+}
+
+// sentTo returns the watched delegation if it went to signer. Any other peer is told that it does not exist.
+func (s *Service) sentTo(ctx context.Context, signer string, watch *watch) (d *store.Delegation, err error) {
+	d, _ = watch.current()
+	if d == nil {
+		if d, err = s.store.DelegationBrief(ctx, watch.id); err != nil {
+			return nil, err
+		}
+	}
+	// A delegation without a contract was refused by this sidecar, and never sent.
+	if d == nil || d.Delegate != signer || d.Terms.Contract == "" {
+		return nil, protocol.Errorf(protocol.CodeNotFound, "no delegation with this id was sent to you")
+	}
+	return d, nil
+}

@@ -1,0 +1,53 @@
+package store
+
+import (
+	"context"
+
+	"imdp/internal/platform/sqldb"
+	"imdp/internal/protocol"
+)
+
+// RecordKind says which RECORD governance has yet to get for a delegation. Each kind is a queue of its own.
+type RecordKind int
+
+// The values are stored, so they must not change.
+const (
+	// RecordEnd reports the end of a delegation that governance allowed.
+	RecordEnd RecordKind = 1
+	// RecordLateTokens reports tokens that came after the end.
+	RecordLateTokens RecordKind = 2
+	// RecordUnallowed reports the end of a delegation that is not known to have been allowed. Governance limits the
+	// rate of these, so the other kinds must not wait behind them.
+	RecordUnallowed RecordKind = 3
+)
+
+// Unrecorded lists up to limit delegations that owe a RECORD of the given kind, oldest first. Their errors have only
+// their codes. Delegations that another replica has just ended are left to that replica.
+func (s *Store) Unrecorded(ctx context.Context, kind RecordKind, limit int) ([]*Delegation, error) {
+	epoch, _ := s.Epoch()
+	takeOverBefore := s.Now()
+	if s.Shared() {
+		takeOverBefore = takeOverBefore.Add(-s.replica.term)
+	}
+	scan := func(row sqldb.Row) (*Delegation, error) {
+		d, err := scanBrief(row)
+		if d.Error != nil {
+			d.Error = &protocol.Error{Code: d.Error.Code}
+		}
+		return d, err
+	}
+	query := selectBrief + `WHERE record_owed = ? AND (recorder = ? OR ended_at <= ?) ORDER BY seq LIMIT ?`
+	return sqldb.Select(s.db.Read(ctx), scan, query, int(kind), epoch, millis(takeOverBefore), limit)
+}
+
+// Recorded notes that the RECORDs of these delegations need not be sent again. If late tokens have arrived for one
+// since it was read, it still owes the RECORD for those.
+func (s *Store) Recorded(recorded []*Delegation) error {
+	const query = `UPDATE delegations SET record_owed = NULLIF(record_owed, ?) WHERE ref = ?`
+	return s.db.Tx(func(tx sqldb.Tx) error {
+		for _, d := range recorded {
+			tx.Queue(query, int(d.RecordOwed), string(d.ID))
+		}
+		return nil
+	})
+}
