@@ -37,6 +37,7 @@ func newRootCommand() *cobra.Command {
 		newDemoCommand(),
 		newHealthCommand(),
 		newTokenCommand(),
+		newBackupCommand(),
 
 		newInitCommand(),
 		newCheckCommand(),
