@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"imdp/internal/capability/scope"
-	"imdp/internal/platform/config"
 	"imdp/internal/protocol"
 )
 
@@ -92,32 +91,6 @@ type OutputType struct {
 	Description   string       `json:"description,omitzero"`
 	Schema        protocol.Raw `json:"schema,omitzero"`
 }
-
-// Run says how the agent is called: by exactly one of HTTP, Command, MCP and A2A.
-type Run struct {
-	HTTP string
-	// Token is the bearer token for a URL of any back end.
-	Token   config.Secret
-	Command []string
-	// Dir is the manifest's folder, where commands run.
-	Dir string
-	// Env holds NAME=value for a command of any back end. The values may be secrets.
-	Env []string
-	MCP *MCPRun
-	A2A *A2ARun
-}
-
-// MCPRun is a tool of an MCP server, reached by URL or started by Command.
-type MCPRun struct {
-	URL     string
-	Command []string
-	Tool    string
-	// Arguments, if set, is the context type whose value is the tool's arguments.
-	Arguments string
-}
-
-// A2ARun is an A2A agent.
-type A2ARun struct{ URL string }
 
 // Contract is the capability's wire form, and a digest that names it. Do not change the document.
 func (c *Capability) Contract() (digest string, document []byte) { return c.digest, c.document }
