@@ -30,6 +30,7 @@ test:
 # Needs PostgreSQL, Chromium, Docker, promtool and Python. It fails if one is missing.
 test-integration:
 	go test -tags integration -timeout 40m ./...
+	go test -C internal/test/interop -count=1 -tags integration ./...
 	go test -C internal/test/kubernetes -count=1 ./...
 	go test -C internal/test/bench -count=1 -timeout 20m .
 
@@ -38,7 +39,7 @@ test-compose:
 	go test -tags integration -count=1 -timeout 30m -run TestCompose ./internal/test/deploy
 
 lint:
-	set -e; for module in . internal/test/bench internal/test/kubernetes; do \
+	set -e; for module in . internal/test/bench internal/test/interop internal/test/kubernetes; do \
 		(cd $$module && go run $(GOLANGCI_LINT) run ./... && go vet -tags integration ./...); \
 	done
 

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"imdp/internal/cli/check"
+	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
 )
 
@@ -28,7 +29,7 @@ The exit status is 0 if all is well, and 1 if not.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			report := check.Check(args[0])
 			if live {
-				report.TryLive(cmd.Context())
+				report.TryLive(cmd.Context(), version())
 			}
 			if asJSON {
 				fmt.Fprintf(cmd.OutOrStdout(), "%s\n", protocol.Marshal(report))
@@ -41,7 +42,7 @@ The exit status is 0 if all is well, and 1 if not.`,
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&live, "live", false, "also call governance and each peer, as each sidecar would")
+	cmd.Flags().BoolVar(&live, "live", false, "also call governance, each peer, and each MCP or A2A agent")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the report as JSON")
 	return cmd
 }
@@ -55,7 +56,11 @@ func printCheck(w io.Writer, report *check.Report) {
 		fmt.Fprintln(table)
 	}
 	for _, probe := range report.Live {
-		fmt.Fprintf(table, "%s -> %s\t%s\t%s\n", probe.From, probe.To, probe.Outcome, probe.Message)
+		to := probe.To
+		if probe.Capability != "" {
+			to += " of " + probe.Capability
+		}
+		fmt.Fprintf(table, "%s -> %s\t%s\t%s\n", probe.From, to, probe.Outcome, plain.Line(probe.Message))
 	}
 	table.Flush()
 	if len(report.Files) > 0 {

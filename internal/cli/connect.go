@@ -87,5 +87,6 @@ func newClient(address, token, ca string) (*localclient.Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the CA: %w", err)
 	}
-	return &localclient.Client{URL: address, Token: token, Transport: httpx.NewTransport(tlsConfig, time.Minute)}, nil
+	transport := httpx.NewOutbound(tlsConfig, time.Minute, version())
+	return &localclient.Client{URL: address, Token: token, Transport: transport}, nil
 }

@@ -31,52 +31,60 @@ func oneID(cmd *cobra.Command, args []string) error {
 func newGetCommand() *cobra.Command {
 	var wait bool
 	c := newClientCommand(&cobra.Command{
-		Use:     "get ID",
-		Short:   "Show a delegation and its result",
-		Long:    "Show a delegation. The result's data goes to standard output as JSON, and all else to standard error.\n\n" + statusExits,
+		Use:   "get ID",
+		Short: "Show a delegation and its result, or a task that this app was sent",
+		Long: `Show a delegation. The result's data goes to standard output as JSON, and all else to
+standard error. For a task that this app was sent, it also shows why the agent failed.
+
+` + statusExits,
 		Example: "  imdp get " + exampleID + " --wait",
 		Args:    oneID,
 	}, func(ctx context.Context, c *clientCommand, args []string) error {
-		d, err := c.client.Get(ctx, protocol.ID(args[0]), 0)
-		if err != nil {
-			return err
+		id := protocol.ID(args[0])
+		if namesTask(c) {
+			return getTask(c, id, wait)
 		}
-		if wait {
+		d, err := c.client.Get(ctx, id, 0)
+		switch {
+		case isNotFound(err):
+			return orNoDelegation(getTask(c, id, wait), err)
+		case err != nil:
+			return err
+		case wait:
 			return awaitDelegation(c, d)
 		}
 		return showDelegation(c, d)
 	})
 	c.Flags().BoolVar(&wait, "wait", false, "wait until it has ended")
+	addSenderFlag(c)
 	c.ValidArgsFunction = firstArgument(c.completer(recentIDs))
 	return c.Command
 }
 
 func newCancelCommand() *cobra.Command {
 	c := newClientCommand(&cobra.Command{
-		Use:     "cancel ID",
-		Short:   "Cancel a delegation and the work under it",
-		Long:    "Cancel a delegation and the work under it. One that has ended stays as it is, which is no error.",
+		Use:   "cancel ID",
+		Short: "Cancel a delegation, or a task that this app was sent, and the work under it",
+		Long: `Cancel a delegation, or a task that this app was sent, and the work under it.
+One that has ended stays as it is, which is no error.`,
 		Example: "  imdp cancel " + exampleID,
 		Args:    oneID,
 	}, func(ctx context.Context, c *clientCommand, args []string) error {
-		d, err := c.client.Cancel(ctx, protocol.ID(args[0]))
+		id := protocol.ID(args[0])
+		if namesTask(c) {
+			return cancelTask(ctx, c, id)
+		}
+		d, err := c.client.Cancel(ctx, id)
+		if isNotFound(err) {
+			return orNoDelegation(cancelTask(ctx, c, id), err)
+		}
 		if err != nil {
 			return err
 		}
-		c.show(d, func() {
-			if d.Error != nil && d.Error.Code == protocol.CodeCancelled {
-				fmt.Fprintln(c.out, "Cancelled", args[0])
-			} else {
-				fmt.Fprintf(
-					c.out,
-					"Nothing to cancel: %s had already ended %s\n",
-					args[0],
-					plain.Line(string(d.Status)),
-				)
-			}
-		})
+		c.show(d, func() { printCancelled(c, id, d.Status, d.Error) })
 		return nil
 	})
+	addSenderFlag(c)
 	c.ValidArgsFunction = firstArgument(c.completer(openIDs))
 	return c.Command
 }

@@ -102,7 +102,8 @@ func newDemoAgentCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			token, transport := strings.TrimSpace(string(secret)), httpx.NewTransport(nil, time.Minute)
+			token := strings.TrimSpace(string(secret))
+			transport := httpx.NewOutbound(nil, time.Minute, version())
 			identity := agents.Identity{
 				Sidecar: &localclient.Client{URL: sidecarURL, Token: token, Transport: transport},
 			}

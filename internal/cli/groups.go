@@ -12,9 +12,9 @@ func groupCommands(root *cobra.Command) {
 		title string
 		names []string
 	}{
-		{"Get started:", []string{"demo", "init", "check", "up"}},
+		{"Get started:", []string{"demo", "init", "add", "check", "up"}},
 		{"Delegate:", []string{"delegate", "get", "list", "cancel", "explain", "capabilities", "mcp"}},
-		{"Operate:", []string{"serve", "governance", "health", "peers", "usage", "audit", "token"}},
+		{"Operate:", []string{"serve", "governance", "health", "peers", "usage", "audit", "backup", "token"}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range root.Commands() {

@@ -23,8 +23,8 @@ type Report struct {
 	// Live is filled by TryLive.
 	Live []Probe `json:"live,omitzero"`
 
-	sidecars   []*sidecar
-	governance *governance
+	sidecars   []*sidecarFile
+	governance *governanceFile
 	// seen holds the absolute path of each manifest and policy that a config names.
 	seen []string
 }
@@ -36,8 +36,8 @@ type File struct {
 	Summary string `json:"summary"`
 }
 
-// sidecar and governance keep a file's values beside its settings, to give each problem its line.
-type sidecar struct {
+// sidecarFile and governanceFile keep a file's values beside its settings, to give each problem its line.
+type sidecarFile struct {
 	*config.Sidecar
 	path string
 	root yamlfile.Value
@@ -45,7 +45,7 @@ type sidecar struct {
 	offers *manifest.Manifest
 }
 
-type governance struct {
+type governanceFile struct {
 	*config.Governance
 	path string
 	root yamlfile.Value
@@ -119,7 +119,7 @@ func (r *Report) load(path string) {
 }
 
 func (r *Report) loadSidecar(path string, root yamlfile.Value) {
-	s := &sidecar{path: path, root: root, offers: &manifest.Manifest{}}
+	s := &sidecarFile{path: path, root: root, offers: &manifest.Manifest{}}
 	manifestPath, plaintext := root.Get("manifest").Path(), root.Get("allow_plaintext").Bool(false)
 	var err error
 	if s.Sidecar, err = config.LoadSidecar(path, nil); !r.fail(path, err) {
@@ -143,7 +143,7 @@ func (r *Report) loadSidecar(path string, root yamlfile.Value) {
 }
 
 func (r *Report) loadGovernance(path string, root yamlfile.Value) {
-	g := &governance{path: path, root: root}
+	g := &governanceFile{path: path, root: root}
 	policyPath := root.Get("policy").Path()
 	var err error
 	if g.Governance, err = config.LoadGovernance(path, nil); !r.fail(path, err) {

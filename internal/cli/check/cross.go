@@ -13,7 +13,7 @@ import (
 
 // crossCheck holds the files that load against one another. A party whose config is elsewhere is taken on trust.
 func (r *Report) crossCheck() {
-	byID := map[string]*sidecar{}
+	byID := map[string]*sidecarFile{}
 	for _, s := range r.sidecars {
 		if first, ok := byID[s.AppID]; ok {
 			r.problem(s.root.Get("app_id"), "is also the app_id in %s; give each sidecar its own", first.path)
@@ -38,7 +38,7 @@ func (r *Report) crossCheck() {
 	}
 }
 
-func (s *sidecar) peer(appID string) *config.Peer {
+func (s *sidecarFile) peer(appID string) *config.Peer {
 	if i := slices.IndexFunc(s.Peers, func(p config.Peer) bool { return p.AppID == appID }); i >= 0 {
 		return &s.Peers[i]
 	}
@@ -46,7 +46,7 @@ func (s *sidecar) peer(appID string) *config.Peer {
 }
 
 // checkPeer holds what s says of a peer against that peer's own config.
-func (r *Report) checkPeer(s *sidecar, peer *config.Peer, at yamlfile.Value, other *sidecar) {
+func (r *Report) checkPeer(s *sidecarFile, peer *config.Peer, at yamlfile.Value, other *sidecarFile) {
 	if peer.URL != other.PublicURL && !slices.Contains(peer.CallbackURLs, other.PublicURL+protocol.PathResult) {
 		r.problem(
 			at.Get("url"),
@@ -73,7 +73,7 @@ func (r *Report) checkPeer(s *sidecar, peer *config.Peer, at yamlfile.Value, oth
 	}
 }
 
-func (r *Report) checkGovernance(s *sidecar, g *governance) {
+func (r *Report) checkGovernance(s *sidecarFile, g *governanceFile) {
 	at := s.root.Get("governance")
 	if i := slices.IndexFunc(g.Apps, func(app config.App) bool { return app.AppID == s.AppID }); i < 0 {
 		r.problem(

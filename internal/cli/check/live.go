@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -36,48 +37,65 @@ const (
 	OutcomeUnreachable Outcome = "unreachable"
 	OutcomeCertificate Outcome = "bad_certificate"
 	OutcomeBadAnswer   Outcome = "bad_answer"
+	// OutcomeGone means that the agent does not offer the tool or skill.
+	OutcomeGone Outcome = "gone"
+	// OutcomeDrifted means that the schemas of a tool are not those in the manifest.
+	OutcomeDrifted Outcome = "drifted"
 )
 
-// Probe is one signed call, made as the sidecar From would make it.
+// Probe is one call, made as the sidecar From would make it.
 type Probe struct {
-	From    string  `json:"from"`
-	To      string  `json:"to"`
+	From string `json:"from"`
+	// To is a party's app id, or "agent" for a call to the agent that serves Capability.
+	To         string `json:"to"`
+	Capability string `json:"capability_id,omitzero"`
+	// URL is empty for an agent, since an agent's URL may hold a key.
 	URL     string  `json:"url"`
 	Outcome Outcome `json:"outcome"`
 	Message string  `json:"message"`
 }
 
-// TryLive calls, for each sidecar whose config loads, governance with a dry run and each peer
-// with a capability query. Neither call changes anything.
-func (r *Report) TryLive(ctx context.Context) {
-	count := 0
-	for _, s := range r.sidecars {
-		count += 1 + len(s.Peers)
-	}
-	// The capacity keeps each probe in place while its goroutine fills it.
-	r.Live = make([]Probe, 0, count)
-	var group errgroup.Group
-	group.SetLimit(probesAtOnce)
+// probeFunc makes one call, and describes how it went.
+type probeFunc func(context.Context) []Probe
+
+// TryLive makes calls that change nothing, for each sidecar whose config loads: a dry run at governance, a capability
+// query at each peer, and a query for the tools or skills of each MCP server and A2A agent.
+// version is this program's, for the User-Agent.
+func (r *Report) TryLive(ctx context.Context, version string) {
+	var calls []probeFunc
 	for _, s := range r.sidecars {
 		tlsConfig, err := s.TLS.Client()
 		if r.fail(s.path, err) {
 			continue
 		}
-		transport := httpx.NewTransport(tlsConfig, probeTimeout)
-		transport.DisableKeepAlives = true
+		transport := httpx.NewOutbound(tlsConfig, probeTimeout, version)
+		defer transport.CloseIdleConnections()
 		client := &signedhttp.Client{Self: s.AppID, Transport: transport, MaxAnswer: s.Limits.MaxBody}
-		for _, party := range append([]config.Peer{{AppID: protocol.GovernanceID, Endpoint: s.Governance}}, s.Peers...) {
-			r.Live = append(r.Live, Probe{From: s.AppID, To: party.AppID, URL: party.URL})
-			probe := &r.Live[len(r.Live)-1]
-			group.Go(func() error {
-				probe.Outcome, probe.Message = try(ctx, client, signedhttp.NewParty(party.AppID, party.URL, party.Keys))
-				probe.Message = protocol.Label(probe.Message)
-				return nil
-			})
+		calls = append(calls, partyProbe(client, protocol.GovernanceID, s.Governance))
+		for _, peer := range s.Peers {
+			calls = append(calls, partyProbe(client, peer.AppID, peer.Endpoint))
 		}
+		calls = append(calls, agentProbes(s, version)...)
 	}
-	_ = group.Wait()
+	answers := make([][]Probe, len(calls))
+	var group errgroup.Group
+	group.SetLimit(probesAtOnce)
+	for i, call := range calls {
+		group.Go(func() error {
+			answers[i] = call(ctx)
+			return nil
+		})
+	}
+	_ = group.Wait() // A call that fails is a Probe, not an error.
+	r.Live = append([]Probe{}, slices.Concat(answers...)...)
 	r.OK = r.Faults() == 0
+}
+
+func partyProbe(client *signedhttp.Client, appID string, at config.Endpoint) probeFunc {
+	return func(ctx context.Context) []Probe {
+		outcome, message := try(ctx, client, signedhttp.NewParty(appID, at.URL, at.Keys))
+		return []Probe{{From: client.Self, To: appID, URL: at.URL, Outcome: outcome, Message: message}}
+	}
 }
 
 func try(ctx context.Context, client *signedhttp.Client, to *signedhttp.Party) (Outcome, string) {

@@ -87,7 +87,7 @@ func TestLiveTellsTheCausesApart(t *testing.T) {
 	}
 	report := check.Check(filetest.Write(t, t.TempDir(), "me.yaml", text))
 	require.True(t, report.OK, report.Problems)
-	report.TryLive(t.Context())
+	report.TryLive(t.Context(), "test")
 	require.Len(t, report.Live, 7)
 	assert.Equal(t, check.OutcomeOK, report.Live[0].Outcome)
 	for _, probe := range report.Live[1:] {

@@ -10,7 +10,7 @@ import (
 )
 
 // checkPolicy finds the rules that can never allow what they name.
-func (r *Report) checkPolicy(g *governance, sidecars map[string]*sidecar) {
+func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile) {
 	var apps []string
 	for _, app := range g.Apps {
 		apps = append(apps, app.AppID)

@@ -96,7 +96,7 @@ var mends = map[protocol.Code]string{
 	protocol.CodeOverloaded:            "try again later, or raise max_concurrency or max_queue of {capability} in the manifest of {to}",
 	protocol.CodeGovernanceDenied:      "the policy of {originator} must allow it; `imdp explain` with governance's config gives the reason",
 	protocol.CodeGovernanceUnavailable: "governance must be up, and in reach of both {from} and {to}; `imdp check --live` tries it",
-	protocol.CodeAgentError:            "the agent of {to} failed; look for this id in its log and its sidecar's",
+	protocol.CodeAgentError:            "the agent of {to} failed; `imdp get` with this id and the config of {to} shows the cause",
 	protocol.CodeResultInvalid:         "the agent of {to} must answer with `data` that fits the output_context_type of {capability}",
 	protocol.CodeExecutionInterrupted:  "see what was done before you delegate again; with `idempotent: true` on {capability}, {to} runs it again by itself",
 	protocol.CodeCancelled:             "nothing, if that was meant; a sub-delegation is also cancelled when its parent ends",

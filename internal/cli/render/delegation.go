@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 
 	"imdp/internal/cli/explain"
@@ -26,6 +27,23 @@ func Delegation(w io.Writer, d *agentapi.Delegation) {
 		field(w, "  ", "late", fmt.Sprintf("a result (%s) came after the end; --json shows it", late.Status))
 	}
 	withheld(w, d.Withheld)
+}
+
+// Task writes how a task that a peer sent stands, with the cause that only this app's operator may read.
+func Task(w io.Writer, t *agentapi.TaskDetail) {
+	status := string(t.Status)
+	if !t.Status.Ended() {
+		status += ", " + string(t.State)
+	}
+	fmt.Fprintln(w, plain.Line(fmt.Sprintf("task from %s: %s  %s", t.Sender, t.CapabilityID, status)))
+	field(w, "  ", "id", string(t.DelegationID))
+	field(w, "  ", "originator", t.Originator)
+	field(w, "  ", "attempt", strconv.Itoa(t.Attempt))
+	fault(w, "  ", t.Error)
+	field(w, "  ", "cause", t.Cause)
+	if t.ResultOwed {
+		field(w, "  ", "result", "not yet delivered to the sender")
+	}
 }
 
 // Chain writes a hop and those under it as a tree.
@@ -63,7 +81,7 @@ func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
 	field(w, indent, "rule", h.RuleID)
 	field(w, indent, "refused by", h.RefusedBy)
 	fault(w, indent, h.Error)
-	field(w, indent, "to mend", h.Mend)
+	field(w, indent, "to fix", h.Mend)
 	for i, child := range h.Children {
 		if i < len(h.Children)-1 {
 			hop(w, child, trunk+"├─ ", trunk+"│  ")

@@ -112,10 +112,10 @@ func (c *changes) commit() (err error) {
 	}
 	for _, ch := range c.list {
 		if ch.before != nil {
-			if err := replace(ch.path, ch.data); err != nil {
+			if err := Replace(ch.path, ch.data); err != nil {
 				return err
 			}
-			undo = append(undo, func() error { return replace(ch.path, ch.before) })
+			undo = append(undo, func() error { return Replace(ch.path, ch.before) })
 		}
 	}
 	return nil
@@ -129,10 +129,12 @@ func missingFolders(dir string) []string {
 	return append(missingFolders(filepath.Dir(dir)), dir)
 }
 
-// replace swaps a file's content in one step, and keeps its mode and any link to it.
-func replace(path string, data []byte) error {
+// Replace writes a file's content in one step. If the file exists, its mode and any link to it are kept.
+func Replace(path string, data []byte) error {
 	target, err := filepath.EvalSymlinks(path)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		target = path
+	} else if err != nil {
 		return err
 	}
 	return renameio.WriteFile(

@@ -13,14 +13,6 @@ import (
 
 const byteOrderMark = "\ufeff"
 
-// Quote writes a name so that every YAML reader takes it for text.
-func Quote(name string) string {
-	if plain, err := yaml.Marshal(name); err == nil && string(plain) == name+"\n" {
-		return name
-	}
-	return strconv.Quote(name)
-}
-
 // Edit adds items to lists by inserting text, so that every other byte of the file stays as it is.
 type Edit struct {
 	file    *File

@@ -12,14 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/test/kit/filetest"
-	"imdp/internal/test/kit/meshtest"
+	"imdp/internal/test/kit/pagetest"
 	"imdp/internal/test/kit/project"
 )
-
-func TestTheWholeGuideHolds(t *testing.T) {
-	t.Parallel()
-	followPage(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/guides/quickstart.md")))
-}
 
 func TestABinaryInstalledFromACloneNeedsNoCheckout(t *testing.T) {
 	t.Parallel()
@@ -28,15 +23,15 @@ func TestABinaryInstalledFromACloneNeedsNoCheckout(t *testing.T) {
 	clone, bin := filepath.Join(t.TempDir(), "imdp"), t.TempDir()
 	run := func(dir string, argv ...string) {
 		cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
-		cmd.Dir, cmd.Env = dir, append(plainEnvironment(), "GOBIN="+bin)
+		cmd.Dir, cmd.Env = dir, append(pagetest.PlainEnvironment(), "GOBIN="+bin)
 		output, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s\n%s", argv, output)
 	}
 	run(root, "git", "clone", "--quiet", "file://"+root, clone)
 	run(clone, "go", "install", "./cmd/imdp")
-	first, _, _ := strings.Cut(filetest.Read(t, filepath.Join(clone, "docs/guides/quickstart.md")), "## Write an agent")
+	first, _, _ := strings.Cut(filetest.Read(t, filepath.Join(clone, "docs/guides/quickstart.md")), "## Add an agent")
 	require.NoError(t, os.RemoveAll(clone))
 
 	run(t.TempDir(), filepath.Join(bin, "imdp"), "demo")
-	followPage(t, filepath.Join(bin, "imdp"), first)
+	pagetest.Follow(t, filepath.Join(bin, "imdp"), first)
 }

@@ -1,31 +1,22 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
-	"imdp/internal/test/kit/ports"
+	"imdp/internal/test/kit/pagetest"
 	"imdp/internal/test/kit/project"
 )
 
 func TestTheGuideReachesAFirstResult(t *testing.T) {
 	t.Parallel()
-	first, _, found := strings.Cut(filetest.Read(t, project.Path("docs/guides/quickstart.md")), "## Write an agent")
+	first, _, found := strings.Cut(filetest.Read(t, project.Path("docs/guides/quickstart.md")), "## Add an agent")
 	require.True(t, found)
-	followPage(t, meshtest.Binary(t), first)
+	pagetest.Follow(t, meshtest.Binary(t), first)
 }
 
 func TestTheReadmeReachesAFirstResult(t *testing.T) {
@@ -33,116 +24,10 @@ func TestTheReadmeReachesAFirstResult(t *testing.T) {
 	// What comes before is make's part, which runs this test.
 	_, rest, found := strings.Cut(filetest.Read(t, project.Path("README.md")), "To start a mesh of your own")
 	require.True(t, found)
-	followPage(t, meshtest.Binary(t), rest)
+	pagetest.Follow(t, meshtest.Binary(t), rest)
 }
 
 func TestTheCommandLinePageHolds(t *testing.T) {
 	t.Parallel()
-	followPage(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/reference/cli.md")))
-}
-
-// pageReader does what a page says, in an empty folder.
-type pageReader struct {
-	t   *testing.T
-	dir string
-	env []string
-	// logs are those of the commands that were left running.
-	logs []string
-}
-
-// followPage runs each sh block, and expects the last one's output to end with each text block. The word after a
-// block's language may be background, reloads (a running mesh will reload), exit=CODE or file=NAME.
-func followPage(t *testing.T, binary, page string) {
-	bin, port := t.TempDir(), ports.Reserve(t, 15)
-	require.NoError(t, os.Symlink(binary, filepath.Join(bin, "imdp")))
-	r := &pageReader{
-		t:   t,
-		dir: t.TempDir(),
-		env: append(
-			plainEnvironment(),
-			"PATH="+bin+":"+os.Getenv("PATH"),
-			"VARIABLES="+filepath.Join(bin, "variables"),
-		),
-	}
-	page = regexp.MustCompile(`(?m)^imdp init .*`).ReplaceAllString(page, "$0 --base-port "+strconv.Itoa(port))
-	page = strings.ReplaceAll(page, "9000", strconv.Itoa(port+14))
-
-	blocks := regexp.MustCompile("(?ms)^```(\\w*) ?(\\w*)=?(\\S*)\n(.*?)^```$").FindAllStringSubmatch(page, -1)
-	require.NotEmpty(t, blocks)
-	var output string
-	for _, block := range blocks {
-		switch language, how, value, text := block[1], block[2], block[3], block[4]; {
-		case language == "text":
-			got, want := steady(output), steady(text)
-			assert.Equal(t, want, got[max(len(got)-len(want), 0):])
-		case how == "file":
-			require.NoError(t, os.WriteFile(filepath.Join(r.dir, value), []byte(text), 0o600))
-		case language != "sh":
-			t.Fatalf("nothing tests this block:\n%s", block[0])
-		case how == "background":
-			r.leaveRunning(text)
-		case how == "reloads":
-			before := r.reloads()
-			r.run(text, 0)
-			meshtest.Eventually(t, "the mesh reloads", func() bool { return r.reloads() > before })
-		default:
-			code, _ := strconv.Atoi(value)
-			output = r.run(text, code)
-		}
-	}
-}
-
-// plainEnvironment is the test's own, less what would point imdp at somebody's real sidecar.
-func plainEnvironment() []string {
-	return append(
-		slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "IMDP_") }),
-		"GORACE=atexit_sleep_ms=0",
-	)
-}
-
-// steady blanks what differs from run to run: ids and durations.
-func steady(text string) string {
-	return regexp.MustCompile(`del-\d+-\w+|~\w{16}\b|, [\d.]+m?s\b`).ReplaceAllString(text, "*")
-}
-
-// run keeps shell variables from one block to the next, as a terminal does.
-func (r *pageReader) run(script string, wantCode int) string {
-	cmd := exec.CommandContext(
-		r.t.Context(),
-		"sh",
-		"-ec",
-		`set -a; [ ! -f "$VARIABLES" ] || . "$VARIABLES"; trap 'export -p > "$VARIABLES"' EXIT`+"\n"+script,
-	)
-	cmd.Dir, cmd.Env = r.dir, r.env
-	output, _ := cmd.CombinedOutput()
-	require.Equal(r.t, wantCode, cmd.ProcessState.ExitCode(), "%s\n%s", script, output)
-	return string(output)
-}
-
-func (r *pageReader) leaveRunning(command string) {
-	log, err := os.Create(filepath.Join(r.t.TempDir(), "log"))
-	require.NoError(r.t, err)
-	defer log.Close()
-	cmd := exec.Command("sh", "-c", "exec "+command)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = r.dir, r.env, log, log
-	require.NoError(r.t, cmd.Start())
-	r.logs = append(r.logs, log.Name())
-	r.t.Cleanup(func() {
-		_ = cmd.Process.Signal(syscall.SIGTERM)
-		if err := cmd.Wait(); strings.HasPrefix(command, "imdp") {
-			assert.NoError(r.t, err)
-		}
-		if r.t.Failed() {
-			r.t.Log(command, filetest.Read(r.t, log.Name()))
-		}
-	})
-	meshtest.Eventually(
-		r.t,
-		fmt.Sprintf("%q is up", command),
-		func() bool { return strings.Contains(filetest.Read(r.t, log.Name()), " is up") },
-	)
-}
-
-func (r *pageReader) reloads() int {
-	return strings.Count(filetest.Read(r.t, r.logs[0]), " reloaded ")
+	pagetest.Follow(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/reference/cli.md")))
 }

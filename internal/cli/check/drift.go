@@ -1,0 +1,93 @@
+package check
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"imdp/internal/capability/manifest"
+	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
+)
+
+// members is a JSON object whose values are left as they were written.
+type members map[string]protocol.Raw
+
+// objectSchema holds the keywords that say which fields an object has.
+type objectSchema struct {
+	Properties members  `json:"properties"`
+	Required   []string `json:"required"`
+}
+
+// compareSchemas says how a capability's schemas differ from those of its MCP tool. A manifest may leave out an
+// optional argument on purpose, to withhold it, so that is described in withheld and is not counted as drift.
+func compareSchemas(c *manifest.Capability, tool backend.Offer) (drift, withheld string) {
+	var declared, offered objectSchema
+	_ = protocol.Unmarshal(tool.InputSchema, &offered) // A schema of another shape names no fields.
+	input := c.Input(c.Run.MCP.Arguments)
+	switch {
+	case input == nil:
+		// The whole context is the arguments, so each context type is one of them.
+		declared.Properties = members{}
+		for _, input := range c.Inputs {
+			declared.Properties[input.ContextType] = input.Schema
+		}
+	case input.Schema == nil:
+		declared = offered
+	default:
+		_ = protocol.Unmarshal(input.Schema, &declared)
+	}
+	var leftOut []string
+	for _, name := range slices.Sorted(maps.Keys(offered.Properties)) {
+		if _, ok := declared.Properties[name]; ok {
+			continue
+		}
+		if slices.Contains(offered.Required, name) {
+			return fmt.Sprintf("the tool requires the argument %q, which the manifest lacks", name), ""
+		}
+		leftOut = append(leftOut, name)
+	}
+	if input != nil {
+		if at, differs := difference(input.Schema, tool.InputSchema, "", leftOut); differs {
+			return "the tool's input schema differs from the manifest's at " + at, ""
+		}
+	}
+	if at, differs := difference(c.Output.Schema, tool.OutputSchema, "", nil); differs {
+		return "the tool's output schema differs from the manifest's at " + at, ""
+	}
+	if len(leftOut) > 0 {
+		withheld = "the manifest withholds the tool's optional arguments " + strings.Join(leftOut, ", ")
+	}
+	return "", withheld
+}
+
+// annotations are keywords that are written for readers, and do not change which values a schema accepts.
+var annotations = []string{"title", "description", "examples", "$comment"}
+
+// difference finds the first place, below path, at which two schemas differ in more than their annotations and the
+// properties named in leftOut. A side that has no schema at all differs from nothing.
+func difference(declared, offered protocol.Raw, path string, leftOut []string) (at string, differs bool) {
+	if path == "" && (declared == nil || offered == nil) {
+		return "", false
+	}
+	if !declared.IsObject() || !offered.IsObject() {
+		return path, !bytes.Equal(declared, offered) && !backend.SameJSON(declared, offered)
+	}
+	var ours, theirs members
+	_ = protocol.Unmarshal(declared, &ours) // Both are valid JSON objects.
+	_ = protocol.Unmarshal(offered, &theirs)
+	keys := slices.Concat(slices.Collect(maps.Keys(ours)), slices.Collect(maps.Keys(theirs)))
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		isAnnotation := slices.Contains(annotations, key) && !strings.HasSuffix(path, "/properties")
+		if isAnnotation || path == "/properties" && slices.Contains(leftOut, key) {
+			continue
+		}
+		if at, differs := difference(ours[key], theirs[key], path+"/"+key, leftOut); differs {
+			return at, true
+		}
+	}
+	return "", false
+}
