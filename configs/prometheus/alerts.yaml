@@ -72,3 +72,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.originator }} is being denied for lack of token budget."
+
+      - alert: ImdpReloadFailed
+        expr: imdp_reload_failed == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reload its {{ $labels.part }}. The old one is still in force."

@@ -147,3 +147,19 @@ tests:
           - exp_labels: {severity: warning, originator: c}
             exp_annotations:
               summary: "c is being denied for lack of token budget."
+
+  - name: a policy that stays broken
+    interval: 1m
+    input_series:
+      - series: 'imdp_reload_failed{job="imdp", instance="g", part="policy"}'
+        values: 0 1 0 1 1 1
+      - series: 'imdp_reload_failed{job="imdp", instance="g", part="config"}'
+        values: 0x5
+    alert_rule_test:
+      - {alertname: ImdpReloadFailed, eval_time: 2m}
+      - alertname: ImdpReloadFailed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: imdp, instance: g, part: policy}
+            exp_annotations:
+              summary: "g cannot reload its policy. The old one is still in force."

@@ -1,7 +1,9 @@
 // Package governance connects the parts of the governance server to one another, as its config file describes.
+// It is the only package that knows all of them.
 package governance
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -18,78 +20,97 @@ import (
 	"imdp/internal/protocol"
 )
 
-type governanceFiles struct {
-	config *config.Governance
-	policy *policy.Policy
-}
-
-func loadGovernance(path string, env daemon.Env) (files governanceFiles, err error) {
-	if files.config, err = config.LoadGovernance(path, env.Flags); err == nil {
-		files.policy, err = policy.Load(files.config.Policy)
-	}
-	return files, err
+// server holds the parts of the governance server that a reload changes.
+type server struct {
+	daemon     *daemon.Daemon
+	configPath string
+	// policyPath is the latest path of the policy that could be read from the config.
+	policyPath string
+	service    *decision.Service
+	apps       signedhttp.Directory
 }
 
 // Start starts the governance server of the config file at path. It is ready when this returns.
 func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, error) {
 	readAt := time.Now()
-	files, err := loadGovernance(path, env)
+	cfg, err := config.LoadGovernance(path, env.Flags)
 	if err != nil {
 		return nil, err
 	}
-	return daemon.Start(
-		ctx,
-		protocol.GovernanceID,
-		&files.config.Common,
-		env,
-		func(d *daemon.Daemon) (peer, local http.Handler, err error) {
-			store, err := ledger.Open(ctx, d.StoreOptions())
-			if err != nil {
-				return nil, nil, err
-			}
-			d.OnClose(store.Close)
-			d.Healthy = store.Healthy
-			service := decision.New(decision.Options{
-				Ledger:    store,
-				Policy:    files.policy,
-				Retention: files.config.Retention,
-				Metrics:   d.Metrics,
-				Tracer:    d.Tracer,
-				Log:       d.Log,
-			})
-			d.OnClose(service.Close)
+	rules, err := policy.Load(cfg.Policy)
+	if err != nil {
+		return nil, err
+	}
+	build := func(d *daemon.Daemon) (peer, local http.Handler, err error) {
+		store, err := ledger.Open(ctx, d.StoreOptions())
+		if err != nil {
+			return nil, nil, err
+		}
+		d.OnClose(store.Close)
+		d.Healthy = store.Healthy
+		service := decision.New(decision.Options{
+			Ledger:    store,
+			Policy:    rules,
+			Retention: cfg.Retention,
+			Metrics:   d.Metrics,
+			Tracer:    d.Tracer,
+			Log:       d.Log,
+		})
+		d.OnClose(service.Close)
 
-			apps := &signedhttp.Directory{}
-			revise := func(files governanceFiles) *daemon.Revision {
-				return &daemon.Revision{
-					Common: &files.config.Common,
-					Files:  append(files.config.Files(), files.config.Policy),
-					Apply: func() {
-						parties := make([]*signedhttp.Party, len(files.config.Apps))
-						for i, app := range files.config.Apps {
-							parties[i] = signedhttp.NewParty(app.AppID, "", app.Keys)
-						}
-						service.SetPolicy(files.policy)
-						apps.Replace(parties...)
-					},
-				}
-			}
-			d.BeginReloads(revise(files), readAt, func() (*daemon.Revision, error) {
-				files, err := loadGovernance(path, env)
-				if err != nil {
-					return nil, err
-				}
-				return revise(files), nil
-			})
+		// The policy reloads on its own, so that a fault in the config cannot keep a stricter policy out of force.
+		s := &server{daemon: d, configPath: path, policyPath: cfg.Policy, service: service}
+		d.Watch("policy", []string{path, cfg.Policy}, readAt, s.reloadPolicy)
+		d.BeginReloads(s.revision(cfg), readAt, s.loadConfig)
 
-			local, guarded := d.LocalRouter()
-			govapi.MountLocal(guarded.With(httpx.RequireBearer(d.IsToken, d.BadToken)), service, d.Log)
-			pages := console.New(console.Options{
-				Ledger: store, Policy: service.Policy, Token: d.Token, Refused: d.BadToken, Log: d.Log,
-			})
-			d.OnClose(pages.Close)
-			pages.Mount(guarded)
-			return d.SignedRouter(apps, govapi.SignedRoutes(service)), local, nil
-		},
-	)
+		return d.SignedRouter(&s.apps, govapi.SignedRoutes(service)), s.localRouter(store), nil
+	}
+	return daemon.Start(ctx, protocol.GovernanceID, &cfg.Common, env, build)
+}
+
+// localRouter serves the operator's API and the console.
+func (s *server) localRouter(store *ledger.Store) http.Handler {
+	d := s.daemon
+	router, guarded := d.LocalRouter()
+	govapi.MountLocal(guarded.With(httpx.RequireBearer(d.IsToken, d.BadToken)), s.service, d.Log)
+	pages := console.New(console.Options{
+		Ledger:         store,
+		Policy:         s.service.Policy,
+		Token:          d.Token,
+		ReloadFailures: d.ReloadFailures,
+		Refused:        d.BadToken,
+		Log:            d.Log,
+	})
+	d.OnClose(pages.Close)
+	pages.Mount(guarded)
+	return router
+}
+
+// reloadPolicy puts the policy file in force. It watches the config too, which may come to name another file.
+func (s *server) reloadPolicy() (files []string, err error) {
+	s.policyPath = cmp.Or(config.LoadPolicyPath(s.configPath, s.daemon.Env.Flags), s.policyPath)
+	rules, err := policy.Load(s.policyPath)
+	if err != nil {
+		return nil, err
+	}
+	s.service.SetPolicy(rules)
+	return []string{s.configPath, s.policyPath}, nil
+}
+
+func (s *server) loadConfig() (*daemon.Revision, error) {
+	cfg, err := config.LoadGovernance(s.configPath, s.daemon.Env.Flags)
+	if err != nil {
+		return nil, err
+	}
+	return s.revision(cfg), nil
+}
+
+func (s *server) revision(cfg *config.Governance) *daemon.Revision {
+	return &daemon.Revision{Common: &cfg.Common, Files: cfg.Files(), Apply: func() {
+		parties := make([]*signedhttp.Party, len(cfg.Apps))
+		for i, app := range cfg.Apps {
+			parties[i] = signedhttp.NewParty(app.AppID, "", app.Keys)
+		}
+		s.apps.Replace(parties...)
+	}}
 }

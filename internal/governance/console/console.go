@@ -12,6 +12,7 @@ import (
 
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/policy"
+	"imdp/internal/platform/daemon"
 	"imdp/internal/protocol"
 )
 
@@ -31,10 +32,12 @@ type Options struct {
 	// Policy and Token return the current values, which a reload may change.
 	Policy func() *policy.Policy
 	Token  func() string
+	// ReloadFailures returns the parts of the settings that could not be reloaded. Every page shows them.
+	ReloadFailures func() []daemon.ReloadFailure
 	// Refused is called for each sign-in with a wrong token.
 	Refused func()
 	Log     zerolog.Logger
-	// Clock is nil for the system's.
+	// Clock replaces the database's clock in tests. It may be nil.
 	Clock func() time.Time
 }
 
@@ -47,7 +50,7 @@ type Console struct {
 // New makes a console.
 func New(opts Options) *Console {
 	if opts.Clock == nil {
-		opts.Clock = time.Now
+		opts.Clock = opts.Ledger.Now
 	}
 	return &Console{opts, newChecker(opts)}
 }

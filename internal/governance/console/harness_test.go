@@ -25,6 +25,7 @@ import (
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/policy"
+	"imdp/internal/platform/daemon"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
@@ -58,13 +59,14 @@ var epoch = time.Date(2027, 3, 1, 9, 15, 0, 0, time.UTC)
 // site is a console on a real ledger, with a governance service to fill it, a clock, and a client that has signed in.
 type site struct {
 	*client
-	source  string
-	store   *ledger.Store
-	service *decision.Service
-	handler http.Handler
-	clock   atomic.Int64
-	refused atomic.Int64
-	close   func()
+	source         string
+	store          *ledger.Store
+	service        *decision.Service
+	handler        http.Handler
+	clock          atomic.Int64
+	refused        atomic.Int64
+	close          func()
+	reloadFailures []daemon.ReloadFailure
 }
 
 func onEach(t *testing.T, test func(t *testing.T, s *site)) {
@@ -83,8 +85,7 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 		sqldb.Options{Source: source, Owner: protocol.GovernanceID, Log: zerolog.Nop()},
 	)
 	require.NoError(t, err)
-	tracer, err := telemetry.NewTracer(t.Context(), protocol.GovernanceID, "test", zerolog.Nop())
-	require.NoError(t, err)
+	tracer := telemetry.StartTracer(t.Context(), protocol.GovernanceID, "test", zerolog.Nop())
 	s.service = decision.New(
 		decision.Options{
 			Ledger:  s.store,
@@ -96,12 +97,13 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 		},
 	)
 	pages := console.New(console.Options{
-		Ledger:  s.store,
-		Policy:  s.service.Policy,
-		Token:   func() string { return token },
-		Refused: func() { s.refused.Add(1) },
-		Log:     zerolog.New(zerolog.NewTestWriter(t)),
-		Clock:   s.now,
+		Ledger:         s.store,
+		Policy:         s.service.Policy,
+		Token:          func() string { return token },
+		ReloadFailures: func() []daemon.ReloadFailure { return s.reloadFailures },
+		Refused:        func() { s.refused.Add(1) },
+		Log:            zerolog.New(zerolog.NewTestWriter(t)),
+		Clock:          s.now,
 	})
 	router := chi.NewRouter()
 	pages.Mount(router.With(httpx.SameSite("")))

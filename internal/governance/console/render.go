@@ -17,6 +17,7 @@ var templates = sync.OnceValues(func() (*template.Template, error) {
 		"menu":     func() []page { return pages[:menuLength] },
 		"statuses": func() []protocol.Status { return statuses },
 		"reasons":  func() []protocol.ReasonCode { return protocol.ReasonCodes },
+		"clip":     protocol.Clip,
 		"link":     link,
 		"number":   humanize.Comma,
 		"short":    short,
@@ -50,6 +51,9 @@ func (c *Console) fail(w http.ResponseWriter, signedIn bool, err error) {
 
 // render sends nothing until the page is complete, so that a failure halfway does not look like a short list.
 func (c *Console) render(w http.ResponseWriter, status int, v *visit) {
+	if v.SignedIn {
+		v.ReloadFailures = c.opts.ReloadFailures()
+	}
 	var body bytes.Buffer
 	all, err := templates()
 	if err == nil {

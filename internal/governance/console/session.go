@@ -64,6 +64,7 @@ func (c *Console) signedIn(r *http.Request) bool {
 func (c *Console) requireSession(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if c.signedIn(r) {
+			httpx.Authenticated(r.Context())
 			next.ServeHTTP(w, r)
 		} else {
 			http.Redirect(w, r, link("sign-in", "next", destination(r.URL.RequestURI())), http.StatusSeeOther)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"imdp/internal/platform/daemon"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 )
@@ -24,7 +25,9 @@ type visit struct {
 	Query url.Values
 	// Live makes the page refresh itself.
 	Live bool
-	Data any
+	// ReloadFailures is empty unless the visitor has signed in.
+	ReloadFailures []daemon.ReloadFailure
+	Data           any
 
 	ctx context.Context
 	now time.Time

@@ -120,8 +120,7 @@ func (w *world) start() *server {
 		sqldb.Options{Source: w.source, Owner: protocol.GovernanceID, Log: log},
 	)
 	require.NoError(w.t, err)
-	tracer, err := telemetry.NewTracer(context.Background(), protocol.GovernanceID, "test", log)
-	require.NoError(w.t, err)
+	tracer := telemetry.StartTracer(context.Background(), protocol.GovernanceID, "test", log)
 	s.service = decision.New(decision.Options{
 		Ledger:    store,
 		Policy:    w.policy,

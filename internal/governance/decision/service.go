@@ -29,7 +29,7 @@ type Options struct {
 	Metrics   *telemetry.Metrics
 	Tracer    *telemetry.Tracer
 	Log       zerolog.Logger
-	// Clock is nil for the system's.
+	// Clock replaces the database's clock in tests. It may be nil.
 	Clock func() time.Time
 }
 
@@ -44,7 +44,7 @@ type Service struct {
 // New starts a service.
 func New(opts Options) *Service {
 	if opts.Clock == nil {
-		opts.Clock = time.Now
+		opts.Clock = opts.Ledger.Now
 	}
 	s := &Service{opts: opts, group: async.NewGroup()}
 	s.SetPolicy(opts.Policy)

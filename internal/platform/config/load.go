@@ -76,6 +76,16 @@ func LoadGovernance(path string, flags *pflag.FlagSet) (*Governance, error) {
 	return c, nil
 }
 
+// LoadPolicyPath reads only the `policy` setting of the governance server's config, and ignores faults in all other
+// settings. It returns "" if the setting cannot be read. Flags may be nil.
+func LoadPolicyPath(path string, flags *pflag.FlagSet) string {
+	l, err := newLoader(path, flags)
+	if err != nil {
+		return ""
+	}
+	return l.setting("policy").Path()
+}
+
 // LoadLocal reads, from either kind of config, only what a client of the local API needs, so it works
 // without access to the signing keys. The URL is that of local.listen, or local.public_url when a
 // certificate has to match it. The token is empty if the file has none.

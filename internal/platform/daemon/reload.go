@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"imdp/internal/platform/async"
@@ -15,29 +16,45 @@ import (
 )
 
 const (
-	// Files are polled: that follows Kubernetes' swapped symlinks, and unlike a watch on
-	// their folder it is not woken by each write to a store beside them.
+	// Files are polled. Unlike a watch on their folder, polling follows the symlinks that Kubernetes swaps, and is
+	// not woken by each write to a store in the same folder.
 	watchEvery = time.Second
-	// settleTime lets a save finish before the file is read.
+	// settleTime is how long a changed file must stay unchanged before it is read, so that a save can finish.
 	settleTime = 100 * time.Millisecond
 )
 
-// Revision is a set of files that has loaded without fault, and is not yet in force.
+// Revision is a config, with the files that it names, that has loaded without errors and is not yet in force.
 type Revision struct {
 	Common *config.Common
 	Files  []string
-	// Fixed holds the settings of its kind that only a restart can change, by key.
+	// Fixed holds, by key, this kind of daemon's own settings that only a restart can change.
 	Fixed map[string]string
 	Apply func()
 }
 
-type reloader struct {
-	load func() (*Revision, error)
+// ReloadFailure says why a part of the settings could not be reloaded. That part's previous settings stay in force.
+type ReloadFailure struct {
+	// Part is "config" or "policy".
+	Part  string
+	Cause string
+	// Since is when the part first failed to reload.
+	Since time.Time
+}
 
-	mu      sync.Mutex
-	first   *Revision
+type reloader struct {
+	// parts does not change after the daemon has started.
+	parts []*part
+	// mu allows one reload at a time, and guards the parts' stamps.
+	mu sync.Mutex
+}
+
+// part is a set of files that is reloaded as a whole, and independently of the other parts.
+type part struct {
+	name string
+	// load reads the files and puts them in force, or changes nothing. It returns the files to watch from now on.
+	load    func() (files []string, err error)
 	stamps  stamps
-	lastErr string
+	failure atomic.Pointer[ReloadFailure]
 }
 
 // stamps tell whether files have changed. A file that is missing has a nil stamp.
@@ -62,84 +79,144 @@ func (s stamps) equal(other stamps) bool {
 	})
 }
 
-// BeginReloads puts in force the first revision, whose reading began at readAt.
+// BeginReloads puts the first revision of the config in force, and reloads it with load whenever its files change.
+// ReadAt is when the reading of the first revision began.
 func (d *Daemon) BeginReloads(first *Revision, readAt time.Time, load func() (*Revision, error)) {
-	r := &d.reloader
-	r.first, r.load, r.stamps = first, load, stamp(first.Files)
-	for file, info := range r.stamps {
-		// It changed while the store was being opened.
+	first.Apply()
+	d.Watch("config", first.Files, readAt, func() ([]string, error) {
+		next, err := load()
+		if err != nil {
+			return nil, err
+		}
+		return next.Files, d.applyRevision(first, next)
+	})
+}
+
+// Watch adds a part of the settings that reloads on its own. It must be called while the daemon is being built.
+// Load must put the whole part in force or change nothing, and returns the files to watch from then on.
+func (d *Daemon) Watch(name string, files []string, readAt time.Time, load func() ([]string, error)) {
+	p := &part{name: name, load: load, stamps: stamp(files)}
+	for file, info := range p.stamps {
 		if info != nil && info.ModTime().After(readAt) {
-			r.stamps[file] = nil
+			// The file changed while the daemon was starting, so it must be read again.
+			p.stamps[file] = nil
 		}
 	}
-	first.Apply()
+	d.reloader.parts = append(d.reloader.parts, p)
+	d.Metrics.ReloadFailed(name, false)
+}
+
+// ReloadFailures lists the parts whose latest reload failed.
+func (d *Daemon) ReloadFailures() (failures []ReloadFailure) {
+	for _, p := range d.reloader.parts {
+		if failure := p.failure.Load(); failure != nil {
+			failures = append(failures, *failure)
+		}
+	}
+	return failures
+}
+
+// Reload reads every part again. A part that has an error stays as it was, and does not affect the others.
+func (d *Daemon) Reload() {
+	d.reloader.mu.Lock()
+	defer d.reloader.mu.Unlock()
+	var reloaded []string
+	for _, p := range d.reloader.parts {
+		if d.reloadPart(p, true) {
+			reloaded = append(reloaded, p.name)
+		}
+	}
+	d.logReloaded(reloaded...)
+}
+
+func (d *Daemon) logReloaded(parts ...string) {
+	if len(parts) > 0 {
+		d.Log.Info().Strs("parts", parts).Msg("reloaded")
+	}
 }
 
 func (d *Daemon) watchFiles() {
 	group := async.NewGroup()
 	d.OnClose(group.Close)
-	r := &d.reloader
 	group.Loop(nil, func(ctx context.Context) time.Duration {
-		r.mu.Lock()
-		known, failing := r.stamps, r.lastErr != ""
-		r.mu.Unlock()
-		// A reload that failed is tried again, since its mend may be a file that is not yet watched.
-		if now := known.again(); failing || !now.equal(known) {
-			if async.Sleep(ctx, settleTime) && now.equal(now.again()) {
-				d.reload(now.equal(known))
+		d.reloader.mu.Lock()
+		defer d.reloader.mu.Unlock()
+		var reloaded []string
+		for _, p := range d.reloader.parts {
+			now := p.stamps.again()
+			changed := !now.equal(p.stamps)
+			// A failed reload is retried even without a change, because the fix may be in a file that is not watched.
+			due := changed || p.failure.Load() != nil
+			if due && async.Sleep(ctx, settleTime) && now.equal(now.again()) && d.reloadPart(p, changed) {
+				reloaded = append(reloaded, p.name)
 			}
 		}
+		d.logReloaded(reloaded...)
 		return watchEvery
 	})
 }
 
-// Reload reads the files again and puts all of them in force or, if any has a fault, none.
-func (d *Daemon) Reload() { d.reload(false) }
-
-func (d *Daemon) reload(retry bool) {
-	r := &d.reloader
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	// Stamped before they are read, files that change meanwhile are read again.
-	r.stamps = r.stamps.again()
-	next, err := r.load()
-	var loaded *secrets
-	if err == nil {
-		loaded, err = loadSecrets(next.Common)
-	}
-	if was := d.secrets.Load(); err == nil &&
-		((loaded.peerCert == nil) != (was.peerCert == nil) || (loaded.localCert == nil) != (was.localCert == nil)) {
-		err = errors.New("turning TLS on or off takes a restart")
-	}
+// reloadPart reports whether p was reloaded. A failure is logged if its cause is new, or if logRepeat is set.
+func (d *Daemon) reloadPart(p *part, logRepeat bool) bool {
+	// The stamps are taken before the files are read, so that a file that changes in between is read again.
+	p.stamps = p.stamps.again()
+	files, err := p.load()
+	d.Metrics.ReloadFailed(p.name, err != nil)
 	if err != nil {
-		if !retry || err.Error() != r.lastErr {
-			d.Log.Error().Err(err).Msg("reload failed; the settings in force stay")
+		failure := &ReloadFailure{Part: p.name, Cause: err.Error(), Since: time.Now()}
+		previous := p.failure.Load()
+		if previous != nil {
+			failure.Since = previous.Since
 		}
-		r.lastErr = err.Error()
-		return
+		p.failure.Store(failure)
+		if logRepeat || previous == nil || previous.Cause != failure.Cause {
+			d.Log.Error().Str("part", p.name).Err(err).Msg("reload failed; the settings in force stay")
+		}
+		return false
 	}
-	d.secrets.Store(loaded)
-	next.Apply()
-	fresh := stamp(next.Files)
-	for file, before := range r.stamps {
-		if _, still := fresh[file]; still {
+	fresh := stamp(files)
+	for file, before := range p.stamps {
+		if _, stillUsed := fresh[file]; stillUsed {
 			fresh[file] = before
 		}
 	}
-	r.stamps, r.lastErr = fresh, ""
-	if waiting := needRestart(r.first, next); len(waiting) > 0 {
-		d.Log.Warn().Strs("keys", waiting).Msg("these settings have changed, and take effect only at the next start")
-	}
-	d.Log.Info().Msg("reloaded")
+	p.stamps = fresh
+	p.failure.Store(nil)
+	return true
 }
 
+// applyRevision puts next in force, or changes nothing if it returns an error.
+func (d *Daemon) applyRevision(first, next *Revision) error {
+	loaded, err := loadSecrets(next.Common)
+	if err != nil {
+		return err
+	}
+	was := d.secrets.Load()
+	if (loaded.peerCert == nil) != (was.peerCert == nil) || (loaded.localCert == nil) != (was.localCert == nil) {
+		return errors.New("turning TLS on or off takes a restart")
+	}
+	d.secrets.Store(loaded)
+	next.Apply()
+	if waiting := needRestart(first, next); len(waiting) > 0 {
+		d.Log.Warn().Strs("keys", waiting).Msg("these settings have changed, and take effect only at the next start")
+	}
+	return nil
+}
+
+// needRestart lists the keys that differ between the revisions and that a reload cannot change.
 func needRestart(first, next *Revision) (keys []string) {
 	was, is := first.Common, next.Common
 	for key, same := range map[string]bool{
-		"listen": was.Listen == is.Listen, "store": was.Store == is.Store, "tls.ca": was.TLS.CA == is.TLS.CA,
-		"local.listen": was.Local.Listen == is.Local.Listen, "local.public_url": was.Local.PublicURL == is.Local.PublicURL,
-		"shutdown_grace": was.ShutdownGrace == is.ShutdownGrace, "retention": was.Retention == is.Retention, "lease": was.Lease == is.Lease,
-		"log": was.Log == is.Log, "limits": was.Limits == is.Limits,
+		"listen":           was.Listen == is.Listen,
+		"store":            was.Store == is.Store,
+		"tls.ca":           was.TLS.CA == is.TLS.CA,
+		"local.listen":     was.Local.Listen == is.Local.Listen,
+		"local.public_url": was.Local.PublicURL == is.Local.PublicURL,
+		"shutdown_grace":   was.ShutdownGrace == is.ShutdownGrace,
+		"retention":        was.Retention == is.Retention,
+		"lease":            was.Lease == is.Lease,
+		"log":              was.Log == is.Log,
+		"limits":           was.Limits == is.Limits,
 	} {
 		if !same {
 			keys = append(keys, key)

@@ -20,6 +20,7 @@ type Metrics struct {
 	delegations, tasks                     outcomes
 	tokens, decisions, denials             *counters
 	authFailures, shed, abandoned, retries *counters
+	reloadFailed                           *prometheus.GaugeVec
 }
 
 // outcomes counts and times the delegations that an app has sent, or those that it has received.
@@ -76,7 +77,12 @@ func NewMetrics() *Metrics {
 		shed:      newCounters(r, "imdp_shed_total", "Calls refused for overload.", open("limit")),
 		abandoned: newCounters(r, "imdp_abandoned_total", "Owed messages given up undelivered.", open("kind")),
 		retries:   newCounters(r, "imdp_retries_total", "Repeated attempts to deliver a message.", open("kind")),
+		reloadFailed: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "imdp_reload_failed",
+			Help: "1 if the latest reload of this part of the settings failed, so that older ones are in force.",
+		}, []string{"part"}),
 	}
+	r.MustRegister(m.reloadFailed)
 	// These series start at zero, because Prometheus sees no increase in the first sample of a series, and the
 	// first abandoned message must raise an alert.
 	for _, kind := range owedKinds {
@@ -159,6 +165,11 @@ func (m *Metrics) AuthFailed(listener, cause string) {
 
 // Shed counts a call refused for overload, by the name of the limit.
 func (m *Metrics) Shed(limit string) { m.shed.with(labelValues{limit}).Inc() }
+
+// ReloadFailed records whether the latest reload of a part of the settings failed. Part must be a constant.
+func (m *Metrics) ReloadFailed(part string, failed bool) {
+	m.reloadFailed.WithLabelValues(part).Set(oneIf(failed))
+}
 
 // Abandoned counts n owed messages that were given up.
 func (m *Metrics) Abandoned(kind protocol.MessageType, n int) {

@@ -59,6 +59,7 @@ func busyMetrics() *Metrics {
 	m.Abandoned(protocol.TypeRecord, 3)
 	m.Abandoned(protocol.TypeRecord, -1)
 	m.Retried(protocol.TypeCancel)
+	m.ReloadFailed("config", false)
 	m.WatchStore(func() bool { return true })
 	m.WatchBacklog(func(context.Context) (Backlog, error) {
 		return Backlog{

@@ -70,7 +70,7 @@ func (c *stateCollector) Describe(ch chan<- *prometheus.Desc) {
 // Collect implements prometheus.Collector.
 func (c *stateCollector) Collect(ch chan<- prometheus.Metric) {
 	if healthy := c.storeHealthy.Load(); healthy != nil {
-		ch <- flag(c.healthy, (*healthy)())
+		ch <- gauge(c.healthy, oneIf((*healthy)()))
 	}
 	read := c.readBacklog.Load()
 	if read == nil {
@@ -79,7 +79,7 @@ func (c *stateCollector) Collect(ch chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), backlogTimeout)
 	defer cancel()
 	backlog, err := (*read)(ctx)
-	ch <- flag(c.readable, err == nil)
+	ch <- gauge(c.readable, oneIf(err == nil))
 	if err != nil {
 		return
 	}
@@ -120,9 +120,9 @@ func gauge(d *prometheus.Desc, value float64, labels ...string) prometheus.Metri
 	return prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
 }
 
-func flag(d *prometheus.Desc, on bool) prometheus.Metric {
-	if on {
-		return gauge(d, 1)
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
 	}
-	return gauge(d, 0)
+	return 0
 }

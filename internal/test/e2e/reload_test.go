@@ -165,11 +165,11 @@ func TestAReloadIsAllOrNothing(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, rigSpec{})
 	r.Write("keys/next", strings.ToUpper(meshtest.Key("a", "b")))
-	// Each has a fault in one file, and in another a change that would cut a off.
+	// Each has a fault in one place, and in another a change that would stop the delegation.
 	r.Edit("b.manifest.yaml", "idempotent:", "idempotnet:")
 	r.Edit("b.yaml", "keys/a--b", "keys/next")
 	r.Edit("governance.yaml", "keys/a--governance", "keys/missing")
-	r.Write("policy.yaml", "originators: []\n")
+	r.Edit("governance.yaml", "keys/b--governance", "keys/next")
 	r.awaitLog(r.b, "idempotnet")
 	r.awaitLog(r.Governance, "keys/missing")
 	for _, n := range []*meshtest.Node{r.b, r.Governance} {
@@ -178,9 +178,7 @@ func TestAReloadIsAllOrNothing(t *testing.T) {
 	}
 	r.succeedsOnce(r.ask("echo"))
 
-	// A mend to the faulty file alone brings in the rest.
-	r.Write("keys/missing", meshtest.Key("a", protocol.GovernanceID))
-	meshtest.Eventually(t, "the policy is in force", func() bool { return !r.allowed("echo") })
+	// A fix to the faulty file alone brings in the rest.
 	r.Edit("b.manifest.yaml", "idempotnet:", "idempotent:")
 	r.awaitSigningKey(r.b, "a", strings.ToUpper(meshtest.Key("a", "b")))
 }

@@ -1,4 +1,4 @@
-// Keeps #live up to date by fetching the page again. Everything else works without this script.
+// Keeps #live and #alerts up to date by fetching the page again. Everything else works without this script.
 "use strict";
 
 const interval = 2000;
@@ -27,6 +27,9 @@ function show(request) {
   const region = document.getElementById("live");
   const fresh = request.status === 200 && request.response?.getElementById("live");
   if (!fresh) return say("Out of date; retrying");
+  const alerts = document.getElementById("alerts");
+  const freshAlerts = request.response.getElementById("alerts");
+  if (freshAlerts.innerHTML !== alerts.innerHTML) alerts.replaceWith(freshAlerts);
   if (fresh.innerHTML !== shown) {
     if (inUse(region)) return say("Held while in use");
     shown = fresh.innerHTML;
