@@ -1,24 +1,24 @@
 package localclient
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"net/http"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 )
 
-// ErrStreamCut means that an event stream stopped before its delegation ended, as when the sidecar restarts. Follow again.
+// ErrStreamCut means that an event stream stopped before its delegation ended, for example because the sidecar
+// restarted. The caller can follow the delegation again.
 var ErrStreamCut = errors.New("the event stream stopped before the delegation ended")
 
-// Event is one event before the end. One of its fields is set.
+// Event is one event of a delegation that has not ended. Exactly one of its fields is set.
 type Event struct {
 	Status   *agentapi.Summary
 	Progress *protocol.Report
-	// Lost, which only Await reports, means that the sidecar is away and will be asked again.
+	// Lost means that the sidecar is unreachable and will be asked again. Only Await reports it.
 	Lost bool
 }
 
@@ -29,32 +29,31 @@ func (c *Client) Follow(ctx context.Context, id protocol.ID, seen func(Event)) (
 		return nil, err
 	}
 	defer response.Body.Close()
-	// The sidecar writes each event as one `event` line and one `data` line.
-	stream, name := bufio.NewReader(response.Body), ""
-	for {
-		line, err := stream.ReadBytes('\n')
+	for sent, err := range httpx.Events(ctx, response.Body, maxAnswer, nil) {
 		if err != nil {
-			return nil, errors.Join(ErrStreamCut, ctx.Err())
-		}
-		if value, ok := bytes.CutPrefix(line, []byte("event: ")); ok {
-			name = string(bytes.TrimSpace(value))
-		}
-		data, ok := bytes.CutPrefix(line, []byte("data: "))
-		if !ok {
-			continue
+			break
 		}
 		var event Event
 		var ended *agentapi.Delegation
-		into := map[string]any{agentapi.EventStatus: &event.Status, agentapi.EventProgress: &event.Progress, agentapi.EventEnd: &ended}[name]
-		if into == nil {
+		var into any
+		switch sent.Type {
+		case agentapi.EventStatus:
+			into = &event.Status
+		case agentapi.EventProgress:
+			into = &event.Progress
+		case agentapi.EventEnd:
+			into = &ended
+		default:
 			continue
 		}
-		if err := protocol.Unmarshal(data, into); err != nil {
-			return nil, err
+		if protocol.Unmarshal([]byte(sent.Data), into) != nil {
+			// A proxy can end a stream cleanly in the middle of an event.
+			break
 		}
 		if ended != nil {
 			return ended, nil
 		}
 		seen(event)
 	}
+	return nil, errors.Join(ErrStreamCut, ctx.Err())
 }
