@@ -1,4 +1,4 @@
-// Package localclient calls a sidecar's local API, as any agent may.
+// Package localclient is the Go client of a sidecar's local API. It uses only HTTP, like any other agent.
 package localclient
 
 import (
@@ -16,7 +16,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Client holds one token: the app's, or a task's. A refusal comes back as a *protocol.Error.
+// Client calls a local listener with one token, the app's or a task's. It returns a refusal as a *protocol.Error.
 type Client struct {
 	URL, Token string
 	Transport  http.RoundTripper
@@ -32,12 +32,12 @@ func (e *UnreachableError) Error() string { return fmt.Sprintf("cannot reach %s:
 
 func (e *UnreachableError) Unwrap() error { return e.Err }
 
-// ForTask is the client of the agent at work on a task. Its delegations are that task's children.
+// ForTask returns the client for an agent that works on a task. Its delegations become children of that task.
 func ForTask(task *agentapi.Task, transport http.RoundTripper) *Client {
 	return &Client{URL: task.Sidecar.URL, Token: task.Sidecar.Token, Transport: transport}
 }
 
-// Options go beside a request. The zero value returns as soon as the delegation is stored.
+// Options are the optional parts of a call to Delegate. Without Wait, it returns once the delegation is stored.
 type Options struct {
 	Wait           time.Duration
 	IdempotencyKey string
@@ -71,13 +71,13 @@ func (c *Client) Cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegati
 	return call[agentapi.Delegation](ctx, c, http.MethodPost, delegationPath(id)+"/cancel", nil, nil)
 }
 
-// Progress reports on the client's task.
+// Progress reports the progress of the client's task.
 func (c *Client) Progress(ctx context.Context, progress agentapi.Progress) error {
 	_, err := call[struct{}](ctx, c, http.MethodPost, "/v1/task/progress", nil, progress)
 	return err
 }
 
-// Result ends the client's task.
+// Result ends the client's task with an answer.
 func (c *Client) Result(ctx context.Context, answer *agentapi.Answer) (*agentapi.ResultReceipt, error) {
 	return call[agentapi.ResultReceipt](ctx, c, http.MethodPost, "/v1/task/result", nil, answer)
 }
@@ -108,7 +108,7 @@ func call[T any](ctx context.Context, c *Client, method, path string, header htt
 	}
 	data, err := httpx.ReadAnswer(response, maxAnswer)
 	if err != nil {
-		return nil, &UnreachableError{c.URL, err}
+		return nil, &UnreachableError{URL: c.URL, Err: err}
 	}
 	var answer T
 	if err := protocol.Unmarshal(data, &answer); err != nil {
@@ -117,7 +117,7 @@ func call[T any](ctx context.Context, c *Client, method, path string, header htt
 	return &answer, nil
 }
 
-// maxAnswer is above anything that a sidecar can be set to send.
+// maxAnswer is more than a sidecar can be configured to send.
 const maxAnswer = 4 << 30
 
 // Do sends one request, with body as JSON unless it is nil, and returns a 2xx answer unread.
@@ -139,19 +139,19 @@ func (c *Client) Do(ctx context.Context, method, path string, header http.Header
 	}
 	response, err := c.Transport.RoundTrip(request)
 	if err != nil {
-		return nil, &UnreachableError{c.URL, err}
+		return nil, &UnreachableError{URL: c.URL, Err: err}
 	}
-	if response.StatusCode/100 != 2 {
-		// These come from a proxy whose server is away; a sidecar's own 503 is a problem document.
-		if response.StatusCode >= http.StatusBadGateway && response.Header.Get("Content-Type") != httpx.ProblemJSON {
-			response.Body.Close()
-			return nil, &UnreachableError{
-				c.URL,
-				fmt.Errorf("the answer was %d %s", response.StatusCode, http.StatusText(response.StatusCode)),
-			}
+	status := response.StatusCode
+	if status/100 == 2 {
+		return response, nil
+	}
+	problem, _ := httpx.ReadAnswer(response, 1<<20)
+	// A sidecar's own 503 is a problem document. Any other comes from a proxy that cannot reach the sidecar.
+	if status >= http.StatusBadGateway && response.Header.Get("Content-Type") != httpx.ProblemJSON {
+		return nil, &UnreachableError{
+			URL: c.URL,
+			Err: fmt.Errorf("the answer was %d %s", status, http.StatusText(status)),
 		}
-		problem, _ := httpx.ReadAnswer(response, 1<<20)
-		return nil, httpx.ReadProblem(response.StatusCode, problem)
 	}
-	return response, nil
+	return nil, httpx.ReadProblem(status, problem)
 }

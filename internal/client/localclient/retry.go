@@ -10,86 +10,75 @@ import (
 	"time"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/async"
 	"imdp/internal/protocol"
 )
 
 const (
-	// retryEvery is short because the sidecar is near, and has only this caller's few requests to fear.
+	// retryEvery needs no backoff, because a sidecar is close by and has few callers.
 	retryEvery = 250 * time.Millisecond
-	// restartGrace is how long after its deadline a delegation's sidecar is still waited for.
+	// restartGrace is how long Await keeps trying after a delegation's deadline.
 	restartGrace = 30 * time.Second
 )
 
-// ErrUnsure comes with an error of Submit when the sidecar may have stored the delegation all the same.
+// ErrUnsure is joined to an error of Submit when the sidecar may have stored the delegation despite the error.
 var ErrUnsure = errors.New("the delegation may have been made")
 
-// Submit makes a delegation once. If the answer is lost, or is to try again, it tells retrying why and asks again until
-// ctx ends, under the same key: its own if none is given. A sidecar that could not be reached in the first place is an error at once.
+// Submit makes a delegation at most once. If the answer is lost or the sidecar is unavailable, it calls retrying
+// with the cause and repeats the request until ctx ends. All tries use one idempotency key, which is random if
+// none is given. If the first try cannot connect, Submit fails at once.
 func (c *Client) Submit(
-	ctx context.Context,
-	request *agentapi.Request,
-	idempotencyKey string,
-	retrying func(error),
+	ctx context.Context, request *agentapi.Request, idempotencyKey string, retrying func(error),
 ) (*agentapi.Delegation, error) {
 	opts := Options{IdempotencyKey: cmp.Or(idempotencyKey, rand.Text())}
-	var sent atomic.Bool
+	var connected atomic.Bool
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	ctx = httptrace.WithClientTrace(ctx, trace)
 	var cause error
-	ctx = httptrace.WithClientTrace(
-		ctx,
-		&httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { sent.Store(true) }},
-	)
 	for {
 		d, err := c.Delegate(ctx, request, opts)
-		if !sent.Load() || !passing(err) {
+		if !connected.Load() || !temporary(err) {
 			return d, err
 		}
-		// Once ctx has ended, the error before says more than that of the call which was cut short.
+		// If ctx has cut this try short, the error of the previous try is the more useful one.
 		if ctx.Err() == nil {
 			cause = err
 			retrying(err)
 		}
-		if !pause(ctx) {
+		if !async.Sleep(ctx, retryEvery) {
 			return nil, errors.Join(cmp.Or(cause, err), ErrUnsure)
 		}
 	}
 }
 
-// Await is Follow that outlasts restarts of the sidecar. It gives up once the delegation must have ended.
+// Await is like Follow, but reconnects if the sidecar restarts. It gives up soon after the delegation's deadline.
 func (c *Client) Await(ctx context.Context, d *agentapi.Delegation, seen func(Event)) (*agentapi.Delegation, error) {
 	if d.Status.Ended() {
 		return d, nil
 	}
-	// Both times are the sidecar's, so its clock need not agree with this one.
+	// Both times come from the sidecar, so its clock need not agree with this one.
 	ctx, cancel := context.WithTimeout(ctx, d.Deadline.Sub(d.CreatedAt)+restartGrace)
 	defer cancel()
 	for {
 		ended, err := c.Follow(ctx, d.DelegationID, seen)
 		if errors.Is(err, ErrStreamCut) {
-			err = &UnreachableError{c.URL, ErrStreamCut}
+			err = &UnreachableError{URL: c.URL, Err: ErrStreamCut}
 		}
-		if !passing(err) || ctx.Err() != nil {
+		if !temporary(err) || ctx.Err() != nil {
 			return ended, err
 		}
-		if seen(Event{Lost: true}); !pause(ctx) {
+		seen(Event{Lost: true})
+		if !async.Sleep(ctx, retryEvery) {
 			return nil, err
 		}
 	}
 }
 
-// passing reports whether err is what a restart looks like.
-func passing(err error) bool {
+// temporary reports whether a restart of the sidecar could explain err.
+func temporary(err error) bool {
 	if refusal := protocol.AsError(err); refusal != nil {
 		return refusal.Code == protocol.CodeUnavailable
 	}
 	_, unreachable := errors.AsType[*UnreachableError](err)
 	return unreachable
-}
-
-func pause(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(retryEvery):
-		return true
-	}
 }

@@ -1,4 +1,5 @@
-// Package async gives every goroutine an owner, and every retry a back-off.
+// Package async holds small tools for concurrent work: goroutines with an owner, backoff, throttling and batching.
+// It does no I/O and imports nothing else of this program.
 package async
 
 import (
@@ -11,19 +12,19 @@ import (
 type Group struct {
 	ctx    context.Context
 	cancel context.CancelFunc
-	// mu orders Go against Close, which a WaitGroup alone does not allow.
+	// mu keeps Go from adding to wg once Close has begun to wait, which a WaitGroup does not allow.
 	mu sync.RWMutex
 	wg sync.WaitGroup
 }
 
-// NewGroup makes an open group.
+// NewGroup returns a group that is ready to run goroutines.
 func NewGroup() *Group {
 	g := &Group{}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	return g
 }
 
-// Context is done once the group is closed.
+// Context returns a context that is cancelled when the group is closed.
 func (g *Group) Context() context.Context { return g.ctx }
 
 // Go runs fn in a goroutine, unless the group is closed, and reports whether it did.
@@ -37,8 +38,8 @@ func (g *Group) Go(fn func(context.Context)) bool {
 	return true
 }
 
-// Loop calls step now, then whenever wake is raised or the pause that step returned has passed.
-// Wake may be nil.
+// Loop calls step at once, and again whenever wake is raised or the pause that step returned has passed.
+// The signal may be nil.
 func (g *Group) Loop(wake Signal, step func(context.Context) time.Duration) {
 	g.Go(func(ctx context.Context) {
 		timer := time.NewTimer(0)
@@ -63,13 +64,13 @@ func (g *Group) Close() {
 	g.wg.Wait()
 }
 
-// Signal wakes a loop. Raises that come while the loop is busy count as one.
+// Signal wakes a loop. If it is raised several times while the loop is busy, the loop wakes once.
 type Signal chan struct{}
 
-// NewSignal makes a signal that is not raised.
+// NewSignal returns a signal that is not raised.
 func NewSignal() Signal { return make(Signal, 1) }
 
-// Raise never blocks.
+// Raise wakes the loop. It never blocks.
 func (s Signal) Raise() {
 	select {
 	case s <- struct{}{}:

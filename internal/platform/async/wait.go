@@ -11,8 +11,8 @@ const (
 	maxBackoff   = 5 * time.Second
 )
 
-// Backoff is the pause after the given number of failed tries, from 1: it doubles from
-// 50 ms to 5 s, less up to half at random so that retries spread out.
+// Backoff returns the pause after the given number of failures. It doubles from 50 ms to 5 s, and is shortened
+// at random by up to half so that retries spread out. It keeps no state, because callers store the count.
 func Backoff(failures int) time.Duration {
 	pause := min(firstBackoff<<min(max(failures-1, 0), 10), maxBackoff)
 	return pause - rand.N(pause/2)
@@ -30,7 +30,7 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// Await polls done until it is true or ctx ends. It is for shutdown, not for the paths that users wait on.
+// Await polls done until it is true or ctx ends. Polling adds latency, so use it only during shutdown.
 func Await(ctx context.Context, done func() bool) {
 	for !done() && Sleep(ctx, 10*time.Millisecond) {
 	}

@@ -1,5 +1,6 @@
-// Package httpx holds what every listener shares: errors as problem
-// documents, bounded bodies, bearer tokens, probes, and the server itself.
+// Package httpx holds the HTTP mechanisms that both daemons use: the server and its limits on connections, memory
+// budgets for payloads, problem documents, bearer tokens, event streams and the outgoing transport. It knows
+// nothing about delegations and touches no store.
 package httpx
 
 import (
@@ -21,10 +22,10 @@ const (
 	ProblemJSON = "application/problem+json"
 )
 
-// HeaderChallenge names the way to authenticate, on a 401. It is Bearer unless a handler has set another.
+// HeaderChallenge tells the receiver of a 401 how to authenticate. It is Bearer unless a handler has set it.
 const HeaderChallenge = "WWW-Authenticate"
 
-// statuses maps every code that can answer a call to its HTTP status.
+// statuses maps error codes to HTTP statuses.
 var statuses = map[protocol.Code]int{
 	protocol.CodeInvalidMessage:        http.StatusBadRequest,
 	protocol.CodeUnsupportedVersion:    http.StatusBadRequest,
@@ -42,7 +43,7 @@ var statuses = map[protocol.Code]int{
 	protocol.CodeUnavailable:           http.StatusServiceUnavailable,
 }
 
-// StatusOf is the HTTP status of an error. One that is well formed but breaks a rule gets 422.
+// StatusOf returns the HTTP status of an error. A request that is well formed but breaks a rule gets 422.
 func StatusOf(err *protocol.Error) int {
 	if status, ok := statuses[err.Code]; ok {
 		return status
@@ -61,7 +62,7 @@ type Problem struct {
 	Details           protocol.List[protocol.Detail] `json:"details,omitempty"`
 }
 
-// ReadProblem turns the body of a 4xx or 5xx answer back into an error, whoever wrote it.
+// ReadProblem turns a 4xx or 5xx answer into an error. The body need not be a problem document.
 func ReadProblem(status int, body []byte) *protocol.Error {
 	var p Problem
 	if protocol.Unmarshal(body, &p) != nil || p.Code == "" {
@@ -85,11 +86,11 @@ type Answer struct {
 	RetryAfterSeconds int
 }
 
-// Reply is an answer whose body is v as JSON.
+// Reply returns an answer whose body is v as JSON.
 func Reply(status int, v any) Answer { return Answer{Status: status, Body: protocol.Marshal(v)} }
 
-// Public is the form of err that a caller may see. Any error that is not a
-// *protocol.Error is the store's, so it is logged and the caller is told to try again.
+// Public returns the form of err that a caller may see. Any error other than a *protocol.Error comes from the
+// store or from a panic. It is logged, and the caller is told to try again.
 func Public(log *zerolog.Logger, err error) *protocol.Error {
 	if public := protocol.AsError(err); public != nil {
 		return public
@@ -104,7 +105,7 @@ func Public(log *zerolog.Logger, err error) *protocol.Error {
 	return protocol.Errorf(protocol.CodeUnavailable, "the store is unavailable; try again").RetryAfter(1)
 }
 
-// Failure is the problem document for err.
+// Failure returns the problem document for err.
 func Failure(err *protocol.Error) Answer { return failure(StatusOf(err), err) }
 
 func failure(status int, err *protocol.Error) Answer {
@@ -139,8 +140,9 @@ func (a Answer) SendHeld(w http.ResponseWriter, hold *Hold) {
 	_ = hold.Write(w, a.Body)
 }
 
-// Refuse answers with err a request whose body may be unread. Many clients send their whole body before they
-// look for an answer, and would see only a broken pipe, so the rest is discarded until the read timeout.
+// Refuse answers a request with err, even if its body has not been read. Many clients send their whole body
+// before they read the answer, and would see only a broken pipe. So the rest of the body is read and discarded
+// until the read timeout.
 func Refuse(w http.ResponseWriter, r *http.Request, err *protocol.Error) {
 	if StatusOf(err) == http.StatusUnauthorized && w.Header().Get(HeaderChallenge) == "" {
 		w.Header().Set(HeaderChallenge, "Bearer")
@@ -153,12 +155,13 @@ func Refuse(w http.ResponseWriter, r *http.Request, err *protocol.Error) {
 	w.Header().Set("Connection", "close")
 	control := http.NewResponseController(w)
 	discard := r.Header.Get("Expect") == "" && control.EnableFullDuplex() == nil
-	if Failure(err).Send(w); discard && control.Flush() == nil {
+	Failure(err).Send(w)
+	if discard && control.Flush() == nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }
 
-// Handle adapts a handler that returns its error, and has written nothing if it does.
+// Handle adapts a handler that returns an error. The handler must not write anything before it returns one.
 func Handle(log *zerolog.Logger, handler func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if err := handler(w, r); err != nil {

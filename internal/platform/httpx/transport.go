@@ -87,7 +87,7 @@ func RetryAfter(header http.Header) time.Duration {
 	return RetryAfterSeconds(seconds)
 }
 
-// RetryAfterSeconds is how long to wait when another party asks for the given time.
+// RetryAfterSeconds converts the wait that another party asks for, and caps it at maxRetryAfter.
 func RetryAfterSeconds(seconds int64) time.Duration {
 	return time.Duration(min(max(seconds, 0), int64(maxRetryAfter/time.Second))) * time.Second
 }

@@ -1,4 +1,5 @@
 // Package signing computes and checks the HMAC-SHA256 signatures of requests and their answers.
+// It does no I/O.
 package signing
 
 import (
@@ -34,13 +35,13 @@ const (
 // Key is the secret that two parties share.
 type Key []byte
 
-// Fingerprint names the key without revealing it, so that two operators can compare theirs.
+// Fingerprint identifies the key without revealing it, so that two operators can compare theirs.
 func (k Key) Fingerprint() string { return k.sign(nil, "FINGERPRINT").hex()[:12] }
 
 // Signature is an HMAC-SHA256.
 type Signature [sha256.Size]byte
 
-// Request is all that a request's signature covers, less the body.
+// Request holds everything that a request's signature covers, except the body.
 type Request struct {
 	Kind      protocol.MessageType
 	Timestamp string
@@ -55,7 +56,7 @@ func (k Key) SignRequest(r Request, body []byte) Signature {
 	return k.sign(body, string(r.Kind), r.Timestamp, r.Sender, r.Recipient, r.RequestID, r.Depth)
 }
 
-// SignAnswer signs the answer to the request that bore the given signature.
+// SignAnswer signs the answer to the request that had the given signature.
 func (k Key) SignAnswer(request Signature, status int, body []byte) Signature {
 	return k.sign(body, "RESPONSE", request.hex(), strconv.Itoa(status))
 }
@@ -63,7 +64,8 @@ func (k Key) SignAnswer(request Signature, status int, body []byte) Signature {
 func (k Key) sign(body []byte, lines ...string) (sum Signature) {
 	head := append(make([]byte, 0, 256), scheme+"\n"...)
 	for _, line := range lines {
-		head = append(append(head, line...), '\n')
+		head = append(head, line...)
+		head = append(head, '\n')
 	}
 	mac := hmac.New(sha256.New, k)
 	mac.Write(head)
@@ -75,7 +77,7 @@ func (k Key) sign(body []byte, lines ...string) (sum Signature) {
 // Equal compares in constant time.
 func (s Signature) Equal(other Signature) bool { return hmac.Equal(s[:], other[:]) }
 
-// Header is the value of the signature header.
+// Header returns the value of the signature header.
 func (s Signature) Header() string { return prefix + s.hex() }
 
 func (s Signature) hex() string { return hex.EncodeToString(s[:]) }
@@ -94,11 +96,11 @@ func ParseSignature(header string) (s Signature, err error) {
 	return s, nil
 }
 
-// Timestamp writes t for the timestamp header.
+// Timestamp formats t for the timestamp header.
 func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
-// timestampLayouts are ISO 8601's extended and basic forms with each way to write a zone.
-// Any of them takes a fraction of a second.
+// timestampLayouts are the extended and basic forms of ISO 8601, with each way to write a zone. Each of them also
+// accepts fractional seconds.
 var timestampLayouts = []string{
 	time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07",
 	"20060102T150405Z0700", "20060102T150405Z07", "20060102T150405",
@@ -114,21 +116,16 @@ func ParseTimestamp(header string) (time.Time, error) {
 	return time.Time{}, errors.New("X-AIGP-Timestamp is not an ISO 8601 date and time")
 }
 
-// CheckFresh says how far off t is, if that is more than MaxSkew.
+// CheckFresh returns an error if t is more than MaxSkew from now. The error gives the difference.
 func CheckFresh(t, now time.Time) error {
-	switch off := now.Sub(t); {
-	case off > MaxSkew:
-		return fmt.Errorf(
-			"the timestamp is %s behind this clock; at most %s is allowed",
-			off.Round(time.Second),
-			MaxSkew,
-		)
-	case off < -MaxSkew:
-		return fmt.Errorf(
-			"the timestamp is %s ahead of this clock; at most %s is allowed",
-			off.Abs().Round(time.Second),
-			MaxSkew,
-		)
+	off := now.Sub(t)
+	if off.Abs() <= MaxSkew {
+		return nil
 	}
-	return nil
+	direction := "behind"
+	if off < 0 {
+		direction = "ahead of"
+	}
+	distance := off.Abs().Round(time.Second)
+	return fmt.Errorf("the timestamp is %s %s this clock; at most %s is allowed", distance, direction, MaxSkew)
 }

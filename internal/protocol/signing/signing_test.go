@@ -35,27 +35,23 @@ func TestVectors(t *testing.T) {
 	require.Len(t, vectors, 3)
 	for _, v := range vectors {
 		key := Key(v.Key)
-		signature := key.SignRequest(
-			Request{v.Kind, v.Timestamp, v.Sender, v.Recipient, v.RequestID, v.Depth},
-			[]byte(v.Body),
-		)
+		request := Request{v.Kind, v.Timestamp, v.Sender, v.Recipient, v.RequestID, v.Depth}
+		signature := key.SignRequest(request, []byte(v.Body))
 		assert.Equal(t, "hmac-sha256="+v.Signature, signature.Header())
 		// An answer is signed over the request's signature in lower case, however that was sent.
-		shouted, err := ParseSignature("hmac-sha256=" + strings.ToUpper(v.Signature))
+		upperCase, err := ParseSignature("hmac-sha256=" + strings.ToUpper(v.Signature))
 		require.NoError(t, err)
-		assert.Equal(
-			t,
-			"hmac-sha256="+v.Response.Signature,
-			key.SignAnswer(shouted, v.Response.Status, []byte(v.Response.Body)).Header(),
-		)
+		answerSignature := key.SignAnswer(upperCase, v.Response.Status, []byte(v.Response.Body))
+		assert.Equal(t, "hmac-sha256="+v.Response.Signature, answerSignature.Header())
 	}
 }
 
 func TestTimestampForms(t *testing.T) {
 	want := time.Date(2026, 5, 4, 10, 0, 0, 0, time.UTC)
 	for _, form := range []string{
-		"2026-05-04T10:00:00Z", "2026-05-04T10:00:00", "2026-05-04T10:00:00.189505", "2026-05-04T12:00:00.189505+02:00",
-		"2026-05-04T12:00:00+0200", "2026-05-04T07:00:00-03", "2026-05-04T10:00:00,5Z", "20260504T100000Z", Timestamp(want),
+		"2026-05-04T10:00:00Z", "2026-05-04T10:00:00", "2026-05-04T10:00:00.189505",
+		"2026-05-04T12:00:00.189505+02:00", "2026-05-04T12:00:00+0200", "2026-05-04T07:00:00-03",
+		"2026-05-04T10:00:00,5Z", "20260504T100000Z", Timestamp(want),
 	} {
 		got, err := ParseTimestamp(form)
 		require.NoError(t, err, form)
@@ -76,7 +72,9 @@ func TestFreshness(t *testing.T) {
 }
 
 func FuzzParseSignature(f *testing.F) {
-	for _, seed := range []string{"", "hmac-sha256=", "hmac-sha256=" + strings.Repeat("aB", 32), "hmac-sha256=" + strings.Repeat("g", 64), strings.Repeat("0", 64)} {
+	for _, seed := range []string{
+		"", prefix, prefix + strings.Repeat("aB", 32), prefix + strings.Repeat("g", 64), strings.Repeat("0", 64),
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, header string) {
@@ -87,7 +85,10 @@ func FuzzParseSignature(f *testing.F) {
 }
 
 func FuzzParseTimestamp(f *testing.F) {
-	for _, seed := range []string{"2026-05-04T10:00:00Z", "0000-01-01T00:00:00-23:59", "9999-12-31T23:59:59.999999999", "20260504T100000+0200", "x"} {
+	for _, seed := range []string{
+		"2026-05-04T10:00:00Z", "0000-01-01T00:00:00-23:59", "9999-12-31T23:59:59.999999999",
+		"20260504T100000+0200", "x",
+	} {
 		f.Add(seed)
 	}
 	now := time.Date(2026, 5, 4, 10, 0, 0, 0, time.UTC)
