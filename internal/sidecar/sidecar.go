@@ -90,7 +90,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 			local, guarded := d.LocalRouter()
 			api := &localapi.API{
 				Originator: s.originator, Delegate: s.delegate, IsAppToken: d.IsToken, Refused: d.BadToken,
-				Bodies: d.Bodies(), MaxBody: files.config.Limits.MaxBody, Log: d.Log,
+				Bodies: d.Bodies(), Log: d.Log,
 			}
 			api.Mount(guarded)
 			tools := mcpapi.NewHandler(

@@ -116,9 +116,7 @@ func Start(
 	if err := errors.Join(d.bind("listen", c.Listen), d.bind("local.listen", c.Local.Listen)); err != nil {
 		return nil, err
 	}
-	if d.Tracer, err = telemetry.NewTracer(ctx, appID, env.Version, d.Log); err != nil {
-		return nil, err
-	}
+	d.Tracer = telemetry.StartTracer(ctx, appID, env.Version, d.Log)
 	d.onCloseWithin(func(ctx context.Context) { _ = d.Tracer.Shutdown(ctx) })
 	peer, local, err := build(d)
 	if err != nil {
