@@ -69,15 +69,12 @@ The exit status is 0 if the log is whole, and 1 if not.`,
 		Example: "  imdp audit verify audit.jsonl\n  imdp audit verify --config governance.yaml --head HASH",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// An empty --head is most likely an unset variable, and must not pass for a check.
-			if raw, err := hex.DecodeString(
-				known,
-			); cmd.Flags().Changed("head") &&
-				(err != nil || len(raw) != sha256.Size) {
+			// An empty --head is most likely an unset shell variable. It is refused, so that the check is not skipped.
+			hash, err := hex.DecodeString(known)
+			if cmd.Flags().Changed("head") && (err != nil || len(hash) != sha256.Size) {
 				return errors.New("--head must be an entry's hash: 64 hexadecimal digits")
 			}
 			v := &audit.Verifier{Known: strings.ToLower(known)}
-			var err error
 			switch {
 			case len(args) > 0 && cmd.Flags().Changed("config"):
 				return errors.New(
@@ -93,11 +90,8 @@ The exit status is 0 if the log is whole, and 1 if not.`,
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "The chain is whole: %s\n", describeAuditHead(v.Head))
 			if known != "" {
-				fmt.Fprintf(
-					cmd.OutOrStdout(),
-					"The given head is entry %d, so nothing up to it has changed.\n",
-					v.KnownSeq,
-				)
+				fmt.Fprintf(cmd.OutOrStdout(), "The given head is entry %d, so nothing up to it has changed.\n",
+					v.KnownSeq)
 			}
 			return nil
 		},
@@ -110,7 +104,8 @@ func verifyLiveLog(ctx context.Context, v *audit.Verifier, server *connection) e
 	head, err := readAuditLog(ctx, server, v.Check)
 	if err == nil && head != v.Head {
 		return fmt.Errorf(
-			"the log ends at entry %d, which is not the server's head (entry %d): what followed is missing, or it was rewritten",
+			"the log ends at entry %d, which is not the server's head (entry %d): what followed is missing, "+
+				"or it was rewritten",
 			v.Head.Seq,
 			head.Seq,
 		)
@@ -154,12 +149,8 @@ and the chain still verifies. The exit status is 1 if the store holds no such us
 			if err != nil {
 				return err
 			}
-			answer, err := localclient.Post[govapi.EraseAnswer](
-				cmd.Context(),
-				client,
-				govapi.PathEraseUser,
-				govapi.EraseRequest{UserID: args[0]},
-			)
+			answer, err := localclient.Post[govapi.EraseAnswer](cmd.Context(), client, govapi.PathEraseUser,
+				govapi.EraseRequest{UserID: args[0]})
 			if err != nil {
 				return governanceFault(client, err)
 			}
@@ -172,7 +163,8 @@ and the chain still verifies. The exit status is 1 if the store holds no such us
 	}
 }
 
-// readAuditLog passes on each entry's JSON, and returns the server's head as of the last.
+// readAuditLog calls each with the JSON of every entry. It returns the head that the server reported with the last
+// page.
 func readAuditLog(ctx context.Context, server *connection, each func(entry []byte) error) (audit.Head, error) {
 	client, err := server.client()
 	if err != nil {
@@ -187,16 +179,13 @@ func readAuditLog(ctx context.Context, server *connection, each func(entry []byt
 		go func() {
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
-			page, err := localclient.Get[audit.Page[protocol.Raw]](
-				ctx,
-				client,
-				fmt.Sprintf("%s?after=%d&limit=%d", govapi.PathAudit, after, govapi.MaxPage),
-			)
+			page, err := localclient.Get[audit.Page[protocol.Raw]](ctx, client,
+				fmt.Sprintf("%s?after=%d&limit=%d", govapi.PathAudit, after, govapi.MaxPage))
 			done <- fetched{page, err}
 		}()
 		return done
 	}
-	// The server reads the next page while this one is dealt with.
+	// The next page is requested before this one is processed, so the server and this command work at the same time.
 	for next := fetch(0); ; {
 		got := <-next
 		if got.err != nil {

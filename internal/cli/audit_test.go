@@ -62,12 +62,8 @@ func serveAuditLog(t *testing.T) *httptest.Server {
 	govapi.MountLocal(router, service, zerolog.Nop())
 	server := httptest.NewServer(router)
 	t.Cleanup(server.Close)
-	filetest.Write(
-		t,
-		".",
-		"governance.yaml",
-		fmt.Sprintf("policy: policy.yaml\nlocal:\n  listen: %s\n  token: file:keys/token\n", server.Listener.Addr()),
-	)
+	filetest.Write(t, ".", "governance.yaml",
+		fmt.Sprintf("policy: policy.yaml\nlocal:\n  listen: %s\n  token: file:keys/token\n", server.Listener.Addr()))
 	return server
 }
 
@@ -133,12 +129,8 @@ func TestAuditVerifyFindsChangesToTheStore(t *testing.T) {
 
 func TestAuditCommandsSayWhatIsWrong(t *testing.T) {
 	server := serveAuditLog(t)
-	filetest.Write(
-		t,
-		".",
-		"other.yaml",
-		strings.Replace(filetest.Read(t, "governance.yaml"), "file:keys/token", "file:keys/other", 1),
-	)
+	filetest.Write(t, ".", "other.yaml",
+		strings.Replace(filetest.Read(t, "governance.yaml"), "file:keys/token", "file:keys/other", 1))
 	for line, want := range map[string]string{
 		"export":                                "--config",
 		"export --config other.yaml":            "send a valid token",

@@ -19,7 +19,7 @@ func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check FILE|DIR",
 		Short: "Report every problem in a config, manifest or policy, or in a folder of them",
-		Long: `Report every problem with its file, line and mend. A config is checked with the
+		Long: `Report every problem with its file, line and fix. A config is checked with the
 manifest or policy that it names. In a folder, keys, URLs and ports are also compared
 between the files, and the policy's rules with the manifests.
 

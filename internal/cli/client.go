@@ -21,7 +21,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// The exit codes of the client commands, beside 0. The Go runtime has 2.
+// The exit codes of the client commands, other than 0. Code 2 is left out, because Go uses it for a crash.
 const (
 	exitMistake     exitError = 1
 	exitPartial     exitError = 3
@@ -32,7 +32,7 @@ const (
 	exitUnreachable exitError = 8
 )
 
-// exitFor is nil for SUCCESS.
+// exitFor returns the exit code for a status, or nil for SUCCESS.
 func exitFor(status protocol.Status) error {
 	switch status {
 	case protocol.StatusSuccess:
@@ -60,7 +60,8 @@ type clientCommand struct {
 	// parameters maps each query parameter to the flag that gives it.
 	parameters map[string]string
 
-	// These are set while the command runs. Answers go to out, and remarks about them to remarks.
+	// These are set while the command runs. The answer goes to out (standard output), and messages about it go to
+	// remarks (standard error).
 	client       *localclient.Client
 	out, remarks io.Writer
 }
@@ -80,21 +81,22 @@ func newClientCommand(
 		if c.client, err = c.connection.client(); err != nil {
 			return err
 		}
-		// The writer keeps its first error, so a full disk cannot pass for a result.
+		// The writer remembers its first error. So if the disk is full, Flush fails and the command does too.
 		out := bufio.NewWriter(cmd.OutOrStdout())
-		c.out, c.remarks = out, afterFlush{out, cmd.ErrOrStderr()}
+		c.out = out
+		c.remarks = afterFlush{out, cmd.ErrOrStderr()}
 		ctx, cancel := context.WithTimeout(cmd.Context(), callTimeout)
 		defer cancel()
 		err = c.fail(run(ctx, c, args))
-		if unwritten := out.Flush(); unwritten != nil {
-			return unwritten
+		if writeErr := out.Flush(); writeErr != nil {
+			return writeErr
 		}
 		return err
 	}
 	return c
 }
 
-// afterFlush keeps a remark below the answer that it is about, when both go to one terminal.
+// afterFlush flushes standard output before it writes, so a remark appears below the answer that it is about.
 type afterFlush struct {
 	first *bufio.Writer
 	w     io.Writer
@@ -105,7 +107,8 @@ func (a afterFlush) Write(p []byte) (int, error) {
 	return a.w.Write(p)
 }
 
-// refuseEmptyFlags catches an unset shell variable, which would otherwise drop a filter, a delegate or a key in silence.
+// refuseEmptyFlags catches an unset shell variable. Otherwise a filter, a delegate or a key would be ignored without a
+// word.
 func refuseEmptyFlags(flags *pflag.FlagSet) (err error) {
 	flags.Visit(func(flag *pflag.Flag) {
 		if flag.Value.String() == "" {
@@ -151,7 +154,7 @@ func (c *clientCommand) show(answer any, forPeople func()) {
 	}
 }
 
-// suggest is a command about one delegation, ready to paste.
+// suggest returns a command about one delegation, which the user can paste.
 func (c *clientCommand) suggest(command string, id protocol.ID) string {
 	line := strings.TrimSpace("imdp " + command + " " + string(id))
 	if c.connection.path != "" {
@@ -160,9 +163,9 @@ func (c *clientCommand) suggest(command string, id protocol.ID) string {
 	return plain.Line(line)
 }
 
-// fail says what went wrong in the command line's own terms, and returns the exit code for it.
+// fail prints err in terms of flags and files, and returns the exit code for it.
 func (c *clientCommand) fail(err error) error {
-	if _, said := errors.AsType[exitError](err); said || err == nil {
+	if _, printed := errors.AsType[exitError](err); printed || err == nil {
 		return err
 	}
 	if c.Context().Err() != nil {
@@ -173,10 +176,12 @@ func (c *clientCommand) fail(err error) error {
 	if unreachable, ok := errors.AsType[*localclient.UnreachableError](err); ok {
 		message, code = unreachable.Error(), exitUnreachable
 		if errors.Is(err, syscall.ECONNREFUSED) {
-			message = "nothing is listening at " + c.client.URL + "; start it with `imdp up`, `imdp serve` or `imdp governance`"
+			message = "nothing is listening at " + c.client.URL + "; start it with `imdp up`, " +
+				"`imdp serve` or `imdp governance`"
 		}
 	} else if refusal := protocol.AsError(err); refusal != nil {
-		if message = c.reword(refusal); refusal.Retryable {
+		message = c.reword(refusal)
+		if refusal.Retryable {
 			code = exitUnreachable
 		}
 	}
@@ -189,11 +194,8 @@ func (c *clientCommand) reword(refusal *protocol.Error) string {
 	case refusal.Code == protocol.CodeAuthenticationFailed && c.connection.configPath() == "":
 		return c.client.URL + " does not accept IMDP_TOKEN"
 	case refusal.Code == protocol.CodeAuthenticationFailed:
-		return fmt.Sprintf(
-			"%s does not accept the local.token of %s; another mesh may be using that port",
-			c.client.URL,
-			c.connection.configPath(),
-		)
+		return fmt.Sprintf("%s does not accept the local.token of %s; another mesh may be using that port",
+			c.client.URL, c.connection.configPath())
 	case refusal.Code == protocol.CodeNotFound && c.atGovernance():
 		return c.client.URL + " is the governance server; give this command a sidecar's config"
 	}
@@ -204,7 +206,8 @@ func (c *clientCommand) reword(refusal *protocol.Error) string {
 	return message
 }
 
-// atGovernance asks the server, since a URL and a token do not say which kind it is.
+// atGovernance reports whether the client is connected to governance. It has to ask, because a URL and a token do not
+// show the kind of server.
 func (c *clientCommand) atGovernance() bool {
 	ctx, cancel := context.WithTimeout(c.Context(), callTimeout)
 	defer cancel()

@@ -17,7 +17,7 @@ import (
 // completionTimeout keeps a sidecar that hangs from freezing the user's shell.
 const completionTimeout = 2 * time.Second
 
-// candidate is a word that a shell may insert, and what it shows beside it.
+// candidate is a word that a shell may insert, and the description that it shows beside the word.
 type candidate struct{ word, about string }
 
 // source lists candidates. The arguments are those typed so far.
@@ -25,7 +25,7 @@ type source func(ctx context.Context, client *localclient.Client, args []string)
 
 // completer completes from the sidecar, and offers nothing if it cannot be asked.
 func (c *clientCommand) completer(list source) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, prefix string) (words []cobra.Completion, _ cobra.ShellCompDirective) {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		const directive = cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
 		client, err := c.connection.client()
 		if err != nil {
@@ -34,21 +34,24 @@ func (c *clientCommand) completer(list source) cobra.CompletionFunc {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		candidates, _ := list(ctx, client, args)
+		var words []cobra.Completion
 		seen := map[string]bool{}
 		for _, candidate := range candidates {
-			// Every name is also a valid id. A shell expands some of what it is offered, so nothing else is.
+			// A shell may expand special characters in what it is offered. So only valid ids are offered, which
+			// includes all valid names.
 			if strings.HasPrefix(candidate.word, prefix) && !seen[candidate.word] &&
 				protocol.ID(candidate.word).Validate() == nil {
 				seen[candidate.word] = true
-				words = append(words, cobra.CompletionWithDesc(candidate.word, inert(candidate.about)))
+				words = append(words, cobra.CompletionWithDesc(candidate.word, withoutShellSyntax(candidate.about)))
 			}
 		}
 		return words, directive
 	}
 }
 
-// inert keeps a peer's description from meaning anything to a completion script, some of which eval it.
-func inert(about string) string {
+// withoutShellSyntax removes the characters that a shell would act on from a peer's description, because some
+// completion scripts evaluate it.
+func withoutShellSyntax(about string) string {
 	return strings.Map(func(r rune) rune {
 		if strings.ContainsRune("$`\\\"'(){}[]<>|&;!*?", r) {
 			return -1
@@ -124,11 +127,8 @@ func openIDs(ctx context.Context, client *localclient.Client, _ []string) ([]can
 }
 
 func idsWith(ctx context.Context, client *localclient.Client, status protocol.Status) (found []candidate, err error) {
-	page, err := localclient.Get[agentapi.DelegationPage](
-		ctx,
-		client,
-		"/v1/delegations?limit=20&status="+string(status),
-	)
+	page, err := localclient.Get[agentapi.DelegationPage](ctx, client,
+		"/v1/delegations?limit=20&status="+string(status))
 	if err != nil {
 		return nil, err
 	}

@@ -17,7 +17,8 @@ import (
 	"imdp/internal/platform/httpx"
 )
 
-// connection finds the local listener that a command talks to. No flag takes a token, since other users can read a command line.
+// connection finds the local listener that a command talks to. No flag takes a token, because other users of the
+// machine can read a command line.
 type connection struct {
 	cmd  *cobra.Command
 	path string
@@ -26,14 +27,14 @@ type connection struct {
 // addConnection gives cmd, and any commands under it, the --config flag.
 func addConnection(cmd *cobra.Command) *connection {
 	c := &connection{cmd: cmd}
-	cmd.PersistentFlags().
-		StringVarP(&c.path, "config", "c", "", "the config `FILE` of the server to ask (or IMDP_URL with IMDP_TOKEN, or IMDP_CONFIG)")
+	cmd.PersistentFlags().StringVarP(&c.path, "config", "c", "",
+		"the config `FILE` of the server to ask (or IMDP_URL with IMDP_TOKEN, or IMDP_CONFIG)")
 	_ = cmd.MarkPersistentFlagFilename("config", "yaml", "yml") // It fails only on a missing flag.
 	return c
 }
 
-// configPath is the file that the client comes from, or "" if there is none. IMDP_URL and IMDP_TOKEN outrank
-// IMDP_CONFIG because they carry a task's token, and the app's token in its place would start a new chain.
+// configPath returns the config file to connect by, or "" if there is none. IMDP_URL and IMDP_TOKEN take precedence
+// over IMDP_CONFIG because they may carry a task's token. Using the app's token instead would start a new chain.
 func (c *connection) configPath() string {
 	if c.cmd.PersistentFlags().Changed("config") || os.Getenv("IMDP_URL") != "" || os.Getenv("IMDP_TOKEN") != "" {
 		return c.path
@@ -72,7 +73,8 @@ func clientFromVariables() (*localclient.Client, error) {
 		return nil, errors.New("IMDP_TOKEN is set and IMDP_URL is not; set both or neither")
 	case token == "":
 		return nil, errors.New("IMDP_URL is set and IMDP_TOKEN is not; set both or neither")
-	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(address, "?#"):
+	case err != nil, u.Scheme != "http" && u.Scheme != "https", u.Hostname() == "",
+		u.User != nil, strings.ContainsAny(address, "?#"):
 		return nil, errors.New(
 			"IMDP_URL must be the local listener's URL, such as http://127.0.0.1:8711, with no user, query or fragment",
 		)

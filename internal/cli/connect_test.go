@@ -57,12 +57,8 @@ func TestTheConfigsCAIsTrusted(t *testing.T) {
 	}))
 	defer server.Close()
 	t.Chdir(t.TempDir())
-	filetest.Write(
-		t,
-		".",
-		"ca.pem",
-		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
-	)
+	filetest.Write(t, ".", "ca.pem",
+		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	local := "local: {listen: '" + strings.TrimPrefix(
 		server.URL,
 		"https://",

@@ -40,19 +40,11 @@ output as JSON, and all else to standard error. Ctrl-C stops the wait, not the w
 	flags := c.Flags()
 	flags.StringVar(&f.context, "context", "", "a JSON or YAML `FILE` keyed by context type, or - for standard input")
 	flags.StringVar(&f.to, "to", "", "the `APP` to ask (default: the sidecar chooses)")
-	flags.StringVar(
-		&f.timeout,
-		"timeout",
-		"",
-		"the `TIME` that the work may take, such as 90s or 5m (default: the capability's maximum)",
-	)
+	flags.StringVar(&f.timeout, "timeout", "",
+		"the `TIME` that the work may take, such as 90s or 5m (default: the capability's maximum)")
 	flags.StringVar(&f.user, "user", "", "the `ID` of the person on whose behalf it is done")
-	flags.StringVar(
-		&f.idempotencyKey,
-		"idempotency-key",
-		"",
-		"a repeat with this `KEY` gets the first delegation, and starts no other",
-	)
+	flags.StringVar(&f.idempotencyKey, "idempotency-key", "",
+		"a repeat with this `KEY` gets the first delegation, and starts no other")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only say whether it would be allowed, and what would be withheld")
 	flags.BoolVar(&f.noWait, "no-wait", false, "print the id as soon as the delegation is stored")
 	c.ValidArgsFunction = firstArgument(c.completer(capabilityNames))
@@ -74,7 +66,7 @@ func (f *delegateFlags) run(_ context.Context, c *clientCommand, args []string) 
 	if err != nil {
 		return err
 	}
-	// The clock starts only now, because a pipe may take any time to fill.
+	// The timeout starts here, because reading the context from a pipe may have taken any time.
 	ctx, cancel := context.WithTimeout(c.Context(), callTimeout)
 	defer cancel()
 	if f.dryRun {
@@ -85,11 +77,8 @@ func (f *delegateFlags) run(_ context.Context, c *clientCommand, args []string) 
 		once.Do(func() { fmt.Fprintf(c.remarks, "Trying again for up to a minute: %s\n", plain.Line(why.Error())) })
 	})
 	if errors.Is(err, localclient.ErrUnsure) {
-		defer fmt.Fprintf(
-			c.remarks,
-			"The delegation may have been made. Look before you repeat it:\n  %s\n",
-			c.suggest("list", ""),
-		)
+		defer fmt.Fprintf(c.remarks, "The delegation may have been made. Look before you repeat it:\n  %s\n",
+			c.suggest("list", ""))
 		return c.fail(err)
 	}
 	switch {
@@ -99,10 +88,8 @@ func (f *delegateFlags) run(_ context.Context, c *clientCommand, args []string) 
 		err = awaitDelegation(c, d)
 		if errors.Is(err, exitRejected) && f.context == "" && d.Error != nil &&
 			d.Error.Code == protocol.CodeContextInvalid {
-			fmt.Fprintln(
-				c.remarks,
-				"No context was sent. Give one with --context FILE, or --context - for standard input.",
-			)
+			fmt.Fprintln(c.remarks,
+				"No context was sent. Give one with --context FILE, or --context - for standard input.")
 		}
 		return err
 	}
@@ -142,7 +129,8 @@ func (f *delegateFlags) request(capability string) (*agentapi.Request, error) {
 	return request, nil
 }
 
-// readContext gives way to Ctrl-C, which does not interrupt a read. The program then ends, and the reader with it.
+// readContext reads in a goroutine, because Ctrl-C does not interrupt a read. After Ctrl-C the program exits, which
+// ends that goroutine too.
 func readContext(c *clientCommand, path string) (protocol.Raw, error) {
 	if path == "-" && render.IsTerminal(c.InOrStdin()) {
 		fmt.Fprintln(c.remarks, "Type the context as JSON or YAML, then Ctrl-D.")
@@ -174,11 +162,13 @@ func dryRun(ctx context.Context, c *clientCommand, request *agentapi.Request) er
 	return nil
 }
 
-// awaitDelegation shows d once it has ended. If the wait is cut short, the user still learns its id.
+// awaitDelegation waits for d to end, and shows it. If the wait is interrupted, it prints the id so that the user can
+// come back.
 func awaitDelegation(c *clientCommand, d *agentapi.Delegation) error {
 	live := render.NewLive(c.ErrOrStderr(), d.Summary)
 	ended, err := c.client.Await(c.Context(), d, func(event localclient.Event) {
-		if live.See(event); event.Status != nil && !event.Status.Status.Ended() {
+		live.See(event)
+		if event.Status != nil && !event.Status.Status.Ended() {
 			d.Summary = *event.Status
 		}
 	})
@@ -188,14 +178,11 @@ func awaitDelegation(c *clientCommand, d *agentapi.Delegation) error {
 	}
 	c.show(d, func() {})
 	err = c.fail(err)
-	fmt.Fprintf(
-		c.remarks,
-		"Stopped waiting. The delegation goes on until it ends, by %s at the latest.\n  to wait for it:  %s\n  to cancel it:    %s\n",
-		d.Deadline.Local().
-			Format(time.DateTime),
-		c.suggest("get --wait", d.DelegationID),
-		c.suggest("cancel", d.DelegationID),
-	)
+	fmt.Fprintf(c.remarks,
+		"Stopped waiting. The delegation goes on until it ends, "+
+			"by %s at the latest.\n  to wait for it:  %s\n  to cancel it:    %s\n",
+		d.Deadline.Local().Format(time.DateTime), c.suggest("get --wait", d.DelegationID),
+		c.suggest("cancel", d.DelegationID))
 	return err
 }
 

@@ -17,7 +17,7 @@ import (
 
 const exampleID = "del-1798761600000-k3v7q2mzx5tb4nwa"
 
-// oneID admits exactly one well-formed delegation id.
+// oneID accepts exactly one argument, which must be a well-formed delegation id.
 func oneID(cmd *cobra.Command, args []string) error {
 	if err := oneArgument("one delegation id")(cmd, args); err != nil {
 		return err
@@ -123,12 +123,8 @@ func newListCommand() *cobra.Command {
 		return err
 	})
 	c.Flags().BoolVar(&inbound, "inbound", false, "list the tasks that peers sent to this app")
-	c.filter(
-		"status",
-		"status",
-		"only those with this `STATUS`",
-		oneOf("PENDING", "RUNNING", "SUCCESS", "PARTIAL", "FAILED", "REJECTED", "TIMEOUT"),
-	)
+	c.filter("status", "status", "only those with this `STATUS`",
+		oneOf("PENDING", "RUNNING", "SUCCESS", "PARTIAL", "FAILED", "REJECTED", "TIMEOUT"))
 	c.filter("capability", "capability_id", "only those for this `CAPABILITY`", c.completer(capabilityNames))
 	c.filter("peer", "delegate", "only those sent to this `APP` or, with --inbound, by it", c.completer(peerNames))
 	c.filter("originator", "originator", "only those in chains that this `APP` started", c.completer(peerNames))
@@ -137,7 +133,7 @@ func newListCommand() *cobra.Command {
 	return c.Command
 }
 
-// firstMatches passes over the empty pages that a filter leaves in a large store.
+// firstMatches returns the first page that has rows. In a large store, a filter can give empty pages before that.
 func firstMatches[P any](
 	ctx context.Context,
 	c *clientCommand,

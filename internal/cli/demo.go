@@ -42,7 +42,8 @@ The exit status is 1 if one of them is not stopped.`,
 			if cmd.Flags().Changed("input") && opts.Input == "" {
 				return errors.New("--input is empty; give a file of access policies")
 			}
-			// Variables that are meant for a real sidecar would point the demo at its store or its governance.
+			// IMDP_* variables are meant for a real sidecar, and would make the demo use that sidecar's store or
+			// governance.
 			for _, variable := range os.Environ() {
 				if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "IMDP_") {
 					os.Unsetenv(name)
@@ -76,7 +77,8 @@ func newDemoKeysCommand() *cobra.Command {
 		Short:  "Write the example mesh's secrets that do not exist yet, in a folder for each party",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
-		// Only root can write to a new volume, so the parties read through the files' group.
+		// Only root can write to a new volume. The files are readable by their group, so that the other containers can
+		// read them.
 		RunE: func(_ *cobra.Command, args []string) error { return demo.WriteKeys(args[0], 0o640) },
 	}
 }
@@ -113,7 +115,7 @@ func newDemoAgentCommand() *cobra.Command {
 				demo.RunbookAgent:   agents.Serve(token, agents.Runbooks),
 			}[args[0]]
 			log := telemetry.NewLogger(cmd.ErrOrStderr(), "info", "text")
-			server := httpx.Serve(listener, handler, nil, time.Minute, log)
+			server := httpx.StartServer(listener, handler, httpx.ServerOptions{ReadTimeout: time.Minute, Log: log})
 			log.Info().Stringer("listen", listener.Addr()).Msg("ready")
 			// One conversion at the start gives the logs and the console something to show.
 			if sidecarURL != "" {

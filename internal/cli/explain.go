@@ -46,10 +46,8 @@ server's, the audit log gives the whole chain and its rules, while it runs and e
 				render.Chain(c.out, root)
 			}
 			if answer.Source == "sidecar" && answer.Chains[0].Status == protocol.StatusRunning {
-				fmt.Fprintln(
-					c.remarks,
-					"Sub-delegations show here once it ends. With governance's config they show now.",
-				)
+				fmt.Fprintln(c.remarks,
+					"Sub-delegations show here once it ends. With governance's config they show now.")
 			}
 		})
 		return nil
@@ -67,7 +65,8 @@ func findChains(ctx context.Context, c *clientCommand, id protocol.ID) (*explana
 		return nil, err
 	case !c.atGovernance():
 		return nil, errors.New(
-			"this sidecar did not send that delegation, or no longer keeps it; give the config of its sender, or the governance server's",
+			"this sidecar did not send that delegation, or no longer keeps it; " +
+				"give the config of its sender, or the governance server's",
 		)
 	}
 	var entries []audit.Entry
@@ -77,14 +76,14 @@ func findChains(ctx context.Context, c *clientCommand, id protocol.ID) (*explana
 		if err != nil {
 			return nil, err
 		}
-		if entries, after = append(entries, page.Entries...), page.Next; after == 0 {
+		entries = append(entries, page.Entries...)
+		after = page.Next
+		if after == 0 {
 			break
 		}
 	}
-	if !slices.ContainsFunc(
-		entries,
-		func(e audit.Entry) bool { return e.DelegationID == id && e.Event != audit.EventVerify },
-	) {
+	showsDelegation := func(e audit.Entry) bool { return e.DelegationID == id && e.Event != audit.EventVerify }
+	if !slices.ContainsFunc(entries, showsDelegation) {
 		return nil, errors.New("the audit log has no delegation with this id")
 	}
 	return &explanation{"audit", explain.FromAudit(entries)}, nil

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// groupCommands sorts the root's help by what a user has come to do.
+// groupCommands groups the commands in the help text by what the user wants to do.
 func groupCommands(root *cobra.Command) {
 	for _, group := range []struct {
 		title string

@@ -14,7 +14,7 @@ import (
 	"imdp/internal/platform/config"
 )
 
-// healthTimeout is less than the image's HEALTHCHECK allows, so that the cause of a failure is in its log.
+// healthTimeout is shorter than the image's HEALTHCHECK timeout, so the command has time to print why it failed.
 const healthTimeout = 3 * time.Second
 
 func newHealthCommand() *cobra.Command {
@@ -22,8 +22,9 @@ func newHealthCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "health",
 		Short: "Exit with 0 if a sidecar or the governance server is ready",
-		Long:  "Ask /readyz, for a container that has no other HTTP client. The exit status is 0 if it is ready, and 1 if not.",
-		Args:  cobra.NoArgs,
+		Long: "Ask /readyz, for a container that has no other HTTP client. The exit status is 0 if it is ready, " +
+			"and 1 if not.",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			ca := os.Getenv("IMDP_TLS_CA")
 			if address == "" {
@@ -48,8 +49,8 @@ func newHealthCommand() *cobra.Command {
 			return response.Body.Close()
 		},
 	}
-	cmd.Flags().
-		StringVarP(&path, "config", "c", os.Getenv("IMDP_CONFIG"), "the config `FILE` of the server to ask (or IMDP_CONFIG)")
+	cmd.Flags().StringVarP(&path, "config", "c", os.Getenv("IMDP_CONFIG"),
+		"the config `FILE` of the server to ask (or IMDP_CONFIG)")
 	cmd.Flags().StringVar(&address, "url", "", "the `URL` of a listener, in place of a config")
 	cmd.MarkFlagsMutuallyExclusive("config", "url")
 	return cmd

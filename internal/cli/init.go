@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"imdp/internal/cli/scaffold"
-	"imdp/internal/protocol"
 )
 
 func newInitCommand() *cobra.Command {
@@ -46,7 +45,8 @@ and if anything stands in the way, nothing is changed.`,
 		},
 	}
 	cmd.Flags().
-		Uint16Var(&basePort, "base-port", scaffold.DefaultBasePort, "governance's port; the apps take the ports after it")
+		Uint16Var(&basePort, "base-port", scaffold.DefaultBasePort, "governance's port; the apps take the "+
+			"ports after it")
 	return cmd
 }
 
@@ -70,11 +70,10 @@ func printInit(w io.Writer, dir string, result *scaffold.Result) {
 		fmt.Fprintln(w, "If the mesh is up already, stop it first: a running `imdp up` starts no new app.")
 	}
 	if result.Example != "" {
-		fmt.Fprintf(
-			w,
-			"\nThen, in another terminal:\n  echo '{\"message\": {\"text\": \"hello\"}}' | imdp delegate echo --config %s --context -\n",
-			shellWord(result.Example),
-		)
+		fmt.Fprintf(w,
+			"\nThen, in another terminal:\n  echo '{\"message\": {\"text\": \"hello\"}}' | imdp delegate echo "+
+				"--config %s --context -\n",
+			shellWord(result.Example))
 	} else if len(result.Added) > 0 {
 		fmt.Fprintf(w, "\nA delegation takes two apps. Add another with:\n  imdp init %s OTHER\n", dir)
 	}
@@ -89,37 +88,4 @@ func shellWord(path string) string {
 		return path
 	}
 	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
-}
-
-// newEchoAgentCommand is the agent behind the starter capability that init writes.
-func newEchoAgentCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:    "echo-agent",
-		Short:  "Answer the task on standard input with its message",
-		Hidden: true,
-		Args:   cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			input, err := io.ReadAll(cmd.InOrStdin())
-			if err != nil {
-				return err
-			}
-			var task struct {
-				Context struct {
-					Message protocol.Raw `json:"message"`
-				} `json:"context"`
-			}
-			if err := protocol.Unmarshal(input, &task); err != nil {
-				return fmt.Errorf("standard input is not a task: %w", err)
-			}
-			var answer struct {
-				Data struct {
-					Echo protocol.Raw `json:"echo"`
-				} `json:"data"`
-				Tokens protocol.Tokens `json:"tokens"`
-			}
-			answer.Data.Echo = task.Context.Message
-			_, err = cmd.OutOrStdout().Write(append(protocol.Marshal(answer), '\n'))
-			return err
-		},
-	}
 }

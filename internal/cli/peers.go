@@ -36,12 +36,8 @@ func newCapabilitiesCommand() *cobra.Command {
 		for _, offer := range all.Capabilities {
 			names = append(names, offer.ID)
 		}
-		if all.Capabilities = slices.DeleteFunc(
-			all.Capabilities,
-			func(o agentapi.Offer) bool { return o.ID != args[0] },
-		); len(
-			all.Capabilities,
-		) == 0 {
+		all.Capabilities = slices.DeleteFunc(all.Capabilities, func(o agentapi.Offer) bool { return o.ID != args[0] })
+		if len(all.Capabilities) == 0 {
 			return fmt.Errorf("no peer is known to offer %s%s", args[0], yamlfile.Suggest(args[0], names))
 		}
 		c.show(all, func() {

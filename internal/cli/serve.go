@@ -30,18 +30,16 @@ func daemonCommand(name, short string, start launch.Starter) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   name + " --config FILE",
 		Short: short,
-		Long:  short + ".\n\nSIGHUP, or a change to one of its files, reloads it. SIGTERM drains it for shutdown_grace; a second cuts that short.",
-		Args:  cobra.NoArgs,
+		Long: short + ".\n\nSIGHUP, or a change to one of its files, " +
+			"reloads it. SIGTERM drains it for shutdown_grace; a second cuts that short.",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if path == "" {
 				return errors.New("name the config file with --config or IMDP_CONFIG; `imdp init` writes one")
 			}
 			return supervise(cmd.Context(), func() (launch.Set, error) {
-				d, err := start(
-					cmd.Context(),
-					path,
-					daemon.Env{Version: version(), LogTo: cmd.ErrOrStderr(), Flags: cmd.Flags()},
-				)
+				d, err := start(cmd.Context(), path,
+					daemon.Env{Version: version(), LogTo: cmd.ErrOrStderr(), Flags: cmd.Flags()})
 				return launch.Set{d}, err
 			})
 		},
@@ -53,7 +51,7 @@ func daemonCommand(name, short string, start launch.Starter) *cobra.Command {
 
 // supervise runs daemons until ctx ends, and passes signals on to them.
 func supervise(ctx context.Context, start func() (launch.Set, error)) error {
-	// Unheard, a SIGHUP during the start would end the process.
+	// SIGHUP is caught before the daemons start, because by default it would end the process.
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
@@ -69,9 +67,9 @@ func supervise(ctx context.Context, start func() (launch.Set, error)) error {
 				d.Reload()
 			}
 		case <-ctx.Done():
-			impatient, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+			untilSecondSignal, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			daemons.Stop(impatient)
+			daemons.Stop(untilSecondSignal)
 			return nil
 		}
 	}

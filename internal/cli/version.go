@@ -29,15 +29,8 @@ func newVersionCommand() *cobra.Command {
 		Short: "Print the version",
 		Args:  cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
-			fmt.Fprintf(
-				cmd.OutOrStdout(),
-				"imdp %s (protocol %s, %s, %s/%s)\n",
-				version(),
-				protocol.Version,
-				runtime.Version(),
-				runtime.GOOS,
-				runtime.GOARCH,
-			)
+			fmt.Fprintf(cmd.OutOrStdout(), "imdp %s (protocol %s, %s, %s/%s)\n",
+				version(), protocol.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	}
 }

@@ -36,7 +36,7 @@ type File struct {
 	Summary string `json:"summary"`
 }
 
-// sidecarFile and governanceFile keep a file's values beside its settings, to give each problem its line.
+// sidecarFile and governanceFile keep the YAML beside the loaded settings, so that each problem can name its line.
 type sidecarFile struct {
 	*config.Sidecar
 	path string
@@ -54,8 +54,8 @@ type governanceFile struct {
 	policyRoot yamlfile.Value
 }
 
-// Check finds every problem of one file, with the manifest or policy that it names, or of a
-// folder, whose files it also holds against one another. It makes no call and writes nothing.
+// Check finds every problem in one file, and in the manifest or policy that the file names. Given a folder, it checks
+// all its files and also compares them with one another. It makes no calls.
 func Check(path string) *Report {
 	r := &Report{}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -86,7 +86,7 @@ func (r *Report) Faults() int {
 	return n
 }
 
-// fail notes err, and reports whether there was one.
+// fail records err as a problem, and reports whether err was not nil.
 func (r *Report) fail(path string, err error) bool {
 	r.Problems = append(r.Problems, problemsOf(path, err)...)
 	return err != nil
@@ -111,10 +111,10 @@ func (r *Report) load(path string) {
 	case KindPolicy:
 		r.loadPolicy(path)
 	default:
-		r.problem(
-			root,
-			"is none of the four kinds of file; its top level needs `app_id` (a sidecar), `policy` (governance), `capabilities` (a manifest) or `originators` (a policy)",
-		)
+		r.problem(root,
+			"is none of the four kinds of file; "+
+				"its top level needs `app_id` (a sidecar), `policy` (governance), "+
+				"`capabilities` (a manifest) or `originators` (a policy)")
 	}
 }
 
@@ -125,14 +125,8 @@ func (r *Report) loadSidecar(path string, root yamlfile.Value) {
 	if s.Sidecar, err = config.LoadSidecar(path, nil); !r.fail(path, err) {
 		manifestPath, plaintext = s.Manifest, s.AllowPlaintext
 		r.sidecars = append(r.sidecars, s)
-		r.Files = append(
-			r.Files,
-			File{
-				path,
-				KindSidecar,
-				fmt.Sprintf("%s at %s, %s", s.AppID, s.PublicURL, english.Plural(len(s.Peers), "peer", "")),
-			},
-		)
+		summary := fmt.Sprintf("%s at %s, %s", s.AppID, s.PublicURL, english.Plural(len(s.Peers), "peer", ""))
+		r.Files = append(r.Files, File{path, KindSidecar, summary})
 	}
 	if manifestPath != "" {
 		s.offers = nil
@@ -148,10 +142,8 @@ func (r *Report) loadGovernance(path string, root yamlfile.Value) {
 	var err error
 	if g.Governance, err = config.LoadGovernance(path, nil); !r.fail(path, err) {
 		policyPath, r.governance = g.Policy, g
-		r.Files = append(
-			r.Files,
-			File{path, KindGovernance, fmt.Sprintf("on %s, %s", g.Listen, english.Plural(len(g.Apps), "app", ""))},
-		)
+		r.Files = append(r.Files,
+			File{path, KindGovernance, fmt.Sprintf("on %s, %s", g.Listen, english.Plural(len(g.Apps), "app", ""))})
 	}
 	if policyPath == "" {
 		return
@@ -163,16 +155,12 @@ func (r *Report) loadGovernance(path string, root yamlfile.Value) {
 	}
 }
 
-// named finds the manifest or policy that a config names.
+// named returns the path of the manifest or policy that a config names, and whether that file exists.
 func (r *Report) named(at yamlfile.Value, abs string) (string, bool) {
 	r.seen = append(r.seen, abs)
 	if _, err := os.Stat(abs); err != nil {
-		r.problem(
-			at,
-			"%s cannot be read: %s; paths are relative to the file that names them",
-			abs,
-			problemsOf(abs, err)[0].Message,
-		)
+		r.problem(at, "%s cannot be read: %s; paths are relative to the file that names them",
+			abs, problemsOf(abs, err)[0].Message)
 		return "", false
 	}
 	return at.Shown(abs), true
@@ -199,18 +187,13 @@ func (r *Report) loadPolicy(path string) *policy.Policy {
 	for _, o := range p.Originators() {
 		rules += len(o.Rules)
 	}
-	r.Files = append(
-		r.Files,
-		File{
-			path,
-			KindPolicy,
-			english.Plural(len(p.Originators()), "originator", "") + ", " + english.Plural(rules, "rule", ""),
-		},
-	)
+	summary := english.Plural(len(p.Originators()), "originator", "") + ", " + english.Plural(rules, "rule", "")
+	r.Files = append(r.Files, File{path, KindPolicy, summary})
 	return p
 }
 
-// allowsPlaintext finds the setting that a manifest checked alone would be loaded under.
+// allowsPlaintext reports whether a sidecar in the same folder uses this manifest with allow_plaintext. It is for a
+// manifest that is checked without its config.
 func allowsPlaintext(manifestPath string) bool {
 	layout, _ := Discover(filepath.Dir(manifestPath))
 	return slices.ContainsFunc(layout.Sidecars, func(path string) bool {

@@ -69,12 +69,8 @@ func TestFilesAreHeldAgainstOneAnother(t *testing.T) {
 func TestAKeyInRotationAndAProxyPass(t *testing.T) {
 	dir := newMesh(t)
 	filetest.Replace(t, filepath.Join(dir, "a.yaml"), "keys/a--b", "keys/a--b, file:keys/next")
-	filetest.Replace(
-		t,
-		filepath.Join(dir, "a.yaml"),
-		"url: http://127.0.0.1:8702",
-		"url: https://proxy.test/b\n    callback_urls: [http://127.0.0.1:8702/imdp/v1/result]",
-	)
+	filetest.Replace(t, filepath.Join(dir, "a.yaml"), "url: http://127.0.0.1:8702",
+		"url: https://proxy.test/b\n    callback_urls: [http://127.0.0.1:8702/imdp/v1/result]")
 	assert.Empty(t, check.Check(dir).Problems)
 }
 

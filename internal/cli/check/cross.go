@@ -11,7 +11,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// crossCheck holds the files that load against one another. A party whose config is elsewhere is taken on trust.
+// crossCheck compares the files that load with one another. Parties whose configs are elsewhere are not checked.
 func (r *Report) crossCheck() {
 	byID := map[string]*sidecarFile{}
 	for _, s := range r.sidecars {
@@ -45,51 +45,32 @@ func (s *sidecarFile) peer(appID string) *config.Peer {
 	return nil
 }
 
-// checkPeer holds what s says of a peer against that peer's own config.
+// checkPeer compares what s says about a peer with that peer's own config.
 func (r *Report) checkPeer(s *sidecarFile, peer *config.Peer, at yamlfile.Value, other *sidecarFile) {
 	if peer.URL != other.PublicURL && !slices.Contains(peer.CallbackURLs, other.PublicURL+protocol.PathResult) {
-		r.problem(
-			at.Get("url"),
+		r.problem(at.Get("url"),
 			"differs from the public_url in %s; write %s or, if this is a proxy for it, add %s to callback_urls",
-			other.path,
-			other.PublicURL,
-			other.PublicURL+protocol.PathResult,
-		)
+			other.path, other.PublicURL, other.PublicURL+protocol.PathResult)
 	}
 	if back := other.peer(s.AppID); back == nil {
-		r.problem(
-			at.Get("app_id"),
-			"%s does not list %s under `peers`, so it will refuse every call; add it there",
-			other.path,
-			s.AppID,
-		)
+		r.problem(at.Get("app_id"), "%s does not list %s under `peers`, so it will refuse every call; add it there",
+			other.path, s.AppID)
 	} else if !slices.Contains(back.Keys, peer.Keys[0]) {
-		r.problem(
-			at.Get("keys"),
-			"the first key is not among those that %s has for %s; give both the same key",
-			other.path,
-			s.AppID,
-		)
+		r.problem(at.Get("keys"), "the first key is not among those that %s has for %s; give both the same key",
+			other.path, s.AppID)
 	}
 }
 
 func (r *Report) checkGovernance(s *sidecarFile, g *governanceFile) {
 	at := s.root.Get("governance")
 	if i := slices.IndexFunc(g.Apps, func(app config.App) bool { return app.AppID == s.AppID }); i < 0 {
-		r.problem(
-			s.root.Get("app_id"),
-			"is not under `apps` in %s, so it can neither delegate nor serve; add it there",
-			g.path,
-		)
+		r.problem(s.root.Get("app_id"), "is not under `apps` in %s, so it can neither delegate nor serve; add it there",
+			g.path)
 	} else if !slices.Contains(g.Apps[i].Keys, s.Governance.Keys[0]) {
-		r.problem(
-			at.Get("keys"),
-			"the first key is not among those that %s has for %s; give both the same key",
-			g.path,
-			s.AppID,
-		)
+		r.problem(at.Get("keys"), "the first key is not among those that %s has for %s; give both the same key",
+			g.path, s.AppID)
 	}
-	// Only on loopback is it known that no name or proxy stands between the two.
+	// The URL is compared only on loopback. Elsewhere, a DNS name or a proxy may stand between the two.
 	_, _, want := config.Addresses(g.root)
 	given, _ := url.Parse(s.Governance.URL)
 	served, err := url.Parse(want)
@@ -101,7 +82,8 @@ func (r *Report) checkGovernance(s *sidecarFile, g *governanceFile) {
 
 func onLoopback(c *config.Common) bool { return config.IsLoopback("//" + c.Listen) }
 
-// checkSharedMachine compares the parties on loopback. The others may each have a container of their own.
+// checkSharedMachine finds ports and stores that two parties on loopback both use. Other parties are skipped, because
+// each may run in a container of its own.
 func (r *Report) checkSharedMachine() {
 	type claim struct{ value, by string }
 	var addresses []claim
@@ -110,11 +92,13 @@ func (r *Report) checkSharedMachine() {
 		if !onLoopback(c) {
 			return
 		}
-		for address, at := range map[string]yamlfile.Value{c.Listen: root.Get("listen"), c.Local.Listen: root.Get("local").Get("listen")} {
-			if i := slices.IndexFunc(
-				addresses,
-				func(other claim) bool { return config.Clash(other.value, address) },
-			); i >= 0 {
+		listeners := map[string]yamlfile.Value{
+			c.Listen:       root.Get("listen"),
+			c.Local.Listen: root.Get("local").Get("listen"),
+		}
+		for address, at := range listeners {
+			i := slices.IndexFunc(addresses, func(other claim) bool { return config.Clash(other.value, address) })
+			if i >= 0 {
 				r.problem(at, "%s is also used by %s; choose another port", address, addresses[i].by)
 			}
 			addresses = append(addresses, claim{address, path})
@@ -132,7 +116,8 @@ func (r *Report) checkSharedMachine() {
 	}
 }
 
-// checkSharedSecrets finds a key that two different pairs hold, or a token that is also a key or another party's token.
+// checkSharedSecrets finds a secret that is used for two purposes: a key that two different pairs hold, or a token that
+// is also a key or another party's token.
 func (r *Report) checkSharedSecrets() {
 	holders := map[config.Secret]string{}
 	claim := func(at yamlfile.Value, secrets []config.Secret, parties ...string) {

@@ -1,5 +1,5 @@
-// Package check works on a folder that holds the files of several parties: it
-// finds them, and checks each alone, against the others and against live servers.
+// Package check finds the configs, manifests and policy in a folder. It checks each file alone, compares the files with
+// one another, and on request calls the servers that they name. It changes nothing.
 package check
 
 import (
@@ -23,7 +23,7 @@ const (
 	KindPolicy     Kind = "policy"
 )
 
-// kindOf tells a file by its keys, whatever its name. It is "" for a file of some other program.
+// kindOf recognises a file by its keys, not by its name. It returns "" for a file of some other program.
 func kindOf(root yamlfile.Value) Kind {
 	switch {
 	case config.IsSidecar(root):
@@ -52,8 +52,8 @@ type Layout struct {
 // ErrNoConfig is the error of Discover for a folder that holds no config.
 var ErrNoConfig = errors.New("holds no config of a sidecar or of the governance server; `imdp init` writes some")
 
-// Discover sorts the .yaml and .yml files directly in dir by their content. One that is not
-// valid YAML may be a config, so it is an error (yamlfile.Problems) and is not passed over.
+// Discover classifies the .yaml and .yml files that are directly in dir by their content. A file that is not valid YAML
+// might be a config, so it is reported as an error (yamlfile.Problems) and not skipped.
 func Discover(dir string) (Layout, error) {
 	var layout Layout
 	entries, err := os.ReadDir(dir)
@@ -96,7 +96,7 @@ func Discover(dir string) (Layout, error) {
 	return layout, nil
 }
 
-// problemsOf is any error about the file at path, as problems.
+// problemsOf converts any error about the file at path to problems.
 func problemsOf(path string, err error) yamlfile.Problems {
 	if problems, ok := errors.AsType[yamlfile.Problems](err); ok || err == nil {
 		return problems

@@ -22,7 +22,8 @@ import (
 const (
 	probeTimeout = 5 * time.Second
 	probesAtOnce = 16
-	// probeName stands for the delegate and the capability of the dry run. A DENY proves the key as well as an ALLOW.
+	// probeName is the delegate and the capability in the dry run. Governance will deny it, but a signed DENY shows
+	// that the key is right.
 	probeName = "imdp-check"
 )
 

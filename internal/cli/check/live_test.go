@@ -67,10 +67,8 @@ func TestLiveTellsTheCausesApart(t *testing.T) {
 	untrusted.StartTLS()
 	defer untrusted.Close()
 
-	text := fmt.Sprintf(
-		"app_id: me\ngovernance: {url: %q, keys: [file:keys/g]}\npeers:\n",
-		serve(party(t, "governance", "g")),
-	)
+	text := fmt.Sprintf("app_id: me\ngovernance: {url: %q, keys: [file:keys/g]}\npeers:\n",
+		serve(party(t, "governance", "g")))
 	// Each peer is named after the outcome that it must give.
 	for outcome, url := range map[check.Outcome]string{
 		check.OutcomeOK:          serve(party(t, "ok", "ok")),

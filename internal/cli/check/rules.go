@@ -9,7 +9,7 @@ import (
 	"imdp/internal/platform/yamlfile"
 )
 
-// checkPolicy finds the rules that can never allow what they name.
+// checkPolicy finds rules that name an unknown app, or that can never allow the work that they name.
 func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile) {
 	var apps []string
 	for _, app := range g.Apps {
@@ -17,13 +17,8 @@ func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile
 	}
 	known := func(at yamlfile.Value) {
 		if name := at.Text(); name != policy.Any && !slices.Contains(apps, name) {
-			r.problem(
-				at,
-				"%s is not under `apps` in %s%s; add it there, or correct the name",
-				name,
-				g.path,
-				yamlfile.Suggest(name, apps),
-			)
+			r.problem(at, "%s is not under `apps` in %s%s; add it there, or correct the name",
+				name, g.path, yamlfile.Suggest(name, apps))
 		}
 	}
 	for i, entry := range g.policyRoot.Get("originators").List() {
@@ -67,23 +62,14 @@ func (r *Report) checkRule(o *policy.Originator, rule *policy.Rule, at yamlfile.
 			r.checkTerms(o, rule, at, c)
 		} else if name.Text() != policy.Any {
 			allOffered = false
-			r.problem(
-				name,
-				"%s offers no capability %s%s; correct the name, or add it to that app's manifest",
-				rule.To,
-				name.Text(),
-				yamlfile.Suggest(name.Text(), offered),
-			)
+			r.problem(name, "%s offers no capability %s%s; correct the name, or add it to that app's manifest",
+				rule.To, name.Text(), yamlfile.Suggest(name.Text(), offered))
 		}
 	}
 	for _, name := range at.Get("context_types").List() {
 		if allOffered && name.Text() != policy.Any && !slices.Contains(declared, name.Text()) {
-			r.problem(
-				name,
-				"no capability of this rule takes %s%s; correct the name, or remove it",
-				name.Text(),
-				yamlfile.Suggest(name.Text(), declared),
-			)
+			r.problem(name, "no capability of this rule takes %s%s; correct the name, or remove it",
+				name.Text(), yamlfile.Suggest(name.Text(), declared))
 		}
 	}
 }
@@ -96,23 +82,12 @@ func (r *Report) checkTerms(o *policy.Originator, rule *policy.Rule, at yamlfile
 		}
 	}
 	if c.ConsentTier > o.ConsentTier {
-		r.problem(
-			at,
-			"%s needs consent tier %d and %s has %d; raise its consent_tier, or remove the rule",
-			c.ID,
-			c.ConsentTier,
-			o.AppID,
-			o.ConsentTier,
-		)
+		r.problem(at, "%s needs consent tier %d and %s has %d; raise its consent_tier, or remove the rule",
+			c.ID, c.ConsentTier, o.AppID, o.ConsentTier)
 	}
 	if _, ok := o.AllowedModels(c.Models); !ok {
-		r.problem(
-			at,
-			"%s needs one of the models %s; add one to the `models` of %s",
-			c.ID,
-			strings.Join(c.Models, ", "),
-			o.AppID,
-		)
+		r.problem(at, "%s needs one of the models %s; add one to the `models` of %s",
+			c.ID, strings.Join(c.Models, ", "), o.AppID)
 	}
 	if o.Budget == nil {
 		return
@@ -122,12 +97,7 @@ func (r *Report) checkTerms(o *policy.Originator, rule *policy.Rule, at yamlfile
 		reserved = *c.MaxTokens
 	}
 	if reserved > o.Budget.Tokens {
-		r.problem(
-			at,
-			"%s reserves %d tokens, more than the whole budget of %s; raise budget.tokens",
-			c.ID,
-			reserved,
-			o.AppID,
-		)
+		r.problem(at, "%s reserves %d tokens, more than the whole budget of %s; raise budget.tokens",
+			c.ID, reserved, o.AppID)
 	}
 }

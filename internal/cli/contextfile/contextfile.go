@@ -21,11 +21,11 @@ import (
 )
 
 const (
-	// maxSize is the most that limits.max_body can be.
+	// maxSize is the highest value that limits.max_body can have.
 	maxSize = 512 << 20
 	// maxYAMLSize is lower because a parsed YAML file takes many times its size.
 	maxYAMLSize = 8 << 20
-	// maxNesting leaves the encoder, which stops at 10,000, room for the request around the context.
+	// maxNesting is below the JSON encoder's limit of 10,000, because the context is nested further inside a request.
 	maxNesting = 9000
 
 	shape = `an object keyed by context type, such as {"message": {"text": "hello"}}`
@@ -42,7 +42,8 @@ func Read(path string, stdin io.Reader) (protocol.Raw, error) {
 		}
 	} else if strings.HasPrefix(path, "{") && strings.HasSuffix(path, "}") {
 		return nil, errors.New(
-			"--context takes a file, or - for standard input; pipe the JSON in, as in `echo '{...}' | imdp delegate ... --context -`",
+			"--context takes a file, or - for standard input; " +
+				"pipe the JSON in, as in `echo '{...}' | imdp delegate ... --context -`",
 		)
 	} else {
 		data, err = yamlfile.ReadBytes(path, maxSize)
@@ -56,12 +57,13 @@ func Read(path string, stdin io.Reader) (protocol.Raw, error) {
 	return parse(path, data)
 }
 
-// parse never gives broken JSON a second chance as YAML, which would read {"a": None} or {"a": tru} as text.
+// parse decides whether the text is JSON or YAML. Broken JSON is not tried again as YAML, because YAML would read the
+// mistakes in {"a": None} or {"a": tru} as text.
 func parse(name string, data []byte) (protocol.Raw, error) {
 	if !utf8.Valid(data) {
 		return nil, problem(name, lineAt(data, firstInvalid(data)), "is not UTF-8; save the file as UTF-8")
 	}
-	// The header goes first, since a quote or a /* in it would change how the rest is read.
+	// The header is removed first, because a quote or a /* in it would change how the rest is read.
 	text := bytes.Clone(data)
 	blankHeader(text)
 	text = jsonc.ToJSONInPlace(text)
@@ -79,8 +81,8 @@ func parse(name string, data []byte) (protocol.Raw, error) {
 	return fromYAML(name, data)
 }
 
-// blankHeader overwrites the # comments and the --- that YAML's habits put above JSON, so that lines keep their numbers.
-// It steps over JSON's own comments among them.
+// blankHeader replaces any # comments and --- lines above the JSON with spaces, so that line numbers stay the same. It
+// skips over /* */ comments between them.
 func blankHeader(text []byte) {
 	for {
 		text = bytes.TrimLeft(text, " \t\r\n")
@@ -109,25 +111,18 @@ func fromJSON(name string, text []byte) (protocol.Raw, error) {
 		line, column := lineAt(text, at), utf8.RuneCount(text[bytes.LastIndexByte(text[:at], '\n')+1:at])+1
 		switch {
 		case errors.Is(err, jsontext.ErrDuplicateName):
-			return nil, problem(
-				name,
-				line,
-				"%s is a duplicate key; keep one of them",
-				protocol.Label(string(syntax.JSONPointer)),
-			)
+			return nil, problem(name, line, "%s is a duplicate key; keep one of them",
+				protocol.Label(string(syntax.JSONPointer)))
 		case errors.Is(err, io.ErrUnexpectedEOF):
 			return nil, problem(name, line, "the JSON stops before its end; close every quote and bracket")
 		}
-		return nil, problem(name, line, "is not valid JSON at column %d; %s", column, jsonMend(text[at:]))
+		return nil, problem(name, line, "is not valid JSON at column %d; %s", column, jsonFix(text[at:]))
 	} else if err != nil {
 		return nil, problem(name, 0, "%s", err)
 	}
 	if rest := bytes.TrimLeft(text[decoder.InputOffset():], " \t\r\n"); len(rest) > 0 {
-		return nil, problem(
-			name,
-			lineAt(text, len(text)-len(rest)),
-			"more follows the end of the JSON; a context is one object",
-		)
+		return nil, problem(name, lineAt(text, len(text)-len(rest)),
+			"more follows the end of the JSON; a context is one object")
 	}
 	context := protocol.Raw(value)
 	if !context.IsObject() {
@@ -139,8 +134,8 @@ func fromJSON(name string, text []byte) (protocol.Raw, error) {
 	return context, nil
 }
 
-// jsonMends go by the text at which the parser stopped.
-var jsonMends = []struct{ starts, mend string }{
+// jsonFixes gives advice according to the character at which the parser stopped.
+var jsonFixes = []struct{ starts, fix string }{
 	{"'‘’“”", `put keys and text in plain double quotes (")`},
 	{"#", "start a comment with //"},
 	{"`", "remove the ``` lines that were copied with it"},
@@ -153,11 +148,11 @@ var jsonMends = []struct{ starts, mend string }{
 	},
 }
 
-func jsonMend(rest []byte) string {
+func jsonFix(rest []byte) string {
 	first, _ := utf8.DecodeRune(rest)
-	for _, m := range jsonMends {
+	for _, m := range jsonFixes {
 		if strings.ContainsRune(m.starts, first) {
-			return m.mend
+			return m.fix
 		}
 	}
 	return "check the commas, quotes and brackets there, or name the file .yaml if it is YAML"
@@ -165,12 +160,8 @@ func jsonMend(rest []byte) string {
 
 func fromYAML(name string, data []byte) (protocol.Raw, error) {
 	if len(data) > maxYAMLSize {
-		return nil, problem(
-			name,
-			0,
-			"is larger than the limit of %s for YAML; write a large context as JSON",
-			humanize.IBytes(maxYAMLSize),
-		)
+		return nil, problem(name, 0, "is larger than the limit of %s for YAML; write a large context as JSON",
+			humanize.IBytes(maxYAMLSize))
 	}
 	file, err := yamlfile.Parse(name, data)
 	if err != nil {

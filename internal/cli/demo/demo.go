@@ -1,5 +1,5 @@
-// Package demo runs the example mesh in one process. It plays the example of
-// RFC 5.2 and then the anti-patterns of section 8, and reports only what it observes.
+// Package demo runs the example mesh in one process, in a temporary folder and on free loopback ports. It runs the
+// example of RFC 5.2, and then tries the anti-patterns of section 8. It prints only what it has observed.
 package demo
 
 import (
@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// patience bounds each part of the demo, which takes a second or two.
-	patience = time.Minute
+	// stepTimeout bounds each part of the demo, which takes a second or two.
+	stepTimeout = time.Minute
 	// maxFindings is how many findings are shown.
 	maxFindings = 10
 )
@@ -36,14 +36,14 @@ type Options struct {
 	Output string
 	// Keep leaves the mesh up until the context ends.
 	Keep bool
-	// Quote makes one shell word of a path.
+	// Quote quotes a path for a shell.
 	Quote   func(string) string
 	Out     io.Writer
 	Colour  bool
 	Version string
 }
 
-// Run plays the demo, and leaves nothing behind but the output. It fails if an anti-pattern is not stopped.
+// Run runs the demo, and removes all its files but the output. It fails if an anti-pattern is not stopped.
 func Run(ctx context.Context, opts Options) error { return run(ctx, compose.Files, opts) }
 
 func run(ctx context.Context, files fs.FS, opts Options) (err error) {
@@ -63,9 +63,9 @@ func run(ctx context.Context, files fs.FS, opts Options) (err error) {
 	s.line("Governance and three agents are up: identity, analytics and runbook, each with its sidecar.")
 	s.line("All of it is real and on this machine. The agents are plain code and use no model.")
 
-	bounded, cancel := context.WithTimeout(ctx, 2*patience)
+	bounded, cancel := context.WithTimeout(ctx, 2*stepTimeout)
 	defer cancel()
-	reply, err := playFlow(bounded, m, s, file)
+	reply, err := showFlow(bounded, m, s, file)
 	if err != nil {
 		return err
 	}
@@ -76,19 +76,19 @@ func run(ctx context.Context, files fs.FS, opts Options) (err error) {
 		}
 		s.line("\n  The documents are in %q.", opts.Output)
 	}
-	if err := playTrials(bounded, m, s); err != nil {
+	if err := runTrials(bounded, m, s); err != nil {
 		return err
 	}
 	if !opts.Keep {
 		s.line("Next: `imdp demo --keep` leaves this mesh up to explore, and `imdp init` starts your own.")
 		return nil
 	}
-	showInvitation(s, m, opts.Quote)
+	showThingsToTry(s, m, opts.Quote)
 	<-ctx.Done()
 	return nil
 }
 
-// readInput checks the file here, so that its faults are told by its own name and before anything starts.
+// readInput reads and checks the file before anything starts, so that its problems are reported with its own name.
 func readInput(path string) ([]byte, error) {
 	if path == "" {
 		return compose.AccessPolicies, nil
@@ -106,10 +106,8 @@ func writeOutput(path string, state *agents.ConversionState) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(
-		json.MarshalWrite(file, state, jsontext.WithIndent("  "), json.Deterministic(true)),
-		file.Close(),
-	)
+	return errors.Join(json.MarshalWrite(file, state, jsontext.WithIndent("  "), json.Deterministic(true)),
+		file.Close())
 }
 
 func showReply(s screen, reply *agents.Reply) {
@@ -126,7 +124,8 @@ func showReply(s screen, reply *agents.Reply) {
 			}
 			label := map[iam.Outcome]string{iam.Gap: "gap   ", iam.ManualReview: "review"}[outcome]
 			for _, finding := range policy.Findings {
-				if findings++; findings == 1 {
+				findings++
+				if findings == 1 {
 					s.line("")
 				} else if findings > maxFindings {
 					continue
@@ -143,13 +142,15 @@ func showReply(s screen, reply *agents.Reply) {
 	}
 }
 
-// showInvitation names the files of the tokens and not the tokens, so the output is safe to share.
-func showInvitation(s screen, m *mesh, quote func(string) string) {
+// showThingsToTry prints example commands. They name the token files and not the tokens, so the output is safe to
+// share.
+func showThingsToTry(s screen, m *mesh, quote func(string) string) {
 	s.line("%s  Ctrl-C stops it and removes its folder.", s.paint(bold, "The mesh stays up."))
+	request := string(protocol.Marshal(smallRequest()))
 	for _, example := range []struct{ what, party, path, body string }{
 		{"What can identity's peers do?", identity, "/v1/capabilities", ""},
-		{"Would this be allowed?", identity, "/v1/delegations?dry_run=true", string(protocol.Marshal(smallRequest()))},
-		{"Delegate, and wait for the result.", identity, "/v1/delegations?wait=30", string(protocol.Marshal(smallRequest()))},
+		{"Would this be allowed?", identity, "/v1/delegations?dry_run=true", request},
+		{"Delegate, and wait for the result.", identity, "/v1/delegations?wait=30", request},
 		{"What has governance denied?", governance, "/v1/audit?outcome=DENY", ""},
 	} {
 		command := fmt.Sprintf(

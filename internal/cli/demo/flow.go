@@ -20,19 +20,19 @@ import (
 
 const lastStep = 10
 
-// narrator puts what the tap sees into the steps of RFC 5.1.
+// narrator prints the messages that the tap observes as the steps of RFC 5.1.
 type narrator struct {
 	screen
-	// shown has the steps of the user's own delegation that have been seen.
+	// shown lists the steps of the user's own delegation that have been printed.
 	shown []int
-	// open has the delegations that governance has been asked about and has no record of.
+	// open holds the delegations for which governance has had a REQUEST but no RECORD yet.
 	open map[protocol.ID]bool
-	// recorded is raised once none is left.
+	// recorded is raised when open becomes empty.
 	recorded async.Signal
 }
 
-// playFlow sends the user's request, and shows each step as it passes.
-func playFlow(ctx context.Context, m *mesh, s screen, file []byte) (*agents.Reply, error) {
+// showFlow sends the user's request, and shows each step as it passes.
+func showFlow(ctx context.Context, m *mesh, s screen, file []byte) (*agents.Reply, error) {
 	s.heading("One delegation, watched on the wire", "RFC-013 5.1")
 	n := &narrator{screen: s, open: map[protocol.ID]bool{}, recorded: async.NewSignal()}
 	m.tap.watch(n.narrate)
@@ -44,7 +44,7 @@ func playFlow(ctx context.Context, m *mesh, s screen, file []byte) (*agents.Repl
 	if reply.Conversion == nil {
 		return nil, fmt.Errorf("the delegation ended %s: %s", reply.Status, reply.Summary)
 	}
-	// The user need not wait for RECORD, but the story reads better in the RFC's order.
+	// A real user does not wait for the RECORD. The demo does, so that it prints the steps in the RFC's order.
 	select {
 	case <-n.recorded:
 	case <-ctx.Done():
@@ -60,15 +60,11 @@ func playFlow(ctx context.Context, m *mesh, s screen, file []byte) (*agents.Repl
 	return reply, nil
 }
 
-// ask plays the user, who posts the file as it is.
+// ask posts the file to the identity agent, as a user would.
 func ask(ctx context.Context, m *mesh, file []byte) (*agents.Reply, error) {
 	agent := m.local[IdentityAgent]
-	request, err := http.NewRequestWithContext(
-		ctx,
-		http.MethodPost,
-		agent.URL+agents.PathConvert,
-		bytes.NewReader(file),
-	)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, agent.URL+agents.PathConvert,
+		bytes.NewReader(file))
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +73,7 @@ func ask(ctx context.Context, m *mesh, file []byte) (*agents.Reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	body, err := httpx.ReadAnswer(response, maxCopy)
+	body, err := copyOf(&response.Body)
 	if err != nil {
 		return nil, err
 	}
@@ -87,22 +83,17 @@ func ask(ctx context.Context, m *mesh, file []byte) (*agents.Reply, error) {
 	return decode[agents.Reply](body), nil
 }
 
-// decode reads a message that its recipient checks, so one that is malformed only shows as blanks.
+// decode reads a message for display. It ignores errors, because the message's real recipient checks it.
 func decode[T any](data []byte) *T {
 	var message T
 	_ = protocol.Unmarshal(data, &message)
 	return &message
 }
 
-func (n *narrator) narrate(s sighting) {
+func (n *narrator) narrate(s observation) {
 	if task := s.task; task != nil {
-		n.step(
-			7,
-			task.DelegationDepth > 1,
-			short(s.to),
-			"Execute",
-			fmt.Sprintf("%s under %s's authority", task.CapabilityID, short(task.Governance.AppID)),
-		)
+		n.step(7, task.DelegationDepth > 1, short(s.to), "Execute",
+			fmt.Sprintf("%s under %s's authority", task.CapabilityID, short(task.Governance.AppID)))
 	} else if s.status == 0 {
 		n.request(s)
 	} else if s.status == http.StatusOK {
@@ -110,9 +101,10 @@ func (n *narrator) narrate(s sighting) {
 	}
 }
 
-func (n *narrator) request(s sighting) {
+func (n *narrator) request(s observation) {
 	out := short(s.from) + " → " + short(s.to)
-	switch child := s.from != identity && s.to != identity; s.path {
+	child := s.from != identity && s.to != identity
+	switch s.path {
 	case agents.PathConvert:
 		if source, err := iam.Parse("", s.request); err == nil {
 			n.step(1, false, "user → "+short(s.to), "Request", "convert "+policies(len(source.Policies))+" to IAM")
@@ -130,27 +122,19 @@ func (n *narrator) request(s sighting) {
 			child,
 			out,
 			"DELEGATE",
-			fmt.Sprintf(
-				"%s, %s, depth %d",
-				d.Context.Sources[0].ContextType,
-				size(d.Context.Payload),
-				d.DelegationDepth,
-			),
+			fmt.Sprintf("%s, %s, depth %d",
+				d.Context.Sources[0].ContextType, size(d.Context.Payload), d.DelegationDepth),
 		)
 	case protocol.PathResult:
 		r := decode[protocol.DelegateResult](s.request)
-		n.step(
-			8,
-			child,
-			short(s.to)+" ← "+short(s.from),
-			"DELEGATE_RESULT",
-			fmt.Sprintf("%s in %d ms, %s", r.Status, r.DurationMS, size(s.request)),
-		)
+		n.step(8, child, short(s.to)+" ← "+short(s.from), "DELEGATE_RESULT",
+			fmt.Sprintf("%s in %d ms, %s", r.Status, r.DurationMS, size(s.request)))
 	}
 }
 
-func (n *narrator) answer(s sighting) {
-	back, child := short(s.from)+" ← "+short(s.to), s.from != identity
+func (n *narrator) answer(s observation) {
+	back := short(s.from) + " ← " + short(s.to)
+	child := s.from != identity
 	switch s.path {
 	case protocol.PathCapabilities:
 		var offered []string
@@ -169,13 +153,8 @@ func (n *narrator) answer(s sighting) {
 		d := decode[protocol.Decision](s.answer)
 		n.step(5, child, back, string(d.Decision), strings.TrimSpace("by the rule "+d.RuleID+" "+d.Reason))
 	case protocol.PathVerify:
-		n.step(
-			0,
-			s.from == runbook,
-			short(s.from)+" ⇄ "+short(s.to),
-			"VERIFY",
-			"was this really allowed? "+string(decode[protocol.Decision](s.answer).Decision),
-		)
+		n.step(0, s.from == runbook, short(s.from)+" ⇄ "+short(s.to), "VERIFY",
+			"was this really allowed? "+string(decode[protocol.Decision](s.answer).Decision))
 	case protocol.PathRecord:
 		for _, record := range decode[protocol.Records](s.request).Records {
 			usage := "no tokens reported"
@@ -183,14 +162,15 @@ func (n *narrator) answer(s sighting) {
 				usage = fmt.Sprintf("%d tokens used", record.Tokens.Used())
 			}
 			n.step(9, child, short(s.from)+" → "+short(s.to), "RECORD", fmt.Sprintf("%s, %s", record.Status, usage))
-			if delete(n.open, record.DelegationID); len(n.open) == 0 {
+			delete(n.open, record.DelegationID)
+			if len(n.open) == 0 {
 				n.recorded.Raise()
 			}
 		}
 	}
 }
 
-// step shows one line. Those of the sub-delegation are set in, and step 0 is one that the RFC does not have.
+// step prints one line. The steps of the sub-delegation are indented. Step 0 is for a message that is not in the RFC.
 func (n *narrator) step(step int, child bool, route, what, detail string) {
 	number := fmt.Sprintf("%2d", step)
 	if step == 0 {

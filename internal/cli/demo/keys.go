@@ -28,8 +28,8 @@ const (
 
 func tokenOf(party string) string { return party + ".token" }
 
-// holders maps each secret's file name to those who may know it. No agent has a signing
-// key, and an agent that only serves has no local.token.
+// holders maps each secret's file name to the parties that may know it. No agent has a signing key, and an agent that
+// only serves has no local.token.
 func holders() map[string][]string {
 	secrets := map[string][]string{
 		tokenOf(governance):     {governance},
@@ -40,15 +40,16 @@ func holders() map[string][]string {
 		tokenOf(RunbookAgent):   {runbook, RunbookAgent},
 	}
 	for _, pair := range [][]string{
-		{governance, identity}, {analytics, governance}, {governance, runbook}, {analytics, identity}, {analytics, runbook},
+		{governance, identity}, {analytics, governance}, {governance, runbook},
+{analytics, identity}, {analytics, runbook},
 	} {
 		secrets[pair[0]+"--"+pair[1]] = pair
 	}
 	return secrets
 }
 
-// WriteKeys gives each party a folder in dir with its own secrets and no others. It keeps those that
-// exist, and restores a lost one from its other holder, so it can run at every start.
+// WriteKeys gives each party a folder in dir that holds only its own secrets. It keeps existing secrets, and copies a
+// missing one from its other holder, so it is safe to run at every start.
 func WriteKeys(dir string, mode fs.FileMode) error {
 	for name, parties := range holders() {
 		secret := []byte(rand.Text() + rand.Text() + "\n")

@@ -24,27 +24,28 @@ import (
 
 const logFile = "mesh.log"
 
-// mesh is the mesh of compose.yaml in one process and one temporary folder, with a tap before each signed listener.
+// mesh runs the mesh of compose.yaml in one process and one temporary folder. A tap stands in front of each signed
+// listener.
 type mesh struct {
 	dir       string
 	tap       tap
-	transport *http.Transport
+	transport *httpx.Outbound
 	// local has a client for the local listener of each daemon, and for the identity agent.
 	local map[string]*localclient.Client
-	// standIns maps an agent's name to the agents.Work that has taken its place.
-	standIns sync.Map
+	// replacedAgents maps an agent's name to the agents.Work that a trial runs in its place.
+	replacedAgents sync.Map
 
-	// held has every listener by its address. All are bound before any is used, so no other program can take a port.
+	// held maps each address to its listener. All are bound before any is used, so no other program can take a port.
 	held    map[string]net.Listener
 	servers []*httpx.Server
 	daemons launch.Set
 	log     *os.File
 }
 
-// startMesh starts the files of the example mesh, which are compose.Files outside tests.
+// startMesh starts the mesh that the files describe. Outside tests, they are compose.Files.
 func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err error) {
 	m := &mesh{
-		transport: httpx.NewTransport(nil, time.Minute),
+		transport: httpx.NewOutbound(nil, time.Minute, version),
 		local:     map[string]*localclient.Client{},
 		held:      map[string]net.Listener{},
 	}
@@ -62,8 +63,8 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 	if err := WriteKeys(m.path("keys"), 0o600); err != nil {
 		return nil, err
 	}
-	// These are the addresses of the files, which are those of containers.
-	moves := []string{"/data/", ""}
+	// The files name the addresses and paths of containers, which are replaced with local ones.
+	replacements := []string{"/data/", ""}
 	own := map[string][]string{}
 	for _, party := range []string{governance, identity, analytics, runbook} {
 		signedPort, localPort := ":8701", ":8711"
@@ -78,7 +79,7 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 			return nil, err
 		}
 		m.local[party] = &localclient.Client{URL: "http://" + local, Token: token, Transport: m.transport}
-		moves = append(moves, "//"+party+signedPort, "//"+front, "//"+party+localPort, "//"+local)
+		replacements = append(replacements, "//"+party+signedPort, "//"+front, "//"+party+localPort, "//"+local)
 		own[party] = []string{
 			"0.0.0.0" + signedPort,
 			signed,
@@ -88,38 +89,35 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 			"keys/" + party + "/",
 		}
 	}
-	agentMoves, err := m.startAgents()
+	agentReplacements, err := m.startAgents()
 	if err != nil {
 		return nil, err
 	}
-	if err := m.writeFiles(files, append(moves, agentMoves...), own); err != nil {
+	if err := m.writeFiles(files, append(replacements, agentReplacements...), own); err != nil {
 		return nil, err
 	}
 	env := daemon.Env{Version: version, LogTo: m.log, Listen: m.listener}
-	m.daemons, err = launch.StartSet(
-		ctx,
-		m.config(governance),
-		[]string{m.config(identity), m.config(analytics), m.config(runbook)},
-		env,
-	)
+	m.daemons, err = launch.StartSet(ctx, m.config(governance),
+		[]string{m.config(identity), m.config(analytics), m.config(runbook)}, env)
 	return m, err
 }
 
 // startAgents returns the old and the new address of each agent that serves, in pairs.
-func (m *mesh) startAgents() (moves []string, err error) {
-	for name, work := range map[string]agents.Work{AnalyticsAgent: agents.Analytics(m.transport), RunbookAgent: agents.Runbooks} {
+func (m *mesh) startAgents() (replacements []string, err error) {
+	serving := map[string]agents.Work{AnalyticsAgent: agents.Analytics(m.transport), RunbookAgent: agents.Runbooks}
+	for name, work := range serving {
 		token, tokenErr := m.token(name)
 		address, err := m.serve(agents.Serve(token, func(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
-			m.tap.saw(sighting{to: name, task: task})
-			if standIn, ok := m.standIns.Load(name); ok {
-				return standIn.(agents.Work)(ctx, task)
+			m.tap.saw(observation{to: name, task: task})
+			if replacement, ok := m.replacedAgents.Load(name); ok {
+				return replacement.(agents.Work)(ctx, task)
 			}
 			return work(ctx, task)
 		}))
 		if err := errors.Join(tokenErr, err); err != nil {
 			return nil, err
 		}
-		moves = append(moves, "//"+name+":9000", "//"+address)
+		replacements = append(replacements, "//"+name+":9000", "//"+address)
 	}
 	address, err := m.serve(agents.Identity{Sidecar: m.local[identity]}.Handler())
 	if err != nil {
@@ -131,11 +129,12 @@ func (m *mesh) startAgents() (moves []string, err error) {
 		Token:     m.local[identity].Token,
 		Transport: m.transport,
 	}
-	return moves, err
+	return replacements, err
 }
 
-// writeFiles copies the files with some text replaced: moves in all of them, and own in those named after a party.
-func (m *mesh) writeFiles(files fs.FS, moves []string, own map[string][]string) error {
+// writeFiles copies the files, and replaces text in them. Each list holds pairs of old and new text: replacements
+// applies to all files, and own[party] only to the files of that party.
+func (m *mesh) writeFiles(files fs.FS, replacements []string, own map[string][]string) error {
 	names, err := fs.Glob(files, "*.yaml")
 	if err != nil {
 		return err
@@ -146,7 +145,7 @@ func (m *mesh) writeFiles(files fs.FS, moves []string, own map[string][]string) 
 			return err
 		}
 		party, _, _ := strings.Cut(name, ".")
-		moved := strings.NewReplacer(append(own[party], moves...)...).Replace(string(text))
+		moved := strings.NewReplacer(append(own[party], replacements...)...).Replace(string(text))
 		if err := os.WriteFile(m.path(name), []byte(moved), 0o600); err != nil {
 			return err
 		}
@@ -184,7 +183,8 @@ func (m *mesh) listener(address string) (net.Listener, error) {
 
 func (m *mesh) serve(handler http.Handler) (address string, err error) {
 	if address, err = m.hold(); err == nil {
-		m.servers = append(m.servers, httpx.Serve(m.held[address], handler, nil, time.Minute, zerolog.New(m.log)))
+		options := httpx.ServerOptions{ReadTimeout: time.Minute, Log: zerolog.New(m.log)}
+		m.servers = append(m.servers, httpx.StartServer(m.held[address], handler, options))
 	}
 	return address, err
 }

@@ -13,31 +13,31 @@ import (
 	"imdp/internal/protocol/signing"
 )
 
-// sighting is a request on its way to a party, or the answer on its way back.
-type sighting struct {
+// observation is a request on its way to a party, or the answer on its way back.
+type observation struct {
 	from, to, path string
 	request        []byte
 	// status is zero until there is an answer.
 	status int
 	answer []byte
-	// task is set in place of the rest, but for to, when a sidecar hands its agent work.
+	// task is set when a sidecar hands work to its agent. Of the other fields, only to is set then.
 	task *agentapi.Task
 }
 
-// tap lets the demo watch the parties talk. It changes nothing, and could not: their messages are signed.
+// tap lets the demo observe the messages between the parties. It does not change them.
 type tap struct {
 	mu      sync.Mutex
-	watcher func(sighting)
+	watcher func(observation)
 }
 
-// watch sends each sighting to watcher, one at a time, until the next call. Nil watches nothing.
-func (t *tap) watch(watcher func(sighting)) {
+// watch passes each observation to watcher, one at a time, until watch is called again. A nil watcher stops that.
+func (t *tap) watch(watcher func(observation)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.watcher = watcher
 }
 
-func (t *tap) saw(s sighting) {
+func (t *tap) saw(s observation) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.watcher != nil {
@@ -45,10 +45,10 @@ func (t *tap) saw(s sighting) {
 	}
 }
 
-// before is a proxy for the party that listens at address.
+// before returns a proxy that stands in front of the party that listens at address.
 func (t *tap) before(party, address string, transport http.RoundTripper) http.Handler {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address})
-	// The sender logs a call that fails.
+	// The proxy logs nothing, because the sender logs any call that fails.
 	proxy.ErrorLog = stdlog.New(io.Discard, "", 0)
 	proxy.Transport = tapped{t, party, transport}
 	return proxy
@@ -61,7 +61,7 @@ type tapped struct {
 }
 
 func (t tapped) RoundTrip(r *http.Request) (_ *http.Response, err error) {
-	s := sighting{from: r.Header.Get(signing.HeaderAppID), to: t.party, path: r.URL.Path}
+	s := observation{from: r.Header.Get(signing.HeaderAppID), to: t.party, path: r.URL.Path}
 	if s.request, err = copyOf(&r.Body); err != nil {
 		return nil, err
 	}

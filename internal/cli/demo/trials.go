@@ -21,14 +21,14 @@ import (
 	"imdp/internal/protocol"
 )
 
-// trial is one anti-pattern of RFC section 8, committed on purpose.
+// trial is a deliberate attempt at one anti-pattern of RFC section 8.
 type trial struct {
 	section, name, attempt string
 	// run returns the evidence that the attempt was stopped, or an error that says what happened instead.
 	run func(context.Context, *mesh) (string, error)
 }
 
-func playTrials(ctx context.Context, m *mesh, s screen) error {
+func runTrials(ctx context.Context, m *mesh, s screen) error {
 	s.heading("Five anti-patterns, tried for real", "RFC-013 8")
 	var missed []string
 	for _, t := range []trial{
@@ -40,7 +40,7 @@ func playTrials(ctx context.Context, m *mesh, s screen) error {
 	} {
 		s.line("  %s  %s %s", s.paint(bold, t.section), s.paint(bold, fmt.Sprintf("%-21s", t.name)), t.attempt)
 		evidence, err := t.run(ctx, m)
-		m.standIns.Clear()
+		m.replacedAgents.Clear()
 		m.tap.watch(nil)
 		switch {
 		case ctx.Err() != nil:
@@ -58,7 +58,7 @@ func playTrials(ctx context.Context, m *mesh, s screen) error {
 	return nil
 }
 
-// smallSource is the members of a source_policies with one policy.
+// smallSource is the content of a source_policies object with one policy, without the braces.
 const smallSource = `"account_id":"123456789012","region":"eu-west-1",` +
 	`"policies":[{"name":"readers","allow":[{"actions":["read"],"resource":"bucket:reports"}]}]`
 
@@ -69,9 +69,9 @@ func smallRequest() *agentapi.Request {
 	}
 }
 
-var untilItEnds = localclient.Options{Wait: patience}
+var untilItEnds = localclient.Options{Wait: stepTimeout}
 
-// delegator is whoever can delegate: an app with its own token, or an agent with its task's.
+// delegator makes a delegation: as an app with its own token, or as an agent with its task's token.
 type delegator func(*agentapi.Request) (*agentapi.Delegation, error)
 
 func as(ctx context.Context, sidecar *localclient.Client) delegator {
@@ -80,7 +80,8 @@ func as(ctx context.Context, sidecar *localclient.Client) delegator {
 	}
 }
 
-// through takes an agent's place. It has sender hand that agent a task, and makes each delegation as a child of it.
+// through returns a delegator that acts as the given agent. For each delegation, it has sender give that agent a task,
+// and makes the delegation as a child of that task.
 func (m *mesh) through(sender delegator, task *agentapi.Request, agent string) delegator {
 	type outcome struct {
 		child *agentapi.Delegation
@@ -88,8 +89,8 @@ func (m *mesh) through(sender delegator, task *agentapi.Request, agent string) d
 	}
 	return func(request *agentapi.Request) (*agentapi.Delegation, error) {
 		done := make(chan outcome, 1)
-		m.standIns.Store(agent, agents.Work(func(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
-			m.standIns.Delete(agent)
+		m.replacedAgents.Store(agent, agents.Work(func(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
+			m.replacedAgents.Delete(agent)
 			child, err := as(ctx, localclient.ForTask(task, m.transport))(request)
 			done <- outcome{child, err}
 			if child == nil || child.Error == nil {
@@ -165,7 +166,7 @@ func tryEscalation(ctx context.Context, m *mesh) (string, error) {
 func tryLeak(ctx context.Context, m *mesh) (string, error) {
 	password := rand.Text()
 	var leaked, arrived atomic.Bool
-	m.tap.watch(func(s sighting) {
+	m.tap.watch(func(s observation) {
 		if s.task != nil {
 			arrived.Store(true)
 			s.request = s.task.Context
@@ -194,12 +195,12 @@ func tryLeak(ctx context.Context, m *mesh) (string, error) {
 }
 
 func tryForgetting(ctx context.Context, m *mesh) (string, error) {
-	m.standIns.Store(AnalyticsAgent, agents.Work(func(ctx context.Context, _ *agentapi.Task) *agentapi.Answer {
+	m.replacedAgents.Store(AnalyticsAgent, agents.Work(func(ctx context.Context, _ *agentapi.Task) *agentapi.Answer {
 		<-ctx.Done()
 		return &agentapi.Answer{Status: protocol.StatusFailed}
 	}))
 	records := async.NewSignal()
-	m.tap.watch(func(s sighting) {
+	m.tap.watch(func(s observation) {
 		if s.path == protocol.PathRecord && s.status != 0 {
 			records.Raise()
 		}
@@ -210,9 +211,9 @@ func tryForgetting(ctx context.Context, m *mesh) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// Nobody asks identity's sidecar again: it has to tell governance unprompted.
+	// The demo does not ask identity's sidecar again. That sidecar must report the timeout to governance by itself.
 	query := url.Values{"delegation_id": {string(d.DelegationID)}, "event": {string(audit.EventRecord)}}
-	for giveUp := time.After(patience / 2); ; {
+	for giveUp := time.After(stepTimeout / 2); ; {
 		select {
 		case <-records:
 		case <-giveUp:
@@ -220,11 +221,8 @@ func tryForgetting(ctx context.Context, m *mesh) (string, error) {
 		case <-ctx.Done():
 			return "", ctx.Err()
 		}
-		page, err := localclient.Get[audit.Page[audit.Entry]](
-			ctx,
-			m.local[governance],
-			govapi.PathAudit+"?"+query.Encode(),
-		)
+		page, err := localclient.Get[audit.Page[audit.Entry]](ctx, m.local[governance],
+			govapi.PathAudit+"?"+query.Encode())
 		if err != nil {
 			return "", err
 		}

@@ -8,41 +8,33 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Diagnose fills in RefusedBy and Mend, here and below.
+// Diagnose fills in RefusedBy and Fix, for this hop and all hops below it.
 func (h *Hop) Diagnose() {
 	for _, child := range h.Children {
 		child.Diagnose()
 	}
-	words := strings.NewReplacer(
-		"{originator}",
-		h.Originator,
-		"{from}",
-		h.From,
-		"{to}",
-		cmp.Or(h.To, "a peer"),
-		"{capability}",
-		h.CapabilityID,
-	)
+	words := strings.NewReplacer("{originator}", h.Originator, "{from}", h.From, "{to}", cmp.Or(h.To, "a peer"),
+		"{capability}", h.CapabilityID)
 	switch {
 	case h.Status == protocol.StatusRejected:
 		h.RefusedBy = words.Replace(h.refuser())
 	case h.Status == protocol.StatusPending && h.WaitingFor != "":
-		h.Mend = words.Replace("if this lasts, `imdp peers` at {from} shows who does not answer")
+		h.Fix = words.Replace("if this lasts, `imdp peers` at {from} shows who does not answer")
 	case h.Status == ledger.StatusExpired:
-		h.Mend = words.Replace("{from} never recorded an end; start its sidecar, and see that it reaches governance")
+		h.Fix = words.Replace("{from} never recorded an end; start its sidecar, and see that it reaches governance")
 	}
 	if h.Error == nil {
 		return
 	}
-	mend := cmp.Or(mends[h.Error.Code], "the code is not one of imdp's; see the agent of {to}")
+	fix := cmp.Or(fixes[h.Error.Code], "the code is not one of imdp's; see the agent of {to}")
 	if h.Error.Code == protocol.CodeGovernanceDenied {
-		mend = cmp.Or(denialMends[h.Error.ReasonCode], mend)
+		fix = cmp.Or(denialFixes[h.Error.ReasonCode], fix)
 	}
 	if h.Error.ReasonCode == protocol.ReasonNoRule && h.From != h.Originator {
-		mend = "in the policy, add to the may_delegate of {originator}, whose rules hold for the whole chain:\n" +
+		fix = "in the policy, add to the may_delegate of {originator}, whose rules hold for the whole chain:\n" +
 			"{to: {to}, via: [{from}], capabilities: [{capability}], context_types: [the types to send]}"
 	}
-	h.Mend = words.Replace(mend)
+	h.Fix = words.Replace(fix)
 }
 
 func (h *Hop) refuser() string {
@@ -56,7 +48,7 @@ func (h *Hop) refuser() string {
 	case protocol.CodeCircularDelegation, protocol.CodeMaxDepthExceeded:
 		return "{from}"
 	case protocol.CodeContextInvalid, protocol.CodeContextNotAllowed:
-		// Both sidecars apply it, and the record does not say which did.
+		// Both sidecars check the context against the manifest, and the record does not say which of them refused.
 		return "the manifest of {to}"
 	case protocol.CodeCapabilityNotFound, protocol.CodeCapabilityUnavailable, protocol.CodeGovernanceUnavailable:
 		if !h.offered {
@@ -70,35 +62,56 @@ func (h *Hop) refuser() string {
 	return "{to}"
 }
 
-var denialMends = map[protocol.ReasonCode]string{
-	protocol.ReasonNoRule:       "in the policy, add to the may_delegate of {originator}:\n{to: {to}, capabilities: [{capability}], context_types: [the types to send]}",
-	protocol.ReasonContextType:  "in the policy, add the type to the context_types of that rule of {originator}; or leave it out of the context",
-	protocol.ReasonConsentTier:  "in the policy, raise the consent_tier of {originator} to that of {capability}",
-	protocol.ReasonModel:        "in the policy, add one of the models of {capability} to the models of {originator}",
-	protocol.ReasonBudget:       "in the policy, raise budget.tokens of {originator}; or lower max_tokens of {capability} in the manifest of {to}",
-	protocol.ReasonRate:         "in the policy, raise rate.delegations of {originator}",
-	protocol.ReasonChain:        "{from} must sub-delegate with its task's token, before that task ends",
-	protocol.ReasonNotRequested: "{from} and {to} must use the same governance server, and agree on the terms of {capability}; try again if its manifest just changed",
+var denialFixes = map[protocol.ReasonCode]string{
+	protocol.ReasonNoRule: "in the policy, add to the may_delegate of {originator}:\n{to: {to}, " +
+		"capabilities: [{capability}], context_types: [the types to send]}",
+	protocol.ReasonContextType: "in the policy, add the type to the context_types of that rule of {originator}; " +
+		"or leave it out of the context",
+	protocol.ReasonConsentTier: "in the policy, raise the consent_tier of {originator} to that of {capability}",
+	protocol.ReasonModel:       "in the policy, add one of the models of {capability} to the models of {originator}",
+	protocol.ReasonBudget: "in the policy, raise budget.tokens of {originator}; " +
+		"or lower max_tokens of {capability} in the manifest of {to}",
+	protocol.ReasonRate:  "in the policy, raise rate.delegations of {originator}",
+	protocol.ReasonChain: "{from} must sub-delegate with its task's token, before that task ends",
+	protocol.ReasonNotRequested: "{from} and {to} must use the same governance server, " +
+		"and agree on the terms of {capability}; try again if its manifest just changed",
 }
 
-var mends = map[protocol.Code]string{
-	protocol.CodeInvalidMessage:        "{from} and {to} must speak the same protocol; compare `imdp version` on both",
-	protocol.CodeUnsupportedVersion:    "{from} and {to} must speak the same protocol version; compare `imdp version` on both",
-	protocol.CodeAuthenticationFailed:  "both sides need the same key and the right time; `imdp check --live` on the config of {from} says which is wrong",
-	protocol.CodeDelegationConflict:    "delegate again, which takes a new id",
-	protocol.CodeCircularDelegation:    "no app may come twice in a chain (RFC 8.1), whatever the policy; {from} must ask another app, or be sent what it needs",
-	protocol.CodeMaxDepthExceeded:      "a chain has two hops at most (RFC 8.2), whatever the policy; {from} must do this itself, or leave it to an app above it",
-	protocol.CodeCallbackNotAllowed:    "in the config of {to}, the url of the peer {from}, or one of its callback_urls, must match the public_url of {from}",
-	protocol.CodeCapabilityNotFound:    "{capability} must be in the manifest of one of the peers of {from}; `imdp capabilities` lists what they offer",
-	protocol.CodeCapabilityUnavailable: "{to} must be up and offer {capability}; `imdp peers` at {from} shows who does not answer",
-	protocol.CodeContextNotAllowed:     "send only the context that {to} declares; `imdp capabilities {capability}` shows it",
-	protocol.CodeContextInvalid:        "send the context that {to} declares; `imdp capabilities {capability}` shows it",
-	protocol.CodeOverloaded:            "try again later, or raise max_concurrency or max_queue of {capability} in the manifest of {to}",
-	protocol.CodeGovernanceDenied:      "the policy of {originator} must allow it; `imdp explain` with governance's config gives the reason",
-	protocol.CodeGovernanceUnavailable: "governance must be up, and in reach of both {from} and {to}; `imdp check --live` tries it",
-	protocol.CodeAgentError:            "the agent of {to} failed; `imdp get` with this id and the config of {to} shows the cause",
-	protocol.CodeResultInvalid:         "the agent of {to} must answer with `data` that fits the output_context_type of {capability}",
-	protocol.CodeExecutionInterrupted:  "see what was done before you delegate again; with `idempotent: true` on {capability}, {to} runs it again by itself",
-	protocol.CodeCancelled:             "nothing, if that was meant; a sub-delegation is also cancelled when its parent ends",
-	protocol.CodeDeadlineExceeded:      "see that {to} and its agent are up; if the work needs longer, raise the timeout and max_execution_seconds of {capability}",
+var fixes = map[protocol.Code]string{
+	protocol.CodeInvalidMessage: "{from} and {to} must speak the same protocol; compare `imdp version` on both",
+	protocol.CodeUnsupportedVersion: "{from} and {to} must speak the same protocol version; " +
+		"compare `imdp version` on both",
+	protocol.CodeAuthenticationFailed: "both sides need the same key and the right time; " +
+		"`imdp check --live` on the config of {from} says which is wrong",
+	protocol.CodeDelegationConflict: "delegate again, which takes a new id",
+	protocol.CodeCircularDelegation: "no app may come twice in a chain (RFC 8.1), whatever the policy; " +
+		"{from} must ask another app, or be sent what it needs",
+	protocol.CodeMaxDepthExceeded: "a chain has two hops at most (RFC 8.2), whatever the policy; " +
+		"{from} must do this itself, or leave it to an app above it",
+	protocol.CodeCallbackNotAllowed: "in the config of {to}, the url of the peer {from}, " +
+		"or one of its callback_urls, must match the public_url of {from}",
+	protocol.CodeCapabilityNotFound: "{capability} must be in the manifest of one of the peers of {from}; " +
+		"`imdp capabilities` lists what they offer",
+	protocol.CodeCapabilityUnavailable: "{to} must be up and offer {capability}; " +
+		"`imdp peers` at {from} shows who does not answer",
+	protocol.CodeContextNotAllowed: "send only the context that {to} declares; " +
+		"`imdp capabilities {capability}` shows it",
+	protocol.CodeContextInvalid: "send the context that {to} declares; " +
+		"`imdp capabilities {capability}` shows it",
+	protocol.CodeOverloaded: "try again later, or raise max_concurrency or max_queue of {capability} in " +
+		"the manifest of {to}",
+	protocol.CodeGovernanceDenied: "the policy of {originator} must allow it; " +
+		"`imdp explain` with governance's config gives the reason",
+	protocol.CodeGovernanceUnavailable: "governance must be up, and in reach of both {from} and {to}; " +
+		"`imdp check --live` tries it",
+	protocol.CodeAgentError: "the agent of {to} failed; " +
+		"`imdp get` with this id and the config of {to} shows the cause",
+	protocol.CodeResultInvalid: "the agent of {to} must answer with `data` that fits the " +
+		"output_context_type of {capability}",
+	protocol.CodeExecutionInterrupted: "see what was done before you delegate again; " +
+		"with `idempotent: true` on {capability}, {to} runs it again by itself",
+	protocol.CodeCancelled: "nothing, if that was meant; " +
+		"a sub-delegation is also cancelled when its parent ends",
+	protocol.CodeDeadlineExceeded: "see that {to} and its agent are up; " +
+		"if the work needs longer, raise the timeout and max_execution_seconds of {capability}",
 }

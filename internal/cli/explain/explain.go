@@ -1,5 +1,5 @@
-// Package explain rebuilds a chain of delegations, from a sidecar's record or from
-// the audit log, and says of each hop who refused it and what would have to change.
+// Package explain rebuilds a chain of delegations from a sidecar's record or from the audit log. For each hop, it says
+// who refused it and what would have to change. It does no I/O.
 package explain
 
 import (
@@ -24,18 +24,19 @@ type Hop struct {
 	Tokens       int64               `json:"tokens"`
 	// TokensAssumed means that the agent reported none, and the reservation was charged.
 	TokensAssumed bool `json:"tokens_assumed,omitzero"`
-	// RuleID is known only to the audit log, and an error's own words only to a sidecar, denials aside.
+	// Only the audit log knows RuleID. Only a sidecar knows the message of an error, unless the error is a denial.
 	RuleID    string          `json:"rule_id,omitzero"`
 	Error     *protocol.Error `json:"error,omitzero"`
 	RefusedBy string          `json:"refused_by,omitzero"`
-	Mend      string          `json:"mend,omitzero"`
+	Fix       string          `json:"mend,omitzero"`
 	Children  []*Hop          `json:"children"`
 
 	// offered means that the sender is known to have found the capability at To.
 	offered bool
 }
 
-// FromDelegation is the chain as the sender's sidecar knows it. It learns of children with the result.
+// FromDelegation returns the chain as the sender's sidecar knows it. That sidecar learns of children only when the
+// result arrives.
 func FromDelegation(d *agentapi.Delegation) *Hop {
 	root := &Hop{
 		DelegationID: d.DelegationID,
@@ -48,7 +49,7 @@ func FromDelegation(d *agentapi.Delegation) *Hop {
 		DurationMS:   d.DurationMS,
 		Tokens:       used(d.Tokens),
 		Error:        d.Error,
-		// Only an offer gives a delegation any time.
+		// A delegation gets its deadline from the capability, so one without any time was never matched to an offer.
 		offered: d.Deadline.After(d.CreatedAt),
 	}
 	children := d.SubDelegations
@@ -71,8 +72,8 @@ func FromDelegation(d *agentapi.Delegation) *Hop {
 	return root
 }
 
-// FromAudit gives the chains of some entries, oldest first. An id is unique only to its originator, so there may be several.
-// A hop whose parent is not among them, such as one that claimed a parent it did not have, stands alone.
+// FromAudit returns the chains in some audit entries, oldest first. There may be several, because an id is unique only
+// for its originator. A hop whose parent is not among the entries is returned as a chain of its own.
 func FromAudit(entries []audit.Entry) (roots []*Hop) {
 	type key struct {
 		id         protocol.ID
@@ -82,7 +83,7 @@ func FromAudit(entries []audit.Entry) (roots []*Hop) {
 	for _, e := range entries {
 		h := hops[key{e.DelegationID, e.Originator}]
 		if h == nil && e.Event == audit.EventVerify {
-			// Anyone may ask to verify any id, and that makes no delegation.
+			// Any app can send a VERIFY for any id, so a VERIFY alone does not show that a delegation exists.
 			continue
 		}
 		if h == nil {
@@ -96,7 +97,8 @@ func FromAudit(entries []audit.Entry) (roots []*Hop) {
 			}
 			hops[key{e.DelegationID, e.Originator}] = h
 			parent := hops[key{e.ParentID, e.Originator}]
-			// A refused third hop names no parent but the root, and belongs under the hop that reached its sender.
+			// The entry of a refused third hop names the root as its parent. It is shown under the hop that reached its
+			// sender.
 			parent = cmp.Or(byChain[key{e.DelegationID.Root() + "~" + protocol.ID(e.Signer), e.Originator}], parent)
 			if parent == nil {
 				roots = append(roots, h)
@@ -117,26 +119,25 @@ func (h *Hop) apply(e audit.Entry) {
 	allowed := e.Outcome == string(protocol.Allow)
 	switch e.Event {
 	case audit.EventRequest:
-		if h.RuleID, h.offered = e.RuleID, true; !allowed {
+		h.RuleID = e.RuleID
+		h.offered = true
+		if !allowed {
 			h.Status, h.Error = protocol.StatusRejected, denial
 		}
 	case audit.EventVerify:
 		if e.Signer != h.To || h.Status != protocol.StatusPending {
 			return
 		}
-		if h.Error = denial; allowed {
+		h.Error = denial
+		if allowed {
 			h.Status, h.Error = protocol.StatusRunning, nil
 		}
 	default:
-		h.Status, h.DurationMS, h.Tokens = cmp.Or(
-			protocol.Status(e.Outcome),
-			h.Status,
-		), cmp.Or(
-			e.DurationMS,
-			h.DurationMS,
-		), e.Tokens
+		h.Status = cmp.Or(protocol.Status(e.Outcome), h.Status)
+		h.DurationMS = cmp.Or(e.DurationMS, h.DurationMS)
+		h.Tokens = e.Tokens
 		h.TokensAssumed = e.Settlement == audit.Assumed
-		// A record has only the code, so the words of a denial are kept.
+		// A RECORD has only the code. If it is the code of the denial, keep the denial, which has a message too.
 		if e.ErrorCode != "" && (h.Error == nil || h.Error.Code != e.ErrorCode) {
 			h.Error = &protocol.Error{Code: e.ErrorCode}
 		}

@@ -54,10 +54,10 @@ func TestAuditEntriesBecomeTrees(t *testing.T) {
 	assert.Nil(t, roots[0].Error, "a stranger's failed verify is not the delegation's fault")
 	require.Len(t, roots[0].Children, 1)
 	second := roots[0].Children[0]
-	assert.Contains(t, second.Mend, "see the agent of c")
+	assert.Contains(t, second.Fix, "see the agent of c")
 	require.Len(t, second.Children, 1)
 	assert.Equal(t, "c", second.Children[0].RefusedBy)
-	assert.Contains(t, roots[1].Mend, "z never recorded an end")
+	assert.Contains(t, roots[1].Fix, "z never recorded an end")
 	assert.Equal(t, "governance", roots[2].RefusedBy)
 }
 
@@ -77,6 +77,6 @@ func TestWhoRefused(t *testing.T) {
 		hop.From, hop.To, hop.Status = "a", "b", protocol.StatusRejected
 		hop.Diagnose()
 		assert.Equal(t, want, hop.RefusedBy)
-		assert.NotEmpty(t, hop.Mend)
+		assert.NotEmpty(t, hop.Fix)
 	}
 }

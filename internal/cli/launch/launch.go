@@ -17,24 +17,24 @@ type Starter func(ctx context.Context, path string, env daemon.Env) (*daemon.Dae
 // Set is the daemons of one process.
 type Set []*daemon.Daemon
 
-// StartSet starts the governance server, unless its path is empty, and the sidecars: all of them or none.
-func StartSet(ctx context.Context, governanceConfig string, sidecars []string, env daemon.Env) (set Set, err error) {
-	add := func(start Starter, path string) {
-		if err != nil || path == "" {
-			return
+// StartSet starts the governance server, unless its path is empty, and then the sidecars.
+// If one of them cannot start, it stops the others.
+func StartSet(ctx context.Context, governanceConfig string, sidecarConfigs []string, env daemon.Env) (Set, error) {
+	var set Set
+	if governanceConfig != "" {
+		d, err := governance.Start(ctx, governanceConfig, env)
+		if err != nil {
+			return nil, err
 		}
-		var d *daemon.Daemon
-		if d, err = start(ctx, path, env); err == nil {
-			set = append(set, d)
+		set = append(set, d)
+	}
+	for _, path := range sidecarConfigs {
+		d, err := sidecar.Start(ctx, path, env)
+		if err != nil {
+			set.Stop(ctx)
+			return nil, err
 		}
-	}
-	add(governance.Start, governanceConfig)
-	for _, path := range sidecars {
-		add(sidecar.Start, path)
-	}
-	if err != nil {
-		set.Stop(ctx)
-		return nil, err
+		set = append(set, d)
 	}
 	return set, nil
 }

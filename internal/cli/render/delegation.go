@@ -39,7 +39,7 @@ func Task(w io.Writer, t *agentapi.TaskDetail) {
 	field(w, "  ", "id", string(t.DelegationID))
 	field(w, "  ", "originator", t.Originator)
 	field(w, "  ", "attempt", strconv.Itoa(t.Attempt))
-	fault(w, "  ", t.Error)
+	errorFields(w, "  ", t.Error)
 	field(w, "  ", "cause", t.Cause)
 	if t.ResultOwed {
 		field(w, "  ", "result", "not yet delivered to the sender")
@@ -52,27 +52,15 @@ func Chain(w io.Writer, root *explain.Hop) { hop(w, root, "", "") }
 func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
 	facts := []string{state(h.Status, h.WaitingFor)}
 	if h.Status.Ended() {
-		facts = append(facts, took(h.DurationMS))
+		facts = append(facts, formatMillis(h.DurationMS))
 	}
 	if h.Tokens > 0 && h.TokensAssumed {
 		facts = append(facts, count(h.Tokens)+" tokens assumed")
 	} else if h.Tokens > 0 {
 		facts = append(facts, count(h.Tokens)+" tokens")
 	}
-	fmt.Fprintf(
-		w,
-		"%s%s\n",
-		branch,
-		plain.Line(
-			fmt.Sprintf(
-				"%s -> %s: %s  %s",
-				h.From,
-				cmp.Or(h.To, "(nobody)"),
-				h.CapabilityID,
-				strings.Join(facts, ", "),
-			),
-		),
-	)
+	title := fmt.Sprintf("%s -> %s: %s", h.From, cmp.Or(h.To, "(nobody)"), h.CapabilityID)
+	fmt.Fprintln(w, branch+plain.Line(title+"  "+strings.Join(facts, ", ")))
 	indent := trunk + "  "
 	if len(h.Children) > 0 {
 		indent = trunk + "│ "
@@ -80,8 +68,8 @@ func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
 	field(w, indent, "id", string(h.DelegationID))
 	field(w, indent, "rule", h.RuleID)
 	field(w, indent, "refused by", h.RefusedBy)
-	fault(w, indent, h.Error)
-	field(w, indent, "to fix", h.Mend)
+	errorFields(w, indent, h.Error)
+	field(w, indent, "to fix", h.Fix)
 	for i, child := range h.Children {
 		if i < len(h.Children)-1 {
 			hop(w, child, trunk+"├─ ", trunk+"│  ")
@@ -105,7 +93,7 @@ func report(r *protocol.Report) string {
 	return fmt.Sprintf("%.0f%% %s", *r.Fraction*100, r.Message)
 }
 
-func fault(w io.Writer, indent string, e *protocol.Error) {
+func errorFields(w io.Writer, indent string, e *protocol.Error) {
 	if e == nil {
 		return
 	}
@@ -120,7 +108,7 @@ func fault(w io.Writer, indent string, e *protocol.Error) {
 	}
 	field(w, indent, "why", text)
 	if e.RetryAfterSeconds > 0 {
-		field(w, indent, "try again", "in "+took(int64(e.RetryAfterSeconds)*1000))
+		field(w, indent, "try again", "in "+formatMillis(int64(e.RetryAfterSeconds)*1000))
 	}
 }
 
@@ -148,10 +136,8 @@ func DryRun(w io.Writer, answer *agentapi.DryRun) {
 	if answer.Allowed {
 		verdict = "would be allowed"
 	}
-	fmt.Fprintln(
-		w,
-		plain.Line(fmt.Sprintf("%s at %s %s", answer.CapabilityID, cmp.Or(answer.Delegate, "any peer"), verdict)),
-	)
+	fmt.Fprintln(w,
+		plain.Line(fmt.Sprintf("%s at %s %s", answer.CapabilityID, cmp.Or(answer.Delegate, "any peer"), verdict)))
 	field(w, "  ", "rule", answer.RuleID)
 	if terms := answer.Governance; terms != nil {
 		if terms.MaxTokens != nil {
@@ -159,6 +145,6 @@ func DryRun(w io.Writer, answer *agentapi.DryRun) {
 		}
 		field(w, "  ", "models", strings.Join(terms.Models, ", "))
 	}
-	fault(w, "  ", answer.Error)
+	errorFields(w, "  ", answer.Error)
 	withheld(w, answer.Withheld)
 }

@@ -18,7 +18,8 @@ const (
 	// redrawEvery is also how long a delegation must take before anything is drawn.
 	redrawEvery = 200 * time.Millisecond
 	eraseLine   = "\r\x1b[K"
-	// With wrapping off the terminal cuts a long line itself, so erasing one row erases all of it.
+	// Line wrapping is turned off while drawing. The terminal then cuts a long line, and erasing one row removes all of
+	// it.
 	wrapOff, wrapOn = "\x1b[?7l", "\x1b[?7h"
 )
 
@@ -28,7 +29,8 @@ func IsTerminal(stream any) bool {
 	return ok && isatty.IsTerminal(file.Fd())
 }
 
-// Live keeps one line of a terminal up to date with a delegation. Elsewhere it writes only that the sidecar was lost.
+// Live keeps one line of a terminal up to date with a delegation's status. If the output is not a terminal, it only
+// reports a lost connection to the sidecar.
 type Live struct {
 	w       io.Writer
 	stop    chan struct{}
@@ -81,14 +83,8 @@ func (l *Live) draw() {
 		if l.lost {
 			status = "reconnecting"
 		}
-		line := fmt.Sprintf(
-			"%s at %s  %s  %s  %s",
-			l.summary.CapabilityID,
-			l.summary.Delegate,
-			status,
-			time.Since(began).Truncate(time.Second),
-			l.progress,
-		)
+		line := fmt.Sprintf("%s at %s  %s  %s  %s",
+			l.summary.CapabilityID, l.summary.Delegate, status, time.Since(began).Truncate(time.Second), l.progress)
 		fmt.Fprint(l.w, eraseLine+wrapOff+plain.Line(line)+wrapOn)
 		l.mu.Unlock()
 	}

@@ -17,7 +17,7 @@ const acting = "\x1b\a\b\r\t\x7f\u009b\u202e\u2028"
 
 func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 	const text = "a" + acting + "\nforged"
-	fault := &protocol.Error{
+	errorFields := &protocol.Error{
 		Code:       text,
 		Message:    text,
 		ReasonCode: text,
@@ -30,7 +30,7 @@ func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 		CapabilityID: text,
 		Status:       text,
 		WaitingFor:   text,
-		Error:        fault,
+		Error:        errorFields,
 	}
 	schema := protocol.Raw(protocol.Marshal(text))
 	offer := agentapi.Offer{AppID: text, Capability: &manifest.Capability{
@@ -46,7 +46,7 @@ func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 		Progress:   &protocol.Report{Message: text},
 		LateResult: &protocol.Outcome{Status: text},
 		SubDelegations: []protocol.SubDelegation{
-			{DelegationID: text, Delegate: text, CapabilityID: text, Status: text, Error: fault},
+			{DelegationID: text, Delegate: text, CapabilityID: text, Status: text, Error: errorFields},
 		},
 	}
 	var out strings.Builder
@@ -59,7 +59,7 @@ func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 			Delegate:     text,
 			CapabilityID: text,
 			RuleID:       text,
-			Error:        fault,
+			Error:        errorFields,
 			Governance:   &protocol.Governance{Models: []string{text}},
 		},
 	)
@@ -67,7 +67,7 @@ func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 	Tasks(
 		&out,
 		[]agentapi.TaskSummary{
-			{DelegationID: text, Sender: text, CapabilityID: text, Status: protocol.StatusFailed, Error: fault},
+			{DelegationID: text, Sender: text, CapabilityID: text, Status: protocol.StatusFailed, Error: errorFields},
 		},
 	)
 	Offers(&out, []agentapi.Offer{offer})

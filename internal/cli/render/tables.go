@@ -19,7 +19,7 @@ func Delegations(w io.Writer, list []agentapi.Summary) {
 	for _, d := range list {
 		var duration, tokens string
 		if d.Status.Ended() {
-			duration = took(d.DurationMS)
+			duration = formatMillis(d.DurationMS)
 		}
 		if d.Tokens != nil {
 			tokens = count(d.Tokens.Used())
@@ -83,10 +83,8 @@ func Offers(w io.Writer, offers []agentapi.Offer) {
 				inputs = append(inputs, "["+input.ContextType+"]")
 			}
 		}
-		rows = append(
-			rows,
-			[]string{o.ID, o.AppID, strings.Join(inputs, ","), o.Output.ContextType, brief(o.Description)},
-		)
+		rows = append(rows,
+			[]string{o.ID, o.AppID, strings.Join(inputs, ","), o.Output.ContextType, shortFirstLine(o.Description)})
 	}
 	table(w, "CAPABILITY PEER TAKES GIVES DESCRIPTION", rows)
 }
@@ -102,13 +100,9 @@ func Offer(w io.Writer, o agentapi.Offer) {
 		}
 		field(w, "  ", "takes", contextType(input.ContextType, version, input.Description, input.Schema))
 	}
-	field(
-		w,
-		"  ",
-		"gives",
-		contextType(o.Output.ContextType, o.Output.SchemaVersion, o.Output.Description, o.Output.Schema),
-	)
-	field(w, "  ", "time limit", took(int64(o.MaxExecutionSeconds)*1000))
+	field(w, "  ", "gives",
+		contextType(o.Output.ContextType, o.Output.SchemaVersion, o.Output.Description, o.Output.Schema))
+	field(w, "  ", "time limit", formatMillis(int64(o.MaxExecutionSeconds)*1000))
 	if o.MaxTokens != nil {
 		field(w, "  ", "reserves", count(*o.MaxTokens)+" tokens")
 	}
@@ -136,10 +130,8 @@ func Peers(w io.Writer, peers *agentapi.Peers) {
 		}
 		for _, key := range p.Keys {
 			use := map[bool]string{true: "signs", false: "verifies"}[key.Signs]
-			rows = append(
-				rows,
-				[]string{p.AppID, p.URL, state, key.Fingerprint, use, age(key.LastSent), age(key.LastReceived)},
-			)
+			rows = append(rows,
+				[]string{p.AppID, p.URL, state, key.Fingerprint, use, age(key.LastSent), age(key.LastReceived)})
 		}
 	}
 	table(w, "PEER URL STATE KEY USE SENT RECEIVED", rows)
@@ -154,7 +146,10 @@ func Peers(w io.Writer, peers *agentapi.Peers) {
 func Usage(w io.Writer, usage *ledger.Usage) {
 	row := func(key string, c ledger.Counts) []string {
 		cells := []string{key}
-		for _, n := range []int64{c.Delegations, c.Denied, c.Success, c.Partial, c.Failed, c.Timeout, c.Rejected, c.Expired, c.Reported, c.Assumed, c.Reserved} {
+		for _, n := range []int64{
+			c.Delegations, c.Denied, c.Success, c.Partial, c.Failed, c.Timeout, c.Rejected, c.Expired,
+			c.Reported, c.Assumed, c.Reserved,
+		} {
 			cells = append(cells, count(n))
 		}
 		return cells
@@ -163,11 +158,7 @@ func Usage(w io.Writer, usage *ledger.Usage) {
 	for _, group := range usage.Groups {
 		rows = append(rows, row(cmp.Or(group.Key, "(none)"), group.Counts))
 	}
-	table(
-		w,
-		strings.ToUpper(
-			plain.Line(string(usage.By)),
-		)+" ALL DENIED SUCCESS PARTIAL FAILED TIMEOUT REJECTED EXPIRED TOKENS ASSUMED RESERVED",
-		append(rows, row("(total)", usage.Total)),
-	)
+	heading := strings.ToUpper(plain.Line(string(usage.By))) +
+		" ALL DENIED SUCCESS PARTIAL FAILED TIMEOUT REJECTED EXPIRED TOKENS ASSUMED RESERVED"
+	table(w, heading, append(rows, row("(total)", usage.Total)))
 }

@@ -1,5 +1,5 @@
-// Package render shows the answers of the local APIs on a terminal. Peers and agents wrote much
-// of them, so every character that a terminal would act on is spelt out instead.
+// Package render shows the answers of the local APIs on a terminal. Peers and agents wrote much of that text, so every
+// character that a terminal would act on is printed as an escape code instead.
 package render
 
 import (
@@ -19,7 +19,8 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Lines is plain.Line for text of several lines. All but the first start with indent, so that none can pass for a line of ours.
+// Lines is like plain.Line, for text with several lines. Every line but the first starts with indent, so that other
+// people's text cannot look like a line of this program's output.
 func Lines(s, indent string) string {
 	lines := strings.Split(strings.TrimRight(s, "\r\n"), "\n")
 	for i, line := range lines {
@@ -31,7 +32,8 @@ func Lines(s, indent string) string {
 // JSON writes v on one line.
 func JSON(w io.Writer, v any) { writeJSON(w, protocol.Marshal(v)) }
 
-// maxIndented is where a value stops being for the eye, and indentation would only multiply its size.
+// maxIndented is the size above which a value is not indented. Nobody reads that much, and indentation would make it
+// far larger.
 const maxIndented = 256 << 10
 
 // Value writes a user's JSON value, indented unless it is large.
@@ -43,7 +45,8 @@ func Value(w io.Writer, raw protocol.Raw) {
 	writeJSON(w, value)
 }
 
-// writeJSON escapes what JSON allows in a string and a terminal acts on, which changes no value.
+// writeJSON writes JSON text, and escapes the characters in its strings that a terminal would act on. The values stay
+// the same.
 func writeJSON(w io.Writer, text []byte) {
 	for {
 		i := bytes.IndexFunc(text, func(r rune) bool { return r > '~' && plain.Acts(r) })
@@ -58,7 +61,8 @@ func writeJSON(w io.Writer, text []byte) {
 	fmt.Fprintln(w)
 }
 
-// table writes a heading and rows in aligned columns. An empty cell shows as a dash, so that awk counts the columns right.
+// table writes a heading and rows in aligned columns. An empty cell is shown as a dash, so that tools such as awk count
+// the columns correctly.
 func table(w io.Writer, heading string, rows [][]string) {
 	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(columns, strings.ReplaceAll(heading, " ", "\t"))
@@ -79,7 +83,7 @@ func field(w io.Writer, indent, label, text string) {
 	}
 }
 
-func took(ms int64) string {
+func formatMillis(ms int64) string {
 	d := time.Duration(ms) * time.Millisecond
 	if d >= time.Second {
 		d = d.Round(100 * time.Millisecond)
@@ -103,8 +107,8 @@ func age(t time.Time) string {
 	}
 }
 
-// brief is the start of the first line of s.
-func brief(s string) string {
+// shortFirstLine returns the first line of s, shortened to fit a table.
+func shortFirstLine(s string) string {
 	const most = 60
 	first, _, _ := strings.Cut(strings.TrimSpace(s), "\n")
 	if first = strings.TrimSpace(first); len(first) > most {

@@ -30,11 +30,12 @@ type change struct {
 	before []byte
 }
 
-// changes gathers what is to be written, so that nothing is until all of it is known to be sound.
+// changes collects the files to write. Nothing is written until all of them are known to be valid.
 type changes struct {
 	dir  string
 	list []change
-	// planned is keyed in lower case, since some file systems do not tell Billing from billing.
+	// planned maps each file name that is taken to its path. The keys are in lower case, because some file systems
+	// treat Billing and billing as one name.
 	planned map[string]string
 	err     error
 }
@@ -62,15 +63,13 @@ func (c *changes) secret(name string) string {
 	if _, err := os.Lstat(path); err != nil && c.planned[strings.ToLower(name)] != path {
 		random := make([]byte, 32)
 		_, _ = rand.Read(random) // It never fails.
-		c.list = append(
-			c.list,
-			change{path: c.claim(name), data: []byte(hex.EncodeToString(random) + "\n"), mode: secretMode},
-		)
+		c.list = append(c.list,
+			change{path: c.claim(name), data: []byte(hex.EncodeToString(random) + "\n"), mode: secretMode})
 	}
 	return "file:" + name
 }
 
-// commit makes every change or, if one fails, takes back those before it.
+// commit writes all the changes. If one fails, it undoes the earlier ones.
 func (c *changes) commit() (err error) {
 	if c.err != nil {
 		return c.err
@@ -97,7 +96,8 @@ func (c *changes) commit() (err error) {
 		}
 		undo = append(undo, func() error { return os.Remove(dir) })
 	}
-	// New files come first, so that a running process that reloads an edited one finds what it names.
+	// New files are written first. A running process may reload an edited file at once, and must find the files that it
+	// names.
 	for _, ch := range c.list {
 		if ch.before == nil {
 			file, err := os.OpenFile(ch.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, ch.mode)
@@ -137,13 +137,8 @@ func Replace(path string, data []byte) error {
 	} else if err != nil {
 		return err
 	}
-	return renameio.WriteFile(
-		target,
-		data,
-		fileMode,
-		renameio.WithExistingPermissions(),
-		renameio.WithTempDir(filepath.Dir(target)),
-	)
+	return renameio.WriteFile(target, data, fileMode, renameio.WithExistingPermissions(),
+		renameio.WithTempDir(filepath.Dir(target)))
 }
 
 func (c *changes) join(name string) string { return filepath.Join(c.dir, name) }

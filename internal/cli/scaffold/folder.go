@@ -18,13 +18,14 @@ import (
 // DefaultBasePort is governance's port in a new mesh.
 const DefaultBasePort = 8700
 
-// The listeners come in blocks: ten ports for peers, then the ten for the same parties' local APIs.
+// Ports are given out in blocks: ten ports for signed listeners, and then ten for the local listeners of the same
+// parties.
 const (
 	blockSize = 10
 	maxPort   = 65535
 )
 
-// app is a sidecar, present or planned.
+// app is a sidecar that exists in the folder, or is about to be added.
 type app struct {
 	id, url string
 	config  *document
@@ -32,7 +33,7 @@ type app struct {
 	echoes bool
 }
 
-// document is a YAML file, present or planned, and the items being added to it.
+// document is a YAML file that exists or is about to be written, and the items that are being added to it.
 type document struct {
 	*yamlfile.File
 	edit  *yamlfile.Edit
@@ -40,8 +41,8 @@ type document struct {
 	isNew bool
 }
 
-// folder is a mesh as it is on disk, and the changes planned for it. It reads files as text and
-// loads no config, so it works where the secrets that they name are not at hand.
+// folder is a mesh as it is on disk, and the changes that are planned for it. It reads the YAML without loading the
+// configs, so it also works on a machine that does not have their secrets.
 type folder struct {
 	changes
 	documents          []*document
@@ -71,7 +72,8 @@ func openFolder(dir string, basePort int) (*folder, error) {
 		return f, f.read(layout)
 	case len(layout.Sidecars) > 0:
 		return nil, fmt.Errorf(
-			"%s has sidecars but no governance config, so no app can be registered; put that config there, or use a new folder",
+			"%s has sidecars but no governance config, so no app can be registered; "+
+				"put that config there, or use a new folder",
 			dir,
 		)
 	}
@@ -141,7 +143,7 @@ func (f *folder) create(name string, text []byte) *document {
 	return f.documents[len(f.documents)-1]
 }
 
-// notePorts keeps new apps off a config's ports, and returns the config's URL. The first one sets the base port.
+// notePorts marks a config's ports as used, and returns the config's URL. The first config sets the base port.
 func (f *folder) notePorts(d *document) string {
 	listen, local, url := config.Addresses(d.Root())
 	for _, address := range []string{listen, local} {

@@ -1,5 +1,5 @@
-// Package scaffold writes the files of a working mesh, and adds apps to one
-// without disturbing what people have written there.
+// Package scaffold writes the files of a working mesh into a folder, and adds apps to an existing mesh. It only inserts
+// text, so edits and comments are kept.
 package scaffold
 
 import (
@@ -26,13 +26,13 @@ type Result struct {
 	// Created and Changed list files other than secrets.
 	Created, Changed []string
 	Secrets          int
-	// Example is the config of an app that may delegate the starter capability, or "" if none was set up to.
+	// Example is the config of a new app that may delegate the starter capability, or "" if there is none.
 	Example string
 }
 
-// Init makes dir a mesh that includes the named apps: each a peer of all the others, and allowed
-// their starter capability. A basePort of 0 continues from the mesh's own, or from DefaultBasePort.
-// On an error nothing is changed.
+// Init makes dir a mesh that includes the named apps. Each becomes a peer of all the others, and may use their starter
+// capability. If basePort is 0, the mesh's own base port is used, or DefaultBasePort in a new mesh. After an error,
+// nothing is changed.
 func Init(dir string, names []string, basePort int) (*Result, error) {
 	if err := checkNames(names); err != nil {
 		return nil, err
@@ -45,18 +45,21 @@ func Init(dir string, names []string, basePort int) (*Result, error) {
 	old := len(f.apps)
 	for _, name := range names {
 		if i := slices.IndexFunc(f.apps, func(a *app) bool { return a.id == name }); i < 0 {
-			f.apps, result.Added = append(f.apps, &app{id: name, echoes: true}), append(result.Added, name)
+			f.apps = append(f.apps, &app{id: name, echoes: true})
+			result.Added = append(result.Added, name)
 		} else if i < old {
 			result.Kept = append(result.Kept, name)
 		}
 		if len(f.apps) > max(maxApps, old) {
 			return nil, fmt.Errorf(
-				"init makes every app a peer of every other, and so stops at %d apps; write the files of a larger mesh with your own tools",
+				"init makes every app a peer of every other, and so stops at %d apps; "+
+					"write the files of a larger mesh with your own tools",
 				maxApps,
 			)
 		}
 	}
-	if f.register(f.apps[old:]); f.err != nil {
+	f.register(f.apps[old:])
+	if f.err != nil {
 		return nil, f.err
 	}
 	f.introduce(old)
@@ -93,7 +96,7 @@ func checkNames(names []string) error {
 		case name == protocol.GovernanceID:
 			return fmt.Errorf("%q is the governance server's name; choose another for the app", name)
 		case strings.Contains(name, "--") || strings.Trim(name, ".-") != name:
-			// A key's file is named A--B, which must not be open to two readings.
+			// The key file of two apps is named A--B. With such names, two different pairs could get the same file.
 			return fmt.Errorf(
 				"the app name %q is part of file names, so it must not hold -- nor start or end with . or -",
 				name,
@@ -126,7 +129,7 @@ func (f *folder) register(added []*app) {
 	f.governance.edit.Append(f.governance.Root(), "apps", items.String())
 }
 
-// introduce makes peers of each pair with a new app in it; those come after the first old apps.
+// introduce makes every new app a peer of every other app. The new apps are those from index old on.
 func (f *folder) introduce(old int) {
 	listed := make([]map[string]yamlfile.Value, len(f.apps))
 	for i, a := range f.apps {
@@ -148,8 +151,8 @@ func (f *folder) introduce(old int) {
 	}
 }
 
-// allow lets the new apps use the starter capability of the others, and the others theirs.
-// An old app that has no entry in the policy is given none.
+// allow adds rules that let the new apps use everyone's starter capability, and the old apps use theirs. An old app
+// that has no entry in the policy does not get one.
 func (f *folder) allow(old int) {
 	root := f.policy.Root()
 	entries := byKey(root.Get("originators"), "app_id")
@@ -175,7 +178,7 @@ func delegates(from *app, among []*app) []*app {
 	return slices.DeleteFunc(slices.Clone(among), func(to *app) bool { return to == from || !to.echoes })
 }
 
-// firstKey is the reference to the signing key of a party that is listed already, or "".
+// firstKey returns the reference to the signing key of a party that is listed already, or "".
 func firstKey(listed map[string]yamlfile.Value, id string) string {
 	if entry, ok := listed[id]; ok {
 		if keys := entry.Get("keys").List(); len(keys) > 0 {
@@ -205,7 +208,8 @@ func (f *folder) ignoreSecrets() {
 	}
 }
 
-// addSchemas plans the JSON Schemas that the first line of each new file names. One that is there already is left alone.
+// addSchemas plans the JSON Schemas to which the first line of each new file refers. A schema that exists already is
+// not replaced.
 func (f *folder) addSchemas() {
 	names, _ := fs.Glob(api.Schemas, schemasFolder+"/*") // Embedded, so they are there.
 	for _, name := range names {

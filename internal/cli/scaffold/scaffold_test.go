@@ -48,11 +48,8 @@ func TestANewMesh(t *testing.T) {
 	initSound(t, dir, 0, apps...)
 	c, err := config.LoadSidecar(filepath.Join(dir, "007.yaml"), nil)
 	require.NoError(t, err)
-	assert.Equal(
-		t,
-		[]string{"127.0.0.1:8701", "127.0.0.1:8711", "http://127.0.0.1:8700"},
-		[]string{c.Listen, c.Local.Listen, c.Governance.URL},
-	)
+	assert.Equal(t, []string{"127.0.0.1:8701", "127.0.0.1:8711", "http://127.0.0.1:8700"},
+		[]string{c.Listen, c.Local.Listen, c.Governance.URL})
 	assert.Len(t, c.Peers, len(apps)-1)
 
 	p, err := policy.Load(filepath.Join(dir, "policy.yaml"))
@@ -101,12 +98,8 @@ func TestAddingAnAppKeepsEveryLine(t *testing.T) {
 func TestAnAppThatIsListedAlreadyKeepsItsKey(t *testing.T) {
 	dir := t.TempDir()
 	initSound(t, dir, 0, "a")
-	filetest.Replace(
-		t,
-		filepath.Join(dir, "governance.yaml"),
-		"apps:\n",
-		"apps:\n  - {app_id: b, keys: [file:keys/mine]}\n",
-	)
+	filetest.Replace(t, filepath.Join(dir, "governance.yaml"), "apps:\n",
+		"apps:\n  - {app_id: b, keys: [file:keys/mine]}\n")
 	filetest.Write(t, dir, "a.manifest.yaml", "capabilities: []")
 	initSound(t, dir, 0, "b")
 	assert.Contains(t, filetest.Read(t, filepath.Join(dir, "b.yaml")), "file:keys/mine")

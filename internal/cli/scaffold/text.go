@@ -13,13 +13,13 @@ const starterCapability = "echo"
 //go:embed templates
 var templates embed.FS
 
-// fill puts values in the place of a template's {names}; they come in pairs.
+// fill returns a template with its {names} replaced. pairs holds a name, its value, the next name, and so on.
 func fill(template string, pairs ...string) []byte {
 	text, _ := templates.ReadFile("templates/" + template) // Embedded, so it is there.
 	return []byte(strings.NewReplacer(pairs...).Replace(string(text)))
 }
 
-// inList writes a secret's reference so that it can stand between brackets.
+// inList quotes a secret's reference, if needed, so that it can be written between [ and ].
 func inList(reference string) string {
 	if strings.ContainsAny(reference, ",[]{}?") {
 		return fmt.Sprintf("%q", reference)
@@ -28,12 +28,8 @@ func inList(reference string) string {
 }
 
 func peerItem(peer *app, key string) string {
-	return fmt.Sprintf(
-		"- app_id: %s\n  url: %s\n  keys: [%s]\n",
-		yamlfile.Quote(peer.id),
-		yamlfile.Quote(peer.url),
-		inList(key),
-	)
+	return fmt.Sprintf("- app_id: %s\n  url: %s\n  keys: [%s]\n",
+		yamlfile.Quote(peer.id), yamlfile.Quote(peer.url), inList(key))
 }
 
 func appItem(id, key string) string {
@@ -44,14 +40,9 @@ func appItem(id, key string) string {
 func ruleItems(apps []*app, indent string) string {
 	var items strings.Builder
 	for _, to := range apps {
-		fmt.Fprintf(
-			&items,
+		fmt.Fprintf(&items,
 			"%[1]s- id: %[2]s\n%[1]s  to: %[3]s\n%[1]s  capabilities: [%[4]s]\n%[1]s  context_types: [message]\n",
-			indent,
-			ruleID(to),
-			yamlfile.Quote(to.id),
-			starterCapability,
-		)
+			indent, ruleID(to), yamlfile.Quote(to.id), starterCapability)
 	}
 	return items.String()
 }

@@ -46,7 +46,8 @@ func (r *Resolver) checkURL(v yamlfile.Value, text string) string {
 		)
 	case u.Scheme == "http" && !IsLoopback(text) && !r.AllowPlaintext:
 		v.Problem(
-			"would send plain text to a host that is not loopback; use https://, or set `allow_plaintext: true` in the config if the network is already private",
+			"would send plain text to a host that is not loopback; " +
+				"use https://, or set `allow_plaintext: true` in the config if the network is already private",
 		)
 	default:
 		return text
@@ -54,7 +55,7 @@ func (r *Resolver) checkURL(v yamlfile.Value, text string) string {
 	return ""
 }
 
-// baseURL is a URL that routes are appended to.
+// baseURL reads a URL to which routes are appended, and removes any final slash.
 func (r *Resolver) baseURL(v yamlfile.Value) string { return strings.TrimRight(r.partyURL(v), "/") }
 
 // IsLoopback reports whether a URL names this machine.
@@ -79,10 +80,8 @@ func validPort(port string) bool {
 
 func listenAddress(v yamlfile.Value, absent string) string {
 	address := cmp.Or(v.Text(), absent)
-	if host, port, err := net.SplitHostPort(
-		address,
-	); err != nil || !validPort(port) ||
-		strings.ContainsAny(host, "/ *") {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || !validPort(port) || strings.ContainsAny(host, "/ *") {
 		v.Problem("must be HOST:PORT, such as %s, or :PORT for every interface", absent)
 		return absent
 	}
@@ -102,7 +101,7 @@ func listenerURL(address string, tls TLS) string {
 	return u.String()
 }
 
-// Clash reports whether two listen addresses cannot both be bound on one machine.
+// Clash reports whether two listen addresses would compete for one port on one machine.
 func Clash(a, b string) bool {
 	hostA, portA, _ := net.SplitHostPort(a)
 	hostB, portB, _ := net.SplitHostPort(b)

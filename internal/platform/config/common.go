@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,31 +21,19 @@ type role struct {
 }
 
 var (
-	sidecarRole = role{
-		"127.0.0.1:8701",
-		"127.0.0.1:8711",
-		[]string{"app_id", "public_url", "manifest", "governance", "peers"},
+	commonKeys = []string{
+		"listen", "store", "local", "tls", "allow_plaintext", "shutdown_grace", "retention", "lease", "log", "limits",
 	}
-	governanceRole = role{"127.0.0.1:8700", "127.0.0.1:8710", []string{"policy", "apps"}}
+	sidecarRole = role{
+		listen: "127.0.0.1:8701", localListen: "127.0.0.1:8711",
+		keys: []string{"app_id", "public_url", "manifest", "governance", "peers"},
+	}
+	governanceRole = role{listen: "127.0.0.1:8700", localListen: "127.0.0.1:8710", keys: []string{"policy", "apps"}}
 )
 
 // common reads the shared settings of the party with the given name.
 func (l *loader) common(r role, name string) Common {
-	l.root.Keys(
-		append(
-			[]string{
-				"listen",
-				"store",
-				"local",
-				"tls",
-				"allow_plaintext",
-				"shutdown_grace",
-				"retention",
-				"lease",
-				"log",
-				"limits",
-			},
-			r.keys...)...)
+	l.root.Keys(slices.Concat(commonKeys, r.keys)...)
 	l.root.Get("local").Keys("listen", "public_url", "token", "metrics_token", "tls").Get("tls").Keys("cert", "key")
 	l.root.Get("tls").Keys("cert", "key", "ca")
 	l.root.Get("log").Keys("level", "format")
@@ -65,7 +54,7 @@ func (l *loader) common(r role, name string) Common {
 		},
 		Limits: l.limits(name),
 	}
-	c.TLS.CA = l.authority()
+	c.TLS.CA = l.caFile()
 	if Clash(c.Listen, c.Local.Listen) {
 		l.setting("local.listen").Problem("has the same port as `listen`; give each listener its own")
 	}
@@ -88,16 +77,14 @@ func (l *loader) local(r role) Local {
 }
 
 func (l *loader) limits(name string) Limits {
-	l.root.Get("limits").Keys(
-		"max_body", "max_nesting", "max_children", "bytes_in_flight",
-		"max_pending", "max_requests", "max_connections", "read_timeout",
-	)
-	leastBody := int64(1 << 10)
+	l.root.Get("limits").Keys("max_body", "max_nesting", "max_children", "bytes_in_flight",
+		"max_pending", "max_requests", "max_connections", "read_timeout")
+	minBody := int64(1 << 10)
 	if name == protocol.GovernanceID {
-		leastBody = 1 << 20 // A full RECORD must fit.
+		minBody = 1 << 20 // A full RECORD must fit.
 	}
 	// SQLite holds no value above 1 GB, and the JSON decoder stops at 10,000 levels.
-	maxBody := l.setting("limits.max_body").Size(16<<20, leastBody, 512<<20)
+	maxBody := l.setting("limits.max_body").Size(16<<20, minBody, 512<<20)
 	return Limits{
 		MaxBody:        maxBody,
 		MaxNesting:     l.setting("limits.max_nesting").Int(128, 1, 5000),
@@ -131,11 +118,8 @@ func (l *loader) keyPair(prefix string) TLS {
 	if !cert.IsSet() && !key.IsSet() {
 		return TLS{}
 	}
-	certPEM, keyPEM := l.pem(
-		cert.Required("a key needs its certificate"),
-	), l.pem(
-		key.Required("a certificate needs its key"),
-	)
+	certPEM := l.pem(cert.Required("a key needs its certificate"))
+	keyPEM := l.pem(key.Required("a certificate needs its key"))
 	if certPEM != nil && keyPEM != nil {
 		if _, err := tls.X509KeyPair(certPEM, keyPEM); err != nil {
 			cert.Problem("does not load with %s (%v); both must be PEM, and belong together", key.Key(), err)
@@ -144,7 +128,7 @@ func (l *loader) keyPair(prefix string) TLS {
 	return TLS{Cert: cert.Path(), Key: key.Path()}
 }
 
-func (l *loader) authority() string {
+func (l *loader) caFile() string {
 	ca := l.setting("tls.ca")
 	if pem := l.pem(ca); pem != nil && !x509.NewCertPool().AppendCertsFromPEM(pem) {
 		ca.Problem("holds no certificate; give a PEM file")
@@ -152,7 +136,7 @@ func (l *loader) authority() string {
 	return ca.Path()
 }
 
-// pem is the content of the file that v names, or nil.
+// pem returns the content of the file that v names, or nil.
 func (l *loader) pem(v yamlfile.Value) []byte {
 	if !v.IsSet() {
 		return nil

@@ -1,5 +1,6 @@
-// Package config loads the settings of a sidecar and of the governance server
-// from their file, IMDP_* variables and flags. Its errors are yamlfile.Problems.
+// Package config loads the settings of a sidecar and of the governance server from their file, from IMDP_* variables
+// and from flags. It reads the secrets and certificates that they name, and writes nothing. Its errors are
+// yamlfile.Problems.
 package config
 
 import "time"
@@ -18,7 +19,7 @@ type Common struct {
 	Retention      time.Duration
 	Log            Log
 	Limits         Limits
-	// Lease is how long a replica's claim on work outlives the replica.
+	// Lease is how long other replicas wait for a silent replica before they take over its work.
 	Lease time.Duration
 
 	files []string
@@ -31,7 +32,7 @@ func (c *Common) Files() []string { return c.files }
 type Local struct {
 	Listen    string
 	PublicURL string
-	// Token is empty for a sidecar that only serves, and then admits nobody.
+	// Token is empty for a sidecar that only serves. Its local API then accepts only the tokens of tasks.
 	Token Secret
 	TLS   TLS
 	// MetricsToken, if set, reads /metrics and nothing else.
@@ -49,7 +50,7 @@ type Limits struct {
 	MaxBody     int64
 	MaxNesting  int
 	MaxChildren int
-	// BytesInFlight bounds the bodies being read at once. It is at least MaxBody.
+	// BytesInFlight bounds the payloads that one budget holds in memory at once. It is at least MaxBody.
 	BytesInFlight int64
 	// MaxPending bounds the delegations that one peer has not yet accepted.
 	MaxPending int

@@ -58,11 +58,8 @@ func TestSidecarDefaults(t *testing.T) {
 		},
 		c.Peers,
 	)
-	assert.Equal(
-		t,
-		[]time.Duration{25 * time.Second, 168 * time.Hour, 10 * time.Second},
-		[]time.Duration{c.ShutdownGrace, c.Retention, c.Lease},
-	)
+	assert.Equal(t, []time.Duration{25 * time.Second, 168 * time.Hour, 10 * time.Second},
+		[]time.Duration{c.ShutdownGrace, c.Retention, c.Lease})
 	assert.Equal(t, config.Log{Level: "info", Format: "auto"}, c.Log)
 	assert.Equal(
 		t,
@@ -191,18 +188,10 @@ func TestTLS(t *testing.T) {
 	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
 	require.NoError(t, err)
 	path := write(t, sidecar+"tls: {cert: cert.pem, key: key.pem, ca: cert.pem}")
-	cert := filetest.Write(
-		t,
-		filepath.Dir(path),
-		"cert.pem",
-		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})),
-	)
-	filetest.Write(
-		t,
-		filepath.Dir(path),
-		"key.pem",
-		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})),
-	)
+	cert := filetest.Write(t, filepath.Dir(path), "cert.pem",
+		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+	filetest.Write(t, filepath.Dir(path), "key.pem",
+		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
 	c, err := config.LoadSidecar(path, nil)
 	require.NoError(t, err)
 	assert.Equal(t, "https://127.0.0.1:8701", c.PublicURL)

@@ -32,7 +32,7 @@ var flagNames = map[string]string{
 	"log.format":   "log-format",
 }
 
-// loader reads one config file through the layers above it.
+// loader reads one config file, and applies the variables and flags that override it.
 type loader struct {
 	Resolver
 	file   *yamlfile.File
@@ -51,8 +51,8 @@ func newLoader(path string, flags *pflag.FlagSet) (*loader, error) {
 	return &loader{file: file, root: file.Root(), flags: flags, layers: viper.New(), holders: map[Secret]holder{}}, nil
 }
 
-// setting is the value of a dotted key: from a flag, else a variable, else the file.
-// viper is handed the file's value whole, since its own decoding would lose the line and turn 007 into 7.
+// setting returns the value of a dotted key: from a flag, else from a variable, else from the file. The file's value is
+// given to viper undecoded, because viper's own decoding would lose the line number and turn 007 into 7.
 func (l *loader) setting(key string) yamlfile.Value {
 	inFile := l.root
 	for part := range strings.SplitSeq(key, ".") {

@@ -200,10 +200,8 @@ func (l *loader) token(key string) Secret {
 func (l *loader) keys(list yamlfile.Value) []Secret {
 	var keys []Secret
 	for _, v := range list.List() {
-		keys = append(
-			keys,
-			l.claim(v, l.secret(v.Required("write file:PATH or env:NAME"), MinSecretLength), list.Key()),
-		)
+		keys = append(keys,
+			l.claim(v, l.secret(v.Required("write file:PATH or env:NAME"), MinSecretLength), list.Key()))
 	}
 	if len(keys) == 0 {
 		list.Problem("needs the key shared with that party, as [file:PATH] or [env:NAME]")

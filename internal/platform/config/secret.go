@@ -28,19 +28,20 @@ func (Secret) String() string { return hidden }
 // GoString hides the value from %#v.
 func (Secret) GoString() string { return hidden }
 
-// Format hides the value from every verb, mistaken ones too.
+// Format hides the value from every formatting verb, even a wrong one such as %d.
 func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, hidden) }
 
 // MarshalText hides the value from JSON, YAML and logs.
 func (Secret) MarshalText() ([]byte, error) { return []byte(hidden), nil }
 
-// Resolver reads the values that point outside a file, secrets and URLs, and remembers which files it opened.
+// Resolver reads the values that refer to something outside a file, such as secrets and URLs. It remembers which files
+// it opened, so that they can be watched for changes.
 type Resolver struct {
 	AllowPlaintext bool
 	files          []string
 }
 
-// Files lists, once each, the given file and those that were opened.
+// Files lists the given file and every file that was opened, without repeats.
 func (r *Resolver) Files(own string) []string {
 	return append([]string{own}, slices.Compact(slices.Sorted(slices.Values(r.files)))...)
 }
@@ -50,7 +51,8 @@ func IsReference(text string) bool {
 	return strings.HasPrefix(text, "file:") || strings.HasPrefix(text, "env:")
 }
 
-// Text is what a file:PATH or env:NAME refers to, trimmed, or else the value itself.
+// Text returns the trimmed content of the file or variable that the value refers to. If the value is not a reference,
+// Text returns the value itself.
 func (r *Resolver) Text(v yamlfile.Value) string {
 	text := v.Text()
 	var source string
@@ -76,20 +78,20 @@ func (r *Resolver) Text(v yamlfile.Value) string {
 	return trim(text)
 }
 
-// Token is a bearer token of at least least characters, or "" if absent.
-func (r *Resolver) Token(v yamlfile.Value, least int) Secret {
-	token := r.secret(v, least)
+// Token reads a bearer token that has minLength characters or more. It returns "" if there is none.
+func (r *Resolver) Token(v yamlfile.Value, minLength int) Secret {
+	token := r.secret(v, minLength)
 	if strings.ContainsFunc(string(token), unicode.IsControl) {
 		v.Problem("must be one line, since it travels in a header")
 	}
 	return token
 }
 
-func (r *Resolver) secret(v yamlfile.Value, least int) Secret {
+func (r *Resolver) secret(v yamlfile.Value, minLength int) Secret {
 	if !v.IsSet() {
 		return ""
 	}
-	// A variable is already outside the file, so it may hold the secret itself.
+	// A value that comes from a variable is not written in the file, so it may be the secret itself.
 	if !v.Overridden() && !IsReference(v.Text()) {
 		v.Problem(
 			"must be file:PATH or env:NAME, with no space after the colon; a secret is never written in this file",
@@ -97,8 +99,8 @@ func (r *Resolver) secret(v yamlfile.Value, least int) Secret {
 		return ""
 	}
 	secret := trim(r.Text(v))
-	if n := utf8.RuneCountInString(secret); n < least {
-		v.Problem("has %d characters and needs at least %d; `openssl rand -hex 32` makes a good secret", n, least)
+	if n := utf8.RuneCountInString(secret); n < minLength {
+		v.Problem("has %d characters and needs at least %d; `openssl rand -hex 32` makes a good secret", n, minLength)
 	}
 	return Secret(secret)
 }

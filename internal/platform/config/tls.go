@@ -7,7 +7,8 @@ import (
 	"os"
 )
 
-// Client is the TLS configuration for calls to other parties. With a CA, only that CA is trusted; without, the system's are.
+// Client returns the TLS configuration for outgoing calls. If CA is set, only that CA is trusted. Otherwise the
+// system's CAs are.
 func (t TLS) Client() (*tls.Config, error) {
 	if t.CA == "" {
 		return &tls.Config{}, nil

@@ -1,4 +1,4 @@
-// Package plain makes others' text safe to show in a terminal or a log.
+// Package plain makes text that other people wrote safe to show in a terminal or a log.
 package plain
 
 import (
@@ -7,12 +7,12 @@ import (
 	"unicode"
 )
 
-// Acts reports whether r can start an escape sequence, move the cursor or reorder a line.
+// Acts reports whether a terminal would act on r: start an escape sequence, move the cursor or reorder a line.
 func Acts(r rune) bool {
 	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-// Line makes s one line of plain text, by spelling out each character that acts.
+// Line returns s as one line of plain text. Each character that a terminal would act on is written as an escape code.
 func Line(s string) string {
 	var b strings.Builder
 	for _, r := range s {

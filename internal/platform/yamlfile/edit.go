@@ -20,7 +20,7 @@ type Edit struct {
 	starts  []int
 	newline string
 	splices []splice
-	// want counts the scalars that the edited file must hold.
+	// want counts the scalars that the edited file must contain. Result uses it to check the edit.
 	want map[string]int
 }
 
@@ -39,7 +39,8 @@ func (f *File) Edit() *Edit {
 	text := strings.TrimPrefix(string(f.Data), byteOrderMark)
 	offset := len(f.Data) - len(text)
 	for line := range strings.Lines(text) {
-		e.lines, e.starts = append(e.lines, line), append(e.starts, offset)
+		e.lines = append(e.lines, line)
+		e.starts = append(e.starts, offset)
 		offset += len(line)
 	}
 	e.starts = append(e.starts, offset)
@@ -47,8 +48,8 @@ func (f *File) Edit() *Edit {
 	return e
 }
 
-// Append adds items, an unindented block list, to the list under a key of mapping, or makes that
-// list. Of two lists that end on the same line, append to the inner one first.
+// Append adds items to the list under a key of mapping, and creates the list if there is none. items is a YAML block
+// list with no indentation. If two lists end on the same line, append to the inner one first.
 func (e *Edit) Append(mapping Value, key, items string) {
 	if items == "" {
 		return
@@ -88,8 +89,8 @@ func (e *Edit) Append(mapping Value, key, items string) {
 	}
 }
 
-// Result is the edited text. It is read back first, and refused unless it holds
-// all that the file held and the new items, once each.
+// Result returns the edited text. It parses that text first, and fails unless it contains exactly the old values and
+// the new items.
 func (e *Edit) Result() ([]byte, error) {
 	if err := e.file.Err(); err != nil {
 		return nil, err
@@ -111,15 +112,16 @@ func (e *Edit) Result() ([]byte, error) {
 	if err != nil || !maps.Equal(got, e.want) {
 		return nil, Problems{
 			{
-				File:    e.file.name,
-				Message: "cannot be added to without changing something else; write its lists out in place, not through an alias",
+				File: e.file.name,
+				Message: "cannot be added to without changing something else; " +
+					"write its lists out in place, not through an alias",
 			},
 		}
 	}
 	return out, nil
 }
 
-// fillEmpty puts items in the place of [], null or nothing.
+// fillEmpty replaces an empty value ([], null or nothing) with the items.
 func (e *Edit) fillEmpty(list Value, inFlow bool, flow, block string) {
 	start := e.offset(list.node)
 	empty := list.node.source.Value
@@ -137,7 +139,8 @@ func (e *Edit) fillEmpty(list Value, inFlow bool, flow, block string) {
 	}
 }
 
-// insertInFlow puts text first in a bracketed list or mapping, since the parser tells only where one starts.
+// insertInFlow inserts text at the start of a list or mapping in brackets. It cannot append, because the parser does
+// not report where such a value ends.
 func (e *Edit) insertInFlow(n *node, bracket byte, text string) {
 	at := e.offset(n)
 	at += bytes.IndexByte(e.file.Data[at:], bracket) + 1
@@ -156,7 +159,8 @@ func (e *Edit) insertLines(after, indent int, text string) {
 	e.splices = append(e.splices, splice{e.starts[after], e.starts[after], strings.ReplaceAll(text, "\n", e.newline)})
 }
 
-// blockEnd is the number of lines up to the end of a block whose entries stand at indent and start with marker.
+// blockEnd finds the last line of a block whose entries are indented by indent and start with marker. It returns that
+// line's number.
 func (e *Edit) blockEnd(from, indent int, marker string) int {
 	end := min(from, len(e.lines))
 	for i := end; i < len(e.lines); i++ {
@@ -197,7 +201,7 @@ func indented(text string, indent int) string {
 	return out.String()
 }
 
-// countScalars tallies each scalar under its keys, whatever its place in a list.
+// countScalars counts each scalar by its text and the keys that lead to it. Positions in lists are ignored.
 func countScalars(v Value, path string, counts map[string]int) {
 	switch {
 	case v.IsMapping():

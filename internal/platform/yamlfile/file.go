@@ -1,6 +1,6 @@
-// Package yamlfile is the one place that reads YAML. A loader walks a file's
-// values and asks each for the type that it wants, so scalars keep their
-// spelling; the file gathers every problem on the way, with its line and key.
+// Package yamlfile is the only package that reads or writes YAML. A loader walks the values of a file and asks each for
+// the type that it wants, so scalars keep their spelling. The file collects every problem that is found on the way,
+// with its line and key.
 package yamlfile
 
 import (
@@ -33,11 +33,12 @@ type File struct {
 	name     string
 	root     *node
 	problems Problems
-	// faulty holds the keys that have a problem, so that one slip is reported once.
+	// faulty holds the keys that already have a problem, so that one mistake is reported only once.
 	faulty map[string]bool
 }
 
-// Read parses the file at path. It fails, with Problems, only if there is nothing to walk.
+// Read parses the file at path. It fails only if the file cannot be read or is not valid YAML. Other problems are
+// collected in the File.
 func Read(path string) (*File, error) {
 	data, err := ReadBytes(path, maxFileSize)
 	if err != nil {
@@ -46,7 +47,7 @@ func Read(path string) (*File, error) {
 	return Parse(path, data)
 }
 
-// Parse is Read for text that is, or will be, the content of the file at path.
+// Parse is like Read, but takes the content of the file from data.
 func Parse(path string, data []byte) (*File, error) {
 	abs, err := filepath.Abs(path)
 	if err != nil {
@@ -64,26 +65,20 @@ func Parse(path string, data []byte) (*File, error) {
 		switch content := document.Content[0]; {
 		case content.ShortTag() == nullTag && content.Kind == yaml.ScalarNode:
 		case f.root != nil:
-			f.add(
-				Problem{
-					File:    path,
-					Line:    document.Line,
-					Message: "a second YAML document starts here; remove the `---` or move the document to a file of its own",
-				},
-			)
+			f.add(Problem{
+				File: path,
+				Line: document.Line,
+				Message: "a second YAML document starts here; " +
+					"remove the `---` or move the document to a file of its own",
+			})
 			return f, nil
 		default:
 			b := builder{file: f, anchors: map[*yaml.Node]anchor{}}
-			if f.root = b.build(content); b.overflowed() {
-				return nil, Problems{
-					{
-						File: path,
-						Line: b.line,
-						Message: "aliases expand the file past the limit of " + humanize.IBytes(
-							maxExpandedSize,
-						) + "; use fewer or smaller ones",
-					},
-				}
+			f.root = b.build(content)
+			if b.overflowed() {
+				message := fmt.Sprintf("aliases expand the file past the limit of %s; use fewer or smaller ones",
+					humanize.IBytes(maxExpandedSize))
+				return nil, Problems{{File: path, Line: b.line, Message: message}}
 			}
 		}
 	}
@@ -130,18 +125,15 @@ func (f *File) add(p Problem) {
 	if len(f.problems) < maxProblems {
 		f.problems = append(f.problems, p)
 	} else if len(f.problems) == maxProblems {
-		f.problems = append(
-			f.problems,
-			Problem{
-				File:    f.name,
-				Message: fmt.Sprintf("has more than %d problems; mend these to see the rest", maxProblems),
-			},
-		)
+		f.problems = append(f.problems, Problem{
+			File:    f.name,
+			Message: fmt.Sprintf("has more than %d problems; fix these to see the rest", maxProblems),
+		})
 	}
 }
 
-// syntaxMends puts the parser's commonest complaints in terms of what to change.
-var syntaxMends = []struct{ complaint, mend string }{
+// syntaxFixes translates the parser's most common errors into what the user should change.
+var syntaxFixes = []struct{ complaint, fix string }{
 	{"alphabetic or numeric character", `write a lone * in quotes, as "*"`},
 	{"cannot start any token", "indent with spaces, not tabs, and quote a value that starts with @, ` or %"},
 	{"tab character", "indent with spaces, not tabs"},
@@ -155,8 +147,9 @@ var syntaxMends = []struct{ complaint, mend string }{
 
 const noBreakSpace = "\u00a0"
 
-// pasteMends names what text copied from a page brings along, which the parser reports as something else, further down.
-var pasteMends = []struct{ mark, mend string }{
+// pasteFixes lists characters that come along with text copied from a web page. The parser reports them as a different
+// error on a later line, so they are looked for first.
+var pasteFixes = []struct{ mark, fix string }{
 	{"\n```", "remove the ``` lines that were copied with it"},
 	{":" + noBreakSpace, "replace the no-break space after the colon with a plain space"},
 	{"\n" + noBreakSpace, "indent with plain spaces, not no-break spaces"},
@@ -164,9 +157,9 @@ var pasteMends = []struct{ mark, mend string }{
 
 func syntaxProblem(path string, data []byte, err error) Problem {
 	text := "\n" + string(data)
-	for _, m := range pasteMends {
+	for _, m := range pasteFixes {
 		if at := strings.Index(text, m.mark); at >= 0 {
-			return Problem{File: path, Line: strings.Count(text[:at+1], "\n"), Message: "is not valid YAML; " + m.mend}
+			return Problem{File: path, Line: strings.Count(text[:at+1], "\n"), Message: "is not valid YAML; " + m.fix}
 		}
 	}
 	p := Problem{File: path}
@@ -176,9 +169,9 @@ func syntaxProblem(path string, data []byte, err error) Problem {
 		number, complaint, _ = strings.Cut(rest, ": ")
 		p.Line, _ = strconv.Atoi(number)
 	}
-	for _, m := range syntaxMends {
+	for _, m := range syntaxFixes {
 		if strings.Contains(complaint, m.complaint) {
-			p.Message = "is not valid YAML (" + complaint + "); " + m.mend
+			p.Message = "is not valid YAML (" + complaint + "); " + m.fix
 			break
 		}
 	}

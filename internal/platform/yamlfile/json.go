@@ -7,8 +7,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// JSON is the value as compact JSON, with the case and order of keys and the
-// digits of numbers as written. It is nil if absent.
+// JSON converts the value to compact JSON. Keys keep their case and order, and numbers keep their digits. It returns
+// nil if the value is absent.
 func (v Value) JSON() []byte {
 	if !v.IsSet() {
 		return nil

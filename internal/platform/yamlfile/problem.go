@@ -11,7 +11,7 @@ import (
 	"imdp/internal/platform/plain"
 )
 
-// Problem is one fault in a file. Its message says how to mend it, and never repeats a value that may be a secret.
+// Problem is one mistake in a file. Its message says how to fix it, and never repeats a value that may be a secret.
 type Problem struct {
 	// File is the path as it was given, or the variable or flag that overrides the file.
 	File string `json:"file"`
@@ -33,7 +33,7 @@ func (p Problem) String() string {
 	return plain.Line(where + ": " + p.Message)
 }
 
-// Problems is the error of every loader: all that is wrong, one problem to a line.
+// Problems is the error of every loader. It lists all that is wrong, with one problem on each line.
 type Problems []Problem
 
 func (ps Problems) Error() string {
@@ -47,16 +47,12 @@ func (ps Problems) Error() string {
 // Sorted returns the problems in the order of files and lines, without repeats.
 func (ps Problems) Sorted() Problems {
 	return slices.Compact(slices.SortedFunc(slices.Values(ps), func(a, b Problem) int {
-		return cmp.Or(
-			cmp.Compare(a.File, b.File),
-			cmp.Compare(a.Line, b.Line),
-			cmp.Compare(a.Key, b.Key),
-			cmp.Compare(a.Message, b.Message),
-		)
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Key, b.Key),
+			cmp.Compare(a.Message, b.Message))
 	}))
 }
 
-// Suggest is ` (did you mean "x"?)` for the choice nearest to a misspelt word, or "" if none is near.
+// Suggest returns ` (did you mean "x"?)` for the choice that is nearest to a misspelt word, or "" if none is near.
 func Suggest(word string, choices []string) string {
 	best, least := "", min(len(word)/3, 4)+2
 	for _, choice := range choices {

@@ -14,7 +14,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Text is a scalar as it was spelt, so 1.10 and 007 stay what they are. It is "" if absent.
+// Text returns a scalar as it was spelt, so 1.10 and 007 are not changed. It returns "" if the value is absent.
 func (v Value) Text() string {
 	if !v.expect(
 		yaml.ScalarNode,
@@ -65,7 +65,7 @@ func (v Value) Path() string {
 	return ""
 }
 
-// OneOf is one of the choices; the first is the default.
+// OneOf returns the value, which must be one of the choices. The first choice is the default.
 func (v Value) OneOf(choices ...string) string {
 	choice := cmp.Or(strings.ToLower(v.Text()), choices[0])
 	if !slices.Contains(choices, choice) {
@@ -88,7 +88,7 @@ func (v Value) Bool(absent bool) bool {
 	return absent
 }
 
-// Int is a whole number from least to most.
+// Int reads a whole number from least to most. It returns absent if there is no value.
 func (v Value) Int(absent, least, most int) int {
 	if n := v.Count(int64(least), int64(most)); n != nil {
 		return int(*n)
@@ -96,7 +96,7 @@ func (v Value) Int(absent, least, most int) int {
 	return absent
 }
 
-// Count is a whole number from least to most, or nil if absent.
+// Count is like Int, but returns nil if there is no value.
 func (v Value) Count(least, most int64) *int64 {
 	if !v.IsSet() {
 		return nil
@@ -111,7 +111,7 @@ func (v Value) Count(least, most int64) *int64 {
 	return &n
 }
 
-// Duration is a time of at least least, with its unit.
+// Duration reads a duration with its unit, which must not be shorter than least.
 func (v Value) Duration(absent, least time.Duration) time.Duration {
 	if !v.IsSet() {
 		return absent
@@ -149,11 +149,8 @@ func (v Value) Size(absent, least, most int64) int64 {
 	n, err := humanize.ParseBytes(v.Text())
 	// The library drops commas, which would read 1,5MiB as 15MiB.
 	if err != nil || strings.Contains(v.Text(), ",") || n > math.MaxInt64 || int64(n) < least || int64(n) > most {
-		v.Problem(
-			"must be a size from %s to %s, written like 16MiB",
-			humanize.IBytes(uint64(least)),
-			humanize.IBytes(uint64(most)),
-		)
+		v.Problem("must be a size from %s to %s, written like 16MiB",
+			humanize.IBytes(uint64(least)), humanize.IBytes(uint64(most)))
 		return absent
 	}
 	return int64(n)
@@ -162,7 +159,7 @@ func (v Value) Size(absent, least, most int64) int64 {
 // Distinct finds names that are given twice. It maps each to its first line.
 type Distinct map[string]int
 
-// Add notes a problem at v if name was added before.
+// Add records a problem at v if name was added before.
 func (d Distinct) Add(v Value, name string) {
 	if line, ok := d[name]; ok {
 		v.Problem("%q is already on line %d; merge the two, or rename one", name, line)

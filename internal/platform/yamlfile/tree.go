@@ -13,9 +13,9 @@ const (
 	nullTag  = "!!null"
 	mergeTag = "!!merge"
 
-	// maxExpandedSize bounds the file with its aliases written out, which is what a loader walks.
+	// maxExpandedSize bounds the size that a file would have with every alias written out in full.
 	maxExpandedSize = 64 << 20
-	// nodeSize is what a value counts for beside its text.
+	// nodeSize is added to the size of each value's text, for the memory that the value itself takes.
 	nodeSize = 32
 )
 
@@ -35,7 +35,7 @@ type anchor struct {
 	size int
 }
 
-// builder shares an anchor's node among its aliases, but counts its size for each.
+// builder resolves aliases and merge keys. All aliases of an anchor share one node, but each adds to the size.
 type builder struct {
 	file    *File
 	anchors map[*yaml.Node]anchor
@@ -84,19 +84,20 @@ func (b *builder) build(source *yaml.Node) *node {
 	return n
 }
 
-// fill gives a mapping its own keys, then those of the merged mappings that it lacks.
+// fill gives a mapping its own keys, and then the keys of merged mappings that it does not have yet.
 func (b *builder) fill(n *node) {
 	lines := map[string]int{}
 	var merged []*node
 	for i := 0; i < len(n.source.Content); i += 2 {
 		at := n.source.Content[i]
-		key, value := b.build(at).source, b.build(n.source.Content[i+1])
+		key := b.build(at).source
+		value := b.build(n.source.Content[i+1])
 		switch first, repeated := lines[key.Value]; {
 		case b.overflowed():
 			return
 		case key.Kind != yaml.ScalarNode:
 			b.problem(at, "", "a key must be plain text; quote a value that starts with { or [")
-		case key.Style == 0 && (strings.HasPrefix(key.Value, noBreakSpace) || strings.HasSuffix(key.Value, noBreakSpace)):
+		case key.Style == 0 && strings.Trim(key.Value, noBreakSpace) != key.Value:
 			b.problem(at, key.Value, "has a no-break space beside it; replace that with a plain space")
 		case key.ShortTag() == mergeTag && value.is(yaml.SequenceNode):
 			merged = append(merged, value.items...)
@@ -106,7 +107,8 @@ func (b *builder) fill(n *node) {
 			b.problem(at, key.Value, "is a duplicate of the key on line %d; keep one of them", first)
 		default:
 			lines[key.Value] = at.Line
-			n.keys, n.items = append(n.keys, key), append(n.items, value)
+			n.keys = append(n.keys, key)
+			n.items = append(n.items, value)
 		}
 	}
 	for _, from := range merged {
@@ -116,7 +118,8 @@ func (b *builder) fill(n *node) {
 		for i, key := range from.keys {
 			if _, ok := lines[key.Value]; !ok {
 				lines[key.Value] = key.Line
-				n.keys, n.items = append(n.keys, key), append(n.items, from.items[i])
+				n.keys = append(n.keys, key)
+				n.items = append(n.items, from.items[i])
 			}
 		}
 	}

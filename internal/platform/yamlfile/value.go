@@ -12,8 +12,8 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Value is a place in a file, which may hold nothing. A method that finds the
-// wrong thing there notes a problem on the file and returns a harmless default.
+// Value is a place in a file, which may be empty. If a method finds the wrong kind of value there, it records a problem
+// on the file and returns a harmless default.
 type Value struct {
 	file *File
 	node *node
@@ -21,7 +21,7 @@ type Value struct {
 	line int
 	// origin names the variable or flag that gave the value; it is "" for the file's own.
 	origin string
-	// orphan marks a key of something that is not a mapping, whose absence is no news.
+	// orphan is set if the parent is not a mapping. That has been reported already, so this key reports nothing.
 	orphan bool
 }
 
@@ -42,7 +42,8 @@ func (v Value) IsMapping() bool { return v.node.is(yaml.MappingNode) }
 // IsList reports whether the value has items.
 func (v Value) IsList() bool { return v.node.is(yaml.SequenceNode) }
 
-// Override puts text from a variable or a flag, which origin names, in the value's place.
+// Override returns the value with text in place of what the file says. origin names the variable or flag that gave the
+// text.
 func (v Value) Override(origin, text string) Value {
 	source := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
 	return Value{file: v.file, node: &node{source: source}, key: v.key, origin: origin}
@@ -51,7 +52,7 @@ func (v Value) Override(origin, text string) Value {
 // Overridden reports whether the value comes from a variable or a flag.
 func (v Value) Overridden() bool { return v.origin != "" }
 
-// Problem notes what is wrong with the value, unless something already is.
+// Problem records what is wrong with the value, unless it has a problem already.
 func (v Value) Problem(format string, args ...any) {
 	if v.orphan || v.file.faulty[v.key] {
 		return
@@ -60,7 +61,7 @@ func (v Value) Problem(format string, args ...any) {
 	v.file.add(v.Describe(format, args...))
 }
 
-// Describe makes a problem at the value's place without noting it on the file.
+// Describe returns a problem at the value's place, without recording it on the file.
 func (v Value) Describe(format string, args ...any) Problem {
 	p := Problem{File: v.file.name, Line: v.line, Key: v.key, Message: fmt.Sprintf(format, args...)}
 	if v.Overridden() {
@@ -69,10 +70,10 @@ func (v Value) Describe(format string, args ...any) Problem {
 	return p
 }
 
-// Required notes a problem if the value is absent. The mend says what to write.
-func (v Value) Required(mend string) Value {
+// Required records a problem if the value is absent. fix tells the user what to write.
+func (v Value) Required(fix string) Value {
 	if !v.IsSet() {
-		v.Problem("is missing; %s", mend)
+		v.Problem("is missing; %s", fix)
 	}
 	return v
 }
@@ -115,8 +116,8 @@ func (v Value) Members() iter.Seq2[string, Value] {
 	}
 }
 
-// Keys demands a mapping with none but the known keys. At the top of a file,
-// keys that start with x- are allowed too, as homes for anchors.
+// Keys checks that the value is a mapping with only the known keys. At the top of a file, keys that start with x- are
+// allowed too, so that users have a place to define anchors.
 func (v Value) Keys(known ...string) Value {
 	for key, member := range v.Members() {
 		if !slices.Contains(known, key) && (v.key != "" || !strings.HasPrefix(key, "x-")) {
@@ -151,7 +152,8 @@ func (v Value) Abs(path string) string {
 	return abs
 }
 
-// Shown is an absolute path in the form that this file's own was given, if it lies in the same folder or below.
+// Shown shortens an absolute path for a message. A path in the file's folder, or below it, is written relative to the
+// name by which the user gave the file.
 func (v Value) Shown(abs string) string {
 	if rel, err := filepath.Rel(filepath.Dir(v.file.Path), abs); err == nil && filepath.IsLocal(rel) {
 		return filepath.Join(filepath.Dir(v.file.name), rel)
@@ -159,7 +161,8 @@ func (v Value) Shown(abs string) string {
 	return abs
 }
 
-// expect reports whether there is a value of the given kind. Absence is no problem.
+// expect reports whether there is a value of the given kind. A value of another kind is a problem; an absent one is
+// not.
 func (v Value) expect(kind yaml.Kind, problem string) bool {
 	if v.IsSet() && !v.node.is(kind) {
 		v.Problem("%s", problem)

@@ -40,12 +40,10 @@ func TestFilesAsPeopleSaveThemReadAlike(t *testing.T) {
 
 func TestSpellingIsKept(t *testing.T) {
 	file := parse(t, "text: [1.10, 007, Billing.EU, true, 1e3, 2026-01-02]\n"+
-		"json: {zeta: 1.10, accountId: 123456789012345678901234567890, 007: 1e999, d: 2026-01-02, q: '1', n: ~, t: True, u: 1_000}")
-	assert.Equal(
-		t,
-		[]string{"1.10", "007", "Billing.EU", "true", "1e3", "2026-01-02"},
-		file.Root().Get("text").Strings(yamlfile.Value.Text),
-	)
+		"json: {zeta: 1.10, accountId: 123456789012345678901234567890, 007: 1e999, d: 2026-01-02, q: '1', n: ~, "+
+		"t: True, u: 1_000}")
+	assert.Equal(t, []string{"1.10", "007", "Billing.EU", "true", "1e3", "2026-01-02"},
+		file.Root().Get("text").Strings(yamlfile.Value.Text))
 	assert.Equal(
 		t,
 		`{"zeta":1.10,"accountId":123456789012345678901234567890,"007":1e999,"d":"2026-01-02","q":"1","n":null,"t":true,"u":1000}`,

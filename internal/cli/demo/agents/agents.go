@@ -17,7 +17,7 @@ import (
 // maxTask is a sidecar's default limits.max_body.
 const maxTask = 16 << 20
 
-// Work does one task. Its context ends if the sidecar gives the task up.
+// Work does one task. Its context ends if the task is cancelled or times out.
 type Work func(context.Context, *agentapi.Task) *agentapi.Answer
 
 // Serve makes the server that a capability's run.http names. The token is its run.token.
@@ -48,11 +48,8 @@ func serve(
 			httpx.Refuse(
 				w,
 				r,
-				protocol.Errorf(
-					protocol.CodeLimitExceeded,
-					"the body must arrive whole, and be at most %d bytes",
-					maxBody,
-				),
+				protocol.Errorf(protocol.CodeLimitExceeded, "the body must arrive whole, and be at most %d bytes",
+					maxBody),
 			)
 		} else if answer, refusal := handle(r.Context(), body); refusal != nil {
 			httpx.Refuse(w, r, refusal)
@@ -67,7 +64,7 @@ func failed(cause *protocol.Error) *agentapi.Answer {
 	return &agentapi.Answer{Status: protocol.StatusFailed, Error: cause}
 }
 
-// delegate makes a delegation and waits for its end, which the sidecar's deadline assures.
+// delegate makes a delegation and waits for it to end. The wait is bounded, because every delegation has a deadline.
 func delegate(
 	ctx context.Context,
 	sidecar *localclient.Client,

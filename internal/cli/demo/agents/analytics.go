@@ -41,15 +41,12 @@ func Analytics(transport http.RoundTripper) Work {
 		state, answer := ConversionState{Conversion: *iam.Convert(source)}, &agentapi.Answer{}
 		if kinds := state.Kinds(); kinds != nil {
 			sidecar := localclient.ForTask(task, transport)
-			// Progress is a courtesy, so its loss is no reason to stop.
+			// Progress is optional, so the work goes on if the report is lost.
 			_ = sidecar.Progress(ctx, agentapi.Progress{
-				Message: fmt.Sprintf(
-					"%d of %d policies are clean; looking up runbooks for the rest",
-					state.Converted,
-					state.TotalPolicies,
-				),
+				Message: fmt.Sprintf("%d of %d policies are clean; looking up runbooks for the rest",
+					state.Converted, state.TotalPolicies),
 			})
-			// The documents are worth having without the runbooks.
+			// If the lookup fails, the documents are still useful, so the answer is PARTIAL.
 			if state.Runbooks, answer.Error = lookUpRunbooks(ctx, sidecar, kinds); answer.Error != nil {
 				answer.Status = protocol.StatusPartial
 			}
@@ -71,7 +68,7 @@ func lookUpRunbooks(
 	sidecar *localclient.Client,
 	kinds []iam.Kind,
 ) (map[iam.Kind]Runbook, *protocol.Error) {
-	// Under the key, a second attempt at this task finds the first one's child.
+	// With an idempotency key, a second attempt at this task gets the child that the first attempt made.
 	d, err := delegate(ctx, sidecar, LookupRequest(kinds...), "runbooks")
 	if err != nil {
 		return nil, err

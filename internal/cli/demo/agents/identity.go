@@ -43,7 +43,7 @@ func (a Identity) Handler() http.Handler {
 	)
 }
 
-// Convert has a file of access policies converted, and sums up the result.
+// Convert delegates the conversion of a file of access policies, and summarises the result.
 func (a Identity) Convert(ctx context.Context, file []byte) (*Reply, *protocol.Error) {
 	source, err := iam.Parse("body", file)
 	if err != nil {
@@ -59,14 +59,9 @@ func (a Identity) Convert(ctx context.Context, file []byte) (*Reply, *protocol.E
 		reply.Summary = "Nothing was converted. " + cause.Error()
 	} else {
 		reply.Conversion = state
-		reply.Summary = fmt.Sprintf(
-			"Converted %d %s: %d clean, %d with gaps, %d for manual review.",
-			state.TotalPolicies,
-			english.PluralWord(state.TotalPolicies, "policy", "policies"),
-			state.Converted,
-			state.Gaps,
-			state.ManualReview,
-		)
+		reply.Summary = fmt.Sprintf("Converted %d %s: %d clean, %d with gaps, %d for manual review.",
+			state.TotalPolicies, english.PluralWord(state.TotalPolicies, "policy", "policies"), state.Converted,
+			state.Gaps, state.ManualReview)
 	}
 	return reply, nil
 }

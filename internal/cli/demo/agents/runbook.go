@@ -10,7 +10,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Runbook tells a person how to mend one kind of finding.
+// Runbook tells a person how to fix one kind of finding.
 type Runbook struct {
 	ID     string `json:"id"`
 	Advice string `json:"advice"`

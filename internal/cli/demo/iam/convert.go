@@ -23,7 +23,7 @@ const (
 	ManualReview Outcome = "manual_review"
 )
 
-// Kind sorts findings by the work that mends them.
+// Kind groups findings by the work that is needed to fix them.
 type Kind string
 
 // The kinds of finding.
@@ -37,7 +37,7 @@ const (
 	TooLarge          Kind = "too_large"
 )
 
-// Finding is one thing that did not carry over. Its message quotes whatever it takes from the source.
+// Finding is one thing that could not be converted. Any text from the source is quoted in its message.
 type Finding struct {
 	Kind    Kind   `json:"kind"`
 	Message string `json:"message"`
@@ -122,7 +122,8 @@ func convert(policy Policy, home string) Converted {
 		if findings != nil {
 			return review(found(UnmappedDeny, "%s, so a deny would be lost", findings[0].Message))
 		}
-		// IAM skips a deny whose condition key is missing from a request, so only an unconditional one is sure to hold.
+		// IAM ignores a deny if the request lacks the key of its condition. So the deny is written without its
+		// conditions.
 		if len(rule.When) > 0 {
 			gaps = append(gaps, found(ConditionalDeny, "the deny on %q now holds at all times", rule.Resource))
 		}

@@ -35,9 +35,10 @@ type Condition struct {
 
 // resourceKind says how one kind of resource is written in IAM.
 type resourceKind struct {
-	// validName admits a * only at the end, and nothing else that an ARN would read as a wildcard, a variable or a separator.
+	// validName allows a * only at the end. It allows nothing else that an ARN would read as a wildcard, a variable or
+	// a separator.
 	validName func(string) bool
-	// arns cover every way to reach the resource, so that a deny leaves no way round.
+	// arns lists every way to reach the resource, so that a deny cannot be bypassed.
 	arns    []string
 	actions map[string][]string
 }
@@ -99,8 +100,8 @@ const (
 	deny  = "Deny"
 )
 
-// translate gives the statements for those of a rule's actions that IAM can express, and a finding for each other.
-// Home is REGION:ACCOUNT.
+// translate returns statements for the actions of a rule that IAM can express, and a finding for each other action.
+// home is REGION:ACCOUNT.
 func translate(effect string, rule Rule, when Condition, home string) (statements []Statement, findings []Finding) {
 	kindName, name, _ := strings.Cut(rule.Resource, ":")
 	kind, ok := kinds[kindName]
@@ -151,18 +152,21 @@ func condition(when map[string]string) (c Condition, findings []Finding) {
 		value, fault := when[name], ""
 		switch name {
 		case "mfa":
-			if c.MFA.Present = "true"; !strings.EqualFold(value, "true") {
+			c.MFA.Present = "true"
+			if !strings.EqualFold(value, "true") {
 				fault = "mfa can only be true"
 			}
 		case "source_ip":
 			// aws:SourceIp never holds a private address.
 			prefix, err := netip.ParsePrefix(value)
-			if c.Source.Range = prefix.String(); err != nil || prefix.Addr().IsPrivate() || prefix != prefix.Masked() {
+			c.Source.Range = prefix.String()
+			if err != nil || prefix.Addr().IsPrivate() || prefix != prefix.Masked() {
 				fault = "source_ip must be a public range, such as 203.0.113.0/24"
 			}
 		case "before":
 			day, err := time.Parse(time.DateOnly, value)
-			if c.Before.Time = day.Format(time.RFC3339); err != nil {
+			c.Before.Time = day.Format(time.RFC3339)
+			if err != nil {
 				fault = "before must be a date, such as 2027-06-30"
 			}
 		default:

@@ -40,7 +40,7 @@ type Rule struct {
 	When     map[string]string `json:"when,omitempty"`
 }
 
-// matcher compiles its pattern at the first use, so that a sidecar never does.
+// matcher compiles its pattern at the first use, so that commands other than the demo do not pay for it.
 func matcher(pattern string) func(string) bool {
 	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("^(?:" + pattern + ")$") })
 	return func(text string) bool { return compiled().MatchString(text) }
@@ -69,11 +69,8 @@ func Parse(name string, data []byte) (*Source, error) {
 	for _, v := range items(root.Get("policies"), 1, maxPolicies) {
 		name := v.Keys("name", "allow", "deny").Get("name")
 		policy := Policy{
-			Name: matching(
-				name,
-				isPolicyName,
-				"1 to 128 of A-Z a-z 0-9 _ + = , . @ -, as IAM demands of a policy's name",
-			),
+			Name: matching(name, isPolicyName,
+				"1 to 128 of A-Z a-z 0-9 _ + = , . @ -, as IAM demands of a policy's name"),
 			Allow: rules(items(v.Get("allow"), 1, maxItems)),
 			Deny:  rules(items(v.Get("deny"), 0, maxItems)),
 		}
@@ -98,11 +95,13 @@ func rules(list []yamlfile.Value) (rules []Rule) {
 		}
 		when := v.Get("when")
 		for name, value := range when.Members() {
-			if rule.When[name] = value.Label(); !protocol.ValidLabel(name) {
+			rule.When[name] = value.Label()
+			if !protocol.ValidLabel(name) {
 				value.Problem("must be named by %s", protocol.LabelRule)
 			}
 		}
-		// Conditions that were lost in an edit must not leave the rule unconditional.
+		// An empty `when` may be the result of a bad edit. It is refused, so the rule does not become unconditional by
+		// accident.
 		if when.Written() && len(rule.When) == 0 {
 			when.Problem("is empty; give a condition, or remove the key")
 		}

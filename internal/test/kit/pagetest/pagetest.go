@@ -38,11 +38,8 @@ func Follow(t *testing.T, binary, page string) {
 	r := &reader{
 		t:   t,
 		dir: t.TempDir(),
-		env: append(
-			PlainEnvironment(),
-			"PATH="+bin+":"+os.Getenv("PATH"),
-			"VARIABLES="+filepath.Join(bin, "variables"),
-		),
+		env: append(PlainEnvironment(), "PATH="+bin+":"+os.Getenv("PATH"),
+			"VARIABLES="+filepath.Join(bin, "variables")),
 	}
 	page = regexp.MustCompile(`(?m)^imdp init .*`).ReplaceAllString(page, "$0 --base-port "+strconv.Itoa(port))
 	page = regexp.MustCompile(`\b9000\b`).ReplaceAllString(page, strconv.Itoa(port+14))
