@@ -1,4 +1,5 @@
-// Package cli holds the commands of the imdp binary.
+// Package cli holds the commands of the imdp binary. They read flags and print answers. The work is done by the
+// packages below this one, by a daemon that a command starts, or by a running daemon that it calls.
 package cli
 
 import (
@@ -12,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// exitError ends the program with a code of its own, after the command has said all there is to say.
+// exitError ends the program with a given exit code. The command has printed its message already.
 type exitError int
 
 func (e exitError) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
@@ -28,36 +29,32 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(
-		newServeCommand(),
-
-		newGovernanceCommand(),
-
-		newUpCommand(),
+	addGroup(
+		root,
+		"Get started:",
 		newDemoCommand(),
-		newHealthCommand(),
-		newTokenCommand(),
-		newBackupCommand(),
-
 		newInitCommand(),
+		newAddCommand(),
 		newCheckCommand(),
-		newAuditCommand(),
-		newEchoAgentCommand(),
-
-		newDelegateCommand(),
-		newGetCommand(),
-		newListCommand(),
-		newCancelCommand(),
-		newExplainCommand(),
-		newCapabilitiesCommand(),
-		newPeersCommand(),
-		newUsageCommand(),
-		newMCPCommand(),
-
-		newVersionCommand(),
+		newUpCommand(),
 	)
-	groupCommands(root)
+	addGroup(root, "Delegate:",
+		newDelegateCommand(), newGetCommand(), newListCommand(), newCancelCommand(), newExplainCommand(),
+		newCapabilitiesCommand(), newMCPCommand())
+	addGroup(root, "Operate:",
+		newServeCommand(), newGovernanceCommand(), newHealthCommand(), newPeersCommand(), newUsageCommand(),
+		newAuditCommand(), newBackupCommand(), newTokenCommand())
+	root.AddCommand(newEchoAgentCommand(), newVersionCommand())
 	return root
+}
+
+// addGroup adds commands that the help text lists together under a title.
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+	}
+	root.AddCommand(commands...)
 }
 
 // Main runs the command line and returns the exit code. A command's context ends at the first SIGINT or SIGTERM.

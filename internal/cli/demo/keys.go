@@ -41,7 +41,7 @@ func holders() map[string][]string {
 	}
 	for _, pair := range [][]string{
 		{governance, identity}, {analytics, governance}, {governance, runbook},
-{analytics, identity}, {analytics, runbook},
+		{analytics, identity}, {analytics, runbook},
 	} {
 		secrets[pair[0]+"--"+pair[1]] = pair
 	}
