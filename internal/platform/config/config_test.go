@@ -64,13 +64,14 @@ func TestSidecarDefaults(t *testing.T) {
 	assert.Equal(
 		t,
 		config.Limits{
-			MaxBody:       16 << 20,
-			MaxNesting:    128,
-			MaxChildren:   64,
-			BytesInFlight: 64 << 20,
-			MaxPending:    10_000,
-			MaxRequests:   256,
-			ReadTimeout:   10 * time.Second,
+			MaxBody:        16 << 20,
+			MaxNesting:     128,
+			MaxChildren:    64,
+			BytesInFlight:  64 << 20,
+			MaxPending:     10_000,
+			MaxRequests:    256,
+			MaxConnections: 16_384,
+			ReadTimeout:    10 * time.Second,
 		},
 		c.Limits,
 	)
