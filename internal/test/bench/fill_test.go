@@ -32,11 +32,8 @@ func copyID(column string) string { return "printf('del-%05d%s', k, substr(" + c
 // It returns how many there are.
 func (m *mesh) fill(stored int, nodes ...*meshtest.Node) int {
 	measure(m.t, m.system, counted(busyClients, seeds))
-	log, err := localclient.Get[audit.Page[audit.Entry]](
-		m.t.Context(),
-		m.files.Governance.Client,
-		"/v1/audit?limit=1000",
-	)
+	log, err := localclient.Get[audit.Page[audit.Entry]](m.t.Context(), m.files.Governance.Client,
+		"/v1/audit?limit=1000")
 	require.NoError(m.t, err)
 	require.Zero(m.t, log.Next)
 	for _, n := range m.nodes {
@@ -82,11 +79,8 @@ func (f *filler) fill(n *meshtest.Node, chain *chain) (err error) {
 			},
 			stride,
 		)
-		f.multiply(
-			"delegations",
-			map[string]string{"chain_key": "CAST(" + copyID("CAST(chain_key AS TEXT)") + " AS BLOB)"},
-			stride,
-		)
+		f.multiply("delegations",
+			map[string]string{"chain_key": "CAST(" + copyID("CAST(chain_key AS TEXT)") + " AS BLOB)"}, stride)
 		f.exec(`UPDATE audit_head SET seq = ?, hash = ?`, chain.head.Seq, chain.head.Hash)
 		f.exec(
 			`UPDATE usage SET last_seq = ?1, delegations = delegations * ?2, allowed = allowed * ?2, success = success * ?2, reported = reported * ?2`,

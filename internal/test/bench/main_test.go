@@ -22,10 +22,7 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{
-		"rate",
-		rate,
-	},
+	{"rate", rate},
 	{"latency", latency},
 	{"contexts", contexts},
 	{"million", million},
@@ -34,6 +31,8 @@ var scenarios = []scenario{
 	{"open", openTasks},
 	{"burst", burst},
 	{"overload", overload},
+	{"answers", largeAnswers},
+	{"floods", floods},
 	{"paths", paths},
 	{"audit", auditLog},
 }
@@ -65,12 +64,8 @@ func TestMain(m *testing.M) {
 	flag.IntVar(&given.rounds, "rounds", 3, "the rounds of which a figure is the median")
 	flag.DurationVar(&given.rest, "rest", 30*time.Second, "how long after load a sidecar counts as idle")
 	flag.IntVar(&given.stored, "stored", 1_000_000, "the delegations, or audit entries, in a full store")
-	flag.IntVar(
-		&given.shrink,
-		"shrink",
-		1,
-		"divides the numbers of peers, open tasks and simultaneous contexts, for a trial",
-	)
+	flag.IntVar(&given.shrink, "shrink", 1,
+		"divides the numbers of peers, open tasks and simultaneous contexts, for a trial")
 	flag.Parse()
 	var err error
 	if programs, err = os.MkdirTemp("", "imdp-bench-"); err == nil {
@@ -106,13 +101,10 @@ func BenchmarkScenarios(b *testing.B) {
 	machine, err := hardware()
 	require.NoError(b, err)
 	r := &report{out: io.MultiWriter(os.Stdout, file)}
-	r.section(
-		"Machine",
-		"%s\nThe load generator shares those cores. Where there are rounds, a figure is the median of %d, each %s long.",
-		machine,
-		given.rounds,
-		given.duration,
-	)
+	r.section("Machine",
+		"%s\nThe load generator shares those cores. Where there are rounds, a figure is the median of %d, "+
+			"each %s long.",
+		machine, given.rounds, given.duration)
 	for _, s := range chosen(b) {
 		b.Run(s.name, func(b *testing.B) { s.run(&bench{b, r, given}) })
 	}

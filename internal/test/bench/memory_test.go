@@ -61,8 +61,11 @@ func startDigestMesh(b *bench) *mesh {
 func contexts(b *bench) {
 	b.section(
 		"Large contexts",
-		"Records that a schema prunes and validates; the agent answers with a checksum. Each row has fresh processes.\n"+
-			"Memory is a sidecar's peak RSS above idle, and that over the bytes in flight. Its goal is judged with many clients, where fixed costs do not hide it.",
+		"Records that a schema prunes and validates; "+
+			"the agent answers with a checksum. Each row has fresh processes.\n"+
+			"Memory is a sidecar's peak RSS above idle, "+
+			"and that over the bytes in flight. Its goal is judged with many clients, "+
+			"where fixed costs do not hide it.",
 	)
 	b.table("context", "clients", "p50 ms", "ms per MiB", "sender's MiB", "×", "delegate's MiB", "×")
 	const inFlight = 20 * mib
@@ -81,12 +84,8 @@ func contexts(b *bench) {
 			if clients == 1 {
 				alone = append(alone, perMiB)
 			} else {
-				b.atMost(
-					"a sidecar's peak memory over the bytes in flight, contexts of "+name,
-					max(sent, taken)/held,
-					4,
-					"×",
-				)
+				b.atMost("a sidecar's peak memory over the bytes in flight, contexts of "+name, max(sent, taken)/held,
+					4, "×")
 			}
 			m.kill()
 		}
@@ -109,31 +108,19 @@ func burst(b *bench) {
 
 func openTasks(b *bench) {
 	n := b.scaled(10_000)
-	b.section(
-		"Open tasks",
+	b.section("Open tasks",
 		"%s tasks of 1 KiB are open at once. Then the agent finishes them, and each result is checked.",
-		humanize.Comma(int64(n)),
-	)
-	b.table(
-		"tasks",
-		"seconds to open",
-		"sender's peak RSS MiB",
-		"delegate's peak RSS MiB",
-		"seconds to finish",
-		"sender's peak by then",
-		"delegate's peak by then",
-	)
+		humanize.Comma(int64(n)))
+	b.table("tasks", "seconds to open", "sender's peak RSS MiB", "delegate's peak RSS MiB", "seconds to finish",
+		"sender's peak by then", "delegate's peak by then")
 	b.holdOpen("taken with a 202", n, n)
 	b.holdOpen("queued", n, 64)
 }
 
 // holdOpen opens n tasks, of which the agent may have `concurrency` while the rest queue.
 func (b *bench) holdOpen(name string, n, concurrency int) {
-	m := startMesh(
-		b,
-		onAgent("hold", "max_execution_seconds: 3600", fmt.Sprint("max_concurrency: ", concurrency)),
-		meshtest.Spec{},
-	)
+	m := startMesh(b, onAgent("hold", "max_execution_seconds: 3600", fmt.Sprint("max_concurrency: ", concurrency)),
+		meshtest.Spec{})
 	defer m.kill()
 	type opened struct {
 		path  string
@@ -168,21 +155,10 @@ func (b *bench) holdOpen(name string, n, concurrency int) {
 		return right.check(c, answer, task.stamp)
 	}, 0), counted(busyClients, n))
 	awaitRecords(b, m.system, int64(n))
-	b.row(
-		name,
-		opening.Seconds(),
-		senderPeak,
-		delegatePeak,
-		time.Since(start).Seconds(),
-		sender.peak(b),
-		delegate.peak(b),
-	)
-	b.atMost(
-		fmt.Sprintf("a sidecar's peak RSS with %s tasks %s", humanize.Comma(int64(n)), name),
-		max(senderPeak, delegatePeak),
-		100,
-		" MiB",
-	)
+	b.row(name, opening.Seconds(), senderPeak, delegatePeak, time.Since(start).Seconds(), sender.peak(b),
+		delegate.peak(b))
+	b.atMost(fmt.Sprintf("a sidecar's peak RSS with %s tasks %s", humanize.Comma(int64(n)), name),
+		max(senderPeak, delegatePeak), 100, " MiB")
 }
 
 func idle(b *bench) {
@@ -195,12 +171,13 @@ func idle(b *bench) {
 		before, start := cpuTimes(b, m.processes), time.Now()
 		time.Sleep(window)
 		after, elapsed := cpuTimes(b, m.processes), time.Since(start)
-		var rss, cpu []float64
+		var private, cpu []float64
 		for i, p := range m.processes[:len(m.nodes)] {
-			rss, cpu = append(rss, p.rss(b)), append(cpu, 100*(after[i]-before[i]).Seconds()/elapsed.Seconds())
-			b.row(when, p.name, rss[i], p.private(b), cpu[i])
+			private = append(private, p.private(b))
+			cpu = append(cpu, 100*(after[i]-before[i]).Seconds()/elapsed.Seconds())
+			b.row(when, p.name, p.rss(b), private[i], cpu[i])
 		}
-		b.atMost("an idle sidecar's RSS, "+when, slices.Max(rss[:2]), 25, " MiB")
+		b.atMost("an idle sidecar's private memory, "+when, slices.Max(private[:2]), 16, " MiB")
 		b.atMost("an idle sidecar's CPU, "+when, slices.Max(cpu[:2]), 0.5, "% of a core")
 	}
 	watch("fresh", b.rest/5)

@@ -18,10 +18,8 @@ import (
 func million(b *bench) {
 	var peers []meshtest.App
 	for n := range b.scaled(500) - 1 {
-		peers = append(
-			peers,
-			testpeer.New(b, fmt.Sprint("peer-", n), fmt.Sprint("search-", n), fmt.Sprint("summarise-", n)).App(),
-		)
+		peers = append(peers,
+			testpeer.New(b, fmt.Sprint("peer-", n), fmt.Sprint("search-", n), fmt.Sprint("summarise-", n)).App())
 	}
 	full := startMesh(b, onAgent("echo"), meshtest.Spec{Apps: peers})
 	stored := humanize.Comma(int64(full.fill(b.stored, full.nodes...)))

@@ -13,10 +13,8 @@ import (
 
 func paths(b *bench) {
 	const clients = 16
-	b.section(
-		"Other paths",
-		"Each is an echo from end to end, unless its name says otherwise. CPU is that of the mesh and its agents.",
-	)
+	b.section("Other paths",
+		"Each is an echo from end to end, unless its name says otherwise. CPU is that of the mesh and its agents.")
 	a2a, mcp := serve(b, "a2aecho", freeAddress(b)), serve(b, "mcpecho", freeAddress(b))
 	m := startMesh(
 		b,
@@ -40,15 +38,8 @@ func paths(b *bench) {
 	via := func(capabilityID string) func(int) job {
 		return func(size int) job { return delegateEcho(capabilityID, size) }
 	}
-	b.table(
-		"path",
-		"1 KiB: p50 ms",
-		"p99 ms",
-		fmt.Sprintf("jobs/s from %d clients", clients),
-		"CPU µs/job",
-		"1 MiB: p50 ms",
-		"CPU ms/job",
-	)
+	b.table("path", "1 KiB: p50 ms", "p99 ms", fmt.Sprintf("jobs/s from %d clients", clients), "CPU µs/job",
+		"1 MiB: p50 ms", "CPU ms/job")
 	for _, path := range []struct {
 		name    string
 		records int64
@@ -68,19 +59,33 @@ func paths(b *bench) {
 	} {
 		small, large := m.doing(path.name, path.job(kib), path.records), m.doing(path.name, path.job(mib), path.records)
 		measure(b, small, counted(1, 3))
-		alone, busy := measure(
-			b,
-			small,
-			closedLoop(1, b.duration/4),
-		), measure(
-			b,
-			small,
-			closedLoop(clients, b.duration/2),
-		)
+		alone := measure(b, small, closedLoop(1, b.duration/4))
+		busy := measure(b, small, closedLoop(clients, b.duration/2))
 		big := measure(b, large, closedLoop(1, b.duration/4))
 		b.row(path.name, alone.p50(), alone.p99(), busy.rate(), busy.cpuPerJob(), big.p50(), big.cpuPerJob()/1000)
 	}
+	b.compareBackends(m)
 	b.timeCalls(append(m.lists(), system{name: "`imdp version`", job: command(binary, "imdp", "version")})...)
+}
+
+// compareBackends times a 1 MiB echo through each back end that speaks a protocol of its own, in turns with run.http.
+func (b *bench) compareBackends(m *mesh) {
+	systems := []system{
+		m.doing("`run.http`", delegateEcho("echo", mib), 1),
+		m.doing("`run.mcp` over HTTP", delegateEcho("mcp_http", mib), 1),
+		m.doing("`run.mcp` over stdio", delegateEcho("mcp_stdio", mib), 1),
+		m.doing("`run.a2a`", delegateEcho("a2a", mib), 1),
+	}
+	results := b.interleave(1, systems...)
+	b.table("a 1 MiB echo, in turns", "p50 ms", "× `run.http`", "CPU ms of the worker's sidecar and its children")
+	for i, s := range systems {
+		ratio := results[i].p50() / results[0].p50()
+		workerCPU := results[i].median(func(s sample) float64 { return s.perJob(s.cpu[1]) / 1000 })
+		b.row(s.name, results[i].p50(), ratio, workerCPU)
+		if i > 0 {
+			b.atMost("a 1 MiB echo through "+s.name+", over `run.http`", ratio, 1.5, "×")
+		}
+	}
 }
 
 // timeCalls tabulates calls that change nothing, made one at a time.

@@ -18,11 +18,8 @@ const busyClients = 64
 
 // rate gives DBOS two pools on each database, its default and another, and holds imdp to the best of the four.
 func rate(b *bench) {
-	b.section(
-		"Rate",
-		"A 1 KiB echo from %d clients. imdp's time runs until governance has the last RECORD.",
-		busyClients,
-	)
+	b.section("Rate", "A 1 KiB echo from %d clients. imdp's time runs until governance has the last RECORD.",
+		busyClients)
 	results := b.compare(
 		startEchoMesh(
 			b,
@@ -41,10 +38,9 @@ func rate(b *bench) {
 }
 
 func postgres(b *bench) {
-	b.section(
-		"On PostgreSQL",
-		"The same echo through two durable services and then the agent. Each process has a database of its own on its system's server.",
-	)
+	b.section("On PostgreSQL",
+		"The same echo through two durable services and then the agent. Each process has a database of its own on "+
+			"its system's server.")
 	pg := dbtest.StartPostgres(b)
 	ours := startMesh(b, onAgent("echo"), meshtest.Spec{NewStore: func() string { return pg.NewDatabase(b) }})
 	ours.processes = append(ours.processes, postmaster(b, pg))
@@ -66,18 +62,8 @@ func (b *bench) compare(systems ...system) (rates []float64) {
 		fresh = append(fresh, memory(s))
 	}
 	results := b.interleave(busyClients, systems...)
-	b.table(
-		"system",
-		"jobs/s",
-		"slowest and fastest round",
-		"p50 ms",
-		"p99 ms",
-		"CPU µs/job",
-		"generator's µs/job",
-		"processes",
-		"fresh RSS MiB",
-		"RSS MiB after",
-	)
+	b.table("system", "jobs/s", "slowest and fastest round", "p50 ms", "p99 ms", "CPU µs/job", "generator's µs/job",
+		"processes", "fresh RSS MiB", "RSS MiB after")
 	for i, s := range systems {
 		r := results[i]
 		var each []float64
@@ -125,12 +111,8 @@ func latency(b *bench) {
 		b.row(name, alone[i].p50(), alone[i].p99())
 	}
 	b.row("imdp, open loop at half its peak: "+figure(half)+" jobs/s", open.p50(), open.p99())
-	b.atMost(
-		"p50 at one client over the floor's plus six commits",
-		alone[0].p50()/(alone[1].p50()+6*alone[2].p50()),
-		1.25,
-		"×",
-	)
+	b.atMost("p50 at one client over the floor's plus six commits", alone[0].p50()/(alone[1].p50()+6*alone[2].p50()),
+		1.25, "×")
 	b.atMost(
 		"p99 over p50 at half the peak rate",
 		open.median(func(s sample) float64 { return s.p99() / s.p50() }),

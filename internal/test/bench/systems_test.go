@@ -68,12 +68,11 @@ type mesh struct {
 	agent server
 }
 
-// startMesh gives worker the capabilities. The apps of spec come after the first two.
+// startMesh gives worker the capabilities. The apps and the policy of spec are added to the mesh's own.
 func startMesh(t testing.TB, capabilities string, spec meshtest.Spec) *mesh {
 	m := &mesh{t: t, agent: serve(t, "agent", freeAddress(t))}
-	spec.Policy, spec.Apps = policy, append(
-		[]meshtest.App{{ID: "caller"}, {ID: "worker", Capabilities: capabilities}},
-		spec.Apps...)
+	spec.Policy = policy + spec.Policy
+	spec.Apps = append([]meshtest.App{{ID: "caller"}, {ID: "worker", Capabilities: capabilities}}, spec.Apps...)
 	for i, app := range spec.Apps {
 		spec.Apps[i].Capabilities = strings.ReplaceAll(app.Capabilities, "{{agent}}", m.agent.url(""))
 	}
@@ -162,12 +161,8 @@ func startDBOS(t testing.TB, name string, flags []string, stores ...string) syst
 }
 
 func startDBOSOnSQLite(t testing.TB, pool int) system {
-	return startDBOS(
-		t,
-		fmt.Sprintf("DBOS, SQLite, pool of %d", pool),
-		[]string{"-pool", strconv.Itoa(pool)},
-		filepath.Join(t.TempDir(), "dbos.db"),
-	)
+	return startDBOS(t, fmt.Sprintf("DBOS, SQLite, pool of %d", pool), []string{"-pool", strconv.Itoa(pool)},
+		filepath.Join(t.TempDir(), "dbos.db"))
 }
 
 // startDBOSOnPostgres starts a server too, so that all of that server's work is this system's.

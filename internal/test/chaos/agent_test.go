@@ -61,11 +61,8 @@ func (w *world) agent(app string) http.Handler {
 func (w *world) work(ctx context.Context, app string, task *agentapi.Task, j job) *agentapi.Answer {
 	made, root := product{ID: task.DelegationID, Attempt: task.Attempt, Job: j}, task.DelegationDepth == 1
 	if root && j.Child != "" {
-		child := w.await(
-			app,
-			task.Sidecar.Token,
-			w.delegate(j, app, task.Sidecar.Token, j.request(otherWorker(app), j.Child)),
-		)
+		child := w.await(app, task.Sidecar.Token,
+			w.delegate(j, app, task.Sidecar.Token, j.request(otherWorker(app), j.Child)))
 		if child != nil && child.Result != nil {
 			made.Child = child.Result.Data
 		}
@@ -76,10 +73,8 @@ func (w *world) work(ctx context.Context, app string, task *agentapi.Task, j job
 	used := int64(1 + j.N%97 + 100*task.Attempt + 400*task.DelegationDepth)
 	answer := &agentapi.Answer{Data: protocol.Marshal(&made), Tokens: &protocol.Tokens{Input: used, Total: used}}
 	if root && j.Fate == fail {
-		answer.Status, answer.Data, answer.Error = protocol.StatusFailed, nil, protocol.Errorf(
-			codeRefused,
-			"as planned",
-		)
+		answer.Status, answer.Data, answer.Error = protocol.StatusFailed, nil, protocol.Errorf(codeRefused,
+			"as planned")
 	}
 	w.note(func(seen *witnessed) {
 		seen.answers[task.DelegationID] = append(seen.answers[task.DelegationID], answer)

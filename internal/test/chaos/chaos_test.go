@@ -18,11 +18,8 @@ import (
 
 // The defaults are the short form. `make chaos` sets the full one.
 var (
-	seed = flag.Uint64(
-		"seed",
-		1,
-		"decides the jobs, the victims and the sequence of faults; timing still differs between runs",
-	)
+	seed = flag.Uint64("seed", 1,
+		"decides the jobs, the victims and the sequence of faults; timing still differs between runs")
 	delegations = flag.Int("delegations", 300, "root delegations")
 	kills       = flag.Int("kills", 8, "kill -9s, spread evenly over the processes")
 	callers     = flag.Int("callers", 16, "root delegations open at once")
@@ -38,13 +35,19 @@ func TestNothingIsLostOnSQLite(t *testing.T) {
 	}
 }
 
-// run does the jobs under fire, lets the mesh come to rest and checks it. Halfway, unless nil, is called once among the kills.
+// run does the jobs while it kills processes and harms messages. It then waits until the mesh is idle, and checks it.
+// halfway, unless it is nil, is called once when half of the jobs have been started.
 func (w *world) run(halfway func()) *evidence {
 	t, started := w.t, time.Now()
 	random := rand.New(rand.NewPCG(*seed, 1))
 	jobs := newJobs(random, *delegations)
 	for i, role := range roles {
-		w.proxies[role].SetPlan(faultproxy.Seeded(*seed+uint64(i)<<32, *faultShare, 500*time.Millisecond))
+		plan := faultproxy.Seeded(*seed+uint64(i)<<32, *faultShare, 500*time.Millisecond, faultproxy.Mixed...)
+		w.proxies[role].SetPlan(plan)
+	}
+	// The agents' proxies answer 502, 503 or 504 although the agent has begun its work.
+	for i, agent := range agents {
+		w.proxies[agent].SetPlan(faultproxy.Seeded(*seed+uint64(i+1)<<48, *faultShare/2, 0, faultproxy.ReplaceAnswer))
 	}
 
 	queue := make(chan job)
@@ -96,6 +99,9 @@ func (w *world) run(halfway func()) *evidence {
 	t.Log(e.summary())
 	for _, role := range roles {
 		assert.NotZero(t, killed[role], "%s was never killed", role)
+	}
+	for _, agent := range agents {
+		assert.NotZero(t, w.proxies[agent].Faults()[faultproxy.ReplaceAnswer], "the %s had no gateway error", agent)
 	}
 	for _, kind := range faultproxy.Mixed {
 		assert.NotZero(t, faults[kind], "there was no %s", kind)

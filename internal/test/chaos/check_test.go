@@ -107,25 +107,13 @@ func (c complaints) checkEnd(e *evidence, j job, d *agentapi.Delegation) {
 		explained, ownEnd = parentCut && d.Error.ReasonCode == protocol.ReasonChain, false
 	}
 	c.unless(explained, wrongEnd, "%s (%+v) ended %s %v, and its task is %+v", id, j, d.Status, d.Error, task)
-	c.unless(
-		!ownEnd || task.Status == d.Status && codeOf(task.Error) == code,
-		wrongEnd,
+	c.unless(!ownEnd || task.Status == d.Status && codeOf(task.Error) == code, wrongEnd,
 		"%s ended %s %s, and its task is %+v",
-		id,
-		d.Status,
-		code,
-		task,
-	)
+		id, d.Status, code, task)
 	for _, sub := range d.SubDelegations {
 		child := e.delegations[sub.DelegationID]
-		c.unless(
-			child != nil && child.Status == sub.Status,
-			wrongEnd,
-			"%s lists %s as %s, which it is not",
-			id,
-			sub.DelegationID,
-			sub.Status,
-		)
+		c.unless(child != nil && child.Status == sub.Status, wrongEnd, "%s lists %s as %s, which it is not",
+			id, sub.DelegationID, sub.Status)
 	}
 	if parent := e.delegations[id.Root()]; !root && parent != nil && parent.Status == protocol.StatusSuccess {
 		listed := slices.ContainsFunc(
@@ -146,32 +134,18 @@ func (c complaints) checkData(e *evidence, d *agentapi.Delegation) {
 		return sameTokens(a) && (result == nil && a.Data == nil || result != nil && bytes.Equal(a.Data, result.Data))
 	}
 	if d.Status == protocol.StatusSuccess || result != nil {
-		c.unless(
-			result != nil && slices.ContainsFunc(e.answers[id], sameData),
-			wrongData,
-			"%s has %s",
-			id,
-			protocol.Marshal(d),
-		)
+		c.unless(result != nil && slices.ContainsFunc(e.answers[id], sameData), wrongData, "%s has %s",
+			id, protocol.Marshal(d))
 	}
 	if d.Tokens != nil && d.Tokens.Used() > 0 {
-		c.unless(
-			slices.ContainsFunc(e.answers[id], sameTokens),
-			wrongData,
-			"no agent reported the %d tokens of %s",
-			d.Tokens.Used(),
-			id,
-		)
+		c.unless(slices.ContainsFunc(e.answers[id], sameTokens), wrongData, "no agent reported the %d tokens of %s",
+			d.Tokens.Used(), id)
 	}
 	c.unless(len(e.taken[id]) <= 1, endedTwice, "%d answers to %s were acknowledged", len(e.taken[id]), id)
 	for _, taken := range e.taken[id] {
-		c.unless(
-			sameTokens(taken.Answer) && (taken.late || sameData(taken.Answer)),
-			lost,
+		c.unless(sameTokens(taken.Answer) && (taken.late || sameData(taken.Answer)), lost,
 			"the answer to %s was acknowledged, and it has %s",
-			id,
-			protocol.Marshal(d),
-		)
+			id, protocol.Marshal(d))
 	}
 }
 
@@ -306,14 +280,8 @@ func (c complaints) checkLedger(e *evidence) {
 			got,
 			want,
 		)
-		c.unless(
-			e.spent[app] == spent[app],
-			unbalanced,
-			"the budget of %s has lost %d, and its delegations cost %d",
-			app,
-			e.spent[app],
-			spent[app],
-		)
+		c.unless(e.spent[app] == spent[app], unbalanced, "the budget of %s has lost %d, and its delegations cost %d",
+			app, e.spent[app], spent[app])
 	}
 }
 

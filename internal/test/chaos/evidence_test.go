@@ -128,11 +128,8 @@ func (w *world) readSidecar(n *meshtest.Node, e *evidence) {
 func (w *world) spent(app string) int64 {
 	var server signedhttp.Directory
 	server.Replace(
-		signedhttp.NewParty(
-			protocol.GovernanceID,
-			w.mesh.Governance.URL,
-			[]string{meshtest.Key(app, protocol.GovernanceID)},
-		),
+		signedhttp.NewParty(protocol.GovernanceID, w.mesh.Governance.URL,
+			[]string{meshtest.Key(app, protocol.GovernanceID)}),
 	)
 	client := govclient.New(&signedhttp.Client{Self: app, Transport: w.mesh.Transport, MaxAnswer: 1 << 20}, &server)
 	fits, tooMuch := int64(0), int64(2*budget)
@@ -171,11 +168,6 @@ func (e *evidence) summary() string {
 		lines = append(lines, fmt.Sprintf("\n  %s: %d", what, n))
 	}
 	slices.Sort(lines)
-	return fmt.Sprintf(
-		"%d delegations, %d calls to agents, %d audit entries%s",
-		len(e.delegations),
-		len(e.starts),
-		len(e.audit),
-		strings.Join(lines, ""),
-	)
+	return fmt.Sprintf("%d delegations, %d calls to agents, %d audit entries%s",
+		len(e.delegations), len(e.starts), len(e.audit), strings.Join(lines, ""))
 }

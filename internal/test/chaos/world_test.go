@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,8 +23,9 @@ import (
 
 // App a only asks. The workers b and c serve it and each other.
 var (
-	apps  = []string{"a", "b", "c"}
-	roles = append([]string{protocol.GovernanceID}, apps...)
+	apps   = []string{"a", "b", "c"}
+	roles  = append([]string{protocol.GovernanceID}, apps...)
+	agents = []string{"agent of b", "agent of c"}
 )
 
 const (
@@ -30,13 +33,14 @@ const (
 	reservation = 1000
 )
 
-// world is a mesh in which every signed message passes through a proxy.
+// world is a mesh in which every signed message, and every call to an agent, passes through a proxy.
 type world struct {
 	t        *testing.T
 	ctx      context.Context
 	mesh     *meshtest.Mesh
 	replicas map[string][]*meshtest.Node
-	proxies  map[string]*faultproxy.Proxy
+	// proxies has one proxy for each role, and one for each name in agents.
+	proxies map[string]*faultproxy.Proxy
 	// group owns the work of 202 tasks, and working counts all the agents' work.
 	group   *async.Group
 	working atomic.Int64
@@ -75,22 +79,13 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 			answers: map[protocol.ID][]*agentapi.Answer{}, taken: map[protocol.ID][]takenAnswer{},
 		},
 	}
-	offered := ""
-	for _, id := range capabilities {
-		offered += meshtest.Capability(id, fmt.Sprint("idempotent: ", idempotent(id)))
-	}
 	w.mesh = meshtest.New(t, meshtest.Spec{
 		NewStore: newStore,
 		Env:      []string{"IMDP_LEASE=2s"},
-		Policy: meshtest.AllowAll + fmt.Sprintf(
-			"    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n",
-			budget,
-			reservation,
-		),
+		Policy: meshtest.AllowAll + fmt.Sprintf("    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n",
+			budget, reservation),
 		Apps: []meshtest.App{
-			{ID: "a"},
-			{ID: "b", Capabilities: offered, Agent: w.agent("b")},
-			{ID: "c", Capabilities: offered, Agent: w.agent("c")},
+			{ID: "a"}, w.worker("b"), w.worker("c"),
 		},
 		Front: func(id, _ string) string {
 			w.proxies[id] = faultproxy.New(t, "")
@@ -102,15 +97,9 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 		var targets []string
 		for n := w.mesh.Node(role); ; n = n.Replica() {
 			n.Launch()
-			if w.replicas[role], targets = append(
-				w.replicas[role],
-				n,
-			), append(
-				targets,
-				n.URL,
-			); len(
-				targets,
-			) == replicas {
+			w.replicas[role] = append(w.replicas[role], n)
+			targets = append(targets, n.URL)
+			if len(targets) == replicas {
 				break
 			}
 		}
@@ -128,6 +117,19 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 		}
 	}
 	return w
+}
+
+// worker starts an app's agent behind a proxy, and describes the app.
+func (w *world) worker(app string) meshtest.App {
+	agent := httptest.NewServer(w.agent(app))
+	w.t.Cleanup(agent.Close)
+	proxy := faultproxy.New(w.t, "", agent.URL)
+	w.proxies["agent of "+app] = proxy
+	offered := ""
+	for _, id := range capabilities {
+		offered += meshtest.Capability(id, fmt.Sprint("idempotent: ", idempotent(id)))
+	}
+	return meshtest.App{ID: app, Capabilities: strings.ReplaceAll(offered, "{{agent}}", proxy.URL)}
 }
 
 func (w *world) nodes() (all []*meshtest.Node) {

@@ -27,6 +27,8 @@ const (
 	Duplicate Kind = "duplicate"
 	// Refuse answers Fault.Status, unsigned, as a gateway would.
 	Refuse Kind = "refusal"
+	// ReplaceAnswer lets the target act, and then answers Fault.Status, as a gateway does that has stopped waiting.
+	ReplaceAnswer Kind = "replaced answer"
 	// Hang holds the request until its sender gives up.
 	Hang Kind = "hang"
 )
@@ -40,7 +42,7 @@ type Fault struct {
 	RetryAfter string
 }
 
-// Plan decides the fate of each request, given its path as the target sees it. It is called concurrently.
+// Plan decides what happens to each request, given its path as the target sees it. It is called concurrently.
 type Plan func(path string) Fault
 
 // Always applies the fault to every request for the path or, if that is empty, to all.
@@ -66,11 +68,14 @@ func Script(path string, faults ...Fault) Plan {
 	}
 }
 
-// Mixed lists the kinds that Seeded chooses from.
-var Mixed = []Kind{DropRequest, DropAnswer, CutRequest, CutAnswer, DelayRequest, DelayAnswer, Duplicate, Refuse}
+// Mixed lists every kind of fault that ends by itself.
+var Mixed = []Kind{
+	DropRequest, DropAnswer, CutRequest, CutAnswer, DelayRequest, DelayAnswer, Duplicate, Refuse, ReplaceAnswer,
+}
 
-// Seeded harms the given share of requests, with delays of up to maxDelay. One seed gives one sequence of faults.
-func Seeded(seed uint64, share float64, maxDelay time.Duration) Plan {
+// Seeded applies one of the kinds to the given share of requests, with a delay of up to maxDelay and a status of 502,
+// 503 or 504. The same seed gives the same sequence of faults.
+func Seeded(seed uint64, share float64, maxDelay time.Duration, kinds ...Kind) Plan {
 	var mu sync.Mutex
 	random := rand.New(rand.NewPCG(seed, 0))
 	return func(string) Fault {
@@ -82,7 +87,7 @@ func Seeded(seed uint64, share float64, maxDelay time.Duration) Plan {
 		// Cubing makes short delays, which race with the original, as common as long ones.
 		f := random.Float64()
 		return Fault{
-			Kind:   Mixed[random.IntN(len(Mixed))],
+			Kind:   kinds[random.IntN(len(kinds))],
 			Delay:  time.Duration(f * f * f * float64(maxDelay)),
 			Status: 502 + random.IntN(3),
 		}

@@ -23,7 +23,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Proxy stands before one party. It is closed when the test ends.
+// Proxy stands in front of one party. It is closed when the test ends.
 type Proxy struct {
 	// URL ends in the prefix, which the proxy strips.
 	URL string
@@ -64,7 +64,7 @@ func New(t testing.TB, prefix string, targets ...string) *Proxy {
 	return p
 }
 
-// SetTargets replaces the replicas. One that refuses connections is passed over.
+// SetTargets replaces the replicas. One that refuses connections is skipped.
 func (p *Proxy) SetTargets(targets ...string) { p.locked(func() { p.targets = targets }) }
 
 // SetPlan replaces the plan. Nil passes everything.
@@ -101,7 +101,8 @@ func (p *Proxy) begin() (end func()) {
 
 func (p *Proxy) decide(path string) (fault Fault) {
 	var plan Plan
-	if p.locked(func() { plan = p.plan }); plan != nil {
+	p.locked(func() { plan = p.plan })
+	if plan != nil {
 		fault = plan(path)
 	}
 	p.locked(func() {
@@ -147,6 +148,10 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	response, answer, err := p.forward(p.group.Context(), m, fault.Kind == CutRequest)
 	if err != nil || fault.Kind == DropAnswer || fault.Kind == CutRequest {
 		hangUp()
+	}
+	if fault.Kind == ReplaceAnswer {
+		w.WriteHeader(fault.Status)
+		return
 	}
 	if fault.Kind == DelayAnswer {
 		async.Sleep(r.Context(), fault.Delay)

@@ -47,6 +47,7 @@ func TestEachFaultDoesWhatItSays(t *testing.T) {
 	}{
 		Pass: {1, true}, DropRequest: {0, false}, DropAnswer: {1, false}, CutRequest: {0, false}, CutAnswer: {1, false},
 		DelayRequest: {1, true}, DelayAnswer: {1, true}, Duplicate: {2, true}, Refuse: {0, false},
+		ReplaceAnswer: {1, false},
 	} {
 		target, arrivals := echoServer(t)
 		p := New(t, "/prefix", target.URL)
@@ -75,7 +76,7 @@ func TestReplicasTakeTurnsAndADeadOneIsPassedOver(t *testing.T) {
 
 func TestOneSeedGivesOneSequence(t *testing.T) {
 	draw := func(seed uint64) (faults []Fault) {
-		for plan := Seeded(seed, 0.5, time.Second); len(faults) < 50; {
+		for plan := Seeded(seed, 0.5, time.Second, Mixed...); len(faults) < 50; {
 			faults = append(faults, plan("/"))
 		}
 		return faults

@@ -38,11 +38,12 @@ func (t *task) finish() {
 }
 
 func answer(data []byte) []byte {
-	return slices.Concat([]byte(`{"data":`), data, []byte(`,"tokens":{"input":3,"output":4,"total":7}}`))
+	return slices.Concat([]byte(`{"data":`), data, []byte(`,"tokens":{"input_tokens":3,"output_tokens":4}}`))
 }
 
 func main() {
-	if flag.Parse(); plain.Address() == "" {
+	flag.Parse()
+	if plain.Address() == "" {
 		var t task
 		if err := json.UnmarshalRead(os.Stdin, &t); err != nil {
 			log.Fatal(err)
@@ -66,6 +67,7 @@ func main() {
 	handle("/forward", forward)
 	handle("/digest", digest)
 	holdUntilReleased()
+	handleOversized()
 	plain.Serve()
 }
 
