@@ -2,14 +2,10 @@ package protocol
 
 import (
 	"crypto/rand"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
-
-// MaxDepth is the depth of the last hop that a chain may have (RFC 8.2).
-const MaxDepth = 2
 
 const (
 	idSeparator = "~"
@@ -18,8 +14,8 @@ const (
 	maxIDLength  = 2*maxRootIDLength + maxChainInID*(maxNameLength+1) + 1
 )
 
-// ID identifies a delegation among those of its originator. Below the root it
-// carries the chain (RFC 8.1): <root id>~<originator>~<sender>~<random>.
+// ID identifies a delegation among those of its originator. The id of a sub-delegation
+// includes its chain (RFC 8.1): <root id>~<originator>~<sender>~<random>.
 type ID string
 
 // Chain lists the apps that have delegated so far, from the originator to the sender.
@@ -37,7 +33,7 @@ func (id ID) Child(chain Chain) ID {
 
 func randomWord() string { return strings.ToLower(rand.Text()[:16]) }
 
-// Root is the id of the delegation at the head of the chain; a root is its own.
+// Root is the id of the delegation at the head of the chain; for a root, that is id itself.
 func (id ID) Root() ID {
 	root, _, _ := strings.Cut(string(id), idSeparator)
 	return ID(root)
@@ -62,7 +58,7 @@ func (id ID) Validate() *Error {
 	return nil
 }
 
-// Chain reads the chain from a valid id. A root id names no app, so its originator is needed.
+// Chain reads the chain from a valid id. A root id names no app, so the caller passes its originator.
 func (id ID) Chain(originator string) Chain {
 	if id.Root() == id {
 		return Chain{originator}
@@ -80,26 +76,3 @@ func (c Chain) Links(originator, sender string) bool {
 }
 
 func (c Chain) String() string { return strings.Join(c, " -> ") }
-
-// ValidateDepth reports whether an app at the given depth may delegate (RFC 8.2).
-// An originator is at depth 0.
-func ValidateDepth(current int) bool { return current < MaxDepth }
-
-// ValidateNoCircular reports whether delegate is new to the chain (RFC 8.1).
-func ValidateNoCircular(chain Chain, delegate string) bool { return !slices.Contains(chain, delegate) }
-
-// CheckHop says why the chain may not go on to delegate, or nil if it may.
-// Sender, receiver and governance all apply it.
-func (c Chain) CheckHop(delegate string) *Error {
-	if !ValidateDepth(len(c) - 1) {
-		return Errorf(CodeMaxDepthExceeded, "the chain %s is already %d deep, so %s may not delegate further",
-			c, MaxDepth, c.Sender())
-	}
-	hops := append(slices.Clip(c), delegate)
-	for i, app := range hops {
-		if !ValidateNoCircular(hops[:i], app) {
-			return Errorf(CodeCircularDelegation, "%s is already in the chain %s", app, c)
-		}
-	}
-	return nil
-}

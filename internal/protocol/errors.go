@@ -36,7 +36,7 @@ const (
 	CodeDeadlineExceeded     Code = "DEADLINE_EXCEEDED"
 )
 
-// The codes of a call that is turned down without making or ending a delegation.
+// The codes of a call that is refused without creating or ending a delegation.
 const (
 	CodeNotFound      Code = "NOT_FOUND"
 	CodeForbidden     Code = "FORBIDDEN"
@@ -46,8 +46,8 @@ const (
 	CodeUnavailable   Code = "UNAVAILABLE"
 )
 
-// Error is the `error` of a DELEGATE_RESULT (RFC 6.3), and the form of every
-// error that is safe to show to a caller. It names paths, never values.
+// Error is the `error` of a DELEGATE_RESULT (RFC 6.3), and the type of every error that is safe to show to a caller.
+// One that imdp writes may name the paths of a payload, but never quotes its values.
 type Error struct {
 	Code              Code         `json:"code"`
 	Message           string       `json:"message"`
@@ -86,7 +86,7 @@ func (e *Error) RetryAfter(seconds int) *Error {
 
 func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }
 
-// AsError is the *Error in err, or nil.
+// AsError returns the *Error in err's chain, or nil.
 func AsError(err error) *Error {
 	found, _ := errors.AsType[*Error](err)
 	return found

@@ -7,21 +7,22 @@ import (
 	"encoding/hex"
 	"errors"
 	"reflect"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// JSONOptions let half a surrogate pair through, which the library counts as
-// invalid UTF-8, and keep users' escapes as they were written.
+// JSONOptions keep the escapes in users' strings as they were written. They also accept an escape that is half of a
+// surrogate pair, which the library would refuse as invalid UTF-8.
 var JSONOptions = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true))
 
-// Raw is a user's JSON value, never re-typed. Nil stands for absent or null.
+// Raw is a user's JSON value, which is never converted to Go types. Nil stands for absent or null.
 // After Unmarshal it shares memory with the input, so that no payload is copied.
 type Raw []byte
 
-// MarshalJSONTo writes the value as it is, less white space.
+// MarshalJSONTo writes the value unchanged, apart from white space.
 func (r Raw) MarshalJSONTo(enc *jsontext.Encoder) error {
 	if r == nil {
 		return enc.WriteToken(jsontext.Null)
@@ -29,11 +30,12 @@ func (r Raw) MarshalJSONTo(enc *jsontext.Encoder) error {
 	return enc.WriteValue(jsontext.Value(r))
 }
 
-// UnmarshalJSONFrom keeps the decoder's own bytes. That is sound only when it
-// decodes from a slice, as Unmarshal does; do not decode a Raw from a stream.
+// UnmarshalJSONFrom keeps the decoder's own bytes. That is safe only when it
+// decodes from a slice, as Unmarshal does. Do not decode a Raw from a stream.
 func (r *Raw) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	value, err := dec.ReadValue()
-	if *r = Raw(value[:len(value):len(value)]); value.Kind() == 'n' {
+	*r = Raw(slices.Clip(value))
+	if value.Kind() == 'n' {
 		*r = nil
 	}
 	return err
@@ -49,7 +51,7 @@ func (r Raw) SHA256() string {
 }
 
 // CheckNesting refuses a value, which must be valid JSON, that nests more than limit objects and arrays.
-// Its outer levels that are not the user's do not count, so the limit is the same at every hop.
+// Outer is the number of levels that imdp has put around the user's value. They do not count.
 func (r Raw) CheckNesting(what string, limit, outer int) *Error {
 	if r.deeperThan(limit + outer) {
 		return Errorf(CodeLimitExceeded, "%s is nested deeper than limits.max_nesting (%d)", what, limit)
@@ -61,7 +63,8 @@ func (r Raw) deeperThan(limit int) bool {
 	if bytes.Count(r, []byte{'{'})+bytes.Count(r, []byte{'['}) <= limit {
 		return false
 	}
-	depth, quoted := 0, false
+	depth := 0
+	quoted := false
 	for i := 0; i < len(r); i++ {
 		switch c := r[i]; {
 		case c == '\\':
@@ -70,7 +73,8 @@ func (r Raw) deeperThan(limit int) bool {
 			quoted = !quoted
 		case quoted:
 		case c == '{' || c == '[':
-			if depth++; depth > limit {
+			depth++
+			if depth > limit {
 				return true
 			}
 		case c == '}' || c == ']':
@@ -81,7 +85,7 @@ func (r Raw) deeperThan(limit int) bool {
 }
 
 // Marshal encodes a message. It is for this program's own types, whose raw
-// values were checked on their way in, so a failure is a bug and panics.
+// values were checked when they were decoded, so a failure is a bug and panics.
 func Marshal(v any) []byte {
 	out, err := json.Marshal(v, JSONOptions, jsontext.AllowDuplicateNames(true))
 	if err != nil {
@@ -90,7 +94,7 @@ func Marshal(v any) []byte {
 	return out
 }
 
-// Hole marks a payload's place in a message for MarshalAround. It is random, so no input can pass for it.
+// Hole marks a payload's place in a message for MarshalAround. It is random, so no input can contain it.
 var Hole = Raw(`"` + rand.Text() + `"`)
 
 // MarshalAround is Marshal for a message that has a Hole for each of the payloads, in order. They are
@@ -103,7 +107,8 @@ func MarshalAround(v any, payloads ...Raw) []byte {
 		if payload == nil {
 			payload = Raw("null")
 		}
-		parts, rest = append(parts, before, payload), after
+		parts = append(parts, before, payload)
+		rest = after
 	}
 	return bytes.Join(append(parts, rest), nil)
 }
@@ -112,7 +117,7 @@ func MarshalAround(v any, payloads ...Raw) []byte {
 // refused and case matters. The error names the field and never its value.
 func Unmarshal(data []byte, v any) *Error { return unmarshal(data, v, JSONOptions) }
 
-// UnmarshalStrict is Unmarshal for what people type, where an unknown field is likely a slip.
+// UnmarshalStrict is Unmarshal for what people type, where an unknown field is probably a typo.
 func UnmarshalStrict(data []byte, v any) *Error { return unmarshal(data, v, strictOptions) }
 
 var strictOptions = json.JoinOptions(JSONOptions, json.RejectUnknownMembers(true))

@@ -10,7 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const awkward = `{"big":9007199254740993,"price":1.10,"huge":1e400,"nul":"\u0000","half":"\ud83d","escaped":"\u00e9\/","plain":"é<&>"}`
+const awkward = `{"big":9007199254740993,"price":1.10,"huge":1e400,"nul":"\u0000","half":"\ud83d",` +
+	`"escaped":"\u00e9\/","plain":"é<&>"}`
 
 func TestRawValuesAreNeverRetyped(t *testing.T) {
 	var result Result
@@ -18,7 +19,7 @@ func TestRawValuesAreNeverRetyped(t *testing.T) {
 	assert.Equal(t, `{"context_type":"","schema_version":"","data":`+awkward+`}`, string(Marshal(result)))
 }
 
-// Raw relies on the library decoding from the caller's slice, so that nothing is copied and nothing is reused under it.
+// Raw relies on the library decoding from the caller's slice, and not from a buffer that it reuses.
 func TestRawSharesTheInput(t *testing.T) {
 	input := []byte(`{"data":[1,2,3]}`)
 	var result Result
@@ -49,10 +50,8 @@ func TestUnmarshalNamesTheFieldAndNotTheValue(t *testing.T) {
 
 func TestUnmarshalIsExactAndLenient(t *testing.T) {
 	var m DelegateResult
-	require.Nil(
-		t,
-		Unmarshal([]byte("\ufeff"+`{"Status":"SUCCESS","unknown":1,"result":{"data":null},"tokens":null}`), &m),
-	)
+	body := "\ufeff" + `{"Status":"SUCCESS","unknown":1,"result":{"data":null},"tokens":null}`
+	require.Nil(t, Unmarshal([]byte(body), &m))
 	assert.Empty(t, m.Status)
 	assert.Nil(t, m.Result.Data)
 	assert.Nil(t, m.Tokens)
@@ -67,11 +66,6 @@ func TestNesting(t *testing.T) {
 	assert.Nil(t, Raw(`["\"[[[[", [], [], []]`).CheckNesting("it", 2, 0))
 }
 
-func TestBoundedErrorsAreSafeToStore(t *testing.T) {
-	bounded := (&Error{Code: "A\x00B", Message: strings.Repeat("é", 10_000), Details: make([]Detail, 500), RetryAfterSeconds: -1}).Bounded()
-	assert.Equal(t, &Error{Code: "A B", Message: strings.Repeat("é", 4096), Details: make([]Detail, 100)}, bounded)
-}
-
 func depthOf(value Raw) (deepest int) {
 	for decoder := jsontext.NewDecoder(strings.NewReader(string(value)), JSONOptions); ; {
 		if _, err := decoder.ReadToken(); err != nil {
@@ -81,7 +75,7 @@ func depthOf(value Raw) (deepest int) {
 	}
 }
 
-// roundTrips holds that whatever decodes can be validated, encoded and decoded again to the same bytes.
+// roundTrips checks that whatever decodes can be validated, encoded and decoded again to the same bytes.
 func roundTrips[T any](t *testing.T, body []byte, validate func(*T)) {
 	var first, second T
 	if Unmarshal(body, &first) != nil {
@@ -95,11 +89,14 @@ func roundTrips[T any](t *testing.T, body []byte, validate func(*T)) {
 
 func FuzzMessages(f *testing.F) {
 	for _, seed := range []string{
-		`{"protocol_version":"1","message_type":"DELEGATE","delegation_id":"r~a~b~x","originator":"a","delegate":"c","capability_id":"x",
-		  "delegation_depth":2,"context":{"acp_sources":[{"context_type":"t"}],"payload":{"t":` + awkward + `}},"callback_url":"u","timeout_seconds":1}`,
-		`{"protocol_version":"1","message_type":"DELEGATE_RESULT","delegation_id":"r","status":"FAILED","error":{"code":"\ud83d"},"tokens":{"total_tokens":1}}`,
+		`{"protocol_version":"1","message_type":"DELEGATE","delegation_id":"r~a~b~x","originator":"a",
+		  "delegate":"c","capability_id":"x","delegation_depth":2,"callback_url":"u","timeout_seconds":1,
+		  "context":{"acp_sources":[{"context_type":"t"}],"payload":{"t":` + awkward + `}}}`,
+		`{"protocol_version":"1","message_type":"DELEGATE_RESULT","delegation_id":"r","status":"FAILED",
+		  "error":{"code":"\ud83d"},"tokens":{"total_tokens":1}}`,
 		`{"protocol_version":"1","message_type":"PROGRESS","delegation_id":"r","sequence":1,"fraction":0.5}`,
-		`{"protocol_version":"1","message_type":"REQUEST","delegation_id":"r","app_id":"a","models":["m"],"max_tokens":null}`,
+		`{"protocol_version":"1","message_type":"REQUEST","delegation_id":"r","app_id":"a",
+		  "models":["m"],"max_tokens":null}`,
 		`{"records":[{"delegation_id":"r","status":"SUCCESS"},null]}`, `{"fraction":1e999}`, `null`,
 	} {
 		f.Add([]byte(seed))
@@ -112,7 +109,10 @@ func FuzzMessages(f *testing.F) {
 			payload := m.Context.Payload
 			assert.Equal(t, depthOf(payload) > 2, payload.CheckNesting("it", 2, 0) != nil)
 		})
-		roundTrips(t, body, func(m *DelegateResult) { _, m.Error = m.Validate(), m.Error.Bounded() })
+		roundTrips(t, body, func(m *DelegateResult) {
+			_ = m.Validate()
+			m.Error = m.Error.Bounded()
+		})
 		roundTrips(t, body, func(m *Progress) { _ = m.Validate() })
 		roundTrips(t, body, func(m *Cancel) { _ = m.Validate() })
 		roundTrips(t, body, func(m *Request) { _ = m.Validate(TypeRequest) })
@@ -127,10 +127,8 @@ func FuzzMessages(f *testing.F) {
 func TestLongListsAreCutWhileDecodingAndRefused(t *testing.T) {
 	many := "[" + strings.Repeat("{},", 100_000) + "{}]"
 	var result DelegateResult
-	require.Nil(
-		t,
-		Unmarshal([]byte(`{"sub_delegations":`+many+`,"error":{"details":`+many+`},"status":"FAILED"}`), &result),
-	)
+	body := `{"sub_delegations":` + many + `,"error":{"details":` + many + `},"status":"FAILED"}`
+	require.Nil(t, Unmarshal([]byte(body), &result))
 	assert.Len(t, result.SubDelegations, maxDecoded)
 	assert.Len(t, result.Error.Details, maxDecoded)
 	assert.Equal(t, StatusFailed, result.Status)

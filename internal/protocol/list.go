@@ -8,8 +8,8 @@ import (
 // maxDecoded is one more than any list may hold, which is enough to show that it is too long.
 const maxDecoded = MaxChildren + 1
 
-// List is an array from another party. Members past the longest valid length are skipped,
-// since a few megabytes of "{}," would otherwise decode to gigabytes before they were counted.
+// List is an array that another party wrote. Members beyond the longest valid length are skipped. Otherwise a few
+// megabytes of "{}," would decode to gigabytes before they could be counted.
 type List[T any] []T
 
 // UnmarshalJSONFrom decodes the first members and skips the rest.

@@ -1,9 +1,9 @@
 package protocol
 
-// MessageType names a message, and is the kind of the route that its signature covers.
+// MessageType names a kind of message. A request's signature covers it.
 type MessageType string
 
-// The RFC's messages (section 6), then this product's.
+// The first four are the RFC's messages (section 6). The rest are imdp's own.
 const (
 	TypeCapabilityQuery    MessageType = "CAPABILITY_QUERY"
 	TypeCapabilityManifest MessageType = "CAPABILITY_MANIFEST"
@@ -31,7 +31,7 @@ const (
 	PathBatch        = "/aigp/v1/batch"
 )
 
-// Status is one of the RFC's five ends (6.3), or one of the two states before them.
+// Status is one of the RFC's five final statuses (6.3), or PENDING or RUNNING.
 type Status string
 
 // The statuses of a delegation.
@@ -45,12 +45,12 @@ const (
 	StatusRejected Status = "REJECTED"
 )
 
-// Ended reports whether s is one of the RFC's five.
+// Ended reports whether s is one of the five final statuses.
 func (s Status) Ended() bool {
 	return s == StatusSuccess || s == StatusPartial || s == StatusFailed || s == StatusTimeout || s == StatusRejected
 }
 
-// Envelope opens every message.
+// Envelope holds the fields that every message begins with.
 type Envelope struct {
 	ProtocolVersion string      `json:"protocol_version"`
 	MessageType     MessageType `json:"message_type"`
@@ -73,7 +73,7 @@ type Delegate struct {
 	TimeoutSeconds      int     `json:"timeout_seconds"`
 }
 
-// Encode writes the message.
+// Encode returns the message as JSON.
 func (m Delegate) Encode() []byte {
 	payload := m.Context.Payload
 	m.Context.Payload = Hole
@@ -105,7 +105,7 @@ type DelegateResult struct {
 	Outcome
 }
 
-// Encode writes the message.
+// Encode returns the message as JSON.
 func (m DelegateResult) Encode() []byte { return MarshalResult(&m, &m.Result) }
 
 // Outcome is how a delegation ended.
@@ -117,7 +117,7 @@ type Outcome struct {
 	SubDelegations List[SubDelegation] `json:"sub_delegations"`
 	// ErrorAuthor decides how far the error may travel; see ErrorForParent.
 	ErrorAuthor Author `json:"error_author,omitzero"`
-	// Tokens is the delegate's own use; nil means that none was reported.
+	// Tokens is the delegate's own usage; nil means that none was reported.
 	Tokens *Tokens `json:"tokens,omitzero"`
 }
 
@@ -138,7 +138,8 @@ type Result struct {
 	Data          Raw    `json:"data"`
 }
 
-// MarshalResult encodes v, a copy of the caller's own, around the data of its field result.
+// MarshalResult encodes v without parsing the data of its result again. Result must point to that field of v.
+// The field is overwritten, so v must be a copy.
 func MarshalResult(v any, result **Result) []byte {
 	whole := *result
 	if whole == nil {
@@ -148,7 +149,7 @@ func MarshalResult(v any, result **Result) []byte {
 	return MarshalAround(v, whole.Data)
 }
 
-// SubDelegation sums up one child of a task.
+// SubDelegation summarises one child of a task.
 type SubDelegation struct {
 	DelegationID ID      `json:"delegation_id"`
 	Delegate     string  `json:"delegate"`

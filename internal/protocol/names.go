@@ -1,5 +1,6 @@
-// Package protocol holds the messages of IMDP (RFC-013 section 6), those of
-// the governance API, and the rules on chains and depth (section 8). It does no I/O.
+// Package protocol holds the messages of IMDP (RFC-013 section 6) and of the governance API, and the rules that every
+// party applies to them: depth and cycles (depth.go), text that an agent wrote (agenttext.go) and token usage
+// (tokens.go). It does no I/O and imports no other package of imdp.
 package protocol
 
 import (
@@ -37,7 +38,7 @@ func ValidLabel(s string) bool {
 	return len(s) <= maxLabelLength && utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl)
 }
 
-// Label makes a valid label of text that another party chose.
+// Label turns any text into a valid label, by replacing control characters and cutting it.
 func Label(s string) string {
 	if ValidLabel(s) {
 		return s
@@ -50,7 +51,7 @@ func Label(s string) string {
 	}, s), maxLabelLength)
 }
 
-// Clip cuts s to at most n bytes, between characters.
+// Clip cuts s to at most n bytes, without splitting a character.
 func Clip(s string, n int) string {
 	if len(s) <= n {
 		return s

@@ -24,7 +24,7 @@ func First(errs ...*Error) *Error {
 	return nil
 }
 
-// Require is nil if ok, and otherwise says that the field at path has the given problem.
+// Require returns nil if ok is true, and otherwise an error which says that the field at path has the problem.
 func Require(ok bool, path, problem string) *Error {
 	if ok {
 		return nil
@@ -32,17 +32,17 @@ func Require(ok bool, path, problem string) *Error {
 	return Invalid(path, "%s", problem)
 }
 
-// RequireName demands a valid name at path.
+// RequireName returns an error unless the field at path is a valid name.
 func RequireName(name, path string) *Error {
 	return Require(ValidName(name), path, "must be "+NameRule)
 }
 
-// RequireLabel demands a valid label at path.
+// RequireLabel returns an error unless the field at path is a valid label.
 func RequireLabel(label, path string) *Error {
 	return Require(ValidLabel(label), path, "must be "+LabelRule)
 }
 
-// RequireSeconds demands a timeout of at least a second at path.
+// RequireSeconds returns an error unless the field at path is at least one second.
 func RequireSeconds(seconds int, path string) *Error {
 	return Require(seconds >= 1, path, "must be a whole number of seconds, 1 or more")
 }
@@ -81,7 +81,7 @@ func (e Envelope) Expect(t MessageType) *Error {
 	return nil
 }
 
-// Validate checks the form of each field. Depth and chain are CheckChain's.
+// Validate checks the form of each field. CheckChain checks the depth and the chain.
 func (m *Delegate) Validate() *Error {
 	err := First(
 		m.Expect(TypeDelegate),
@@ -100,26 +100,6 @@ func (m *Delegate) Validate() *Error {
 	return err
 }
 
-// CheckChain is the receiver's test of depth and chain (RFC 8.1, 8.2). Sender is
-// the authenticated signer, and headerDepth the signed depth header.
-func (m *Delegate) CheckChain(sender, receiver, headerDepth string) *Error {
-	chain := m.DelegationID.Chain(m.Originator)
-	inHeader, _ := strconv.Atoi(headerDepth)
-	if max(inHeader, m.DelegationDepth, len(chain)) > MaxDepth {
-		return Errorf(CodeMaxDepthExceeded, "delegation_depth is at most %d", MaxDepth)
-	}
-	return First(
-		Require(m.DelegationDepth == len(chain), "/delegation_depth",
-			"must be the length of the chain in delegation_id: 1 for a root, 2 for a sub-delegation"),
-		Require(headerDepth == strconv.Itoa(m.DelegationDepth), "/delegation_depth",
-			"must equal the X-IMDP-Delegation-Depth header"),
-		Require(chain.Links(m.Originator, sender), "/originator",
-			"must start a chain that ends with the app that signed the message"),
-		chain.CheckHop(m.Delegate),
-		Require(m.Delegate == receiver, "/delegate", "must be the app that receives the message"),
-	)
-}
-
 // Validate checks the form of each field. It also shortens the errors of sub-delegations, and drops
 // usage that cannot be read.
 func (m *DelegateResult) Validate() *Error {
@@ -128,9 +108,9 @@ func (m *DelegateResult) Validate() *Error {
 	}
 	for i := range m.SubDelegations {
 		sub := &m.SubDelegations[i]
-		// The RFC gives entries no form, so no field is demanded.
-		if len(sub.DelegationID) > maxIDLength || !ValidLabel(sub.Delegate) || !ValidLabel(sub.CapabilityID) ||
-			!ValidLabel(string(sub.Status)) {
+		// The RFC does not define the entries, so no field is required.
+		plain := ValidLabel(sub.Delegate) && ValidLabel(sub.CapabilityID) && ValidLabel(string(sub.Status))
+		if !plain || len(sub.DelegationID) > maxIDLength {
 			return Invalid("/sub_delegations/"+strconv.Itoa(i), "must have short, plain names")
 		}
 		sub.Error = sub.Error.Brief()

@@ -19,12 +19,12 @@ type Task struct {
 	// Governance is the originator's authority, under which the work is done (RFC 8.3).
 	Governance protocol.Governance `json:"governance"`
 	Sidecar    Sidecar             `json:"sidecar"`
-	// Traceparent is for the agent's own spans; over HTTP it is a header too.
+	// Traceparent is for the agent's own spans; over HTTP it is also sent as a header.
 	Traceparent string       `json:"traceparent,omitzero"`
 	Context     protocol.Raw `json:"context"`
 }
 
-// Encode writes the task.
+// Encode returns the task as JSON.
 func (t Task) Encode() []byte {
 	context := t.Context
 	t.Context = protocol.Hole
@@ -65,7 +65,7 @@ type ResultReceipt struct {
 	Late bool `json:"late"`
 }
 
-// TaskState is where an inbound task stands.
+// TaskState is the state of an inbound task.
 type TaskState string
 
 // The states of a task.
@@ -89,11 +89,11 @@ type TaskSummary struct {
 	CapabilityID    string      `json:"capability_id"`
 	DelegationDepth int         `json:"delegation_depth"`
 	State           TaskState   `json:"state"`
-	// Status is PENDING while queued, RUNNING while with the agent, and then one of the RFC's five.
+	// Status is PENDING while queued, RUNNING while with the agent, and then a final status.
 	Status  protocol.Status `json:"status"`
 	Error   *protocol.Error `json:"error,omitzero"`
 	Attempt int             `json:"attempt"`
-	// ResultOwed means that the sender has yet to acknowledge the result.
+	// ResultOwed means that the sender has not acknowledged the result yet.
 	ResultOwed bool      `json:"result_owed"`
 	CreatedAt  time.Time `json:"created_at"`
 	Deadline   time.Time `json:"deadline"`
