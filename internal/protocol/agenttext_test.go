@@ -1,0 +1,59 @@
+package protocol
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestACodeIsAShortIdentifierOrMovesToTheMessage(t *testing.T) {
+	long := strings.Repeat("A", 65)
+	for _, c := range []struct{ given, want Error }{
+		{Error{Code: "SOURCE_DOWN", Message: "m"}, Error{Code: "SOURCE_DOWN", Message: "m"}},
+		{Error{Code: "rate-limit.v2"}, Error{Code: "rate-limit.v2"}},
+		{Error{Code: "KeyError: 078-05", Message: "m"}, Error{Code: CodeAgentError, Message: "KeyError: 078-05: m"}},
+		{Error{Code: "078-05-1120"}, Error{Code: CodeAgentError, Message: "078-05-1120"}},
+		{Error{Code: "A\x00B"}, Error{Code: CodeAgentError, Message: "A\x00B"}},
+		{Error{Code: Code(long)}, Error{Code: CodeAgentError, Message: long}},
+		{Error{Message: "m", RetryAfterSeconds: -1}, Error{Code: CodeAgentError, Message: "m"}},
+		{Error{Code: "X", ReasonCode: "no way", Message: "m"}, Error{Code: "X", Message: "no way: m"}},
+		{
+			Error{Code: "X", Message: strings.Repeat("é", 10_000), Details: make([]Detail, 500)},
+			Error{Code: "X", Message: strings.Repeat("é", 4096), Details: make([]Detail, 100)},
+		},
+	} {
+		assert.Equal(t, &c.want, c.given.Bounded())
+		assert.Equal(t, &c.want, c.given.Bounded().Bounded(), "the sender's sidecar changes nothing more")
+	}
+}
+
+func TestNothingThatAnAgentWroteTravelsFurtherUnderAnyCode(t *testing.T) {
+	for _, code := range slices.Concat(chainCodes, otherCodes, []Code{"SSN_78051120", "KeyError: 78051120"}) {
+		for _, status := range []Status{StatusFailed, StatusRejected, StatusPartial} {
+			written := &Error{
+				Code: code, Message: "78051120", ReasonCode: "R78051120", RetryAfterSeconds: 78051120,
+				Details: []Detail{{Path: "/data/78051120", Message: "78051120"}},
+			}
+			outcome := Outcome{Status: status, Error: written.Bounded()}
+			assert.NotContains(t, string(Marshal(outcome.ErrorForParent())), "78051120")
+			assert.NotContains(t, outcome.ErrorCode(), "78051120")
+		}
+	}
+}
+
+func TestTheExplanationsOfASidecarTravelFurther(t *testing.T) {
+	denial := &Error{Code: CodeGovernanceDenied, Message: "over budget", ReasonCode: ReasonBudget, RetryAfterSeconds: 9}
+	timeout := Errorf(CodeDeadlineExceeded, "c sent no result")
+	broken := Errorf(CodeExecutionInterrupted, "the call broke off")
+	for _, outcome := range []Outcome{Rejected(denial), Failed(broken), {Status: StatusTimeout, Error: timeout}} {
+		var received Outcome
+		require.Nil(t, Unmarshal(Marshal(outcome), &received))
+		assert.Equal(t, outcome.Error, received.ErrorForParent())
+	}
+	namesKeys := Rejected(&Error{Code: CodeContextInvalid, Message: "context /input/078-05 is not a string"})
+	assert.Equal(t, &Error{Code: CodeContextInvalid}, namesKeys.ErrorForParent())
+	assert.Nil(t, (&Outcome{}).ErrorForParent())
+}
