@@ -97,6 +97,7 @@ func (s *Service) claim(r *run) {
 			s.sampledLog.Error().Err(err).Msg("cannot start a queued task")
 		}
 		s.pause(r, reason, 0)
+		defer s.toDispatch.Raise()
 	}
 	s.abandon(r, err)
 }

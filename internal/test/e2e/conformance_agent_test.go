@@ -92,10 +92,12 @@ func TestTheAnswersOfAnHTTPAgent(t *testing.T) {
 			}
 		})
 
-		s.run("429 and 503 mean not started", func(t *testing.T, s *stand) {
+		s.run("429, and 503 with Retry-After, mean not started", func(t *testing.T, s *stand) {
 			id := s.ask(asking("work"))
 			s.task(id, 1).answer(http.StatusTooManyRequests, nil)
-			s.task(id, 2).answer(http.StatusServiceUnavailable, nil)
+			s.task(id, 2).replies <- testpeer.Reply{
+				Status: http.StatusServiceUnavailable, Header: http.Header{"Retry-After": {"1"}},
+			}
 			third := s.task(id, 3)
 			assert.Equal(t, 1, third.Int("attempt"))
 			third.answer(http.StatusOK, `{"data":1}`)

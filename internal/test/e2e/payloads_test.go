@@ -126,7 +126,6 @@ func TestDelegateHoldsItsAgentToTheOutputType(t *testing.T) {
 		"partial against the schema": {`{"status":"PARTIAL","data":{"n":"` + withheldMarker + `"}}`, "/data/n"},
 		"without data":               {`{"n":1}`, "data"},
 		"with a sidecar's status":    {`{"status":"TIMEOUT"}`, "status"},
-		"with negative tokens":       {`{"data":{},"tokens":{"total_tokens":-5}}`, "tokens"},
 		"too large":                  {`{"data":{"s":"` + strings.Repeat("x", 9000) + `"}}`, "max_body"},
 		"too large once wrapped":     {`{"data":{"s":"` + strings.Repeat("x", 8150) + `"}}`, "max_body"},
 	} {

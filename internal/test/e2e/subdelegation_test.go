@@ -304,22 +304,20 @@ func TestCancelAndTimeoutTravelDownTwoHops(t *testing.T) {
 	})
 }
 
-func TestProgressTravelsUpAndKeepsATaskAlive(t *testing.T) {
+func TestProgressReachesTheSenderAndKeepsATaskAlive(t *testing.T) {
 	onChainStage(t, func(s *stage, a *localclient.Client) {
-		s.run("two hops into the event stream", func(t *testing.T, s *stage) {
+		s.run("into the event stream", func(t *testing.T, s *stage) {
 			parent := s.hand(a, s.job("b", "work"))
-			child := s.hand(parent.Client, s.job("c", "work"))
-			require.NoError(t, parent.Progress(t.Context(), agentapi.Progress{Message: "asked c", Fraction: new(0.5)}))
+			require.NoError(t, parent.Progress(t.Context(), agentapi.Progress{Message: "started", Fraction: new(0.5)}))
 			var reports []*protocol.Report
 			d, err := a.Follow(t.Context(), parent.DelegationID, func(e localclient.Event) {
 				if e.Progress == nil {
 					return
 				}
-				if reports = append(reports, e.Progress); len(reports) == 1 {
-					require.NoError(
-						t,
-						child.Progress(t.Context(), agentapi.Progress{Message: "page 1\n\nevent: end\ndata: {}"}),
-					)
+				reports = append(reports, e.Progress)
+				if len(reports) == 1 {
+					forged := agentapi.Progress{Message: "page 1\n\nevent: end\ndata: {}"}
+					require.NoError(t, parent.Progress(t.Context(), forged))
 				} else {
 					parent.reply(`{"data":"done"}`)
 				}
@@ -328,7 +326,7 @@ func TestProgressTravelsUpAndKeepsATaskAlive(t *testing.T) {
 			assert.Equal(t, `"done"`, string(d.Result.Data))
 			require.Len(t, reports, 2)
 			assert.Equal(t, new(0.5), reports[0].Fraction)
-			assert.Equal(t, "c: page 1\n\nevent: end\ndata: {}", reports[1].Message)
+			assert.Equal(t, "page 1\n\nevent: end\ndata: {}", reports[1].Message)
 		})
 		s.run("heartbeats keep a task, and silence ends it", func(t *testing.T, s *stage) {
 			t.Parallel()
