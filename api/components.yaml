@@ -26,7 +26,8 @@ paths:
       summary: Prometheus metrics
       description: On the local listener. The bearer token is `local.token` or `local.metrics_token`.
       responses:
-        "200": {description: The metrics of docs/reference/observability.md., content: {text/plain: {schema: {type: string}}}}
+        "200": {description: The metrics of docs/reference/observability.md.,
+          content: {text/plain: {schema: {type: string}}}}
         "401": {$ref: "#/components/responses/Problem"}
 
 components:
@@ -38,9 +39,12 @@ components:
       description: "`hmac-sha256=` and 64 hexadecimal digits. docs/reference/protocol.md gives the signed string."
 
   parameters:
-    Timestamp: {name: X-AIGP-Timestamp, in: header, required: true, schema: {type: string}, description: "ISO 8601, within 300 s of the receiver's clock."}
-    AppID: {name: X-AIGP-App-Id, in: header, required: true, schema: {$ref: "#/components/schemas/Name"}, description: The sender of this hop.}
-    RequestID: {name: X-IMDP-Request-Id, in: header, schema: {type: string}, description: "The delegation's id, where there is one. It is signed, and used only in logs."}
+    Timestamp: {name: X-AIGP-Timestamp, in: header, required: true, schema: {type: string}, description: "ISO 8601,
+      within 300 s of the receiver's clock."}
+    AppID: {name: X-AIGP-App-Id, in: header, required: true, schema: {$ref: "#/components/schemas/Name"},
+      description: The sender of this hop.}
+    RequestID: {name: X-IMDP-Request-Id, in: header, schema: {type: string}, description: "The delegation's id,
+      where there is one. It is signed, and used only in logs."}
     Traceparent: {name: traceparent, in: header, schema: {type: string}, description: W3C trace context.}
     Originator: {name: originator, in: query, schema: {type: string}}
     Delegate: {name: delegate, in: query, schema: {type: string}}
@@ -60,10 +64,13 @@ components:
       content: &problem {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     SignedProblem:
       description: The message failed; `code` says why. A 4xx is final, and a 503 means try again.
-      headers: {X-AIGP-Signature: {$ref: "#/components/headers/Signature"}, Retry-After: {$ref: "#/components/headers/RetryAfter"}}
+      headers: {X-AIGP-Signature: {$ref: "#/components/headers/Signature"},
+        Retry-After: {$ref: "#/components/headers/RetryAfter"}}
       content: *problem
     Unauthenticated:
-      description: The signature, timestamp or app id is wrong. The answer is unsigned and the same for every cause, which only the receiver's log gives.
+      description: >-
+        The signature, timestamp or app id is wrong. The answer is unsigned and the same for every cause, which only the
+        receiver's log gives.
       content: *problem
     Unread:
       description: >-
@@ -73,8 +80,10 @@ components:
       content: *problem
 
   schemas:
-    Name: {type: string, pattern: "^[A-Za-z0-9._-]{1,63}$", description: "An app id, a capability id or a context type."}
-    OptionalName: {type: string, pattern: "^[A-Za-z0-9._-]{0,63}$", description: The delegate; empty if the delegation ended before one was chosen.}
+    Name: {type: string, pattern: "^[A-Za-z0-9._-]{1,63}$", description: "An app id,
+      a capability id or a context type."}
+    OptionalName: {type: string, pattern: "^[A-Za-z0-9._-]{0,63}$",
+      description: The delegate; empty if the delegation ended before one was chosen.}
     DelegationID:
       type: string
       pattern: "^[A-Za-z0-9._-]{1,128}((~[A-Za-z0-9._-]{1,63}){2,3}~[A-Za-z0-9._-]{1,128})?$"
@@ -83,7 +92,8 @@ components:
     Time: {type: string, format: date-time}
     Count: {type: integer, minimum: 0}
     Digest: {type: string, pattern: "^[0-9a-fA-F]{64}$", description: SHA-256.}
-    End: {type: string, enum: [SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED], description: The five statuses of RFC-013 section 6.3.}
+    End: {type: string, enum: [SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED],
+      description: The five statuses of RFC-013 section 6.3.}
     Verdict: {type: string, enum: [ALLOW, DENY]}
     ReasonCode: {type: string, enum: [NO_RULE, CONTEXT_TYPE, CONSENT_TIER, MODEL, BUDGET, RATE, CHAIN, NOT_REQUESTED]}
     Context: {type: object, description: Values keyed by context type. Numbers and strings travel as they were written.}
@@ -104,7 +114,8 @@ components:
         detail: {type: string}
         code:
           type: string
-          enum: [INVALID_MESSAGE, UNSUPPORTED_VERSION, AUTHENTICATION_FAILED, FORBIDDEN, NOT_FOUND, DELEGATION_CONFLICT, TASK_ENDED,
+          enum: [INVALID_MESSAGE, UNSUPPORTED_VERSION, AUTHENTICATION_FAILED, FORBIDDEN, NOT_FOUND,
+            DELEGATION_CONFLICT, TASK_ENDED,
             LIMIT_EXCEEDED, CHILD_LIMIT, OVERLOADED, GOVERNANCE_UNAVAILABLE, UNAVAILABLE]
         retryable: {type: boolean}
         retry_after_seconds: {$ref: "#/components/schemas/Count"}
@@ -179,7 +190,8 @@ components:
       properties:
         app_id: {$ref: "#/components/schemas/Name"}
         user_id: {type: string}
-        max_tokens: {type: integer, minimum: 0, description: What was reserved. Absent if neither capability nor budget names a figure.}
+        max_tokens: {type: integer, minimum: 0,
+          description: What was reserved. Absent if neither capability nor budget names a figure.}
         models: {type: array, items: {type: string}}
         consent_tier: {$ref: "#/components/schemas/Count"}
     ContextType:
@@ -199,7 +211,8 @@ components:
         description: {type: string}
         input_context_types:
           type: array
-          items: {type: object, allOf: [{$ref: "#/components/schemas/ContextType"}], properties: {required: {type: boolean}}}
+          items: {type: object, allOf: [{$ref: "#/components/schemas/ContextType"}],
+            properties: {required: {type: boolean}}}
         output_context_type: {$ref: "#/components/schemas/ContextType"}
         max_execution_seconds: {type: integer, minimum: 1, maximum: 86400}
         max_tokens: {$ref: "#/components/schemas/Count"}

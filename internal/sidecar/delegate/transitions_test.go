@@ -90,7 +90,7 @@ func TestTransitions(t *testing.T) {
 		{"detached: cancel", "", detached, cancel, ended, protocol.CodeCancelled, 1},
 		{"detached: deadline", "", detached, deadline, ended, protocol.CodeDeadlineExceeded, 1},
 		{"detached: silence", heartbeats, detached, silence, ended, interrupted, 1},
-		{"detached: silence, idempotent", heartbeats + "," + idempotent, detached, silence, agentapi.TaskStarted, "", 2},
+		{"detached: silence, retried", idempotent + "," + heartbeats, detached, silence, agentapi.TaskStarted, "", 2},
 		{"queued: the agent returns", "", queued, agentReturns, agentapi.TaskStarted, "", 1},
 		{"queued: cancel", "", queued, cancel, ended, protocol.CodeCancelled, 0},
 		{"queued: deadline", "", queued, deadline, ended, protocol.CodeDeadlineExceeded, 0},

@@ -13,7 +13,8 @@ type Ending struct {
 	Guard Guard
 	// Answered means that the agent's own answer ends the task.
 	Answered bool
-	// Cause is for this sidecar's operator. If it is empty and the agent gave no answer, the stored cause stays.
+	// Cause is for this sidecar's operator, and is not stored with a SUCCESS. If it is empty and the agent gave no
+	// answer, the stored cause stays.
 	Cause string
 	// SendAt is when the result is due to be sent.
 	SendAt time.Time
@@ -85,6 +86,9 @@ func (s *Store) writeEnding(
 	t.SendAt = e.SendAt
 	t.Payload = message
 
+	if outcome.Status == protocol.StatusSuccess {
+		e.Cause = ""
+	}
 	set := `state = 'ended', status = ?, failure = ?, answered = ?, ended_at = ?, send_at = ?, payload = ?, `
 	if e.Answered {
 		set += `cause = ?`

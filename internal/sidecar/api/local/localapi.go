@@ -1,4 +1,5 @@
-// Package local is the API that a sidecar gives its own agent and its operator, under /v1.
+// Package local is the HTTP API, under /v1, that a sidecar offers to its own agent and its operator. It checks
+// tokens, decodes requests and encodes answers. The originator and delegate services do the work.
 package local
 
 import (
@@ -21,36 +22,34 @@ type API struct {
 	Delegate   *delegate.Service
 	// IsAppToken reports whether a token is local.token.
 	IsAppToken func(token string) bool
-	// Refused is told of each call with a bad token.
+	// Refused is called for each request with a bad token.
 	Refused func()
 	Bodies  *httpx.Bodies
-	MaxBody int64
 	Log     zerolog.Logger
 }
 
 type handler func(http.ResponseWriter, *http.Request, originator.Caller) error
 
-// access says why a caller may not use a route, or nil if it may.
+// access returns an error if a caller may not use a route.
 type access func(originator.Caller) error
 
-// Mount adds the routes, each behind the check of who may use it.
+// Mount adds the routes, each with the check of who may use it.
 func (a *API) Mount(router chi.Router) {
-	group := func(may access) func(method, path string, h handler) {
-		return func(method, path string, h handler) { router.Method(method, path, a.guard(may, h)) }
-	}
-	anyone, app, task, answerer := group(appOrRunningTask), group(appOnly), group(runningTaskOnly), group(taskOnly)
+	route := func(method, path string, may access, h handler) { router.Method(method, path, a.guard(may, h)) }
 
-	anyone(http.MethodPost, "/v1/delegations", a.create)
-	anyone(http.MethodGet, "/v1/delegations", a.list)
-	anyone(http.MethodGet, "/v1/delegations/{id}", a.get)
-	anyone(http.MethodPost, "/v1/delegations/{id}/cancel", a.cancel)
-	anyone(http.MethodGet, "/v1/delegations/{id}/events", a.events)
-	anyone(http.MethodGet, "/v1/capabilities", a.capabilities)
-	app(http.MethodGet, "/v1/peers", a.peers)
-	app(http.MethodGet, "/v1/tasks", a.tasks)
-	task(http.MethodGet, "/v1/task", a.task)
-	task(http.MethodPost, "/v1/task/progress", a.progress)
-	answerer(http.MethodPost, "/v1/task/result", a.result)
+	route(http.MethodPost, "/v1/delegations", appOrRunningTask, a.create)
+	route(http.MethodGet, "/v1/delegations", appOrRunningTask, a.list)
+	route(http.MethodGet, "/v1/delegations/{id}", appOrRunningTask, a.get)
+	route(http.MethodPost, "/v1/delegations/{id}/cancel", appOrRunningTask, a.cancel)
+	route(http.MethodGet, "/v1/delegations/{id}/events", appOrRunningTask, a.events)
+	route(http.MethodGet, "/v1/capabilities", appOrRunningTask, a.capabilities)
+	route(http.MethodGet, "/v1/peers", appOnly, a.peers)
+	route(http.MethodGet, "/v1/tasks", appOnly, a.tasks)
+	route(http.MethodGet, "/v1/tasks/{id}", appOnly, oneTask(a.Delegate.Get))
+	route(http.MethodPost, "/v1/tasks/{id}/cancel", appOnly, oneTask(a.Delegate.CancelByOperator))
+	route(http.MethodGet, "/v1/task", runningTaskOnly, a.task)
+	route(http.MethodPost, "/v1/task/progress", runningTaskOnly, a.progress)
+	route(http.MethodPost, "/v1/task/result", taskOnly, a.result)
 }
 
 func (a *API) guard(may access, h handler) http.Handler {
@@ -63,20 +62,23 @@ func (a *API) guard(may access, h handler) http.Handler {
 	})
 }
 
-// Caller says who holds a token that may delegate: the app, or the agent of a running task. Other faces of the sidecar use it too.
+// Caller identifies the holder of a token that may delegate: the app, or the agent of a running task.
+// The other APIs of the sidecar use it too.
 func (a *API) Caller(ctx context.Context, token string) (originator.Caller, error) {
 	return a.identify(ctx, token, appOrRunningTask)
 }
 
 func (a *API) identify(ctx context.Context, token string, may access) (caller originator.Caller, err error) {
 	if !a.IsAppToken(token) {
-		if caller.Task, err = a.Delegate.Authenticate(ctx, token); err != nil {
-			if refusal := protocol.AsError(err); refusal != nil && refusal.Code == protocol.CodeAuthenticationFailed {
-				a.Refused()
-			}
-			return caller, err
-		}
+		caller.Task, err = a.Delegate.Authenticate(ctx, token)
 	}
+	if refusal := protocol.AsError(err); refusal != nil && refusal.Code == protocol.CodeAuthenticationFailed {
+		a.Refused()
+	}
+	if err != nil {
+		return caller, err
+	}
+	httpx.Authenticated(ctx)
 	return caller, may(caller)
 }
 
@@ -91,10 +93,8 @@ func appOnly(c originator.Caller) error {
 	if err := appOrRunningTask(c); err != nil || c.Task == nil {
 		return err
 	}
-	return protocol.Errorf(
-		protocol.CodeForbidden,
-		"a task's token reaches only that task, its children and /v1/capabilities",
-	)
+	return protocol.Errorf(protocol.CodeForbidden,
+		"a task's token reaches only that task, its children and /v1/capabilities")
 }
 
 func taskOnly(c originator.Caller) error {

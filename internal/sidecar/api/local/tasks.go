@@ -16,8 +16,7 @@ func (a *API) tasks(w http.ResponseWriter, r *http.Request, _ originator.Caller)
 	if refusal != nil {
 		return refusal
 	}
-	page, err := a.Delegate.List(r.Context(), filter)
-	return reply(w, page, err)
+	return a.replyLarge(w, r, pageRoom, func() (any, error) { return a.Delegate.List(r.Context(), filter) })
 }
 
 // oneTask serves an operator's action on the task that the path and ?sender= identify.
