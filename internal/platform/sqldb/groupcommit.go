@@ -124,7 +124,7 @@ func (g *GroupCommit[T]) run() {
 }
 
 // yieldToWriters lets goroutines that are ready to run add their items first. Go runs a goroutine that was just woken
-// before the others, so without this the first writer of a burst would get a commit of its own.
+// before the others, so without this the first writer of a burst gets its own commit, which doubles the disk flushes.
 func (g *GroupCommit[T]) yieldToWriters() {
 	for before := -1; ; runtime.Gosched() {
 		g.mu.Lock()

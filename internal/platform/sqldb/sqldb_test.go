@@ -28,7 +28,7 @@ var (
 	}
 )
 
-func open(t *testing.T, source string, migrations fstest.MapFS) *DB {
+func open(t testing.TB, source string, migrations fstest.MapFS) *DB {
 	t.Helper()
 	db, err := Open(t.Context(), Options{Source: source, Owner: "a", Migrations: migrations})
 	require.NoError(t, err)

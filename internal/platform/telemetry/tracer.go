@@ -54,11 +54,6 @@ type SpanEnd struct {
 	Code string
 }
 
-// NewTracer is StartTracer. Its error is always nil.
-func NewTracer(ctx context.Context, service, version string, log zerolog.Logger) (*Tracer, error) {
-	return StartTracer(ctx, service, version, log), nil
-}
-
 // StartTracer follows the standard OTEL_* variables, and exports only if they name an OTLP endpoint. As the
 // OpenTelemetry specification requires, a value that is malformed or unsupported gets a warning and is ignored.
 func StartTracer(ctx context.Context, service, version string, log zerolog.Logger) *Tracer {
