@@ -268,9 +268,7 @@ func changesAtRestart(record map[string]any, field string) bool {
 func (m *releasedMesh) checkOpenWorkEnds(recorded releasedRecording) {
 	t, a := m.t, m.Node("a")
 	agent := &localclient.Client{URL: m.Node("b").Client.URL, Token: recorded.TaskToken, Transport: m.Transport}
-	task, err := localclient.Get[agentapi.Task](t.Context(), agent, "/v1/task")
-	require.NoError(t, err)
-	_, err = agent.Result(t.Context(), meshtest.Echo(t.Context(), task))
+	_, err := agent.Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`{"input":"detached"}`)})
 	require.NoError(t, err)
 
 	for name, runsNow := range map[string]bool{

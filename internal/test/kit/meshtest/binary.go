@@ -16,7 +16,13 @@ import (
 	"go.uber.org/goleak"
 )
 
+// buildDir holds the binaries. It is empty until one is built.
 var buildDir string
+
+var makeBuildDir = sync.OnceValue(func() (err error) {
+	buildDir, err = os.MkdirTemp("", "imdp-binary-")
+	return err
+})
 
 // Main is the TestMain of a package that uses Binary. It also checks for leaked goroutines.
 func Main(m *testing.M) {
@@ -26,30 +32,36 @@ func Main(m *testing.M) {
 	}))
 }
 
-var build = sync.OnceValues(func() (path string, err error) {
+var build = sync.OnceValues(func() (string, error) {
 	if given := os.Getenv("MESHTEST_BINARY"); given != "" {
 		return given, nil
 	}
-	if buildDir, err = os.MkdirTemp("", "imdp-binary-"); err != nil {
+	info, ok := debug.ReadBuildInfo()
+	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return goBuild("imdp", "-race")
+	}
+	return goBuild("imdp")
+})
+
+// goBuild builds imdp with the given flags, as a file of the given name in buildDir, and returns its path.
+func goBuild(name string, flags ...string) (string, error) {
+	if err := makeBuildDir(); err != nil {
 		return "", err
 	}
-	path = filepath.Join(buildDir, "imdp")
+	path := filepath.Join(buildDir, name)
 	// The test may belong to another module, which does not list the product's dependencies.
 	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "imdp").Output()
 	if err != nil {
 		return "", err
 	}
-	cmd := exec.Command("go", "build", "-ldflags=-w", "-o", path, "./cmd/imdp")
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-w", "-o", path}, flags)...)
+	cmd.Args = append(cmd.Args, "./cmd/imdp")
 	cmd.Dir = strings.TrimSpace(string(root))
-	if info, ok := debug.ReadBuildInfo(); ok &&
-		slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		cmd.Args = slices.Insert(cmd.Args, 2, "-race")
-	}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, out)
 	}
 	return path, nil
-})
+}
 
 // Binary builds imdp once, with the race detector if the test has it. MESHTEST_BINARY names one to use instead.
 func Binary(t testing.TB) string {

@@ -1,6 +1,7 @@
 package meshtest
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"os"
@@ -39,8 +40,10 @@ type Node struct {
 	mesh    *Mesh
 	port    int
 	logFile string
-	cmd     *exec.Cmd
-	exited  chan struct{}
+	// binary, if set, runs in place of Binary.
+	binary string
+	cmd    *exec.Cmd
+	exited chan struct{}
 }
 
 func (m *Mesh) newNode(id string) *Node {
@@ -103,7 +106,7 @@ func (n *Node) Launch() {
 	if n.ID == protocol.GovernanceID {
 		command = "governance"
 	}
-	cmd, exited := exec.Command(Binary(t), command, "--config", n.Config), make(chan struct{})
+	cmd, exited := exec.Command(cmp.Or(n.binary, Binary(t)), command, "--config", n.Config), make(chan struct{})
 	cmd.Env = append(append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), n.mesh.spec.Env...), n.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	require.NoError(t, cmd.Start())
