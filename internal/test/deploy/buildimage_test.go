@@ -16,7 +16,7 @@ import (
 	"imdp/internal/test/kit/filetest"
 )
 
-// importBuildImage makes a stand-in for the golang image of what is installed here, so that no registry is needed.
+// importBuildImage builds a substitute for the golang image from the Go that is installed, so no registry is needed.
 // It holds only the files that the build reads, at the paths that they have on this machine.
 func importBuildImage(t *testing.T, tag, label string) {
 	env := strings.Split(output(t, command("go", "env", "GOROOT", "GOMODCACHE", "GOCACHE", "GOTOOLDIR")), "\n")
@@ -35,9 +35,7 @@ func importBuildImage(t *testing.T, tag, label string) {
 	files = append(files, glob(t, goRoot+"/pkg/include/*")...)
 	files = append(files, glob(t, goRoot+"/src/runtime/cgo/*.h")...)
 	files = append(files, moduleFiles(t, modCache)...)
-	files = append(files, listPackages(t, `{{if not (and .Module .Module.Main)}}{{$dir := .Dir}}`+
-		`{{range .GoFiles}}{{$dir}}/{{.}}|{{end}}{{range .SFiles}}{{$dir}}/{{.}}|{{end}}{{range .HFiles}}{{$dir}}/{{.}}|{{end}}`+
-		`{{range .SysoFiles}}{{$dir}}/{{.}}|{{end}}{{range .EmbedFiles}}{{$dir}}/{{.}}|{{end}}{{end}}`)...)
+	files = append(files, dependencySources(t)...)
 	files = append(files, compiledDependencies(t, buildCache)...)
 
 	archive, err := os.Create(filepath.Join(t.TempDir(), "image.tar"))
@@ -49,26 +47,30 @@ func importBuildImage(t *testing.T, tag, label string) {
 		addFile(t, w, path)
 	}
 	require.NoError(t, w.Close())
-	docker(
-		t,
-		"import",
-		"--change",
-		"LABEL "+label,
-		"--change",
-		"ENV PATH="+goRoot+"/bin GOROOT="+goRoot+" GOMODCACHE="+modCache+" GOCACHE="+buildCache+" GOPROXY=off GOTOOLCHAIN=local",
-		archive.Name(),
-		tag,
-	)
+	settings := "ENV GOPROXY=off GOTOOLCHAIN=local PATH=" + goRoot + "/bin GOROOT=" + goRoot +
+		" GOMODCACHE=" + modCache + " GOCACHE=" + buildCache
+	docker(t, "import", "--change", "LABEL "+label, "--change", settings, archive.Name(), tag)
 }
 
-// listPackages applies a template, which ends each path with |, to the packages of the binary as the Dockerfile builds it.
-func listPackages(t *testing.T, template string) []string {
+// dependencySources lists the source files of every package that is not this module's.
+func dependencySources(t *testing.T) []string {
+	template := `{{$dir := .Dir}}`
+	for _, kind := range []string{"GoFiles", "SFiles", "HFiles", "SysoFiles", "EmbedFiles"} {
+		template += `{{range .` + kind + `}}{{$dir}}/{{.}}|{{end}}`
+	}
+	return listDependencies(t, template)
+}
+
+// listDependencies applies a template to each package of the binary that is not this module's, with the flags that the
+// Dockerfile uses. The template must end each path with |.
+func listDependencies(t *testing.T, template string) []string {
+	template = `{{if not (and .Module .Module.Main)}}` + template + `{{end}}`
 	cmd := command("go", "list", "-trimpath", "-deps", "-export", "-f", template, "./cmd/imdp")
 	cmd.Env = append(cmd.Env, "CGO_ENABLED=0")
 	return strings.FieldsFunc(output(t, cmd), func(r rune) bool { return r == '|' || r == '\n' })
 }
 
-// moduleFiles are those by which go knows that a module is downloaded, and what it requires.
+// moduleFiles lists the files that tell go that a module is downloaded, and what it requires.
 func moduleFiles(t *testing.T, modCache string) (files []string) {
 	capital := regexp.MustCompile(`[A-Z]`)
 	for line := range strings.Lines(filetest.Read(t, root+"/go.sum")) {
@@ -86,15 +88,15 @@ func moduleFiles(t *testing.T, modCache string) (files []string) {
 }
 
 // compiledDependencies are the entries of the build cache for every package that is not this module's.
-// They spare the build some minutes; without them it gives the same binary.
+// They make the build some minutes faster, and do not change the binary.
 func compiledDependencies(t *testing.T, buildCache string) []string {
-	files := listPackages(t, `{{if not (and .Module .Module.Main)}}{{.Export}}|{{end}}`)
+	files := listDependencies(t, `{{.Export}}|`)
 	outputs := map[string]bool{}
 	for _, path := range files {
 		outputs[strings.TrimSuffix(filepath.Base(path), "-d")] = true
 	}
 	for _, path := range glob(t, buildCache+"/*/*-a") {
-		// An entry is a version, an action, its output, a size and a time. One that was just trimmed is not needed.
+		// An entry holds a version, an action, its output, a size and a time. Go may just have deleted an unused one.
 		entry, _ := os.ReadFile(path)
 		if fields := strings.Fields(string(entry)); len(fields) > 2 && outputs[fields[2]] {
 			files = append(files, path)
@@ -115,12 +117,8 @@ func addFile(t *testing.T, w *tar.Writer, path string) {
 	defer file.Close()
 	info, err := file.Stat()
 	require.NoError(t, err)
-	require.NoError(
-		t,
-		w.WriteHeader(
-			&tar.Header{Name: path[1:], Size: info.Size(), Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()},
-		),
-	)
+	header := tar.Header{Name: path[1:], Size: info.Size(), Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+	require.NoError(t, w.WriteHeader(&header))
 	_, err = io.Copy(w, file)
 	require.NoError(t, err)
 }

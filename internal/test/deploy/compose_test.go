@@ -12,6 +12,7 @@ import (
 	"maps"
 	"os/exec"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -37,7 +38,7 @@ import (
 
 const summary = "Converted 47 policies: 42 clean, 3 with gaps, 2 for manual review."
 
-// stack is compose.yaml under a name, an image tag and ports that nothing else has.
+// stack is compose.yaml with a project name, an image tag and ports of its own.
 type stack struct {
 	project string
 	// port is that of governance's local listener; the identity sidecar's and its agent's follow.
@@ -50,13 +51,10 @@ func (s *stack) env() []string {
 	return []string{
 		"COMPOSE_PROJECT_NAME=" + s.project,
 		"IMDP_TAG=" + s.project,
-		fmt.Sprint(
-			"GOVERNANCE_PORT=",
-			s.port,
-		),
+		fmt.Sprint("GOVERNANCE_PORT=", s.port),
 		fmt.Sprint("SIDECAR_PORT=", s.port+1),
 		fmt.Sprint("AGENT_PORT=", s.port+2),
-		// BuildKit keeps a cache that no test could remove by name.
+		// BuildKit keeps a cache that the test could not remove afterwards.
 		"DOCKER_BUILDKIT=0",
 		"COMPOSE_DOCKER_CLI_BUILD=0",
 		"COMPOSE_HTTP_TIMEOUT=300",
@@ -71,15 +69,8 @@ func (s *stack) compose(t *testing.T, args ...string) string {
 }
 
 func (s *stack) container(t *testing.T, service string) string {
-	return docker(
-		t,
-		"ps",
-		"-aq",
-		"--filter",
-		"label=com.docker.compose.project="+s.project,
-		"--filter",
-		"label=com.docker.compose.service="+service,
-	)
+	const label = "label=com.docker.compose."
+	return docker(t, "ps", "-aq", "--filter", label+"project="+s.project, "--filter", label+"service="+service)
 }
 
 func (s *stack) client(t *testing.T, service string, port int) *localclient.Client {
@@ -103,7 +94,7 @@ func startStack(t *testing.T) *stack {
 	}
 	buildImage := "imdp-build:" + s.project
 	t.Cleanup(func() {
-		// Every image of the build stage inherits the label, and removing the last takes its untagged parents along.
+		// Every image of the build stage inherits the label. Removing the last also removes its untagged parents.
 		stages := strings.Fields(
 			docker(t, "images", "-q", "--filter", "dangling=true", "--filter", "label=imdp.test="+s.project),
 		)
@@ -131,6 +122,7 @@ func TestCompose(t *testing.T) {
 	t.Run("the image is small and its containers are locked down", s.testContainers)
 	t.Run("each container sees only its own secrets, and keeps them", s.testSecrets)
 	t.Run("the commands of the manual work", s.testManual)
+	t.Run("the image can back up its store", s.testBackup)
 	t.Run("a task outlives a killed sidecar and a cut network", s.testFaults)
 }
 
@@ -141,11 +133,8 @@ func (s *stack) testContainers(t *testing.T) {
 	assert.Less(t, size, 50_000_000)
 	for service := range secretsOf() {
 		container := s.container(t, service)
-		assert.Equal(
-			t,
-			"65532:65532 true",
-			docker(t, "inspect", "--format", "{{.Config.User}} {{.HostConfig.ReadonlyRootfs}}", container),
-		)
+		lockdown := docker(t, "inspect", "--format", "{{.Config.User}} {{.HostConfig.ReadonlyRootfs}}", container)
+		assert.Equal(t, "65532:65532 true", lockdown)
 		for line := range strings.Lines(docker(t, "port", container)) {
 			assert.Contains(t, line, "-> 127.0.0.1:")
 		}
@@ -213,39 +202,43 @@ func (s *stack) testSecrets(t *testing.T) {
 	for service, want := range secretsOf() {
 		assert.ElementsMatch(t, want, slices.Collect(maps.Keys(s.files(t, service, "/keys"))), service)
 		mounts := docker(t, "inspect", "--format", "{{range .Mounts}}{{.Name}} {{end}}", s.container(t, service))
-		assert.Equal(
-			t,
-			[]string{s.project + "_" + service + "-keys"},
-			regexp.MustCompile(`\S+-keys`).FindAllString(mounts, -1),
-		)
+		keyVolumes := regexp.MustCompile(`\S+-keys`).FindAllString(mounts, -1)
+		assert.Equal(t, []string{s.project + "_" + service + "-keys"}, keyVolumes)
 	}
 }
 
-func (s *stack) testManual(t *testing.T) {
-	block := regexp.MustCompile("(?s)```sh\n(docker compose exec .*?)```").
-		FindStringSubmatch(filetest.Read(t, root+"/docs/guides/deployment.md"))
+// runFromGuide runs the first shell block of a guide that uses `docker compose exec`.
+func (s *stack) runFromGuide(t *testing.T, guide string, env ...string) string {
+	page := filetest.Read(t, root+"/docs/guides/"+guide)
+	block := regexp.MustCompile("(?s)```sh\n([^`]*docker compose exec .*?)```").FindStringSubmatch(page)
 	require.NotNil(t, block)
-	script := strings.NewReplacer("docker compose", strings.Join(s.tool, " "), "127.0.0.1:9001", ports.Address(s.port+2)).
-		Replace(block[1])
-	cmd := command("sh", "-ec", script)
-	cmd.Env = append(cmd.Env, s.env()...)
-	out := output(t, cmd)
+	adapt := strings.NewReplacer("docker compose", strings.Join(s.tool, " "), "127.0.0.1:9001", ports.Address(s.port+2))
+	cmd := command("sh", "-ec", adapt.Replace(block[1]))
+	cmd.Env = append(append(cmd.Env, s.env()...), env...)
+	return output(t, cmd)
+}
+
+func (s *stack) testBackup(t *testing.T) {
+	backup := filepath.Join(t.TempDir(), "backup")
+	s.runFromGuide(t, "operations.md", "BACKUP="+backup)
+	assert.Regexp(t, "^SQLite format 3", filetest.Read(t, backup))
+
+	container := s.container(t, "identity-service")
+	docker(t, "exec", container, "imdp", "backup", "/data/backup")
+	assert.Regexp(t, "^SQLite format 3", s.files(t, "identity-service", "/data")["backup"])
+}
+
+func (s *stack) testManual(t *testing.T) {
+	out := s.runFromGuide(t, "deployment.md")
 	assert.Contains(t, out, s.client(t, "governance", s.port).Token)
 	assert.Contains(t, out, `{"summary":"`+summary)
 }
 
 func (s *stack) testFaults(t *testing.T) {
 	governance, identity := s.client(t, "governance", s.port), s.client(t, "identity-service", s.port+1)
-	analytics, runbook, runbookAgent := s.container(
-		t,
-		"analytics-service",
-	), s.container(
-		t,
-		"runbook-service",
-	), s.container(
-		t,
-		"runbook-agent",
-	)
+	analytics := s.container(t, "analytics-service")
+	runbook := s.container(t, "runbook-service")
+	runbookAgent := s.container(t, "runbook-agent")
 	source, err := iam.Parse("", compose.AccessPolicies)
 	require.NoError(t, err)
 
@@ -259,10 +252,9 @@ func (s *stack) testFaults(t *testing.T) {
 	entries := func(event audit.Event) []audit.Entry {
 		page, err := localclient.Get[audit.Page[audit.Entry]](t.Context(), governance, "/v1/audit?event="+string(event))
 		require.NoError(t, err)
-		return slices.DeleteFunc(
-			page.Entries,
-			func(e audit.Entry) bool { return e.DelegationID != d.DelegationID && e.ParentID != d.DelegationID },
-		)
+		return slices.DeleteFunc(page.Entries, func(e audit.Entry) bool {
+			return e.DelegationID != d.DelegationID && e.ParentID != d.DelegationID
+		})
 	}
 	meshtest.Eventually(t, "both hops are under way", func() bool { return len(entries(audit.EventVerify)) == 2 })
 
@@ -270,20 +262,12 @@ func (s *stack) testFaults(t *testing.T) {
 	docker(t, "network", "disconnect", s.project+"_mesh", runbook)
 	docker(t, "unpause", runbookAgent)
 	docker(t, "start", analytics)
-	meshtest.Eventually(
-		t,
-		"the killed sidecar is back",
-		func() bool { return exec.Command("docker", "exec", analytics, "imdp", "health").Run() == nil },
-	)
+	meshtest.Eventually(t, "the killed sidecar is back", func() bool {
+		return exec.Command("docker", "exec", analytics, "imdp", "health").Run() == nil
+	})
 	d, err = identity.Get(t.Context(), d.DelegationID, time.Second)
 	require.NoError(t, err)
-	require.Equal(
-		t,
-		protocol.StatusRunning,
-		d.Status,
-		"no result can come while runbook-service is cut off: %v",
-		d.Error,
-	)
+	require.Equal(t, protocol.StatusRunning, d.Status, "no result can come while runbook-service is cut off")
 	docker(t, "network", "connect", "--alias", "runbook-service", s.project+"_mesh", runbook)
 
 	d, err = identity.Get(t.Context(), d.DelegationID, 2*meshtest.Patience)

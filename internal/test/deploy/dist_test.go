@@ -16,27 +16,26 @@ import (
 )
 
 func TestArchiveRunsTheDemoOutsideTheCheckout(t *testing.T) {
-	dist, elsewhere := filepath.Join(t.TempDir(), "with space"), t.TempDir()
+	dist := filepath.Join(t.TempDir(), "with space")
+	elsewhere := t.TempDir()
 	output(t, command("make", "dist", "VERSION=v9.8.7", "DIST="+dist, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH))
 	name := "imdp_v9.8.7_" + runtime.GOOS + "_" + runtime.GOARCH
 	archive := filepath.Join(dist, name+".tar.gz")
 	content, err := os.ReadFile(archive)
 	require.NoError(t, err)
-	assert.Equal(
-		t,
-		protocol.Raw(content).SHA256()+"  "+name+".tar.gz\n",
-		filetest.Read(t, filepath.Join(dist, "SHA256SUMS")),
-	)
+	checksums := filetest.Read(t, filepath.Join(dist, "SHA256SUMS"))
+	assert.Equal(t, protocol.Raw(content).SHA256()+"  "+name+".tar.gz\n", checksums)
 
 	output(t, command("tar", "-xzf", archive, "-C", elsewhere))
 	imdp := func(arg string) string {
 		cmd := command(filepath.Join(elsewhere, name, "imdp"), arg)
-		cmd.Dir, cmd.Env = elsewhere, []string{}
+		cmd.Dir = elsewhere
+		cmd.Env = []string{}
 		return output(t, cmd)
 	}
 	assert.Contains(t, imdp("version"), "imdp v9.8.7 ")
 	assert.Contains(t, imdp("demo"), "Converted 47 policies")
-	assert.FileExists(t, filepath.Join(elsewhere, name, "docs", "deployment.md"))
+	assert.FileExists(t, filepath.Join(elsewhere, name, "docs", "guides", "deployment.md"))
 	assert.FileExists(t, filepath.Join(elsewhere, name, "api", "schemas", "sidecar.json"))
 	assert.NoFileExists(t, filepath.Join(elsewhere, name, "api", "api.go"))
 }

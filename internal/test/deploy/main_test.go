@@ -20,10 +20,11 @@ var root = project.Path(".")
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// command runs at the top of the checkout.
+// command prepares a command that runs at the top of the checkout.
 func command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)
-	cmd.Dir, cmd.Env = root, os.Environ()
+	cmd.Dir = root
+	cmd.Env = os.Environ()
 	return cmd
 }
 

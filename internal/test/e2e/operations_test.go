@@ -9,9 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -22,7 +20,8 @@ import (
 	"imdp/internal/test/kit/project"
 )
 
-// runOperation runs, in dir, the given shell block under a heading of docs/guides/operations.md, and returns what it prints.
+// runOperation runs a shell block from docs/guides/operations.md in dir, and returns what it prints. The block is
+// chosen by its heading and its position under that heading.
 func runOperation(t *testing.T, heading string, block int, dir string, env ...string) string {
 	t.Helper()
 	page, err := os.ReadFile(project.Path("docs/guides/operations.md"))
@@ -41,16 +40,9 @@ func runOperation(t *testing.T, heading string, block int, dir string, env ...st
 
 func (r *rig) operate(heading string, block int, n *meshtest.Node) string {
 	r.t.Helper()
-	return runOperation(
-		r.t,
-		heading,
-		block,
-		r.Dir,
-		"CONFIG="+n.Config,
-		fmt.Sprint("PID=", n.PID()),
-		"STORE="+n.Store,
-		"BACKUP="+filepath.Join(r.Dir, n.ID+".backup"),
-	)
+	backup := filepath.Join(r.Dir, n.ID+".backup")
+	env := []string{"CONFIG=" + n.Config, fmt.Sprint("PID=", n.PID()), "STORE=" + n.Store, "BACKUP=" + backup}
+	return runOperation(r.t, heading, block, r.Dir, env...)
 }
 
 func TestTheManualsCommandsReloadRotateAndStop(t *testing.T) {
@@ -84,8 +76,7 @@ func TestTheManualsCertificatesWork(t *testing.T) {
 }
 
 func TestTheManualsBackupsRestore(t *testing.T) {
-	const seconds = 12
-	offers := meshtest.Capability("single", "max_concurrency: 1", fmt.Sprint("max_execution_seconds: ", seconds))
+	offers := meshtest.Capability("single", "max_concurrency: 1")
 	onEachStore(t, rigSpec{offers: offers}, func(t *testing.T, r *rig) {
 		database, all := "SQLite", []*meshtest.Node{r.a, r.b, r.Governance}
 		if strings.HasPrefix(r.a.Store, "postgres") {
@@ -101,23 +92,26 @@ func TestTheManualsBackupsRestore(t *testing.T) {
 			require.NoError(t, err)
 			assert.Zero(t, info.Mode().Perm()&0o077)
 		}
-		backedUp := time.Now()
 
 		running.finish()
 		r.nextCall().finish()
 		forgotten := r.ask("echo")
 		r.succeedsOnce(queued, forgotten)
-		for _, n := range all {
+		r.awaitRest()
+		restore := func(n *meshtest.Node) {
 			// A crash leaves a journal behind, which must not be applied to the restored file.
-			n.Signal(syscall.SIGKILL)
-			n.Wait()
+			n.Kill()
 			r.operate("Restoring "+database, 0, n)
+			n.Start()
 		}
-		time.Sleep(time.Until(backedUp.Add(seconds * time.Second)))
-		r.Start()
 
+		restore(r.b)
+		r.awaitRest()
+		assert.Equal(t, 1, r.started(queued), "a task that was queued in the backup does not run again")
+
+		restore(r.a)
+		restore(r.Governance)
 		r.succeedsOnce(kept, r.ask("echo"))
-		r.ends(queued, protocol.StatusTimeout, protocol.CodeDeadlineExceeded, 1)
 		_, err := r.a.Get(t.Context(), forgotten, 0)
 		refusedWith(t, err, protocol.CodeNotFound, "")
 		out, err := exec.Command(meshtest.Binary(t), "audit", "verify", "--config", r.Governance.Config).
