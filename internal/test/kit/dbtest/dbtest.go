@@ -1,4 +1,5 @@
-// Package dbtest gives tests empty stores: SQLite always, and PostgreSQL too under the integration build tag.
+// Package dbtest gives tests empty stores: on SQLite always, and on PostgreSQL too under the integration build tag.
+// It runs the installed PostgreSQL and PgBouncer in temporary folders and on loopback ports.
 package dbtest
 
 import (
