@@ -115,9 +115,6 @@ func RetryDelay(failures int, err error) time.Duration {
 	return max(async.Backoff(failures), signedhttp.RetryAfter(err))
 }
 
-// NextTry is RetryDelay from now.
-func NextTry(failures int, err error) time.Time { return time.Now().Add(RetryDelay(failures, err)) }
-
 // lane returns the lane of the given name, and creates it if needed. The caller holds mu.
 func (p *Pump) lane(name string) *lane {
 	if p.lanes[name] == nil {

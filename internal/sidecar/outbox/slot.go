@@ -40,14 +40,6 @@ func (p *Pump) SendAt(s *Slot) time.Time {
 	return p.box.Now().Add(claimTime)
 }
 
-// SendAt is Pump.SendAt by the system's clock.
-func (s *Slot) SendAt() time.Time {
-	if s == nil {
-		return time.Now()
-	}
-	return time.Now().Add(claimTime)
-}
-
 // Go runs try in the slot, or wakes the pump if the slot is nil. Try has the same duties as a Send. If it panics, its
 // message stays claimed and is tried again when the claim expires.
 func (p *Pump) Go(s *Slot, try func(context.Context) error) {

@@ -80,15 +80,3 @@ func (s *Store) Now() time.Time { return s.db.Time().Truncate(time.Millisecond).
 
 // Until returns how long it is until t by the database's clock. Use it in place of time.Until for stored times.
 func (s *Store) Until(t time.Time) time.Duration { return t.Sub(s.db.Time()) }
-
-// Now is the system's time at the stored precision.
-func Now() time.Time { return time.UnixMilli(time.Now().UnixMilli()).UTC() }
-
-func overdue[T any](
-	read sqldb.Querier,
-	table, column, selection string,
-	scan func(sqldb.Row) (T, error),
-	limit int,
-) (due []T, next time.Time, err error) {
-	return selectDue(read, Now(), table, column, selection, scan, limit)
-}

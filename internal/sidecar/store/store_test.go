@@ -65,8 +65,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func pending() *Delegation {
-	now := Now()
+func (s *suite) pending() *Delegation {
+	now := s.Now()
 	return &Delegation{
 		ID: protocol.NewID(
 			now,
@@ -88,7 +88,7 @@ func pending() *Delegation {
 }
 
 func (s *suite) create() *Delegation {
-	d := pending()
+	d := s.pending()
 	require.NoError(s.t, s.Create(d, Admission{}))
 	return d
 }
@@ -98,7 +98,7 @@ func (s *suite) read(d *Delegation) *Delegation {
 }
 
 func (s *suite) startTask() *Task {
-	now := Now()
+	now := s.Now()
 	t := &Task{
 		Ref:          NewTaskRef("z", protocol.NewID(now)),
 		Originator:   "z",
@@ -119,7 +119,7 @@ func (s *suite) endTask(t *Task, guard Guard) (*Task, []*Delegation) {
 		t,
 		Ending{
 			Guard:     guard,
-			SendAt:    Now(),
+			SendAt:    s.Now(),
 			Cancelled: failure,
 			Seal: func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
 				outcome := failure
@@ -170,7 +170,7 @@ func firstEndWins(s *suite) {
 	d := s.create()
 	assert.Equal(s.t, 1, race(func() bool { return must(s.End(d, success, false)) != nil }))
 	assert.False(s.t, must(s.Accepted(d.ID)))
-	require.NoError(s.t, s.Postpone(d.ID, agentapi.WaitingForPeer, Now(), ""))
+	require.NoError(s.t, s.Postpone(d.ID, agentapi.WaitingForPeer, s.Now(), ""))
 	assert.False(s.t, must(s.Late(d.ID, success)))
 	read := s.read(d)
 	assert.Equal(s.t, "1.10", string(read.Result.Data))
@@ -207,7 +207,7 @@ func progressMovesForward(s *suite) {
 
 func keyIsFreed(s *suite) {
 	keyed := Admission{IdempotencyKey: "k"}
-	assert.Equal(s.t, 1, race(func() bool { return s.Create(pending(), keyed) == nil }))
+	assert.Equal(s.t, 1, race(func() bool { return s.Create(s.pending(), keyed) == nil }))
 	must(
 		s.End(
 			must(s.DelegationByKey(s.t.Context(), "k")),
@@ -215,10 +215,10 @@ func keyIsFreed(s *suite) {
 			false,
 		),
 	)
-	second := pending()
+	second := s.pending()
 	require.NoError(s.t, s.Create(second, keyed))
 	must(s.End(second, protocol.Rejected(protocol.Errorf(protocol.CodeGovernanceDenied, "")), false))
-	assert.ErrorIs(s.t, s.Create(pending(), keyed), ErrKeyTaken)
+	assert.ErrorIs(s.t, s.Create(s.pending(), keyed), ErrKeyTaken)
 }
 
 func claimedOnce(s *suite) {
@@ -234,11 +234,11 @@ func claimedOnce(s *suite) {
 
 func startsOnce(s *suite) {
 	t := s.startTask()
-	require.True(s.t, must(s.Requeue(t, AsOwner(t), false)))
+	require.True(s.t, must(s.Requeue(t, AsOwner(t), false, "")))
 	assert.Equal(s.t, 1, race(func() bool { return must(s.Start(t.Ref, t.Owner)) != nil }))
 	assert.Equal(s.t, 1, must(s.Task(s.t.Context(), t.Ref)).Attempt, "a try that never began is no attempt")
 
-	require.True(s.t, must(s.Requeue(t, AsOwner(t), true)))
+	require.True(s.t, must(s.Requeue(t, AsOwner(t), true, "")))
 	assert.Equal(s.t, 2, must(s.Start(t.Ref, t.Owner)).Attempt)
 	stale, _ := s.endTask(t, InAttempt(t))
 	assert.Nil(s.t, stale)
@@ -247,7 +247,7 @@ func startsOnce(s *suite) {
 func childrenEndWithParent(s *suite) {
 	t := s.startTask()
 	addChild := func() error {
-		d := pending()
+		d := s.pending()
 		d.Parent = t.Ref
 		return s.Create(d, Admission{ParentAttempt: 1, MaxChildren: 3})
 	}
@@ -277,7 +277,7 @@ func childrenEndWithParent(s *suite) {
 
 func earlierProcessIsFenced(s *suite) {
 	t, queued := s.startTask(), s.startTask()
-	must(s.Requeue(queued, AsOwner(queued), false))
+	must(s.Requeue(queued, AsOwner(queued), false, ""))
 	s.Close()
 	s.open()
 	epoch, _ := s.Epoch()
