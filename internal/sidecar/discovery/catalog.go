@@ -1,11 +1,14 @@
 // Package discovery fetches and caches the peers' capability manifests (RFC 5.1, steps 2 and 3).
+//
+// It sends capability queries to peers, and keeps the last manifest of each in the store. It does not choose among the
+// offers that it finds.
 package discovery
 
 import (
 	"bytes"
 	"context"
+	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -18,42 +21,34 @@ import (
 )
 
 const (
-	// maxAge is how long a manifest is used without asking again. One that is in use is
-	// refreshed from refreshAge on, in the background, so a steady load never waits for it.
-	maxAge     = 60 * time.Second
-	refreshAge = 45 * time.Second
-	// retryAge is how often a peer that gave no manifest is asked in the background.
-	retryAge     = 5 * time.Second
 	fetchTimeout = 5 * time.Second
-	// A failure that took slowFailure or longer marks a peer that nobody should wait for.
+	// A peer whose fetch took slowFailure or longer to fail is taken to hang. Nobody waits for its next fetch.
 	slowFailure = time.Second
 )
 
-// Catalog is what a sidecar knows of its peers' capabilities. It asks only when it is asked.
+// Catalog is what a sidecar knows of its peers' capabilities. It fetches a manifest only when a caller needs it.
 type Catalog struct {
-	client  *peerclient.Client
-	store   *store.Store
-	log     zerolog.Logger
-	group   *async.Group
-	entries sync.Map
+	client *peerclient.Client
+	store  *store.Store
+	log    zerolog.Logger
+	group  *async.Group
+
+	mu      sync.RWMutex
+	entries map[string]entry
 }
 
+// entry is what is known of one peer. Its zero value means that the peer has never been asked.
 type entry struct {
-	peer  string
-	known atomic.Pointer[knowledge]
-
-	mu    sync.Mutex
-	fetch *fetch
-}
-
-// knowledge is the outcome of the last fetch. The manifest outlives failures.
-type knowledge struct {
+	// manifest is the last one that could be read. A failed fetch does not remove it.
 	manifest *manifest.Manifest
 	document []byte
-	// tried is zero before the first fetch, and after Invalidate.
-	tried time.Time
+	// fetched is when the last fetch ended. Invalidate sets it to zero.
+	fetched time.Time
+	// err and hangs describe the last fetch, if it failed.
 	err   error
 	hangs bool
+	// inFlight is the fetch that is running, or nil.
+	inFlight *fetch
 }
 
 type fetch struct {
@@ -63,73 +58,80 @@ type fetch struct {
 
 // New makes an empty catalog.
 func New(client *peerclient.Client, store *store.Store, log zerolog.Logger) *Catalog {
-	return &Catalog{client: client, store: store, log: log, group: async.NewGroup()}
+	return &Catalog{client: client, store: store, log: log, group: async.NewGroup(), entries: map[string]entry{}}
 }
 
-// Close aborts the fetches under way.
+// Close aborts the fetches in flight.
 func (c *Catalog) Close() { c.group.Close() }
 
-// Invalidate makes the next use of a peer's manifest fetch it first.
+// Invalidate makes the next search fetch a peer's manifest first.
 func (c *Catalog) Invalidate(peer string) {
-	e := c.entry(peer)
-	stale := *e.known.Load()
-	stale.tried, stale.err, stale.hangs = time.Time{}, nil, false
-	e.known.Store(&stale)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.entries[peer]
+	c.entries[peer] = entry{manifest: old.manifest, document: old.document, inFlight: old.inFlight}
 }
 
-func (c *Catalog) entry(peer string) *entry {
-	if found, ok := c.entries.Load(peer); ok {
-		return found.(*entry)
-	}
-	fresh := &entry{peer: peer}
-	fresh.known.Store(&knowledge{})
-	found, _ := c.entries.LoadOrStore(peer, fresh)
-	return found.(*entry)
+func (c *Catalog) entry(peer string) entry {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.entries[peer]
 }
 
-// refresh starts a fetch, or joins the one under way.
-func (c *Catalog) refresh(e *entry) *fetch {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.fetch != nil {
-		return e.fetch
+// refresh starts to fetch a peer's manifest, unless a fetch is in flight already, and returns the fetch.
+func (c *Catalog) refresh(peer string) *fetch {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.entries[peer]
+	if e.inFlight != nil {
+		return e.inFlight
 	}
 	f := &fetch{started: time.Now(), done: make(chan struct{})}
-	if c.group.Go(func(ctx context.Context) {
-		e.known.Store(c.ask(ctx, e.peer, *e.known.Load()))
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		e.fetch = nil
-		close(f.done)
-	}) {
-		e.fetch = f
-	} else {
+	e.inFlight = f
+	c.entries[peer] = e
+	if !c.group.Go(func(ctx context.Context) { c.runFetch(ctx, peer, e) }) {
 		close(f.done)
 	}
 	return f
 }
 
-func (c *Catalog) ask(ctx context.Context, peer string, known knowledge) *knowledge {
-	start := time.Now()
+// runFetch fetches a manifest, and replaces the peer's entry.
+func (c *Catalog) runFetch(ctx context.Context, peer string, old entry) {
+	defer close(old.inFlight.done)
+	e := entry{manifest: old.manifest, document: old.document}
+	e.err = async.Protect(func() error { return c.load(ctx, peer, &e) })
+	e.fetched = time.Now()
+	e.hangs = e.err != nil && time.Since(old.inFlight.started) >= slowFailure
+	if e.err != nil && old.err == nil {
+		c.log.Warn().Str("peer", peer).Err(e.err).Msg("cannot fetch a peer's manifest")
+	}
+	if _, panicked := errors.AsType[*async.PanicError](e.err); panicked {
+		// Callers see this error, and must not see the stack.
+		e.err = errors.New("a bug in imdp was triggered by the manifest; see the log")
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries[peer] = e
+}
+
+// load asks the peer for its manifest and puts that in e. If that fails and e has none, it uses the one that was stored
+// before a restart, so that work can be queued for a peer that is down.
+func (c *Catalog) load(ctx context.Context, peer string, e *entry) error {
 	query, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	document, err := c.client.Capabilities(query, peer, string(protocol.NewID(start)))
-	if err == nil && !bytes.Equal(document, known.document) {
-		var fetched *manifest.Manifest
-		if fetched, err = manifest.Parse(document, peer); err == nil {
-			known.manifest, known.document = fetched, document
+	document, err := c.client.Capabilities(query, peer, string(protocol.NewID(time.Now())))
+	if err == nil && (e.manifest == nil || !bytes.Equal(document, e.document)) {
+		var parsed *manifest.Manifest
+		if parsed, err = manifest.Parse(document, peer); err == nil {
+			e.manifest = parsed
+			e.document = document
 			c.store.KeepManifest(peer, document)
 		}
 	}
-	if err != nil && known.err == nil {
-		c.log.Warn().Str("peer", peer).Err(err).Msg("cannot fetch a peer's manifest")
-	}
-	if known.manifest == nil {
-		// The last one seen before a restart lets work be queued for a peer that is down.
-		if kept, _ := c.store.Manifest(ctx, peer); kept != nil {
-			known.manifest, _ = manifest.Parse(kept, peer)
+	if e.manifest == nil {
+		if stored, _ := c.store.Manifest(ctx, peer); stored != nil {
+			e.manifest, _ = manifest.Parse(stored, peer)
 		}
 	}
-	known.tried, known.err, known.hangs = time.Now(), err, err != nil && time.Since(start) >= slowFailure
-	return &known
+	return err
 }

@@ -1,184 +1,177 @@
 package discovery
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 	"time"
 
-	"imdp/internal/capability/manifest"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 )
 
 const (
-	// stragglerGrace is how long after a fetch began it is still waited for, once another peer can do the work.
-	stragglerGrace = 250 * time.Millisecond
-	// missPace, for each peer searched, is how fresh a manifest must be to be believed about a miss. With a few peers
-	// a miss always asks again; with hundreds, a caller that keeps missing cannot flood them.
-	missPace = 2 * time.Millisecond
+	// maxAge is how long a manifest is used before it is fetched again.
+	maxAge = 60 * time.Second
+	// retryAge is how long after a failed fetch a search starts another, without waiting for it.
+	retryAge = 5 * time.Second
+	// slowPeerWait is how long a search waits for a fetch if another peer can do the work.
+	slowPeerWait = 250 * time.Millisecond
+	// staleWait is how long a search waits for a fetch before it uses a manifest that is older than maxAge.
+	staleWait = 2 * time.Second
+	// missInterval limits the queries that misses cause, to about one in this time over all peers. With a few peers,
+	// every miss asks again. With hundreds, a caller that keeps missing cannot flood them.
+	missInterval = 2 * time.Millisecond
 )
 
-// Find returns the offers of a capability among the given peers or, if there is none, why. It goes on
-// looking until one is usable; the offers that it returns may include others, or be only those.
+// Find returns the offers of a capability among the given peers or, if there is none, the reason. It keeps looking
+// until one offer is usable, but it also returns those that are not.
 func (c *Catalog) Find(
-	ctx context.Context,
-	peers []*signedhttp.Party,
-	capabilityID string,
-	usable func(agentapi.Offer) bool,
+	ctx context.Context, peers []*signedhttp.Party, capabilityID string, usable func(agentapi.Offer) bool,
 ) ([]agentapi.Offer, *protocol.Error) {
 	began := time.Now()
-	entries := c.entriesOf(peers)
-	offers := func(since time.Time) (found []agentapi.Offer) {
-		for _, e := range entries {
-			known := e.known.Load()
-			if capability := known.manifest.Find(capabilityID); capability != nil && !known.tried.Before(since) {
-				found = append(found, agentapi.Offer{AppID: e.peer, Capability: capability})
-			}
+	foundUsable := func() bool {
+		var fetchedSince time.Time
+		if time.Since(began) < staleWait {
+			fetchedSince = began.Add(-maxAge)
 		}
-		return found
+		return slices.ContainsFunc(c.offers(peers, capabilityID, fetchedSince), usable)
 	}
-	enough := func() bool {
-		// A manifest that is too old counts only once its refetch has had time to answer.
-		var since time.Time
-		if time.Since(began) < 2*slowFailure {
-			since = began.Add(-maxAge)
+	await(ctx, c.refreshOld(peers), foundUsable)
+	offers := c.offers(peers, capabilityID, time.Time{})
+	if slices.ContainsFunc(offers, usable) {
+		return offers, nil
+	}
+
+	// A peer may have added or changed the capability since its manifest was fetched.
+	var fetches []*fetch
+	for _, peer := range peers {
+		e := c.entry(peer.AppID)
+		if began.Sub(e.fetched) <= time.Duration(len(peers)-1)*missInterval {
+			continue
 		}
-		return slices.ContainsFunc(offers(since), usable)
-	}
-	await(ctx, c.freshen(entries, began), enough)
-	if found := offers(time.Time{}); slices.ContainsFunc(found, usable) {
-		return found, nil
-	}
-	var again []*fetch
-	for _, e := range entries {
-		if known := e.known.Load(); began.Sub(known.tried) > time.Duration(len(entries)-1)*missPace {
-			if f := c.refresh(e); !known.hangs {
-				again = append(again, f)
-			}
+		if f := c.refresh(peer.AppID); !e.hangs {
+			fetches = append(fetches, f)
 		}
 	}
-	await(ctx, again, enough)
-	if found := offers(time.Time{}); found != nil {
-		return found, nil
+	await(ctx, fetches, foundUsable)
+	if offers = c.offers(peers, capabilityID, time.Time{}); offers != nil {
+		return offers, nil
 	}
-	return nil, whyNot(entries, capabilityID)
+	return nil, c.explainMiss(peers, capabilityID)
 }
 
-// All lists every capability of the given peers.
+// All lists every capability of the given peers, and the peers whose manifests are not known.
 func (c *Catalog) All(ctx context.Context, peers []*signedhttp.Party) agentapi.Capabilities {
 	began := time.Now()
-	entries := c.entriesOf(peers)
-	fetches := c.freshen(entries, began)
-	for _, e := range entries {
-		// One that failed at once may have come up since, and costs little to ask.
-		if known := e.known.Load(); known.err != nil && !known.hangs {
-			fetches = append(fetches, c.refresh(e))
+	fetches := c.refreshOld(peers)
+	for _, peer := range peers {
+		// A peer whose last fetch failed at once may have come up since, and asking it costs little.
+		if e := c.entry(peer.AppID); e.err != nil && !e.hangs {
+			fetches = append(fetches, c.refresh(peer.AppID))
 		}
 	}
-	await(ctx, fetches, func() bool { return time.Since(began) > 2*slowFailure })
+	await(ctx, fetches, func() bool { return time.Since(began) > staleWait })
 	var all agentapi.Capabilities
-	for _, e := range entries {
-		known := e.known.Load()
-		if known.manifest == nil {
-			all.Unavailable = append(all.Unavailable, agentapi.PeerProblem{AppID: e.peer, Message: known.problem()})
+	for _, peer := range peers {
+		e := c.entry(peer.AppID)
+		if e.manifest == nil {
+			all.Unavailable = append(all.Unavailable, agentapi.PeerProblem{AppID: peer.AppID, Message: e.problem()})
 			continue
 		}
-		for _, capability := range known.manifest.Capabilities {
-			all.Capabilities = append(all.Capabilities, agentapi.Offer{AppID: e.peer, Capability: capability})
+		for _, capability := range e.manifest.Capabilities {
+			all.Capabilities = append(all.Capabilities, agentapi.Offer{AppID: peer.AppID, Capability: capability})
 		}
 	}
 	return all
 }
 
-func (c *Catalog) entriesOf(peers []*signedhttp.Party) []*entry {
-	entries := make([]*entry, len(peers))
-	for i, peer := range peers {
-		entries[i] = c.entry(peer.AppID)
-	}
-	return entries
-}
-
-// freshen starts the fetches that are due, and returns those that are worth waiting for.
-func (c *Catalog) freshen(entries []*entry, now time.Time) (needed []*fetch) {
-	for _, e := range entries {
-		known := e.known.Load()
-		switch age := now.Sub(known.tried); {
-		case age > maxAge && !known.hangs:
-			needed = append(needed, c.refresh(e))
-		case age > refreshAge, known.err != nil && age > retryAge:
-			c.refresh(e)
+// offers returns the cached offers of a capability, from the peers that were last asked at or after the given time.
+func (c *Catalog) offers(peers []*signedhttp.Party, capabilityID string, fetchedSince time.Time) []agentapi.Offer {
+	var found []agentapi.Offer
+	for _, peer := range peers {
+		e := c.entry(peer.AppID)
+		if capability := e.manifest.Find(capabilityID); capability != nil && !e.fetched.Before(fetchedSince) {
+			found = append(found, agentapi.Offer{AppID: peer.AppID, Capability: capability})
 		}
 	}
-	return needed
+	return found
 }
 
-// await waits for the fetches, but gives up on a straggler once there is enough to go on.
+// refreshOld starts the fetches that are due, and returns those that are worth waiting for.
+func (c *Catalog) refreshOld(peers []*signedhttp.Party) (fetches []*fetch) {
+	for _, peer := range peers {
+		e := c.entry(peer.AppID)
+		age := time.Since(e.fetched)
+		if age > maxAge && !e.hangs {
+			fetches = append(fetches, c.refresh(peer.AppID))
+		} else if age > retryAge && e.err != nil {
+			c.refresh(peer.AppID)
+		}
+	}
+	return fetches
+}
+
+// await waits for the fetches. It stops waiting for one that has run for slowPeerWait, as soon as enough is true.
 func await(ctx context.Context, fetches []*fetch, enough func() bool) {
 	for _, f := range fetches {
-		for waiting := true; waiting; {
-			pause := time.Until(f.started.Add(stragglerGrace))
-			if pause <= 0 && enough() {
-				break
-			}
-			select {
-			case <-ctx.Done():
-				return
-			case <-f.done:
-				waiting = false
-			case <-time.After(max(pause, stragglerGrace/10)):
-			}
+		f.await(ctx, enough)
+	}
+}
+
+func (f *fetch) await(ctx context.Context, enough func() bool) {
+	for time.Since(f.started) < slowPeerWait || !enough() {
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.done:
+			return
+		case <-time.After(slowPeerWait / 10):
 		}
 	}
 }
 
-func (k *knowledge) problem() string {
-	if k.err == nil {
+// problem says why the entry has no manifest.
+func (e entry) problem() string {
+	if e.err == nil {
 		return "it has not answered yet"
 	}
-	return k.err.Error()
+	return e.err.Error()
 }
 
-// whyNot explains a miss by its most useful cause.
-func whyNot(entries []*entry, capabilityID string) *protocol.Error {
-	var unknown *protocol.Error
+// explainMiss returns the most useful reason why no peer offers a capability.
+func (c *Catalog) explainMiss(peers []*signedhttp.Party, capabilityID string) *protocol.Error {
+	var unavailable *protocol.Error
 	var offered []string
-	for _, e := range entries {
-		known := e.known.Load()
-		if refused := signedhttp.Unauthenticated(known.err); refused != nil {
+	for _, peer := range peers {
+		e := c.entry(peer.AppID)
+		if refused := signedhttp.Unauthenticated(e.err); refused != nil {
 			return refused
 		}
-		if known.manifest == nil {
-			unknown = protocol.Errorf(protocol.CodeCapabilityUnavailable, "no peer is known to offer %s, and the manifest of %s cannot be had: %s",
-				capabilityID, e.peer, known.problem()).
-				RetryAfter(1)
+		if e.manifest == nil {
+			unavailable = protocol.Errorf(protocol.CodeCapabilityUnavailable,
+				"no peer is known to offer %s, and the manifest of %s cannot be had: %s",
+				capabilityID, peer.AppID, e.problem()).RetryAfter(1)
 			continue
 		}
-		if err := known.manifest.Unusable(capabilityID); err != nil {
-			return protocol.Errorf(protocol.CodeCapabilityUnavailable, "%s offers %s in a form that cannot be used: %s", e.peer, capabilityID, err).
-				Bounded()
+		if err := e.manifest.Unusable(capabilityID); err != nil {
+			return protocol.Errorf(protocol.CodeCapabilityUnavailable,
+				"%s offers %s in a form that cannot be used: %s", peer.AppID, capabilityID, err).Bounded()
 		}
-		offered = append(offered, ids(known.manifest)...)
+		for _, capability := range e.manifest.Capabilities {
+			offered = append(offered, capability.ID)
+		}
 	}
-	if unknown != nil {
-		return unknown
+	if unavailable != nil {
+		return unavailable.Bounded()
 	}
 	who := "no peer offers"
-	if len(entries) == 1 {
-		who = entries[0].peer + " does not offer"
+	if len(peers) == 1 {
+		who = peers[0].AppID + " does not offer"
 	}
 	slices.Sort(offered)
-	if offered = slices.Compact(offered); len(offered) == 0 {
-		offered = []string{"nothing"}
-	}
-	return protocol.Errorf(protocol.CodeCapabilityNotFound, "%s %s; on offer: %s", who, capabilityID, strings.Join(offered, ", ")).
-		Brief()
-}
-
-func ids(m *manifest.Manifest) (all []string) {
-	for _, capability := range m.Capabilities {
-		all = append(all, capability.ID)
-	}
-	return all
+	list := cmp.Or(strings.Join(slices.Compact(offered), ", "), "nothing")
+	return protocol.Errorf(protocol.CodeCapabilityNotFound, "%s %s; on offer: %s", who, capabilityID, list).Brief()
 }
