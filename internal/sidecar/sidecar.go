@@ -139,17 +139,17 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 	s.OnClose(catalog.Close)
 
 	s.originator = originator.New(originator.Options{
-		AppID:         c.AppID,
-		CallbackURL:   c.PublicURL + protocol.PathResult,
-		Limits:        c.Limits,
-		Store:         s.store,
-		Catalog:       catalog,
-		Peers:         peers,
-		Governance:    governance,
-		Metrics:       s.Metrics,
-		Tracer:        s.Tracer,
-		Log:           s.Log,
-		ChildProgress: func(parent store.TaskRef, from, message string) { s.delegate.ChildProgress(parent, from, message) },
+		AppID:       c.AppID,
+		CallbackURL: c.PublicURL + protocol.PathResult,
+		Limits:      c.Limits,
+		Store:       s.store,
+		Catalog:     catalog,
+		Peers:       peers,
+		Governance:  governance,
+		Metrics:     s.Metrics,
+		Tracer:      s.Tracer,
+		Log:         s.Log,
+		Results:     s.NewBudget(time.Second),
 	})
 	s.OnClose(s.originator.Close)
 	backends := backend.Options{

@@ -34,8 +34,6 @@ type Options struct {
 	Catalog     *discovery.Catalog
 	Peers       *peerclient.Client
 	Governance  *govclient.Client
-	// ChildProgress is not used.
-	ChildProgress func(parent store.TaskRef, delegate, message string)
 	// Results bounds the memory for stored results that are being written to local callers. Nil means no bound.
 	Results *httpx.Budget
 	Metrics *telemetry.Metrics
