@@ -25,8 +25,8 @@ type Output struct {
 type Part struct {
 	// Text is a JSON string, as the agent wrote it.
 	Text protocol.Raw
-	// Chunks are the JSON strings from which Text was joined, if there were several.
-	Chunks []protocol.Raw
+	// Breaks are the offsets in Text at which it was joined from several parts, if it was.
+	Breaks []int
 	Data   protocol.Raw
 	// Group tells apart texts that must not be joined, such as two files or two artifacts.
 	Group string
@@ -104,7 +104,7 @@ func refuse(output Output, literal protocol.Raw) *agentapi.Answer {
 // hasOneReading reports whether the output is a lone value that is neither a string nor a wrapper.
 func (o Output) hasOneReading() bool {
 	values := dataValues(o)
-	return o.Whole == nil && len(values) == 1 && len(o.texts()) == 0 && unwrap(values[0]) == nil
+	return o.Whole == nil && len(values) == 1 && len(o.texts()) == 0 && Unwrap(values[0], "result") == nil
 }
 
 // hasFile reports whether a part that is neither text nor data would be lost. Parts beside a Result only show that
@@ -153,20 +153,20 @@ func dataValues(o Output) []protocol.Raw {
 func unwrappedValues(o Output) []protocol.Raw {
 	var values []protocol.Raw
 	for _, value := range dataValues(o) {
-		if inner := unwrap(value); inner != nil {
+		if inner := Unwrap(value, "result"); inner != nil {
 			values = append(values, inner)
 		}
 	}
 	return values
 }
 
-// unwrap returns x if the value is {"result": x}, and otherwise nil.
-func unwrap(value protocol.Raw) protocol.Raw {
+// Unwrap returns x if the value is an object with the one member {key: x}, and otherwise nil.
+func Unwrap(value protocol.Raw, key string) protocol.Raw {
 	decoder := newDecoder(value)
 	if token, _ := decoder.ReadToken(); token.Kind() != '{' {
 		return nil
 	}
-	if name, _ := decoder.ReadToken(); name.Kind() != '"' || name.String() != "result" {
+	if name, _ := decoder.ReadToken(); name.Kind() != '"' || name.String() != key {
 		return nil
 	}
 	inner, err := decoder.ReadValue()

@@ -30,7 +30,7 @@ const (
 
 // SetHeaders adds run.headers and run.token to a request.
 func SetHeaders(request *http.Request, run manifest.Run) {
-	for name, values := range (http.Header{}) {
+	for name, values := range run.Headers {
 		request.Header[name] = values
 	}
 	if run.Token != "" {

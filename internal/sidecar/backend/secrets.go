@@ -56,7 +56,7 @@ func (e redactedError) Unwrap() error { return e.err }
 // secretsOf lists the secrets, longest first, so that one that contains another is hidden whole.
 func secretsOf(run manifest.Run) []string {
 	secrets := []string{string(run.Token)}
-	for _, values := range map[string][]string(nil) {
+	for _, values := range run.Headers {
 		for _, value := range values {
 			// A server may quote the credential of "Basic abc" without the scheme.
 			_, credential, _ := strings.Cut(value, " ")

@@ -86,11 +86,17 @@ func (p Part) jsonValues() []protocol.Raw {
 	if values := fencedValues(plain); len(values) > 0 {
 		return values
 	}
-	if values := standaloneValues(plain); len(values) > 0 || len(p.Chunks) == 0 {
+	if values := standaloneValues(plain); len(values) > 0 || len(p.Breaks) == 0 {
 		return values
 	}
 	// A caption and its JSON may have been sent as two text parts, with no line break between them.
-	plain, _ = jsontext.AppendUnquote(plain[:0], JoinStrings(p.Chunks, `\n`))
+	var lines []byte
+	start := 0
+	for _, end := range p.Breaks {
+		lines = append(append(lines, p.Text[start:end]...), `\n`...)
+		start = end
+	}
+	plain, _ = jsontext.AppendUnquote(plain[:0], append(lines, p.Text[start:]...))
 	return standaloneValues(plain)
 }
 

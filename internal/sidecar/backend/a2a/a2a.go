@@ -1,10 +1,17 @@
-// Package a2a sends each task to an A2A agent (run.a2a).
+// Package a2a sends each task to an A2A agent (run.a2a). It speaks versions 0.3 and 1.0, over JSON-RPC and HTTP+JSON.
+// It connects only to the host that the manifest names, whatever the agent's card says.
+//
+// The SDK provides the protocol's names and states. Its client and message types are not used, because they decode
+// every number as a float64, which changes large ids, and because they read answers outside any memory budget.
 package a2a
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
-	"net/http"
+	"fmt"
+	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -16,92 +23,114 @@ import (
 	"imdp/internal/sidecar/backend"
 )
 
-// A task that is not streamed is asked after at pauses that grow from firstPoll to lastPoll.
-const firstPoll, lastPoll = 2 * time.Millisecond, time.Second
-
-// a2aBackend is run.a2a. It speaks A2A 1.0 itself, because the SDK's client decodes every number as a float64.
-type a2aBackend struct {
+// Backend runs the tasks of one capability. It is also a backend.Resumer and a backend.Describer.
+type Backend struct {
 	run       manifest.Run
-	output    *scope.Schema
+	schema    *scope.Schema
 	opts      backend.Options
-	transport *http.Transport
+	transport *httpx.Outbound
 
 	mu sync.Mutex
-	// agent is what the card said when it was last read, or nil.
-	agent *a2aAgent
+	// cached is the client made from the card when it was last read, or nil.
+	cached *client
 }
 
 // New makes the back end. It connects to nothing yet.
-func New(capability *manifest.Capability, opts backend.Options) backend.Backend {
-	run, output := capability.Run, capability.OutputSchema()
-	return &a2aBackend{run: run, output: output, opts: opts, transport: httpx.NewTransport(opts.TLS, backend.IdleTime)}
+func New(capability *manifest.Capability, opts backend.Options) *Backend {
+	return &Backend{
+		run:       capability.Run,
+		schema:    capability.OutputSchema(),
+		opts:      opts,
+		transport: httpx.NewOutbound(opts.TLS, backend.IdleTime, opts.Version),
+	}
 }
 
-func (b *a2aBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
-	task, progress := attempt.Task, attempt.Progress
-	agent, err := b.discover(ctx)
+// Run implements backend.Backend.
+func (b *Backend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	answer, err := b.start(ctx, attempt)
+	return backend.Conclude(b.run, answer, err)
+}
+
+func (b *Backend) start(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	client, err := b.connect(ctx, attempt.Memory)
 	if err != nil {
-		return backend.Settle(nil, backend.NotBegun(err))
+		return nil, err
 	}
-	request, err := agent.request(task)
+	request, err := client.newMessage(attempt.Task)
 	if err != nil {
-		return backend.Settle(nil, err)
+		return nil, err
 	}
 	if ctx.Err() != nil {
 		return nil, &backend.NotStarted{Cause: ctx.Err()}
 	}
-	work := &a2aWork{limit: b.opts.MaxAnswer, progress: progress, named: make(chan struct{})}
-	err = agent.see(ctx, request, task.Traceparent, work)
-	if work.id != "" && !work.terminal() {
-		telling, stop := context.WithTimeout(context.WithoutCancel(ctx), backend.CancelTime)
-		defer stop()
-		if err := agent.cancel(telling, work.id); err != nil {
-			b.opts.Log.Warn().
-				Str("delegation_id", string(task.DelegationID)).
-				Msg("the A2A agent did not confirm a cancel, and may still be at work")
+	call := newCall(client, attempt)
+	// A task may come back with the request in its history.
+	call.maxReply += int64(len(request))
+	return call.finish(ctx, call.start(ctx, request))
+}
+
+// Resume implements backend.Resumer.
+func (b *Backend) Resume(ctx context.Context, attempt *backend.Attempt, handle string) (*agentapi.Answer, error) {
+	call, err := b.reconnect(ctx, attempt, handle)
+	if err != nil {
+		return nil, backend.RedactError(b.run, err)
+	}
+	answer, err := call.finish(ctx, nil)
+	return backend.Conclude(b.run, answer, err)
+}
+
+// Cancel implements backend.Resumer.
+func (b *Backend) Cancel(ctx context.Context, handle string) error {
+	ctx, stop := context.WithTimeout(ctx, backend.CancelTime)
+	defer stop()
+	call, err := b.reconnect(ctx, &backend.Attempt{}, handle)
+	if err == nil {
+		err = call.cancel(ctx)
+	}
+	return backend.RedactError(b.run, err)
+}
+
+// Close implements backend.Backend.
+func (b *Backend) Close() { b.transport.CloseIdleConnections() }
+
+// handle names a task at this agent. Path is that of the endpoint that took the task.
+func (b *Backend) handle(path, taskID string) string {
+	return url.Values{"agent": {b.identity()}, "path": {path}, "task": {taskID}}.Encode()
+}
+
+// identity tells this agent from another one that the manifest may name later, where the same id could be someone
+// else's task. It leaves out the URL's query, since a key in it may be replaced.
+func (b *Backend) identity() string {
+	address, _, _ := strings.Cut(b.run.A2A.URL, "?")
+	digest := sha256.Sum256([]byte(address))
+	return fmt.Sprintf("%x", digest[:8])
+}
+
+// reconnect makes a call for the task that the handle names. It waits for an agent that is down. The work has begun,
+// so its error is never a *backend.NotStarted, nor a backend.Failure that costs no tokens.
+func (b *Backend) reconnect(ctx context.Context, attempt *backend.Attempt, handle string) (*call, error) {
+	saved, _ := url.ParseQuery(handle)
+	if saved.Get("agent") != b.identity() {
+		return nil, errors.New("run.a2a has changed since the task was sent, so the task cannot be found")
+	}
+	client, err := b.connect(ctx, attempt.Memory)
+	for failures := 1; backend.IsNotStarted(err); failures++ {
+		if !async.Sleep(ctx, min(async.Backoff(failures), time.Second)) {
+			break
 		}
+		client, err = b.connect(ctx, attempt.Memory)
 	}
 	if err != nil {
-		b.forget(agent)
-		return backend.Settle(nil, err)
+		return nil, errors.New("the A2A agent cannot be asked about the task: " + err.Error())
 	}
-	return work.answer(b.output), nil
+	call := newCall(client, attempt)
+	call.task.id = saved.Get("task")
+	// The size of the request is not known here, but it was within the same limit.
+	call.maxReply *= 2
+	for _, endpoint := range client.endpoints {
+		if endpoint.Path == saved.Get("path") {
+			call.endpoint = endpoint
+		}
+	}
+	return call, nil
 }
-
-// see sends the message, once, and follows the work until it stops.
-func (a *a2aAgent) see(ctx context.Context, request []byte, traceparent string, work *a2aWork) error {
-	// Only a task whose id is known can be cancelled, so the call outlives ctx until the agent has named it.
-	sending, hangUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer hangUp()
-	defer context.AfterFunc(ctx, func() {
-		select {
-		case <-work.named:
-		case <-sending.Done():
-		case <-time.After(backend.CancelTime):
-		}
-		hangUp()
-	})()
-	err := a.send(sending, request, traceparent, work)
-	if _, isVerdict := errors.AsType[backend.Verdict](err); isVerdict || work.stopped() {
-		return err
-	}
-	if work.id == "" {
-		return errors.Join(errors.New("the A2A agent did not name a task"), err)
-	}
-	// Reading is safe to repeat, so a broken stream or a restart of the agent loses nothing.
-	for pause := firstPoll; async.Sleep(ctx, pause); pause = min(pause*3/2, lastPoll) {
-		task, err := a.get(ctx, work.id, len(request))
-		if err == nil {
-			err = work.apply(&a2aEvent{Task: task})
-		}
-		if errors.Is(err, errTaskLost) {
-			return errTaskLost
-		}
-		if _, isVerdict := errors.AsType[backend.Verdict](err); isVerdict || work.stopped() {
-			return err
-		}
-	}
-	return ctx.Err()
-}
-
-func (b *a2aBackend) Close() { b.transport.CloseIdleConnections() }

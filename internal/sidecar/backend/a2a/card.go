@@ -1,7 +1,9 @@
 package a2a
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -9,120 +11,253 @@ import (
 	"strings"
 	"time"
 
+	sdk "github.com/a2aproject/a2a-go/v2/a2a"
+
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 )
 
 const (
-	cardPath = "/.well-known/agent-card.json"
-	cardAge  = time.Minute
+	wellKnown = "/.well-known/"
+	// cardAge is how long a card is used before it is read again.
+	cardAge = time.Minute
+	// cardTime is how long an agent may take to send its card. It leaves room for a cold start.
+	cardTime = 20 * time.Second
 	maxCard  = 1 << 20
 )
 
-// a2aAgent is how to talk to an agent, as its card says.
-type a2aAgent struct {
-	*a2aBackend
-	read     time.Time
-	endpoint *url.URL
-	tenant   string
-	// rest means the HTTP+JSON binding, and not JSON-RPC.
-	rest, streams        bool
-	takesData, takesText bool
-}
-
-type a2aCard struct {
-	Interfaces []struct {
-		URL     string `json:"url"`
-		Binding string `json:"protocolBinding"`
-		Version string `json:"protocolVersion"`
-		Tenant  string `json:"tenant"`
-	} `json:"supportedInterfaces"`
+// card holds the fields of an agent card that matter here. Any of them may be missing. The SDK's own type is not
+// used, because it refuses a card over fields that are never read here, such as the security schemes of 0.3.
+type card struct {
+	Name         string           `json:"name"`
+	Description  string           `json:"description"`
+	Interfaces   []agentInterface `json:"supportedInterfaces"`
+	InputModes   inputModes       `json:"defaultInputModes"`
+	Skills       protocol.Raw     `json:"skills"`
 	Capabilities struct {
 		Streaming bool `json:"streaming"`
 	} `json:"capabilities"`
-	InputModes []string `json:"defaultInputModes"`
+
+	// Before 1.0, these fields named the interfaces.
+	URL                  *string               `json:"url"`
+	Version              string                `json:"protocolVersion"`
+	PreferredTransport   sdk.TransportProtocol `json:"preferredTransport"`
+	AdditionalInterfaces []agentInterface      `json:"additionalInterfaces"`
 }
 
-func (c *a2aCard) takes(modes ...string) bool {
-	return slices.ContainsFunc(c.InputModes, func(mode string) bool {
+type agentInterface struct {
+	URL     string                `json:"url"`
+	Binding sdk.TransportProtocol `json:"protocolBinding"`
+	Version string                `json:"protocolVersion"`
+	Tenant  string                `json:"tenant"`
+	// Transport is the name of Binding before 1.0.
+	Transport sdk.TransportProtocol `json:"transport"`
+}
+
+// inputModes are media types.
+type inputModes []string
+
+func (m inputModes) takesData() bool { return m.hasAny(httpx.JSON, "data") }
+func (m inputModes) takesText() bool { return m.hasAny("text/plain", "text/*", "text") }
+
+func (m inputModes) hasAny(wanted ...string) bool {
+	return slices.ContainsFunc(m, func(mode string) bool {
 		mode, _, _ = strings.Cut(mode, ";")
-		return mode == "*/*" || slices.Contains(modes, mode)
+		return mode == "*/*" || slices.Contains(wanted, mode)
 	})
 }
 
-func (b *a2aBackend) discover(ctx context.Context) (*a2aAgent, error) {
+// interfaces lists what the card offers, with the defaults filled in.
+func (c *card) interfaces() []agentInterface {
+	older := c.AdditionalInterfaces
+	if c.URL != nil {
+		older = slices.Insert(older, 0, agentInterface{URL: *c.URL, Transport: c.PreferredTransport})
+	}
+	var offered []agentInterface
+	add := func(listed []agentInterface, version string) {
+		for _, next := range listed {
+			binding := cmp.Or(next.Binding, next.Transport, sdk.TransportProtocolJSONRPC)
+			next.Binding = sdk.TransportProtocol(strings.ToUpper(string(binding)))
+			next.Version = cmp.Or(next.Version, version)
+			offered = append(offered, next)
+		}
+	}
+	add(c.Interfaces, cmp.Or(c.Version, "1.0"))
+	// The shape of the card tells the version. Its protocolVersion is often the author's guess.
+	add(older, "0.3")
+	if len(offered) == 0 && c.Name != "" {
+		add([]agentInterface{{Binding: c.PreferredTransport}}, cmp.Or(c.Version, "0.3"))
+	}
+	return offered
+}
+
+// chooseInterface returns the card's first usable interface of 1.x, or else its first of 0.x.
+func (c *card) chooseInterface() (agentInterface, error) {
+	offered := c.interfaces()
+	for _, wanted := range []string{"1", "0"} {
+		for _, next := range offered {
+			major, _, _ := strings.Cut(next.Version, ".")
+			isHTTP := next.Binding == sdk.TransportProtocolJSONRPC || next.Binding == sdk.TransportProtocolHTTPJSON
+			if major == wanted && isHTTP {
+				return next, nil
+			}
+		}
+	}
+	var names []string
+	for _, next := range offered {
+		names = append(names, fmt.Sprintf("%s %s", next.Binding, next.Version))
+	}
+	return agentInterface{}, backend.AgentFault(
+		"the A2A agent's card has no JSONRPC or HTTP+JSON interface of A2A 0.3 or 1.0; it lists %s",
+		cmp.Or(strings.Join(names, ", "), "none"))
+}
+
+// connect returns a client for the agent, from a recent card. Its error is that of backend.Handshake.
+func (b *Backend) connect(ctx context.Context, memory *httpx.Hold) (*client, error) {
 	b.mu.Lock()
-	agent := b.agent
+	client := b.cached
 	b.mu.Unlock()
-	if agent != nil && time.Since(agent.read) < cardAge {
-		return agent, nil
+	if client != nil && time.Since(client.made) < cardAge {
+		return client, nil
 	}
-	agent, err := b.readCard(ctx)
+	err := backend.Handshake(ctx, func(ctx context.Context) error {
+		card, err := b.readCard(ctx, memory)
+		if err == nil {
+			client, err = newClient(b, card)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.agent = agent
-	return agent, err
+	b.cached = client
+	return client, nil
 }
 
-// forget has the card read again, after a failure that a new version of the agent may explain.
-func (b *a2aBackend) forget(agent *a2aAgent) {
+// forget makes the next task read the card again. A new version of the agent may explain a failure.
+func (b *Backend) forget(stale *client) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.agent == agent {
-		b.agent = nil
+	if b.cached == stale {
+		b.cached = nil
 	}
 }
 
-func (b *a2aBackend) readCard(ctx context.Context) (*a2aAgent, error) {
+// readCard reads the card from the manifest's URL if that ends in .json, and otherwise from the well-known paths.
+func (b *Backend) readCard(ctx context.Context, memory *httpx.Hold) (*card, error) {
 	home, err := url.Parse(b.run.A2A.URL)
 	if err != nil {
 		return nil, err
 	}
-	if !strings.HasSuffix(home.Path, ".json") {
-		home = home.JoinPath(cardPath)
+	if strings.HasSuffix(home.Path, ".json") {
+		return b.readCardAt(ctx, home, memory)
 	}
-	response, err := b.do(ctx, http.MethodGet, home, nil, "")
+	card, err := b.readCardAt(ctx, home.JoinPath(wellKnown, "agent-card.json"), memory)
+	if !backend.IsFailure(err) || errors.Is(err, errCardTooSlow) {
+		return card, err
+	}
+	// Agents before 0.3 have the card under another name. If it is not there either, the first error says more.
+	if card, olderErr := b.readCardAt(ctx, home.JoinPath(wellKnown, "agent.json"), memory); olderErr == nil {
+		return card, nil
+	}
+	return nil, err
+}
+
+var errCardTooSlow = errors.New("the A2A agent took the connection, but did not send its card in time")
+
+// readCardAt gives up before the task's deadline, so that an agent that hangs is reported as that.
+func (b *Backend) readCardAt(ctx context.Context, at *url.URL, memory *httpx.Hold) (*card, error) {
+	patience := cardTime
+	if deadline, has := ctx.Deadline(); has {
+		patience = min(patience, max(time.Until(deadline)/2, time.Second))
+	}
+	ctx, stop := context.WithTimeoutCause(ctx, patience, errCardTooSlow)
+	defer stop()
+	body, err := b.fetchCard(ctx, at, memory)
+	if err != nil && !backend.IsNotStarted(err) && errors.Is(context.Cause(ctx), errCardTooSlow) {
+		return nil, errors.Join(errCardTooSlow, backend.AgentFault("%v", errCardTooSlow))
+	}
 	if err != nil {
 		return nil, err
 	}
-	body, err := httpx.ReadAnswer(response, maxCard)
-	switch {
-	case response.StatusCode >= 500:
-		return nil, fmt.Errorf("the A2A agent answered %d for its card", response.StatusCode)
-	case response.StatusCode != http.StatusOK:
-		return nil, backend.BadStatus("the A2A agent, asked for its card,", "run.a2a", response.StatusCode)
-	case err != nil:
+	defer memory.Return(int64(len(body)))
+	var card card
+	if problem := protocol.Unmarshal(body, &card); problem != nil {
+		return nil, backend.AgentFault("the A2A agent's card cannot be read: %s; it begins %q",
+			problem.Message, protocol.Clip(backend.Redact(b.run, string(body)), 100))
+	}
+	return &card, nil
+}
+
+func (b *Backend) fetchCard(ctx context.Context, at *url.URL, memory *httpx.Hold) ([]byte, error) {
+	request, err := b.newRequest(ctx, http.MethodGet, at, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Accept", httpx.JSON)
+	response, err := backend.Send(b.transport, request)
+	if err != nil {
+		return nil, fmt.Errorf("asking the A2A agent for its card: %w", err)
+	}
+	if response.StatusCode != http.StatusOK {
+		failure := backend.BadStatus("the A2A agent, asked for its card,", "run.a2a", response.StatusCode)
+		// This request holds nothing of a task, so the server's words may be passed on.
+		if words := backend.Redact(b.run, backend.ErrorBody(response)); words != "" {
+			failure.Answer.Error.Message += ": " + protocol.Clip(words, 500)
+		}
+		if response.StatusCode >= http.StatusInternalServerError {
+			// A plain error is tried again.
+			return nil, errors.New(failure.Error())
+		}
+		return nil, failure
+	}
+	body, err := memory.ReadAnswer(ctx, response, maxCard)
+	if errors.Is(err, httpx.ErrAnswerTooLarge) {
+		return nil, backend.AgentFault("the A2A agent's card is larger than 1 MiB")
+	}
+	if err != nil {
 		return nil, fmt.Errorf("reading the A2A agent's card: %w", err)
 	}
-	var card a2aCard
-	if err := protocol.Unmarshal(body, &card); err != nil {
-		return nil, backend.AgentFault("the A2A agent's card cannot be read: %s", err.Message)
+	return body, nil
+}
+
+// Describe implements backend.Describer. A card without skills gives one offer, named after the agent.
+func (b *Backend) Describe(ctx context.Context) ([]backend.Offer, error) {
+	client, err := b.connect(ctx, nil)
+	if err != nil {
+		return nil, backend.RedactError(b.run, err)
 	}
-	for _, offered := range card.Interfaces {
-		named, err := url.Parse(offered.URL)
-		if major, _, _ := strings.Cut(
-			offered.Version,
-			".",
-		); err != nil || major != "1" ||
-			offered.Binding != "JSONRPC" && offered.Binding != "HTTP+JSON" {
-			continue
+	type skill struct {
+		ID          string     `json:"id"`
+		Name        string     `json:"name"`
+		Description string     `json:"description"`
+		InputModes  inputModes `json:"inputModes"`
+	}
+	card := client.card
+	var skills []skill
+	if card.Skills != nil {
+		if problem := protocol.Unmarshal(card.Skills, &skills); problem != nil {
+			return nil, fmt.Errorf("the skills in the A2A agent's card cannot be read: %s", problem.Message)
 		}
-		// The card chooses the path alone. Tokens and context go only to the host that the manifest names.
-		endpoint := home.ResolveReference(named)
-		endpoint.Scheme, endpoint.Host, endpoint.User, endpoint.Opaque = home.Scheme, home.Host, nil, ""
-		return &a2aAgent{
-			a2aBackend: b,
-			read:       time.Now(),
-			endpoint:   endpoint,
-			tenant:     offered.Tenant,
-			rest:       offered.Binding == "HTTP+JSON",
-			streams:    card.Capabilities.Streaming,
-			takesData:  card.takes(httpx.JSON, "data"),
-			takesText:  card.takes("text/plain", "text/*", "text"),
-		}, nil
 	}
-	return nil, backend.AgentFault(
-		"the A2A agent's card lists no JSONRPC or HTTP+JSON interface of A2A 1.0 under supportedInterfaces",
-	)
+	if len(skills) == 0 {
+		skills = []skill{{Name: cmp.Or(card.Name, "agent"), Description: card.Description}}
+	}
+	var offers []backend.Offer
+	for _, skill := range skills {
+		modes := skill.InputModes
+		if len(modes) == 0 {
+			modes = card.InputModes
+		}
+		offers = append(offers, backend.Offer{
+			Name:        cmp.Or(skill.ID, skill.Name),
+			Description: cmp.Or(skill.Description, skill.Name),
+			TakesText:   modes.takesText() || !modes.takesData(),
+			TakesData:   modes.takesData(),
+		})
+	}
+	return offers, nil
 }

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"strconv"
 
+	sdk "github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"imdp/internal/client/agentapi"
@@ -15,90 +15,155 @@ import (
 	"imdp/internal/sidecar/backend"
 )
 
-// a2aRequest is a SendMessageRequest.
-type a2aRequest struct {
+// messageRequest is a SendMessageRequest of any version. Each version leaves out the fields of the others.
+type messageRequest struct {
 	Tenant  string `json:"tenant,omitzero"`
 	Message struct {
-		ID    string    `json:"messageId"`
-		Role  string    `json:"role"`
-		Parts []a2aPart `json:"parts"`
+		Kind  string        `json:"kind,omitzero"`
+		ID    string        `json:"messageId"`
+		Role  string        `json:"role"`
+		Parts []requestPart `json:"parts,omitzero"`
+		// Content is the name of Parts in HTTP+JSON of 0.3.
+		Content []requestPart `json:"content,omitzero"`
 	} `json:"message"`
 	Configuration struct {
 		HistoryLength     int  `json:"historyLength"`
 		ReturnImmediately bool `json:"returnImmediately,omitzero"`
+		// Blocking and OutputModes are for 0.3. Some of its servers require the list, even an empty one.
+		Blocking    *bool    `json:"blocking,omitzero"`
+		OutputModes []string `json:"acceptedOutputModes,omitzero"`
 	} `json:"configuration"`
-	// Metadata is the request's and not the message's, which agents keep in a task's history.
+	// The task goes in the request's metadata, because agents keep the message's in a task's history.
 	Metadata map[string]jsontext.Value `json:"metadata"`
 }
 
-// request is the body that starts a task.
-func (a *a2aAgent) request(task *agentapi.Task) ([]byte, error) {
-	part, err := a.contextPart(task.Context)
+type requestPart struct {
+	Kind      string       `json:"kind,omitzero"`
+	Text      protocol.Raw `json:"text,omitzero"`
+	Data      protocol.Raw `json:"data,omitzero"`
+	MediaType string       `json:"mediaType,omitzero"`
+}
+
+// newMessage makes the body of the request that starts a task.
+func (c *client) newMessage(task *agentapi.Task) ([]byte, error) {
+	content, isData, err := c.content(task.Context)
 	if err != nil {
 		return nil, err
 	}
-	request := a2aRequest{
-		Tenant:   a.tenant,
-		Metadata: map[string]jsontext.Value{backend.TaskKey: backend.TaskMetadata(task)},
-	}
+	request := messageRequest{Metadata: map[string]jsontext.Value{backend.TaskKey: backend.TaskMetadata(task)}}
 	request.Message.ID = fmt.Sprintf("%s/%s/%d", task.Originator, task.DelegationID, task.Attempt)
-	request.Message.Role, request.Message.Parts = "ROLE_USER", []a2aPart{part}
-	if a.streams {
-		return a.encode("SendStreamingMessage", &request), nil
+	request.Message.Role = string(sdk.MessageRoleUser)
+	parts := []requestPart{c.partWithHole(isData)}
+	// Without a stream we ask for an answer at once. It names the task, which could otherwise not be cancelled.
+	streams := c.card.Capabilities.Streaming
+	switch {
+	case !c.legacy:
+		request.Tenant = c.tenant
+		request.Message.Parts = parts
+		request.Configuration.ReturnImmediately = !streams
+	case c.rest:
+		request.Message.Content = parts
+		request.Configuration.Blocking = &streams
+	default:
+		request.Message.Kind = "message"
+		request.Message.Role = "user"
+		request.Message.Parts = parts
+		request.Configuration.Blocking = &streams
+		request.Configuration.OutputModes = []string{}
 	}
-	// An answer at once names the task, without which it could not be cancelled.
-	request.Configuration.ReturnImmediately = true
-	return a.encode("SendMessage", &request), nil
+	return c.encode(c.messageOperation(), &request, content), nil
 }
 
-// contextPart is a data part if the agent takes one that holds the context exactly, and otherwise the context's JSON as text.
-func (a *a2aAgent) contextPart(given protocol.Raw) (a2aPart, error) {
-	if given == nil {
-		given = protocol.Raw("{}")
+// partWithHole makes the message's one part, with protocol.Hole in the place of its content.
+func (c *client) partWithHole(isData bool) requestPart {
+	switch {
+	case !c.legacy && isData:
+		return requestPart{Data: protocol.Hole, MediaType: httpx.JSON}
+	case c.legacy && c.rest && isData:
+		return requestPart{Data: protocol.Marshal(requestPart{Data: protocol.Hole})}
+	case !c.legacy || c.rest:
+		return requestPart{Text: protocol.Hole}
+	case isData:
+		return requestPart{Kind: "data", Data: protocol.Hole}
 	}
-	if a.takesData {
-		path, what := firstInexact(given)
+	return requestPart{Kind: "text", Text: protocol.Hole}
+}
+
+// content chooses what the message holds. The value goes as data if the agent takes data and would get it unchanged.
+// Otherwise it goes as text: a string as it is, and any other value as its JSON.
+func (c *client) content(context protocol.Raw) (content protocol.Raw, isData bool, err error) {
+	value, path, err := c.backend.messageValue(context)
+	if err != nil {
+		return nil, false, err
+	}
+	if jsontext.Value(value).Kind() == '"' {
+		return value, false, nil
+	}
+	modes := c.card.InputModes
+	// Before 1.0, a data part could hold only an object.
+	if modes.takesData() && (value.IsObject() || !c.legacy) {
+		at, what := firstInexact(value)
 		if what == "" {
-			return a2aPart{Data: given, MediaType: httpx.JSON}, nil
+			return value, true, nil
 		}
-		if !a.takesText {
-			return a2aPart{}, backend.Verdict{
-				backend.ContextRefused(string(path), "is "+what+", and this A2A agent takes no text"),
-			}
+		if !modes.takesText() {
+			problem := "is " + what + ", and this A2A agent takes no text"
+			return nil, false, backend.Failure{Answer: backend.ContextRefused(path+string(at), problem)}
 		}
 	}
-	text, err := jsontext.AppendQuote(nil, given)
-	return a2aPart{Text: text}, err
+	text, err := jsontext.AppendQuote(make([]byte, 0, len(value)+len(value)/4), value)
+	return text, false, err
 }
 
-// firstInexact finds a value that a data part would change. A2A defines one as a google.protobuf.Value, whose numbers are doubles and whose strings are UTF-8.
+// messageValue returns the whole context or, with run.a2a.message, the value of that context type and its path.
+func (b *Backend) messageValue(context protocol.Raw) (value protocol.Raw, path string, err error) {
+	value = context
+	if name := b.run.A2A.Message; name != "" && context != nil {
+		var byType map[string]protocol.Raw
+		if problem := protocol.Unmarshal(context, &byType); problem != nil {
+			return nil, "", backend.Failure{Answer: backend.ContextRefused("", problem.Message)}
+		}
+		value = byType[name]
+		path = "/" + name
+	}
+	if value == nil {
+		value = protocol.Raw("{}")
+	}
+	return value, path, nil
+}
+
+// firstInexact finds the first value that a data part would change, and says what it is. A2A defines a data part as a
+// google.protobuf.Value, whose numbers are doubles and whose strings are UTF-8.
 func firstInexact(value protocol.Raw) (path jsontext.Pointer, what string) {
-	const mostExactDigits = 15
-	dec := jsontext.NewDecoder(bytes.NewBuffer(value), jsontext.AllowDuplicateNames(true))
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(value), jsontext.AllowDuplicateNames(true))
 	for {
 		var number jsontext.Value
 		var err error
-		if dec.PeekKind() == '0' {
-			number, err = dec.ReadValue()
+		if decoder.PeekKind() == '0' {
+			number, err = decoder.ReadValue()
 		} else {
-			_, err = dec.ReadToken()
+			_, err = decoder.ReadToken()
 		}
-		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		if syntax, is := errors.AsType[*jsontext.SyntacticError](err); is {
 			return syntax.JSONPointer, "text with half a surrogate pair, which an A2A data part cannot hold"
 		}
-		if errors.Is(err, io.EOF) {
+		if err != nil {
 			return "", ""
 		}
-		if len(number) <= mostExactDigits && !bytes.ContainsAny(number, ".eE") {
-			continue
-		}
-		var written [32]byte
-		if double, err := strconv.ParseFloat(
-			string(number),
-			64,
-		); err != nil ||
-			!bytes.Equal(jsontext.AppendFloat(written[:0], double, 64), number) {
-			return dec.StackPointer(), "a number that an A2A data part, which holds doubles, would round or respell (send it as a string)"
+		if !survivesAsDouble(number) {
+			return decoder.StackPointer(),
+				"a number that an A2A data part, which holds doubles, would round or respell (send it as a string)"
 		}
 	}
+}
+
+// survivesAsDouble reports whether a number is written the same after it has been a float64.
+func survivesAsDouble(number []byte) bool {
+	const exactDigits = 15
+	if len(number) <= exactDigits && !bytes.ContainsAny(number, ".eE") {
+		return true
+	}
+	double, err := strconv.ParseFloat(string(number), 64)
+	var buffer [32]byte
+	return err == nil && bytes.Equal(jsontext.AppendFloat(buffer[:0], double, 64), number)
 }

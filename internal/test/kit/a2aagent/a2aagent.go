@@ -1,4 +1,4 @@
-// Package a2aagent is an A2A agent, written with the official SDK, for tests to call.
+// Package a2aagent is an A2A agent for tests to call. It is written with the official SDK, and knows nothing of IMDP.
 package a2aagent
 
 import (
@@ -18,30 +18,24 @@ import (
 	"imdp/internal/test/kit/backendtest"
 )
 
-// Executor is an agent that knows nothing of IMDP. It leaves a file in dir when it is cancelled.
+// Executor is the agent. A data part {"input": ORDER} tells it what to do, and it echoes any other part.
 type Executor struct {
-	Dir   string
-	Runs  atomic.Int32
+	// Dir is where it writes the file "cancelled" when a task is cancelled.
+	Dir string
+	// Runs counts the messages that it has received.
+	Runs atomic.Int32
+	// Named, unless it is nil, delays the naming of each task until it is closed.
 	Named chan struct{}
+	// Proceed, when it is closed, lets the tasks with the order "slow" complete.
+	Proceed chan struct{}
 }
 
+// Execute implements a2asrv.AgentExecutor.
 func (e *Executor) Execute(ctx context.Context, call *a2asrv.ExecutorContext) iter.Seq2[a2a.Event, error] {
 	return func(yield func(a2a.Event, error) bool) {
 		e.Runs.Add(1)
-		part, order := call.Message.Parts[0], ""
-		if fields, ok := part.Data().(map[string]any); ok {
-			order, _ = fields["input"].(string)
-		}
-		say := func(state a2a.TaskState, text string) {
-			yield(
-				a2a.NewStatusUpdateEvent(
-					call,
-					state,
-					a2a.NewMessageForTask(a2a.MessageRoleAgent, call, a2a.NewTextPart(text)),
-				),
-				nil,
-			)
-		}
+		fields, _ := call.Message.Parts[0].Data().(map[string]any)
+		order, _ := fields["input"].(string)
 		if order == "message" {
 			yield(a2a.NewMessage(a2a.MessageRoleAgent, a2a.NewTextPart("no task needed")), nil)
 			return
@@ -50,88 +44,112 @@ func (e *Executor) Execute(ctx context.Context, call *a2asrv.ExecutorContext) it
 			<-e.Named
 		}
 		yield(a2a.NewSubmittedTask(call, call.Message), nil)
-		switch order {
-		case "slow":
-			say(a2a.TaskStateWorking, "halfway")
-			<-ctx.Done()
+		if strings.HasPrefix(order, "TASK_STATE_") {
+			yield(statusUpdate(call, a2a.TaskState(order), "for a reason"), nil)
 			return
-		case "chunks":
-			first := a2a.NewArtifactEvent(call, a2a.NewTextPart(`{"big":90071992`))
-			yield(first, nil)
-			yield(a2a.NewArtifactUpdateEvent(call, first.Artifact.ID, a2a.NewTextPart(`54740993}`)), nil)
-		case "exact":
-			yield(
-				a2a.NewArtifactEvent(
-					call,
-					a2a.NewTextPart("here it is"),
-					a2a.NewDataPart(map[string]any{"n": int64(9007199254740993)}),
-				),
-				nil,
-			)
-		case "nothing":
-		case "two artifacts":
-			yield(a2a.NewArtifactEvent(call, a2a.NewTextPart("report")), nil)
-			yield(a2a.NewArtifactEvent(call, a2a.NewDataPart(map[string]any{"n": 1})), nil)
-		case "two texts":
-			a, b := a2a.NewTextPart("12"), a2a.NewTextPart("34")
-			a.Filename, b.Filename = "a.txt", "b.txt"
-			yield(a2a.NewArtifactEvent(call, a, b, a2a.NewTextPart("5")), nil)
-		case "files":
-			yield(a2a.NewArtifactEvent(call, a2a.NewTextPart("see"), a2a.NewRawPart([]byte("abc"))), nil)
-		case "metadata":
-			yield(a2a.NewArtifactEvent(call, a2a.NewDataPart(call.Metadata["imdp/task"])), nil)
-		case "flood":
-			for range 8 {
-				yield(a2a.NewArtifactEvent(call, a2a.NewTextPart(strings.Repeat("x", backendtest.MaxAnswer/2))), nil)
+		}
+		if order == "slow" {
+			yield(statusUpdate(call, a2a.TaskStateWorking, "halfway"), nil)
+			select {
+			case <-e.Proceed:
+			case <-ctx.Done():
+				return
 			}
-		case "":
-			yield(a2a.NewArtifactEvent(call, part), nil)
-		default:
-			say(a2a.TaskState(order), "for a reason")
-			return
+		}
+		for _, event := range output(call, order) {
+			yield(event, nil)
 		}
 		yield(a2a.NewStatusUpdateEvent(call, a2a.TaskStateCompleted, nil), nil)
 	}
 }
 
+func statusUpdate(call *a2asrv.ExecutorContext, state a2a.TaskState, text string) a2a.Event {
+	message := a2a.NewMessageForTask(a2a.MessageRoleAgent, call, a2a.NewTextPart(text))
+	return a2a.NewStatusUpdateEvent(call, state, message)
+}
+
+// output returns the events by which the agent delivers the result of an order.
+func output(call *a2asrv.ExecutorContext, order string) []a2a.Event {
+	text := a2a.NewTextPart
+	artifact := func(parts ...*a2a.Part) *a2a.TaskArtifactUpdateEvent { return a2a.NewArtifactEvent(call, parts...) }
+	switch order {
+	case "nothing":
+		return nil
+	case "in a status":
+		return []a2a.Event{
+			statusUpdate(call, a2a.TaskStateWorking, "thinking"), statusUpdate(call, a2a.TaskStateWorking, "42"),
+		}
+	case "chunks":
+		first := artifact(text(`{"big":90071992`))
+		return []a2a.Event{first, a2a.NewArtifactUpdateEvent(call, first.Artifact.ID, text(`54740993}`))}
+	case "thought":
+		thought := text("Six times seven is ")
+		thought.Metadata = map[string]any{"adk_thought": true}
+		return []a2a.Event{artifact(thought, text("42"))}
+	case "caption":
+		return []a2a.Event{artifact(text("here it is"), a2a.NewDataPart(map[string]any{"n": int64(9007199254740993)}))}
+	case "two artifacts":
+		return []a2a.Event{artifact(text("report")), artifact(a2a.NewDataPart(map[string]any{"n": 1}))}
+	case "file":
+		return []a2a.Event{artifact(text("see"), a2a.NewRawPart([]byte("abc")))}
+	case "metadata":
+		return []a2a.Event{artifact(a2a.NewDataPart(call.Metadata["imdp/task"]))}
+	case "flood":
+		half := strings.Repeat("x", backendtest.MaxAnswer/2)
+		return []a2a.Event{artifact(text(half)), artifact(text(half)), artifact(text(half))}
+	}
+	return []a2a.Event{artifact(call.Message.Parts[0])}
+}
+
+// Cancel implements a2asrv.AgentExecutor.
 func (e *Executor) Cancel(_ context.Context, call *a2asrv.ExecutorContext) iter.Seq2[a2a.Event, error] {
 	return func(yield func(a2a.Event, error) bool) {
-		yield(
-			a2a.NewStatusUpdateEvent(call, a2a.TaskStateCanceled, nil),
-			os.WriteFile(filepath.Join(e.Dir, "cancelled"), []byte("yes"), 0o600),
-		)
+		err := os.WriteFile(filepath.Join(e.Dir, "cancelled"), []byte("yes"), 0o600)
+		yield(a2a.NewStatusUpdateEvent(call, a2a.TaskStateCanceled, nil), err)
 	}
 }
 
+// AgentKind is a way to serve an agent.
 type AgentKind struct {
-	binding a2a.TransportProtocol
-	streams bool
+	Binding a2a.TransportProtocol
+	Streams bool
 }
 
 var (
+	// AgentKinds are both bindings, each with and without streaming.
 	AgentKinds = map[string]AgentKind{
-		"jsonrpc": {a2a.TransportProtocolJSONRPC, true}, "jsonrpc-polled": {a2a.TransportProtocolJSONRPC, false},
-		"rest": {a2a.TransportProtocolHTTPJSON, true}, "rest-polled": {a2a.TransportProtocolHTTPJSON, false},
+		"jsonrpc":        {a2a.TransportProtocolJSONRPC, true},
+		"jsonrpc-polled": {a2a.TransportProtocolJSONRPC, false},
+		"rest":           {a2a.TransportProtocolHTTPJSON, true},
+		"rest-polled":    {a2a.TransportProtocolHTTPJSON, false},
 	}
+	// DataAndText are the input modes of an agent that takes both.
 	DataAndText = []string{"application/json", "text/plain"}
 )
 
-// handler serves the agent. Its card names a port where nothing listens, as cards behind a proxy do.
+// Requests returns the SDK's handler for the agent, which any binding can serve.
+func (e *Executor) Requests() a2asrv.RequestHandler {
+	return a2asrv.NewHandler(e, a2asrv.WithLogger(slog.New(slog.DiscardHandler)))
+}
+
+// Handler serves the agent as A2A 1.0. Its card names a port where nothing listens, as cards behind a proxy do.
 func (e *Executor) Handler(kind AgentKind, modes ...string) http.Handler {
-	requests, mux := a2asrv.NewHandler(e, a2asrv.WithLogger(slog.New(slog.DiscardHandler))), http.NewServeMux()
-	mux.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(&a2a.AgentCard{
-		Name: "agent", DefaultInputModes: modes, Capabilities: a2a.AgentCapabilities{Streaming: kind.streams},
+	card := &a2a.AgentCard{
+		Name:              "agent",
+		DefaultInputModes: modes,
+		Capabilities:      a2a.AgentCapabilities{Streaming: kind.Streams},
 		SupportedInterfaces: []*a2a.AgentInterface{
-			a2a.NewAgentInterface(
-				"127.0.0.1:1",
-				a2a.TransportProtocolGRPC,
-			),
-			a2a.NewAgentInterface("http://127.0.0.1:1/api", kind.binding),
+			a2a.NewAgentInterface("127.0.0.1:1", a2a.TransportProtocolGRPC),
+			a2a.NewAgentInterface("http://127.0.0.1:1/api", kind.Binding),
 		},
-	}))
+	}
+	requests := e.Requests()
+	mux := http.NewServeMux()
+	mux.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(card))
 	mux.Handle("/api", a2asrv.NewJSONRPCHandler(requests))
 	mux.Handle("/api/", http.StripPrefix("/api", a2asrv.NewRESTHandler(requests)))
 	return mux
 }
 
+// AgentAt returns the `run` of an agent at the given URL.
 func AgentAt(url string) manifest.Run { return manifest.Run{A2A: &manifest.A2ARun{URL: url}} }

@@ -1,0 +1,197 @@
+package a2a
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	sdk "github.com/a2aproject/a2a-go/v2/a2a"
+
+	"imdp/internal/capability/scope"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
+)
+
+// task is an A2A task, as far as the agent has told us about it.
+type task struct {
+	// maxSize bounds the memory of the artifacts, and that of a message.
+	maxSize    int64
+	legacyREST bool
+
+	id    string
+	state sdk.TaskState
+	// said is the message of the newest status. lastWords is the newest earlier message that could be an answer.
+	said      partList
+	lastWords partList
+
+	artifacts    []*partList
+	artifactByID map[string]*partList
+	artifactSize int64
+}
+
+// stopped reports whether the task will not go on by itself.
+func (t *task) stopped() bool {
+	return t.state.Terminal() || t.state == sdk.TaskStateInputRequired || t.state == sdk.TaskStateAuthRequired
+}
+
+// size is about how much memory the task takes.
+func (t *task) size() int64 { return t.artifactSize + t.said.size + t.lastWords.size }
+
+// apply takes in what the agent has sent. Its error is a backend.Failure.
+func (t *task) apply(o *object) error {
+	switch {
+	case o.Artifact != nil:
+		t.id = cmp.Or(t.id, o.TaskID)
+		return t.addArtifact(o.Artifact, o.Append)
+	case o.Status != nil || o.Artifacts != nil || o.ID != "" && o.AsMessage.parts() == nil:
+		t.id = cmp.Or(t.id, o.TaskID, o.ID)
+		return t.applyStatus(o)
+	case o.AsMessage.parts() == nil && o.AsMessage.Role == "":
+		return unreadable("it is not a task, a message, a status update or an artifact update")
+	case t.id == "":
+		// An agent may answer with a message, and make no task.
+		t.state = sdk.TaskStateCompleted
+	}
+	return t.hear(o.AsMessage)
+}
+
+// applyStatus takes in a status update or a whole task.
+func (t *task) applyStatus(o *object) error {
+	status := cmp.Or(o.Status, &status{})
+	t.state = status.state()
+	// A task that lists no artifacts does not take back those that were streamed.
+	replaced := false
+	err := forEach("artifacts", o.Artifacts, func(artifact *wireArtifact) error {
+		if !replaced {
+			t.dropArtifacts()
+			replaced = true
+		}
+		return t.addArtifact(artifact, false)
+	})
+	if err == nil && t.state == sdk.TaskStateCompleted && !t.hasArtifact() {
+		err = forEach("history", o.History, func(m *message) error {
+			if !m.isFrom("agent") {
+				return nil
+			}
+			return t.hear(*m)
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return t.hear(status.Message)
+}
+
+// hear makes a message the newest one. Some agents put the user's own message in a status, which is ignored.
+func (t *task) hear(m message) error {
+	if t.said.hasAnswer() {
+		t.lastWords = t.said
+	}
+	t.said = partList{}
+	if m.isFrom("user") && !t.stopped() {
+		return nil
+	}
+	return t.addParts(&t.said, m.parts(), false, t.maxSize)
+}
+
+func (t *task) dropArtifacts() {
+	t.artifacts = nil
+	t.artifactByID = nil
+	t.artifactSize = 0
+}
+
+func (t *task) hasArtifact() bool {
+	return slices.ContainsFunc(t.artifacts, func(artifact *partList) bool { return len(artifact.parts) > 0 })
+}
+
+// addArtifact adds an artifact, replaces the one with its id, or appends to that one.
+func (t *task) addArtifact(given *wireArtifact, appended bool) error {
+	artifact := t.artifactByID[given.ID]
+	if artifact == nil || given.ID == "" && !appended {
+		artifact = &partList{}
+		if t.artifactByID == nil {
+			t.artifactByID = map[string]*partList{}
+		}
+		t.artifactByID[given.ID] = artifact
+		t.artifacts = append(t.artifacts, artifact)
+		t.artifactSize += int64(partOverhead + len(given.ID))
+	}
+	others := t.artifactSize - artifact.size
+	if !appended {
+		*artifact = partList{}
+	}
+	err := t.addParts(artifact, given.Parts, appended, t.maxSize-others)
+	t.artifactSize = others + artifact.size
+	return err
+}
+
+// addParts adds the parts in a JSON array to a list, whose size must stay within room.
+func (t *task) addParts(list *partList, parts protocol.Raw, appended bool, room int64) error {
+	checkSize := func() error {
+		if list.size > room {
+			return backend.Failure{Answer: backend.TooLarge(t.maxSize)}
+		}
+		return nil
+	}
+	err := forEach("parts", parts, func(given *wirePart) error {
+		part, err := given.normalize(t.legacyREST)
+		if part == nil {
+			return err
+		}
+		list.add(part, appended)
+		return checkSize()
+	})
+	if err != nil {
+		return err
+	}
+	return checkSize()
+}
+
+// answer maps a task that has stopped.
+func (t *task) answer(schema *scope.Schema) *agentapi.Answer {
+	if t.state == sdk.TaskStateCompleted {
+		return backend.Read(t.output(), schema)
+	}
+	said := cmp.Or(t.said.prose(), "it gave no reason")
+	switch t.state { //nolint:exhaustive // The task has stopped.
+	case sdk.TaskStateRejected:
+		answer := backend.Failed(protocol.CodeAgentError, "the A2A agent rejected the task: %s", said)
+		answer.Status = protocol.StatusRejected
+		return answer
+	case sdk.TaskStateCanceled:
+		return backend.Failed(protocol.CodeCancelled, "the A2A agent cancelled the task: %s", said)
+	case sdk.TaskStateInputRequired:
+		return backend.Failed("INPUT_REQUIRED", "the A2A agent needs more than the context that it was given: %s", said)
+	case sdk.TaskStateAuthRequired:
+		return backend.Failed("AUTH_REQUIRED", "the A2A agent needs credentials that it was not given: %s", said)
+	}
+	return backend.Failed(protocol.CodeAgentError, "the A2A agent failed: %s", said)
+}
+
+// output is the artifacts or, if they have no parts, the agent's last message.
+func (t *task) output() backend.Output {
+	lists := []*partList{&t.lastWords}
+	if t.hasArtifact() {
+		lists = t.artifacts
+	} else if len(t.said.parts) > 0 {
+		lists = []*partList{&t.said}
+	}
+	hasAnswer := slices.ContainsFunc(lists, (*partList).hasAnswer)
+	var output backend.Output
+	var all []*part
+	for i, list := range lists {
+		all = append(all, list.parts...)
+		for _, p := range list.parts {
+			if p.isStep && hasAnswer {
+				continue
+			}
+			group := fmt.Sprintf("%d %q %q %s", i, p.Filename, p.MediaType, p.Metadata)
+			output.Parts = append(output.Parts, backend.Part{Text: p.Text, Breaks: p.breaks, Data: p.Data, Group: group})
+		}
+	}
+	if len(all) > 1 || len(all) == 1 && all[0].Text == nil && all[0].Data == nil {
+		output.Whole = protocol.Marshal(all)
+	}
+	return output
+}

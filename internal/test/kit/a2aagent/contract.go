@@ -1,0 +1,105 @@
+package a2aagent
+
+import (
+	"context"
+	"net/http"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/capability/manifest"
+	"imdp/internal/protocol"
+	"imdp/internal/sidecar/backend"
+	"imdp/internal/test/kit/backendtest"
+)
+
+// Order returns the context that gives the Executor an order.
+func Order(what string) string { return `{"input":"` + what + `"}` }
+
+// CheckContract checks what run.a2a promises for every version and binding. Serve must return a handler that serves
+// the executor, with a card that takes data and text.
+func CheckContract(t *testing.T, serve func(*Executor) http.Handler) {
+	for name, check := range map[string]func(*testing.T, *Executor, manifest.Run){
+		"results": checkResults,
+		"states":  checkStates,
+		"resume":  checkResume,
+		"cancel":  checkCancelByHandle,
+	} {
+		t.Run(name, func(t *testing.T) {
+			executor := &Executor{Dir: t.TempDir(), Proceed: make(chan struct{})}
+			check(t, executor, AgentAt(backendtest.Serve(t, serve(executor))))
+		})
+	}
+}
+
+func checkResults(t *testing.T, _ *Executor, run manifest.Run) {
+	const numbers = `{"n":[0.5,1e+21,9007199254740992]}`
+	for _, c := range []struct{ given, schema, want string }{
+		{numbers, ``, numbers},
+		{backendtest.Awkward, `{"type":"object"}`, backendtest.Awkward},
+		{Order("message"), ``, `"no task needed"`},
+		{Order("chunks"), ``, `"{\"big\":9007199254740993}"`},
+		{Order("thought"), ``, `"42"`},
+		{Order("caption"), ``, `[{"text":"here it is"},{"data":{"n":9007199254740993}}]`},
+		{Order("caption"), `{"type":"object"}`, `{"n":9007199254740993}`},
+		{Order("two artifacts"), ``, `[{"text":"report"},{"data":{"n":1}}]`},
+		{Order("file"), ``, `[{"text":"see"},{"raw":"YWJj"}]`},
+		{Order("in a status"), `{"type":"integer"}`, `42`},
+		{Order("nothing"), ``, `null`},
+	} {
+		assert.Equal(t, c.want, backendtest.Data(t, backendtest.OpenWithSchema(t, run, c.schema), c.given), c.given)
+	}
+	runner := backendtest.OpenWithSchema(t, run, `{"type":"object"}`)
+	assert.Contains(t, backendtest.Data(t, runner, Order("metadata")), `"token":"task-token"`)
+	backendtest.Fails(t, runner, Order("nothing"), protocol.CodeResultInvalid, "no data")
+	backendtest.Fails(t, runner, Order("flood"), protocol.CodeResultInvalid, "limits.max_body")
+}
+
+func checkStates(t *testing.T, executor *Executor, run manifest.Run) {
+	runner := backendtest.Open(t, run)
+	endsWith := func(state string, code protocol.Code) protocol.Status {
+		return backendtest.Fails(t, runner, Order("TASK_STATE_"+state), code, "for a reason").Status
+	}
+	cancelled := filepath.Join(executor.Dir, "cancelled")
+	assert.Equal(t, protocol.StatusFailed, endsWith("FAILED", protocol.CodeAgentError))
+	assert.Equal(t, protocol.StatusFailed, endsWith("CANCELED", protocol.CodeCancelled))
+	assert.Equal(t, protocol.StatusRejected, endsWith("REJECTED", protocol.CodeAgentError))
+	assert.NoFileExists(t, cancelled)
+	assert.Equal(t, protocol.StatusFailed, endsWith("INPUT_REQUIRED", "INPUT_REQUIRED"))
+	backendtest.AwaitFile(t, cancelled)
+	assert.Equal(t, protocol.StatusFailed, endsWith("AUTH_REQUIRED", "AUTH_REQUIRED"))
+}
+
+// handOver starts a slow task, leaves it to another process, and returns its handle.
+func handOver(t *testing.T, run manifest.Run) (handle string) {
+	ctx, stop := context.WithCancelCause(t.Context())
+	defer stop(nil)
+	attempt := backendtest.AttemptOf(Order("slow"))
+	attempt.SaveHandle = func(saved string) {
+		handle = saved
+		stop(backend.ErrHandOver)
+	}
+	_, err := backendtest.Open(t, run).Run(ctx, attempt)
+	require.ErrorIs(t, err, context.Canceled)
+	return handle
+}
+
+func checkResume(t *testing.T, executor *Executor, run manifest.Run) {
+	handle := handOver(t, run)
+	close(executor.Proceed)
+	answer, err := backendtest.Open(t, run).(backend.Resumer).Resume(t.Context(), backendtest.AttemptOf(""), handle)
+	require.NoError(t, err)
+	assert.JSONEq(t, Order("slow"), string(answer.Data))
+	assert.EqualValues(t, 1, executor.Runs.Load())
+	assert.NoFileExists(t, filepath.Join(executor.Dir, "cancelled"))
+}
+
+func checkCancelByHandle(t *testing.T, executor *Executor, run manifest.Run) {
+	handle := handOver(t, run)
+	elsewhere := backendtest.Open(t, AgentAt(run.A2A.URL+"/another")).(backend.Resumer)
+	require.ErrorContains(t, elsewhere.Cancel(t.Context(), handle), "run.a2a has changed")
+	require.NoError(t, backendtest.Open(t, run).(backend.Resumer).Cancel(t.Context(), handle))
+	backendtest.AwaitFile(t, filepath.Join(executor.Dir, "cancelled"))
+}
