@@ -3,24 +3,24 @@ package sidecar
 import (
 	"imdp/internal/capability/manifest"
 	"imdp/internal/sidecar/backend"
-	a2abackend "imdp/internal/sidecar/backend/a2a"
+	"imdp/internal/sidecar/backend/a2a"
 	"imdp/internal/sidecar/backend/command"
-	httpbackend "imdp/internal/sidecar/backend/http"
-	mcpbackend "imdp/internal/sidecar/backend/mcp"
+	"imdp/internal/sidecar/backend/http"
+	"imdp/internal/sidecar/backend/mcp"
 )
 
-// NewBackend makes the back end that a capability's `run` names.
-// It connects to nothing yet, so a sidecar starts without its agent.
+// NewBackend makes the back end that a capability's `run` names. It connects to nothing yet, so a sidecar can start
+// before its agent does.
 func NewBackend(capability *manifest.Capability, opts backend.Options) backend.Backend {
 	opts.Log = opts.Log.With().Str("capability_id", capability.ID).Logger()
 	switch run := capability.Run; {
 	case len(run.Command) > 0:
 		return command.New(capability, opts)
 	case run.MCP != nil:
-		return mcpbackend.New(capability, opts)
+		return mcp.New(capability, opts)
 	case run.A2A != nil:
-		return a2abackend.New(capability, opts)
+		return a2a.New(capability, opts)
 	default:
-		return httpbackend.New(capability, opts)
+		return http.New(capability, opts)
 	}
 }

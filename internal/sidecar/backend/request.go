@@ -16,6 +16,7 @@ import (
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/platform/httpx"
+	"imdp/internal/protocol"
 )
 
 const (
@@ -56,7 +57,9 @@ func Send(transport http.RoundTripper, request *http.Request) (*http.Response, e
 	response, err := transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), trace)))
 	switch {
 	case err != nil && isTLSRefusal(err):
-		return nil, AgentFault("the TLS handshake with the agent failed: %v", err)
+		failure := AgentFault("the TLS handshake with the agent failed: %v", err)
+		failure.Answer.Tokens = &protocol.Tokens{}
+		return nil, failure
 	case err != nil && !connected.Load():
 		return nil, &NotStarted{Cause: err}
 	case err != nil:
