@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"strings"
 	"time"
 
 	"imdp/internal/platform/async"
@@ -183,7 +184,8 @@ func (c *streamable) readEvents(
 		if event.LastEventID != "" && event.LastEventID != position.lastID {
 			*position = streamPosition{lastID: event.LastEventID}
 		}
-		if !isMessage(event) {
+		if !isMessage(event) || !strings.ContainsAny(event.Data, "{[") {
+			// Servers keep a stream alive with events such as "ping".
 			continue
 		}
 		res, err := c.receive(ctx, r, []byte(event.Data))

@@ -1,14 +1,15 @@
-// Package mcpagent is an MCP server, written with the official SDK, for tests to call.
+// Package mcpagent has MCP servers for tests to call. They are written with the official SDK and know nothing of
+// IMDP. They listen only on loopback, or run as children of the test.
 package mcpagent
 
 import (
+	"bytes"
 	"context"
-	stdjson "encoding/json"
-	"errors"
+	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -20,122 +21,118 @@ import (
 	"imdp/internal/test/kit/meshtest"
 )
 
+// Self is the path of the test binary.
 func Self(t testing.TB) string {
 	path, err := os.Executable()
 	require.NoError(t, err)
 	return path
 }
 
-// Main makes the test binary an MCP server on standard input and output when its argument is "mcp".
+// Main runs the tests. With the argument "mcp" it runs NewToolServer on standard input and output instead, and any
+// further arguments are the revisions of MCP that the server speaks.
 func Main(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == "mcp" {
-		fmt.Println("a banner, where only JSON-RPC should be")
-		if NewToolServer(".").Run(context.Background(), &mcp.StdioTransport{}) != nil {
-			os.Exit(1)
-		}
-		os.Exit(0)
+	if len(os.Args) < 2 || os.Args[1] != "mcp" {
+		meshtest.Main(m)
+		return
 	}
-	meshtest.Main(m)
+	fmt.Println("a banner, where only JSON-RPC should be")
+	if NewToolServer(".", os.Args[2:]...).Run(context.Background(), &mcp.StdioTransport{}) != nil {
+		os.Exit(1)
+	}
+	os.Exit(0)
 }
 
-// NewToolServer is a server that knows nothing of IMDP. Its tool `slow` leaves a file in dir when it is cancelled.
-func NewToolServer(dir string) *mcp.Server {
-	server := mcp.NewServer(&mcp.Implementation{Name: "tools", Version: "1"}, nil)
-	add := func(name string, handler mcp.ToolHandler) {
-		server.AddTool(&mcp.Tool{Name: name, InputSchema: stdjson.RawMessage(`{"type":"object"}`)}, handler)
-	}
-	add("echo", func(_ context.Context, call *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		return &mcp.CallToolResult{StructuredContent: call.Params.Arguments}, nil
-	})
-	add("slow", func(ctx context.Context, call *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		_ = call.Session.NotifyProgress(
-			ctx,
-			&mcp.ProgressNotificationParams{
-				ProgressToken: call.Params.GetProgressToken(),
-				Message:       "halfway",
-				Progress:      2,
-				Total:         4,
-			},
-		)
-		<-ctx.Done()
-		return &mcp.CallToolResult{}, os.WriteFile(filepath.Join(dir, "cancelled"), []byte("yes"), 0o600)
-	})
-	add("do", func(ctx context.Context, call *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		var order struct{ Do string }
-		_ = stdjson.Unmarshal(call.Params.Arguments, &order)
-		say := func(texts ...string) *mcp.CallToolResult {
-			result := &mcp.CallToolResult{}
-			for _, text := range texts {
-				result.Content = append(result.Content, &mcp.TextContent{Text: text})
-			}
-			return result
-		}
-		switch order.Do {
-		case "echo as text":
-			return say(string(call.Params.Arguments)), nil
-		case "two":
-			return say("one", "two"), nil
-		case "meta":
-			return &mcp.CallToolResult{StructuredContent: call.Params.Meta["imdp/task"]}, nil
-		case "fail":
-			result := say("out of paper")
-			result.IsError = true
-			return result, nil
-		case "break":
-			return nil, errors.New("out of ink")
-		case "flood":
-			return say(strings.Repeat("x", 4*backendtest.MaxAnswer)), nil
-		case "nan":
-			fmt.Println(`{"jsonrpc": "2.0", "id": 2, "result": {"structuredContent": {"mean": NaN}}}`)
-			<-ctx.Done()
-		case "print":
-			fmt.Print("working...")
-		case "log":
-			fmt.Println(
-				`{"id": 2, "result": "a private record"}` + "\n" + `got {"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"result":1}}`,
-			)
-		case "pid":
-			return say(fmt.Sprint(os.Getpid())), nil
-		case "exit":
-			os.Exit(1)
-		case "wait":
-			_ = call.Session.NotifyProgress(
-				ctx,
-				&mcp.ProgressNotificationParams{ProgressToken: call.Params.GetProgressToken(), Message: "waiting"},
-			)
-			<-ctx.Done()
-		}
-		return say("42"), nil
-	})
-	return server
-}
-
-func ToolHandler(dir string, opts mcp.StreamableHTTPOptions) http.Handler {
-	server := NewToolServer(dir)
-	opts.MaxRequestBodyBytes, opts.PropagateRequestCancellation = -1, true
+// ToolHandler serves NewToolServer over Streamable HTTP.
+func ToolHandler(dir string, opts mcp.StreamableHTTPOptions, revisions ...string) http.Handler {
+	server := NewToolServer(dir, revisions...)
+	opts.MaxRequestBodyBytes = -1
+	opts.PropagateRequestCancellation = true
 	return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &opts)
 }
 
-// ToolServers are the ways to reach a server, each of which makes one for a tool.
-var ToolServers = map[string]func(t testing.TB, dir, tool string) manifest.Run{
-	"stdio": func(t testing.TB, dir, tool string) manifest.Run {
-		return manifest.Run{
-			Dir: dir,
-			Env: []string{"GORACE=atexit_sleep_ms=0"},
-			MCP: &manifest.MCPRun{Command: []string{Self(t), "mcp"}, Tool: tool},
-		}
-	},
-	"sessions":    overHTTP(mcp.StreamableHTTPOptions{}),
-	"json":        overHTTP(mcp.StreamableHTTPOptions{JSONResponse: true}),
-	"sessionless": overHTTP(mcp.StreamableHTTPOptions{Stateless: true}),
+// SSEHandler serves NewToolServer over HTTP+SSE.
+func SSEHandler(dir string, revisions ...string) http.Handler {
+	server := NewToolServer(dir, revisions...)
+	return mcp.NewSSEHandler(func(*http.Request) *mcp.Server { return server }, nil)
 }
 
+// ToolServers are the ways to reach a server. Each starts one, and returns the `run` for one of its tools.
+var ToolServers = map[string]func(t testing.TB, dir, tool string) manifest.Run{
+	"stdio":       func(t testing.TB, dir, tool string) manifest.Run { return ToolOverStdio(t, dir, tool) },
+	"sessions":    overStreamable(mcp.StreamableHTTPOptions{}),
+	"json":        overStreamable(mcp.StreamableHTTPOptions{JSONResponse: true}),
+	"sessionless": overStreamable(mcp.StreamableHTTPOptions{Stateless: true}),
+	"sse": func(t testing.TB, dir, tool string) manifest.Run {
+		return ToolAt(backendtest.Serve(t, SSEHandler(dir)), tool)
+	},
+}
+
+// ToolOverStdio is the `run` that starts the test binary as a server. The package's TestMain must call Main.
+func ToolOverStdio(t testing.TB, dir, tool string, revisions ...string) manifest.Run {
+	return manifest.Run{
+		Dir: dir,
+		Env: []string{"GORACE=atexit_sleep_ms=0"},
+		MCP: &manifest.MCPRun{Command: append([]string{Self(t), "mcp"}, revisions...), Tool: tool},
+	}
+}
+
+// ToolAt is the `run` for a tool of the server at url.
 func ToolAt(url, tool string) manifest.Run {
 	return manifest.Run{MCP: &manifest.MCPRun{URL: url, Tool: tool}}
 }
 
-func overHTTP(opts mcp.StreamableHTTPOptions) func(testing.TB, string, string) manifest.Run {
+func overStreamable(opts mcp.StreamableHTTPOptions) func(testing.TB, string, string) manifest.Run {
 	return func(t testing.TB, dir, tool string) manifest.Run {
 		return ToolAt(backendtest.Serve(t, ToolHandler(dir, opts)), tool)
 	}
+}
+
+// Exchange is one HTTP request that Intercept has taken, with its JSON-RPC message.
+type Exchange struct {
+	http.ResponseWriter `json:"-"`
+	Request             *http.Request `json:"-"`
+
+	ID     json.RawMessage
+	Method string
+	Params struct{ RequestState, Cursor string }
+	next   http.Handler
+}
+
+// Intercept gives handle each request with the JSON-RPC method, and passes all others to next. The method "*" is
+// every request. Tests use it to make a server misbehave in one way.
+func Intercept(next http.Handler, method string, handle func(*Exchange)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		exchange := &Exchange{ResponseWriter: w, Request: r, next: next}
+		_ = json.Unmarshal(body, exchange) // A GET has no message.
+		if method == "*" || exchange.Method == method {
+			handle(exchange)
+		} else {
+			exchange.Pass()
+		}
+	})
+}
+
+// Pass lets the real server answer.
+func (e *Exchange) Pass() { e.next.ServeHTTP(e.ResponseWriter, e.Request) }
+
+// Response is the JSON-RPC response with the given result.
+func (e *Exchange) Response(result string) string {
+	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"result":%s}`, e.ID, result)
+}
+
+// Answer writes a status and a body. The body is JSON or a stream of events if it begins like one.
+func (e *Exchange) Answer(status int, body string) {
+	for _, start := range []string{"data:", "event:", "id:"} {
+		if strings.HasPrefix(body, start) {
+			e.Header().Set("Content-Type", "text/event-stream")
+		}
+	}
+	if json.Valid([]byte(body)) {
+		e.Header().Set("Content-Type", "application/json")
+	}
+	e.WriteHeader(status)
+	_, _ = io.WriteString(e, body)
+	_ = http.NewResponseController(e.ResponseWriter).Flush()
 }
