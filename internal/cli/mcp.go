@@ -20,7 +20,8 @@ func newMCPCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return mcpapi.ServeStdio(cmd.Context(), client, version())
+		streams := mcpapi.Stdio{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Log: cmd.ErrOrStderr()}
+		return mcpapi.ServeStdio(cmd.Context(), client, version(), streams)
 	}
 	return cmd
 }

@@ -35,7 +35,7 @@ type outcome struct {
 	text         string
 }
 
-// client is the official client, with what it has been told.
+// client is the official client, with the notifications that it has received.
 type client struct {
 	*mcp.ClientSession
 	progress chan *mcp.ProgressNotificationParams
@@ -62,18 +62,22 @@ func overHTTP(to *localclient.Client) mcp.Transport {
 
 func overStdio(t testing.TB, env []string, args ...string) mcp.Transport {
 	cmd := exec.Command(meshtest.Binary(t), args...)
-	cmd.Env, cmd.Stderr = append(env, "GORACE=atexit_sleep_ms=0"), os.Stderr
+	cmd.Env = append(env, "GORACE=atexit_sleep_ms=0")
+	cmd.Stderr = os.Stderr
 	return &mcp.CommandTransport{Command: cmd}
 }
 
 func connect(t testing.TB, transport mcp.Transport, version string) *client {
 	t.Helper()
 	c := &client{progress: make(chan *mcp.ProgressNotificationParams, 100), changed: make(chan struct{}, 100)}
+	official := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
+		ProgressNotificationHandler: func(_ context.Context, r *mcp.ProgressNotificationClientRequest) {
+			c.progress <- r.Params
+		},
+		ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { c.changed <- struct{}{} },
+	})
 	var err error
-	c.ClientSession, err = mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
-		ProgressNotificationHandler: func(_ context.Context, r *mcp.ProgressNotificationClientRequest) { c.progress <- r.Params },
-		ToolListChangedHandler:      func(context.Context, *mcp.ToolListChangedRequest) { c.changed <- struct{}{} },
-	}).Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: version})
+	c.ClientSession, err = official.Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: version})
 	require.NoError(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c
@@ -108,8 +112,8 @@ func (c *client) toolNames(t testing.TB) (names []string) {
 
 func handle(id protocol.ID) string { return `{"delegation_id":"` + string(id) + `"}` }
 
-// post sends one message as it is, and returns the answer's status and body.
-func post(t testing.TB, to *localclient.Client, message string, header ...string) (int, string) {
+// send posts one message as it is. Header has names and values in turn.
+func send(t testing.TB, to *localclient.Client, message string, header ...string) *http.Response {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, to.URL+"/mcp", strings.NewReader(message))
 	require.NoError(t, err)
@@ -120,6 +124,13 @@ func post(t testing.TB, to *localclient.Client, message string, header ...string
 	}
 	response, err := bearer{to.Token, to.Transport}.RoundTrip(request)
 	require.NoError(t, err)
+	return response
+}
+
+// post is like send, and returns the answer's status and body.
+func post(t testing.TB, to *localclient.Client, message string, header ...string) (int, string) {
+	t.Helper()
+	response := send(t, to, message, header...)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	require.NoError(t, err)
@@ -127,7 +138,8 @@ func post(t testing.TB, to *localclient.Client, message string, header ...string
 }
 
 func callMessage(tool, arguments string) string {
-	return `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"` + tool + `","arguments":` + arguments + `}}`
+	const start = `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"`
+	return start + tool + `","arguments":` + arguments + `}}`
 }
 
 // holder is an agent that keeps each task of the capability `hold` for the test to work on, and echoes any other.

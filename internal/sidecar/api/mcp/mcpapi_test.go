@@ -30,7 +30,11 @@ const (
     input_context_types:
       - context_type: order
         schema:
-          {type: object, additionalProperties: false, required: [id], properties: {id: {$ref: "#/$defs/id"}}, $defs: {id: {type: integer}}}
+          type: object
+          additionalProperties: false
+          required: [id]
+          properties: {id: {$ref: "#/$defs/id"}}
+          $defs: {id: {type: integer}}
     output_context_type: {context_type: output}
     run: {http: "{{agent}}"}
 `
@@ -64,6 +68,15 @@ func TestOfficialClient(t *testing.T) {
 			testTools(t, a, h, connect(t, overStdio(t, nil, "mcp", "--config", a.Config), version))
 		})
 	}
+	for _, version := range []string{"2024-11-05", "2025-03-26", "2025-11-25"} {
+		t.Run("a call in "+version, func(t *testing.T) {
+			for _, transport := range []mcp.Transport{overHTTP(a.Client), overStdio(t, nil, "mcp", "--config", a.Config)} {
+				c := connect(t, transport, version)
+				assert.Equal(t, version, c.InitializeResult().ProtocolVersion)
+				assert.Equal(t, protocol.StatusSuccess, c.call(t, "echo", `{"input":1}`).Status)
+			}
+		})
+	}
 	t.Run("chain over http", func(t *testing.T) { testChain(t, m, h, overHTTP) })
 	t.Run("chain over stdio", func(t *testing.T) {
 		testChain(t, m, h, func(to *localclient.Client) mcp.Transport {
@@ -94,7 +107,8 @@ func TestOfficialClient(t *testing.T) {
 	})
 	t.Run("a signal cancels nothing", func(t *testing.T) {
 		transport := overStdio(t, nil, "mcp", "--config", a.Config)
-		c, left := connect(t, transport, ""), make(chan struct{})
+		c := connect(t, transport, "")
+		left := make(chan struct{})
 		go func() {
 			defer close(left)
 			_, _ = c.CallTool(t.Context(), params("hold", holdArguments(t, "")))
@@ -116,27 +130,17 @@ func TestReplicasShareHandles(t *testing.T) {
 		m := meshtest.Start(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{
 			{ID: "a"}, {ID: "b", Agent: meshtest.Agent(h.work), Capabilities: meshtest.Capability("hold")},
 		}})
-		first, second := m.Node("a"), m.Node("a").Replica()
-		id := connect(
-			t,
-			overHTTP(first.Client),
-			older,
-		).call(t, "hold", holdArguments(t, `"wait_seconds":0`)).
-			DelegationID
+		first := m.Node("a")
+		second := first.Replica()
+		c := connect(t, overHTTP(first.Client), older)
+		id := c.call(t, "hold", holdArguments(t, `"wait_seconds":0`)).DelegationID
 		if !strings.HasPrefix(first.Store, "postgres") {
 			// One process at a time has a SQLite store.
 			first.Kill()
 		}
 		second.Start()
-		_, body := post(
-			t,
-			second.Client,
-			callMessage("imdp_cancel", handle(id)),
-			"Mcp-Session-Id",
-			"from-the-first",
-			"Mcp-Protocol-Version",
-			older,
-		)
+		_, body := post(t, second.Client, callMessage("imdp_cancel", handle(id)), "Mcp-Session-Id", "from-the-first",
+			"Mcp-Protocol-Version", older)
 		assert.Contains(t, body, `"code":"CANCELLED"`)
 	})
 }
@@ -171,7 +175,7 @@ func testTools(t *testing.T, a *meshtest.Node, h *holder, c *client) {
 			{typedTool, `{"order":{"id":"x"}}`, "CONTEXT_INVALID", "/order/id"},
 			{"echo", `null`, "CONTEXT_INVALID", "Correct the arguments"},
 			{"echo", `[]`, "INVALID_MESSAGE", "must be an object"},
-			{"echo", `{"input":1,"imdp_options":{"wait":1}}`, "INVALID_MESSAGE", "imdp_options/wait is not a known field"},
+			{"echo", `{"input":1,"imdp_options":{"wait":1}}`, "INVALID_MESSAGE", "wait is not a known field"},
 			{"echo", `{"input":1,"imdp_options":{"wait_seconds":-1}}`, "INVALID_MESSAGE", "wait_seconds must be"},
 			{"absent", `{}`, "CAPABILITY_NOT_FOUND", "on offer: echo"},
 			{"no such tool", `{}`, "CAPABILITY_NOT_FOUND", "List the tools"},
@@ -194,11 +198,9 @@ func testTools(t *testing.T, a *meshtest.Node, h *holder, c *client) {
 		task := <-h.of(t.Name())
 		agent := localclient.ForTask(task, a.Transport)
 		require.NoError(t, agent.Progress(ctx, agentapi.Progress{Message: "halfway", Fraction: new(0.5)}))
-		assert.Equal(
-			t,
+		assert.Equal(t,
 			&mcp.ProgressNotificationParams{ProgressToken: "p", Message: "halfway", Progress: 50, Total: 100},
-			<-c.progress,
-		)
+			<-c.progress)
 		require.NoError(t, agent.Progress(ctx, agentapi.Progress{Message: "still at it"}))
 		assert.Greater(t, (<-c.progress).Progress, 50.0)
 		cancel()
@@ -256,10 +258,8 @@ func testManual(t *testing.T, a *meshtest.Node) {
 		Name      string       `json:"name"`
 		Arguments protocol.Raw `json:"arguments"`
 	}
-	require.Nil(
-		t,
-		protocol.Unmarshal([]byte(strings.ReplaceAll(blocks[0][1], "/etc/imdp/sidecar.yaml", a.Config)), &given),
-	)
+	require.Nil(t,
+		protocol.Unmarshal([]byte(strings.ReplaceAll(blocks[0][1], "/etc/imdp/sidecar.yaml", a.Config)), &given))
 	require.Nil(t, protocol.Unmarshal([]byte(blocks[1][1]), &given))
 	o := connect(t, overStdio(t, nil, given.Servers["imdp"].Args...), "").call(t, given.Name, string(given.Arguments))
 	assert.JSONEq(t, regexp.MustCompile(`del-[^"]+`).ReplaceAllString(blocks[2][1], string(o.DelegationID)), o.text)
@@ -270,29 +270,27 @@ func TestHTTPGuards(t *testing.T) {
 	m, h := startMesh(t, "limits: {max_body: 2MiB, bytes_in_flight: 2MiB}")
 	a := m.Node("a")
 	echo := callMessage("echo", `{"input":1}`)
+	large := func(size int) string { return `"` + strings.Repeat("x", size) + `"` }
 	for name, c := range map[string]struct {
-		token, message string
-		header         []string
-		status         int
+		message string
+		status  int
 	}{
-		"wrong token":    {"wrong", echo, nil, http.StatusUnauthorized},
-		"another site":   {a.Token, echo, []string{"Origin", "http://127.0.0.1:1"}, http.StatusForbidden},
-		"too large":      {a.Token, callMessage("echo", `{"input":"`+strings.Repeat("x", 3<<20)+`"}`), nil, http.StatusRequestEntityTooLarge},
-		"large envelope": {a.Token, `{"pad":"` + strings.Repeat("x", 1<<20) + `",` + echo[1:], nil, http.StatusRequestEntityTooLarge},
-		"batch":          {a.Token, "[" + echo + "]", nil, http.StatusBadRequest},
-		"duplicate key":  {a.Token, callMessage("echo", `{"input":1,"input":2}`), nil, http.StatusBadRequest},
-		"not JSON":       {a.Token, "{", nil, http.StatusBadRequest},
-		"empty":          {a.Token, "", nil, http.StatusBadRequest},
-		"no params":      {a.Token, `{"jsonrpc":"2.0","id":1,"method":"tools/call"}`, nil, http.StatusBadRequest},
-		"a BOM":          {a.Token, "\ufeff" + echo, nil, http.StatusOK},
+		"too large":      {callMessage("echo", `{"input":`+large(3<<20)+`}`), http.StatusRequestEntityTooLarge},
+		"large envelope": {`{"pad":` + large(1<<20) + `,` + echo[1:], http.StatusRequestEntityTooLarge},
+		"batch":          {"[" + echo + "]", http.StatusBadRequest},
+		"duplicate key":  {callMessage("echo", `{"input":1,"input":2}`), http.StatusBadRequest},
+		"not JSON":       {"{", http.StatusBadRequest},
+		"empty":          {"", http.StatusBadRequest},
+		"no params":      {`{"jsonrpc":"2.0","id":1,"method":"tools/call"}`, http.StatusBadRequest},
+		"a BOM":          {"\ufeff" + echo, http.StatusOK},
 	} {
-		status, body := post(
-			t,
-			&localclient.Client{URL: a.Client.URL, Token: c.token, Transport: m.Transport},
-			c.message,
-			c.header...)
+		status, body := post(t, a.Client, c.message)
 		assert.Equal(t, c.status, status, "%s: %s", name, body)
 	}
+	status, _ := post(t, &localclient.Client{URL: a.Client.URL, Token: "wrong", Transport: m.Transport}, echo)
+	assert.Equal(t, http.StatusUnauthorized, status)
+	status, _ = post(t, a.Client, echo, "Origin", "http://127.0.0.1:1")
+	assert.Equal(t, http.StatusForbidden, status)
 
 	t.Run("structured content is exact", func(t *testing.T) {
 		const input = `{"input":[9007199254740993,1.10,1e999,"\ud800","<"]}`
@@ -330,15 +328,9 @@ func TestHTTPGuards(t *testing.T) {
 
 func TestListFollowsManifests(t *testing.T) {
 	t.Parallel()
-	m := meshtest.Start(
-		t,
-		meshtest.Spec{
-			Apps: []meshtest.App{
-				{ID: "a"},
-				{ID: "b", Agent: meshtest.Agent(meshtest.Echo), Capabilities: meshtest.Capability("before")},
-			},
-		},
-	)
+	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{
+		{ID: "a"}, {ID: "b", Agent: meshtest.Agent(meshtest.Echo), Capabilities: meshtest.Capability("before")},
+	}})
 	a := m.Node("a")
 	clients := []*client{
 		connect(t, overHTTP(a.Client), ""),
@@ -350,12 +342,10 @@ func TestListFollowsManifests(t *testing.T) {
 	}
 	m.Edit("b.manifest.yaml", "before", "after")
 	m.Node("b").Signal(syscall.SIGHUP)
-	// A miss has the manifest fetched without the wait for its age.
-	meshtest.Eventually(
-		t,
-		"b offers it",
-		func() bool { return a.Await(a.Ask("after", "1").DelegationID).Status == protocol.StatusSuccess },
-	)
+	// Asking for an unknown capability makes the sidecar fetch the manifest at once.
+	meshtest.Eventually(t, "b offers it", func() bool {
+		return a.Await(a.Ask("after", "1").DelegationID).Status == protocol.StatusSuccess
+	})
 	for _, c := range clients {
 		<-c.changed
 		assert.Equal(t, []string{"imdp_result", "imdp_cancel", "after"}, c.toolNames(t))
@@ -363,17 +353,15 @@ func TestListFollowsManifests(t *testing.T) {
 }
 
 func TestStdioWithoutItsSidecar(t *testing.T) {
-	c := connect(
-		t,
-		overStdio(t, []string{"IMDP_URL=http://" + ports.Address(ports.Reserve(t, 1)), "IMDP_TOKEN=token"}, "mcp"),
-		"",
-	)
+	env := []string{"IMDP_URL=http://" + ports.Address(ports.Reserve(t, 1)), "IMDP_TOKEN=token"}
+	c := connect(t, overStdio(t, env, "mcp"), "")
 	_, err := c.ListTools(t.Context(), nil)
 	require.ErrorContains(t, err, "cannot reach")
 	assert.Equal(t, protocol.CodeUnavailable, c.call(t, "echo", `{}`).Error.Code)
 }
 
-// BenchmarkCall times one whole delegation whose agent sends the context back, by /mcp and by the local API. No SDK is in the client's part.
+// BenchmarkCall times one whole delegation whose agent sends the context back, by /mcp and by the local API.
+// The client uses no SDK.
 func BenchmarkCall(b *testing.B) {
 	m, _ := startMesh(b, "")
 	a := m.Node("a")

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 
@@ -11,10 +12,11 @@ import (
 	"imdp/internal/protocol"
 )
 
-// maxTextResult is the largest result that is repeated as text. No model reads more, and clients limit a message's size.
+// maxTextResult is the size of the largest result that is repeated as text. No model reads more than that, and
+// clients limit the size of a message.
 const maxTextResult = 1 << 20
 
-// toolResult is MCP's CallToolResult. The SDK's own type encodes its content a second time, and rewrites its escapes.
+// toolResult is MCP's CallToolResult. The SDK's own type would encode the content again, and rewrite its escapes.
 type toolResult struct {
 	mcp.ResultBase
 	ResultType        string         `json:"resultType"`
@@ -28,11 +30,13 @@ type textContent struct {
 	Text string `json:"text"`
 }
 
-// outcome is what a tool returns. With no DelegationID, the call made no delegation.
+// outcome is what a tool returns. It has no DelegationID if the call made no delegation.
 type outcome struct {
 	DelegationID protocol.ID     `json:"delegation_id,omitzero"`
 	Delegate     string          `json:"delegate,omitzero"`
 	Status       protocol.Status `json:"status,omitzero"`
+	// WaitingReason says why an open delegation is not making progress.
+	WaitingReason string `json:"waiting_reason,omitzero"`
 	// Advice tells a model what to do next.
 	Advice   string           `json:"advice,omitzero"`
 	Error    *protocol.Error  `json:"error,omitzero"`
@@ -40,13 +44,24 @@ type outcome struct {
 	Progress *protocol.Report `json:"progress,omitzero"`
 	Tokens   *protocol.Tokens `json:"tokens,omitzero"`
 	Result   *protocol.Result `json:"result,omitzero"`
+
+	isError bool
 }
 
-func (o outcome) render(isError bool) *toolResult {
-	whole := protocol.Marshal(&o)
-	text := whole
-	if o.Result != nil && len(o.Result.Data) > maxTextResult {
-		o.Result, o.Advice = nil, sentences(
+// render gives the outcome both as structured content and as text. A large result is left out of the text.
+func (o outcome) render(c *caller) *toolResult {
+	isLarge := o.Result != nil && len(o.Result.Data) > maxTextResult
+	if isLarge && c.exchange != nil {
+		c.exchange.largeData = onOneLine(o.Result.Data)
+		withHole := *o.Result
+		withHole.Data = protocol.Hole
+		o.Result = &withHole
+	}
+	structured := protocol.Marshal(&o)
+	text := structured
+	if isLarge {
+		o.Result = nil
+		o.Advice = sentences(
 			o.Advice,
 			"The result is larger than 1 MiB, so it is only in this call's structuredContent.",
 		)
@@ -54,53 +69,64 @@ func (o outcome) render(isError bool) *toolResult {
 	}
 	return &toolResult{
 		ResultType:        "complete",
-		Content:           []textContent{{"text", string(text)}},
-		StructuredContent: whole,
-		IsError:           isError,
+		Content:           []textContent{{Type: "text", Text: string(text)}},
+		StructuredContent: structured,
+		IsError:           o.isError,
 	}
 }
 
-// report renders a delegation. One that ended CANCELLED is no error to the caller that asked for that.
-func report(d *agentapi.Delegation, cancelling bool) *toolResult {
-	o := outcome{
-		DelegationID: d.DelegationID,
-		Delegate:     d.Delegate,
-		Status:       d.Status,
-		Error:        d.Error,
-		Withheld:     d.Withheld,
-		Tokens:       d.Tokens,
-		Result:       d.Result,
+// onOneLine removes the line breaks from a JSON value, because one would end a server-sent event's data.
+func onOneLine(value protocol.Raw) protocol.Raw {
+	if bytes.IndexByte(value, '\n') < 0 && bytes.IndexByte(value, '\r') < 0 {
+		return value
 	}
-	failed := false
+	return protocol.Marshal(value)
+}
+
+// outcomeOf describes a delegation. One that failed is not a tool error if the call was a request to cancel it.
+func outcomeOf(d *agentapi.Delegation, cancelling bool) outcome {
+	o := outcome{
+		DelegationID:  d.DelegationID,
+		Delegate:      d.Delegate,
+		Status:        d.Status,
+		WaitingReason: d.WaitingReason,
+		Error:         d.Error,
+		Withheld:      d.Withheld,
+		Tokens:        d.Tokens,
+		Result:        d.Result,
+	}
 	switch {
 	case !d.Status.Ended():
 		o.Progress = d.Progress
-		o.Advice = "The work goes on. Call " + resultTool + " with this delegation_id to collect it, or " + cancelTool + " to stop it. Do not ask for it again."
+		o.Advice = "The work goes on. Call " + resultTool + " with this delegation_id to collect it, or " +
+			cancelTool + " to stop it. Do not ask for it again."
 	case d.Status == protocol.StatusPartial:
 		o.Advice = "Only part of the work was done."
 	case d.Status != protocol.StatusSuccess && !cancelling:
-		failed, o.Advice = true, advice(d.Error)
+		o.isError = true
+		o.Advice = advice(d.Error)
 	}
 	if len(d.Withheld) > 0 {
-		o.Advice = sentences(
-			o.Advice,
-			"The arguments listed in `withheld` were not sent, because the capability does not declare them.",
-		)
+		const withheld = "The arguments listed in `withheld` were not sent, because the capability does not declare them."
+		o.Advice = sentences(o.Advice, withheld)
 	}
-	return o.render(failed)
+	return o
 }
 
-// refused renders a call that got no delegation to report.
-func refused(err error) *toolResult {
+// refusalOf describes a call that has no delegation to show.
+func refusalOf(err error) outcome {
 	if public := protocol.AsError(err); public != nil {
-		return outcome{Error: public, Advice: advice(public)}.render(true)
+		return outcome{Error: public, Advice: advice(public), isError: true}
 	}
 	return outcome{
-		Error:  protocol.Errorf(protocol.CodeUnavailable, "%v", err).RetryAfter(1),
-		Advice: "The sidecar did not answer; tell the user if that lasts. New work may have begun all the same, so repeat it only with the idempotency_key that it had.",
-	}.render(true)
+		Error: protocol.Errorf(protocol.CodeUnavailable, "%v", err).RetryAfter(1),
+		Advice: "The sidecar did not answer; tell the user if that lasts. " +
+			"New work may have begun all the same, so repeat it only with the idempotency_key that it had.",
+		isError: true,
+	}
 }
 
+// advice tells a model what it can do about an error. It returns "" if there is nothing to say.
 func advice(err *protocol.Error) string {
 	if err == nil {
 		return ""
@@ -109,9 +135,7 @@ func advice(err *protocol.Error) string {
 		return fmt.Sprintf("This may pass. Try again in %d s.", max(err.RetryAfterSeconds, 1))
 	}
 	switch err.Code {
-	case protocol.CodeInvalidMessage,
-		protocol.CodeContextInvalid,
-		protocol.CodeContextNotAllowed,
+	case protocol.CodeInvalidMessage, protocol.CodeContextInvalid, protocol.CodeContextNotAllowed,
 		protocol.CodeLimitExceeded:
 		return "Correct the arguments as the error says, and call again."
 	case protocol.CodeGovernanceDenied:

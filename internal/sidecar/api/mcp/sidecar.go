@@ -13,21 +13,19 @@ import (
 	"imdp/internal/sidecar/originator"
 )
 
-// sidecar is what one caller may do. Its errors are fit for that caller to read.
+// sidecar is what one caller may do with delegations. Its errors are safe for that caller to read.
 type sidecar interface {
 	offers(ctx context.Context) ([]agentapi.Offer, error)
 	create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error)
-	// follow returns a delegation once it has ended, or after wait. Seen, unless nil, may get the same report twice.
-	follow(
-		ctx context.Context,
-		id protocol.ID,
-		wait time.Duration,
-		seen func(*protocol.Report),
-	) (*agentapi.Delegation, error)
+	// follow returns a delegation once it has ended, or after wait.
+	follow(ctx context.Context, id protocol.ID, wait time.Duration, seen onReport) (*agentapi.Delegation, error)
 	cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegation, error)
 }
 
-// inProcess is the sidecar that serves /mcp.
+// onReport is given the progress of a delegation. It may be nil, and it may get nil or the same report twice.
+type onReport = func(*protocol.Report)
+
+// inProcess is the sidecar that serves /mcp, as the caller of one request sees it.
 type inProcess struct {
 	originator *originator.Service
 	caller     originator.Caller
@@ -37,7 +35,7 @@ type inProcess struct {
 	log         *zerolog.Logger
 }
 
-// offers checks the token each time, since a client that listens for changes keeps one request open.
+// offers checks the token each time, because a client that listens for changes keeps one request open.
 func (p *inProcess) offers(ctx context.Context) ([]agentapi.Offer, error) {
 	if _, err := p.identify(ctx); err != nil {
 		return nil, httpx.Public(p.log, err)
@@ -53,10 +51,7 @@ func (p *inProcess) create(ctx context.Context, sub *originator.Submission) (*ag
 }
 
 func (p *inProcess) follow(
-	ctx context.Context,
-	id protocol.ID,
-	wait time.Duration,
-	seen func(*protocol.Report),
+	ctx context.Context, id protocol.ID, wait time.Duration, seen onReport,
 ) (*agentapi.Delegation, error) {
 	if seen == nil {
 		return p.public(p.originator.Wait(ctx, p.caller, id, wait))
@@ -68,6 +63,7 @@ func (p *inProcess) cancel(ctx context.Context, id protocol.ID) (*agentapi.Deleg
 	return p.public(p.originator.Cancel(ctx, p.caller, id))
 }
 
+// public replaces an internal error with one that the caller may read, and logs the cause.
 func (p *inProcess) public(d *agentapi.Delegation, err error) (*agentapi.Delegation, error) {
 	if err != nil {
 		return nil, httpx.Public(p.log, err)
@@ -87,18 +83,12 @@ func (r remote) offers(ctx context.Context) ([]agentapi.Offer, error) {
 }
 
 func (r remote) create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error) {
-	return r.client.Delegate(
-		ctx,
-		&sub.Request,
-		localclient.Options{IdempotencyKey: sub.IdempotencyKey, Traceparent: sub.Traceparent},
-	)
+	opts := localclient.Options{IdempotencyKey: sub.IdempotencyKey, Traceparent: sub.Traceparent}
+	return r.client.Delegate(ctx, &sub.Request, opts)
 }
 
 func (r remote) follow(
-	ctx context.Context,
-	id protocol.ID,
-	wait time.Duration,
-	seen func(*protocol.Report),
+	ctx context.Context, id protocol.ID, wait time.Duration, seen onReport,
 ) (*agentapi.Delegation, error) {
 	if seen == nil || wait == 0 {
 		return r.client.Get(ctx, id, wait)

@@ -1,31 +1,165 @@
 package mcp
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/rs/zerolog"
 
 	"imdp/internal/client/localclient"
+	"imdp/internal/protocol"
 )
 
-// maxLine bounds one message on standard input. The sidecar applies its own limit, and a call past that gets a tool error.
+// maxLine bounds one message on standard input. The sidecar applies its own, lower limit, and a call that is over
+// that one gets a tool error.
 const maxLine = 1 << 30
 
-// ServeStdio serves one client on standard input and output, until that client leaves or ctx ends. Neither cancels a delegation.
-func ServeStdio(ctx context.Context, client *localclient.Client, version string) error {
+// Stdio are the streams of `imdp mcp`. The client writes to In and reads Out.
+type Stdio struct {
+	In       io.Reader
+	Out, Log io.Writer
+}
+
+// ServeStdio serves one client until it leaves or ctx ends. Neither of these cancels a delegation.
+func ServeStdio(ctx context.Context, client *localclient.Client, version string, streams Stdio) error {
+	return serveLines(ctx, remote{client}, version, streams)
+}
+
+func serveLines(ctx context.Context, via sidecar, version string, streams Stdio) error {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	s, via := newServer(ctx, version), remote{client}
-	// Clients of MCP before 2026-07-28 hear of changes without asking to.
+	s := newServer(ctx, version, zerolog.New(streams.Log))
+	// Clients of MCP before 2026-07-28 are told of changes without asking for that.
 	watching.Go(func() { s.watch(ctx, via) })
-	err := s.Run(withVisit(ctx, &visit{sidecar: via}), &mcp.StdioTransport{MaxLineLength: maxLine})
+	lines := &lineConnection{streams: streams, messages: make(chan jsonrpc.Message)}
+	err := s.Run(withCaller(ctx, &caller{sidecar: via}), lines)
 	if errors.Is(err, context.Canceled) || errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
 }
+
+// lineConnection carries one message on each line. It replaces the SDK's stdio transport, which ends the session at
+// the first line that it cannot read.
+type lineConnection struct {
+	streams  Stdio
+	messages chan jsonrpc.Message
+	// open ends when the input ends or the connection is closed. Its cause says which.
+	open    context.Context
+	end     context.CancelCauseFunc
+	writing sync.Mutex
+}
+
+func (c *lineConnection) Connect(context.Context) (mcp.Connection, error) {
+	c.open, c.end = context.WithCancelCause(context.Background())
+	// A read of standard input cannot be interrupted, so nothing waits for this goroutine.
+	go c.readLines()
+	return c, nil
+}
+
+func (c *lineConnection) readLines() {
+	defer c.end(io.EOF)
+	lines := bufio.NewScanner(c.streams.In)
+	lines.Buffer(nil, maxLine)
+	for lines.Scan() {
+		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
+		if len(line) == 0 {
+			continue
+		}
+		message, err := decodeLine(line)
+		if err != nil {
+			// If the answer cannot be written, the client has gone, and the input ends too.
+			_ = c.writeLine(refuseLine(line))
+			continue
+		}
+		select {
+		case c.messages <- message:
+		case <-c.open.Done():
+			return
+		}
+	}
+	if err := lines.Err(); err != nil {
+		c.end(fmt.Errorf("reading standard input: %w", err))
+	}
+}
+
+// isJSON checks only the syntax. Duplicate keys in a tool's arguments become a tool error later.
+func isJSON(line []byte) bool {
+	return jsontext.Value(line).IsValid(protocol.JSONOptions, jsontext.AllowDuplicateNames(true))
+}
+
+func decodeLine(line []byte) (jsonrpc.Message, error) {
+	// The SDK would read the first value and ignore the rest of the line.
+	if !isJSON(line) {
+		return nil, errors.New("the line is not JSON")
+	}
+	return jsonrpc.DecodeMessage(bytes.Clone(line))
+}
+
+// refuseLine makes the response to a line that is not a message. The SDK cannot encode it, because its id may be null.
+func refuseLine(line []byte) []byte {
+	var response struct {
+		Version string       `json:"jsonrpc"`
+		ID      protocol.Raw `json:"id"`
+		Error   struct {
+			Code    int    `json:"code"`
+			Message string `json:"message"`
+		} `json:"error"`
+	}
+	response.Version = "2.0"
+	response.Error.Code = jsonrpc.CodeParseError
+	response.Error.Message = "the line is not JSON; write each message on one line"
+	if isJSON(line) {
+		var request struct {
+			ID protocol.Raw `json:"id"`
+		}
+		_ = protocol.Unmarshal(line, &request) // Without an id, the response has null.
+		response.ID = request.ID
+		response.Error.Code = jsonrpc.CodeInvalidRequest
+		response.Error.Message = `the line is not one message with "jsonrpc": "2.0"; batches are not supported`
+	}
+	return protocol.Marshal(&response)
+}
+
+func (c *lineConnection) Read(ctx context.Context) (jsonrpc.Message, error) {
+	select {
+	case message := <-c.messages:
+		return message, nil
+	case <-c.open.Done():
+		return nil, context.Cause(c.open)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (c *lineConnection) Write(_ context.Context, message jsonrpc.Message) error {
+	line, err := jsonrpc.EncodeMessage(message)
+	if err != nil {
+		return err
+	}
+	return c.writeLine(line)
+}
+
+func (c *lineConnection) writeLine(line []byte) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	_, err := c.streams.Out.Write(append(line, '\n'))
+	return err
+}
+
+func (c *lineConnection) Close() error {
+	c.end(io.EOF)
+	return nil
+}
+
+func (c *lineConnection) SessionID() string { return "" }

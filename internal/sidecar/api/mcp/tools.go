@@ -7,64 +7,100 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"imdp/internal/capability/manifest"
+	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
 )
 
 const (
-	// ownPrefix starts the names of this server's own tools, and so of no other.
+	// ownPrefix begins the names of this server's own tools. No capability's tool gets such a name.
 	ownPrefix  = "imdp_"
 	resultTool = ownPrefix + "result"
 	cancelTool = ownPrefix + "cancel"
 	optionsKey = ownPrefix + "options"
 
-	// maxToolName leaves room, in the 64 characters that models' APIs allow, for the server's name that clients put in front.
+	// maxToolName is less than the 64 characters that models' APIs allow, because clients put the server's name
+	// in front.
 	maxToolName  = 48
 	digestLength = 8
 
-	waitSchema = `{"type":"number","minimum":0,"maximum":86400,"description":"How long this call waits for the end before it returns a delegation_id. Default 30."}`
-	idSchema   = `{"type":"string","description":"As an earlier call returned it."}`
+	waitSchema = `{"type":"number","minimum":0,"maximum":86400,` +
+		`"description":"How long this call waits for the end before it returns a delegation_id. Default 30."}`
+	idSchema      = `{"type":"string","description":"As an earlier call returned it."}`
+	timeoutSchema = `{"type":"integer","minimum":1,"maximum":86400,` +
+		`"description":"When the work is given up. Default: the most that the agent allows."}`
+	keySchema = `{"type":"string",` +
+		`"description":"A repeat of the call with the same key returns the first one's result, and does no new work."}`
+	delegateSchema = `{"type":"string","enum":%s,` +
+		`"description":"Which agent to ask. Default: a healthy one that policy allows."}`
 )
 
-// toolSet is the tools of one state of the manifests. It never changes.
+// toolSet is the tools that one version of the peers' manifests gives. It never changes.
 type toolSet struct {
 	digest  string
 	listed  []*mcp.Tool
-	targets map[string]target
+	targets map[string]*target
 }
 
-// target is what a tool asks for. With no delegate, the sidecar chooses one.
-type target struct{ capabilityID, delegate, optionsKey string }
+// target is what a tool asks for.
+type target struct {
+	capabilityID string
+	// delegate is the peer to ask. If it is empty, the sidecar chooses one.
+	delegate string
+	// optionsKey is the name of the argument that holds the options. It differs from every context type.
+	optionsKey string
+	// inputs compiles the schemas of the context when it is first called.
+	inputs func() []scope.Input
+}
+
+func newTarget(capability *manifest.Capability, delegate string) *target {
+	t := &target{capabilityID: capability.ID, delegate: delegate, optionsKey: optionsKey}
+	for capability.Input(t.optionsKey) != nil {
+		t.optionsKey = "_" + t.optionsKey
+	}
+	t.inputs = sync.OnceValue(func() []scope.Input {
+		inputs := make([]scope.Input, len(capability.Inputs))
+		for i, input := range capability.Inputs {
+			inputs[i].Type = input.ContextType
+			if input.Schema != nil {
+				// The sidecar lists only schemas that compile. Without one, the value would just not be corrected.
+				inputs[i].Schema, _ = scope.CompileInput(input.Schema)
+			}
+		}
+		return inputs
+	})
+	return t
+}
 
 func ownTools() []*mcp.Tool {
+	const handleSchema = `{"type":"object","properties":{"delegation_id":` + idSchema + `%s},"required":["delegation_id"]}`
 	return []*mcp.Tool{
 		{
-			Name:        resultTool,
-			Description: "Wait for work that another tool handed over and that had not ended, and return its result or how it stands.",
-			InputSchema: jsontext.Value(
-				`{"type":"object","properties":{"delegation_id":` + idSchema + `,"wait_seconds":` + waitSchema + `},"required":["delegation_id"]}`,
-			),
+			Name: resultTool,
+			Description: "Wait for work that another tool handed over and that had not ended, " +
+				"and return its result or how it stands.",
+			InputSchema: jsontext.Value(fmt.Sprintf(handleSchema, `,"wait_seconds":`+waitSchema)),
 			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
 		},
 		{
 			Name:        cancelTool,
 			Description: "Stop work that another tool handed over. What has been done already is not undone.",
-			InputSchema: jsontext.Value(
-				`{"type":"object","properties":{"delegation_id":` + idSchema + `},"required":["delegation_id"]}`,
-			),
+			InputSchema: jsontext.Value(fmt.Sprintf(handleSchema, "")),
 			Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
 		},
 	}
 }
 
-// newToolSet makes one tool of a capability whose peers all take the same context, and otherwise one for each peer.
+// newToolSet makes one tool for a capability whose peers all take the same context, and otherwise one for each peer.
 func newToolSet(offers []agentapi.Offer, digest string) *toolSet {
-	set := &toolSet{digest: digest, listed: ownTools(), targets: map[string]target{}}
+	set := &toolSet{digest: digest, listed: ownTools(), targets: map[string]*target{}}
 	byID := map[string][]agentapi.Offer{}
 	for _, offer := range offers {
 		byID[offer.ID] = append(byID[offer.ID], offer)
@@ -73,10 +109,8 @@ func newToolSet(offers []agentapi.Offer, digest string) *toolSet {
 		same := byID[id]
 		slices.SortFunc(same, func(a, b agentapi.Offer) int { return cmp.Compare(a.AppID, b.AppID) })
 		first := inputsOf(same[0])
-		if !slices.ContainsFunc(
-			same[1:],
-			func(other agentapi.Offer) bool { return !bytes.Equal(inputsOf(other), first) },
-		) {
+		differs := func(other agentapi.Offer) bool { return !bytes.Equal(inputsOf(other), first) }
+		if !slices.ContainsFunc(same[1:], differs) {
 			set.add(same, "")
 			continue
 		}
@@ -87,7 +121,7 @@ func newToolSet(offers []agentapi.Offer, digest string) *toolSet {
 	return set
 }
 
-// inputsOf is what decides whether one call suits two peers.
+// inputsOf encodes the inputs without their descriptions. One call suits two peers if this is the same for both.
 func inputsOf(offer agentapi.Offer) []byte {
 	inputs := slices.Clone(offer.Inputs)
 	for i := range inputs {
@@ -111,17 +145,16 @@ func (s objectSchema) encode() jsontext.Value {
 
 func (s *toolSet) add(offers []agentapi.Offer, delegate string) {
 	capability := offers[0].Capability
-	name, to := toolName(capability.ID, delegate), target{capability.ID, delegate, optionsKey}
-	if _, taken := s.targets[name]; taken {
+	name := toolName(capability.ID, delegate)
+	if s.targets[name] != nil {
 		return
 	}
-	for capability.Input(to.optionsKey) != nil {
-		to.optionsKey = "_" + to.optionsKey
-	}
+	to := newTarget(capability, delegate)
 	var peers []string
 	idempotent := true
 	for _, offer := range offers {
-		peers, idempotent = append(peers, offer.AppID), idempotent && offer.Idempotent
+		peers = append(peers, offer.AppID)
+		idempotent = idempotent && offer.Idempotent
 	}
 	schema := objectSchema{Type: "object", Properties: map[string]jsontext.Value{to.optionsKey: optionsSchema(peers)}}
 	for _, input := range capability.Inputs {
@@ -129,22 +162,15 @@ func (s *toolSet) add(offers []agentapi.Offer, delegate string) {
 			schema.Required = append(schema.Required, input.ContextType)
 		}
 	}
+	summary := fmt.Sprintf("Hands %s to the agent %s, which returns %s within %d s.",
+		capability.ID, strings.Join(peers, " or "), capability.Output.ContextType, capability.MaxExecutionSeconds)
 	s.targets[name] = to
 	s.listed = append(s.listed, &mcp.Tool{
 		Name:        name,
 		Title:       capability.ID,
 		InputSchema: schema.encode(),
 		Annotations: &mcp.ToolAnnotations{IdempotentHint: idempotent},
-		Description: sentences(
-			capability.Description,
-			sentences(fmt.Sprintf(
-				"Hands %s to the agent %s, which returns %s within %d s.",
-				capability.ID,
-				strings.Join(peers, " or "),
-				capability.Output.ContextType,
-				capability.MaxExecutionSeconds,
-			), capability.Output.Description),
-		),
+		Description: sentences(capability.Description, sentences(summary, capability.Output.Description)),
 	})
 }
 
@@ -153,27 +179,20 @@ func optionsSchema(peers []string) jsontext.Value {
 		Type:        "object",
 		Description: "How to hand the work over. Seldom needed, and not sent to the agent.",
 		Properties: map[string]jsontext.Value{
-			"wait_seconds": jsontext.Value(waitSchema),
-			"timeout_seconds": jsontext.Value(
-				`{"type":"integer","minimum":1,"maximum":86400,"description":"When the work is given up. Default: the most that the agent allows."}`,
-			),
-			"idempotency_key": jsontext.Value(
-				`{"type":"string","description":"A repeat of the call with the same key returns the first one's result, and does no new work."}`,
-			),
+			"wait_seconds":    jsontext.Value(waitSchema),
+			"timeout_seconds": jsontext.Value(timeoutSchema),
+			"idempotency_key": jsontext.Value(keySchema),
 		},
 	}
 	if len(peers) > 1 {
-		schema.Properties["delegate"] = fmt.Appendf(
-			nil,
-			`{"type":"string","enum":%s,"description":"Which agent to ask. Default: a healthy one that policy allows."}`,
-			protocol.Marshal(peers),
-		)
+		schema.Properties["delegate"] = fmt.Appendf(nil, delegateSchema, protocol.Marshal(peers))
 	}
 	return schema.encode()
 }
 
-// toolName is the capability's id if every client accepts that. Otherwise, or for one peer's tool, it is the nearest such name
-// with "__" and a digest after it. It depends on nothing else, so no other peer can change what a name means.
+// toolName is the capability's id, if every client accepts that as a name. Otherwise, and for a tool that asks one
+// given peer, it is a similar name followed by "__" and a digest. The name depends only on the two arguments, so no
+// other peer can change what it means.
 func toolName(capabilityID, delegate string) string {
 	name := strings.ReplaceAll(capabilityID+strings.TrimSuffix("_"+delegate, "_"), ".", "_")
 	if !protocol.ValidName(capabilityID) || strings.HasPrefix(name, ownPrefix) ||
@@ -183,8 +202,6 @@ func toolName(capabilityID, delegate string) string {
 	if name == capabilityID && delegate == "" && len(name) <= maxToolName && !strings.Contains(name, "__") {
 		return name
 	}
-	return protocol.Clip(
-		name,
-		maxToolName-digestLength-2,
-	) + "__" + protocol.Raw(capabilityID + "/" + delegate).SHA256()[:digestLength]
+	digest := protocol.Raw(capabilityID + "/" + delegate).SHA256()[:digestLength]
+	return protocol.Clip(name, maxToolName-digestLength-len("__")) + "__" + digest
 }

@@ -76,28 +76,15 @@ func TestAPeerCannotAskForHeaders(t *testing.T) {
 func TestToolNames(t *testing.T) {
 	long := strings.Repeat("x", 62)
 	ids := []string{
-		"plain",
-		"a.b",
-		"a_b",
-		"a__b",
-		"9lives",
-		"-x",
-		resultTool,
-		"imdp.result",
-		long + "1",
-		long + "2",
+		"plain", "a.b", "a_b", "a__b", "9lives", "-x", resultTool, "imdp.result", long + "1", long + "2",
 		toolName("a.b", ""),
 	}
 	var offers []agentapi.Offer
 	for _, id := range ids {
 		offers = append(offers, offerOf("b", id))
 	}
-	offers = append(
-		offers,
-		offerOf("c", "plain"),
-		offerOf("b", "split"),
-		offerOf("c", "split", manifest.InputType{ContextType: optionsKey}),
-	)
+	offers = append(offers, offerOf("c", "plain"), offerOf("b", "split"))
+	offers = append(offers, offerOf("c", "split", manifest.InputType{ContextType: optionsKey}))
 	set := newToolSet(offers, "")
 	seen := map[string]bool{}
 	for _, tool := range set.listed {
@@ -105,9 +92,12 @@ func TestToolNames(t *testing.T) {
 		seen[tool.Name] = true
 	}
 	assert.Len(t, seen, len(ownTools())+len(ids)+2)
-	assert.Equal(t, target{"plain", "", optionsKey}, set.targets["plain"])
-	assert.Equal(t, target{"a_b", "", optionsKey}, set.targets["a_b"])
-	assert.Equal(t, target{"split", "c", "_" + optionsKey}, set.targets[toolName("split", "c")])
+	assert.Equal(t, "plain", set.targets["plain"].capabilityID)
+	assert.Empty(t, set.targets["plain"].delegate)
+	assert.Equal(t, "a_b", set.targets["a_b"].capabilityID)
+	split := set.targets[toolName("split", "c")]
+	assert.Equal(t, "c", split.delegate)
+	assert.Equal(t, "_"+optionsKey, split.optionsKey)
 }
 
 func TestCutMember(t *testing.T) {
