@@ -3,9 +3,10 @@ info:
   title: imdp peer API
   version: "1"
   description: >-
-    What a sidecar serves to other sidecars on `listen`. The capability query, DELEGATE and DELEGATE_RESULT are those of
-    AIGP RFC-013 section 6; progress, cancel and batch are imdp's own. Unknown fields are ignored, a repeated key is refused, and a
-    null in an optional field counts as absent. docs/reference/protocol.md has the signing, the order of checks and the retries.
+    What a sidecar serves to other sidecars on `listen`. The capability query, DELEGATE and DELEGATE_RESULT come from
+    AIGP RFC-013 section 6. Progress, cancel and batch are imdp's own. Unknown fields are ignored, a repeated key is
+    refused, and a null in an optional field counts as absent. docs/reference/protocol.md describes the signing, the
+    order of checks and the retries.
 servers: [{url: "http://127.0.0.1:8701"}]
 security: [{signature: []}]
 paths:
@@ -37,7 +38,7 @@ paths:
         - {name: X-IMDP-Delegation-Depth, in: header, required: true, schema: {type: integer, minimum: 1, maximum: 2}}
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Delegate"}}}}
       responses:
-        "202": {description: Stored. One DELEGATE_RESULT is now owed to the callback., headers: *signature}
+        "202": {description: Stored. One DELEGATE_RESULT will be sent to the callback., headers: *signature}
         "400": {$ref: "#/components/responses/RefusedOrUnread"}
         "401": *unauthenticated
         "403": {$ref: "#/components/responses/Refused"}
@@ -53,8 +54,12 @@ paths:
     post:
       operationId: deliverResult
       summary: DELEGATE_RESULT (RFC-013 section 6.3)
-      description: The first end wins; a repeat or a late result gets 200 too. The answer is 404 unless the delegation was sent to the signer.
-      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/DelegateResult"}}}}
+      description: >-
+        The first end that is stored is final, but a repeat or a late result also gets 200. The answer is 404 unless the
+        delegation was sent to the signer.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/DelegateResult"}}}
       responses: &acknowledgement
         "200": {description: Stored., headers: *signature}
         "400": &unread {$ref: "components.yaml#/components/responses/Unread"}
@@ -92,10 +97,15 @@ paths:
     post:
       operationId: batchMessages
       summary: BATCH, of DELEGATEs or DELEGATE_RESULTs
-      description: A sidecar sends one only to a peer whose answers carry `X-IMDP-Batch`. Each message is answered as on its own route.
+      description: >-
+        A sidecar sends a batch only to a peer whose answers carry `X-IMDP-Batch`. Each message is answered as it would
+        be on its own route.
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Batch"}}}}
       responses:
-        "200": {description: "An answer for each message, in order.", headers: *signature, content: {application/json: {schema: {$ref: "#/components/schemas/Answers"}}}}
+        "200":
+          description: An answer for each message, in order.
+          headers: *signature
+          content: {application/json: {schema: {$ref: "#/components/schemas/Answers"}}}
         "400": *unread
         "401": *unauthenticated
         "413": *unread
@@ -114,7 +124,9 @@ components:
       headers: *signature
       content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
     RefusedOrUnread:
-      description: A signed refusal, which is final for this id; or an unsigned problem, if the body stalled, was too large or found no room.
+      description: >-
+        A DELEGATE_RESULT is a signed refusal, which is final for this id. A problem document means that the body
+        stalled, was too large or found no room, or that the signer has had too many refusals.
       headers: {Retry-After: {$ref: "components.yaml#/components/headers/RetryAfter"}}
       content:
         application/json: {schema: {$ref: "#/components/schemas/Refusal"}}
@@ -131,7 +143,9 @@ components:
         capabilities: {type: array, items: {$ref: "components.yaml#/components/schemas/Capability"}}
     Delegate:
       type: object
-      required: [protocol_version, message_type, delegation_id, originator, delegate, capability_id, delegation_depth, context, callback_url, timeout_seconds]
+      required:
+        [protocol_version, message_type, delegation_id, originator, delegate, capability_id, delegation_depth, context,
+         callback_url, timeout_seconds]
       properties:
         protocol_version: *version
         message_type: {type: string, enum: [DELEGATE]}
@@ -154,7 +168,9 @@ components:
                 required: [context_type, schema_version]
                 properties: {provider: {type: string}, context_type: *name, schema_version: {type: string}}
             payload: {$ref: "components.yaml#/components/schemas/Context"}
-        callback_url: {type: string, description: "The sender's configured `url` and `/imdp/v1/result`, or one of its `callback_urls`."}
+        callback_url:
+          type: string
+          description: The sender's configured `url` followed by `/imdp/v1/result`, or one of its `callback_urls`.
         timeout_seconds: {type: integer, minimum: 1}
     DelegateResult:
       type: object
@@ -216,4 +232,5 @@ components:
             properties:
               status: {type: integer, description: The HTTP status that the message would have had alone.}
               retry_after_seconds: {type: integer, minimum: 1}
-              body: {oneOf: [{$ref: "#/components/schemas/Refusal"}, {$ref: "components.yaml#/components/schemas/Problem"}]}
+              body:
+                oneOf: [{$ref: "#/components/schemas/Refusal"}, {$ref: "components.yaml#/components/schemas/Problem"}]
