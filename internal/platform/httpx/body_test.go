@@ -113,13 +113,17 @@ func TestStalledBodiesMakeWayForOthers(t *testing.T) {
 	assert.Zero(t, s.bodies.large.inUse(), "an announced length takes no room")
 
 	// Two bodies fill the budget and the room beyond it.
-	stalled := []net.Conn{stall(t, s.URL, testLimit, testLimit-1), stall(t, s.URL, testLimit, testLimit-1)}
-	require.Eventually(t, func() bool { return s.bodies.large.inUse() > 2*(testLimit-smallBody) },
-		time.Minute, time.Millisecond)
+	answers := make(chan []byte, 2)
+	for n := int64(1); n <= 2; n++ {
+		conn := stall(t, s.URL, testLimit, testLimit-1)
+		go func() {
+			answer, _ := io.ReadAll(conn)
+			answers <- answer
+		}()
+		arrived := func() bool { return s.bodies.large.inUse() > n*(testLimit-smallBody) }
+		require.Eventually(t, arrived, 30*time.Second, time.Millisecond)
+	}
 	status, _ := s.post("/", testLimit, false)
 	assert.Equal(t, http.StatusOK, status)
-	for _, conn := range stalled {
-		answer, _ := io.ReadAll(conn)
-		assert.Contains(t, string(answer), "too slow while limits.bytes_in_flight was full")
-	}
+	assert.Contains(t, string(<-answers), "too slow while limits.bytes_in_flight was full")
 }

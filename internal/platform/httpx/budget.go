@@ -225,8 +225,21 @@ func (b *Budget) shrink(h *Hold, n int64) {
 	if b.counted(h.bytes) == 0 {
 		delete(b.holders, h)
 	}
-	if _, stillHolds := b.holders[b.overdrawn]; !stillHolds || b.used <= b.size {
+	if b.overdrawn == h && (b.counted(h.bytes) == 0 || b.used <= b.size) {
 		b.overdrawn = nil
+	}
+	b.wakeWaiters()
+}
+
+// wakeWaiters grants what the rules allow. The caller holds the mutex.
+func (b *Budget) wakeWaiters() {
+	if b.overdrawn == nil {
+		// The first waiter that reads piece by piece may exceed the budget. Otherwise it would share the free room
+		// with all the others, and would have to wait again for each piece.
+		at := slices.IndexFunc(b.waiters, func(w *waiter) bool { return w.remaining > w.bytes && !w.hold.released })
+		if at >= 0 {
+			b.overdrawn = b.waiters[at].hold
+		}
 	}
 	b.waiters = slices.DeleteFunc(b.waiters, func(w *waiter) bool {
 		done := w.hold.released || b.grant(w.hold, w.bytes)
@@ -249,6 +262,11 @@ func (b *Budget) dropSlow() {
 func (b *Budget) markSlow() (interrupts []func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.overdrawn != nil && b.overdrawn.interrupt == nil && b.used <= b.size {
+		// That hold has finished its transfer within the budget, so another may exceed it.
+		b.overdrawn = nil
+	}
+	b.wakeWaiters()
 	if len(b.waiters) == 0 {
 		b.checking = false
 		return nil

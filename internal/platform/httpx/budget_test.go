@@ -112,6 +112,33 @@ func TestTheSlowestTransferIsDroppedOnlyWhenAnotherWaits(t *testing.T) {
 	})
 }
 
+func TestASmallerPayloadOvertakesManyThatStall(t *testing.T) {
+	withFakeClock(t, func(t *testing.T) {
+		budget := newTestBudget(4 * mib)
+		var others sync.WaitGroup
+		for range 8 {
+			stalls, _ := io.Pipe()
+			time.AfterFunc(time.Minute, func() { stalls.Close() })
+			others.Go(func() {
+				hold := budget.Hold()
+				defer hold.Release()
+				source := io.MultiReader(&slowSource{size: 3 * mib, pause: time.Millisecond}, stalls)
+				_, err := hold.read(t.Context(), source, 4*mib, func() { stalls.Close() })
+				assert.Error(t, err)
+			})
+		}
+		time.Sleep(100 * time.Millisecond)
+
+		start := time.Now()
+		hold := budget.Hold()
+		_, err := hold.ReadAll(t.Context(), io.NopCloser(&slowSource{size: mib, pause: time.Millisecond}), mib)
+		require.NoError(t, err)
+		assert.Less(t, time.Since(start), 2*budget.patience, "it waits for one drop only")
+		hold.Release()
+		others.Wait()
+	})
+}
+
 func TestAWaitForRoomEndsWithItsContextOrItsHold(t *testing.T) {
 	withFakeClock(t, func(t *testing.T) {
 		budget := newTestBudget(mib)
