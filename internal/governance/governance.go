@@ -41,13 +41,12 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 	if err != nil {
 		return nil, err
 	}
-	build := func(d *daemon.Daemon) (peer, local http.Handler, err error) {
+	build := func(d *daemon.Daemon) (daemon.Service, error) {
 		store, err := ledger.Open(ctx, d.StoreOptions())
 		if err != nil {
-			return nil, nil, err
+			return daemon.Service{}, err
 		}
 		d.OnClose(store.Close)
-		d.Healthy = store.Healthy
 		service := decision.New(decision.Options{
 			Ledger:    store,
 			Policy:    rules,
@@ -63,7 +62,11 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 		d.Watch("policy", []string{path, cfg.Policy}, readAt, s.reloadPolicy)
 		d.BeginReloads(s.revision(cfg), readAt, s.loadConfig)
 
-		return d.SignedRouter(&s.apps, govapi.SignedRoutes(service)), s.localRouter(store), nil
+		return daemon.Service{
+			Signed:  d.SignedRouter(&s.apps, govapi.SignedRoutes(service)),
+			Local:   s.localRouter(store),
+			Healthy: store.Healthy,
+		}, nil
 	}
 	return daemon.Start(ctx, protocol.GovernanceID, &cfg.Common, env, build)
 }
@@ -72,13 +75,13 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 func (s *server) localRouter(store *ledger.Store) http.Handler {
 	d := s.daemon
 	router, guarded := d.LocalRouter()
-	govapi.MountLocal(guarded.With(httpx.RequireBearer(d.IsToken, d.BadToken)), s.service, d.Log)
+	govapi.MountLocal(guarded.With(httpx.RequireBearer(d.IsToken, d.ReportBadToken)), s.service, d.Log)
 	pages := console.New(console.Options{
 		Ledger:         store,
 		Policy:         s.service.Policy,
 		Token:          d.Token,
 		ReloadFailures: d.ReloadFailures,
-		Refused:        d.BadToken,
+		Refused:        d.ReportBadToken,
 		Log:            d.Log,
 	})
 	d.OnClose(pages.Close)

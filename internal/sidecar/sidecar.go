@@ -1,4 +1,5 @@
 // Package sidecar connects the parts of a sidecar to one another, as its config file describes.
+// It is the only package that knows all of them.
 package sidecar
 
 import (
@@ -27,102 +28,83 @@ import (
 )
 
 const (
-	// peerIdle is how long a connection to a peer or governance is kept warm.
+	// peerIdle is how long an unused connection to a peer or governance stays open.
 	peerIdle = 50 * time.Second
-	// flushTime is what a stop gives, after the drain, to messages that are on their way.
+	// flushTime is how long a stopping sidecar keeps sending messages after its tasks have ended.
 	flushTime = 2 * time.Second
+	// These are how long a transfer may stall while others wait for its memory: an answer that a peer is sending,
+	// and a result that a local caller is reading.
+	peerPatience   = 2 * time.Second
+	readerPatience = time.Second
 )
 
+// sidecarFiles are a sidecar's config and the manifest that it names.
 type sidecarFiles struct {
 	config   *config.Sidecar
 	manifest *manifest.Manifest
 }
 
-func loadSidecar(path string, env daemon.Env) (files sidecarFiles, err error) {
-	files.manifest = &manifest.Manifest{}
-	if files.config, err = config.LoadSidecar(path, env.Flags); err == nil && files.config.Manifest != "" {
-		files.manifest, err = manifest.Load(files.config.Manifest, files.config.AllowPlaintext)
+func loadFiles(path string, env daemon.Env) (sidecarFiles, error) {
+	c, err := config.LoadSidecar(path, env.Flags)
+	if err != nil {
+		return sidecarFiles{}, err
+	}
+	files := sidecarFiles{config: c, manifest: &manifest.Manifest{}}
+	if c.Manifest != "" {
+		files.manifest, err = manifest.Load(c.Manifest, c.AllowPlaintext)
 	}
 	return files, err
 }
 
-// sidecar is the parts of a daemon that is originator and delegate at once.
+// sidecar is a daemon that both sends delegations (originator) and receives them (delegate).
 type sidecar struct {
 	*daemon.Daemon
 	store             *store.Store
 	peers, governance signedhttp.Directory
 	originator        *originator.Service
 	delegate          *delegate.Service
+	mcp               *mcpapi.Handler
 }
 
-// Start starts the sidecar of the config file at path. It is ready when this
-// returns, whether or not its agent, its peers and governance are.
+// Start starts the sidecar of the config file at path. It is ready when this returns, even if its agent, its peers
+// and governance are not.
 func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, error) {
 	readAt := time.Now()
-	files, err := loadSidecar(path, env)
+	files, err := loadFiles(path, env)
 	if err != nil {
 		return nil, err
 	}
-	return daemon.Start(
-		ctx,
-		files.config.AppID,
-		&files.config.Common,
-		env,
-		func(d *daemon.Daemon) (peer, local http.Handler, err error) {
-			s := &sidecar{Daemon: d}
-			if err := s.build(ctx, files); err != nil {
-				return nil, nil, err
-			}
-			d.BeginReloads(s.revise(files), readAt, func() (*daemon.Revision, error) {
-				files, err := loadSidecar(path, env)
-				if err != nil {
-					return nil, err
-				}
-				if files.config.AppID != d.AppID {
-					return nil, fmt.Errorf("%s: app_id: must stay %s", path, d.AppID)
-				}
-				return s.revise(files), nil
-			})
-			s.originator.Start()
-			s.delegate.Start()
-			s.startRetention()
-
-			local, guarded := d.LocalRouter()
-			api := &localapi.API{
-				Originator: s.originator, Delegate: s.delegate, IsAppToken: d.IsToken, Refused: d.BadToken,
-				Bodies: d.Bodies(), Log: d.Log,
-			}
-			api.Mount(guarded)
-			tools := mcpapi.NewHandler(
-				mcpapi.Options{
-					Originator: s.originator,
-					Caller:     api.Caller,
-					Bodies:     api.Bodies,
-					Version:    env.Version,
-					Log:        d.Log,
-				},
-			)
-			guarded.Method(http.MethodPost, "/mcp", tools)
-			d.Drain = func(ctx context.Context) {
-				s.finishWork(ctx)
-				tools.Close()
-			}
-			return d.SignedRouter(&s.peers, peerapi.Routes(s.originator, s.delegate, d.Log)), local, nil
-		},
-	)
+	build := func(d *daemon.Daemon) (daemon.Service, error) {
+		s := &sidecar{Daemon: d}
+		if err := s.buildServices(ctx, files); err != nil {
+			return daemon.Service{}, err
+		}
+		d.BeginReloads(s.revision(files), readAt, func() (*daemon.Revision, error) { return s.loadRevision(path) })
+		s.originator.Start()
+		s.delegate.Start()
+		s.startRetention()
+		return daemon.Service{
+			Signed:  d.SignedRouter(&s.peers, peerapi.Routes(s.originator, s.delegate, d.Log)),
+			Local:   s.localRouter(),
+			Healthy: s.store.Healthy,
+			Drain:   s.drain,
+		}, nil
+	}
+	return daemon.Start(ctx, files.config.AppID, &files.config.Common, env, build)
 }
 
-func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
+// buildServices opens the store and creates the originator and the delegate, without starting them.
+func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 	c := files.config
 	tlsConfig, err := c.TLS.Client()
 	if err != nil {
 		return err
 	}
-	if s.store, err = store.Open(ctx, s.StoreOptions()); err != nil {
+	s.store, err = store.Open(ctx, s.StoreOptions())
+	if err != nil {
 		return err
 	}
 	s.OnClose(s.store.Close)
-	s.Healthy = s.store.Healthy
 	s.Metrics.WatchBacklog(s.store.Backlog)
 
 	transport := httpx.NewOutbound(tlsConfig, peerIdle, s.Env.Version)
@@ -131,7 +113,7 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 		Self:      c.AppID,
 		Transport: transport,
 		MaxAnswer: c.Limits.MaxBody,
-		Budget:    s.NewBudget(2 * time.Second),
+		Budget:    s.NewBudget(peerPatience),
 	}
 	peers := &peerclient.Client{Signed: signed, Peers: &s.peers}
 	governance := govclient.New(signed, &s.governance)
@@ -149,7 +131,7 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 		Metrics:     s.Metrics,
 		Tracer:      s.Tracer,
 		Log:         s.Log,
-		Results:     s.NewBudget(time.Second),
+		Results:     s.NewBudget(readerPatience),
 	})
 	s.OnClose(s.originator.Close)
 	backends := backend.Options{
@@ -169,14 +151,48 @@ func (s *sidecar) build(ctx context.Context, files sidecarFiles) (err error) {
 		Metrics:           s.Metrics,
 		Tracer:            s.Tracer,
 		Log:               s.Log,
-		NewBackend:        func(capability *manifest.Capability) backend.Backend { return NewBackend(capability, backends) },
+		NewBackend:        func(offered *manifest.Capability) backend.Backend { return NewBackend(offered, backends) },
 		ChildrenCancelled: s.originator.ChildrenCancelled,
 	})
 	s.OnClose(s.delegate.Close)
 	return nil
 }
 
-func (s *sidecar) revise(files sidecarFiles) *daemon.Revision {
+// localRouter serves the local API and the MCP server.
+func (s *sidecar) localRouter() http.Handler {
+	router, guarded := s.LocalRouter()
+	api := &localapi.API{
+		Originator: s.originator,
+		Delegate:   s.delegate,
+		IsAppToken: s.IsToken,
+		Refused:    s.ReportBadToken,
+		Bodies:     s.NewBodies(),
+		Log:        s.Log,
+	}
+	api.Mount(guarded)
+	s.mcp = mcpapi.NewHandler(mcpapi.Options{
+		Originator: s.originator,
+		Caller:     api.Caller,
+		Bodies:     api.Bodies,
+		Version:    s.Env.Version,
+		Log:        s.Log,
+	})
+	guarded.Method(http.MethodPost, "/mcp", s.mcp)
+	return router
+}
+
+func (s *sidecar) loadRevision(path string) (*daemon.Revision, error) {
+	files, err := loadFiles(path, s.Env)
+	if err != nil {
+		return nil, err
+	}
+	if files.config.AppID != s.AppID {
+		return nil, fmt.Errorf("%s: app_id: must stay %s", path, s.AppID)
+	}
+	return s.revision(files), nil
+}
+
+func (s *sidecar) revision(files sidecarFiles) *daemon.Revision {
 	c := files.config
 	return &daemon.Revision{
 		Common: &c.Common,
@@ -195,29 +211,33 @@ func (s *sidecar) revise(files sidecarFiles) *daemon.Revision {
 	}
 }
 
-// finishWork lets the agent's calls end, with their sub-delegations, and then sends what it can of what is owed.
-func (s *sidecar) finishWork(ctx context.Context) {
+// drain lets running tasks and their sub-delegations end, and then sends pending messages for up to flushTime.
+func (s *sidecar) drain(ctx context.Context) {
 	s.originator.StopIntake()
 	s.delegate.Drain(ctx)
 	flush, cancel := context.WithTimeout(context.Background(), flushTime)
 	defer cancel()
 	s.delegate.Flush(flush)
 	s.originator.Drain(flush)
+	s.mcp.Close()
 }
 
+// startRetention periodically deletes what is older than `retention`.
 func (s *sidecar) startRetention() {
 	group := async.NewGroup()
 	s.OnClose(group.Close)
 	retention := s.Config.Retention
 	group.Loop(nil, func(ctx context.Context) time.Duration {
-		// The store logs its own failures, and the next turn tries again.
-		_ = s.store.Purge(ctx, s.store.Now().Add(-retention), func(lost store.Abandoned) {
-			s.Metrics.Abandoned(lost.Kind, 1)
-			s.Log.Error().
-				Str("delegation_id", string(lost.ID)).
-				Str("kind", string(lost.Kind)).
-				Msg("gave up a message that was owed for the whole of `retention`")
-		})
+		// The store logs its own failures, and the next run tries again.
+		_ = s.store.Purge(ctx, s.store.Now().Add(-retention), s.reportAbandoned)
 		return min(max(retention/10, 100*time.Millisecond), 10*time.Second)
 	})
+}
+
+func (s *sidecar) reportAbandoned(lost store.Abandoned) {
+	s.Metrics.Abandoned(lost.Kind, 1)
+	s.Log.Error().
+		Str("delegation_id", string(lost.ID)).
+		Str("kind", string(lost.Kind)).
+		Msg("gave up a message that was owed for the whole of `retention`")
 }
