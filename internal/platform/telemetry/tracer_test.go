@@ -36,7 +36,7 @@ func startTracer(t testing.TB, service string, log zerolog.Logger) *Tracer {
 func spanID(traceparent string) string { return strings.Split(traceparent, "-")[2] }
 
 func TestWithoutAnExporterTheParentIsPassedOn(t *testing.T) {
-	for _, off := range []string{"OTEL_EXPORTER_OTLP_ENDPOINT=", "OTEL_SDK_DISABLED=TRUE", "OTEL_TRACES_EXPORTER=none"} {
+	for _, off := range []string{otlpPrefix + "ENDPOINT=", "OTEL_SDK_DISABLED=TRUE", "OTEL_TRACES_EXPORTER=none"} {
 		t.Run(off, func(t *testing.T) {
 			receiver := otlptest.Start(t)
 			setenv(t, append(receiver.Env(), "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", off)...)

@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"net/http"
+	"sync"
 	"testing"
 	"time"
 
@@ -43,14 +44,25 @@ func TestAMeshHealsAfterAPostgresFailover(t *testing.T) {
 	requireWorkSucceeds(t, m.Node("a"))
 
 	newPrimary := oldPrimary.FailOver(t)
-	// Meanwhile every process connects to the old primary, which is a standby by now.
-	time.Sleep(2 * time.Second)
+	// The name still leads to the old primary, which is a standby by now. Readers make a open connections to it.
+	var readers sync.WaitGroup
+	for range 16 {
+		readers.Go(func() {
+			for range 20 {
+				_, _ = localclient.Get[agentapi.DelegationPage](t.Context(), m.Node("a").Client, "/v1/delegations")
+			}
+		})
+	}
+	readers.Wait()
+	meshtest.Eventually(t, "a is unready", func() bool { return !m.Node("a").Ready() })
 	alias.MoveTo(newPrimary)
 
 	for _, n := range []*meshtest.Node{m.Node("a"), m.Node("b"), m.Governance} {
 		n.AwaitReady()
 	}
-	requireWorkSucceeds(t, m.Node("a"))
+	for range 10 {
+		requireWorkSucceeds(t, m.Node("a"))
+	}
 }
 
 func TestAMeshNeedsPgBouncerInSessionMode(t *testing.T) {

@@ -33,12 +33,15 @@ import (
 )
 
 func TestReleasedMigrationsAreUnchanged(t *testing.T) {
-	for path, checksum := range map[string]string{
-		"sidecar/store/migrations/001_sidecar.sql":    "f32803f444ef80cdf141ea60b51b85a04c0f662ca278cc3fc0af028f1f60b481",
-		"governance/ledger/migrations/001_ledger.sql": "9a70b1de5079bfea734bc6f0d4926b116f0dd3c45779fdf1a54535aa908d975b",
+	for pattern, checksum := range map[string]string{
+		"sidecar/store/*/001_*":     "f32803f444ef80cdf141ea60b51b85a04c0f662ca278cc3fc0af028f1f60b481",
+		"governance/ledger/*/001_*": "9a70b1de5079bfea734bc6f0d4926b116f0dd3c45779fdf1a54535aa908d975b",
 	} {
-		script := filetest.Read(t, project.Path("internal/"+path))
-		assert.Equal(t, checksum, protocol.Raw(script).SHA256(), "%s is released: add a new migration instead", path)
+		paths, err := filepath.Glob(project.Path("internal/" + pattern))
+		require.NoError(t, err)
+		require.Len(t, paths, 1)
+		script := filetest.Read(t, paths[0])
+		assert.Equal(t, checksum, protocol.Raw(script).SHA256(), "%s is released: add a new migration", paths[0])
 	}
 }
 
@@ -185,7 +188,7 @@ func (m *releasedMesh) storeFile(party string) string {
 }
 
 // loadStore copies a released store into place, still in the released format. It changes only what cannot stay as it
-// was recorded: open work gets deadlines in the future, and callbacks go to this test's ports.
+// was recorded: open work begins now and is due in an hour, and callbacks go to this test's ports.
 func (m *releasedMesh) loadStore(n *meshtest.Node, recorded releasedRecording) {
 	t := m.t
 	packed, err := gzip.NewReader(strings.NewReader(filetest.Read(t, m.storeFile(n.ID))))
@@ -207,13 +210,16 @@ func (m *releasedMesh) loadStore(n *meshtest.Node, recorded releasedRecording) {
 		_, err := db.ExecContext(t.Context(), statement, args...)
 		require.NoError(t, err)
 	}
-	deadline := time.Now().Add(time.Hour).UnixMilli()
+	now := time.Now().UnixMilli()
+	deadline := now + time.Hour.Milliseconds()
 	if n == m.Governance {
 		update(`UPDATE delegations SET expires_at = $1 WHERE expires_at > 0`, deadline)
 		return
 	}
-	update(`UPDATE delegations SET deadline = $1 WHERE ended_at IS NULL`, deadline)
+	update(`UPDATE delegations SET created_at = $1, deadline = $2 WHERE ended_at IS NULL`, now, deadline)
 	update(`UPDATE tasks SET deadline = $1, wake_at = $1 WHERE ended_at IS NULL`, deadline)
+	// A task that has started keeps its time of creation, from which its token is derived.
+	update(`UPDATE tasks SET created_at = $1 WHERE state = 'queued'`, now)
 	for _, table := range []string{"delegations", "tasks"} {
 		// This matters only if the machine's date is earlier than the recording's.
 		update(`UPDATE ` + table + ` SET send_at = 1 WHERE send_at IS NOT NULL`)
@@ -262,7 +268,7 @@ func changesAtRestart(record map[string]any, field string) bool {
 		return true // The call to the agent is interrupted.
 	}
 	open := record["status"] == "PENDING" || record["status"] == "RUNNING"
-	return open && (field == "deadline" || field == "duration_ms")
+	return open && (field == "created_at" || field == "deadline" || field == "duration_ms")
 }
 
 func (m *releasedMesh) checkOpenWorkEnds(recorded releasedRecording) {
