@@ -20,7 +20,9 @@ paths:
     post:
       operationId: request
       summary: REQUEST, by the sender before DELEGATE
-      description: The originator's policy decides, at every depth. A repeat gets the same answer, and one with other terms gets 409.
+      description: >-
+        The originator's policy decides, at every depth. A repeat gets the same answer, and one with other terms gets
+        409. A signer that is over its rate for refusals gets 429 in place of a DENY.
       security: &hmac [{signature: []}]
       requestBody: &request {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Request"}}}}
       responses: &decided
@@ -42,7 +44,9 @@ paths:
     post:
       operationId: verify
       summary: VERIFY, by the delegate before it accepts
-      description: ALLOW only for the named delegate of an open ALLOW that covers these terms. A sub-delegation's parent must still be open.
+      description: >-
+        ALLOW only for the named delegate of an open ALLOW, if these terms agree with all that its REQUEST stated.
+        A sub-delegation's parent must still be open. A repeat is allowed for as long as the ALLOW is open.
       security: *hmac
       requestBody: *request
       responses: *decided
@@ -68,7 +72,9 @@ paths:
     post:
       operationId: record
       summary: RECORD, by the sender of delegations that have ended
-      description: A record closes its ALLOW and settles its tokens.
+      description: >-
+        A record closes its ALLOW and settles its tokens. If a record of a delegation that was never requested is over
+        the signer's rate for refusals, the other records are stored and the message gets 429, to be sent again.
       security: *hmac
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Records"}}}}
       responses:
@@ -125,6 +131,7 @@ paths:
       summary: Sum up the delegations created in a period
       parameters:
         - {name: by, in: query, schema: {$ref: "#/components/schemas/Dimension"}}
+        - {name: after, in: query, schema: {type: string}, description: The `next` of the page before.}
         - $ref: "components.yaml#/components/parameters/Originator"
         - $ref: "components.yaml#/components/parameters/Delegate"
         - $ref: "components.yaml#/components/parameters/CapabilityID"
@@ -203,7 +210,9 @@ components:
           maxItems: 512
           items:
             type: object
-            description: A record without `tokens` costs the whole reservation after a VERIFY, and otherwise nothing.
+            description: >-
+              A record without `tokens` costs the whole reservation after a VERIFY, and otherwise nothing.
+              Tokens that cannot be read always cost the whole reservation.
             required: [delegation_id, app_id, capability_id, status]
             properties:
               delegation_id: *id
@@ -211,7 +220,8 @@ components:
               delegate: {$ref: "components.yaml#/components/schemas/OptionalName"}
               capability_id: *name
               status: {$ref: "components.yaml#/components/schemas/End"}
-              error_code: {type: string}
+              error_code: {type: string, description: A code that imdp does not define is stored as AGENT_ERROR.}
+              user_id: {type: string, maxLength: 256, description: Read only for a root that had no REQUEST.}
               duration_ms: *count
               tokens: {$ref: "components.yaml#/components/schemas/Tokens"}
               result_sha256: *digest
@@ -222,7 +232,7 @@ components:
       properties:
         refused: {type: array, items: {type: object, required: [index, error], properties: {index: *count, error: *error}}}
 
-    Event: {type: string, enum: [REQUEST, VERIFY, RECORD, CORRECTION, EXPIRY, ERASURE]}
+    Event: {type: string, enum: [REQUEST, VERIFY, RECORD, CORRECTION, EXPIRY, ERASURE, THROTTLED]}
     EntryOutcome: {type: string, enum: [ALLOW, DENY, SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED, EXPIRED]}
     Entry:
       type: object
@@ -284,6 +294,7 @@ components:
         assumed_tokens: *count
     Usage:
       type: object
+      description: "`total` covers the groups of all pages."
       required: [by, groups, total]
       properties:
         by: {$ref: "#/components/schemas/Dimension"}
@@ -296,4 +307,5 @@ components:
             allOf: [{$ref: "#/components/schemas/Counts"}]
             required: [key]
             properties: {key: {type: string, description: "Empty for no delegate, no user or an erased user."}}
+        next: {type: string, description: "Absent on the last page. A page has at most 5,000 groups."}
         total: {$ref: "#/components/schemas/Counts"}

@@ -138,7 +138,8 @@ func (m *Request) Validate(t MessageType) *Error {
 	)
 }
 
-// Validate checks the form of each field.
+// Validate checks the form of each field but the error code and the tokens. Those come from an agent, and a fault in
+// them must not lose the record: read them with Code.Public and Tokens.Reported.
 func (r *Record) Validate() *Error {
 	return First(
 		r.DelegationID.Validate(),
@@ -146,10 +147,8 @@ func (r *Record) Validate() *Error {
 		Require(r.Delegate == "" || ValidName(r.Delegate), "/delegate", "must be empty or "+NameRule),
 		RequireName(r.CapabilityID, "/capability_id"),
 		requireEnded(r.Status),
-		RequireLabel(string(r.ErrorCode), "/error_code"),
 		Require(r.DurationMS >= 0, "/duration_ms", "must not be negative"),
 		RequireLabel(r.UserID, "/user_id"),
-		r.Tokens.Validate(),
 		requireDigest(r.ResultSHA256, "/result_sha256"),
 	)
 }

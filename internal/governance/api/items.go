@@ -1,9 +1,24 @@
 package api
 
-import "imdp/internal/protocol"
+import (
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"imdp/internal/protocol"
+)
 
 // items is a list whose members are decoded one by one, so that a bad one does not affect the others.
 type items = protocol.List[protocol.Raw]
+
+// unmarshalAroundItems decodes a message that has items. It tolerates duplicate keys and invalid UTF-8, so that
+// those faults are found when the one item that has them is decoded.
+func unmarshalAroundItems(data []byte, message any) *protocol.Error {
+	fault := protocol.Unmarshal(data, message)
+	if fault != nil && json.Unmarshal(data, message, protocol.JSONOptions, jsontext.AllowDuplicateNames(true)) == nil {
+		return nil
+	}
+	return fault
+}
 
 func checkItems(list items, field string) *protocol.Error {
 	if len(list) > protocol.MaxBatch {

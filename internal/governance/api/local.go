@@ -23,7 +23,7 @@ const (
 	PathEraseUser = "/v1/audit/erase-user"
 )
 
-// MaxPage is the most entries that one page of the audit log may hold.
+// MaxPage is the most entries on a page of the audit log. An entry's size is limited, so a page stays below 5 MiB.
 const MaxPage = 1000
 
 const (
@@ -77,11 +77,12 @@ func (h local) audit(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (h local) usage(w http.ResponseWriter, r *http.Request) error {
-	query, filter, fault := readFilter(r, "by")
+	query, filter, fault := readFilter(r, "by", "after")
 	if fault != nil {
 		return fault
 	}
-	usage, err := h.service.Usage(r.Context(), cmp.Or(ledger.Dimension(query.Get("by")), ledger.ByOriginator), filter)
+	by := cmp.Or(ledger.Dimension(query.Get("by")), ledger.ByOriginator)
+	usage, err := h.service.Usage(r.Context(), by, filter, query.Get("after"))
 	return reply(w, usage, err)
 }
 

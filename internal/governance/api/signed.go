@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"slices"
 
 	"imdp/internal/governance/decision"
 	"imdp/internal/platform/httpx"
@@ -89,7 +90,7 @@ func (h signed) record(ctx context.Context, m signedhttp.Message) (httpx.Answer,
 		protocol.Envelope
 		Records items `json:"records"`
 	}
-	if err := protocol.Unmarshal(m.Body, &body); err != nil {
+	if err := unmarshalAroundItems(m.Body, &body); err != nil {
 		return httpx.Answer{}, err
 	}
 	if err := protocol.First(body.Expect(protocol.TypeRecord), checkItems(body.Records, "records")); err != nil {
@@ -102,6 +103,11 @@ func (h signed) record(ctx context.Context, m signedhttp.Message) (httpx.Answer,
 	refusals, err := h.service.Record(ctx, m.Sender.AppID, valid)
 	if err != nil {
 		return httpx.Answer{}, err
+	}
+	if slices.Contains(refusals, decision.ErrThrottled) {
+		// A sidecar gives up on the records that a receipt lists, so the whole message gets the 429. The other records
+		// are already stored, and the retry will not change them.
+		return httpx.Answer{}, decision.ErrThrottled
 	}
 	var receipt protocol.Receipt
 	for i, fault := range faults {

@@ -26,10 +26,13 @@ const (
 	EventCorrection Event = "CORRECTION"
 	EventExpiry     Event = "EXPIRY"
 	EventErasure    Event = "ERASURE"
+	EventThrottled  Event = "THROTTLED"
 )
 
 // Events lists every event.
-var Events = []Event{EventRequest, EventVerify, EventRecord, EventCorrection, EventExpiry, EventErasure}
+var Events = []Event{
+	EventRequest, EventVerify, EventRecord, EventCorrection, EventExpiry, EventErasure, EventThrottled,
+}
 
 // Settlement says how an ALLOW's tokens count against its budget. It is empty where there was no ALLOW.
 type Settlement string

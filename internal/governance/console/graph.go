@@ -48,6 +48,9 @@ func (t traffic) edges() []edge {
 	return edges
 }
 
+// maxSuggestedApps is the most names that the filter of the graph suggests.
+const maxSuggestedApps = 1000
+
 type graphView struct {
 	Period period
 	// Apps lists the apps of the whole period, even when one app is chosen.
@@ -82,9 +85,10 @@ func (c *Console) graph(v *visit) (any, error) {
 	}
 	edges := sums.edges()
 	shown := min(len(edges), maxTableRows)
+	names := slices.Sorted(maps.Keys(apps))
 	return graphView{
 		Period:  p,
-		Apps:    slices.Sorted(maps.Keys(apps)),
+		Apps:    names[:min(len(names), maxSuggestedApps)],
 		Drawing: draw(edges, focus),
 		Edges:   edges[:shown],
 		More:    int64(len(edges) - shown),

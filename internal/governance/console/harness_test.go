@@ -88,12 +88,13 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 	tracer := telemetry.StartTracer(t.Context(), protocol.GovernanceID, "test", zerolog.Nop())
 	s.service = decision.New(
 		decision.Options{
-			Ledger:  s.store,
-			Policy:  loaded,
-			Metrics: telemetry.NewMetrics(),
-			Tracer:  tracer,
-			Log:     zerolog.Nop(),
-			Clock:   s.now,
+			Ledger:      s.store,
+			Policy:      loaded,
+			Metrics:     telemetry.NewMetrics(),
+			Tracer:      tracer,
+			Log:         zerolog.Nop(),
+			Clock:       s.now,
+			RefusalRate: 1e9,
 		},
 	)
 	pages := console.New(console.Options{

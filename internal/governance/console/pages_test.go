@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"imdp/internal/platform/daemon"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/meshtest"
 )
@@ -85,7 +86,7 @@ func TestPages(t *testing.T) {
 				"2027-03-01 10:15:04 a → b work PENDING <b>rule</b> reserved 100",
 				"2027-03-01 10:15:04 z → c work TIMEOUT open " + markup + " 1.25 s assumed 100",
 				"2027-03-01 09:15:02 a → b → d secret REJECTED NO_RULE denied u-1",
-				"2027-03-01 09:15:01 a → b → c work FAILED " + markup + " <b>rule</b> u-1 1.25 s 30",
+				"2027-03-01 09:15:01 a → b → c work FAILED AGENT_ERROR <b>rule</b> u-1 1.25 s 30",
 				"2027-03-01 09:15:00 a → b work SUCCESS <b>rule</b> u-1 1.25 s 250",
 			}, s.rows(""))
 			for query, want := range map[string]string{
@@ -202,6 +203,41 @@ func TestLongListsAndChains(t *testing.T) {
 			assert.Equal(t, newestFirst, seen, first)
 		}
 		assert.Contains(t, s.text("chain?originator=z&id=root"), "Only 200 of this chain’s delegations are drawn")
+	})
+}
+
+func TestPagesAreBoundedWhateverTheRequestsList(t *testing.T) {
+	onEach(t, func(t *testing.T, s *site) {
+		s.ask(request("z", "root", "b", "work", ""))
+		var types []string
+		for i := range 256 {
+			types = append(types, fmt.Sprintf("type-%058d", i))
+		}
+		var children []*protocol.Request
+		for i := range 200 {
+			child := request("z", protocol.ID(fmt.Sprint("root~z~b~", i)), "c", "work", "")
+			child.ContextTypes = types
+			children = append(children, child)
+		}
+		s.decide("b", children...)
+		for _, address := range append([]string{"chain?originator=z&id=root"}, everyPage...) {
+			assert.Less(t, len(s.page(address)), 1<<20, address)
+		}
+		assert.Contains(t, s.text("chain?originator=z&id=root"), types[9]+" and more")
+	})
+}
+
+func TestAFailedReloadShowsOnlyAfterSigningIn(t *testing.T) {
+	onEach(t, func(t *testing.T, s *site) {
+		s.reloadFailures = []daemon.ReloadFailure{{Part: "policy", Cause: markup, Since: epoch}}
+		for _, address := range everyPage {
+			assert.Contains(t, s.text(address), "The policy could not be reloaded")
+			assert.Contains(t, s.text(address), markup)
+		}
+		stranger := newClient(t, s.url, s.http.Transport)
+		for _, address := range []string{"sign-in", "missing"} {
+			assert.NotContains(t, stranger.get("/console/"+address).body, "reloaded")
+		}
 	})
 }
 

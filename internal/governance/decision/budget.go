@@ -91,14 +91,15 @@ func (j *judge) reserve(d *ledger.Delegation) {
 	}
 }
 
-// settle closes an ALLOW and sets its charge. If no tokens are reported, work that may have started is charged its
-// whole reservation.
-func (j *judge) settle(d *ledger.Delegation, reported *protocol.Tokens) {
+// settle closes an ALLOW and sets its charge. Tokens that cannot be read cost the whole reservation. So do missing
+// tokens, unless no VERIFY was allowed, in which case the work cannot have started.
+func (j *judge) settle(d *ledger.Delegation, tokens *protocol.Tokens) {
+	reported := tokens.Reported()
 	switch {
 	case reported != nil:
 		j.Charge(d, audit.Reported, reported.Used())
 		j.charges = append(j.charges, charge{d.Originator, "reported", d.Tokens})
-	case d.VerifiedAt != 0:
+	case tokens != nil || d.VerifiedAt != 0:
 		j.Charge(d, audit.Assumed, reservation(d))
 		j.charges = append(j.charges, charge{d.Originator, "assumed", d.Tokens})
 	default:

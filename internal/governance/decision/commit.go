@@ -1,10 +1,24 @@
 package decision
 
 import (
+	"context"
+	"errors"
 	"slices"
 
+	"golang.org/x/sync/semaphore"
+
 	"imdp/internal/governance/ledger"
+	"imdp/internal/platform/async"
 	"imdp/internal/protocol"
+)
+
+// maxQueuedPerSigner is how many steps of one signer may wait for a commit at once. However much one app sends, the
+// other apps wait behind no more than this.
+const maxQueuedPerSigner = 2 * protocol.MaxBatch
+
+var errInternal = protocol.Errorf(
+	protocol.CodeUnavailable,
+	"an internal error occurred; governance's log has the cause",
 )
 
 // step is the work for one REQUEST, VERIFY or record. The steps of many callers share one transaction.
@@ -13,11 +27,47 @@ type step struct {
 	keys []ledger.Key
 	// apply may be run again after a rollback, so it must overwrite its result and have no other effect outside j.
 	apply func(j *judge)
+	// fail sets the result of a step whose apply panicked.
+	fail func(*protocol.Error)
 }
 
 // keysFor returns the keys of a delegation and of its root, which may be the same.
 func keysFor(originator string, id protocol.ID) []ledger.Key {
 	return []ledger.Key{ledger.KeyOf(originator, id), ledger.KeyOf(originator, id.Root())}
+}
+
+// submit commits the steps of one message from signer.
+func (s *Service) submit(ctx context.Context, signer string, steps []step) error {
+	value, known := s.queued.Load(signer)
+	if !known {
+		value, _ = s.queued.LoadOrStore(signer, semaphore.NewWeighted(maxQueuedPerSigner))
+	}
+	room := value.(*semaphore.Weighted)
+	weight := int64(min(len(steps), maxQueuedPerSigner))
+	if err := room.Acquire(ctx, weight); err != nil {
+		return err
+	}
+	defer room.Release(weight)
+	return s.commitApartFromPanics(ctx, steps)
+}
+
+// commitApartFromPanics commits the steps together. If one panics, it commits each alone, so that only that one fails.
+func (s *Service) commitApartFromPanics(ctx context.Context, steps []step) error {
+	err := s.commits.Do(ctx, steps, len(steps))
+	if _, panicked := errors.AsType[*async.PanicError](err); !panicked {
+		return err
+	}
+	if len(steps) == 1 {
+		s.opts.Log.Error().Err(err).Msg("cannot judge a message")
+		steps[0].fail(errInternal)
+		return nil
+	}
+	for one := range slices.Chunk(steps, 1) {
+		if err := s.commitApartFromPanics(ctx, one); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // commit applies the steps of several callers in one transaction.
@@ -29,7 +79,7 @@ func (s *Service) commit(calls [][]step) error {
 	}
 	var j *judge
 	err := s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
-		j = &judge{Batch: b, policy: s.Policy()}
+		j = &judge{Batch: b, policy: s.Policy(), limits: s.limits}
 		b.Load(keys...)
 		for _, step := range steps {
 			step.apply(j)

@@ -63,6 +63,8 @@ type world struct {
 	source  string
 	policy  *policy.Policy
 	elapsed atomic.Int64
+	// refusalRate, unless zero, replaces the default.
+	refusalRate float64
 }
 
 func newWorld(t testing.TB, source, rules string) *world {
@@ -122,13 +124,14 @@ func (w *world) start() *server {
 	require.NoError(w.t, err)
 	tracer := telemetry.StartTracer(context.Background(), protocol.GovernanceID, "test", log)
 	s.service = decision.New(decision.Options{
-		Ledger:    store,
-		Policy:    w.policy,
-		Retention: 7 * 24 * time.Hour,
-		Metrics:   s.metrics,
-		Tracer:    tracer,
-		Log:       log,
-		Clock:     w.now,
+		Ledger:      store,
+		Policy:      w.policy,
+		Retention:   7 * 24 * time.Hour,
+		Metrics:     s.metrics,
+		Tracer:      tracer,
+		Log:         log,
+		Clock:       w.now,
+		RefusalRate: w.refusalRate,
 	})
 	var parties []*signedhttp.Party
 	for _, app := range []string{"a", "b", "c", "d", "slow", "planner"} {

@@ -14,6 +14,7 @@ import (
 type judge struct {
 	*ledger.Batch
 	policy  *policy.Policy
+	limits  refusalLimits
 	charges []charge
 }
 
@@ -71,6 +72,9 @@ func (j *judge) appendDecision(
 func (j *judge) denyOutsider(signer string, r *protocol.Request, denial *protocol.Decision) protocol.Ruling {
 	if r.DryRun {
 		return protocol.Ruling{Decision: denial}
+	}
+	if !j.limits.denials.Allow(signer) {
+		return protocol.Ruling{Error: ErrThrottled}
 	}
 	d := &ledger.Delegation{
 		Key:          ledger.KeyOf(r.AppID, r.DelegationID),

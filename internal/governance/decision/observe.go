@@ -6,6 +6,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"imdp/internal/governance/audit"
+	"imdp/internal/platform/async"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
 )
@@ -24,6 +25,9 @@ func (s *Service) observe(j *judge) {
 	entries := j.Entries()
 	for i := range entries {
 		e := &entries[i]
+		if e.Event == audit.EventThrottled {
+			continue // It has a log line of its own.
+		}
 		if e.Event == audit.EventRequest || e.Event == audit.EventVerify {
 			s.opts.Metrics.Decided(protocol.MessageType(e.Event), e.Originator, e.ReasonCode)
 		}
@@ -58,7 +62,7 @@ func (s *Service) traceDecision(start time.Time, signer string, r *protocol.Requ
 	if ruling.Decision != nil {
 		end.Outcome, end.Code = string(ruling.Decision.Decision), string(ruling.Decision.ReasonCode)
 	}
-	s.trace(r.Traceparent, end, ruling.Error)
+	s.trace(r.Traceparent, end, ruling.Error, s.limits.denials)
 }
 
 func (s *Service) traceRecord(start time.Time, signer string, r *protocol.Record, refusal *protocol.Error) {
@@ -69,18 +73,19 @@ func (s *Service) traceRecord(start time.Time, signer string, r *protocol.Record
 		Peer:         signer,
 		Capability:   r.CapabilityID,
 		Outcome:      string(r.Status),
-	}, refusal)
+	}, refusal, s.limits.records)
 }
 
-// trace records a message's span. It also logs a refusal, because a refusal leaves no audit entry.
-func (s *Service) trace(traceparent string, end telemetry.SpanEnd, refusal *protocol.Error) {
+// trace records a message's span. A refusal leaves no audit entry, so it is logged here, within the signer's limit.
+func (s *Service) trace(traceparent string, end telemetry.SpanEnd, refusal *protocol.Error, limit *async.Throttle) {
 	if refusal != nil {
 		end.Code = string(refusal.Code)
-		s.opts.Log.Warn().
-			Str("delegation_id", string(end.DelegationID)).
-			Str("peer", end.Peer).
-			Err(refusal).
-			Msg(end.Name + " refused")
+		if refusal == ErrThrottled {
+			s.opts.Metrics.Shed("refusals")
+		} else if limit.Allow(end.Peer) {
+			s.opts.Log.Warn().Str("delegation_id", string(end.DelegationID)).Str("peer", end.Peer).Err(refusal).
+				Msg(end.Name + " refused")
+		}
 	}
 	s.opts.Tracer.Close(s.opts.Tracer.Open(traceparent), end)
 }

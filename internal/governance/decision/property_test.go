@@ -153,7 +153,12 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 					}
 				}
 				for _, s := range replicas {
-					usage, err := s.service.Usage(t.Context(), ledger.ByDelegate, ledger.Filter{Originator: originator})
+					usage, err := s.service.Usage(
+						t.Context(),
+						ledger.ByDelegate,
+						ledger.Filter{Originator: originator},
+						"",
+					)
 					require.NoError(t, err)
 					require.Equal(
 						t,

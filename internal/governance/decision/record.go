@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"imdp/internal/governance/audit"
+	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
 )
 
@@ -17,18 +18,24 @@ func (j *judge) record(signer string, r *protocol.Record) *protocol.Error {
 				"%s may record in the name of %s "+chainRule,
 				signer, r.AppID)
 		}
+		if !j.limits.records.Allow(signer) {
+			return ErrThrottled
+		}
 		// The delegation ended before it was requested. Its row also denies a REQUEST that is still in flight.
 		d = c.newDelegation(r.DelegationID, r.Delegate, r.CapabilityID)
+		if c.root == nil {
+			d.User = j.User(r.UserID)
+		}
 		j.Add(d)
 		d.ClosedAt = d.CreatedAt
 	}
-	settles := d.Open() || r.Tokens != nil && d.Decision == protocol.Allow && d.Settlement != audit.Reported
+	settles := d.Open() || correctsCharge(d, r.Tokens)
 	event := audit.EventCorrection
 	if d.RecordedAt == 0 {
 		event = audit.EventRecord
 		d.RecordedAt = j.Now.UnixMilli()
 		d.Status = r.Status
-		d.ErrorCode = r.ErrorCode
+		d.ErrorCode = r.ErrorCode.Public()
 		d.DurationMS = r.DurationMS
 	} else if !settles {
 		return nil
@@ -37,9 +44,15 @@ func (j *judge) record(signer string, r *protocol.Record) *protocol.Error {
 		j.settle(d, r.Tokens)
 	}
 	e := j.entry(event, signer, d, string(d.Status))
-	e.ErrorCode = d.ErrorCode
+	e.ErrorCode = d.ErrorCode.Public() // An earlier version may have stored an agent's own code.
 	e.DurationMS = d.DurationMS
 	e.ResultSHA256 = strings.ToLower(r.ResultSHA256)
 	j.Append(e)
 	return nil
+}
+
+// correctsCharge reports whether tokens change the charge of a closed delegation. Readable tokens replace any charge
+// that was not reported. Unreadable ones replace only a released charge.
+func correctsCharge(d *ledger.Delegation, tokens *protocol.Tokens) bool {
+	return d.Settlement == audit.Released && tokens != nil || d.Settlement == audit.Assumed && tokens.Reported() != nil
 }

@@ -1,6 +1,7 @@
 package decision_test
 
 import (
+	"fmt"
 	"math"
 	"net/http"
 	"strings"
@@ -220,4 +221,81 @@ func TestDecisionsAreLoggedCountedAndTraced(t *testing.T) {
 	)
 	assert.Equal(t, trace, spans[0].TraceID)
 	assert.True(t, spans[3].Error)
+}
+
+// recordJSON sends one record for r, whose last members are given as JSON.
+func (s *server) recordJSON(r *protocol.Request, members string) []protocol.RefusedRecord {
+	s.t.Helper()
+	answer := s.post("a", protocol.TypeRecord, fmt.Appendf(nil, `{"protocol_version": "1", "message_type": "RECORD",
+		"records": [{"delegation_id": %q, "app_id": "a", "capability_id": "work", "status": "FAILED", %s}]}`,
+		r.DelegationID, members))
+	return decode[protocol.Receipt](s.t, answer.Status, answer.Body).Refused
+}
+
+func TestUnreadableTokensCostTheReservation(t *testing.T) {
+	onEach(t, func(t *testing.T, s *server) {
+		unreadable := []string{`{}`, `"many"`, `{"total_tokens": -1}`, `{"spent": 5}`, `[]`, `1e99`, `{"a": 1, "a": 2}`}
+		for i, tokens := range unreadable {
+			r := s.allow(hop("a", numbered(i), "b", reserving(10)))
+			if i%2 == 0 {
+				s.run(r)
+			}
+			for range 2 {
+				assert.Empty(t, s.recordJSON(r, `"tokens": `+tokens), tokens)
+			}
+			assert.Equal(t, [3]int64{0, 0, int64(10 * (i + 1))}, s.tokens("a"), tokens)
+		}
+		assert.Len(t, s.events("outcome=FAILED"), len(unreadable))
+
+		s.recordJSON(hop("a", numbered(0), "b"), `"tokens": {"promptTokens": 3, "completionTokens": 1.0}`)
+		assert.Equal(t, [3]int64{0, 4, 60}, s.tokens("a"), "a later report replaces the assumed charge")
+
+		released := s.allow(hop("a", "released", "b", reserving(10)))
+		s.end(released, unreported)
+		s.recordJSON(released, `"tokens": {}`)
+		s.hasLeft(300 - 4 - 70)
+	})
+}
+
+func TestNoFaultInARecordFailsItsMessage(t *testing.T) {
+	onEach(t, func(t *testing.T, s *server) {
+		r := s.run(hop("a", "1", "b"))
+		for _, fault := range []string{
+			`"status": "FAILED"`, `"x": {"a": 1, "a": 2}`, "\"x\": \"\xff\"", `"duration_ms": 1e99`, `"delegate": 5`,
+		} {
+			assert.Len(t, s.recordJSON(r, fault), 1, fault)
+		}
+	})
+}
+
+func TestAnAgentsCodeReachesNoLog(t *testing.T) {
+	onEach(t, func(t *testing.T, s *server) {
+		for i, code := range []string{`KeyError: 078-05`, `SSN_078-05`, `078-05\n` + strings.Repeat("x", 300)} {
+			assert.Empty(t, s.recordJSON(s.run(hop("a", numbered(i), "b")), `"error_code": "`+code+`"`))
+		}
+		entries := s.audit("event=RECORD").Entries
+		require.Len(t, entries, 3)
+		for _, e := range entries {
+			assert.Equal(t, protocol.CodeAgentError, e.ErrorCode)
+		}
+		assert.NotContains(t, s.log.text(), "078-05")
+	})
+}
+
+func TestARootThatItsSidecarRefusedHasAnErasableUser(t *testing.T) {
+	onEach(t, func(t *testing.T, s *server) {
+		s.recordJSON(hop("a", "refused", ""), `"user_id": "u-1"`)
+		s.recordJSON(s.run(hop("a", "requested", "b", forUser("u-2"))), `"user_id": "u-1"`)
+		child := ended(hop("a", "requested~a~b~1", "c"), 0)
+		child.UserID = "u-1"
+		s.record("b", child)
+		assert.Equal(t, []string{"RECORD FAILED"}, s.events("user_id=u-1"), "a record cannot change a known user")
+		assert.Equal(t, []string{"u-1:1 0 0 0"}, s.usageLines("by=user&user_id=u-1"))
+
+		erased, err := s.service.EraseUser(t.Context(), "u-1")
+		require.NoError(t, err)
+		assert.True(t, erased)
+		assert.True(t, s.audit("delegation_id=refused").Entries[0].Erased())
+		s.wholeChain()
+	})
 }

@@ -15,6 +15,9 @@ import (
 // grace is how long an ALLOW waits for its record after its timeout has passed.
 const grace = time.Minute
 
+// maxDeniedTypes is how many context types are stored with a denial. Only the console reads them.
+const maxDeniedTypes = 16
+
 // request answers a REQUEST (RFC 5.1, steps 4 and 5).
 func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 	if d := j.findSentBy(signer, r.AppID, r.DelegationID); d != nil && !r.DryRun {
@@ -42,7 +45,9 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 	if r.DryRun {
 		return protocol.Ruling{Decision: decisionOf(d)}
 	}
-
+	if denial != nil && !j.limits.denials.Allow(signer) {
+		return protocol.Ruling{Error: ErrThrottled}
+	}
 	if c.root == nil {
 		d.User = j.User(r.UserID)
 	}
@@ -51,9 +56,17 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 		d.Status = protocol.StatusRejected
 		d.ErrorCode = protocol.CodeGovernanceDenied
 		d.ClosedAt = d.CreatedAt
+		d.Terms.ContextTypes = d.Terms.ContextTypes[:min(len(d.Terms.ContextTypes), maxDeniedTypes)]
 		return j.appendDecision(signer, r, d, decisionOf(d))
 	}
 	d.Status = protocol.StatusPending
+	d.Terms.Stated = &ledger.Stated{
+		TimeoutSeconds: r.TimeoutSeconds,
+		ContextSHA256:  strings.ToLower(r.ContextSHA256),
+		HasMaxTokens:   r.MaxTokens != nil,
+		HasModels:      len(r.Models) > 0,
+		HasConsentTier: r.ConsentTier > 0,
+	}
 	d.ExpiresAt = j.Now.Add(time.Duration(r.TimeoutSeconds)*time.Second + grace).UnixMilli()
 	if c.root != nil {
 		d.ExpiresAt = min(d.ExpiresAt, c.root.ExpiresAt)

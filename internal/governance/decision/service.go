@@ -6,6 +6,7 @@ package decision
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,8 @@ type Options struct {
 	Log       zerolog.Logger
 	// Clock replaces the database's clock in tests. It may be nil.
 	Clock func() time.Time
+	// RefusalRate, unless zero, replaces defaultRefusalRate in tests and benchmarks.
+	RefusalRate float64
 }
 
 // Service is the governance server without its transport.
@@ -38,7 +41,10 @@ type Service struct {
 	opts    Options
 	policy  atomic.Pointer[policy.Policy]
 	commits *sqldb.GroupCommit[[]step]
-	group   *async.Group
+	limits  refusalLimits
+	// queued holds a *semaphore.Weighted for each signer, which counts its steps in commits.
+	queued sync.Map
+	group  *async.Group
 }
 
 // New starts a service.
@@ -49,6 +55,8 @@ func New(opts Options) *Service {
 	s := &Service{opts: opts, group: async.NewGroup()}
 	s.SetPolicy(opts.Policy)
 	s.commits = sqldb.NewGroupCommit(protocol.MaxBatch, s.commit)
+	s.limits.denials = s.newThrottle("refused REQUESTs and VERIFYs")
+	s.limits.records = s.newThrottle("records of work that was never requested")
 	s.group.Loop(nil, s.sweep)
 	return s
 }
@@ -62,6 +70,8 @@ func (s *Service) Policy() *policy.Policy { return s.policy.Load() }
 // Close commits the messages that are queued, and stops. It leaves the ledger open.
 func (s *Service) Close() {
 	s.group.Close()
+	s.limits.denials.Close()
+	s.limits.records.Close()
 	s.commits.Close()
 }
 
@@ -71,9 +81,13 @@ func (s *Service) Decide(ctx context.Context, signer string, requests []*protoco
 	rulings := make([]protocol.Ruling, len(requests))
 	steps := make([]step, len(requests))
 	for i, r := range requests {
-		steps[i] = step{keysFor(r.AppID, r.DelegationID), func(j *judge) { rulings[i] = j.decide(signer, r) }}
+		steps[i] = step{
+			keys:  keysFor(r.AppID, r.DelegationID),
+			apply: func(j *judge) { rulings[i] = j.decide(signer, r) },
+			fail:  func(fault *protocol.Error) { rulings[i] = protocol.Ruling{Error: fault} },
+		}
 	}
-	if err := s.commits.Do(ctx, steps, len(steps)); err != nil {
+	if err := s.submit(ctx, signer, steps); err != nil {
 		return nil, err
 	}
 	for i, r := range requests {
@@ -88,9 +102,13 @@ func (s *Service) Record(ctx context.Context, signer string, records []*protocol
 	refusals := make([]*protocol.Error, len(records))
 	steps := make([]step, len(records))
 	for i, r := range records {
-		steps[i] = step{keysFor(r.AppID, r.DelegationID), func(j *judge) { refusals[i] = j.record(signer, r) }}
+		steps[i] = step{
+			keys:  keysFor(r.AppID, r.DelegationID),
+			apply: func(j *judge) { refusals[i] = j.record(signer, r) },
+			fail:  func(fault *protocol.Error) { refusals[i] = fault },
+		}
 	}
-	if err := s.commits.Do(ctx, steps, len(steps)); err != nil {
+	if err := s.submit(ctx, signer, steps); err != nil {
 		return nil, err
 	}
 	for i, r := range records {
@@ -104,9 +122,9 @@ func (s *Service) Audit(ctx context.Context, q ledger.AuditQuery) (audit.Page[au
 	return s.opts.Ledger.Audit(ctx, q)
 }
 
-// Usage sums up delegations and their tokens.
-func (s *Service) Usage(ctx context.Context, by ledger.Dimension, f ledger.Filter) (ledger.Usage, error) {
-	return s.opts.Ledger.Usage(ctx, by, f)
+// Usage sums up delegations and their tokens. It returns the page of groups whose keys come after the given one.
+func (s *Service) Usage(ctx context.Context, by ledger.Dimension, f ledger.Filter, after string) (ledger.Usage, error) {
+	return s.opts.Ledger.Usage(ctx, by, f, after)
 }
 
 // EraseUser removes a user's id from the store, and reports whether it was there.

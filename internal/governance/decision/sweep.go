@@ -36,7 +36,7 @@ func (s *Service) expireOverdue(ctx context.Context) (pause time.Duration, _ err
 			return min(max(next.Sub(now), time.Second), sweepPause), nil
 		}
 		// Looking up an overdue delegation expires it.
-		expire := step{keys, func(j *judge) {
+		expire := step{keys: keys, apply: func(j *judge) {
 			for _, key := range keys {
 				j.find(key)
 			}

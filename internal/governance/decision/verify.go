@@ -3,6 +3,8 @@ package decision
 import (
 	"cmp"
 	"slices"
+	"strings"
+	"time"
 
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/policy"
@@ -10,7 +12,7 @@ import (
 )
 
 // verify tells a delegate whether it may accept a delegation. It stops a sender from skipping its REQUEST, and from
-// requesting one thing and sending another.
+// requesting one thing and sending another. A delegate may repeat its VERIFY for as long as the ALLOW is open.
 func (j *judge) verify(signer string, r *protocol.Request) protocol.Ruling {
 	d := j.findSentBy(r.DelegationID.Chain(r.AppID).Sender(), r.AppID, r.DelegationID)
 	if d == nil || d.Delegate != signer || r.Delegate != signer {
@@ -27,12 +29,17 @@ func (j *judge) verify(signer string, r *protocol.Request) protocol.Ruling {
 	if allowed {
 		d.Status = protocol.StatusRunning
 		d.VerifiedAt = j.Now.UnixMilli()
+	} else if !j.limits.denials.Allow(signer) {
+		return protocol.Ruling{Error: ErrThrottled}
 	}
 	return j.appendDecision(signer, r, d, decision)
 }
 
 // requestAgain is the advice for a sender whose copy of the delegate's manifest is out of date.
 const requestAgain = "the sender must request it again, on the terms in the delegate's current manifest"
+
+// omitted is the reason for a VERIFY that leaves out one of the capability's terms.
+const omitted = "the REQUEST stated %s and the delegate's manifest does not; " + requestAgain
 
 // compareWithAllow answers a VERIFY by the delegate of d.
 func (j *judge) compareWithAllow(d *ledger.Delegation, r *protocol.Request) *protocol.Decision {
@@ -54,6 +61,7 @@ func (j *judge) compareWithAllow(d *ledger.Delegation, r *protocol.Request) *pro
 
 // checkSameWork returns a denial if the delegate was sent other work than the REQUEST stated, and otherwise nil.
 func (j *judge) checkSameWork(d *ledger.Delegation, r *protocol.Request) *protocol.Decision {
+	stated := j.statedIn(d)
 	switch {
 	case d.CapabilityID != r.CapabilityID:
 		return deny(protocol.ReasonNotRequested,
@@ -64,8 +72,39 @@ func (j *judge) checkSameWork(d *ledger.Delegation, r *protocol.Request) *protoc
 			"the context types that were sent are not those of the ALLOW (%s); "+
 				"the sender must request the ones that it sends",
 			cmp.Or(shortList(d.Terms.ContextTypes), "none"))
+	case stated.ContextSHA256 != "" && !strings.EqualFold(stated.ContextSHA256, r.ContextSHA256):
+		return deny(protocol.ReasonNotRequested,
+			"context_sha256 is not that of the ALLOW; the sender must send the context that it requested")
+	case r.TimeoutSeconds > stated.TimeoutSeconds:
+		// A shorter timeout agrees, because the delegate is sent the time that is left.
+		return deny(protocol.ReasonNotRequested,
+			"the ALLOW is for a timeout of %d s, not %d s; the sender must request the time that it gives",
+			stated.TimeoutSeconds, r.TimeoutSeconds)
+	case r.UserID != "" && !isForUser(d, r.UserID):
+		// A VERIFY may leave out the user, because a delegate learns the user only from the answer.
+		return deny(protocol.ReasonNotRequested, "the ALLOW is for another user; the sender must request a new one")
+	case stated.HasMaxTokens && r.MaxTokens == nil:
+		return deny(protocol.ReasonBudget, omitted, "max_tokens")
+	case stated.HasModels && len(r.Models) == 0:
+		return deny(protocol.ReasonModel, omitted, "models")
+	case stated.HasConsentTier && r.ConsentTier == 0:
+		return deny(protocol.ReasonConsentTier, omitted, "consent_tier")
 	}
 	return nil
+}
+
+// statedIn returns what the REQUEST of an open ALLOW stated. Earlier versions did not store that with the delegation.
+// For their rows, the digest comes from the audit log and the timeout from the expiry.
+func (j *judge) statedIn(d *ledger.Delegation) *ledger.Stated {
+	if d.Terms.Stated != nil {
+		return d.Terms.Stated
+	}
+	timeout := time.Duration(d.ExpiresAt-d.CreatedAt) * time.Millisecond
+	// A sub-delegation's expiry may have been moved forward to its root's, so it may not include the whole grace.
+	if d.Terms.ParentID == "" {
+		timeout -= grace
+	}
+	return &ledger.Stated{TimeoutSeconds: int(timeout.Seconds()), ContextSHA256: j.LoggedContextSHA256(d)}
 }
 
 // coverNeeds checks that the ALLOW gives what the delegate's own manifest needs, and narrows the ALLOW to that.

@@ -86,6 +86,18 @@ type Terms struct {
 	MaxTokens         *int64 `json:"x,omitzero"`
 	DefaultMaxTokens  *int64 `json:"d,omitzero"`
 	RetryAfterSeconds int    `json:"r,omitzero"`
+	// Stated is nil for a denial, and for an ALLOW that an earlier version stored.
+	Stated *Stated `json:"s,omitzero"`
+}
+
+// Stated is the part of a REQUEST that its VERIFY must agree with and that the other terms do not show.
+type Stated struct {
+	TimeoutSeconds int    `json:"s"`
+	ContextSHA256  string `json:"c,omitzero"`
+	// These say which of the capability's optional terms the REQUEST had.
+	HasMaxTokens   bool `json:"x,omitzero"`
+	HasModels      bool `json:"m,omitzero"`
+	HasConsentTier bool `json:"t,omitzero"`
 }
 
 // selectDelegations is the start of a query whose rows scanDelegation reads.

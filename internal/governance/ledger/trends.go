@@ -38,7 +38,8 @@ type Flow struct {
 	Traffic
 }
 
-// Flows sums up who delegated to whom. It leaves out what was refused before a delegate was chosen.
+// Flows sums up who delegated to whom, and returns at most the maxUsageRows busiest flows. It leaves out what was
+// refused before a delegate was chosen.
 func (s *Store) Flows(ctx context.Context, f Filter) ([]Flow, error) {
 	where := f.usageWhere()
 	where.And("a.delegate <> ''")
@@ -48,7 +49,8 @@ func (s *Store) Flows(ctx context.Context, f Filter) ([]Flow, error) {
 	}, `SELECT a.originator, a.sender, a.delegate,
 		CAST(sum(a.delegations) AS BIGINT), CAST(sum(a.denied) AS BIGINT),
 		CAST(sum(a.failed + a.timeout + a.expired) AS BIGINT), CAST(sum(a.reserved + a.reported + a.assumed) AS BIGINT)
-		FROM usage a`+where.SQL()+`GROUP BY a.originator, a.sender, a.delegate`, where.Args()...)
+		FROM usage a`+where.SQL()+`GROUP BY a.originator, a.sender, a.delegate ORDER BY 4 DESC LIMIT ?`,
+		where.Args(maxUsageRows)...)
 }
 
 // Spending is the tokens of the delegations that an originator began in one hour, by settlement.

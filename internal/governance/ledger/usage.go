@@ -32,7 +32,10 @@ type Usage struct {
 	Since  time.Time `json:"since,omitzero"`
 	Until  time.Time `json:"until,omitzero"`
 	Groups []Group   `json:"groups"`
-	Total  Counts    `json:"total"`
+	// Next is the `after` of the next page of groups. It is empty on the last page.
+	Next string `json:"next,omitzero"`
+	// Total covers the groups of all pages.
+	Total Counts `json:"total"`
 }
 
 // Group is the usage of one originator, delegate, capability or user. Its key is empty
@@ -42,8 +45,12 @@ type Group struct {
 	Counts
 }
 
-// Usage sums up the delegations that were created in the filter's period.
-func (s *Store) Usage(ctx context.Context, by Dimension, f Filter) (Usage, error) {
+// maxGroups is the most groups on a page of usage. A group's size is limited, so a page stays below 5 MiB.
+const maxGroups = 5000
+
+// Usage sums up the delegations that were created in the filter's period. Unless after is empty, it lists only the
+// groups whose keys come after it.
+func (s *Store) Usage(ctx context.Context, by Dimension, f Filter, after string) (Usage, error) {
 	if _, known := dimensionColumns[by]; !known {
 		return Usage{}, protocol.Errorf(protocol.CodeInvalidMessage,
 			"?by must be originator, delegate, capability or user")
@@ -53,13 +60,30 @@ func (s *Store) Usage(ctx context.Context, by Dimension, f Filter) (Usage, error
 	rows, args := usageRows(by, f)
 	query := `SELECT name, ` + eachCount("CAST(sum(#) AS BIGINT)") +
 		` FROM (` + rows + `) parts GROUP BY name HAVING sum(delegations) > 0`
-	groups, err := sqldb.Select(s.db.Read(ctx), scanGroup, query, args...)
-	slices.SortFunc(groups, func(a, b Group) int { return cmp.Compare(a.Key, b.Key) })
-	usage := Usage{By: by, Since: f.Since, Until: f.Until, Groups: groups}
-	for _, group := range groups {
+	// The groups are sorted here, because the order of a database depends on its collation.
+	usage := Usage{By: by, Since: f.Since, Until: f.Until}
+	err := s.db.Read(ctx).Query(func(row sqldb.Row) error {
+		group, err := scanGroup(row)
 		usage.Total.add(group.Counts, 1)
-	}
+		if after == "" || group.Key > after {
+			usage.Groups = append(usage.Groups, group)
+		}
+		if len(usage.Groups) == 2*maxGroups {
+			usage.keepFirstPage()
+		}
+		return err
+	}, query, args...)
+	usage.keepFirstPage()
 	return usage, err
+}
+
+// keepFirstPage sorts the groups, and drops those that do not fit on a page.
+func (u *Usage) keepFirstPage() {
+	slices.SortFunc(u.Groups, func(a, b Group) int { return cmp.Compare(a.Key, b.Key) })
+	if len(u.Groups) > maxGroups {
+		u.Groups = u.Groups[:maxGroups]
+		u.Next = u.Groups[maxGroups-1].Key
+	}
 }
 
 // usageRows returns a query for the rows of usage to sum up. Each row has the name of its group, and the counts.
