@@ -31,7 +31,8 @@ groups:
 
       - alert: ImdpDelegationsFailing
         expr: |
-          sum by (job, delegate, capability) (rate(imdp_delegations_total{status=~"FAILED|TIMEOUT", code!="CANCELLED"}[10m]))
+          sum by (job, delegate, capability) (
+            rate(imdp_delegations_total{status=~"FAILED|TIMEOUT", code!="CANCELLED"}[10m]))
             / sum by (job, delegate, capability) (rate(imdp_delegations_total[10m])) > 0.1
         for: 10m
         labels: {severity: warning}

@@ -63,9 +63,11 @@ tests:
     input_series:
       - series: 'imdp_delegations_total{job="imdp", instance="a", delegate="b", capability="convert", status="SUCCESS"}'
         values: 0+10x50
-      - series: 'imdp_delegations_total{job="imdp", instance="a", delegate="b", capability="convert", status="FAILED", code="CANCELLED"}'
+      - series: 'imdp_delegations_total{job="imdp", instance="a", delegate="b", capability="convert",
+          status="FAILED", code="CANCELLED"}'
         values: 0+10x50
-      - series: 'imdp_delegations_total{job="imdp", instance="a", delegate="b", capability="convert", status="TIMEOUT", code="DEADLINE_EXCEEDED"}'
+      - series: 'imdp_delegations_total{job="imdp", instance="a", delegate="b", capability="convert",
+          status="TIMEOUT", code="DEADLINE_EXCEEDED"}'
         values: 0x20 0+10x29
     alert_rule_test:
       - {alertname: ImdpDelegationsFailing, eval_time: 20m}
@@ -79,7 +81,8 @@ tests:
   - name: governance is down
     interval: 1m
     input_series:
-      - series: 'imdp_delegations_total{job="imdp", instance="a", delegate="b", capability="convert", status="REJECTED", code="GOVERNANCE_UNAVAILABLE"}'
+      - series: 'imdp_delegations_total{job="imdp", instance="a", delegate="b", capability="convert",
+          status="REJECTED", code="GOVERNANCE_UNAVAILABLE"}'
         values: 1x5 2+1x10
     alert_rule_test:
       - {alertname: ImdpGovernanceUnavailable, eval_time: 5m}

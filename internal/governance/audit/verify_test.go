@@ -22,12 +22,10 @@ import (
 // sample is an entry with every field set, each to a value of its own.
 func sample(i int) Entry {
 	return Entry{
-		Time:   Time(time.UnixMilli(1_800_000_000_000 + int64(i))),
-		Event:  EventRecord,
-		Signer: "b",
-		DelegationID: protocol.ID(
-			fmt.Sprint("del-1~a~b~", i),
-		),
+		Time:          Time(time.UnixMilli(1_800_000_000_000 + int64(i))),
+		Event:         EventRecord,
+		Signer:        "b",
+		DelegationID:  protocol.ID(fmt.Sprint("del-1~a~b~", i)),
 		ParentID:      "del-1",
 		Originator:    "a",
 		Delegate:      "c",
@@ -93,6 +91,8 @@ func TestTampering(t *testing.T) {
 	e := chain(Head{}, 5)
 	whole, head := export(e...), e[4].Hash
 	rewritten := export(e[:2]...) + export(chain(Head{2, e[1].Hash}, 3)...)
+	rehashed := export(e[0], chain(Head{1, e[0].Hash}, 1)[0], e[2])
+	withMember := func(member string) string { return strings.Replace(whole, `"seq":2,`, `"seq":2,`+member+",", 1) }
 	shifted, erased := e[2], e[2]
 	shifted.Originator, shifted.Delegate = "ac", ""
 	erased.UserID, erased.UserSalt = "", ""
@@ -107,14 +107,14 @@ func TestTampering(t *testing.T) {
 		"rewritten, with no head":   {rewritten, "", ""},
 		"cut off":                   {export(e[:3]...), head, "cut off after entry 3"},
 		"rewritten":                 {rewritten, head, "or rewritten"},
-		"one entry hashed again":    {export(e[0], chain(Head{1, e[0].Hash}, 1)[0], e[2]), "", "entry 3 was altered, or the one before"},
+		"one entry hashed again":    {rehashed, "", "entry 3 was altered, or the one before"},
 		"first missing":             {export(e[1:]...), "", "entry 1 is missing"},
 		"middle missing":            {export(e[0], e[1], e[4]), "", "entry 3 is missing"},
 		"swapped":                   {export(e[0], e[2], e[1]), "", "entry 2 is missing"},
 		"doubled":                   {export(e[0], e[1], e[1]), "", "entry 3 is missing or out of order"},
 		"text moved between fields": {export(e[0], e[1], shifted), "", "entry 3 was altered"},
-		"field added":               {strings.Replace(whole, `"seq":2,`, `"seq":2,"approved":true,`, 1), "", "entry 2 was altered"},
-		"key doubled":               {strings.Replace(whole, `"seq":2,`, `"seq":2,"outcome":"SUCCESS",`, 1), "", "entry 2 was altered"},
+		"field added":               {withMember(`"approved":true`), "", "entry 2 was altered"},
+		"key doubled":               {withMember(`"outcome":"SUCCESS"`), "", "entry 2 was altered"},
 		"cut within a line":         {whole[:len(whole)-20], "", "line 5: entry 5 was altered or cut short"},
 		"UTF-16":                    {"\xff\xfe{\x00", "", "not UTF-8"},
 		"one long line":             {strings.Repeat("x", maxLine+1), "", "line 1 is longer"},

@@ -27,11 +27,11 @@ type shape struct {
 	name string
 	apps int
 	span time.Duration
-	// denied is the share of requests that are, in percent.
+	// denied is the percentage of requests that are denied.
 	denied int
 }
 
-// fill writes the log up to the given length. The first delegation and the first denial are like no other.
+// fill writes the log up to the given length. The first delegation and the first denial have unique values.
 func (s *site) fill(mesh shape, entries int64) {
 	random, start := rand.New(rand.NewPCG(1, 2)), epoch.Add(-mesh.span)
 	app := func(i int) string { return fmt.Sprint("app-", i%mesh.apps) }
@@ -71,8 +71,8 @@ func (s *site) fill(mesh shape, entries int64) {
 	}
 }
 
-// BenchmarkPages asks for each page on a million audit entries; filling a store takes minutes. Beside the mean it
-// reports the slowest answer, the process's CPU time, which other load does not blur, and the share of answers cut short.
+// BenchmarkPages requests each page on a million audit entries. Filling a store takes minutes. Besides the mean, it
+// reports the slowest answer, the CPU time, and the share of answers that were cut short.
 func BenchmarkPages(b *testing.B) {
 	for _, mesh := range []shape{{"burst", 3, 10 * time.Minute, 50}, {"wide", 100, 7 * 24 * time.Hour, 2}} {
 		b.Run(mesh.name, func(b *testing.B) {
@@ -85,11 +85,15 @@ func BenchmarkPages(b *testing.B) {
 			s.fill(mesh, *logSize)
 			s.signIn(token)
 			for _, address := range []string{
-				"?", "?before=500", "?originator=app-1", "?originator=none", "?delegate=rare", "?user_id=user-7", "?user_id=early-bird", "?user_id=none",
-				"?status=PARTIAL", "?status=FAILED", "?status=RUNNING", "?status=SUCCESS&capability_id=secret", "?id=first", "?id=none",
-				"?until=" + epoch.Add(time.Minute-mesh.span).Format("2006-01-02T15:04"), "chain?originator=app-0&id=first",
+				"?", "?before=500", "?originator=app-1", "?originator=none", "?delegate=rare",
+				"?user_id=user-7", "?user_id=early-bird", "?user_id=none",
+				"?status=PARTIAL", "?status=FAILED", "?status=RUNNING",
+				"?status=SUCCESS&capability_id=secret", "?id=first", "?id=none",
+				"?until=" + epoch.Add(time.Minute-mesh.span).Format("2006-01-02T15:04"),
+				"chain?originator=app-0&id=first",
 				"denials", "denials?reason=RATE", "denials?delegate=rare", "denials?user_id=early-bird",
-				"graph", "graph?period=30d", "graph?period=30d&app=app-1", "budgets", "budgets?period=30d", "budgets?period=30d&originator=none", "audit",
+				"graph", "graph?period=30d", "graph?period=30d&app=app-1",
+				"budgets", "budgets?period=30d", "budgets?period=30d&originator=none", "audit",
 			} {
 				b.Run(address, func(b *testing.B) { measure(b, s, address) })
 			}
@@ -107,11 +111,8 @@ func measure(b *testing.B, s *site, address string) {
 	for b.Loop() {
 		start := time.Now()
 		page := s.page(address)
-		if slowest = max(
-			slowest,
-			time.Since(start),
-		); strings.Contains(page, "The search stopped") ||
-			strings.Contains(page, "cut short") {
+		slowest = max(slowest, time.Since(start))
+		if strings.Contains(page, "The search stopped") || strings.Contains(page, "cut short") {
 			cut++
 		}
 	}

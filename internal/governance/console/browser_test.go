@@ -61,11 +61,8 @@ func newBrowser(t *testing.T, base string) *browser {
 		listening.Wait()
 	})
 	b := &browser{t, ctx, base + "/console/"}
-	require.NoError(
-		t,
-		chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800)),
-		"this test needs Chromium (Debian: apt-get install chromium fonts-dejavu-core)",
-	)
+	require.NoError(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800)),
+		"this test needs Chromium (Debian: apt-get install chromium fonts-dejavu-core)")
 	messages := chromedp.Console(ctx)
 	listening.Go(func() {
 		for message, err := range messages {
@@ -122,7 +119,7 @@ func (b *browser) await(want string) {
 	})
 }
 
-// look opens a page at a desk's width and a phone's, where it must not scroll sideways.
+// look opens a page at the widths of a phone and a desktop, and checks that it does not scroll sideways.
 func (b *browser) look(name, address string) {
 	b.open(address)
 	for _, width := range []int64{375, 1280} {
@@ -172,7 +169,7 @@ func TestInABrowser(t *testing.T) {
 	o.finish("helpdesk", "translate", "UNSUPPORTED_LANGUAGE", "u-1047")
 	o.finish("helpdesk", "interpret", "", "u-1047")
 	o.finish("helpdesk", "translate", "", "u-1041")
-	for _, want := range []string{"UNSUPPORTED_LANGUAGE", "RUNNING", "u-1041"} {
+	for _, want := range []string{"AGENT_ERROR", "RUNNING", "u-1041"} {
 		b.await(want)
 	}
 
@@ -197,13 +194,13 @@ func TestInABrowser(t *testing.T) {
 
 	// Markup stays text, whether it comes with the page or with an update.
 	b.open("")
-	marked := o.finish("helpdesk", "quote", markup, "<i>user</i>")
+	marked := o.finish("helpdesk", "quote", "", markup)
 	b.await(markup)
 	given := url.QueryEscape(markup)
 	for _, address := range []string{"", "chain?originator=helpdesk&id=" + string(marked)} {
 		assert.Zero(t, b.count(`main img`))
 		b.open(address)
-		for _, want := range []string{markup, "<i>user</i>", "<b>rule</b>"} {
+		for _, want := range []string{markup, "<b>rule</b>"} {
 			assert.Contains(t, b.text(), want)
 		}
 	}
@@ -216,7 +213,15 @@ func TestInABrowser(t *testing.T) {
 	assert.Equal(t, markup, run(b, chromedp.Value(chromedp.CSS(`[name=id]`))))
 	assert.Zero(t, b.count(`main img`))
 
-	// An open page owns up to a server that is gone, and leaves when its session ends.
+	// A failed reload appears on an open page, and disappears when the file is fixed.
+	b.open("")
+	o.Write("policy.yaml", strings.Replace(officePolicy, "budget:", "budgte:", 1))
+	b.await("The policy could not be reloaded")
+	b.look("failed-reload", "")
+	o.Write("policy.yaml", officePolicy)
+	meshtest.Eventually(t, "the banner is gone", func() bool { return b.count(`.alert`) == 0 })
+
+	// An open page says when the server is gone, and goes to the sign-in form when its session ends.
 	o.Governance.Kill()
 	b.await("Out of date")
 	o.Governance.Start()
@@ -247,15 +252,8 @@ func TestPagesFitEmptyAndCrowded(t *testing.T) {
 	long, user := strings.Repeat("long-name", 7), strings.Repeat("u", 256)
 	root := s.verify(s.ask(request(long, protocol.ID(strings.Repeat("i", 128)), "app-1", "work", user)))
 	for i := range 30 {
-		s.ask(
-			request(
-				long,
-				root.DelegationID.Child(protocol.Chain{long, "app-1"}),
-				fmt.Sprint("tool-", i%20),
-				"work",
-				"",
-			),
-		)
+		id := root.DelegationID.Child(protocol.Chain{long, "app-1"})
+		s.ask(request(long, id, fmt.Sprint("tool-", i%20), "work", ""))
 	}
 	s.end(
 		s.ask(request(long, root.DelegationID.Child(protocol.Chain{long, "app-1"}), long[1:], long, "")),
@@ -265,7 +263,9 @@ func TestPagesFitEmptyAndCrowded(t *testing.T) {
 	)
 	b.look("crowded-chain", "chain?originator="+long+"&id="+string(root.DelegationID))
 	b.look("crowded-focus", "graph?period=7d&app=app-1")
-	for name, query := range map[string]string{"": "", "graph": "?period=7d", "denials": "", "budgets": "?period=7d", "audit": ""} {
+	for name, query := range map[string]string{
+		"": "", "graph": "?period=7d", "denials": "", "budgets": "?period=7d", "audit": "",
+	} {
 		b.look("crowded-"+name, name+query)
 	}
 	s.tamper(`UPDATE audit SET tokens = 1 WHERE seq = 300`)

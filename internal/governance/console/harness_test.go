@@ -86,17 +86,15 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 	)
 	require.NoError(t, err)
 	tracer := telemetry.StartTracer(t.Context(), protocol.GovernanceID, "test", zerolog.Nop())
-	s.service = decision.New(
-		decision.Options{
-			Ledger:      s.store,
-			Policy:      loaded,
-			Metrics:     telemetry.NewMetrics(),
-			Tracer:      tracer,
-			Log:         zerolog.Nop(),
-			Clock:       s.now,
-			RefusalRate: 1e9,
-		},
-	)
+	s.service = decision.New(decision.Options{
+		Ledger:      s.store,
+		Policy:      loaded,
+		Metrics:     telemetry.NewMetrics(),
+		Tracer:      tracer,
+		Log:         zerolog.Nop(),
+		Clock:       s.now,
+		RefusalRate: 1e9,
+	})
 	pages := console.New(console.Options{
 		Ledger:         s.store,
 		Policy:         s.service.Policy,
@@ -124,7 +122,7 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 func (s *site) now() time.Time       { return time.Unix(0, s.clock.Load()) }
 func (s *site) pass(d time.Duration) { s.clock.Add(int64(d)) }
 
-// tamper changes the store behind governance's back.
+// tamper changes the store directly, without going through governance.
 func (s *site) tamper(statement string) {
 	driver, source := "sqlite", s.source+"?_pragma=busy_timeout(10000)"
 	if strings.HasPrefix(s.source, "postgres://") {
@@ -168,7 +166,7 @@ func (s *site) verify(r *protocol.Request) *protocol.Request {
 	return r
 }
 
-// recordOf reports no tokens if given none.
+// recordOf returns the record of r. If tokens is 0, the record reports none.
 func recordOf(r *protocol.Request, status protocol.Status, code protocol.Code, tokens int64) *protocol.Record {
 	record := &protocol.Record{
 		DelegationID: r.DelegationID,

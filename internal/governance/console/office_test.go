@@ -87,17 +87,17 @@ func (o *office) work(ctx context.Context, task *agentapi.Task) *agentapi.Answer
 		return nil
 	case "":
 	default:
-		answer.Status, answer.Data, answer.Error = protocol.StatusFailed, nil, &protocol.Error{
-			Code:    protocol.Code(given.Input),
-			Message: "as asked",
-		}
+		answer.Status = protocol.StatusFailed
+		answer.Data = nil
+		answer.Error = &protocol.Error{Code: protocol.Code(given.Input), Message: "as asked"}
 	}
 	return answer
 }
 
 func order(capability, input, user string) *agentapi.Request {
 	r := meshtest.Request(capability, string(protocol.Marshal(input)))
-	if r.UserID = user; input == "hang" {
+	r.UserID = user
+	if input == "hang" {
 		r.TimeoutSeconds = new(2)
 	}
 	return r
@@ -115,14 +115,8 @@ func (o *office) finish(app, capability, input, user string) protocol.ID {
 
 // backdate gives the ledger a day of history, which real processes could only make in a day.
 func (o *office) backdate() {
-	s, random := newSite(
-		o.t,
-		o.Governance.Store,
-		officePolicy,
-		time.Now().Add(-24*time.Hour),
-	), rand.New(
-		rand.NewPCG(1, 2),
-	)
+	s := newSite(o.t, o.Governance.Store, officePolicy, time.Now().Add(-24*time.Hour))
+	random := rand.New(rand.NewPCG(1, 2))
 	defer s.close()
 	for hour := range 23 {
 		s.pass(time.Hour)
@@ -130,17 +124,8 @@ func (o *office) backdate() {
 			user := fmt.Sprint("u-", 1040+random.IntN(9))
 			root := s.verify(s.ask(request("planner", protocol.NewID(s.now()), "researcher", "compile-report", user)))
 			for _, to := range [][2]string{{"archive", "search"}, {"translator", "translate"}}[:1+random.IntN(2)] {
-				child := s.verify(
-					s.ask(
-						request(
-							"planner",
-							root.DelegationID.Child(protocol.Chain{"planner", "researcher"}),
-							to[0],
-							to[1],
-							"",
-						),
-					),
-				)
+				id := root.DelegationID.Child(protocol.Chain{"planner", "researcher"})
+				child := s.verify(s.ask(request("planner", id, to[0], to[1], "")))
 				if random.IntN(20) == 0 {
 					s.end(child, protocol.StatusTimeout, "", 0)
 				} else {
@@ -148,12 +133,8 @@ func (o *office) backdate() {
 				}
 			}
 			s.end(root, protocol.StatusSuccess, "", 4000+random.Int64N(4000))
-			s.end(
-				s.verify(s.ask(request("helpdesk", protocol.NewID(s.now()), "archive", "search", user))),
-				protocol.StatusSuccess,
-				"",
-				500+random.Int64N(1000),
-			)
+			search := s.verify(s.ask(request("helpdesk", protocol.NewID(s.now()), "archive", "search", user)))
+			s.end(search, protocol.StatusSuccess, "", 500+random.Int64N(1000))
 		}
 	}
 }

@@ -19,7 +19,8 @@ import (
 func TestEmptyPages(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
 		for name, want := range map[string]string{
-			"": "No delegations yet", "?originator=a&until=2027-01-01T00:00": "No delegation matches", "graph": "No delegations in this period",
+			"": "No delegations yet", "?originator=a&until=2027-01-01T00:00": "No delegation matches",
+			"graph":   "No delegations in this period",
 			"denials": "Nothing has been denied", "budgets": "0 of 1,000 per 24 h", "audit": "The audit log is empty",
 		} {
 			assert.Contains(t, s.text(name), want)
@@ -53,7 +54,9 @@ func TestBadAddressesAreExplained(t *testing.T) {
 			assert.Equal(t, want[:3], fmt.Sprint(a.StatusCode), address)
 			assert.Contains(t, textOf(a.body), want[4:])
 		}
-		for _, address := range []string{"budgets?until=1970-01-01T00:00", "graph?until=9999-12-31T23:59", "?id=~", "?until=9999-12-31T23:59"} {
+		for _, address := range []string{
+			"budgets?until=1970-01-01T00:00", "graph?until=9999-12-31T23:59", "?id=~", "?until=9999-12-31T23:59",
+		} {
 			s.page(address)
 		}
 	})
@@ -90,8 +93,10 @@ func TestPages(t *testing.T) {
 				"2027-03-01 09:15:00 a → b work SUCCESS <b>rule</b> u-1 1.25 s 250",
 			}, s.rows(""))
 			for query, want := range map[string]string{
-				"originator=z": "root", "delegate=+d+": "root~a~b~two", "capability_id=secret": "root~a~b~two", "status=PENDING": "waiting",
-				"status=FAILED&user_id=u-1": "root~a~b~one", "user_id=" + url.QueryEscape(markup): "root", "id=root~a~b~one": "root~a~b~one",
+				"originator=z": "root", "delegate=+d+": "root~a~b~two", "capability_id=secret": "root~a~b~two",
+				"status=PENDING":            "waiting",
+				"status=FAILED&user_id=u-1": "root~a~b~one", "user_id=" + url.QueryEscape(markup): "root",
+				"id=root~a~b~one":      "root~a~b~one",
 				"id=root&originator=a": "root~a~b~two root~a~b~one root", "until=2027-03-01T10:15&delegate=b": "root",
 				"id=roo": "", "user_id=nobody": "", "status=RUNNING": "", "originator=b": "",
 			} {
@@ -101,21 +106,14 @@ func TestPages(t *testing.T) {
 		t.Run("chain", func(t *testing.T) {
 			page := s.page("chain?originator=a&id=root~a~b~two")
 			assert.Equal(t, []string{"0", "1", "1"}, find(`<li class="depth-(\d)`, page))
-			assert.Equal(
-				t,
-				[]string{"From 0 ms to 4 s", "From 1 s to 2 s", "From 2 s to 2 s"},
-				find(`role="img" aria-label="(.*?)"`, page),
-			)
+			assert.Equal(t, []string{"From 0 ms to 4 s", "From 1 s to 2 s", "From 2 s to 2 s"},
+				find(`role="img" aria-label="(.*?)"`, page))
 			assert.Contains(t, page, `<rect x="25.00%" width="75.00%"`)
 			assert.Contains(t, textOf(page), "Length 4 s Tokens 280")
 			assert.Contains(t, textOf(page), "250 REPORTED of 100 reserved")
 			assert.Contains(t, textOf(page), "no rule of a allows secret at d via b")
-			assert.Len(
-				t,
-				find(`<li class="(depth)`, s.page("chain?originator=z&id=root")),
-				1,
-				"an id is unique only within its originator",
-			)
+			assert.Len(t, find(`<li class="(depth)`, s.page("chain?originator=z&id=root")), 1,
+				"an id is unique only within its originator")
 		})
 		t.Run("graph", func(t *testing.T) {
 			assert.Equal(t, []string{
@@ -135,15 +133,13 @@ func TestPages(t *testing.T) {
 			assert.Contains(t, rows[1], "b → d secret a u-1 NO_RULE no rule of a allows secret at d via b")
 			assert.Equal(t, rows[1:], s.rows("denials?reason=NO_RULE"))
 			assert.Equal(t, rows[1:], s.rows("denials?user_id=u-1"))
-			assert.Contains(
-				t,
-				s.text("denials"),
-				"The latest 2 denials of the whole mesh, by reason NOT_REQUESTED 1 NO_RULE 1",
-			)
+			assert.Contains(t, s.text("denials"),
+				"The latest 2 denials of the whole mesh, by reason NOT_REQUESTED 1 NO_RULE 1")
 		})
 		t.Run("budgets", func(t *testing.T) {
 			assert.Equal(t, []string{
-				"a 380 of 1,000 per 24 h Starts afresh at 2027-03-02 00:00:00 1 of 50 per 1 h Starts afresh at 2027-03-01 11:00:00 380",
+				"a 380 of 1,000 per 24 h Starts afresh at 2027-03-02 00:00:00 " +
+					"1 of 50 per 1 h Starts afresh at 2027-03-01 11:00:00 380",
 				"z 100 of 1,000,000,000 per 24 h Starts afresh at 2027-03-02 00:00:00 unlimited 100",
 			}, s.rows("budgets"))
 			bars := func(query string) []string { return find(`<g><title>(.*?)</title>`, s.page("budgets?"+query)) }
@@ -151,24 +147,18 @@ func TestPages(t *testing.T) {
 				"2027-03-01 09:00: 280 reported, 0 assumed, 0 reserved",
 				"2027-03-01 10:00: 0 reported, 100 assumed, 100 reserved",
 			}, bars(""))
-			assert.Equal(
-				t,
-				[]string{"2027-03-01 00:00: 280 reported, 0 assumed, 100 reserved"},
-				bars("period=30d&originator=a"),
-			)
+			assert.Equal(t, []string{"2027-03-01 00:00: 280 reported, 0 assumed, 100 reserved"},
+				bars("period=30d&originator=a"))
 		})
 		t.Run("markup stays text", func(t *testing.T) {
 			given := url.QueryEscape(markup)
 			for _, address := range append([]string{
 				"chain?originator=a&id=root", "chain?originator=z&id=root", "chain?originator=a&id=" + given,
-				"?id=" + given, "?" + given, "graph?app=" + given, "budgets?originator=" + given, "denials?user_id=" + given,
+				"?id=" + given, "?" + given, "graph?app=" + given,
+				"budgets?originator=" + given, "denials?user_id=" + given,
 			}, everyPage...) {
-				assert.NotRegexp(
-					t,
-					`<img src=x|<b>rule| style=|<style|<script>`,
-					s.get("/console/"+address).body,
-					address,
-				)
+				assert.NotRegexp(t, `<img src=x|<b>rule| style=|<style|<script>`, s.get("/console/"+address).body,
+					address)
 			}
 		})
 		t.Run("an erased user is gone", func(t *testing.T) {
@@ -254,11 +244,8 @@ func TestALargeGraphFoldsItsQuietestApps(t *testing.T) {
 		boxes := func(query string) []string { return find(`<g class="box.*?>(.*?)</g>`, s.page("graph"+query)) }
 		all := boxes("")
 		require.Len(t, all, 13)
-		assert.Equal(
-			t,
-			[]string{"hub hub 101 out", "app-99 app-99 2 in", "89 other apps 89 in"},
-			[]string{all[0], all[1], all[12]},
-		)
+		assert.Equal(t, []string{"hub hub 101 out", "app-99 app-99 2 in", "89 other apps 89 in"},
+			[]string{all[0], all[1], all[12]})
 		assert.Len(t, s.rows("graph"), 100)
 		assert.Equal(t, []string{"hub hub 1 out", "app-77 app-77 1 in"}, boxes("?app=app-77"))
 	})
@@ -269,7 +256,8 @@ func TestAPeriodWithTooManyRoutesSaysWhereItStops(t *testing.T) {
 		s.ask(request("a", "one", "b", "work", ""))
 		// 7,000 capabilities in each of the three hours before.
 		s.tamper(`WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 20999)
-			INSERT INTO usage SELECT user_hash, hour - 3600000 * (1 + i % 3), originator, delegate, 'c' || i, sender, 1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0 FROM usage, n`)
+			INSERT INTO usage SELECT user_hash, hour - 3600000 * (1 + i % 3), originator, delegate, 'c' || i, sender,
+				1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0 FROM usage, n`)
 		page := s.page("graph")
 		assert.Contains(t, textOf(page), "2027-03-01 07:00 to 2027-03-01 10:00 · Earlier The period is cut short")
 		assert.Contains(t, textOf(page), "a → b First 14,001 ")
@@ -280,11 +268,8 @@ func TestAPeriodWithTooManyRoutesSaysWhereItStops(t *testing.T) {
 
 func (s *site) awaitAudit(want string) {
 	s.t.Helper()
-	meshtest.Eventually(
-		s.t,
-		"the audit page says: "+want,
-		func() bool { return strings.Contains(s.text("audit"), want) },
-	)
+	meshtest.Eventually(s.t, "the audit page says: "+want,
+		func() bool { return strings.Contains(s.text("audit"), want) })
 }
 
 func TestAuditCheck(t *testing.T) {

@@ -27,9 +27,12 @@ func follow[T any](
 		found, err := search(q)
 		require.NoError(t, err)
 		require.LessOrEqual(t, len(found.Rows), q.Limit)
-		if all, q.Before = append(all, found.Rows...), found.Next; found.Next == 0 {
+		all = append(all, found.Rows...)
+		if found.Next == 0 {
 			return all
-		} else if !found.StoppedAt.IsZero() {
+		}
+		q.Before = found.Next
+		if !found.StoppedAt.IsZero() {
 			*stops++
 		}
 	}
@@ -41,19 +44,15 @@ func TestSearchesMissNothing(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 2))
 		var rows []*ledger.Delegation
 		for i := range 120 {
-			// The clock goes back across the hour too, and numbers are skipped as a long log would take them up.
-			if s.pass(pick(random, 0, time.Second, -time.Second, 15*time.Minute)); i%25 == 24 {
+			// The clock sometimes goes back, even across an hour. Skipped numbers stand in for a long log.
+			s.pass(pick(random, 0, time.Second, -time.Second, 15*time.Minute))
+			if i%25 == 24 {
 				s.tamper(`UPDATE audit_head SET seq = seq + 9990`)
 			}
 			r := s.ask(request(pick(random, "y", "z"), protocol.ID(fmt.Sprint("d", i)), pick(random, "b", "c", "d"),
 				pick(random, "work", "work", "secret"), pick(random, "", "u-1", "u-2")))
-			if status := pick(
-				random,
-				"",
-				protocol.StatusSuccess,
-				protocol.StatusFailed,
-			); status != "" &&
-				r.CapabilityID == "work" {
+			status := pick(random, "", protocol.StatusSuccess, protocol.StatusFailed)
+			if status != "" && r.CapabilityID == "work" {
 				s.end(r, status, "", 1)
 			}
 			chain, err := s.store.Chain(t.Context(), r.AppID, r.DelegationID, 1)
@@ -66,23 +65,18 @@ func TestSearchesMissNothing(t *testing.T) {
 				Limit:     pick(random, 3, 50),
 				TimeLimit: pick(random, 0, time.Minute),
 				Filter: ledger.Filter{
-					Originator: pick(
-						random,
-						"",
-						"",
-						"y",
-					),
-					Delegate: pick(random, "", "", "", "b", "none"),
-					UserID:   pick(random, "", "", "u-1"),
-					Until:    pick(random, time.Time{}, time.UnixMilli(pick(random, rows...).CreatedAt)),
+					Originator: pick(random, "", "", "y"),
+					Delegate:   pick(random, "", "", "", "b", "none"),
+					UserID:     pick(random, "", "", "u-1"),
+					Until:      pick(random, time.Time{}, time.UnixMilli(pick(random, rows...).CreatedAt)),
 				},
 			}
 			status := pick(random, "", protocol.StatusFailed, protocol.StatusRejected, protocol.StatusPending)
 			var delegations, denials []int64
 			for _, d := range rows {
 				if q.Originator != "" && q.Originator != d.Originator || q.Delegate != "" && q.Delegate != d.Delegate ||
-					q.UserID != "" &&
-						q.UserID != d.User.UserID || !q.Until.IsZero() && d.CreatedAt >= q.Until.UnixMilli() {
+					q.UserID != "" && q.UserID != d.User.UserID ||
+					!q.Until.IsZero() && d.CreatedAt >= q.Until.UnixMilli() {
 					continue
 				}
 				if status == "" || status == d.Status {
@@ -98,7 +92,9 @@ func TestSearchesMissNothing(t *testing.T) {
 			}) {
 				gotDelegations = append(gotDelegations, d.Seq)
 			}
-			for _, e := range follow(t, q, &stops, func(q ledger.Search) (ledger.Found[audit.Entry], error) { return s.store.Denials(t.Context(), q, "") }) {
+			for _, e := range follow(t, q, &stops, func(q ledger.Search) (ledger.Found[audit.Entry], error) {
+				return s.store.Denials(t.Context(), q, "")
+			}) {
 				gotDenials = append(gotDenials, e.Seq)
 			}
 			require.Equal(t, delegations, gotDelegations, "%+v %s", q, status)

@@ -26,11 +26,8 @@ func TestSession(t *testing.T) {
 				assert.Equal(t, http.StatusSeeOther, a.StatusCode)
 				assert.Equal(t, "/console/sign-in?next="+url.QueryEscape("/console/"+name), a.Header.Get("Location"))
 			}
-			assert.Contains(
-				t,
-				stranger().do(http.MethodPost, "/console/audit/recheck", nil).Header.Get("Location"),
-				"sign-in",
-			)
+			assert.Contains(t, stranger().do(http.MethodPost, "/console/audit/recheck", nil).Header.Get("Location"),
+				"sign-in")
 		})
 		t.Run("a wrong token gets none", func(t *testing.T) {
 			for _, wrong := range []string{"", token[1:], strings.Repeat("x", 70_000)} {
@@ -52,7 +49,9 @@ func TestSession(t *testing.T) {
 			assert.Equal(t, http.SameSiteStrictMode, cookie.SameSite)
 			assert.Equal(t, "/console", cookie.Path)
 			assert.NotContains(t, cookie.Value, token)
-			for value, status := range map[string]int{cookie.Value: 200, "9" + cookie.Value: 303, cookie.Value + "0": 303, token: 303, "": 303} {
+			for value, status := range map[string]int{
+				cookie.Value: 200, "9" + cookie.Value: 303, cookie.Value + "0": 303, token: 303, "": 303,
+			} {
 				assert.Equal(t, status, stranger().get("/console/", "Cookie", cookie.Name+"="+value).StatusCode)
 			}
 		})
@@ -68,14 +67,8 @@ func TestSession(t *testing.T) {
 				"//elsewhere.invalid/console/":         "/console/",
 				`/console/../\elsewhere.invalid`:       "/console/",
 			} {
-				assert.Equal(
-					t,
-					want,
-					stranger().do(http.MethodPost, "/console/sign-in", url.Values{"token": {token}, "next": {next}}).
-						Header.Get(
-						"Location",
-					),
-				)
+				a := stranger().do(http.MethodPost, "/console/sign-in", url.Values{"token": {token}, "next": {next}})
+				assert.Equal(t, want, a.Header.Get("Location"))
 			}
 		})
 		t.Run("signing out", func(t *testing.T) {
@@ -112,11 +105,8 @@ func TestTheBinaryServesTheConsole(t *testing.T) {
 		}
 
 		for _, path := range []string{"/v1/audit", "/v1/usage", "/metrics"} {
-			assert.Equal(
-				t,
-				http.StatusUnauthorized,
-				c.get(path, "Cookie", cookie.Name+"="+cookie.Value, "Authorization", "Bearer "+cookie.Value).StatusCode,
-			)
+			assert.Equal(t, http.StatusUnauthorized,
+				c.get(path, "Cookie", cookie.Name+"="+cookie.Value, "Authorization", "Bearer "+cookie.Value).StatusCode)
 		}
 		foreign := c.do(
 			http.MethodPost,
@@ -126,14 +116,10 @@ func TestTheBinaryServesTheConsole(t *testing.T) {
 			"http://elsewhere.invalid",
 		)
 		assert.Equal(t, http.StatusForbidden, foreign.StatusCode)
-		assert.Equal(
-			t,
-			http.StatusNotFound,
-			newClient(t, g.URL, m.Transport).get("/console/").StatusCode,
-			"the signed listener has no console",
-		)
+		assert.Equal(t, http.StatusNotFound, newClient(t, g.URL, m.Transport).get("/console/").StatusCode,
+			"the signed listener has no console")
 
-		// Another process on the same store knows the session. On SQLite it can only be a successor.
+		// Another process on the same store knows the session. On SQLite the first must stop before it starts.
 		if !strings.HasPrefix(g.Store, "postgres://") {
 			g.Kill()
 		}
@@ -144,11 +130,8 @@ func TestTheBinaryServesTheConsole(t *testing.T) {
 
 		m.Write("keys/governance.token", token)
 		replica.Signal(syscall.SIGHUP)
-		meshtest.Eventually(
-			t,
-			"the session ends with its token",
-			func() bool { return c.get("/console/").StatusCode == http.StatusSeeOther },
-		)
+		meshtest.Eventually(t, "the session ends with its token",
+			func() bool { return c.get("/console/").StatusCode == http.StatusSeeOther })
 		c.signIn(token)
 		c.page("")
 		require.NotContains(t, g.Log()+replica.Log(), g.Token)

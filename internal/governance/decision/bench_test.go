@@ -59,7 +59,8 @@ func (s *server) endMany(requests []*protocol.Request) {
 	require.NoError(s.t, err)
 }
 
-// measure also reports the process's CPU time for each of the n things in a step, which the disk and other load do not blur.
+// measure also reports the process's CPU time for each of the n things in a step. Unlike the elapsed time, that does
+// not depend on the disk or on other load.
 func measure(b *testing.B, n int, thing string, step func()) {
 	cpu := func() int64 {
 		var usage syscall.Rusage
@@ -90,7 +91,8 @@ func BenchmarkDelegation(b *testing.B) {
 	}
 }
 
-// BenchmarkDecision compares a lone REQUEST on a small and a large policy and ledger. Filling the large one takes minutes.
+// BenchmarkDecision compares a single REQUEST on a small policy and ledger with one on large ones.
+// Filling the large ledger takes minutes.
 func BenchmarkDecision(b *testing.B) {
 	for _, size := range []struct{ rules, rows int }{{10, 10}, {10_000, 1_000_000}} {
 		b.Run(fmt.Sprintf("rules=%d/rows=%d", size.rules, size.rows), func(b *testing.B) {

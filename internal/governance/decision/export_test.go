@@ -2,5 +2,5 @@ package decision
 
 import "context"
 
-// Sweep does at once what the service does every minute.
+// Sweep runs the periodic sweep immediately.
 func (s *Service) Sweep(ctx context.Context) { s.sweep(ctx) }

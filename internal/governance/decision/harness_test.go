@@ -57,7 +57,7 @@ originators:
 // epoch is where every test's clock starts: a quarter past an hour.
 var epoch = time.Date(2027, 3, 1, 9, 15, 0, 0, time.UTC)
 
-// world is a store with its clock. Servers come and go on it.
+// world is a store and a fake clock. Several servers can be started on it.
 type world struct {
 	t       testing.TB
 	source  string
@@ -117,10 +117,8 @@ func (w *world) start() *server {
 	if _, benchmark := w.t.(*testing.B); benchmark {
 		log = log.Level(zerolog.InfoLevel)
 	}
-	store, err := ledger.Open(
-		context.Background(),
-		sqldb.Options{Source: w.source, Owner: protocol.GovernanceID, Log: log},
-	)
+	opts := sqldb.Options{Source: w.source, Owner: protocol.GovernanceID, Log: log}
+	store, err := ledger.Open(context.Background(), opts)
 	require.NoError(w.t, err)
 	tracer := telemetry.StartTracer(context.Background(), protocol.GovernanceID, "test", log)
 	s.service = decision.New(decision.Options{
@@ -206,7 +204,9 @@ func dryRun(r *protocol.Request)  { r.DryRun = true }
 // asVerify is what the delegate of r sends.
 func asVerify(r *protocol.Request) *protocol.Request {
 	v := *r
-	v.MessageType, v.UserID, v.TimeoutSeconds = protocol.TypeVerify, "", 7
+	v.MessageType = protocol.TypeVerify
+	v.UserID = ""
+	v.TimeoutSeconds = 7
 	return &v
 }
 
@@ -218,7 +218,7 @@ func (s *server) ask(signer string, r *protocol.Request) protocol.Decision {
 
 func senderOf(r *protocol.Request) string { return r.DelegationID.Chain(r.AppID).Sender() }
 
-// allow requests r as its sender, and demands an ALLOW.
+// allow requests r as its sender, and requires an ALLOW.
 func (s *server) allow(r *protocol.Request) *protocol.Request {
 	s.t.Helper()
 	decision := s.ask(senderOf(r), r)
@@ -226,7 +226,7 @@ func (s *server) allow(r *protocol.Request) *protocol.Request {
 	return r
 }
 
-// run has r allowed and verified.
+// run requests and verifies r, and requires that both are allowed.
 func (s *server) run(r *protocol.Request) *protocol.Request {
 	s.t.Helper()
 	decision := s.ask(r.Delegate, asVerify(s.allow(r)))
@@ -246,21 +246,16 @@ func ended(r *protocol.Request, tokens int64) protocol.Record {
 		Status:       protocol.StatusTimeout,
 	}
 	if tokens != unreported {
-		record.Status, record.Tokens = protocol.StatusSuccess, &protocol.Tokens{
-			Input:  tokens / 2,
-			Output: tokens - tokens/2,
-		}
+		record.Status = protocol.StatusSuccess
+		record.Tokens = &protocol.Tokens{Input: tokens / 2, Output: tokens - tokens/2}
 	}
 	return record
 }
 
 func (s *server) record(signer string, records ...protocol.Record) []protocol.RefusedRecord {
 	s.t.Helper()
-	answer := s.post(
-		signer,
-		protocol.TypeRecord,
-		protocol.Marshal(protocol.Records{Envelope: protocol.NewEnvelope(protocol.TypeRecord), Records: records}),
-	)
+	message := protocol.Records{Envelope: protocol.NewEnvelope(protocol.TypeRecord), Records: records}
+	answer := s.post(signer, protocol.TypeRecord, protocol.Marshal(message))
 	return decode[protocol.Receipt](s.t, answer.Status, answer.Body).Refused
 }
 
@@ -322,7 +317,7 @@ func (s *server) wholeChain() int64 {
 	}
 }
 
-// hasLeft demands that exactly n tokens of a's budget are free.
+// hasLeft requires that exactly n tokens of a's budget are free.
 func (s *server) hasLeft(n int64) {
 	s.t.Helper()
 	require.Equal(s.t, protocol.Allow, s.ask("a", hop("a", "probe", "b", reserving(n), dryRun)).Decision)

@@ -73,15 +73,16 @@ func TestTheAuditLogIsPagedAndFiltered(t *testing.T) {
 			RuleID:       "to-c",
 			Settlement:   audit.Reported,
 			Tokens:       20,
-			PolicySHA256: protocol.Raw(testPolicy).
-				SHA256(),
-			User: audit.User{UserHash: e.UserHash, UserID: "u-1@example.com", UserSalt: e.UserSalt},
-			Hash: e.Hash,
+			PolicySHA256: protocol.Raw(testPolicy).SHA256(),
+			User:         audit.User{UserHash: e.UserHash, UserID: "u-1@example.com", UserSalt: e.UserSalt},
+			Hash:         e.Hash,
 		}, e)
 
 		for _, route := range []string{
-			"audit?limit=0", "audit?limit=1001", "audit?after=-1", "audit?since=yesterday", "audit?outcome=deny", "audit?event=x", "audit?orginator=a",
-			"audit?user_id=%00", "usage?by=model", "usage?since=2027-02-01&until=2027-01-01", "usage?until=9999-12-31T23:59:59Z",
+			"audit?limit=0", "audit?limit=1001", "audit?after=-1", "audit?since=yesterday",
+			"audit?outcome=deny", "audit?event=x", "audit?orginator=a",
+			"audit?user_id=%00", "usage?by=model", "usage?since=2027-02-01&until=2027-01-01",
+			"usage?until=9999-12-31T23:59:59Z",
 		} {
 			status, body := s.local(http.MethodGet, "/v1/"+route, "")
 			assert.Equal(t, http.StatusBadRequest, status, route)
@@ -204,10 +205,7 @@ func TestRetentionKeepsTheLogAndUsage(t *testing.T) {
 		known := func(id protocol.ID) bool {
 			return s.post("b", protocol.TypeRequest, protocol.Marshal(hop("b", id, "d"))).Status == http.StatusConflict
 		}
-		assert.Equal(
-			t,
-			[]bool{false, false, true},
-			[]bool{known(numbered(0)), known(numbered(old - 1)), known("young")},
-		)
+		assert.Equal(t, []bool{false, false, true},
+			[]bool{known(numbered(0)), known(numbered(old - 1)), known("young")})
 	})
 }

@@ -48,16 +48,18 @@ originators:
     may_delegate: [{to: "*", capabilities: ["*"], context_types: ["*"]}]
 `
 
-// modelled is what a delegation should be, kept as simply as can be.
+// modelled is a simple model of a delegation, against which the ledger is checked.
 type modelled struct {
 	request                                     *protocol.Request
 	known, allowed, verified, recorded, reports bool
+	parent                                      *modelled
 	at                                          time.Time
 	reported                                    int64
 }
 
 func (m *modelled) open(now time.Time) bool {
-	return m.allowed && !m.recorded && now.Sub(m.at) < 180*time.Second
+	expired := now.Sub(m.at) >= 180*time.Second || m.parent != nil && now.Sub(m.parent.at) >= 180*time.Second
+	return m.allowed && !m.recorded && !expired
 }
 
 func (m *modelled) tokens(now time.Time) (c ledger.Counts) {
@@ -81,19 +83,15 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 			if i >= 4 {
 				id, delegate = numbered(i-4)+protocol.ID("~"+originator+"~b~1"), "c"
 			}
-			all = append(
-				all,
-				&modelled{
-					request: hop(originator, id, delegate, reserving(rapid.Int64Range(0, 200).Draw(t, "reserved"))),
-				},
-			)
+			tokens := rapid.Int64Range(0, 200).Draw(t, "reserved")
+			all = append(all, &modelled{request: hop(originator, id, delegate, reserving(tokens))})
+			if i >= 4 {
+				all[i].parent = all[i-4]
+			}
 		}
 		pick := func(t *rapid.T) (s *server, m, parent *modelled) {
 			i := rapid.IntRange(0, len(all)-1).Draw(t, "delegation")
-			if i >= 4 {
-				parent = all[i-4]
-			}
-			return replicas[rapid.IntRange(0, len(replicas)-1).Draw(t, "replica")], all[i], parent
+			return replicas[rapid.IntRange(0, len(replicas)-1).Draw(t, "replica")], all[i], all[i].parent
 		}
 		left := func() int64 {
 			left := int64(400)
@@ -115,9 +113,10 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"request": request, "request again": request,
 			"verify": func(t *rapid.T) {
-				s, m, _ := pick(t)
-				m.verified = m.verified || m.open(w.now())
-				require.Equal(t, m.open(w.now()), decide(t, s, m.request.Delegate, asVerify(m.request)))
+				s, m, parent := pick(t)
+				allowed := m.open(w.now()) && (parent == nil || parent.open(w.now()))
+				m.verified = m.verified || allowed
+				require.Equal(t, allowed, decide(t, s, m.request.Delegate, asVerify(m.request)))
 			},
 			"record": func(t *rapid.T) {
 				s, m, parent := pick(t)
@@ -137,17 +136,17 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 				}
 			},
 			"wait": func(t *rapid.T) {
-				w.pass(
-					rapid.SampledFrom([]time.Duration{time.Second, time.Minute, 90 * time.Second, 40 * time.Minute}).
-						Draw(t, "time"),
-				)
+				waits := []time.Duration{time.Second, time.Minute, 90 * time.Second, 40 * time.Minute}
+				w.pass(rapid.SampledFrom(waits).Draw(t, "time"))
 				replicas[0].service.Sweep(t.Context())
 			},
 			"": func(t *rapid.T) {
 				var want [4]int64
 				for _, m := range all {
 					c := m.tokens(w.now())
-					want[0], want[1], want[2] = want[0]+c.Reserved, want[1]+c.Reported, want[2]+c.Assumed
+					want[0] += c.Reserved
+					want[1] += c.Reported
+					want[2] += c.Assumed
 					if m.known {
 						want[3]++
 					}
@@ -160,22 +159,11 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 						"",
 					)
 					require.NoError(t, err)
-					require.Equal(
-						t,
-						want,
-						[4]int64{
-							usage.Total.Reserved,
-							usage.Total.Reported,
-							usage.Total.Assumed,
-							usage.Total.Delegations,
-						},
-					)
+					total := usage.Total
+					require.Equal(t, want, [4]int64{total.Reserved, total.Reported, total.Assumed, total.Delegations})
 					for _, n := range []int64{max(left(), 0), max(left(), 0) + 1} {
-						require.Equal(
-							t,
-							n <= left(),
-							decide(t, s, originator, hop(originator, "probe", "b", reserving(n), dryRun)),
-						)
+						require.Equal(t, n <= left(),
+							decide(t, s, originator, hop(originator, "probe", "b", reserving(n), dryRun)))
 					}
 				}
 			},
@@ -191,7 +179,7 @@ func TestNoRequestIsAllowedACycleOrAThirdHop(t *testing.T) {
 		// reached holds each path of apps along which a delegation was allowed.
 		var reached [][]string
 		for i := range 40 {
-			// Most requests go on from a path that exists, as only those can get far.
+			// Many requests extend a path that exists, because only those can reach a second hop.
 			chain := rapid.SliceOfN(app, 1, 3).Draw(t, "chain")
 			if len(reached) > 0 && rapid.Bool().Draw(t, "extend") {
 				chain = rapid.SampledFrom(reached).Draw(t, "path")

@@ -25,15 +25,17 @@ func TestSettling(t *testing.T) {
 			want     [3]int64
 			events   string
 		}{
-			"open":                  {true, nil, [3]int64{100, 0, 0}, ""},
-			"reported":              {true, []int64{40, 90, unreported, expire}, [3]int64{0, 40, 0}, "RECORD SUCCESS"},
-			"overrun":               {true, []int64{250}, [3]int64{0, 250, 0}, "RECORD SUCCESS"},
-			"assumed":               {true, []int64{unreported, unreported}, [3]int64{0, 0, 100}, "RECORD TIMEOUT"},
-			"released":              {false, []int64{unreported}, [3]int64{}, "RECORD TIMEOUT"},
-			"corrected once":        {true, []int64{unreported, 7, 9}, [3]int64{0, 7, 0}, "RECORD TIMEOUT,CORRECTION TIMEOUT"},
-			"expired":               {true, []int64{expire, expire}, [3]int64{0, 0, 100}, "EXPIRY EXPIRED"},
-			"expired unverified":    {false, []int64{expire}, [3]int64{}, "EXPIRY EXPIRED"},
-			"recorded once overdue": {true, []int64{expire, unreported, 7}, [3]int64{0, 7, 0}, "EXPIRY EXPIRED,RECORD TIMEOUT,CORRECTION TIMEOUT"},
+			"open":     {true, nil, [3]int64{100, 0, 0}, ""},
+			"reported": {true, []int64{40, 90, unreported, expire}, [3]int64{0, 40, 0}, "RECORD SUCCESS"},
+			"overrun":  {true, []int64{250}, [3]int64{0, 250, 0}, "RECORD SUCCESS"},
+			"assumed":  {true, []int64{unreported, unreported}, [3]int64{0, 0, 100}, "RECORD TIMEOUT"},
+			"released": {false, []int64{unreported}, [3]int64{}, "RECORD TIMEOUT"},
+			"corrected once": {true, []int64{unreported, 7, 9}, [3]int64{0, 7, 0},
+				"RECORD TIMEOUT,CORRECTION TIMEOUT"},
+			"expired":            {true, []int64{expire, expire}, [3]int64{0, 0, 100}, "EXPIRY EXPIRED"},
+			"expired unverified": {false, []int64{expire}, [3]int64{}, "EXPIRY EXPIRED"},
+			"recorded once overdue": {true, []int64{expire, unreported, 7}, [3]int64{0, 7, 0},
+				"EXPIRY EXPIRED,RECORD TIMEOUT,CORRECTION TIMEOUT"},
 		} {
 			t.Run(name, func(t *testing.T) {
 				s := newWorld(t, newStore(), testPolicy).start()
@@ -82,12 +84,8 @@ func TestAChargeBelongsToItsAllowsWindow(t *testing.T) {
 		assert.EqualValues(t, 5000, s.usage("until=2027-03-01T10:00:00Z").Total.Reported)
 
 		s.end(s.run(hop("a", "2", "b")), 301)
-		assert.Equal(
-			t,
-			protocol.ReasonBudget,
-			s.ask("a", hop("a", "3", "b", reserving(0))).ReasonCode,
-			"an overrun leaves nothing",
-		)
+		assert.Equal(t, protocol.ReasonBudget, s.ask("a", hop("a", "3", "b", reserving(0))).ReasonCode,
+			"an overrun leaves nothing")
 	})
 }
 
@@ -119,7 +117,9 @@ func TestWhatWasNeverAllowedIsRecordedAndChargesNothing(t *testing.T) {
 		s.end(child, 0)
 		denied, overtaken, thirdHop := hop("a", "denied", "d"), hop("a", "overtaken", "b"), hop("a", "r~a~b~c~1", "d")
 		s.ask("a", denied)
-		for _, r := range []*protocol.Request{denied, overtaken, thirdHop, hop("a", "cycle", "a"), hop("a", "r~a~b~2", "a"), hop("a", "nobody", "")} {
+		for _, r := range []*protocol.Request{
+			denied, overtaken, thirdHop, hop("a", "cycle", "a"), hop("a", "r~a~b~2", "a"), hop("a", "nobody", ""),
+		} {
 			s.end(r, 50)
 			s.end(r, 60)
 		}
@@ -137,7 +137,9 @@ func TestWhatWasNeverAllowedIsRecordedAndChargesNothing(t *testing.T) {
 func TestOneBadRecordDoesNotHoldUpTheOthers(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
 		good := ended(s.run(hop("a", "1", "b")), 10)
-		good.DurationMS, good.ResultSHA256, good.ErrorCode = math.MaxInt64, strings.Repeat("AB", 32), `<é"\>`
+		good.DurationMS = math.MaxInt64
+		good.ResultSHA256 = strings.Repeat("AB", 32)
+		good.ErrorCode = `<é"\>`
 		answer := s.post(
 			"a",
 			protocol.TypeRecord,
@@ -171,13 +173,8 @@ func TestEverythingSurvivesARestart(t *testing.T) {
 
 		s.pass(10 * time.Minute)
 		s = s.start()
-		require.Eventually(
-			t,
-			func() bool { return s.tokens("a") == [3]int64{0, 10, 100} },
-			10*time.Second,
-			5*time.Millisecond,
-			"it sweeps by itself",
-		)
+		require.Eventually(t, func() bool { return s.tokens("a") == [3]int64{0, 10, 100} }, 10*time.Second,
+			5*time.Millisecond, "it sweeps by itself")
 		assert.EqualValues(t, 7, s.wholeChain())
 	})
 }
@@ -190,18 +187,9 @@ func TestDecisionsAreLoggedCountedAndTraced(t *testing.T) {
 	}
 	const trace = "1a2b3c4d5e6f708192a3b4c5d6e7f801"
 	s := newWorld(t, t.TempDir()+"/store.db", testPolicy).start()
-	s.end(
-		s.run(
-			hop(
-				"a",
-				"good",
-				"b",
-				forUser("u-1"),
-				func(r *protocol.Request) { r.Traceparent = "00-" + trace + "-a1b2c3d4e5f60718-01" },
-			),
-		),
-		42,
-	)
+	traced := hop("a", "good", "b", forUser("u-1"))
+	traced.Traceparent = "00-" + trace + "-a1b2c3d4e5f60718-01"
+	s.end(s.run(traced), 42)
 	s.ask("a", hop("a", "bad", "d"))
 
 	_, metrics := s.local(http.MethodGet, "/metrics", "")
@@ -214,11 +202,8 @@ func TestDecisionsAreLoggedCountedAndTraced(t *testing.T) {
 
 	s.stop()
 	spans := receiver.Wait(t, 4)
-	assert.Equal(
-		t,
-		[]string{"governance request", "governance verify", "governance record"},
-		[]string{spans[0].Name, spans[1].Name, spans[2].Name},
-	)
+	assert.Equal(t, []string{"governance request", "governance verify", "governance record"},
+		[]string{spans[0].Name, spans[1].Name, spans[2].Name})
 	assert.Equal(t, trace, spans[0].TraceID)
 	assert.True(t, spans[3].Error)
 }

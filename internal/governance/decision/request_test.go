@@ -22,7 +22,7 @@ func TestAnAllowCarriesTheOriginatorsAuthority(t *testing.T) {
 			AppID: "a", UserID: "u-1", MaxTokens: new(int64(100)), Models: []string{"small", "medium"}, ConsentTier: 2,
 		}}, s.ask("a", hop("a", "root", "b", forUser("u-1"))))
 
-		// b may do anything in its own name, and that counts for nothing here.
+		// b may do anything in its own name, but here a's policy applies.
 		child := hop("a", "root~a~b~1", "c", forUser("mallory"), models("large", "small"), reserving(30))
 		want := &protocol.Governance{
 			AppID:       "a",
@@ -35,11 +35,8 @@ func TestAnAllowCarriesTheOriginatorsAuthority(t *testing.T) {
 		assert.Equal(t, want, s.ask("c", asVerify(child)).Governance)
 		assert.Equal(t, protocol.ReasonNoRule, s.ask("b", hop("a", "root~a~b~2", "d")).ReasonCode)
 
-		assert.Nil(
-			t,
-			s.ask("b", hop("b", "root", "c")).Governance.MaxTokens,
-			"neither capability nor budget names a figure",
-		)
+		assert.Nil(t, s.ask("b", hop("b", "root", "c")).Governance.MaxTokens,
+			"neither capability nor budget names a figure")
 		assert.Equal(t, [3]int64{130, 0, 0}, s.tokens("a"))
 	})
 }
@@ -85,12 +82,8 @@ func TestEachDenialSaysWhatToChangeAndIsRepeated(t *testing.T) {
 		var first []protocol.Decision
 		for _, c := range cases {
 			d := s.ask(c.signer, c.request)
-			assert.Equal(
-				t,
-				[]any{protocol.Deny, c.code, c.wait},
-				[]any{d.Decision, d.ReasonCode, d.RetryAfterSeconds},
-				c.request.DelegationID,
-			)
+			assert.Equal(t, []any{protocol.Deny, c.code, c.wait},
+				[]any{d.Decision, d.ReasonCode, d.RetryAfterSeconds}, c.request.DelegationID)
 			assert.Contains(t, d.Reason, c.says)
 			assert.Nil(t, d.Governance)
 			first = append(first, d)
@@ -111,7 +104,10 @@ func TestEachDenialSaysWhatToChangeAndIsRepeated(t *testing.T) {
 func TestWaitingIsAdvisedOnlyWhenItHelps(t *testing.T) {
 	const rules = `
 originators:
-  - {app_id: a, budget: {tokens: 1, per: 1m, default_max_tokens: 1}, rate: {delegations: 1, per: 1h}, may_delegate: &all [{to: "*", capabilities: ["*"], context_types: ["*"]}]}
+  - app_id: a
+    budget: {tokens: 1, per: 1m, default_max_tokens: 1}
+    rate: {delegations: 1, per: 1h}
+    may_delegate: &all [{to: "*", capabilities: ["*"], context_types: ["*"]}]
   - {app_id: c, rate: {delegations: 0, per: 1m}, may_delegate: *all}
 `
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
@@ -143,12 +139,8 @@ func TestARepeatIsFreeAndChangedTermsConflict(t *testing.T) {
 		s.hasLeft(200)
 		s.end(terms(), 5)
 		assert.Equal(t, first, s.ask("a", terms()))
-		assert.Equal(
-			t,
-			[]string{"REQUEST ALLOW", "RECORD SUCCESS"},
-			s.events(""),
-			"dry runs and repeats are not logged",
-		)
+		assert.Equal(t, []string{"REQUEST ALLOW", "RECORD SUCCESS"}, s.events(""),
+			"dry runs and repeats are not logged")
 
 		once := s.run(s.run(hop("slow", "1", "b")))
 		s.ask("slow", hop("slow", "denied", "c"))
@@ -179,12 +171,8 @@ func TestVerifyCatchesUnderstatedTerms(t *testing.T) {
 		} {
 			assert.Equal(t, c.code, s.ask("b", need(c.change)).ReasonCode)
 		}
-		assert.Equal(
-			t,
-			s.ask("c", asVerify(hop("a", "unknown", "c"))),
-			s.ask("c", asVerify(hop("a", "1", "c"))),
-			"a third app learns nothing",
-		)
+		assert.Equal(t, s.ask("c", asVerify(hop("a", "unknown", "c"))), s.ask("c", asVerify(hop("a", "1", "c"))),
+			"a third app learns nothing")
 		assert.Equal(t, protocol.ReasonNotRequested, s.ask("c", need()).ReasonCode)
 		assert.Equal(t, protocol.ReasonNotRequested, s.ask("a", need()).ReasonCode)
 
@@ -284,9 +272,7 @@ func TestABatchJudgesEachItemAlone(t *testing.T) {
 			`null`,
 			item(hop("a", "1~a~b~1", "c")),
 			`{"timeout_seconds": "soon"}`,
-			item(
-				hop("a", "1~a~b~1", "c"),
-			),
+			item(hop("a", "1~a~b~1", "c")),
 			item(hop("a", "1~a~b~1", "c", tier(1))),
 			item(hop("a", "1~a~b~2", "c")),
 			item(hop("a", "1~a~b~3", "c")),
@@ -316,7 +302,8 @@ func TestABatchJudgesEachItemAlone(t *testing.T) {
 
 		for items, status := range map[string]int{
 			`[]`: 200, `{}`: 400, `null`: 400, `[1,`: 400, `[{"a":1,"a":2}]`: 400,
-			"[" + strings.Repeat("0,", protocol.MaxBatch-1) + "0]": 200, "[" + strings.Repeat("0,", protocol.MaxBatch) + "0]": 413,
+			"[" + strings.Repeat("0,", protocol.MaxBatch-1) + "0]": 200,
+			"[" + strings.Repeat("0,", protocol.MaxBatch) + "0]":   413,
 		} {
 			assert.Equal(t, status, s.post("b", protocol.TypeBatch, batch(items)).Status, protocol.Clip(items, 20))
 		}

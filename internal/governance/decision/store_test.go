@@ -78,11 +78,8 @@ func TestAPanicFailsOnlyItsOwnItem(t *testing.T) {
 		assert.Equal(t, protocol.Allow, rulings[0].Decision.Decision)
 		assert.Equal(t, protocol.CodeUnavailable, rulings[1].Error.Code)
 		assert.Equal(t, protocol.Allow, rulings[2].Decision.Decision)
-		assert.Equal(
-			t,
-			http.StatusServiceUnavailable,
-			s.post("b", protocol.TypeRequest, protocol.Marshal(child)).Status,
-		)
+		assert.Equal(t, http.StatusServiceUnavailable,
+			s.post("b", protocol.TypeRequest, protocol.Marshal(child)).Status)
 		assert.Contains(t, s.log.text(), "divide by zero")
 		assert.EqualValues(t, 3, s.wholeChain())
 	})

@@ -36,12 +36,8 @@ func TestPolicy(t *testing.T) {
 	assert.Equal(t, &Budget{100, 24 * time.Hour, new(int64(10))}, o.Budget)
 	assert.Equal(t, &Rate{5, time.Minute}, o.Rate)
 	assert.Equal(t, Match{RuleID: "two"}, o.Match("", "b", "x", []string{"q"}))
-	assert.Equal(
-		t,
-		Match{"two", protocol.ReasonContextType, []string{"p"}},
-		o.Match("", "b", "x", []string{"p", "q", "r"}),
-		"rules do not add up",
-	)
+	assert.Equal(t, Match{"two", protocol.ReasonContextType, []string{"p"}},
+		o.Match("", "b", "x", []string{"p", "q", "r"}), "rules do not add up")
 	assert.Equal(t, Match{RuleID: "#3"}, o.Match("b", "c", "y", []string{"z"}))
 	assert.Equal(t, protocol.ReasonNoRule, o.Match("", "c", "y", nil).Reason, "via never covers depth 1")
 }
