@@ -17,9 +17,14 @@ const (
 	maxCapabilities = 1024
 	maxNumber       = math.MaxInt32
 	digestLength    = 32
+
+	// maxSchemaMemory bounds the compiled schemas of one manifest together, because a peer chooses them.
+	maxSchemaMemory = 64 << 20
 )
 
-// fault is a broken rule, at a JSON Pointer into the capability.
+func newCompiler() *scope.Compiler { return &scope.Compiler{MaxMemory: maxSchemaMemory} }
+
+// fault is a broken rule. Its path is a JSON Pointer into the capability.
 type fault struct{ path, message string }
 
 type faults []fault
@@ -51,9 +56,15 @@ func (f *faults) schema(schema protocol.Raw, compile func([]byte) (*scope.Schema
 	return compiled
 }
 
-// seal applies the rules that hold for one's own capability and a peer's alike,
-// and computes what every delegation would otherwise compute again.
-func (c *Capability) seal() (f faults) {
+func (f *faults) listLength(length int, path string) {
+	f.require(length <= protocol.MaxListLength, path, "has more than the limit of %d items", protocol.MaxListLength)
+}
+
+// checkAndCompile applies the rules that hold both for the app's own capabilities and for a peer's. It also compiles
+// the schemas and computes the contract, so that no delegation has to.
+func (c *Capability) checkAndCompile(compiler *scope.Compiler) faults {
+	var f faults
+	memoryBefore := compiler.Memory()
 	f.name(c.ID, "/capability_id")
 	f.within(int64(c.MaxExecutionSeconds), 1, protocol.MaxTimeoutSeconds, "/max_execution_seconds")
 	f.within(int64(c.HeartbeatSeconds), 0, protocol.MaxTimeoutSeconds, "/heartbeat_seconds")
@@ -63,18 +74,8 @@ func (c *Capability) seal() (f faults) {
 	if c.MaxTokens != nil {
 		f.within(*c.MaxTokens, 0, protocol.MaxTokenCount, "/max_tokens")
 	}
-	f.require(
-		len(c.Models) <= protocol.MaxListLength,
-		"/models",
-		"has more than the limit of %d items",
-		protocol.MaxListLength,
-	)
-	f.require(
-		len(c.Inputs) <= protocol.MaxListLength,
-		"/input_context_types",
-		"has more than the limit of %d items",
-		protocol.MaxListLength,
-	)
+	f.listLength(len(c.Models), "/models")
+	f.listLength(len(c.Inputs), "/input_context_types")
 	if max(len(c.Models), len(c.Inputs)) > protocol.MaxListLength {
 		return f
 	}
@@ -82,19 +83,21 @@ func (c *Capability) seal() (f faults) {
 		f.label(model, fmt.Sprintf("/models/%d", i))
 	}
 	for i := range c.Inputs {
-		input, path := &c.Inputs[i], fmt.Sprintf("/input_context_types/%d", i)
+		input := &c.Inputs[i]
+		path := fmt.Sprintf("/input_context_types/%d", i)
 		f.name(input.ContextType, path+"/context_type")
 		f.require(c.Input(input.ContextType) == input, path+"/context_type", "is listed twice; keep one")
 		f.label(input.SchemaVersion, path+"/schema_version")
 		c.scopeInputs = append(c.scopeInputs, scope.Input{
 			Type:     input.ContextType,
 			Required: input.Required,
-			Schema:   f.schema(input.Schema, scope.CompileInput, path+"/schema"),
+			Schema:   f.schema(input.Schema, compiler.Input, path+"/schema"),
 		})
 	}
 	f.name(c.Output.ContextType, "/output_context_type/context_type")
 	f.label(c.Output.SchemaVersion, "/output_context_type/schema_version")
-	c.outputSchema = f.schema(c.Output.Schema, scope.CompileOutput, "/output_context_type/schema")
+	c.outputSchema = f.schema(c.Output.Schema, compiler.Output, "/output_context_type/schema")
+	c.schemaMemory = compiler.Memory() - memoryBefore
 	if len(f) == 0 {
 		c.document = protocol.Marshal(c)
 		c.digest = protocol.Raw(c.document).SHA256()[:digestLength]

@@ -6,17 +6,18 @@ import (
 	"errors"
 	"fmt"
 
+	"imdp/internal/capability/scope"
 	"imdp/internal/protocol"
 )
 
-// document is the body of CAPABILITY_MANIFEST. Capabilities stay raw, so that each can fail alone.
+// document is the body of CAPABILITY_MANIFEST. The capabilities stay raw, so that one bad one hides no other.
 type document struct {
 	protocol.Envelope
 	AppID        string                      `json:"app_id"`
 	Capabilities protocol.List[protocol.Raw] `json:"capabilities"`
 }
 
-// Document is the answer to a capability query: the manifest less `run`.
+// Document returns the answer to a capability query, which is the manifest without `run`.
 func (m *Manifest) Document(appID string) []byte {
 	d := document{Envelope: protocol.NewEnvelope(protocol.TypeCapabilityManifest), AppID: appID}
 	if m != nil {
@@ -33,31 +34,30 @@ func Parse(body []byte, appID string) (*Manifest, error) {
 	if err := protocol.Unmarshal(body, &d); err != nil {
 		return nil, err
 	}
+	tooMany := fmt.Sprintf("must have at most %d items", maxCapabilities)
 	if err := protocol.First(
 		d.Expect(protocol.TypeCapabilityManifest),
 		protocol.Require(d.AppID == appID, "/app_id", "must be "+appID),
-		protocol.Require(
-			len(d.Capabilities) <= maxCapabilities,
-			"/capabilities",
-			fmt.Sprintf("must have at most %d items", maxCapabilities),
-		),
+		protocol.Require(len(d.Capabilities) <= maxCapabilities, "/capabilities", tooMany),
 	); err != nil {
 		return nil, err
 	}
-	ids, counts := make([]string, len(d.Capabilities)), map[string]int{}
+	ids := make([]string, len(d.Capabilities))
+	counts := map[string]int{}
 	for i, raw := range d.Capabilities {
 		var named struct {
 			ID string `json:"capability_id"`
 		}
-		_ = protocol.Unmarshal(raw, &named) // Without an id, nobody can ask for it.
+		_ = protocol.Unmarshal(raw, &named) // If the id cannot be read, nobody can ask for the capability.
 		ids[i] = named.ID
 		counts[named.ID]++
 	}
 	m := newManifest()
+	compiler := newCompiler()
 	for i, id := range ids {
 		if counts[id] > 1 {
 			m.unusable[id] = errors.New("the manifest lists it twice")
-		} else if c, err := ParseContract(d.Capabilities[i]); err != nil {
+		} else if c, err := parseCapability(d.Capabilities[i], compiler); err != nil {
 			m.unusable[id] = err
 		} else {
 			m.add(c)
@@ -66,9 +66,13 @@ func Parse(body []byte, appID string) (*Manifest, error) {
 	return m, nil
 }
 
-// ParseContract reads one capability's wire form. Unknown fields are ignored, and null is absent.
+// ParseContract reads one capability's wire form. Unknown fields are ignored, and null counts as absent.
 func ParseContract(document []byte) (*Capability, error) {
-	// The outer fields hide those whose default is not their zero.
+	return parseCapability(document, newCompiler())
+}
+
+func parseCapability(document []byte, compiler *scope.Compiler) (*Capability, error) {
+	// The pointer fields take the place of the embedded fields whose default is not zero.
 	var wire struct {
 		Capability
 		Inputs protocol.List[struct {
@@ -79,26 +83,27 @@ func ParseContract(document []byte) (*Capability, error) {
 		MaxConcurrency      *int `json:"max_concurrency"`
 		MaxQueue            *int `json:"max_queue"`
 	}
-	// Schemas share memory with what is decoded, and outlive the caller's buffer.
+	// The schemas share memory with the decoded bytes, so those must be a copy of the caller's buffer.
 	if err := protocol.Unmarshal(bytes.Clone(document), &wire); err != nil {
 		return nil, err
 	}
 	c := &wire.Capability
-	c.MaxExecutionSeconds = or(wire.MaxExecutionSeconds, defaultExecutionSeconds)
-	c.MaxConcurrency = or(wire.MaxConcurrency, defaultConcurrency)
-	c.MaxQueue = or(wire.MaxQueue, defaultQueue)
+	c.MaxExecutionSeconds = valueOr(wire.MaxExecutionSeconds, defaultExecutionSeconds)
+	c.MaxConcurrency = valueOr(wire.MaxConcurrency, defaultConcurrency)
+	c.MaxQueue = valueOr(wire.MaxQueue, defaultQueue)
 	c.Output.SchemaVersion = cmp.Or(c.Output.SchemaVersion, defaultSchemaVersion)
 	for _, in := range wire.Inputs {
-		in.InputType.Required, in.SchemaVersion = or(in.Required, true), cmp.Or(in.SchemaVersion, defaultSchemaVersion)
+		in.InputType.Required = valueOr(in.Required, true)
+		in.SchemaVersion = cmp.Or(in.SchemaVersion, defaultSchemaVersion)
 		c.Inputs = append(c.Inputs, in.InputType)
 	}
-	if f := c.seal(); len(f) > 0 {
+	if f := c.checkAndCompile(compiler); len(f) > 0 {
 		return nil, protocol.Invalid(f[0].path, "%s", protocol.Label(f[0].message))
 	}
 	return c, nil
 }
 
-func or[T any](given *T, absent T) T {
+func valueOr[T any](given *T, absent T) T {
 	if given == nil {
 		return absent
 	}

@@ -1,5 +1,6 @@
-// Package manifest holds the capabilities that an app offers (RFC-013 section
-// 6.1): read from its own YAML file, or parsed from a peer's document.
+// Package manifest holds the capabilities that an app offers (RFC-013 section 6.1). It loads them from the app's own
+// YAML file, or parses them from a peer's document. It reads that file and the secrets that the file names, and does no
+// other I/O.
 package manifest
 
 import (
@@ -9,7 +10,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Manifest is a set of capabilities. It never changes, so it is safe to share. Nil is empty.
+// Manifest is a set of capabilities. It never changes, so it is safe to share. A nil Manifest is empty.
 type Manifest struct {
 	Capabilities []*Capability
 
@@ -18,7 +19,7 @@ type Manifest struct {
 	files    []string
 }
 
-// Find is the capability with the given id, or nil.
+// Find returns the capability with the given id, or nil.
 func (m *Manifest) Find(id string) *Capability {
 	if m == nil {
 		return nil
@@ -47,7 +48,8 @@ func newManifest() *Manifest {
 }
 
 func (m *Manifest) add(c *Capability) {
-	m.Capabilities, m.byID[c.ID] = append(m.Capabilities, c), c
+	m.Capabilities = append(m.Capabilities, c)
+	m.byID[c.ID] = c
 }
 
 // Capability is one kind of work, with its defaults filled in. Make one with Load, Parse or ParseContract.
@@ -73,6 +75,7 @@ type Capability struct {
 	document     []byte
 	scopeInputs  []scope.Input
 	outputSchema *scope.Schema
+	schemaMemory int
 }
 
 // InputType is a context type that a capability takes.
@@ -92,16 +95,19 @@ type OutputType struct {
 	Schema        protocol.Raw `json:"schema,omitzero"`
 }
 
-// Contract is the capability's wire form, and a digest that names it. Do not change the document.
+// Contract returns the capability's wire form, and a digest that identifies it. The document must not be changed.
 func (c *Capability) Contract() (digest string, document []byte) { return c.digest, c.document }
 
-// ScopeInputs is the inputs with their schemas compiled.
+// Memory estimates how many bytes the capability takes. A compiled schema is much larger than its text.
+func (c *Capability) Memory() int { return len(c.document) + c.schemaMemory }
+
+// ScopeInputs returns the inputs with their schemas compiled.
 func (c *Capability) ScopeInputs() []scope.Input { return c.scopeInputs }
 
-// OutputSchema is the compiled schema of the result, or nil if there is none.
+// OutputSchema returns the compiled schema of the result, or nil if there is none.
 func (c *Capability) OutputSchema() *scope.Schema { return c.outputSchema }
 
-// Input is the input of the given context type, or nil.
+// Input returns the input of the given context type, or nil.
 func (c *Capability) Input(contextType string) *InputType {
 	for i := range c.Inputs {
 		if c.Inputs[i].ContextType == contextType {

@@ -1,6 +1,9 @@
 package manifest_test
 
 import (
+	"bytes"
+	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -9,7 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/capability/manifest"
+	"imdp/internal/capability/scope"
 	"imdp/internal/platform/config"
+	"imdp/internal/protocol"
 	"imdp/internal/test/kit/filetest"
 )
 
@@ -36,14 +41,13 @@ func TestAPeerReadsWhatTheFileSays(t *testing.T) {
 	assert.Equal(t, []string{filepath.Join(c.Run.Dir, "m.yaml"), filepath.Join(c.Run.Dir, "keys/t")}, own.Files())
 	digest, document := c.Contract()
 	assert.Len(t, digest, 32)
-	assert.Equal(
-		t,
-		`{"capability_id":"Convert.EU","input_context_types":[{"context_type":"source","schema_version":"1.10","required":true,`+
-			`"schema":{"properties":{"zone":{"const":1.10},"accountId":{"maximum":9007199254740993}}}},{"context_type":"extra","schema_version":"1.0","required":false}],`+
-			`"output_context_type":{"context_type":"out","schema_version":"1.0","schema":{"type":"object"}},`+
-			`"max_execution_seconds":120,"consent_tier":0,"idempotent":false,"max_concurrency":64,"max_queue":10000}`,
-		string(document),
-	)
+	const want = `{"capability_id":"Convert.EU","input_context_types":[` +
+		`{"context_type":"source","schema_version":"1.10","required":true,` +
+		`"schema":{"properties":{"zone":{"const":1.10},"accountId":{"maximum":9007199254740993}}}},` +
+		`{"context_type":"extra","schema_version":"1.0","required":false}],` +
+		`"output_context_type":{"context_type":"out","schema_version":"1.0","schema":{"type":"object"}},` +
+		`"max_execution_seconds":120,"consent_tier":0,"idempotent":false,"max_concurrency":64,"max_queue":10000}`
+	assert.Equal(t, want, string(document))
 
 	body := own.Document("a")
 	peer, err := manifest.Parse(body, "a")
@@ -61,18 +65,39 @@ func TestAPeerReadsWhatTheFileSays(t *testing.T) {
 	}
 }
 
+// peerDocument makes the manifest of the app a. In the capabilities, OUT stands for an output type.
+func peerDocument(capabilities string) []byte {
+	capabilities = strings.ReplaceAll(capabilities, "OUT", `"output_context_type":{"context_type":"o"}`)
+	return []byte(`{"protocol_version":"1","message_type":"CAPABILITY_MANIFEST","app_id":"a","new":1,` +
+		`"capabilities":[` + capabilities + `]}`)
+}
+
+func TestAPeersSchemasAreBoundedInMemory(t *testing.T) {
+	// Each of these schemas is short, but takes half a MiB once compiled.
+	schema := `{"pattern":"a{1000}b{1000}c{1000}d{1000}"}`
+	var capabilities []string
+	for i := range 200 {
+		const format = `{"capability_id":"c%d","input_context_types":[{"context_type":"i","schema":%s}],OUT}`
+		capabilities = append(capabilities, fmt.Sprintf(format, i, schema))
+	}
+	m, err := manifest.Parse(peerDocument(strings.Join(capabilities, ",")), "a")
+	require.NoError(t, err)
+	total := 0
+	for _, c := range m.Capabilities {
+		total += c.Memory()
+	}
+	assert.InDelta(t, 64<<20, total, 2<<20)
+	assert.NotNil(t, m.Find("c0"))
+	assert.ErrorContains(t, m.Unusable("c199"), "64 MiB")
+}
+
 func TestOneBadCapabilityHidesNoOther(t *testing.T) {
-	body := []byte(
-		strings.ReplaceAll(
-			`{"protocol_version":"1","message_type":"CAPABILITY_MANIFEST","app_id":"a","new":1,"capabilities":[7,null,
+	body := peerDocument(`7, null,
 		{"capability_id":"slow","max_execution_seconds":0,OUT}, {"capability_id":"typed","models":"m",OUT},
 		{"capability_id":"remote","input_context_types":[{"context_type":"i","schema":{"$ref":"other.json"}}],OUT},
 		{"capability_id":"twice",OUT}, {"capability_id":"twice",OUT},
-		{"capability_id":"good","max_queue":null,"run":{"command":["x"]},"input_context_types":[{"context_type":"i","required":null}],OUT}]}`,
-			"OUT",
-			`"output_context_type":{"context_type":"o"}`,
-		),
-	)
+		{"capability_id":"good","max_queue":null,"run":{"command":["x"]},
+			"input_context_types":[{"context_type":"i","required":null}],OUT}`)
 	m, err := manifest.Parse(body, "a")
 	require.NoError(t, err)
 	require.Len(t, m.Capabilities, 1)
@@ -81,7 +106,8 @@ func TestOneBadCapabilityHidesNoOther(t *testing.T) {
 	assert.True(t, good.Input("i").Required)
 	assert.Zero(t, good.Run)
 	assert.NoError(t, m.Unusable("good"))
-	for id, why := range map[string]string{"slow": "max_execution_seconds", "typed": "models", "remote": "$ref", "twice": "twice"} {
+	causes := map[string]string{"slow": "max_execution_seconds", "typed": "models", "remote": "$ref", "twice": "twice"}
+	for id, why := range causes {
 		assert.ErrorContains(t, m.Unusable(id), why)
 	}
 	_, err = manifest.Parse(body, "b")
@@ -91,22 +117,25 @@ func TestOneBadCapabilityHidesNoOther(t *testing.T) {
 func TestNoManifestOffersNothing(t *testing.T) {
 	var m *manifest.Manifest
 	assert.Nil(t, m.Find("x"))
-	assert.JSONEq(
-		t,
-		`{"protocol_version":"1","message_type":"CAPABILITY_MANIFEST","app_id":"a","capabilities":[]}`,
-		string(m.Document("a")),
-	)
+	const empty = `{"protocol_version":"1","message_type":"CAPABILITY_MANIFEST","app_id":"a","capabilities":[]}`
+	assert.JSONEq(t, empty, string(m.Document("a")))
 }
 
 func TestBackEnds(t *testing.T) {
 	t.Setenv("VALUE", "v")
 	a2a := &manifest.A2ARun{URL: "http://localhost:1"}
 	for text, want := range map[string]manifest.Run{
-		"{command: [x, 007, ''], env: {A: 1.10, b: env:VALUE}}":      {Command: []string{"x", "007", ""}, Env: []string{"A=1.10", "b=v"}},
-		"{mcp: {command: [x], tool: t, arguments: source}}":          {MCP: &manifest.MCPRun{Command: []string{"x"}, Tool: "t", Arguments: "source"}},
-		"{mcp: {url: 'https://m.test', tool: t}, token: env:VALUE }": {MCP: &manifest.MCPRun{URL: "https://m.test", Tool: "t"}, Token: "v"},
-		"{a2a: 'http://localhost:1'}":                                {A2A: a2a},
-		"{a2a: {url: 'http://localhost:1'}}":                         {A2A: a2a},
+		"{command: [x, 007, ''], env: {A: 1.10, b: env:VALUE}}": {
+			Command: []string{"x", "007", ""}, Env: []string{"A=1.10", "b=v"},
+		},
+		"{mcp: {command: [x], tool: t, arguments: source}}": {
+			MCP: &manifest.MCPRun{Command: []string{"x"}, Tool: "t", Arguments: "source"},
+		},
+		"{mcp: {url: 'https://m.test', tool: t}, token: env:VALUE }": {
+			MCP: &manifest.MCPRun{URL: "https://m.test", Tool: "t"}, Token: "v",
+		},
+		"{a2a: 'http://localhost:1'}":        {A2A: a2a},
+		"{a2a: {url: 'http://localhost:1'}}": {A2A: a2a},
 	} {
 		m, err := load(t, head+"    run: "+text)
 		require.NoError(t, err)
@@ -117,42 +146,90 @@ func TestBackEnds(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	const run = "    run: {command: [x]}\n"
-	for text, want := range map[string]string{
-		"":   "capabilities: is missing",
-		head: "run: needs exactly one",
-		head + "    run: {command: [x], a2a: 'http://localhost'}":             "run: needs exactly one",
-		head + "    run: {command: python agent.py}":                          "must be a list",
-		head + "    run: {http: 'https://a.test'}":                            "run.token: is missing",
-		head + "    run: {http: 'http://a.test', token: file:keys/t}":         "allow_plaintext",
-		head + "    run: {command: [x], token: file:keys/t}":                  "only to a URL",
-		head + "    run: {mcp: {command: [x], tool: t, arguments: z}}":        "input_context_types",
-		head + run + "    max_execution_seconds: 86401":                       "10: capabilities[0].max_execution_seconds",
-		head + run + head[len("capabilities:\n"):] + run:                      "already on line 2",
-		strings.Replace(head, "extra", "source", 1) + run:                     "7: capabilities[0].input_context_types[1].context_type: is listed twice",
-		strings.Replace(head, "const: 1.10", "type: text", 1) + run:           "6: capabilities[0].input_context_types[0].schema",
-		strings.Replace(head, "required: false", "schema: ", 1) + run:         "schema: is empty",
-		strings.Replace(head, "properties", "Properties", 1) + run:            `did you mean "properties"`,
-		strings.Replace(head, "const: 1.10", "city: {type: string}", 1) + run: "zone.city: is not a keyword",
+	replaced := func(before, after string) string { return strings.Replace(head, before, after, 1) + run }
+	for _, c := range [][2]string{
+		{"", "capabilities: is missing"},
+		{head, "run: needs exactly one"},
+		{head + "    run: {command: [x], a2a: 'http://localhost'}", "run: needs exactly one"},
+		{head + "    run: {command: python agent.py}", "must be a list"},
+		{head + "    run: {http: 'https://a.test'}", "run.token: is missing"},
+		{head + "    run: {http: 'http://a.test', token: file:keys/t}", "allow_plaintext"},
+		{head + "    run: {command: [x], token: file:keys/t}", "only to a URL"},
+		{head + "    run: {mcp: {command: [x], tool: t, arguments: z}}", "input_context_types"},
+		{head + run + "    max_execution_seconds: 86401", "10: capabilities[0].max_execution_seconds"},
+		{head + run + head[len("capabilities:\n"):] + run, "already on line 2"},
+		{replaced("extra", "source"), "7: capabilities[0].input_context_types[1].context_type: is listed twice"},
+		{replaced("const: 1.10", "type: text"), "6: capabilities[0].input_context_types[0].schema"},
+		{replaced("required: false", "schema: "), "schema: is empty"},
 	} {
-		t.Run(want, func(t *testing.T) {
-			_, err := load(t, text)
-			filetest.RequireProblems(t, err, want)
+		t.Run(c[1], func(t *testing.T) {
+			_, err := load(t, c[0])
+			filetest.RequireProblems(t, err, c[1])
 		})
 	}
 }
 
-func TestGeneratedSchemasLoad(t *testing.T) {
-	_, err := load(
-		t,
-		strings.Replace(
-			head,
-			"{const: 1.10}",
-			`{"anyOf": [{"type": "string"}, {"type": "null"}], "default": {"a": {}}, `+
-				`"title": "Zone", "markdownDescription": "z", "x-order": {"n": 1}, "discriminator": {"propertyName": "k"}}`,
-			1,
-		)+"    run: {command: [x]}",
-	)
-	assert.NoError(t, err)
+// loadWithSchema loads a manifest whose input has a property with the given schema.
+func loadWithSchema(t *testing.T, schema string) error {
+	_, err := load(t, strings.Replace(head, "{const: 1.10}", schema, 1)+"    run: {command: [x]}")
+	return err
+}
+
+func TestMistakesThatWouldSendUndeclaredDataAreRefused(t *testing.T) {
+	for schema, want := range map[string]string{
+		`{Properties: {city: {}}}`:                          `did you mean "properties"`,
+		`{required: [a], propertis: {a: {type: string}}}`:   `did you mean "properties"`,
+		`{type: array, item: {type: object}}`:               `did you mean "items"`,
+		`{anyof: [{required: [a]}]}`:                        `did you mean "anyOf"`,
+		`{ref: '#/$defs/A'}`:                                `did you mean "$ref"`,
+		`{type: object, requird: [a]}`:                      `did you mean "required"`,
+		`{city: {type: string}}`:                            "zone.city: is not a keyword",
+		`{type: object, fields: {city: {maxLength: 3}}}`:    "zone.fields: is not a keyword",
+		`{components: {schemas: {A: {a: {type: string}}}}}`: "A.a: is not a keyword",
+	} {
+		filetest.RequireProblems(t, loadWithSchema(t, schema), want)
+	}
+}
+
+func TestAnnotationsLoad(t *testing.T) {
+	for _, schema := range []string{
+		`{type: number, unit: ms, env: LIMIT, min: 1, multiple_of: 2, ui: {type: string}}`,
+		`{unit: ms, env: [A, B], min: 1, ui: {widget: slider, type: range}, theme: {dark: true}}`,
+		`{type: object, ui: {order: [a, b]}, x-fields: {a: {type: string}}}`,
+		`{properties: {a: {}}, ui: {title: Zone}, meta: {type: object}, property_order: [a]}`,
+		`{type: [string, null], default: {a: {}}, markdownDescription: z}`,
+		`{anyOf: [{type: string}, {type: null}], discriminator: {propertyName: k}}`,
+		`{format: ipv4, errorMessage: {format: not an address}, nullable: true, example: {a: {}}}`,
+	} {
+		assert.NoError(t, loadWithSchema(t, schema), schema)
+	}
+	_, err := load(t, strings.Replace(head, "{type: object}", "{city: {type: string}}", 1)+"    run: {command: [x]}")
+	assert.NoError(t, err, "a result is not pruned")
+}
+
+// testdata/generate.py has pydantic write each schema, together with a value that pydantic accepts.
+func TestPydanticsSchemasLoadAndKeepValidValues(t *testing.T) {
+	lines, err := os.ReadFile("testdata/pydantic.jsonl")
+	require.NoError(t, err)
+	require.Greater(t, bytes.Count(lines, []byte("\n")), 30)
+	for line := range bytes.Lines(lines) {
+		var c struct {
+			Schema protocol.Raw `json:"schema"`
+			Value  protocol.Raw `json:"value"`
+		}
+		require.Nil(t, protocol.Unmarshal(line, &c))
+		m, err := load(t, fmt.Sprintf(`{capabilities: [{capability_id: c, run: {command: [x]},
+  input_context_types: [{context_type: t, schema: %[1]s}],
+  output_context_type: {context_type: t, schema: %[1]s}}]}`, c.Schema))
+		if !assert.NoError(t, err, string(line)) {
+			continue
+		}
+		given, _ := scope.Split(fmt.Appendf(nil, `{"t":{"secret":1,%s}`, c.Value[1:]))
+		scoped, refusal := given.Scope(m.Find("c").ScopeInputs())
+		assert.Nil(t, refusal, string(line))
+		assert.Equal(t, []string{"/t/secret"}, scoped.Withheld, string(line))
+		assert.Empty(t, m.Find("c").OutputSchema().Validate(c.Value, ""), string(line))
+	}
 }
 
 func TestSameMajor(t *testing.T) {

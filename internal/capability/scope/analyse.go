@@ -2,112 +2,132 @@ package scope
 
 import "slices"
 
-const (
-	maxHeight    = 32
-	maxShapeSize = 200_000
-)
+// maxChain is the longest allowed chain of schemas that apply to one value.
+const maxChain = 32
 
-// analyse works out what follows from the schemas that apply to the same value
-// as n, of which n is the depth-th in a chain.
-func (g *graph) analyse(n *node, depth int) error {
-	switch {
-	case n.height > 0:
-		return nil
-	case n.height < 0:
-		return n.problem(
-			"",
-			"refers to itself without descending into the value; put the recursive $ref under properties or items",
-		)
-	case depth > maxHeight:
-		return n.tooHigh()
-	}
-	n.height = -1
-	parts, height := n.sameValue(), 0
-	for _, part := range append(parts, n.not) {
-		if part == nil {
-			continue
-		}
-		if err := g.analyse(part, depth+1); err != nil {
+// analyse fills in the fields of each node that depend on other nodes.
+func (g *graph) analyse(isInput bool) error {
+	sorted := nodeSorter{graph: g, heights: map[*node]int{}}
+	for _, n := range g.nodes {
+		if err := sorted.visit(n, 1); err != nil {
 			return err
 		}
-		height = max(height, part.height)
 	}
-	if n.height = height + 1; n.height > maxHeight {
-		return n.tooHigh()
-	}
-	n.kinds = n.possibleKinds()
-	for kind := range kindCount {
-		n.effective[kind] = n.decider(kind)
-		if kind.isContainer() && n.kinds.has(kind) {
-			g.collectShape(n, parts, kind)
+	for _, n := range sorted.partsFirst {
+		if n.typed {
+			n.stated = n.ownKinds
+		}
+		// A model without fields is not a free-form object, so as a branch it must not keep everything.
+		if _, isModel := g.written(n)["properties"]; isModel && !n.declared().has(objectKind) {
+			n.stated &^= 1 << objectKind
+		}
+		for _, part := range n.sameValue() {
+			n.stated |= part.stated
 		}
 	}
-	if g.shapeSize > maxShapeSize {
-		return n.problem("", "combines too many schemas; use fewer allOf, anyOf and oneOf branches")
+	if isInput {
+		g.implyTypes(sorted.partsFirst)
+	}
+	for _, n := range sorted.partsFirst {
+		n.deriveKinds()
+		for _, u := range n.unions {
+			g.findTag(n, u)
+		}
 	}
 	return nil
 }
 
-func (n *node) tooHigh() error {
-	return n.problem(
-		"",
-		"is in a chain of more than %d $ref, allOf, anyOf or oneOf for one value; flatten it",
-		maxHeight,
-	)
+// nodeSorter lists the nodes so that each comes after the schemas that it has for the same value.
+type nodeSorter struct {
+	*graph
+	partsFirst []*node
+	// heights holds the length of the longest chain that starts at each node, or 0 while the node is being visited.
+	heights map[*node]int
 }
 
-func (n *node) possibleKinds() kindSet {
-	kinds := n.ownKinds
-	for _, part := range n.allOf {
-		kinds &= part.kinds
+func (s *nodeSorter) visit(n *node, depth int) error {
+	const tooLong = "is in a chain of more than %d $ref, allOf, anyOf or oneOf for one value; flatten it"
+	height, visited := s.heights[n]
+	switch {
+	case height > 0:
+		return nil
+	case visited:
+		return problem(s.pointer(n),
+			"refers to itself without descending into the value; put the recursive $ref under properties or items")
+	case depth > maxChain:
+		return problem(s.pointer(n), tooLong, maxChain)
 	}
-	for _, branches := range [][]*node{n.anyOf, n.oneOf} {
-		var union kindSet
-		for _, branch := range branches {
-			union |= branch.kinds
-		}
-		if len(branches) > 0 {
-			kinds &= union
-		}
+	s.heights[n] = 0
+	parts := n.sameValue()
+	if n.not != nil {
+		parts = append(parts, n.not)
 	}
-	if n.not != nil && n.not.source.Bool != nil && *n.not.source.Bool {
-		return 0 // zod's way to write false
-	}
-	return kinds
-}
-
-// decider skips over nodes that only pass a value of this kind on to one other.
-// That spares a second reading of the value, and gives that node's precise errors.
-func (n *node) decider(kind valueKind) *node {
-	if !n.kinds.has(kind) || n.asserts.has(kind) || n.not != nil || n.cond != nil ||
-		kind.isContainer() && (n.looks[kind] || n.unevaluated[kind] != nil) {
-		return n
-	}
-	candidates := slices.DeleteFunc(
-		slices.Concat(n.allOf, n.anyOf, n.oneOf),
-		func(c *node) bool { return !c.kinds.has(kind) },
-	)
-	if len(candidates) != 1 {
-		return n
-	}
-	return candidates[0].effective[kind]
-}
-
-// collectShape takes the union of declarations. A branch that declares nothing,
-// such as the null of an optional model, adds nothing and so opens nothing.
-func (g *graph) collectShape(n *node, parts []*node, kind valueKind) {
-	if n.declares(kind) {
-		n.shape[kind] = []*node{n}
-	}
-	known := map[*node]bool{}
 	for _, part := range parts {
-		if g.shapeSize += len(part.shape[kind]); g.shapeSize > maxShapeSize {
-			return
+		if err := s.visit(part, depth+1); err != nil {
+			return err
 		}
-		for _, member := range part.shape[kind] {
-			if !known[member] {
-				known[member], n.shape[kind] = true, append(n.shape[kind], member)
+		height = max(height, s.heights[part])
+	}
+	if height >= maxChain {
+		return problem(s.pointer(n), tooLong, maxChain)
+	}
+	s.heights[n] = height + 1
+	s.partsFirst = append(s.partsFirst, n)
+	return nil
+}
+
+// implyTypes makes an input schema that declares members or items, but has no type, describe an object or an array.
+// In plain JSON Schema it would accept any string, and a string can hold the very fields that pruning would drop.
+// Null stays valid because it holds nothing, and so does any kind that a schema for the same value states.
+func (g *graph) implyTypes(partsFirst []*node) {
+	inherited := map[*node]kindSet{}
+	for _, n := range slices.Backward(partsFirst) {
+		allowed := inherited[n]
+		if n.typed {
+			allowed |= n.ownKinds
+		} else if n.declared() != 0 {
+			n.ownKinds = n.declared() | n.stated | allowed | 1<<nullKind
+		}
+		for _, part := range n.allOf {
+			allowed |= part.stated
+		}
+		for _, part := range n.sameValue() {
+			// The target of a $ref may be used in other places too, so it inherits nothing.
+			if part != g.ref(n) {
+				inherited[part] |= allowed
+			}
+		}
+		// These two only test the value.
+		inherited[n.not] = allKinds
+		inherited[n.condition] = allKinds
+	}
+}
+
+// deriveKinds sets n.kinds, n.prunes and the byKind of n's unions.
+func (n *node) deriveKinds() {
+	n.kinds = n.ownKinds
+	for _, part := range n.allOf {
+		n.kinds &= part.kinds
+	}
+	for _, u := range n.unions {
+		for kind := range kindCount {
+			u.byKind[kind] = slices.DeleteFunc(slices.Clone(u.branches), func(branch *node) bool {
+				return !branch.kinds.has(kind)
+			})
+			if len(u.byKind[kind]) == 0 {
+				n.kinds &^= 1 << kind
 			}
 		}
 	}
+	if n.not != nil && n.not.acceptsAnything() {
+		n.kinds = 0 // This is how zod writes false.
+	}
+	if n.nullable {
+		n.kinds |= 1 << nullKind
+	}
+	n.prunes = n.declared()
+	for _, part := range n.sameValue() {
+		n.prunes |= part.prunes
+	}
+	n.prunes &= n.kinds
 }

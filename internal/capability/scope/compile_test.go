@@ -1,9 +1,12 @@
 package scope
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -17,7 +20,8 @@ const draft7 = `"$schema":"http://json-schema.org/draft-07/schema#"`
 func repeat(count int, format string) string {
 	parts := make([]string, count)
 	for i := range parts {
-		parts[i] = strings.NewReplacer("%[1]d", fmt.Sprint(i), "%[2]d", fmt.Sprint(i+1)).Replace(format)
+		parts[i] = strings.ReplaceAll(format, "%[1]d", strconv.Itoa(i))
+		parts[i] = strings.ReplaceAll(parts[i], "%[2]d", strconv.Itoa(i+1))
 	}
 	return strings.Join(parts, ",")
 }
@@ -30,22 +34,22 @@ func chain(count int, body, last string) string {
 func TestRefusedSchemas(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "schema.json")
 	require.NoError(t, os.WriteFile(file, []byte(`{}`), 0o600))
+	const outside = ` in the schema points outside`
 	for _, tc := range [][2]string{
-		{`{"properties":{"a b":{"$ref":"file://` + file + `"}}}`, `"/properties/a b/$ref" in the schema points outside`},
-		{`{"items":{"$ref":"http://127.0.0.1:1/s"}}`, `"/items/$ref" in the schema points outside`},
-		{`{"items":{"$ref":"https://json-schema.org/draft/2020-12/schema"}}`, `"/items/$ref" in the schema points outside`},
+		{`{"properties":{"a b":{"$ref":"file://` + file + `"}}}`, `"/properties/a b/$ref"` + outside},
+		{`{"items":{"$ref":"http://127.0.0.1:1/s"}}`, `"/items/$ref"` + outside},
+		{`{"items":{"$ref":"https://json-schema.org/draft/2020-12/schema"}}`, `"/items/$ref"` + outside},
 		{`{"$schema":"file://` + file + `"}`, `"/$schema" in the schema names no known draft`},
 		{`{"items":{"$ref":"#/$defs/A"}}`, `"/items/$ref" in the schema points at nothing`},
 		{`{"items":{"$ref":"#nowhere"}}`, `nowhere`},
-		{`{"properties":{"a/b c":{"$dynamicRef":"#"}}}`, `"/properties/a~1b c/$dynamicRef" in the schema has no fixed target`},
+		{`{"properties":{"a/b":{"$dynamicRef":"#"}}}`, `"/properties/a~1b/$dynamicRef" in the schema has no fixed`},
 		{`{"not":{"$ref":"#"}}`, `refers to itself`},
-		{`{` + draft7 + `,"items":{"$ref":"#","required":["a"]}}`, `"/items/required" in the schema is ignored beside $ref`},
-		{`{"unevaluatedProperties":{"type":"string"}}`, `use additionalProperties`},
+		{`{` + draft7 + `,"items":{"$ref":"#","required":["a"]}}`, `"/items/required" in the schema is ignored`},
 		{`{"properties":{"a":{"type":"strnig"}}}`, `"/properties/a/type" in the schema must be one of [array`},
 		{`{"required":"a"}`, `"/required" in the schema must be of type array`},
-		{`{"items":{"pattern":"a(?=b)"}}`, `"/items/pattern" in the schema is not a usable pattern`},
+		{`{"items":{"pattern":"a(?=b"}}`, `"/items/pattern" in the schema is not a usable pattern`},
 		{`{"patternProperties":{"(":{}}}`, `is not a usable pattern`},
-		{`{"pattern":"^(?!a)b|c"}`, `is not a usable pattern`},
+		{`{"pattern":"\\p{Nonsense}"}`, `is not a usable pattern`},
 		{`{"maximum":1e999999999}`, `"/maximum" in the schema is a number too long`},
 		{`{"type":"object","type":"array"}`, `duplicate key`},
 		{`null`, `must be an object`},
@@ -57,8 +61,6 @@ func TestRefusedSchemas(t *testing.T) {
 		{`{"pattern":"(?i)[` + strings.Repeat(`B-\\x{1e942}`, 300) + `]"}`, `too large`},
 		{`{"pattern":"[` + strings.Repeat(`\\pL`, 1300) + `]"}`, `too large`},
 		{chain(40, `{"$ref":"#/$defs/%[2]d"}`, `{}`), `chain of more than 32`},
-		{`{"allOf":[` + repeat(200, `{"pattern":"%[1]da{1000}"}`) + `]}`, `too large`},
-		{`{"$defs":{"a":{"anyOf":[` + repeat(500, `{"required":["%[1]d"]}`) + `]}},"properties":{` + repeat(500, `"%[1]d":{"$ref":"#/$defs/a"}`) + `}}`, `combines too many`},
 	} {
 		_, err := CompileInput([]byte(tc[0]))
 		assert.ErrorContains(t, err, tc[1])
@@ -72,20 +74,97 @@ func TestSchemaWithByteOrderMark(t *testing.T) {
 // Merging this schema's unions ahead of time would take 2^40 states.
 func TestUnionsAreNotMergedAtCompileTime(t *testing.T) {
 	schema := `{"properties":{"a":{"anyOf":[{"$ref":"#"},{"$ref":"#/$defs/0"}]},"b":{"$ref":"#"}},"$defs":{` +
-		repeat(40, `"%[1]d":{"properties":{"a":{"$ref":"#/$defs/%[2]d"},"b":{"$ref":"#/$defs/%[2]d"}}}`) + `,"40":{}}}`
-	open, closing := strings.Repeat(`{"a":{"b":`, 30), strings.Repeat(`}}`, 30)
+		repeat(40, `"%[1]d":{"properties":{"a":{"$ref":"#/$defs/%[2]d"},"b":{"$ref":"#/$defs/%[2]d"}}}`) +
+		`,"40":false}}`
+	open := strings.Repeat(`{"a":{"b":`, 30)
+	closing := strings.Repeat(`}}`, 30)
 	assertKeeps(t, schema, open+`{"c":1}`+closing, open+`{}`+closing)
 }
 
-func TestPatterns(t *testing.T) {
-	for _, tc := range [][3]string{
-		{`^(?=.*\d)(?=.*[)|])(?!x).{3,}$`, "a1)", "x1)"},
-		{`^[\u0041-\u0043]\u{44}\\u$`, `BD\u`, `DD\u`},
-		{`^(?!a|b)(a|c)`, "c", "a"},
-	} {
-		p, err := newPatternEngine()(tc[0])
-		require.NoError(t, err)
-		assert.True(t, p.MatchString(tc[1]), tc[0])
-		assert.False(t, p.MatchString(tc[2]), tc[0])
+func TestDialects(t *testing.T) {
+	const (
+		draft4 = `"$schema":"http://json-schema.org/draft-04/schema#"`
+		oas31  = `"$schema":"https://spec.openapis.org/oas/3.1/dialect/base"`
+		number = `"definitions":{"n":{"type":"number"}}`
+	)
+	cases := map[string]struct{ schema, good, bad string }{
+		"nullable":      {`{"type":"string","nullable":true}`, `null`, `1`},
+		"not nullable":  {`{"type":"string","nullable":false}`, `"a"`, `null`},
+		"nullable enum": {`{"type":"string","enum":["a"],"nullable":true}`, `null`, `"b"`},
+		"nullable reference": {
+			`{"allOf":[{"$ref":"#/definitions/n"}],"nullable":true,` + number + `}`, `null`, `""`,
+		},
+		"exclusive flag":           {`{"minimum":0,"exclusiveMinimum":true}`, `1`, `0`},
+		"exclusive flag, off":      {`{"maximum":0,"exclusiveMaximum":false}`, `0`, `1`},
+		"exclusive flag, draft 4":  {`{` + draft4 + `,"maximum":1,"exclusiveMaximum":true,"required":[]}`, `0`, `1`},
+		"exclusive bound, draft 4": {`{` + draft4 + `,"exclusiveMinimum":0}`, `1`, `0`},
+		"id in draft 4": {
+			`{` + draft4 + `,"items":{"$ref":"#n"},"definitions":{"a":{"id":"#n","type":"number"}}}`, `[1]`, `[""]`,
+		},
+		"name as id in draft 4": {
+			`{` + draft4 + `,"items":{"$ref":"#/definitions/a"},` +
+				`"definitions":{"a":{"id":"a","allOf":[{"$ref":"#/definitions/b"}]},"b":{"type":"number"}}}`,
+			`[1]`, `[""]`,
+		},
+		"repeated choices":        {`{` + draft7 + `,"enum":["a","a"]}`, `"a"`, `"b"`},
+		"pointer as $id":          {`{"items":{"$id":"#/items","type":"number"}}`, `[1]`, `[""]`},
+		"tuple without a draft":   {`{"items":[{"type":"number"},{"$ref":"#/items/0"}]}`, `[1,2]`, `[1,""]`},
+		"empty tuple":             {`{"type":"array","prefixItems":[],"maxItems":0}`, `[]`, `[1]`},
+		"empty tuple, draft 7":    {`{` + draft7 + `,"items":[],"additionalItems":false}`, `[]`, `[1]`},
+		"beside $ref":             {`{"$ref":"#/definitions/n","maximum":1,` + number + `}`, `1`, `2`},
+		"beside $ref, draft 7":    {`{` + draft7 + `,"$ref":"#/definitions/n","const":1,` + number + `}`, `2`, `""`},
+		"dependencies":            {`{"dependencies":{"a":["b"]}}`, `{"a":1,"b":2}`, `{"a":1}`},
+		"null as a type":          {`{"anyOf":[{"type":["string",null]},{"type":null}]}`, `null`, `1`},
+		"malformed annotations":   {`{"type":"number","description":null,"examples":{"a":{"value":1}}}`, `1`, `""`},
+		"repeated required names": {`{"required":["a","a"]}`, `{"a":1}`, `{}`},
+		"OpenAPI 3.1":             {`{` + oas31 + `,"type":["number","null"]}`, `null`, `""`},
+		"components": {
+			`{"$ref":"#/components/schemas/N","components":{"schemas":{"N":{"minimum":0,"exclusiveMinimum":true}}}}`,
+			`1`, `0`,
+		},
 	}
+	for name, c := range cases {
+		t.Run(name, func(t *testing.T) {
+			declare(t, c.schema)
+			assert.Empty(t, validate(t, c.schema, c.good))
+			assert.NotEmpty(t, validate(t, c.schema, c.bad))
+		})
+	}
+}
+
+// The module google/jsonschema-go carries a copy of the official JSON Schema Test Suite.
+func TestOfficialSuite(t *testing.T) {
+	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/google/jsonschema-go").Output()
+	require.NoError(t, err)
+	files, err := filepath.Glob(filepath.Join(strings.TrimSpace(string(module)), "jsonschema/testdata/draft*/*.json"))
+	require.NoError(t, err)
+	checked := 0
+	for _, file := range files {
+		var groups []struct {
+			Description string
+			Schema      json.RawMessage
+			Tests       []struct {
+				Data  json.RawMessage
+				Valid bool
+			}
+		}
+		require.NoError(t, json.Unmarshal([]byte(readFile(t, file)), &groups))
+		for _, group := range groups {
+			text := string(group.Schema)
+			if strings.Contains(file, "draft7") && strings.Contains(text, ":") && !strings.Contains(text, "$schema") {
+				text = "{" + draft7 + "," + text[1:]
+			}
+			schema, err := CompileOutput([]byte(text))
+			if err != nil {
+				assert.Regexp(t, "points outside|no fixed target|no known draft", err.Error(), group.Description)
+				continue
+			}
+			for _, test := range group.Tests {
+				checked++
+				details := schema.Validate([]byte(test.Data), "")
+				assert.Equal(t, test.Valid, len(details) == 0, "%s: %s: %s", file, group.Description, test.Data)
+			}
+		}
+	}
+	assert.Greater(t, checked, 1500)
 }

@@ -1,11 +1,17 @@
-// Package scope trims a delegation's context to what the delegate declared and
-// validates it (RFC-013 section 8.4). It does no I/O.
+// Package scope cuts a delegation's context down to what the delegate declared, and validates contexts and results
+// against JSON Schemas (RFC-013 section 8.4). It does no I/O.
 //
-// Values are never re-encoded: pruning cuts ranges out of the caller's bytes,
-// and validation reads those bytes as a stream.
+// Values are never decoded and encoded again. Pruning cuts ranges out of the caller's bytes, and validation reads those
+// bytes in place.
+//
+// The jsonschema library compiles schemas, resolves references and judges single values. The walk through a value is
+// written here, because no library can do it within our limits. Libraries need the value as a tree many times its size,
+// keep an error for every bad item, quote values in their errors, and cannot be stopped when a peer's schema asks for
+// exponential work. Pruning must also ask many times whether a part of a value satisfies a branch.
 package scope
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -13,36 +19,37 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Input is one context type that a capability declares. A nil Schema admits the type whole.
+// Input is one context type that a capability declares. A nil Schema accepts the type whole.
 type Input struct {
 	Type     string
 	Required bool
 	Schema   *Schema
 }
 
-// Context is the members of a context object. It shares memory with the bytes
-// that it was split from. The zero value is the empty object.
+// Context is an object that is keyed by context type. It shares memory with the bytes that it was made from.
+// The zero value is the empty object.
 type Context struct {
-	data    []byte
-	members []member
+	data []byte
+	// names locates the quoted name of each member that is not null.
+	names []span
 }
 
-// member holds offsets, not slices, so that an object of a million tiny members stays cheap.
-type member struct{ name, nameEnd, value, end uint32 }
+// span is a range of offsets. It is smaller than a slice, which matters in an object of a million tiny members.
+type span struct{ start, end uint32 }
 
-// Scoped is a context as it may leave this process.
+// Scoped is a context in the form in which it may leave this process.
 type Scoped struct {
 	// Payload is the input itself, not a copy, when nothing was dropped.
 	Payload protocol.Raw
-	// Types are those in Payload, in the order of the inputs.
+	// Types are the context types in Payload, in the order of the inputs.
 	Types []string
-	// Withheld points at what was dropped: at most 1000 JSON Pointers of at
-	// most 512 bytes, then "+N more" if there are others.
+	// Withheld points at what was dropped. It holds at most 1000 JSON Pointers of at most 512 bytes each, followed by
+	// "+N more" if there are others.
 	Withheld []string
 }
 
-// Split finds the members of object, which must be valid JSON without duplicate
-// keys. Nil stands for the empty object, and a null member counts as absent.
+// Split finds the members of object, which must not have duplicate keys. Nil stands for the empty object, and a member
+// that is null counts as absent.
 func Split(object protocol.Raw) (Context, *protocol.Error) {
 	if object == nil {
 		return Context{}, nil
@@ -50,118 +57,138 @@ func Split(object protocol.Raw) (Context, *protocol.Error) {
 	if !object.IsObject() {
 		return Context{}, protocol.Invalid("/context", "must be an object keyed by context type")
 	}
-	c := Context{data: object, members: make([]member, 0, 4)}
-	r := openReader(object)
-	defer r.close()
-	for r.delimiter(); r.more(); {
-		name := r.value()
-		nameEnd := r.offset()
-		value := r.value()
-		end := r.offset()
-		c.members = append(
-			c.members,
-			member{uint32(nameEnd - len(name)), uint32(nameEnd), uint32(end - len(value)), uint32(end)},
-		)
-	}
-	if r.delimiter(); r.broken {
+	if !isValidJSON(object) {
 		return Context{}, protocol.Invalid("/context", "is not valid JSON")
+	}
+	c := Context{data: bytes.TrimSpace(object)}
+	s := scanner{budget: budgetFor(object)}
+	for member := s.open(c.data); member.next(); {
+		if kindOf(member.value[0]) != nullKind {
+			c.names = append(c.names, span{uint32(member.start), uint32(member.start + len(member.quotedName))})
+		}
 	}
 	return c, nil
 }
 
+// isValidJSON does not look for duplicate keys. They were refused when the message was decoded.
+func isValidJSON(data []byte) bool {
+	return jsontext.Value(data).IsValid(protocol.JSONOptions, jsontext.AllowDuplicateNames(true))
+}
+
 // Has reports whether the context holds the type.
 func (c Context) Has(contextType string) bool {
-	return slices.ContainsFunc(c.members, func(m member) bool {
-		return !c.isNull(m) && string(c.name(m)) == contextType
+	return slices.ContainsFunc(c.names, func(name span) bool {
+		return string(unquote(c.data[name.start:name.end])) == contextType
 	})
 }
 
-// Scope is the way out: it drops undeclared types and properties, then validates
-// what is left. With an error, which is CONTEXT_INVALID, only Withheld is filled.
+// Scope prepares a context for sending. It drops undeclared types and properties, and validates what is left.
+// The error is always CONTEXT_INVALID. When there is one, only Withheld is filled in.
 func (c Context) Scope(inputs []Input) (Scoped, *protocol.Error) {
-	p := newPruner(c.data, true)
-	defer p.release()
-	spans := c.prune(p, inputs)
-	payload := p.output()
-	types, err := admit(p, payload, spans, inputs)
-	if err != nil {
-		return Scoped{Withheld: p.withheld()}, err
-	}
-	if payload == nil {
-		payload = []byte("{}")
-	}
-	return Scoped{Payload: payload, Types: types, Withheld: p.withheld()}, nil
+	return scopeWithin(budgetFor(c.data), c.object(), inputs)
 }
 
-// Check is the way in: anything that Scope would have dropped is
-// CONTEXT_NOT_ALLOWED, and anything that it would have refused is CONTEXT_INVALID.
-func (c Context) Check(inputs []Input) (types []string, err *protocol.Error) {
-	p := newPruner(c.data, false)
-	defer p.release()
-	spans := c.prune(p, inputs)
-	if len(p.dropped) == 0 {
-		return admit(p, c.data, spans, inputs)
+func scopeWithin(work *budget, data []byte, inputs []Input) (Scoped, *protocol.Error) {
+	var dropped withheld
+	pass := pruneContext(data, inputs, work, &dropped)
+	// A value that has lost members may satisfy other branches than before, and the receiver will decide from what it
+	// gets. So prune again until nothing changes.
+	for pass.output.changed() && pass.tookDecision && pass.fault == nil && !work.exhausted() {
+		pass = pruneContext(pass.output.bytes(), inputs, work, &dropped)
 	}
-	details := make([]protocol.Detail, len(p.dropped))
-	for i, pointer := range p.dropped {
-		details[i] = protocol.Detail{Path: pointer, Message: "is not declared by the capability"}
+	payload := pass.output.bytes()
+	types, err := pass.validateContext(payload, inputs)
+	if err != nil {
+		return Scoped{Withheld: dropped.list()}, err
+	}
+	return Scoped{Payload: payload, Types: types, Withheld: dropped.list()}, nil
+}
+
+// Check judges a context that has arrived. Anything that Scope would have dropped is CONTEXT_NOT_ALLOWED, and anything
+// that Scope would have refused is CONTEXT_INVALID.
+func (c Context) Check(inputs []Input) (types []string, err *protocol.Error) {
+	var dropped withheld
+	pass := pruneContext(c.object(), inputs, budgetFor(c.data), &dropped)
+	if len(dropped.pointers) == 0 {
+		return pass.validateContext(c.object(), inputs)
+	}
+	var details []protocol.Detail
+	for _, pointer := range dropped.pointers[:min(len(dropped.pointers), maxDetails)] {
+		details = append(details, protocol.Detail{Path: pointer, Message: "is not declared by the capability"})
 	}
 	return nil, refusal(protocol.CodeContextNotAllowed, details)
 }
 
-// span is where a type's value lies in the pruned context. The zero value means absent.
-type span struct{ start, end int }
-
-// prune runs p over the context and returns a span for each input.
-func (c Context) prune(p *pruner, inputs []Input) []span {
-	spans := make([]span, len(inputs))
-	var object commas
-	for i, m := range c.members {
-		if i == 0 {
-			object.end = int(m.name)
-		}
-		if c.isNull(m) {
-			p.cutMember(&object, int(m.end))
-			continue
-		}
-		name := c.name(m)
-		p.path = append(p.path[:0], step{name: name, index: -1})
-		declared := slices.IndexFunc(inputs, func(in Input) bool { return in.Type == string(name) })
-		if declared < 0 {
-			p.withhold()
-			p.cutMember(&object, int(m.end))
-			continue
-		}
-		p.keepMember(&object, int(m.name))
-		start := p.outputOffset(int(m.value))
-		if schema := inputs[declared].Schema; schema != nil {
-			p.prune(schema.root, int(m.value), int(m.end))
-		}
-		object.end = int(m.end)
-		spans[declared] = span{start, p.outputOffset(object.end)}
+func (c Context) object() []byte {
+	if c.data == nil {
+		return []byte("{}")
 	}
-	return spans
+	return c.data
 }
 
-// admit validates the pruned context and lists its types.
-func admit(p *pruner, payload []byte, spans []span, inputs []Input) ([]string, *protocol.Error) {
-	if p.fault != nil {
-		return nil, refusal(protocol.CodeContextInvalid, []protocol.Detail{*p.fault})
-	}
-	types := make([]string, 0, len(inputs))
-	var details []protocol.Detail
-	for i, in := range inputs {
-		at := string(jsontext.Pointer("").AppendToken(in.Type))
-		if s := spans[i]; s.end > 0 {
-			types = append(types, in.Type)
-			details = append(details, in.Schema.Validate(payload[s.start:s.end], at)...)
-		} else if in.Required {
-			details = append(details, protocol.Detail{Path: at, Message: "is required"})
+// pruneContext makes one pass over a context, and returns the pruner that holds the outcome.
+func pruneContext(data []byte, inputs []Input, work *budget, dropped *withheld) *pruner {
+	p := newPruner(data, newValidator(work), dropped)
+	object := objectCuts{end: 1}
+	for member := p.open(data); member.next(); {
+		p.path = append(p.path[:0], member.step())
+		index := indexOfType(inputs, member.name)
+		if kindOf(member.value[0]) == nullKind {
+			p.output.dropMember(&object, member.end)
+			continue
 		}
-		if len(details) >= maxDetails {
-			details = details[:maxDetails]
+		if index < 0 {
+			p.withhold()
+			p.output.dropMember(&object, member.end)
+			continue
+		}
+		p.output.keepMember(&object, member.start, member.end)
+		if schema := inputs[index].Schema; schema != nil {
+			p.value(p.shapeOf(schema.root, member.value), member.value, member.end-len(member.value))
+		}
+		if p.validator.halted() {
 			break
 		}
+	}
+	return p
+}
+
+func indexOfType(inputs []Input, name []byte) int {
+	return slices.IndexFunc(inputs, func(input Input) bool { return input.Type == string(name) })
+}
+
+// validateContext validates the payload that p has produced, and lists its types.
+func (p *pruner) validateContext(payload []byte, inputs []Input) ([]string, *protocol.Error) {
+	v := p.validator
+	if v.halted() {
+		// The payload is only partly pruned.
+		detail := protocol.Detail{Path: p.path.pointer(""), Message: v.haltReason()}
+		return nil, refusal(protocol.CodeContextInvalid, []protocol.Detail{detail})
+	}
+	values := make([][]byte, len(inputs))
+	for member := v.open(payload); member.next(); {
+		if index := indexOfType(inputs, member.name); index >= 0 && kindOf(member.value[0]) != nullKind {
+			values[index] = member.value
+		}
+	}
+	types := make([]string, 0, len(inputs))
+	for i, input := range inputs {
+		v.path = append(v.path[:0], memberStep([]byte(input.Type)))
+		switch {
+		case values[i] != nil:
+			types = append(types, input.Type)
+			v.validate(input.Schema, values[i])
+		case input.Required:
+			v.fail("is required")
+		}
+		if v.halted() {
+			break
+		}
+	}
+	// Validation usually finds the same fault as pruning did, and describes it better.
+	details := v.report()
+	if len(details) == 0 && p.fault != nil {
+		details = []protocol.Detail{*p.fault}
 	}
 	if len(details) > 0 {
 		return nil, refusal(protocol.CodeContextInvalid, details)
@@ -177,7 +204,3 @@ func refusal(code protocol.Code, details []protocol.Detail) *protocol.Error {
 	err.Details = details
 	return err
 }
-
-func (c Context) name(m member) []byte { return unquote(c.data[m.name:m.nameEnd]) }
-
-func (c Context) isNull(m member) bool { return c.data[m.value] == 'n' }

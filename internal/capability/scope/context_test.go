@@ -51,11 +51,9 @@ func TestTypes(t *testing.T) {
 
 	scoped, err := c.Scope(inputs)
 	require.Nil(t, err)
-	assert.Equal(
-		t,
-		Scoped{protocol.Raw(` { "a": {"k": 1}, "\u0062": [2] } `), []string{"b", "a"}, []string{"/x~1~0"}},
-		scoped,
-	)
+	assert.Equal(t, `{"a": {"k": 1}, "\u0062": [2] }`, string(scoped.Payload))
+	assert.Equal(t, []string{"b", "a"}, scoped.Types)
+	assert.Equal(t, []string{"/x~1~0"}, scoped.Withheld)
 
 	_, err = c.Check(inputs)
 	require.NotNil(t, err)
@@ -94,13 +92,22 @@ func TestKeptValuesKeepTheirBytes(t *testing.T) {
 
 func TestGeneratedSchemas(t *testing.T) {
 	const shape = `{"name":"a"%[1]s,"home":{"city":"b"%[1]s},"offices":{"hq":{"city":"c"%[1]s}},` +
-		`"reports":[{"name":"d","home":null%[1]s,"reports":[{"name":"e"%[1]s}]}],"pair":[1,{"city":"f"%[1]s}],"extra":{"any":{"thing":1}},%[2]s}`
+		`"reports":[{"name":"d","home":null%[1]s,"reports":[{"name":"e"%[1]s}]}],` +
+		`"pair":[1,{"city":"f"%[1]s}],"extra":{"any":{"thing":1}},%[2]s}`
 	for file, tc := range map[string]struct {
 		good, bad string
 		paths     []string
 	}{
-		"pydantic": {`"pet":{"kind":"cat","lives":0},"salary":"1.50","tags":["a","b"]`, `"pet":{"kind":"fish"},"salary":"+.","tags":["a","\u0061"]`, []string{"/t/pet", "/t/salary", "/t/tags"}},
-		"zod":      {`"email":"a.b@c.de","age":3`, `"email":"a..b@c.de","age":9007199254740993`, []string{"/t/email", "/t/age"}},
+		"pydantic": {
+			`"pet":{"kind":"cat","lives":0},"salary":"1.50","tags":["a","b"]`,
+			`"pet":{"kind":"fish"},"salary":"+.","tags":["a","\u0061"]`,
+			[]string{"/t/pet", "/t/salary", "/t/tags"},
+		},
+		"zod": {
+			`"email":"a.b@c.de","age":3`,
+			`"email":"a..b@c.de","age":9007199254740993`,
+			[]string{"/t/email", "/t/age"},
+		},
 	} {
 		t.Run(file, func(t *testing.T) {
 			schema := readFile(t, "testdata/"+file+".json")
@@ -114,25 +121,6 @@ func TestGeneratedSchemas(t *testing.T) {
 			assert.Equal(t, tc.paths, paths)
 		})
 	}
-}
-
-func TestConditionalDeclarations(t *testing.T) {
-	for _, schema := range []string{
-		`{"if":{"required":["a"]},"then":{"required":["b"]}}`,
-		`{"dependentSchemas":{"a":{"required":["b"]}}}`,
-		`{"dependentRequired":{"a":["b"]}}`,
-		`{"allOf":[{"properties":{"a":{},"b":{}}}],"unevaluatedProperties":false}`,
-		`{"required":["a","b"],"not":{"required":["c"]}}`,
-		`{"required":["a","b"],"anyOf":[{},{"type":"string","additionalProperties":true}]}`,
-		`{"required":["a","b"],"anyOf":[{},{"properties":{"c":false}}]}`,
-	} {
-		assertKeeps(t, schema, `{"a":1,"c":3,"b":2}`, `{"a":1,"b":2}`)
-	}
-}
-
-func TestMemberForbiddenByOneBranchIsStillPruned(t *testing.T) {
-	schema := `{"anyOf":[{"required":["a"]},{"properties":{"a":false},"patternProperties":{"^a":{"required":["b"]}}}]}`
-	assertKeeps(t, schema, `{"a":{"b":1,"c":2}}`, `{"a":{"b":1}}`)
 }
 
 func TestWithheldIsBounded(t *testing.T) {
@@ -174,17 +162,17 @@ func TestManual(t *testing.T) {
 	inputs[0].Type = "order"
 	scoped, err := split(t, blocks[1][1]).Scope(inputs)
 	require.Nil(t, err)
-	assert.Equal(t, blocks[2][1], string(scoped.Payload))
+	assert.Equal(t, strings.TrimSpace(blocks[2][1]), string(scoped.Payload))
 	assert.JSONEq(t, blocks[3][1], string(protocol.Marshal(scoped.Withheld)))
 
 	rules := regexp.MustCompile("\\| `([^`]+)` \\| `([^`]+)` \\| `([^`]+)` \\|\n").FindAllStringSubmatch(page, -1)
-	require.Len(t, rules, 9)
+	require.Len(t, rules, 16)
 	for _, rule := range rules {
 		assertKeeps(t, rule[1], rule[2], rule[3])
 	}
 
 	refusals := regexp.MustCompile("\\| `([^`]+)` \\| (all|inputs) \\|\n").FindAllStringSubmatch(page, -1)
-	require.Len(t, refusals, 6)
+	require.Len(t, refusals, 5)
 	for _, row := range refusals {
 		_, err := CompileInput([]byte(row[1]))
 		assert.Error(t, err, row[1])

@@ -4,6 +4,7 @@ import (
 	stdjson "encoding/json"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,7 +15,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// The library's compiler takes time quadratic in the number of subschemas, and keeps the pointer of each.
+// The library's compiler takes time that is quadratic in the number of subschemas, and keeps the pointer of each.
 const (
 	maxSchemaBytes   = 256 << 10
 	maxSchemaParts   = 4096
@@ -22,40 +23,54 @@ const (
 	maxSchemaPointer = 1024
 )
 
-// document is a schema as it was written.
+// keywords is a decoded JSON object, in the form that the library takes a schema in.
+type keywords = map[string]any
+
+// document is a decoded schema.
 type document struct {
-	root    any
-	objects map[string]map[string]any // by JSON Pointer
-	parts   int
+	// raw is the schema as it was written.
+	raw  []byte
+	root any
+	// objects holds every object in the document by its JSON Pointer.
+	objects map[string]keywords
+	// values counts all values, and parts counts the objects, arrays and booleans among them.
+	values, parts int
 }
 
+// readDocument returns a document even when it fails, so that the caller can see how much was read.
 func readDocument(schemaJSON []byte) (*document, error) {
+	doc := &document{objects: map[string]keywords{}}
 	if len(schemaJSON) > maxSchemaBytes {
-		return nil, problem("", "is larger than %d KiB; shorten it", maxSchemaBytes>>10)
+		return doc, problem("", "is larger than %d KiB; shorten it", maxSchemaBytes>>10)
 	}
 	var raw protocol.Raw
 	if err := protocol.Unmarshal(schemaJSON, &raw); err != nil {
-		return nil, problem(err.Details[0].Path, "%s", err.Details[0].Message)
+		return doc, problem(err.Details[0].Path, "%s", err.Details[0].Message)
 	}
-	if !raw.IsObject() && jsontext.Value(raw).Kind() != 't' && jsontext.Value(raw).Kind() != 'f' {
-		return nil, problem("", "must be an object, such as {\"type\": \"object\"}")
+	if len(raw) == 0 || kindOf(raw[0]) != objectKind && kindOf(raw[0]) != booleanKind {
+		return doc, problem("", `must be an object, such as {"type": "object"}`)
 	}
-	decoder := treeDecoder{values: maxSchemaValues}
-	doc := &document{root: decoder.decode(raw), objects: map[string]map[string]any{}}
-	if decoder.values < 0 {
-		return nil, problem("", "has more than %d values; shorten its lists", maxSchemaValues)
+	decoder := treeDecoder{scanner: unlimitedScanner(), valuesLeft: maxSchemaValues}
+	doc.raw = raw
+	doc.root = decoder.decode(raw)
+	doc.values = maxSchemaValues - decoder.valuesLeft
+	if decoder.valuesLeft < 0 {
+		return doc, problem("", "has more than %d values; shorten its lists", maxSchemaValues)
 	}
 	return doc, doc.index(doc.root, "")
 }
 
-// index records the objects and holds the document to its limits.
+// unlimitedScanner is for reading a schema, whose size is limited already.
+func unlimitedScanner() *scanner { return &scanner{budget: &budget{limit: math.MaxInt64}} }
+
+// memory estimates how many bytes the compiled schema will take, apart from its patterns.
+func (d *document) memory() int { return 1024*d.parts + 128*d.values }
+
+// index records the objects in a value, and checks the document's limits.
 func (d *document) index(value any, at jsontext.Pointer) error {
 	if len(at) > maxSchemaPointer {
-		return problem(
-			protocol.Clip(string(at), 100),
-			"leads to a pointer of more than %d bytes; move deep parts under $defs",
-			maxSchemaPointer,
-		)
+		return problem(protocol.Clip(string(at), 100),
+			"leads to a pointer of more than %d bytes; move deep parts under $defs", maxSchemaPointer)
 	}
 	switch value := value.(type) {
 	case stdjson.Number:
@@ -71,7 +86,7 @@ func (d *document) index(value any, at jsontext.Pointer) error {
 				return err
 			}
 		}
-	case map[string]any:
+	case keywords:
 		d.objects[string(at)] = value
 		for name, member := range value {
 			if err := d.index(member, at.AppendToken(name)); err != nil {
@@ -79,17 +94,15 @@ func (d *document) index(value any, at jsontext.Pointer) error {
 			}
 		}
 	}
-	if d.parts++; d.parts > maxSchemaParts {
-		return problem(
-			"",
-			"has more than %d objects, arrays and booleans; share repeated parts through $defs",
-			maxSchemaParts,
-		)
+	d.parts++
+	if d.parts > maxSchemaParts {
+		return problem("",
+			"has more than %d objects, arrays and booleans; share repeated parts through $defs", maxSchemaParts)
 	}
 	return nil
 }
 
-// explain rewrites an error of the library's compiler so that it names a keyword and a mend.
+// explain rewrites an error of the library's compiler so that it names a keyword and says how to fix it.
 func (d *document) explain(err error) error {
 	if load, ok := errors.AsType[*jsonschema.LoadURLError](err); ok {
 		if at, ok := d.find("$schema", func(url string) bool { return strings.HasPrefix(url, load.URL) }); ok {
@@ -100,11 +113,8 @@ func (d *document) explain(err error) error {
 	}
 	if missing, ok := errors.AsType[*jsonschema.JSONPointerNotFoundError](err); ok {
 		at, _ := d.find("$ref", func(ref string) bool { return fragment(ref) == fragment(missing.URL) })
-		return problem(
-			at,
-			"points at nothing; define %q or correct the $ref",
-			protocol.Label("#"+fragment(missing.URL)),
-		)
+		target := protocol.Label("#" + fragment(missing.URL))
+		return problem(at, "points at nothing; define %q or correct the $ref", target)
 	}
 	if invalid, ok := errors.AsType[*jsonschema.InvalidRegexError](err); ok {
 		return problem(fragment(invalid.URL), "%v", invalid.Err)
@@ -122,7 +132,7 @@ func (d *document) explain(err error) error {
 	return problem("", "cannot be compiled: %s", protocol.Label(strings.ReplaceAll(err.Error(), baseURL, "")))
 }
 
-// find gives the pointer of the first such keyword whose text matches.
+// find returns the pointer of the first use of a keyword whose text matches.
 func (d *document) find(keyword string, matches func(string) bool) (string, bool) {
 	for _, at := range slices.Sorted(maps.Keys(d.objects)) {
 		if text, ok := d.objects[at][keyword].(string); ok && matches(text) {
@@ -130,61 +140,4 @@ func (d *document) find(keyword string, matches func(string) bool) (string, bool
 		}
 	}
 	return "", false
-}
-
-// treeDecoder builds the library's form of a value, in which numbers keep their text.
-type treeDecoder struct {
-	// values is how many more may be decoded. Once it is negative the tree is incomplete.
-	values int
-	// numberWork is the cost of reading each number once; tooLong says that one is past reading.
-	numberWork int
-	tooLong    bool
-}
-
-func (t *treeDecoder) decode(raw []byte) any {
-	if !kindOf(raw[0]).isContainer() {
-		return t.scalar(raw)
-	}
-	r := openReader(raw)
-	defer r.close()
-	return t.next(r)
-}
-
-func (t *treeDecoder) next(r *reader) any {
-	t.values--
-	switch r.peek() {
-	case objectKind:
-		object := map[string]any{}
-		for r.delimiter(); t.values >= 0 && r.more(); {
-			name := string(unquote(r.value()))
-			object[name] = t.next(r)
-		}
-		r.delimiter()
-		return object
-	case arrayKind:
-		array := []any{}
-		for r.delimiter(); t.values >= 0 && r.more(); {
-			array = append(array, t.next(r))
-		}
-		r.delimiter()
-		return array
-	default:
-		return t.scalar(r.value())
-	}
-}
-
-func (t *treeDecoder) scalar(raw []byte) any {
-	switch kindOf(raw[0]) {
-	case stringKind:
-		return string(unquote(raw))
-	case numberKind:
-		size, ok := numberSize(raw)
-		t.numberWork += libraryWork + 8*size
-		t.tooLong = t.tooLong || !ok
-		return stdjson.Number(raw)
-	case booleanKind:
-		return raw[0] == 't'
-	default:
-		return nil
-	}
 }

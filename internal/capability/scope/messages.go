@@ -14,8 +14,8 @@ import (
 
 const notAChoice = "must be one of the values that the schema lists"
 
-// describe words a failed assertion. The library's own texts quote the value,
-// so this uses only what the schema wants and never what it got.
+// describe puts a failed assertion into words. The library's own messages quote the value, so this one says only what
+// the schema wants.
 func describe(failure jsonschema.ErrorKind) string {
 	switch k := failure.(type) {
 	case *kind.Type:
@@ -29,7 +29,7 @@ func describe(failure jsonschema.ErrorKind) string {
 	case *kind.MaxLength:
 		return fmt.Sprintf("must have a length of at most %d", k.Want)
 	case *kind.Pattern:
-		return "must match the pattern " + protocol.Label(k.Want)
+		return mustMatch(k.Want)
 	case *kind.Minimum:
 		return "must be at least " + decimal(k.Want)
 	case *kind.Maximum:
@@ -45,7 +45,7 @@ func describe(failure jsonschema.ErrorKind) string {
 	}
 }
 
-// describeInSchema words a fault in a schema itself, where values are no secret.
+// describeInSchema describes a fault in a schema itself. The values of a schema are not secret.
 func describeInSchema(failure jsonschema.ErrorKind) string {
 	switch k := failure.(type) {
 	case *kind.Enum:
@@ -58,13 +58,14 @@ func describeInSchema(failure jsonschema.ErrorKind) string {
 	return describe(failure)
 }
 
+// firstCause returns the most specific of the first errors.
 func firstCause(failure *jsonschema.ValidationError) *jsonschema.ValidationError {
 	if len(failure.Causes) == 0 {
 		return failure
 	}
 	cause := firstCause(failure.Causes[0])
 	if name, ok := failure.ErrorKind.(*kind.PropertyNames); ok {
-		// The library loses the location of a bad name.
+		// The library does not give the location of a bad name. Only patternProperties restricts its names.
 		cause.InstanceLocation = []string{"patternProperties", name.Property}
 	}
 	return cause
@@ -80,11 +81,13 @@ func decimal(number *big.Rat) string {
 
 func mustBeOfType(names []string) string { return "must be of type " + strings.Join(names, " or ") }
 
-// wrongKind words the failure of a value whose kind n rules out.
+func mustMatch(pattern string) string { return "must match the pattern " + protocol.Label(pattern) }
+
+// wrongKind describes the failure of a value whose kind n does not allow.
 func (n *node) wrongKind() string {
 	var names []string
 	for k := range kindCount {
-		if k == numberKind && n.kinds.has(k) && n.effective[k].integer {
+		if k == numberKind && n.kinds.has(k) && n.wantsInteger() {
 			names = append(names, "integer")
 		} else if n.kinds.has(k) {
 			names = append(names, kindNames[k])
@@ -94,4 +97,17 @@ func (n *node) wrongKind() string {
 		return "is not allowed"
 	}
 	return mustBeOfType(names)
+}
+
+// wantsInteger reports whether n, or the one schema to which n passes a number on, has the type integer.
+func (n *node) wantsInteger() bool {
+	switch {
+	case n.numbers.integer:
+		return true
+	case len(n.allOf) == 1:
+		return n.allOf[0].wantsInteger()
+	case len(n.unions) == 1 && len(n.unions[0].byKind[numberKind]) == 1:
+		return n.unions[0].byKind[numberKind][0].wantsInteger()
+	}
+	return false
 }

@@ -5,171 +5,171 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
-	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
+	"github.com/dlclark/regexp2/v2"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
 const (
 	maxPatternBytes = 4096
-	// maxPatternSize bounds the compiled instructions of all of a schema's patterns together.
-	maxPatternSize = 100_000
+	// instructionBytes is about how much memory one instruction takes.
+	instructionBytes = 128
+	// maxPatternMemory bounds all the patterns of one schema together.
+	maxPatternMemory = 100_000 * instructionBytes
+
+	// instructionWork is the cost of running one instruction on one character.
+	instructionWork = 10
+	// A backtracking match is given up after matchTimeout, or when its stack has maxBacktracking entries.
+	matchTimeout    = 100 * time.Millisecond
+	maxBacktracking = 1 << 20
 )
 
-// pattern is a regular expression that matches in linear time.
-//
-// Go's have no lookahead, yet zod's email and pydantic's Decimal begin with
-// one. Right after ^ a lookahead is just one more expression that the text
-// must match, or must not, so a pattern is a list of terms.
-type pattern struct {
-	text  string
-	terms []term
-	width int // see matchWidth
-}
+// The timeouts of regexp2 are only as exact as the period of its clock, which is 100 ms by default.
+func init() { regexp2.SetTimeoutCheckPeriod(10 * time.Millisecond) }
 
-type term struct {
-	text       string
-	negated    bool
-	expression *regexp.Regexp
+// pattern is a regular expression with the meaning that ECMA-262 gives it.
+//
+// Go's engine takes linear time, so it runs every pattern that can be translated for it. The others, such as those with
+// lookarounds or backreferences, are run by a backtracking engine.
+type pattern struct {
+	text string
+	// Either linear and its program are set, or backtracking is.
+	linear       *regexp.Regexp
+	program      *syntax.Prog
+	backtracking *regexp2.Regexp
 }
 
 func (p *pattern) String() string { return p.text }
 
-func (p *pattern) MatchString(text string) bool { return p.match([]byte(text)) }
-
-func (p *pattern) match(text []byte) bool {
-	for _, t := range p.terms {
-		if t.expression.Match(text) == t.negated {
-			return false
-		}
-	}
-	return true
+// MatchString matches with a budget of its own.
+func (p *pattern) MatchString(text string) bool {
+	data := []byte(text)
+	return p.match(data, budgetFor(data))
 }
 
-// newPatternEngine compiles the patterns of one schema. It is not safe for concurrent use.
-func newPatternEngine() jsonschema.RegexpEngine {
-	known, room := map[string]*pattern{}, maxPatternSize
-	return func(text string) (jsonschema.Regexp, error) {
-		if known[text] == nil {
-			p, err := compilePattern(text, &room)
-			if err != nil {
-				return nil, fmt.Errorf(
-					"is not a usable pattern (%w); use RE2 syntax, with lookaheads only right after a leading ^",
-					err,
-				)
-			}
-			known[text] = p
-		}
-		return known[text], nil
+// match reports whether the text contains a match. The answer means nothing if it has used up the budget.
+func (p *pattern) match(text []byte, work *budget) bool {
+	if !work.spend(2 * stepWork) {
+		return false
 	}
+	if p.backtracking != nil {
+		return p.backtrack(string(text), work)
+	}
+	// Go's engine can neither be stopped nor say how much work it did, so it must be paid for its worst case. That is
+	// affordable for a small value. For a large one it would refuse ordinary patterns, which never come near it.
+	worstCase := instructionWork * len(p.program.Inst) * (len(text) + 1)
+	if work.spent+int64(worstCase) < baseWork/4 {
+		work.spend(worstCase)
+		return p.linear.Match(text)
+	}
+	return runCounted(p.program, text, work)
 }
 
-func compilePattern(text string, room *int) (*pattern, error) {
-	tooLarge := errors.New("too large")
-	translated := translateEscapes(text)
-	if *room -= parseCost(translated); len(text) > maxPatternBytes || *room < 0 {
-		return nil, tooLarge
+// backtrack charges for the time that a match takes, because regexp2 does not count its steps. A match may seem slow
+// only because the machine is busy, so a slow one is run again and is judged by the shorter time.
+func (p *pattern) backtrack(text string, work *budget) bool {
+	start := time.Now()
+	matched, err := p.backtracking.MatchString(text)
+	elapsed := time.Since(start)
+	if err != nil || elapsed > time.Duration(20_000+100*len(text)) {
+		start = time.Now()
+		matched, err = p.backtracking.MatchString(text)
+		elapsed = 2 * min(elapsed, time.Since(start))
 	}
-	p := &pattern{text: text, terms: splitLookaheads(translated)}
-	for i, t := range p.terms {
-		tree, err := syntax.Parse(t.text, syntax.Perl)
-		if invalid, ok := errors.AsType[*syntax.Error](err); ok {
-			*room -= len(text)
-			return nil, errors.New(invalid.Code.String())
-		}
-		if *room -= programSize(tree); *room < 0 {
-			return nil, tooLarge
-		}
-		if p.terms[i].expression, err = regexp.Compile(t.text); err != nil {
-			return nil, err
-		}
-		p.width += 4 + matchWidth(tree)
+	if err != nil {
+		work.exhaust()
 	}
+	return work.spend(int(elapsed)) && matched
+}
+
+// patternCompiler compiles the patterns of one schema, and adds up the memory that they take.
+type patternCompiler struct {
+	known  map[string]*pattern
+	memory int
+}
+
+// compile is the library's RegexpEngine.
+func (c *patternCompiler) compile(text string) (jsonschema.Regexp, error) {
+	if p := c.known[text]; p != nil {
+		return p, nil
+	}
+	c.memory += instructionBytes * parseCost(text)
+	if len(text) > maxPatternBytes || c.memory > maxPatternMemory {
+		return nil, errors.New("is not a usable pattern (too large); shorten the schema's patterns")
+	}
+	p := &pattern{text: text}
+	if !c.compileLinear(p) {
+		var err error
+		p.backtracking, err = compileBacktracking(text)
+		if err != nil {
+			return nil, fmt.Errorf("is not a usable pattern (%s); use the syntax of ECMA-262", syntaxFault(err))
+		}
+	}
+	c.known[text] = p
 	return p, nil
 }
 
-// parseCost weighs what is slow to parse yet small once parsed: Unicode
-// classes, and wide ranges whose case is folded one character at a time.
+// compileLinear compiles p for Go's engine, and reports whether that was possible.
+func (c *patternCompiler) compileLinear(p *pattern) bool {
+	translated, ok := translateForGo(p.text)
+	if !ok {
+		return false
+	}
+	tree, err := syntax.Parse(translated, syntax.Perl)
+	if err != nil {
+		return false
+	}
+	// A long repetition is expanded for Go's engine, but stays small for the other one.
+	size := programSize(tree)
+	if c.memory+size*instructionBytes > maxPatternMemory/2 {
+		return false
+	}
+	c.memory += size * instructionBytes
+	p.program, _ = syntax.Compile(tree.Simplify()) // It never fails.
+	p.linear, err = regexp.Compile(translated)
+	return err == nil
+}
+
+func compileBacktracking(text string) (*regexp2.Regexp, error) {
+	text = translateForUnicodeMode(text)
+	stack := regexp2.OptionMaxBacktrackingStackSize(maxBacktracking)
+	compiled, err := regexp2.Compile(text, regexp2.ECMAScript|regexp2.Unicode, stack)
+	// JavaScript is more lenient without its flag u, but it then reads \p as the letter p.
+	if err != nil && !strings.Contains(strings.ToLower(text), `\p`) {
+		compiled, err = regexp2.Compile(text, regexp2.ECMAScript, stack)
+	}
+	if err != nil {
+		return nil, err
+	}
+	compiled.MatchTimeout = matchTimeout
+	return compiled, nil
+}
+
+// syntaxFault returns the cause in one of regexp2's errors, without the pattern, which may be long.
+func syntaxFault(err error) string {
+	cause, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "error parsing regexp: "), " in `")
+	return cause
+}
+
+// parseCost estimates the cost of parsing a pattern, in instructions. Unicode classes are costly although they are
+// short, and so are wide ranges in a pattern that ignores case, which are folded one character at a time.
 func parseCost(text string) int {
-	cost := 100 * (strings.Count(text, `\p`) + strings.Count(text, `\P`))
-	if !slices.ContainsFunc(
-		[]string{"(?i", "(?m", "(?s", "(?U"},
-		func(flag string) bool { return strings.Contains(text, flag) },
-	) {
+	cost := 16 + len(text) + 100*(strings.Count(text, `\p`)+strings.Count(text, `\P`))
+	if !inlineFlags.MatchString(text) {
 		return cost
 	}
 	for _, end := range strings.Split(text, "-")[1:] {
-		if strings.HasPrefix(end, `\x{`) || end != "" && end[0] >= utf8.RuneSelf {
+		if strings.HasPrefix(end, `\x{`) || strings.HasPrefix(end, `\u`) || end != "" && end[0] >= utf8.RuneSelf {
 			cost += 2000
 		}
 	}
 	return cost
 }
 
-// translateEscapes rewrites ECMA-262's \uXXXX as Go's \x{XXXX}.
-func translateEscapes(text string) string {
-	var out strings.Builder
-	for i := 0; i < len(text); i++ {
-		switch {
-		case strings.HasPrefix(text[i:], `\u{`):
-			out.WriteString(`\x`)
-			i++
-		case strings.HasPrefix(text[i:], `\u`) && i+6 <= len(text):
-			out.WriteString(`\x{` + text[i+2:i+6] + `}`)
-			i += 5
-		case text[i] == '\\' && i+1 < len(text):
-			out.WriteString(text[i : i+2])
-			i++
-		default:
-			out.WriteByte(text[i])
-		}
-	}
-	return out.String()
-}
-
-func splitLookaheads(text string) []term {
-	rest, anchored := strings.CutPrefix(text, "^")
-	// In ^(?!a)b|c the lookahead does not govern c.
-	if !anchored || indexOutsideGroups(rest, '|') >= 0 {
-		return []term{{text: text}}
-	}
-	var terms []term
-	for strings.HasPrefix(rest, "(?!") || strings.HasPrefix(rest, "(?=") {
-		length := indexOutsideGroups(rest[3:], ')')
-		if length < 0 || strings.IndexAny(rest[3+length+1:], "*+?{") == 0 {
-			break
-		}
-		terms = append(terms, term{text: "^(?:" + rest[3:3+length] + ")", negated: rest[2] == '!'})
-		rest = rest[3+length+1:]
-	}
-	return append(terms, term{text: "^" + rest})
-}
-
-// indexOutsideGroups finds wanted where it is not escaped, in a class or in parentheses.
-func indexOutsideGroups(text string, wanted byte) int {
-	depth, inClass := 0, false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\\':
-			i++
-		case inClass:
-			inClass = c != ']'
-		case c == wanted && depth == 0:
-			return i
-		case c == '[':
-			inClass = true
-		case c == '(':
-			depth++
-		case c == ')':
-			depth--
-		}
-	}
-	return -1
-}
-
-// programSize estimates the instructions that an expression compiles to, weighing large classes.
+// programSize estimates how many instructions an expression compiles to. A large class counts as several.
 func programSize(tree *syntax.Regexp) int {
 	size := 1 + len(tree.Rune)/16
 	if tree.Op == syntax.OpLiteral {
@@ -182,26 +182,4 @@ func programSize(tree *syntax.Regexp) int {
 		size *= max(tree.Min, tree.Max, 1)
 	}
 	return size
-}
-
-// matchWidth estimates how many instructions can run for each byte of input.
-// A repetition of one character at the very start, as in ^.{1,1000}$, has only one alive.
-func matchWidth(tree *syntax.Regexp) int {
-	size := programSize(tree)
-	if tree.Op != syntax.OpConcat || tree.Sub[0].Op != syntax.OpBeginText {
-		return size
-	}
-	if first := tree.Sub[1]; first.Op == syntax.OpRepeat && len(first.Sub[0].Sub) == 0 {
-		size -= programSize(first)
-	}
-	return size
-}
-
-// matchWork prices a long text at the worst case. Short ones cost less, since
-// the large patterns in real use, for dates and addresses, are far from it.
-func matchWork(width int, text []byte) int {
-	if len(text) > 256 {
-		return 4 * width * len(text)
-	}
-	return width * (1 + len(text)/2)
 }

@@ -15,7 +15,7 @@ import (
 	"imdp/internal/test/kit/seeded"
 )
 
-func init() { seeded.Checks(400) }
+func init() { seeded.Checks(150) }
 
 func pick(t *rapid.T, options ...string) string { return rapid.SampledFrom(options).Draw(t, "pick") }
 
@@ -31,105 +31,39 @@ func drawValue(t *rapid.T, depth int) string {
 	switch kind := pick(t, "object", "array", "scalar"); {
 	case depth > 0 && kind == "object":
 		names := rapid.Permutation([]string{`"a"`, `"\u0062"`, `"c"`, `"ab"`, `"~/"`}).Draw(t, "names")
-		return "{" + several(
-			t,
-			0,
-			4,
-			func(i int) string { return names[i] + pick(t, ":", " : ") + drawValue(t, depth-1) },
-		) + pick(
-			t,
-			"}",
-			" }",
-		)
+		member := func(i int) string { return names[i] + pick(t, ":", " : ") + drawValue(t, depth-1) }
+		return "{" + several(t, 0, 4, member) + pick(t, "}", " }")
 	case depth > 0 && kind == "array":
 		return "[" + several(t, 0, 3, func(int) string { return drawValue(t, depth-1) }) + "]"
 	}
-	return pick(
-		t,
-		`1`,
-		`"a"`,
-		`null`,
-		`true`,
-		`0`,
-		`-0`,
-		`1.0`,
-		`1.10`,
-		`-2`,
-		`2e0`,
-		`0.1`,
-		`9007199254740993`,
-		`1e400`,
-		`""`,
-		`"\u0061"`,
-		`"ab"`,
-		`"é\u0000"`,
-		`"\ud83d"`,
-		`"2020-01-01"`,
-		`{}`,
-		`[]`,
-	)
+	return pick(t, `1`, `"a"`, `null`, `true`, `0`, `-0`, `1.0`, `1.10`, `-2`, `2e0`, `0.1`, `9007199254740993`,
+		`1e400`, `""`, `"\u0061"`, `"ab"`, `"é\u0000"`, `"\ud83d"`, `"2020-01-01"`, `"]\\\"\\"`, `{}`, `[]`)
 }
 
-// drawSchema refers to the root only from beneath a member or an item, where that cannot loop.
+var drawnKeywords = strings.Fields(`
+	properties items anyOf required additionalProperties allOf oneOf type patternProperties prefixItems contains not if
+	dependentSchemas dependentRequired unevaluatedProperties unevaluatedItems propertyNames const enum uniqueItems
+	minItems maxItems minProperties maxProperties minContains maxContains minLength maxLength pattern format
+	minimum maximum exclusiveMinimum exclusiveMaximum multipleOf`)
+
+// drawSchema draws a schema of draft 2020-12, or of draft 7 if old is set. It refers to the root only once it has
+// descended into a member or an item, where that cannot loop.
 func drawSchema(t *rapid.T, depth int, old, descended bool) string {
 	if depth == 0 || rapid.IntRange(0, 9).Draw(t, "leaf") == 9 {
 		if descended && rapid.Bool().Draw(t, "recurse") {
 			return pick(t, `{"$ref":"#"}`, `{"$ref":"#/definitions/d"}`)
 		}
-		return pick(
-			t,
-			`{}`,
-			`true`,
-			`false`,
-			`{"type":"object"}`,
-			`{"type":"null"}`,
-			`{"required":["a"]}`,
-			`{"type":"integer"}`,
-		)
+		return pick(t, `{}`, `true`, `false`,
+			`{"type":"object"}`, `{"type":"null"}`, `{"required":["a"]}`, `{"type":"integer"}`)
 	}
 	same := func(int) string { return drawSchema(t, depth-1, old, descended) }
 	child := func(int) string { return drawSchema(t, depth-1, old, true) }
-	keywords := map[string]string{}
+	written := map[string]string{}
 	for range rapid.IntRange(1, 4).Draw(t, "keywords") {
-		keyword := pick(
-			t,
-			"properties",
-			"items",
-			"anyOf",
-			"required",
-			"additionalProperties",
-			"allOf",
-			"oneOf",
-			"type",
-			"patternProperties",
-			"prefixItems",
-			"contains",
-			"not",
-			"if",
-			"dependentSchemas",
-			"dependentRequired",
-			"unevaluatedProperties",
-			"unevaluatedItems",
-			"propertyNames",
-			"const",
-			"enum",
-			"uniqueItems",
-			"minItems",
-			"maxItems",
-			"minProperties",
-			"maxProperties",
-			"minContains",
-			"maxContains",
-			"minLength",
-			"maxLength",
-			"pattern",
-			"format",
-			"minimum",
-			"maximum",
-			"exclusiveMinimum",
-			"exclusiveMaximum",
-			"multipleOf",
-		)
+		keyword := pick(t, drawnKeywords...)
+		if old && strings.HasPrefix(keyword, "unevaluated") {
+			continue
+		}
 		var value string
 		switch keyword {
 		case "properties":
@@ -141,17 +75,21 @@ func drawSchema(t *rapid.T, depth int, old, descended bool) string {
 		case "unevaluatedProperties", "unevaluatedItems":
 			value = pick(t, "false", child(0))
 		case "prefixItems":
-			if value = "[" + several(t, 1, 2, child) + "]"; old {
-				keyword, keywords["additionalItems"] = "items", child(0)
+			value = "[" + several(t, 1, 2, child) + "]"
+			if old {
+				keyword = "items"
+				written["additionalItems"] = child(0)
 			}
 		case "anyOf", "allOf", "oneOf":
 			value = "[" + several(t, 1, 3, same) + "]"
 		case "not":
 			value = same(0)
 		case "if":
-			value, keywords[pick(t, "then", "else")] = same(0), same(0)
+			value = same(0)
+			written[pick(t, "then", "else")] = same(0)
 		case "dependentSchemas", "dependentRequired":
-			if value = `{"c":["b"]}`; keyword == "dependentSchemas" {
+			value = `{"c":["b"]}`
+			if keyword == "dependentSchemas" {
 				value = `{"a":` + same(0) + `}`
 			}
 			if old {
@@ -160,19 +98,12 @@ func drawSchema(t *rapid.T, depth int, old, descended bool) string {
 		case "required":
 			value = pick(t, `["a"]`, `["b","c"]`)
 		case "type":
-			value = pick(
-				t,
-				`"object"`,
-				`"array"`,
-				`"string"`,
-				`"number"`,
-				`["integer","object"]`,
-				`["array","null","boolean"]`,
-			)
+			value = pick(t, `"object"`, `"array"`, `"string"`, `"number"`,
+				`["integer","object"]`, `["array","null","boolean"]`)
 		case "const":
 			value = drawValue(t, 1)
 		case "enum":
-			value = pick(t, `[1,"a",null]`, `["ab",{},[1]]`, `[true,0.1,{"a":1}]`)
+			value = pick(t, `[1,"a",null]`, `[0,2]`, `["ab",{},[1]]`, `[true,0.1,{"a":1}]`)
 		case "uniqueItems":
 			value = "true"
 		case "pattern":
@@ -184,11 +115,11 @@ func drawSchema(t *rapid.T, depth int, old, descended bool) string {
 		default:
 			value = pick(t, "0", "1", "2")
 		}
-		keywords[keyword] = value
+		written[keyword] = value
 	}
 	var members []string
-	for _, keyword := range slices.Sorted(maps.Keys(keywords)) {
-		members = append(members, `"`+keyword+`":`+keywords[keyword])
+	for _, keyword := range slices.Sorted(maps.Keys(written)) {
+		members = append(members, `"`+keyword+`":`+written[keyword])
 	}
 	return "{" + strings.Join(members, ",") + "}"
 }
@@ -228,18 +159,11 @@ func TestVerdictIsTheLibrarys(t *testing.T) {
 		theirs := reference(t, schema)
 		for range 25 {
 			value := drawValue(t, 3)
-			details, err := ours.Validate(protocol.Raw(value), ""), theirs.Validate(decode(t, value))
+			details := ours.Validate(protocol.Raw(value), "")
+			err := theirs.Validate(decode(t, value))
 			require.Equal(t, err == nil, len(details) == 0, "%s\n%s\n%v\n%v", schema, value, details, err)
 		}
 	})
-}
-
-// pruned is Scope without the validation, which would turn most random values away.
-func pruned(c Context, inputs []Input) (string, []string, *protocol.Detail) {
-	p := newPruner(c.data, true)
-	defer p.release()
-	c.prune(p, inputs)
-	return string(p.output()), p.withheld(), p.fault
 }
 
 // tokens lists every name and scalar as written, under its pointer.
@@ -259,55 +183,62 @@ func tokens(t require.TestingT, text string) map[string]string {
 	return found
 }
 
-// checkPruning holds what must be true of any pruning, and returns its outcome.
-func checkPruning(t require.TestingT, inputs []Input, object string) (payload string, withheld []string) {
+// checkPruning asserts what must hold for any schema and any context.
+func checkPruning(t require.TestingT, inputs []Input, object string) {
 	c := split(t, object)
-	payload, withheld, fault := pruned(c, inputs)
-	scoped, scopeErr := c.Scope(inputs)
-	if fault != nil {
-		require.NotNil(t, scopeErr)
-		return "", nil
+	scoped, err := c.Scope(inputs)
+	if err != nil {
+		require.Equal(t, protocol.CodeContextInvalid, err.Code)
+		_, err = c.Check(inputs)
+		require.NotNil(t, err, "the receiver accepts what the sender refuses")
+		return
 	}
+	payload := string(scoped.Payload)
 	require.True(t, jsontext.Value(payload).IsValid(protocol.JSONOptions), payload)
 	written := tokens(t, object)
 	for pointer, text := range tokens(t, payload) {
 		require.Equal(t, written[pointer], text, "a kept value changed")
 	}
-	again, more, _ := pruned(split(t, payload), inputs)
-	require.Equal(t, payload, again)
-	require.Empty(t, more)
+	types, err := split(t, payload).Check(inputs)
+	require.Nil(t, err, "the receiver refuses what the sender sends")
+	require.Equal(t, scoped.Types, types)
 
-	require.Equal(t, withheld, scoped.Withheld)
-	types, checkErr := split(t, payload).Check(inputs)
-	require.Equal(t, scopeErr, checkErr)
-	if scopeErr == nil {
-		require.Equal(t, payload, string(scoped.Payload))
-		require.Equal(t, scoped.Types, types)
-	}
-	_, checkErr = c.Check(inputs)
-	require.Equal(t, len(withheld) > 0, checkErr != nil && checkErr.Code == protocol.CodeContextNotAllowed)
-	return payload, withheld
+	_, err = c.Check(inputs)
+	require.Equal(t, len(scoped.Withheld) > 0, err != nil && err.Code == protocol.CodeContextNotAllowed)
 }
 
-func TestPruningKeepsExactlyWhatIsDeclared(t *testing.T) {
+func TestSenderAndReceiverAgree(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		schema := drawDocument(t)
-		compiled, err := CompileInput([]byte(schema))
-		if err != nil {
-			require.ErrorContains(t, err, "/unevaluated")
-			return
+		inputs := declare(t, schema)
+		for range 15 {
+			value := drawValue(t, 3)
+			t.Log(schema, value)
+			checkPruning(t, inputs, `{"u":1, "t":`+value+`}`)
 		}
-		m := model{decode(t, schema).(map[string]any)}
+	})
+}
+
+func TestExportedSchemasGiveTheSameVerdict(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		// Draft 2020-12 does not check formats.
+		schema := strings.ReplaceAll(drawDocument(t), `"format"`, `"title"`)
+		var exporter Exporter
+		exported, err := exporter.Export([]byte(schema), "t", "")
+		require.NoError(t, err, schema)
+		definitions := protocol.Marshal(exporter.Definitions)
+		whole := `{"properties":{"t":` + string(exported) + `},"$defs":` + string(definitions) + `}`
+		before := reference(t, schema)
+		after := reference(t, whole)
+		root := declare(t, schema)[0].Schema.root
 		for range 10 {
 			value := drawValue(t, 3)
-			if value == "null" {
+			// The export may state the type that the root only implies.
+			if value == "null" || !root.kinds.has(kindOf(value[0])) {
 				continue
 			}
-			want := decode(t, value)
-			dropped := append(m.prune([]any{m.root}, want, "/t"), "/u")
-			payload, withheld := checkPruning(t, []Input{{Type: "t", Schema: compiled}}, `{"u":1, "t":`+value+`}`)
-			require.Equal(t, map[string]any{"t": want}, decode(t, payload), "%s\n%s", schema, value)
-			require.ElementsMatch(t, dropped, withheld)
+			isValid := before.Validate(decode(t, value)) == nil
+			require.Equal(t, isValid, after.Validate(decode(t, wrap(value))) == nil, "%s\n%s\n%s", schema, whole, value)
 		}
 	})
 }

@@ -3,235 +3,190 @@ package scope
 import (
 	"fmt"
 	"slices"
-	"sync"
 
 	"imdp/internal/protocol"
 )
 
-const maxWithheld = 1000
-
-var pruners = sync.Pool{New: func() any { return new(pruner) }}
-
-// pruner cuts undeclared members out of data in one pass.
-//
-// Several schemas may speak of one value. They are carried along as a set,
-// because merging them at compile time can take exponential space.
+// pruner cuts undeclared members out of one piece of JSON.
 type pruner struct {
-	data []byte
-	// builds is false on the way in, where only the pointers are wanted.
-	builds bool
-	// out is nil until the first cut; then it holds what is kept of data[:copied].
-	out    []byte
-	copied int
-
-	dropped  []string
-	unlisted int
-	fault    *protocol.Detail
-
-	reader *reader
-	base   int // of the reader in data
-	budget budget
-	path   path
-	// sets is a stack with a set of schemas for each open object or array.
-	sets []*node
+	*scanner
+	// validator tries branches. It shares the scanner.
+	validator *validator
+	output    output
+	path      path
+	// withheld is nil in a trial of a branch, where nothing is reported.
+	withheld *withheld
+	// fault is the first reason that was found to refuse the value.
+	fault *protocol.Detail
+	// tookDecision says that some shape depended on the contents of the value.
+	tookDecision bool
 }
 
-func newPruner(data []byte, builds bool) *pruner {
-	p := pruners.Get().(*pruner)
-	p.data, p.builds, p.budget = data, builds, budgetFor(data)
-	return p
+func newPruner(data []byte, v *validator, list *withheld) *pruner {
+	return &pruner{scanner: &v.scanner, validator: v, output: output{data: data}, withheld: list}
 }
 
-func (p *pruner) release() {
-	clear(p.path[:cap(p.path)])
-	clear(p.sets[:cap(p.sets)])
-	*p = pruner{path: p.path[:0], sets: p.sets[:0]}
-	pruners.Put(p)
-}
-
-// prune applies a schema to the value data[start:end].
-func (p *pruner) prune(root *node, start, end int) {
-	kind := kindOf(p.data[start])
-	if !kind.isContainer() || len(root.shape[kind]) == 0 {
+// value prunes raw, which starts at the given offset in the data.
+func (p *pruner) value(s *shape, raw []byte, offset int) {
+	if s.isWhole() || !kindOf(raw[0]).isContainer() {
 		return
 	}
-	p.reader, p.base = openReader(p.data[start:end]), start
-	defer p.reader.close()
-	p.sets = p.sets[:0]
-	p.include(0, root, kind)
-	p.value(0, kind)
-}
-
-// value prunes the next value by the set p.sets[from:], and pops that set.
-func (p *pruner) value(from int, kind valueKind) {
-	switch set := p.sets[from:]; {
-	case len(set) == 0:
-		p.reader.value()
-	case len(p.path) > maxValueDepth:
-		p.giveUp()
-	case kind == objectKind:
-		p.object(set)
-	default:
-		p.array(set)
+	if len(p.path) > maxValueDepth {
+		p.exhaust()
 	}
-	p.sets = p.sets[:from]
-}
-
-func (p *pruner) object(set []*node) {
-	r := p.reader
-	r.delimiter()
-	object := commas{end: p.offset()}
-	for p.fault == nil && r.more() {
-		quoted := r.value()
-		start, name := p.offset()-len(quoted), unquote(quoted)
-		p.path = append(p.path, step{name: name, index: -1})
-		from, kind, admitted := len(p.sets), r.peek(), false
-		for _, n := range set {
-			admitted = p.admits(n, name, from, kind) || admitted
+	isObject := kindOf(raw[0]) == objectKind
+	object := objectCuts{end: offset + 1}
+	for entry := p.open(raw); entry.next(); {
+		if !isObject && !kindOf(entry.value[0]).isContainer() {
+			continue
 		}
-		if admitted {
-			p.keepMember(&object, start)
-			p.value(from, kind)
-			object.end = p.offset()
-		} else {
-			p.sets = p.sets[:from]
-			r.value()
+		p.path = append(p.path, entry.step())
+		inner, covered := p.child(s, &entry)
+		if isObject && covered == undeclared {
 			p.withhold()
-			p.cutMember(&object, p.offset())
+			p.output.dropMember(&object, offset+entry.end)
+		} else {
+			p.output.keepMember(&object, offset+entry.start, offset+entry.end)
+			p.value(inner, entry.value, offset+entry.end-len(entry.value))
 		}
 		p.path = p.path[:len(p.path)-1]
 	}
-	r.delimiter()
 }
 
-// admits reports whether n declares the member, and adds n's schemas for it to the set at from.
-func (p *pruner) admits(n *node, name []byte, from int, kind valueKind) bool {
-	if !p.spend(stepWork + len(name)/8 + matchWork(n.patternWidth, name)) {
+// satisfies reports whether a value is valid under a branch, either as it is or once that branch alone has pruned it.
+func (p *pruner) satisfies(branch *node, raw []byte) bool {
+	p.tookDecision = true
+	key := memoKey{branch, &raw[0]}
+	if answer, known := p.validator.trials[key]; known {
+		return answer
+	}
+	before := p.spent
+	answer := false
+	if !p.hasWrongMember(branch, raw) {
+		answer = p.validator.try(branch, raw, nil) || p.validOncePruned(branch, raw)
+	}
+	p.validator.trials.remember(key, answer, p.spent-before)
+	return answer
+}
+
+// hasWrongMember reports whether a member that n declares is invalid in a way that pruning cannot change. Most branches
+// that fail do so for this reason, and finding it needs neither a copy nor a look inside the members.
+func (p *pruner) hasWrongMember(n *node, raw []byte) bool {
+	if kindOf(raw[0]) != objectKind || !p.spend(stepWork) {
 		return false
 	}
-	property, named := n.properties[string(name)]
-	forbidden := false
-	for child := range n.memberSchemas(property, name) {
-		// Even if n forbids the member, another schema may keep it, and then n's other schemas for it still prune it.
-		named, forbidden = true, forbidden || child.kinds == 0
-		p.include(from, child, kind)
-	}
-	return named && !forbidden
-}
-
-func (p *pruner) array(set []*node) {
-	r := p.reader
-	r.delimiter()
-	for i := 0; p.fault == nil && r.more(); i++ {
-		from, kind := len(p.sets), r.peek()
-		p.path = append(p.path, step{index: i})
-		if kind.isContainer() && p.spend(stepWork*len(set)) {
-			for _, n := range set {
-				p.include(from, n.itemSchema(i), kind)
-				p.include(from, n.contains, kind)
-			}
+	for member := p.open(raw); len(n.properties) > 0 && len(n.patterns) == 0 && member.next(); {
+		schema := n.properties[string(member.name)].schema
+		if schema == nil || schema.kinds == 0 {
+			continue
 		}
-		p.value(from, kind)
-		p.path = p.path[:len(p.path)-1]
-	}
-	r.delimiter()
-}
-
-// include adds to the set at from those parts of n that shape a value of this kind.
-func (p *pruner) include(from int, n *node, kind valueKind) {
-	if n == nil || !kind.isContainer() {
-		return
-	}
-	parts, known := n.shape[kind], p.sets[from:]
-	if !p.spend(len(parts) * (len(known) + 1)) {
-		return
-	}
-	for _, part := range parts {
-		if !slices.Contains(known, part) {
-			p.sets = append(p.sets, part)
+		kind := kindOf(member.value[0])
+		if !schema.kinds.has(kind) || !kind.isContainer() && !p.validator.try(schema, member.value, nil) {
+			return true
 		}
 	}
+	return slices.ContainsFunc(n.allOf, func(part *node) bool { return p.hasWrongMember(part, raw) })
 }
 
-func (p *pruner) offset() int { return p.base + p.reader.offset() }
-
-func (p *pruner) spend(work int) bool {
-	if !p.budget.spend(work) {
-		p.giveUp()
+func (p *pruner) validOncePruned(branch *node, raw []byte) bool {
+	p.spend(8 * stepWork)
+	trial := newPruner(raw, p.validator, nil)
+	trial.path = p.path
+	trial.value(trial.shapeOf(branch, raw), raw, 0)
+	if !trial.output.changed() || !p.spend(len(raw)) || trial.fault != nil {
+		return false
 	}
-	return p.fault == nil
+	// The copy has a validator of its own, so that nothing remembers its addresses and keeps it in memory.
+	return newValidator(p.budget).try(branch, trial.output.bytes(), nil)
 }
 
-func (p *pruner) giveUp() {
-	if p.fault == nil {
-		p.fault = &protocol.Detail{Path: p.path[:1].pointer(""), Message: tooCostly}
+// refuse records why the value at p.path cannot be pruned.
+func (p *pruner) refuse(message string) {
+	if p.fault != nil {
+		return
+	}
+	p.fault = &protocol.Detail{Message: message}
+	if p.withheld != nil {
+		p.fault.Path = p.path.pointer("")
 	}
 }
 
-// withhold notes that the value at p.path is dropped.
+// withhold records that the value at p.path is dropped.
 func (p *pruner) withhold() {
-	limit := maxDetails
-	if p.builds {
-		limit = maxWithheld
-	}
-	switch {
-	case p.fault != nil:
-	case len(p.dropped) < limit:
-		p.dropped = append(p.dropped, p.path.pointer(""))
+	switch list := p.withheld; {
+	case list == nil || p.exhausted():
+	case len(list.pointers) < maxWithheld:
+		list.pointers = append(list.pointers, p.path.pointer(""))
 	default:
-		p.unlisted++
+		list.unlisted++
 	}
 }
 
-func (p *pruner) withheld() []string {
-	if p.unlisted > 0 {
-		return append(p.dropped, fmt.Sprintf("+%d more", p.unlisted))
-	}
-	return p.dropped
+const maxWithheld = 1000
+
+// withheld holds the pointers of the first values that were dropped, and counts the others.
+type withheld struct {
+	pointers []string
+	unlisted int
 }
 
-// commas follows one object, so that cuts leave exactly one comma between kept members.
-type commas struct {
-	end       int // of the last member, kept or not
-	kept, cut bool
+func (w *withheld) list() []string {
+	if w.unlisted > 0 {
+		return append(w.pointers, fmt.Sprintf("+%d more", w.unlisted))
+	}
+	return w.pointers
 }
 
-// cutMember drops the member that ends at end, with the comma before it.
-func (p *pruner) cutMember(object *commas, end int) {
-	p.cut(object.end, end)
-	object.end, object.cut = end, true
+// output is data with some ranges cut out. The cuts must be made from left to right.
+type output struct {
+	data []byte
+	// kept is nil until the first cut. After that it holds what is kept of data[:copied].
+	kept   []byte
+	copied int
 }
 
-// keepMember drops the comma before the member at start if that member has become the first.
-func (p *pruner) keepMember(object *commas, start int) {
-	if object.cut && !object.kept {
-		p.cut(object.end, start)
-	}
-	object.kept = true
+// objectCuts tracks the cuts in one object, so that they leave exactly one comma between the kept members.
+type objectCuts struct {
+	// end is where the previous member ends, whether it was kept or not.
+	end                 int
+	keptAny, droppedAny bool
 }
 
-func (p *pruner) cut(start, end int) {
-	if !p.builds || p.fault != nil {
-		return
-	}
-	if p.out == nil {
-		p.out = make([]byte, 0, len(p.data)-(end-start))
-	}
-	p.out = append(p.out, p.data[p.copied:start]...)
-	p.copied = end
+// dropMember cuts out the member that ends at end, together with the comma before it.
+func (o *output) dropMember(object *objectCuts, end int) {
+	o.cut(object.end, end)
+	object.end = end
+	object.droppedAny = true
 }
 
-// outputOffset maps an offset in data, at or after the last cut, to one in the output.
-func (p *pruner) outputOffset(offset int) int { return len(p.out) + offset - p.copied }
+// keepMember cuts out the comma before a member, if that member has become the first.
+func (o *output) keepMember(object *objectCuts, start, end int) {
+	if object.droppedAny && !object.keptAny {
+		o.cut(object.end, start)
+	}
+	object.end = end
+	object.keptAny = true
+}
 
-func (p *pruner) output() []byte {
-	if p.out == nil {
-		return p.data
+func (o *output) cut(start, end int) {
+	if o.kept == nil {
+		o.kept = make([]byte, 0, len(o.data)-(end-start))
 	}
-	out := append(p.out, p.data[p.copied:]...)
-	if len(out) < cap(out)/4 {
-		// A payload may wait for hours, and should not hold on to the room of what was dropped.
-		return slices.Clone(out)
+	o.kept = append(o.kept, o.data[o.copied:start]...)
+	o.copied = end
+}
+
+func (o *output) changed() bool { return o.kept != nil }
+
+// bytes returns what is left. That is the data itself, and not a copy, if nothing was cut.
+func (o *output) bytes() []byte {
+	if !o.changed() {
+		return o.data
 	}
-	return out
+	left := append(o.kept, o.data[o.copied:]...)
+	if len(left) < cap(left)/4 {
+		// A payload may wait for hours, and should not hold the memory of what was dropped.
+		return slices.Clone(left)
+	}
+	return left
 }

@@ -10,35 +10,26 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-// unique applies uniqueItems. Instead of each item's tree it keeps eight bytes,
-// half hash and half offset, and has the library compare items whose hashes agree.
+// unique applies uniqueItems. For each item it keeps only eight bytes: half of them a hash, and half the item's offset.
+// The library then compares the items whose hashes are equal.
 func (v *validator) unique(raw []byte) bool {
-	r := openReader(raw)
-	defer r.close()
-	count := 0
-	for r.delimiter(); r.more(); count++ {
-		r.value()
+	seed := maphash.MakeSeed()
+	var entries []uint64
+	// Sorting is paid for in advance, item by item.
+	for item := v.open(raw); item.next() && v.spend(6*stepWork); {
+		entries = append(entries, v.hash(item.value, seed)<<32|uint64(item.start))
 	}
-	if !v.spend(2 * len(raw)) {
+	if v.exhausted() {
 		return false
 	}
-	seed, entries := maphash.MakeSeed(), make([]uint64, 0, count)
-	r.reset(raw)
-	for r.delimiter(); !v.halted && r.more(); {
-		offset := uint64(r.offset())
-		entries = append(entries, v.hash(r, seed)<<32|offset)
-	}
-	if v.halted {
-		return false
-	}
-	item := func(entry uint64) []byte {
-		r.reset(bytes.TrimLeft(raw[uint32(entry):], ", \t\r\n"))
-		return r.value()
+	itemOf := func(entry uint64) []byte {
+		rest := raw[uint32(entry):]
+		return rest[:v.valueLength(rest)]
 	}
 	slices.Sort(entries)
 	for i, entry := range entries {
 		for j := i - 1; j >= 0 && entries[j]>>32 == entry>>32; j-- {
-			if equal(item(entries[j]), item(entry)) {
+			if v.equal(itemOf(entries[j]), itemOf(entry)) {
 				return v.fail("must not hold the same item twice")
 			}
 		}
@@ -46,42 +37,41 @@ func (v *validator) unique(raw []byte) bool {
 	return true
 }
 
-func equal(a, b []byte) bool {
+func (v *validator) equal(a, b []byte) bool {
 	if bytes.Equal(a, b) {
 		return true
 	}
-	decoder := treeDecoder{values: len(a) + len(b)}
+	decoder := treeDecoder{scanner: &v.scanner, valuesLeft: len(a) + len(b)}
 	first := decoder.decode(a)
-	return (&jsonschema.Schema{Const: &first}).Validate(decoder.decode(b)) == nil
+	second := decoder.decode(b)
+	return v.spend(libraryWork+decoder.numberWork) && (&jsonschema.Schema{Const: &first}).Validate(second) == nil
 }
 
-// hash is the same for equal values, whatever their escapes, order of members or way of writing a number.
-func (v *validator) hash(r *reader, seed maphash.Seed) uint64 {
-	v.spend(stepWork)
-	kind, sum := r.peek(), uint64(0)
+// hash gives equal values the same hash, whatever their escapes, order of members or way of writing a number.
+func (v *validator) hash(raw []byte, seed maphash.Seed) uint64 {
+	v.spend(2 * stepWork)
+	kind := kindOf(raw[0])
+	var sum uint64
 	switch kind {
 	case objectKind:
-		for r.delimiter(); !v.halted && r.more(); {
-			name := maphash.Bytes(seed, unquote(r.value()))
-			sum += maphash.Comparable(seed, [2]uint64{name, v.hash(r, seed)})
+		for member := v.open(raw); member.next(); {
+			sum += maphash.Comparable(seed, [2]uint64{maphash.Bytes(seed, member.name), v.hash(member.value, seed)})
 		}
-		r.delimiter()
 	case arrayKind:
-		for r.delimiter(); !v.halted && r.more(); {
-			sum = maphash.Comparable(seed, [2]uint64{sum, v.hash(r, seed)})
+		for item := v.open(raw); item.next(); {
+			sum = maphash.Comparable(seed, [2]uint64{sum, v.hash(item.value, seed)})
 		}
-		r.delimiter()
 	case stringKind:
-		sum = maphash.Bytes(seed, unquote(r.value()))
+		sum = maphash.Bytes(seed, v.text(raw))
 	case numberKind:
-		sum = maphash.Bytes(seed, v.exactNumber(r.value()))
+		sum = maphash.Bytes(seed, v.exactNumber(raw))
 	default:
-		sum = maphash.Bytes(seed, r.value())
+		sum = maphash.Bytes(seed, raw)
 	}
 	return maphash.Comparable(seed, [2]uint64{uint64(kind), sum})
 }
 
-// exactNumber writes a number as an integer or a fraction in lowest terms.
+// exactNumber writes a number as an integer, or as a fraction in its lowest terms.
 func (v *validator) exactNumber(raw []byte) []byte {
 	if !bytes.ContainsAny(raw, ".eE") {
 		if _, err := strconv.ParseUint(string(raw), 10, 64); err == nil {
@@ -92,7 +82,7 @@ func (v *validator) exactNumber(raw []byte) []byte {
 	if !ok {
 		v.abort(tooLongNumber)
 	}
-	if !v.spend(libraryWork + 16*size) {
+	if !v.spend(numberWork(size)) {
 		return nil
 	}
 	exact, _ := new(big.Rat).SetString(string(raw))

@@ -2,23 +2,16 @@ package scope
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
-	"sync"
 
 	"imdp/internal/protocol"
 )
 
-const (
-	maxDetails = 20
-	// Verdicts that took more than memoWork are remembered, up to maxMemo at a time.
-	memoWork = 2048
-	maxMemo  = 1 << 15
-)
+const maxDetails = 20
 
-var validators = sync.Pool{New: func() any { return new(validator) }}
-
-// Validate lists at most 20 ways in which value, which must be valid JSON, breaks
-// the schema. Paths are JSON Pointers under at; messages never hold a value.
+// Validate lists at most 20 ways in which value breaks the schema. The paths are JSON Pointers under at, and the
+// messages never quote the value.
 func (s *Schema) Validate(value protocol.Raw, at string) []protocol.Detail {
 	if s == nil {
 		return nil
@@ -27,121 +20,105 @@ func (s *Schema) Validate(value protocol.Raw, at string) []protocol.Detail {
 	if len(raw) == 0 {
 		raw = []byte("null")
 	}
-	v := validators.Get().(*validator)
-	defer v.release()
-	v.at, v.budget = at, budgetFor(raw)
-	r := openReader(raw)
-	defer r.close()
-	v.next(s.root, r)
-	if r.broken && !v.halted {
+	if !isValidJSON(raw) {
 		return []protocol.Detail{{Path: at, Message: "is not valid JSON"}}
+	}
+	v := newValidator(budgetFor(raw))
+	v.base = at
+	v.validate(s, raw)
+	return v.report()
+}
+
+// validator applies schemas to the parts of a value, straight from its bytes.
+type validator struct {
+	scanner
+	// base is the pointer of the whole value, and path leads from there to the part that is being checked.
+	base    string
+	path    path
+	details []protocol.Detail
+	// quiet is set while a branch is tried. The first failure then ends the check, and is not reported.
+	quiet bool
+	// verdicts remembers which values are valid under a schema, and trials which are valid once it has pruned them.
+	verdicts, trials memo
+	// present is a stack. For each object that is being checked, it says which of the node's slots have been seen.
+	present []bool
+}
+
+func newValidator(work *budget) *validator { return &validator{scanner: scanner{budget: work}} }
+
+func (v *validator) validate(s *Schema, raw []byte) {
+	if s != nil {
+		v.check(s.root, raw, nil)
+	}
+}
+
+// report returns the faults that were found. A check that was cut short counts as a fault, whatever it seemed to find:
+// under not, a failure would otherwise let the value pass.
+func (v *validator) report() []protocol.Detail {
+	if v.exhausted() && len(v.details) < maxDetails {
+		return append(v.details, protocol.Detail{Path: v.path.pointer(v.base), Message: v.haltReason()})
 	}
 	return v.details
 }
 
-// validator leads subschemas to the parts of a value, straight from its bytes,
-// and hands single values to the library. Given the whole, the library would need
-// a tree many times the value's size, keep an error for each bad item, and have
-// no bound on its work.
-type validator struct {
-	at      string
-	path    path
-	details []protocol.Detail
-	budget  budget
-	// quiet is set while a branch is tried: the first failure ends it, and is not reported.
-	quiet bool
-	// halted is set once the value is refused and nothing more will be reported.
-	halted bool
-	// memo keeps a recursive union from checking a subtree once for each branch of each level above it.
-	memo      map[verdictKey]bool
-	combining int
-	// present is a stack with the slots of each open object.
-	present []bool
-}
-
-type verdictKey struct {
-	node  *node
-	value *byte
-}
-
-func (v *validator) release() {
-	clear(v.path[:cap(v.path)])
-	*v = validator{path: v.path[:0], present: v.present[:0]}
-	validators.Put(v)
-}
-
-// next checks the reader's next value, in the same pass if one pass is enough.
-// After a failure that stops the check, the reader may be anywhere.
-func (v *validator) next(n *node, r *reader) bool {
-	kind := r.peek()
-	n = n.effective[kind]
-	if kind.isContainer() && n.kinds.has(kind) && n.looks[kind] && !n.rereads(kind) {
-		return v.walk(n, r, kind, nil, nil)
-	}
-	return v.check(n, r.value(), nil)
-}
-
-// rereads reports whether n needs more than one pass over an object or array.
-func (n *node) rereads(kind valueKind) bool {
-	return n.combines || n.asserts.has(kind) || n.unevaluated[kind] != nil || kind == arrayKind && n.contains != nil
-}
-
-// check applies n to a whole value. If seen is not nil, it gains the members or items that n evaluated.
-func (v *validator) check(n *node, raw []byte, seen *marks) bool {
+// check applies n to a value. If seen is not nil, the members or items that n evaluates are added to it.
+func (v *validator) check(n *node, raw []byte, seen *positions) bool {
 	if !v.spend(stepWork) {
 		return false
 	}
 	kind := kindOf(raw[0])
-	if n = n.effective[kind]; !n.kinds.has(kind) {
+	if !n.kinds.has(kind) {
 		return !v.quiet && v.fail(n.wrongKind())
 	}
-	if !n.combines || seen != nil {
-		return v.apply(n, raw, kind, seen)
+	if kind == nullKind && n.nullable {
+		return true
 	}
-	key := verdictKey{n, &raw[0]}
-	if valid, known := v.memo[key]; known && (valid || v.quiet) {
+	if !n.combines || seen != nil {
+		return v.apply(n, raw, seen)
+	}
+	key := memoKey{n, &raw[0]}
+	if valid, known := v.verdicts[key]; known && (valid || v.quiet) {
 		return valid
 	}
-	before := v.budget
-	v.combining++
-	valid := v.apply(n, raw, kind, nil)
-	if v.combining--; v.combining > 0 && before-v.budget > memoWork {
-		if v.memo == nil || len(v.memo) >= maxMemo {
-			v.memo = map[verdictKey]bool{}
-		}
-		v.memo[key] = valid
-	}
+	before := v.spent
+	valid := v.apply(n, raw, nil)
+	v.verdicts.remember(key, valid, v.spent-before)
 	return valid
 }
 
-func (v *validator) apply(n *node, raw []byte, kind valueKind, seen *marks) bool {
-	if n.asserts.has(kind) && !v.assert(n, raw, kind) {
+func (v *validator) apply(n *node, raw []byte, seen *positions) bool {
+	kind := kindOf(raw[0])
+	if n.asserts.has(kind) && !v.assert(n, raw) {
 		return false
 	}
 	if !kind.isContainer() {
 		return !n.combines || v.combine(n, raw, nil)
 	}
+	if len(v.path) > maxValueDepth {
+		v.exhaust()
+	}
 	if seen == nil && n.unevaluated[kind] != nil {
-		seen = new(marks)
+		seen = new(positions)
 	}
 	valid := true
-	if n.looks[kind] {
-		r := openReader(raw)
-		valid = v.walk(n, r, kind, raw, seen)
-		v.finish(r)
+	if n.inspects.has(kind) && kind == objectKind {
+		valid = v.object(n, raw, seen)
+	} else if n.inspects.has(kind) {
+		valid = v.array(n, raw, seen)
 	}
-	if n.combines && v.goesOn(valid) {
+	if n.combines && v.continues(valid) {
 		valid = v.combine(n, raw, seen) && valid
 	}
-	// After a failure, members that a schema did name would be reported as unevaluated.
-	return valid && (n.unevaluated[kind] == nil || v.unevaluated(n.unevaluated[kind], raw, kind, seen))
+	// After a failure, members that a schema does name would wrongly be reported as unevaluated.
+	return valid && (n.unevaluated[kind] == nil || v.unevaluated(n.unevaluated[kind], raw, seen))
 }
 
 // combine applies the schemas that n has for the same value.
-func (v *validator) combine(n *node, raw []byte, seen *marks) bool {
+func (v *validator) combine(n *node, raw []byte, seen *positions) bool {
 	valid := true
 	for _, part := range n.allOf {
-		if valid = v.part(part, raw, seen) && valid; !v.goesOn(valid) {
+		valid = v.part(part, raw, seen) && valid
+		if !v.continues(valid) {
 			return false
 		}
 	}
@@ -151,98 +128,83 @@ func (v *validator) combine(n *node, raw []byte, seen *marks) bool {
 	if n.not != nil && v.try(n.not, raw, nil) {
 		return v.fail("must not match the schema under not")
 	}
-	if len(n.anyOf) > 0 {
-		enough := 1
-		if seen != nil {
-			enough = len(n.anyOf)
-		}
-		if v.matches(n.anyOf, raw, seen, enough) == 0 {
-			return v.fail("must match one of the schemas under anyOf")
+	for _, u := range n.unions {
+		if !v.union(u, raw, seen) {
+			return false
 		}
 	}
-	if len(n.oneOf) > 0 && v.matches(n.oneOf, raw, seen, 2) != 1 {
-		return v.fail("must match exactly one of the schemas under oneOf")
-	}
-	if n.cond == nil {
+	if n.condition == nil {
 		return true
 	}
-	consequence := n.fallback
-	if v.try(n.cond, raw, seen) {
+	consequence := n.otherwise
+	if v.try(n.condition, raw, seen) {
 		consequence = n.then
 	}
 	return consequence == nil || v.part(consequence, raw, seen)
 }
 
-// matches counts the branches that admit the value, up to enough.
-func (v *validator) matches(branches []*node, raw []byte, seen *marks, enough int) (count int) {
-	for _, branch := range branches {
+func (v *validator) union(u *union, raw []byte, seen *positions) bool {
+	candidates := v.candidates(u, raw)
+	if len(candidates) == 1 {
+		// The faults under the only possible branch tell the user more than a fault of the union would.
+		return v.part(candidates[0], raw, seen)
+	}
+	matches := 0
+	for _, branch := range candidates {
 		if v.try(branch, raw, seen) {
-			count++
+			matches++
 		}
-		if count == enough || v.halted {
+		if matches > 0 && !u.exclusive && seen == nil || v.halted() {
 			break
 		}
 	}
-	return count
-}
-
-// part applies one of several schemas. It does not see what the others evaluated, and adds to that only if it holds.
-func (v *validator) part(n *node, raw []byte, seen *marks) bool {
-	if seen == nil {
-		return v.check(n, raw, nil)
-	}
-	var own marks
-	if !v.check(n, raw, &own) {
-		return false
-	}
-	for index, bits := range own {
-		seen.addWord(index, bits)
+	if matches == 0 || u.exclusive && matches > 1 {
+		return v.fail(u.failure())
 	}
 	return true
 }
 
-// try is part for a schema whose failure is not in itself a fault.
-func (v *validator) try(n *node, raw []byte, seen *marks) bool {
-	quiet := v.quiet
+// part applies one of several schemas for the same value. The schema does not see what the others have evaluated, and
+// what it evaluates is added to seen only if the value is valid under it.
+func (v *validator) part(n *node, raw []byte, seen *positions) bool {
+	if seen == nil {
+		return v.check(n, raw, nil)
+	}
+	var own positions
+	if !v.spend(2*stepWork) || !v.check(n, raw, &own) {
+		return false
+	}
+	seen.addAll(&own)
+	return true
+}
+
+// try is like part, for a schema whose failure is not a fault in itself.
+func (v *validator) try(n *node, raw []byte, seen *positions) bool {
+	wasQuiet := v.quiet
 	v.quiet = true
 	valid := v.part(n, raw, seen)
-	v.quiet = quiet
+	v.quiet = wasQuiet
 	return valid
 }
 
-// finish pays for a pass over a value.
-func (v *validator) finish(r *reader) {
-	v.spend(stepWork + r.offset())
-	r.close()
-}
+// halted reports whether the value has been refused and nothing more will be reported.
+func (v *validator) halted() bool { return v.exhausted() || len(v.details) >= maxDetails }
 
-func (v *validator) goesOn(valid bool) bool { return !v.halted && (valid || !v.quiet) }
+func (v *validator) haltReason() string { return cmp.Or(v.reason, tooCostly) }
 
-func (v *validator) spend(work int) bool {
-	if !v.budget.spend(work) {
-		v.abort(tooCostly)
-	}
-	return !v.halted
-}
+// continues reports whether to go on checking, given the verdict so far.
+func (v *validator) continues(valid bool) bool { return !v.halted() && (valid || !v.quiet) }
 
-// fail reports a fault in the value in hand, and returns false.
+// fail reports a fault in the value at v.path. It always returns false.
 func (v *validator) fail(message string) bool {
-	if v.quiet || v.halted {
+	if v.quiet || v.halted() {
 		return false
 	}
-	if detail := (protocol.Detail{Path: v.path.pointer(v.at), Message: message}); !slices.Contains(v.details, detail) {
+	detail := protocol.Detail{Path: v.path.pointer(v.base), Message: message}
+	if !slices.Contains(v.details, detail) {
 		v.details = append(v.details, detail)
 	}
-	// Repeats are not listed, so they must be paid for.
-	v.budget -= libraryWork
-	v.halted = len(v.details) >= maxDetails
-	return false
-}
-
-// abort refuses the whole value, even from within a branch: under not, a mere failure would let it pass.
-func (v *validator) abort(message string) bool {
-	v.quiet = false
-	v.fail(message)
-	v.halted = true
+	// Repeated faults do not count towards maxDetails, so only the budget limits them.
+	v.spend(libraryWork + 8*len(detail.Path))
 	return false
 }

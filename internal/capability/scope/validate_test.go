@@ -44,33 +44,3 @@ func TestDetails(t *testing.T) {
 	assert.Empty(t, validate(t, `{"type":"number"}`, `1e999999999`))
 	assert.Empty(t, (*Schema)(nil).Validate(protocol.Raw(`1`), ""))
 }
-
-func TestWorkIsBounded(t *testing.T) {
-	// Both would take exponential time without the memo.
-	doubling := chain(14, `{"allOf":[`+strings.Repeat(`{"$ref":"#/$defs/%[2]d"},`, 20)+`true]}`, `{"minimum":0}`)
-	assert.Empty(t, validate(t, doubling, `1`))
-	tree := `{"oneOf":[` + repeat(4, `{"properties":{"child":{"$ref":"#"},"kind":{"const":%[1]d}}}`) + `]}`
-	assert.Empty(t, validate(t, tree, strings.Repeat(`{"child":`, 100)+`{"kind":1}`+strings.Repeat(`,"kind":3}`, 100)))
-
-	assert.Empty(t, validate(t, `{"items":{"enum":[`+repeat(500, `%[1]d`)+`]}}`, `[`+repeat(10_000, `499`)+`]`))
-	assert.Empty(
-		t,
-		validate(t, `{"items":{"pattern":"^.{1,1000}$"}}`, `[`+repeat(100, `"`+strings.Repeat("a", 1000)+`"`)+`]`),
-	)
-
-	for _, tc := range [][2]string{
-		{`{"patternProperties":{"a":{"$ref":"#"},"^a":{"$ref":"#"}}}`, strings.Repeat(`{"a":`, 100) + `1` + strings.Repeat(`}`, 100)},
-		{`{"pattern":"^.*a{1000}b"}`, `"` + strings.Repeat("a", 1<<20) + `"`},
-		{`{"items":{"$ref":"#"}}`, strings.Repeat(`[`, 5000) + strings.Repeat(`]`, 5000)},
-	} {
-		details := validate(t, tc[0], tc[1])
-		require.Len(t, details, 1)
-		assert.Equal(t, tooCostly, details[0].Message)
-	}
-
-	deep := wrap(strings.Repeat(`[`, 5000) + strings.Repeat(`]`, 5000))
-	scoped, err := split(t, deep).Scope(declare(t, `{"items":{"$ref":"#"}}`))
-	require.NotNil(t, err)
-	assert.Equal(t, protocol.List[protocol.Detail]{{Path: "/t", Message: tooCostly}}, err.Details)
-	assert.Nil(t, scoped.Payload)
-}

@@ -1,0 +1,179 @@
+package scope
+
+import (
+	"bytes"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+const (
+	// A scanner remembers the lengths of up to maxRemembered objects and arrays of at least longValue bytes.
+	longValue     = 512
+	maxRemembered = 1 << 17
+)
+
+// scanner finds where values end in JSON that is known to be valid, and charges that work to a budget.
+//
+// A union makes us visit one value several times, at every level of nesting. A decoder would parse the value again for
+// each visit. The scanner remembers the lengths of long values, so the time stays linear in the size of the data.
+type scanner struct {
+	*budget
+	// lengths is keyed by the address of a value's first byte.
+	lengths map[*byte]int
+	// starts is scratch space for the offsets of the objects and arrays that are open.
+	starts []int
+}
+
+// valueLength returns the length of the value at the start of data.
+func (s *scanner) valueLength(data []byte) int {
+	switch data[0] {
+	case '{', '[':
+		if length, known := s.lengths[&data[0]]; known {
+			return length
+		}
+		return s.containerLength(data)
+	case '"':
+		return s.stringLength(data)
+	}
+	length := 1
+	for length < len(data) && !isSeparator(data[length]) && data[length] != '}' && data[length] != ']' {
+		length++
+	}
+	s.spend(length)
+	return length
+}
+
+func (s *scanner) containerLength(data []byte) int {
+	starts := s.starts[:0]
+	work := stepWork
+	for i := 0; ; i++ {
+		work += 2
+		switch data[i] {
+		case '"':
+			i += s.stringLength(data[i:]) - 1
+		case '{', '[':
+			work += 2
+			starts = append(starts, i)
+		case '}', ']':
+			start := starts[len(starts)-1]
+			starts = starts[:len(starts)-1]
+			if length := i + 1 - start; length >= longValue {
+				s.remember(&data[start], length)
+			}
+			if len(starts) == 0 {
+				s.starts = starts
+				s.spend(work)
+				return i + 1
+			}
+		}
+	}
+}
+
+func (s *scanner) remember(start *byte, length int) {
+	if s.lengths == nil {
+		s.lengths = map[*byte]int{}
+	}
+	if len(s.lengths) < maxRemembered {
+		s.spend(4 * stepWork)
+		s.lengths[start] = length
+	}
+}
+
+func (s *scanner) stringLength(data []byte) int {
+	end := 0
+	for {
+		step := 1 + bytes.IndexByte(data[end+1:], '"')
+		end += step
+		backslashes := 0
+		for data[end-1-backslashes] == '\\' {
+			backslashes++
+		}
+		s.spend(10 + step/16 + backslashes)
+		// After an odd number of backslashes, the quote is part of the string.
+		if backslashes%2 == 0 {
+			return end + 1
+		}
+	}
+}
+
+// isSeparator reports whether c is white space, a comma or a colon.
+func isSeparator(c byte) bool { return c <= ' ' || c == ',' || c == ':' }
+
+// cursor steps through the members of an object or the items of an array.
+type cursor struct {
+	scanner   *scanner
+	container []byte
+
+	// index counts the members or items from 0.
+	index int
+	// name is a member's name and quotedName is that name as it was written. Both are nil for an item.
+	name, quotedName []byte
+	value            []byte
+	// start and end are the offsets of the whole member or item in the container.
+	start, end int
+}
+
+// open returns a cursor that stands before the first member or item.
+func (s *scanner) open(container []byte) cursor {
+	return cursor{scanner: s, container: container, index: -1, end: 1}
+}
+
+// next moves to the next member or item. It returns false at the end, and when the budget is used up.
+func (c *cursor) next() bool {
+	c.skipSeparators()
+	if first := c.container[c.end]; first == '}' || first == ']' {
+		return false
+	}
+	c.index++
+	c.start = c.end
+	if c.container[0] == '{' {
+		c.quotedName = c.read()
+		c.name = c.scanner.text(c.quotedName)
+		c.skipSeparators()
+	}
+	c.value = c.read()
+	return c.scanner.spend(stepWork)
+}
+
+func (c *cursor) skipSeparators() {
+	for isSeparator(c.container[c.end]) {
+		c.end++
+		c.scanner.spent += 2
+	}
+}
+
+func (c *cursor) read() []byte {
+	rest := c.container[c.end:]
+	length := c.scanner.valueLength(rest)
+	c.end += length
+	return rest[:length]
+}
+
+// step is the part of a path that leads from the container to the current member or item.
+func (c *cursor) step() step {
+	if c.quotedName != nil {
+		return memberStep(c.name)
+	}
+	return step{index: c.index}
+}
+
+// text unquotes a JSON string, and charges for that work.
+func (b *budget) text(quoted []byte) []byte {
+	text := unquote(quoted)
+	if len(text) == len(quoted)-2 {
+		b.spend(len(quoted) / 4)
+	} else {
+		b.spend(2*stepWork + 5*len(quoted))
+	}
+	return text
+}
+
+// unquote returns the text of a JSON string. It copies only a string that has escapes.
+func unquote(quoted []byte) []byte {
+	if bytes.IndexByte(quoted, '\\') < 0 {
+		return quoted[1 : len(quoted)-1]
+	}
+	// The only possible error is half a surrogate pair, which is read as U+FFFD.
+	text, _ := jsontext.AppendUnquote(make([]byte, 0, len(quoted)), quoted)
+	return text
+}
