@@ -135,6 +135,7 @@ type objectSchema struct {
 	Description string                    `json:"description,omitzero"`
 	Properties  map[string]jsontext.Value `json:"properties"`
 	Required    []string                  `json:"required,omitempty"`
+	Definitions map[string]jsontext.Value `json:"$defs,omitempty"`
 }
 
 func (s objectSchema) encode() jsontext.Value {
@@ -157,11 +158,7 @@ func (s *toolSet) add(offers []agentapi.Offer, delegate string) {
 		idempotent = idempotent && offer.Idempotent
 	}
 	schema := objectSchema{Type: "object", Properties: map[string]jsontext.Value{to.optionsKey: optionsSchema(peers)}}
-	for _, input := range capability.Inputs {
-		if schema.Properties[input.ContextType] = nest(input); input.Required {
-			schema.Required = append(schema.Required, input.ContextType)
-		}
-	}
+	schema.addInputs(capability.Inputs)
 	summary := fmt.Sprintf("Hands %s to the agent %s, which returns %s within %d s.",
 		capability.ID, strings.Join(peers, " or "), capability.Output.ContextType, capability.MaxExecutionSeconds)
 	s.targets[name] = to
