@@ -224,18 +224,15 @@ func TestBytesInFlightAreBoundedBeforeAuthentication(t *testing.T) {
 	p.Allow(r.Governance, large)
 	message := p.Message(r.b, testpeer.Delegate, large)
 
-	// The server asks for a body once it has made room for it.
-	stalled := sendPart(t, r.b.URL, unprovenHead(protocol.PathDelegate, 600<<10)+"Expect: 100-continue\r\n\r\n")
-	line, err := stalled.ReadString('\n')
-	require.NoError(t, err)
-	require.Contains(t, line, "100 Continue")
-	small := r.ask("echo")
-	assertNamesLimit(t, p.Send(message), http.StatusTooManyRequests, "limits.bytes_in_flight")
-	r.succeedsOnce(small)
-
-	_, err = io.ReadAll(stalled)
-	require.NoError(t, err)
-	assert.Equal(t, http.StatusAccepted, p.Send(message).Status)
+	// Each of these stops just before its end, and two are more than the budget.
+	almostWhole := unprovenHead(protocol.PathDelegate, 1<<20) + "\r\n" + strings.Repeat("x", 1<<20-1)
+	sendPart(t, r.b.URL, almostWhole)
+	sendPart(t, r.b.URL, almostWhole)
+	meshtest.Eventually(t, "a stalled body is dropped to make room", func() bool {
+		require.Equal(t, http.StatusAccepted, p.Send(message).Status)
+		return strings.Contains(r.b.Scrape(), `imdp_shed_total{limit="limits.bytes_in_flight"}`)
+	})
+	r.succeedsOnce(r.ask("echo"))
 }
 
 func TestADeadOrHangingPeerDelaysNoOther(t *testing.T) {
