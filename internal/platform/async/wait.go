@@ -38,16 +38,3 @@ func Await(ctx context.Context, done func() bool) {
 
 // Seconds rounds d up to whole seconds.
 func Seconds(d time.Duration) int { return int((d + time.Second - 1) / time.Second) }
-
-// Drain appends to batch what is waiting in queue, until the batch holds limit items.
-func Drain[T any](queue <-chan T, batch []T, limit int) []T {
-	for len(batch) < limit {
-		select {
-		case item := <-queue:
-			batch = append(batch, item)
-		default:
-			return batch
-		}
-	}
-	return batch
-}

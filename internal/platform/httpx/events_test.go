@@ -42,11 +42,8 @@ func TestTheEndOfAnEventStream(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []Event{{Data: "last"}}, events)
 
-	events, err = readEvents(
-		t,
-		io.MultiReader(strings.NewReader("data: cut"), iotest.ErrReader(io.ErrUnexpectedEOF)),
-		100,
-	)
+	broken := io.MultiReader(strings.NewReader("data: cut"), iotest.ErrReader(io.ErrUnexpectedEOF))
+	events, err = readEvents(t, broken, 100)
 	assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
 	assert.Empty(t, events)
 

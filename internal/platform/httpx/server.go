@@ -45,11 +45,6 @@ type Server struct {
 	running sync.WaitGroup
 }
 
-// Serve is StartServer with no limit on connections.
-func Serve(l net.Listener, handler http.Handler, c *tls.Config, readTimeout time.Duration, log zerolog.Logger) *Server {
-	return StartServer(l, handler, ServerOptions{TLS: c, ReadTimeout: readTimeout, Log: log})
-}
-
 // StartServer starts serving. There is no overall write timeout, because long polls and event streams last as
 // long as the work does.
 func StartServer(listener net.Listener, handler http.Handler, opts ServerOptions) *Server {

@@ -58,7 +58,7 @@ func explainRefusedTunnel(_ context.Context, proxy *url.URL, connect *http.Reque
 		proxy.Host, answer.StatusCode, connect.Host)
 }
 
-// NewTransport returns a transport that uses no proxy, for calls that stay on this machine.
+// NewTransport returns a transport that uses no proxy, for tests. The product uses NewOutbound.
 func NewTransport(tlsConfig *tls.Config, idle time.Duration) *http.Transport {
 	return &http.Transport{
 		DialContext:            (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: 15 * time.Second}).DialContext,

@@ -39,12 +39,8 @@ func TestOutboundUsesTheProxyOffLoopback(t *testing.T) {
 	} {
 		connected := false
 		trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected = true }}
-		request, err := http.NewRequestWithContext(
-			httptrace.WithClientTrace(t.Context(), trace),
-			http.MethodGet,
-			url,
-			nil,
-		)
+		ctx := httptrace.WithClientTrace(t.Context(), trace)
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 		require.NoError(t, err)
 		response, err := transport.RoundTrip(request)
 		assert.Equal(t, want, <-seen)

@@ -183,11 +183,8 @@ func TestA413NamesTheSizeAndWhoRefusedIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := startEchoPeer(t, true, c.proxy)
-			answer, err := p.client.Share(
-				t.Context(),
-				p.party,
-				p.call(depthTooLarge, bytes.Repeat([]byte("x"), c.size)),
-			)
+			call := p.call(depthTooLarge, bytes.Repeat([]byte("x"), c.size))
+			answer, err := p.client.Share(t.Context(), p.party, call)
 			if err == nil {
 				err = answer.Err()
 			}

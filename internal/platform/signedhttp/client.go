@@ -161,11 +161,8 @@ func (c *Client) unsigned(from *Party, call Call, response *http.Response) *NoAn
 		failed.Cause = fmt.Errorf("%s, or a proxy in front of it, answered 413 to a message of %s: "+
 			"that is over its limits.max_body or the proxy's limit", from.AppID, call.size())
 	default:
-		failed.Cause = fmt.Errorf(
-			"the answer from %s (%d) was not signed with the shared key",
-			from.AppID,
-			failed.Status,
-		)
+		failed.Cause = fmt.Errorf("the answer from %s (%d) was not signed with the shared key",
+			from.AppID, failed.Status)
 	}
 	return failed
 }

@@ -145,11 +145,8 @@ func (p *Party) inherit(old *Party) {
 // Find returns the party with exactly that app id, or nil.
 func (d *Directory) Find(appID string) *Party {
 	all := d.All()
-	at, found := slices.BinarySearchFunc(
-		all,
-		appID,
-		func(p *Party, id string) int { return strings.Compare(p.AppID, id) },
-	)
+	compare := func(p *Party, id string) int { return strings.Compare(p.AppID, id) }
+	at, found := slices.BinarySearchFunc(all, appID, compare)
 	if !found {
 		return nil
 	}
