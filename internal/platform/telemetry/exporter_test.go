@@ -79,6 +79,20 @@ func TestExportOverEachProtocol(t *testing.T) {
 	}
 }
 
+func TestExportAsJSON(t *testing.T) {
+	bodies := make(chan string, 1)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "application/json", r.Header.Get("Content-Type"))
+		body, _ := io.ReadAll(r.Body)
+		bodies <- string(body)
+	}))
+	defer server.Close()
+	setenv(t, otlpPrefix+"ENDPOINT="+server.URL, otlpPrefix+"PROTOCOL=http/json")
+	exportOne(t, startTracer(t, "a", zerolog.Nop()))
+	require.Len(t, bodies, 1)
+	assert.Regexp(t, `"name":\s*"delegate"`, <-bodies)
+}
+
 func TestAPlainEndpointIgnoresTheCertificate(t *testing.T) {
 	server := httptest.NewTLSServer(http.NotFoundHandler())
 	server.Close()
