@@ -172,6 +172,7 @@ var transitions = map[string]func(f *fixture){
 func TestCatalog(t *testing.T) {
 	for name, test := range transitions {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
 				f := &fixture{T: t, net: memnet.New("a", "b", "c"), store: memnet.NewStore(t, "a")}
 				f.offers("b", 0, "x")

@@ -81,6 +81,7 @@ func (l *logBuffer) String() string {
 func runAll(t *testing.T, tests map[string]func(*fixture)) {
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) { test(newFixture(t)) })
 		})
 	}

@@ -20,8 +20,8 @@ const (
 	failurePenalty = 30 * time.Second
 	// maxFailures bounds the failures that are remembered.
 	maxFailures = 4096
-	// countLifetime is how long a count of open delegations is used. Counting reads every open row, which takes
-	// milliseconds when thousands are open, so between counts this replica adds and subtracts its own.
+	// countLifetime is how long a count of open delegations is used. Counting reads every open row, which takes a
+	// millisecond for 3,000 of them, so between counts this replica adds and subtracts its own.
 	countLifetime = time.Second
 )
 

@@ -32,10 +32,20 @@ func (s *Service) Result(ctx context.Context, signer string, m *protocol.Delegat
 		return err
 	}
 	outcome = capability.CheckOutcome(outcome, s.opts.Limits.MaxNesting)
+	removeAgentText(outcome.SubDelegations)
 	if outcome.ErrorCode() == protocol.CodeResultInvalid {
 		s.opts.Catalog.Invalidate(signer)
 	}
 	return s.conclude(asAllowed(d), outcome)
+}
+
+// removeAgentText applies the rule for an agent's text to the errors of a peer's children, in case the peer has not.
+// An entry does not say who wrote its error, so the peer is trusted about the codes that a sidecar uses.
+func removeAgentText(children []protocol.SubDelegation) {
+	for i, child := range children {
+		outcome := protocol.Outcome{Error: child.Error, ErrorAuthor: protocol.AuthorSidecar}
+		children[i].Error = outcome.ErrorForParent()
+	}
 }
 
 // checkNames checks the fields that a result may repeat from its DELEGATE.

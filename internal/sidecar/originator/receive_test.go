@@ -105,6 +105,19 @@ func TestResults(t *testing.T) {
 			f.progress(id, protocol.Report{Sequence: 3, Message: "too late"})
 			assert.Equal(f, "newer", f.get(id).Progress.Message)
 		},
+		"the text of a grandchild's agent is dropped": func(f *fixture) {
+			id := f.ask()
+			denial := protocol.Errorf(protocol.CodeGovernanceDenied, "no rule")
+			outcome := success(`"done"`)
+			outcome.SubDelegations = []protocol.SubDelegation{
+				{Error: protocol.Errorf("secret", "secret")},
+				{Error: denial},
+			}
+			f.result("b", id, outcome)
+			children := f.get(id).SubDelegations
+			assert.Equal(f, &protocol.Error{Code: protocol.CodeAgentError}, children[0].Error)
+			assert.Equal(f, denial, children[1].Error)
+		},
 		"an agent's text reaches its caller, and neither the log nor governance": func(f *fixture) {
 			for _, code := range []protocol.Code{"KeyError: secret", "secret"} {
 				id := f.ask()

@@ -113,9 +113,9 @@ func TestRetries(t *testing.T) {
 		"a CANCEL is repeated until it is answered": func(f *fixture) {
 			f.net.Always("b", protocol.PathCancel, down)
 			f.cancel(f.ask())
-			sleep(time.Minute)
+			sleep(6 * time.Second)
 			f.net.Always("b", protocol.PathCancel, ok)
-			sleep(time.Minute)
+			sleep(6 * time.Second)
 			assert.Equal(f, 1, f.atB(protocol.PathCancel))
 		},
 		"a drain waits for the messages in flight": func(f *fixture) {

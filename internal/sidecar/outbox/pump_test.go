@@ -180,6 +180,7 @@ var transitions = map[string]func(f *fixture){
 func TestPump(t *testing.T) {
 	for name, test := range transitions {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
 				f := &fixture{T: t, store: memnet.NewStore(t, "a")}
 				f.always(nil)

@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// suite is the contract that both databases keep.
+// suite holds the tests that both databases must pass.
 type suite struct {
 	*Store
 	t      *testing.T
@@ -41,6 +41,9 @@ func TestContract(t *testing.T) {
 			"a late answer owes the result again":     lateAnswer,
 			"lists are filtered and paged":            listsArePaged,
 			"retention removes only what has expired": retention,
+			"pages are bounded in bytes":              pagesAreBoundedInBytes,
+			"a large result is read only on request":  largeResultsAreReadOnlyOnRequest,
+			"contracts are bounded in memory":         contractsAreBoundedInMemory,
 		} {
 			t.Run(name, func(t *testing.T) {
 				s := &suite{t: t, source: newStore()}
@@ -68,9 +71,7 @@ func must[T any](value T, err error) T {
 func (s *suite) pending() *Delegation {
 	now := s.Now()
 	return &Delegation{
-		ID: protocol.NewID(
-			now,
-		),
+		ID:           protocol.NewID(now),
 		Originator:   "a",
 		Delegate:     "b",
 		CapabilityID: "x",
@@ -79,11 +80,9 @@ func (s *suite) pending() *Delegation {
 		Deadline:     now.Add(time.Minute),
 		SendAt:       now,
 		Outcome:      protocol.Outcome{Status: protocol.StatusPending},
-		Context: protocol.Raw(
-			`{"in":"\u0000\ud83d"}`,
-		),
-		Withheld: []string{"/\x00"},
-		Terms:    Terms{UserID: "u", TimeoutSeconds: 60},
+		Context:      protocol.Raw(`{"in":"\u0000\ud83d"}`),
+		Withheld:     []string{"/\x00"},
+		Terms:        Terms{UserID: "u", TimeoutSeconds: 60},
 	}
 }
 
@@ -115,19 +114,16 @@ func (s *suite) startTask() *Task {
 }
 
 func (s *suite) endTask(t *Task, guard Guard) (*Task, []*Delegation) {
-	ended, cancelled, err := s.EndTask(
-		t,
-		Ending{
-			Guard:     guard,
-			SendAt:    s.Now(),
-			Cancelled: failure,
-			Seal: func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
-				outcome := failure
-				outcome.SubDelegations = children
-				return outcome, protocol.Marshal(protocol.DelegateResult{Outcome: outcome})
-			},
+	ended, cancelled, err := s.EndTask(t, Ending{
+		Guard:     guard,
+		SendAt:    s.Now(),
+		Cancelled: failure,
+		Seal: func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
+			outcome := failure
+			outcome.SubDelegations = children
+			return outcome, protocol.Marshal(protocol.DelegateResult{Outcome: outcome})
 		},
-	)
+	})
 	require.NoError(s.t, err)
 	return ended, cancelled
 }
@@ -160,7 +156,8 @@ func readsBack(s *suite) {
 	d := s.create()
 	read := s.read(d)
 	context := func() protocol.Raw { return must(s.DelegationToSend(s.t.Context(), d.ID)).Context }
-	d.Seq, read.Context = read.Seq, context()
+	d.Seq = read.Seq
+	read.Context = context()
 	assert.Equal(s.t, d, read)
 	require.True(s.t, must(s.Accepted(d.ID)))
 	assert.Nil(s.t, context())
@@ -208,13 +205,8 @@ func progressMovesForward(s *suite) {
 func keyIsFreed(s *suite) {
 	keyed := Admission{IdempotencyKey: "k"}
 	assert.Equal(s.t, 1, race(func() bool { return s.Create(s.pending(), keyed) == nil }))
-	must(
-		s.End(
-			must(s.DelegationByKey(s.t.Context(), "k")),
-			protocol.Rejected(protocol.Errorf(protocol.CodeOverloaded, "").RetryAfter(1)),
-			false,
-		),
-	)
+	overloaded := protocol.Rejected(protocol.Errorf(protocol.CodeOverloaded, "").RetryAfter(1))
+	must(s.End(must(s.DelegationByKey(s.t.Context(), "k")), overloaded, false))
 	second := s.pending()
 	require.NoError(s.t, s.Create(second, keyed))
 	must(s.End(second, protocol.Rejected(protocol.Errorf(protocol.CodeGovernanceDenied, "")), false))
@@ -225,7 +217,7 @@ func claimedOnce(s *suite) {
 	for range 5 {
 		s.create()
 	}
-	later := time.Now().Add(time.Hour)
+	later := s.Now().Add(time.Hour)
 	assert.Equal(s.t, 5, race(func() bool { return len(must(s.Requests.Claim("b", 1, later))) == 1 }))
 	s.Close()
 	s.open()
@@ -256,13 +248,8 @@ func childrenEndWithParent(s *suite) {
 	children, _, err := s.Delegations(s.t.Context(), Filter{Parent: t.Ref, Limit: 10})
 	require.NoError(s.t, err)
 	must(s.End(children[0], success, false))
-	must(
-		s.End(
-			children[1],
-			protocol.Failed(protocol.Errorf(protocol.CodeAgentError, "a quote from the child's context")),
-			false,
-		),
-	)
+	quoting := protocol.Failed(protocol.Errorf(protocol.CodeAgentError, "a quote from the child's context"))
+	must(s.End(children[1], quoting, false))
 
 	ended, cancelled := s.endTask(t, AsOwner(t))
 	assert.Len(s.t, cancelled, 1)
@@ -295,7 +282,7 @@ func lateAnswer(s *suite) {
 	beingSent, _ := s.endTask(t, WhileOpen(t))
 	assert.Equal(s.t, 1, race(func() bool { return must(s.SettleTask(t, success.Tokens)) != nil }))
 	s.Delivered(beingSent)
-	s.create() // shares the commit of the line above
+	s.create() // Delivered does not wait for its commit, which this one shares.
 
 	owed := must(s.WholeTask(s.t.Context(), t.Ref))
 	assert.False(s.t, owed.SendAt.IsZero())
@@ -345,7 +332,7 @@ func retention(s *suite) {
 	}
 	purge(old.CreatedAt.Add(-time.Second))
 	assert.NotNil(s.t, s.read(old))
-	purge(time.Now().Add(time.Second))
+	purge(s.Now().Add(time.Second))
 	assert.Nil(s.t, s.read(old))
 	assert.NotNil(s.t, s.read(open))
 	assert.Equal(s.t, []Abandoned{{protocol.TypeRecord, old.ID}}, lost)

@@ -1,0 +1,136 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/capability/manifest"
+	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/sqldb"
+	"imdp/internal/protocol"
+)
+
+func pagesAreBoundedInBytes(s *suite) {
+	const rows = 7
+	large := protocol.Errorf(protocol.CodeAgentError, "%s", strings.Repeat("x", MaxPageBytes*2/5))
+	for range rows {
+		must(s.End(s.create(), protocol.Failed(large), false))
+		ref := NewTaskRef("z", protocol.NewID(s.Now()))
+		must(s.Admit(&Task{
+			Ref: ref, State: agentapi.TaskRefused, Status: protocol.StatusRejected, Failure: large,
+			CreatedAt: s.Now(), Deadline: s.Now(),
+		}))
+	}
+	assert.Equal(s.t, []int{2, 2, 2, 1}, pageLengths(s, s.Delegations))
+	assert.Equal(s.t, []int{2, 2, 2, 1}, pageLengths(s, s.Tasks))
+	for _, d := range must(s.Unrecorded(s.t.Context(), RecordUnallowed, rows)) {
+		assert.Empty(s.t, d.Error.Message)
+	}
+}
+
+func pageLengths[T any](s *suite, list func(context.Context, Filter) ([]T, string, error)) (lengths []int) {
+	filter := Filter{Limit: 1000}
+	for {
+		rows, next, err := list(s.t.Context(), filter)
+		require.NoError(s.t, err)
+		lengths = append(lengths, len(rows))
+		if next == "" {
+			return lengths
+		}
+		filter.Before = must(strconv.ParseInt(next, 10, 64))
+	}
+}
+
+func largeResultsAreReadOnlyOnRequest(s *suite) {
+	d := s.create()
+	must(s.End(d, success, false))
+	size := must(s.DelegationBrief(s.t.Context(), d.ID)).Size
+	assert.Nil(s.t, must(s.Delegation(s.t.Context(), d.ID, size-1)))
+	assert.NotNil(s.t, must(s.Delegation(s.t.Context(), d.ID, size)))
+}
+
+// contract returns a capability whose document is different for each n, and has about the given size.
+func contract(n, size int) *manifest.Capability {
+	return must(manifest.ParseContract(fmt.Appendf(nil, `{"capability_id": "x%d",
+		"input_context_types": [], "output_context_type": {"context_type": "out", "schema_version": "1",
+		"schema": {"description": "%s"}}}`, n, strings.Repeat("x", size))))
+}
+
+func (s *suite) storedContracts() []string {
+	return must(sqldb.Select(s.db.Read(s.t.Context()), sqldb.Column[string], `SELECT digest FROM contracts`))
+}
+
+func (s *suite) purge(retention time.Duration) {
+	require.NoError(s.t, s.Purge(s.t.Context(), s.Now().Add(-retention), func(Abandoned) {}))
+}
+
+func contractsAreBoundedInMemory(s *suite) {
+	first := must(s.KeepContract(contract(0, 10)))
+	for n := range 12 {
+		must(s.KeepContract(contract(n+1, maxCachedContractBytes/10)))
+	}
+	assert.Equal(s.t, 9, s.contracts.entries.Len())
+	assert.Equal(s.t, "x0", must(s.Contract(s.t.Context(), first)).ID)
+
+	must(s.db.Exec(`UPDATE contracts SET used_until = 1 WHERE digest <> ?`, first))
+	s.purge(time.Hour)
+	assert.Equal(s.t, []string{first}, s.storedContracts())
+}
+
+func TestUnusedContractsAreDeleted(t *testing.T) {
+	const unused = contractLease + contractGrace + time.Second
+	for name, test := range map[string]func(*suite){
+		"only after the last row that names them": func(s *suite) {
+			must(s.KeepContract(contract(0, 0)))
+			d := s.create()
+			time.Sleep(time.Hour)
+			must(s.End(d, success, false))
+			s.purge(time.Minute)
+			assert.Len(s.t, s.storedContracts(), 1)
+			time.Sleep(time.Hour)
+			s.create()
+			s.purge(time.Minute)
+			assert.Empty(s.t, s.storedContracts())
+		},
+		"and stored again by a replica that has them in memory": func(s *suite) {
+			must(s.KeepContract(contract(0, 0)))
+			time.Sleep(unused)
+			s.purge(time.Hour)
+			assert.Empty(s.t, s.storedContracts())
+			must(s.KeepContract(contract(0, 0)))
+			assert.Len(s.t, s.storedContracts(), 1)
+		},
+		"but not while an older version is running": func(s *suite) {
+			must(s.db.Exec(`INSERT INTO replicas (epoch, expires_at) VALUES (1, 0)`))
+			must(s.KeepContract(contract(0, 0)))
+			for range 2 {
+				time.Sleep(unused)
+				s.purge(time.Hour)
+			}
+			must(s.db.Exec(`DELETE FROM replicas WHERE epoch = 1`))
+			s.purge(time.Hour)
+			assert.Len(s.t, s.storedContracts(), 1)
+			time.Sleep(unused)
+			s.purge(time.Hour)
+			assert.Empty(s.t, s.storedContracts())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := &suite{t: t, source: filepath.Join(t.TempDir(), "store.db")}
+				s.open()
+				defer s.Close()
+				test(s)
+			})
+		})
+	}
+}
