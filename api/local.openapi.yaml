@@ -4,7 +4,8 @@ info:
   version: "1"
   description: >-
     What a sidecar serves to its agent and its operator on `local.listen`, and the task that it posts to `run.http`.
-    The same listener serves MCP over Streamable HTTP at `/mcp`, with the same two tokens; docs/guides/mcp.md describes it.
+    The same listener serves MCP over Streamable HTTP at `/mcp`,
+    with the same two tokens; docs/guides/mcp.md describes it.
     Under `/v1`, a foreign `Host` or `Origin` gets 403, an unknown query
     parameter gets 400, and the token of a task that has ended gets 410.
 servers: [{url: "http://127.0.0.1:8711"}]
@@ -18,18 +19,21 @@ paths:
         With a task's token the delegation is that task's child. A well-formed request that is refused, by policy or
         otherwise, gets no HTTP error: it makes a delegation whose status is REJECTED. Hanging up cancels nothing.
       parameters:
-        - &wait {name: wait, in: query, schema: {type: number, minimum: 0, maximum: 86400}, description: Seconds to wait for the end.}
+        - &wait {name: wait, in: query, schema: {type: number, minimum: 0, maximum: 86400},
+          description: Seconds to wait for the end.}
         - {name: dry_run, in: query, schema: {type: boolean}, description: "Say what would happen, and store nothing."}
         - name: Idempotency-Key
           in: header
           schema: {type: string, maxLength: 256}
-          description: A repeat gets the first delegation, and another body gets 409. A retryable rejection frees the key.
+          description: A repeat gets the first delegation,
+            and another body gets 409. A retryable rejection frees the key.
         - $ref: "components.yaml#/components/parameters/Traceparent"
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Request"}}}}
       responses:
         "200":
           description: The delegation has ended, or this was a dry run.
-          content: {application/json: {schema: {oneOf: [{$ref: "#/components/schemas/Delegation"}, {$ref: "#/components/schemas/DryRun"}]}}}
+          content: {application/json: {schema: {oneOf: [{$ref: "#/components/schemas/Delegation"},
+            {$ref: "#/components/schemas/DryRun"}]}}}
         "202":
           description: The delegation is stored, and has not ended.
           headers: {Location: {required: true, schema: {type: string}}}
@@ -55,7 +59,8 @@ paths:
         - &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 50}}
         - &cursor {name: cursor, in: query, schema: {type: string}, description: The `next_cursor` of the page before.}
       responses:
-        "200": {description: One page., content: {application/json: {schema: {$ref: "#/components/schemas/DelegationPage"}}}}
+        "200": {description: One page.,
+          content: {application/json: {schema: {$ref: "#/components/schemas/DelegationPage"}}}}
         "400": *problem
         "401": *problem
         "403": *problem
@@ -63,7 +68,8 @@ paths:
         "503": *problem
 
   /v1/delegations/{id}:
-    parameters: &path [{name: id, in: path, required: true, schema: {$ref: "components.yaml#/components/schemas/DelegationID"}}]
+    parameters: &path [{name: id, in: path, required: true,
+      schema: {$ref: "components.yaml#/components/schemas/DelegationID"}}]
     get:
       operationId: getDelegation
       summary: Get a delegation, or wait for its end
@@ -111,7 +117,8 @@ paths:
       operationId: listCapabilities
       summary: What the peers offer
       responses:
-        "200": {description: Every known capability., content: {application/json: {schema: {$ref: "#/components/schemas/Capabilities"}}}}
+        "200": {description: Every known capability.,
+          content: {application/json: {schema: {$ref: "#/components/schemas/Capabilities"}}}}
         "401": *problem
         "403": *problem
         "410": *problem
@@ -123,7 +130,8 @@ paths:
       summary: Reachability and key use, since this process started
       security: [{app: []}]
       responses:
-        "200": {description: The peers and governance., content: {application/json: {schema: {$ref: "#/components/schemas/Peers"}}}}
+        "200": {description: The peers and governance.,
+          content: {application/json: {schema: {$ref: "#/components/schemas/Peers"}}}}
         "401": *problem
         "403": *problem
         "410": *problem
@@ -184,7 +192,8 @@ paths:
       summary: The token's own task
       security: [{task: []}]
       responses:
-        "200": {description: The task is still wanted., content: {application/json: {schema: {$ref: "#/components/schemas/TaskSummary"}}}}
+        "200": {description: The task is still wanted.,
+          content: {application/json: {schema: {$ref: "#/components/schemas/TaskSummary"}}}}
         "401": *problem
         "403": *problem
         "410": *problem
@@ -211,9 +220,11 @@ paths:
     post:
       operationId: postResult
       summary: End the task
-      description: It may come before the agent's own 202. After the task has ended, one result is still taken, for its tokens. A 400 leaves the task open.
+      description: It may come before the agent's own 202. After the task has ended, one result is still taken,
+        for its tokens. A 400 leaves the task open.
       security: [{task: []}]
-      requestBody: {required: true, content: &answer {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}}
+      requestBody: {required: true,
+        content: &answer {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}}
       responses:
         "200": {description: Stored., content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}}
         "400": *problem
@@ -255,7 +266,8 @@ components:
   schemas:
     Status: {type: string, enum: [PENDING, RUNNING, SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED]}
     Report: {$ref: "components.yaml#/components/schemas/Report"}
-    Withheld: {type: array, items: {type: string}, description: "What scoping dropped, as JSON Pointers into `context`."}
+    Withheld: {type: array, items: {type: string}, description: "What scoping dropped,
+      as JSON Pointers into `context`."}
     Request:
       type: object
       additionalProperties: false
@@ -264,11 +276,13 @@ components:
         capability_id: &name {$ref: "components.yaml#/components/schemas/Name"}
         context: {$ref: "components.yaml#/components/schemas/Context"}
         delegate: {type: string, description: "If absent, the sidecar chooses."}
-        timeout_seconds: {type: integer, minimum: 1, maximum: 86400, description: "If absent, the capability's maximum."}
+        timeout_seconds: {type: integer, minimum: 1, maximum: 86400, description: "If absent,
+          the capability's maximum."}
         user_id: {type: string, maxLength: 256}
     Summary:
       type: object
-      required: [delegation_id, originator, delegate, capability_id, delegation_depth, status, duration_ms, created_at, deadline]
+      required: [delegation_id, originator, delegate, capability_id, delegation_depth, status, duration_ms,
+        created_at, deadline]
       properties:
         delegation_id: &id {$ref: "components.yaml#/components/schemas/DelegationID"}
         originator: *name
@@ -317,14 +331,16 @@ components:
       required: [delegations]
       properties:
         delegations: {type: array, items: {$ref: "#/components/schemas/Summary"}}
-        next_cursor: &next {type: string, description: "Absent on the last page. With a filter, a page before the last may be short or empty."}
+        next_cursor: &next {type: string, description: "Absent on the last page. With a filter,
+          a page before the last may be short or empty."}
     Capabilities:
       type: object
       required: [capabilities, unavailable]
       properties:
         capabilities:
           type: array
-          items: {type: object, allOf: [{$ref: "components.yaml#/components/schemas/Capability"}], required: [app_id], properties: {app_id: *name}}
+          items: {type: object, allOf: [{$ref: "components.yaml#/components/schemas/Capability"}], required: [app_id],
+            properties: {app_id: *name}}
         unavailable:
           type: array
           description: The peers whose manifests are not known.
@@ -341,7 +357,8 @@ components:
       properties:
         app_id: *name
         url: {type: string}
-        reachable: {type: [boolean, "null"], description: "Null until it has been called. False after no signed answer, or a signed 5xx."}
+        reachable: {type: [boolean, "null"],
+          description: "Null until it has been called. False after no signed answer, or a signed 5xx."}
         last_contact: *time
         last_error: {type: string}
         keys:
@@ -352,7 +369,8 @@ components:
             properties: {fingerprint: {type: string}, signs: {type: boolean}, last_received: *time, last_sent: *time}
     Task:
       type: object
-      required: [delegation_id, originator, chain, capability_id, delegation_depth, deadline, attempt, can_delegate, context, governance, sidecar]
+      required: [delegation_id, originator, chain, capability_id, delegation_depth, deadline, attempt, can_delegate,
+        context, governance, sidecar]
       properties:
         delegation_id: *id
         originator: *name
@@ -386,14 +404,16 @@ components:
       properties: {status: {$ref: "components.yaml#/components/schemas/End"}, error: *error, late: {type: boolean}}
     TaskSummary:
       type: object
-      required: [delegation_id, originator, sender, capability_id, delegation_depth, state, status, attempt, result_owed, created_at, deadline]
+      required: [delegation_id, originator, sender, capability_id, delegation_depth, state, status, attempt,
+        result_owed, created_at, deadline]
       properties:
         delegation_id: *id
         originator: {type: string}
         sender: *name
         capability_id: {type: string}
         delegation_depth: *count
-        state: {type: string, enum: [queued, started, detached, ended, refused], description: "`detached` follows the agent's 202."}
+        state: {type: string, enum: [queued, started, detached, ended, refused],
+          description: "`detached` follows the agent's 202."}
         status: {$ref: "#/components/schemas/Status"}
         error: *error
         attempt: *count

@@ -1,6 +1,9 @@
 package protocol
 
-import "slices"
+import (
+	"regexp"
+	"slices"
+)
 
 // This file holds the one rule for text that an agent wrote.
 //
@@ -9,6 +12,7 @@ import "slices"
 // these may quote the agent's context, which only the sender of that task has seen. Therefore:
 //
 //   - An agent's text travels one hop, to the sender of its task. Error.Bounded gives it the form for that hop.
+//   - The one exception is a code that looks like the name of a constant; see Code.Public.
 //   - One hop further, only Outcome.ErrorForParent is passed on. Progress is never passed on.
 //   - Logs, metrics, traces and the audit log get only Code.Public.
 
@@ -27,6 +31,9 @@ const (
 	maxCodeLength    = 64
 )
 
+// maxPublicCodeLength is the length of the longest code that may travel further than one hop.
+const maxPublicCodeLength = 40
+
 // chainCodes are the codes whose messages, when a sidecar wrote them, describe the chain and not the work.
 var chainCodes = []Code{
 	CodeCircularDelegation, CodeMaxDepthExceeded, CodeGovernanceDenied, CodeGovernanceUnavailable,
@@ -34,17 +41,13 @@ var chainCodes = []Code{
 	CodeDeadlineExceeded, CodeExecutionInterrupted,
 }
 
-// otherCodes are the rest of the codes that this package defines.
-var otherCodes = []Code{
-	CodeInvalidMessage, CodeUnsupportedVersion, CodeDelegationConflict, CodeCapabilityUnavailable,
-	CodeContextNotAllowed, CodeContextInvalid, CodeAgentError, CodeResultInvalid, CodeCancelled,
-	CodeNotFound, CodeForbidden, CodeTaskEnded, CodeLimitExceeded, CodeChildLimit, CodeUnavailable,
-}
+// constantName matches upper-case words with at most three digits in all, such as SOURCE_DOWN or HTTP_500.
+var constantName = regexp.MustCompile(`^[A-Z][A-Z_]*([0-9][A-Z_]*){0,3}$`)
 
-// Public is the form of a code that may be logged, audited or passed on. A code that this package does not define
-// is an agent's text, however short it is, and becomes AGENT_ERROR. The empty code stays empty.
+// Public is the form of a code that may be logged, audited or passed on. A code that looks like the name of a
+// constant stays, as all of imdp's own do. Any other may hold data, and becomes AGENT_ERROR. "" stays "".
 func (c Code) Public() Code {
-	if c == "" || slices.Contains(chainCodes, c) || slices.Contains(otherCodes, c) {
+	if c == "" || len(c) <= maxPublicCodeLength && constantName.MatchString(string(c)) {
 		return c
 	}
 	return CodeAgentError
@@ -59,7 +62,7 @@ func (o *Outcome) ErrorCode() Code {
 }
 
 // ErrorForParent is what the sender of a task may learn about the error of that task's child. It keeps the
-// explanation of a sidecar, such as a denial or a cycle, and drops all that an agent may have written.
+// explanation of a sidecar, such as a denial or a cycle, and of an agent's error only the public code.
 func (o *Outcome) ErrorForParent() *Error {
 	if o.Error == nil {
 		return nil

@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -30,8 +29,17 @@ func TestACodeIsAShortIdentifierOrMovesToTheMessage(t *testing.T) {
 	}
 }
 
+func TestOnlyACodeThatLooksLikeAConstantIsPublic(t *testing.T) {
+	for _, code := range append([]Code{"", "SOURCE_DOWN", "HTTP_500", "S3_ERROR_42"}, chainCodes...) {
+		assert.Equal(t, code, code.Public())
+	}
+	for _, code := range []Code{"KeyError", "PIN_1234", "A1B2C3D4", "500", "A\n", Code(strings.Repeat("A", 41))} {
+		assert.Equal(t, CodeAgentError, code.Public(), code)
+	}
+}
+
 func TestNothingThatAnAgentWroteTravelsFurtherUnderAnyCode(t *testing.T) {
-	for _, code := range slices.Concat(chainCodes, otherCodes, []Code{"SSN_78051120", "KeyError: 78051120"}) {
+	for _, code := range append([]Code{CodeResultInvalid, "SSN_78051120", "KeyError: 78051120"}, chainCodes...) {
 		for _, status := range []Status{StatusFailed, StatusRejected, StatusPartial} {
 			written := &Error{
 				Code: code, Message: "78051120", ReasonCode: "R78051120", RetryAfterSeconds: 78051120,
