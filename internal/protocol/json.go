@@ -128,6 +128,13 @@ func unmarshal(data []byte, v any, options json.Options) *Error {
 		return Invalid("", "is not UTF-8")
 	}
 	err := json.Unmarshal(data, v, options)
+	for range maxUsageRepairs {
+		data = quoteNonFiniteUsage(data, err)
+		if data == nil {
+			break
+		}
+		err = json.Unmarshal(data, v, options)
+	}
 	if err == nil {
 		return nil
 	}

@@ -1,7 +1,10 @@
 package protocol
 
 import (
+	"bytes"
+	"errors"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,8 +17,9 @@ const MaxTokenCount = 1_000_000_000_000
 
 // These limits bound the work of reading one report of usage.
 const (
-	maxUsageBytes = 256 << 10
-	maxUsageDepth = 3
+	maxUsageBytes   = 256 << 10
+	maxUsageDepth   = 3
+	maxUsageRepairs = 4
 )
 
 // Tokens counts the model tokens that a task used.
@@ -62,6 +66,22 @@ func (t *Tokens) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	err := json.UnmarshalDecode(dec, &value, jsontext.AllowDuplicateNames(true))
 	*t = readUsage(jsontext.Value(value), maxUsageDepth)
 	return err
+}
+
+// quoteNonFiniteUsage handles NaN and Infinity, which Python writes although they are not JSON. If err is a syntax
+// error at one of them under "tokens", it returns a copy of the message with that word in quotes, and otherwise nil.
+func quoteNonFiniteUsage(message []byte, err error) []byte {
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	if !ok || !jsontext.Pointer("/tokens").Contains(syntax.JSONPointer) {
+		return nil
+	}
+	before := bytes.TrimSuffix(message[:syntax.ByteOffset], []byte("-"))
+	for _, word := range []string{"NaN", "Infinity", "-Infinity"} {
+		if after, found := bytes.CutPrefix(message[len(before):], []byte(word)); found {
+			return slices.Concat(before, []byte(strconv.Quote(word)), after)
+		}
+	}
+	return nil
 }
 
 // usageField is the meaning of one member of a usage object.

@@ -46,6 +46,7 @@ var thousandTokens = map[string]string{
 	"wrapped":           `{"usage":{"prompt_tokens":900,"completion_tokens":100}}`,
 	"one for each call": `[{"input_tokens":400,"output_tokens":50},{"prompt_tokens":500,"completion_tokens":50}]`,
 	"odd numbers":       `{"input_tokens":"900","output_tokens":99.2,"total_tokens":1e3}`,
+	"a cost of NaN":     `{"input_tokens":900,"output_tokens":100,"cost":NaN}`,
 	"a low total":       `{"input_tokens":900,"output_tokens":100,"total_tokens":0}`,
 }
 
@@ -54,6 +55,7 @@ var unreadableUsage = []string{
 	`{"total_tokens":1e400}`, `{"total_tokens":"NaN"}`, `{"total_tokens":99999999999999999999}`,
 	`{"input_tokens":900,"output_tokens":"lots"}`, `{"input_tokens":0,"spent_tokens":900}`,
 	`{"total_tokens":1,"total_tokens":2}`, `[{"total_tokens":1},{}]`, `[[[[1]]]]`,
+	`NaN`, `{"input_tokens": NaN, "output_tokens": -Infinity}`, `[Infinity]`,
 }
 
 // tokensBeside decodes a result with the given usage, and requires that its data survives.
@@ -61,7 +63,7 @@ func tokensBeside(t *testing.T, usage string) *Tokens {
 	t.Helper()
 	var m DelegateResult
 	body := `{"protocol_version":"1","message_type":"DELEGATE_RESULT","delegation_id":"d","status":"SUCCESS",
-		"tokens":` + usage + `,"sub_delegations":[{"tokens":` + usage + `}],"result":{"data":42}}`
+		"tokens":` + usage + `,"result":{"data":42}}`
 	require.Nil(t, Unmarshal([]byte(body), &m), usage)
 	require.Nil(t, m.Validate(), usage)
 	require.Equal(t, Raw("42"), m.Result.Data)
@@ -83,6 +85,14 @@ func TestUnreadableUsageIsAbsentAndLosesNoResult(t *testing.T) {
 	}
 }
 
+func TestUnreadableUsageOfAChildLosesNoResult(t *testing.T) {
+	var m DelegateResult
+	require.Nil(t, Unmarshal([]byte(`{"protocol_version":"1","message_type":"DELEGATE_RESULT","delegation_id":"d",
+		"status":"SUCCESS","sub_delegations":[{"tokens":{"total_tokens":-1}}]}`), &m))
+	require.Nil(t, m.Validate())
+	assert.Nil(t, m.SubDelegations[0].Tokens)
+}
+
 func FuzzUsage(f *testing.F) {
 	for _, usage := range thousandTokens {
 		f.Add(usage)
@@ -91,6 +101,7 @@ func FuzzUsage(f *testing.F) {
 		f.Add(usage)
 	}
 	f.Fuzz(func(t *testing.T, usage string) {
+		_ = Unmarshal([]byte(`{"tokens":`+usage), &Outcome{})
 		tokens := ReadTokens([]byte(usage))
 		require.Nil(t, tokens.Validate())
 		if tokens != nil {

@@ -69,6 +69,26 @@ func TestAnswers(t *testing.T) {
 	})
 }
 
+func TestNoOutputIsASuccessOnlyIfTheSchemaAllowsNull(t *testing.T) {
+	simulate(t, "", func(w *world) {
+		for i, row := range []struct {
+			schema string
+			status protocol.Status
+			code   protocol.Code
+		}{
+			{`{type: [object, "null"]}`, protocol.StatusSuccess, ""},
+			{`{type: object}`, protocol.StatusFailed, protocol.CodeResultInvalid},
+		} {
+			w.SetManifest(w.load(`capabilities: [{capability_id: work, run: {http: "http://127.0.0.1:1"},
+  input_context_types: [{context_type: input}], output_context_type: {context_type: o, schema: ` + row.schema + `}}]`))
+			id := protocol.ID(fmt.Sprint("t", i))
+			w.accept(id)
+			w.call(i+1).returns(&agentapi.Answer{}, nil)
+			w.ended(id, row.status, row.code)
+		}
+	})
+}
+
 func TestAnswersShareOneMemoryBudget(t *testing.T) {
 	simulate(t, "", func(w *world) {
 		w.accept("t1", "t2", "t3")
