@@ -96,6 +96,3 @@ func (q *progressQueue) take(ref store.TaskRef) *protocol.Report {
 	}
 	return report
 }
-
-// ChildProgress drops the progress of a child, because an agent's text travels one hop only.
-func (s *Service) ChildProgress(store.TaskRef, string, string) {}

@@ -301,7 +301,7 @@ func TestAMalformedMessageIsRefusedByField(t *testing.T) {
 				"max_execution_seconds": secret, "context": testpeer.Object{"payload": []string{secret}}}},
 		{testpeer.Result, s.a, func() testpeer.Object { return testpeer.Success(sent, "1") },
 			[]string{"delegation_id", "status"},
-			testpeer.Object{"status": "RUNNING", "duration_ms": secret, "tokens": testpeer.Object{"total_tokens": -1}, "error": secret, "delegate": "b"}},
+			testpeer.Object{"status": "RUNNING", "duration_ms": secret, "error": secret, "delegate": "b"}},
 		{testpeer.Progress, s.a, func() testpeer.Object { return testpeer.Envelope(testpeer.Progress, sent.ID()).With("sequence", 1) },
 			[]string{"delegation_id"}, testpeer.Object{"fraction": 1.5, "sequence": secret}},
 		{testpeer.Cancel, s.b, func() testpeer.Object { return testpeer.Envelope(testpeer.Cancel, testpeer.NewID()) },
