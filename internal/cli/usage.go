@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -38,7 +39,7 @@ and RESERVED are held for work under way. A period is widened to whole hours.`,
 			}
 			query.Set(name, moment.UTC().Format(time.RFC3339))
 		}
-		usage, err := localclient.Get[ledger.Usage](ctx, c.client, govapi.PathUsage+"?"+query.Encode())
+		usage, err := readUsage(ctx, c.client, query)
 		if isNotFound(err) {
 			return fmt.Errorf("%s is not the governance server; give this command that server's config", c.client.URL)
 		}
@@ -61,6 +62,23 @@ and RESERVED are held for work under way. A period is widened to whole hours.`,
 	c.filter("capability", "capability_id", "only this `CAPABILITY`", none)
 	c.filter("user", "user_id", "only work done for the user with this `ID`", none)
 	return c.Command
+}
+
+// readUsage reads every page of usage, and joins their groups.
+func readUsage(ctx context.Context, client *localclient.Client, query url.Values) (*ledger.Usage, error) {
+	var earlier []ledger.Group
+	for {
+		page, err := localclient.Get[ledger.Usage](ctx, client, govapi.PathUsage+"?"+query.Encode())
+		if err != nil {
+			return nil, err
+		}
+		page.Groups = append(earlier, page.Groups...)
+		if page.Next == "" {
+			return page, nil
+		}
+		earlier = page.Groups
+		query.Set("after", page.Next)
+	}
 }
 
 func parseMoment(text string) (time.Time, bool) {
