@@ -93,7 +93,7 @@ func scopeWithin(work *budget, data []byte, inputs []Input) (Scoped, *protocol.E
 	pass := pruneContext(data, inputs, work, &dropped)
 	// A value that has lost members may satisfy other branches than before, and the receiver will decide from what it
 	// gets. So prune again until nothing changes.
-	for pass.output.changed() && pass.tookDecision && pass.fault == nil && !work.exhausted() {
+	for pass.output.changed() && pass.tookDecision && pass.fault == nil && work.spend(len(data)) {
 		pass = pruneContext(pass.output.bytes(), inputs, work, &dropped)
 	}
 	payload := pass.output.bytes()
@@ -161,7 +161,7 @@ func indexOfType(inputs []Input, name []byte) int {
 func (p *pruner) validateContext(payload []byte, inputs []Input) ([]string, *protocol.Error) {
 	v := p.validator
 	if v.halted() {
-		// The payload is only partly pruned.
+		// The payload may be only partly pruned.
 		detail := protocol.Detail{Path: p.path.pointer(""), Message: v.haltReason()}
 		return nil, refusal(protocol.CodeContextInvalid, []protocol.Detail{detail})
 	}

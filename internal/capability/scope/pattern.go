@@ -23,6 +23,8 @@ const (
 	// instructionWork is the cost of running one instruction on one character.
 	instructionWork = 10
 	// A backtracking match is given up after matchTimeout, or when its stack has maxBacktracking entries.
+	// A text of more than longText bytes may take as much time as the budget has left.
+	longText        = 256 << 10
 	matchTimeout    = 100 * time.Millisecond
 	maxBacktracking = 1 << 20
 )
@@ -71,12 +73,19 @@ func (p *pattern) match(text []byte, work *budget) bool {
 // backtrack charges for the time that a match takes, because regexp2 does not count its steps. A match may seem slow
 // only because the machine is busy, so a slow one is run again and is judged by the shorter time.
 func (p *pattern) backtrack(text string, work *budget) bool {
+	engine := p.backtracking
+	if len(text) > longText {
+		// The timeout belongs to the compiled pattern, which is shared, so a longer one needs a copy.
+		engine, _ = compileBacktracking(p.text) // It has been compiled before.
+		work.spend(instructionBytes * parseCost(p.text))
+		engine.MatchTimeout = time.Duration(work.limit-work.spent) / 2
+	}
 	start := time.Now()
-	matched, err := p.backtracking.MatchString(text)
+	matched, err := engine.MatchString(text)
 	elapsed := time.Since(start)
 	if err != nil || elapsed > time.Duration(20_000+100*len(text)) {
 		start = time.Now()
-		matched, err = p.backtracking.MatchString(text)
+		matched, err = engine.MatchString(text)
 		elapsed = 2 * min(elapsed, time.Since(start))
 	}
 	if err != nil {

@@ -201,7 +201,7 @@ const (
 
 // child returns the shape for the member or item that the cursor stands on.
 func (p *pruner) child(s *shape, at *cursor) (*shape, coverage) {
-	if !p.spend(stepWork) {
+	if !p.spend(stepWork + len(at.name)/16) {
 		return nil, undeclared
 	}
 	isItem := at.quotedName == nil

@@ -69,9 +69,10 @@ func (g *graph) mappedTags(branch *node, mapping keywords) []string {
 	}
 	pointer := g.pointer(g.ref(branch))
 	name := pointer[strings.LastIndexByte(pointer, '/')+1:]
+	ref := "#" + pointer
 	var texts []string
 	for text, target := range mapping {
-		if target == "#"+pointer || target == name {
+		if target == ref || target == name {
 			texts = append(texts, text)
 		}
 	}

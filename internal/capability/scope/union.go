@@ -57,10 +57,11 @@ func (s *scanner) candidates(u *union, raw []byte) []*node {
 
 // lacksRequired reports whether n requires a name that is not among the given ones.
 func (s *scanner) lacksRequired(n *node, names [][]byte) bool {
-	if !s.spend(8 + 2*len(names)*len(n.required)) {
+	if !s.spend(8) {
 		return true
 	}
 	for _, required := range n.required {
+		s.spend(len(names) * (2 + len(required)/32))
 		if !slices.ContainsFunc(names, func(name []byte) bool { return string(name) == required }) {
 			return true
 		}
