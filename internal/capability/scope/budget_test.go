@@ -101,7 +101,7 @@ func TestOrdinarySchemasFitTheBudgetAtAnySize(t *testing.T) {
 			data := []byte(wrap(w.value(128 << 10)))
 			work := budgetFor(data)
 			work.spent = baseWork
-			_, err := scopeWithin(work, data, declare(t, w.schema))
+			_, err := Context{data: data}.scopeWithin(work, declare(t, w.schema))
 			require.Nil(t, err)
 			t.Log((work.spent-baseWork)/int64(len(data)), "units for each byte")
 		})
@@ -115,7 +115,7 @@ func TestCostlySchemasAreRefused(t *testing.T) {
 			data := []byte(wrap(w.value(8 << 10)))
 			work := budgetFor(data)
 			work.spent = baseWork
-			scoped, err := scopeWithin(work, data, declare(t, w.schema))
+			scoped, err := Context{data: data}.scopeWithin(work, declare(t, w.schema))
 			require.NotNil(t, err)
 			assert.Equal(t, protocol.List[protocol.Detail]{{Path: "/t", Message: tooCostly}}, err.Details)
 			assert.Nil(t, scoped.Payload)

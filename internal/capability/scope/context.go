@@ -12,8 +12,11 @@ package scope
 
 import (
 	"bytes"
+	"cmp"
+	"maps"
 	"slices"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"imdp/internal/protocol"
@@ -32,6 +35,8 @@ type Context struct {
 	data []byte
 	// names locates the quoted name of each member that is not null.
 	names []span
+	// lengths saves a scanner from reading the members again only to find their ends.
+	lengths knownLengths
 }
 
 // span is a range of offsets. It is smaller than a slice, which matters in an object of a million tiny members.
@@ -57,22 +62,41 @@ func Split(object protocol.Raw) (Context, *protocol.Error) {
 	if !object.IsObject() {
 		return Context{}, protocol.Invalid("/context", "must be an object keyed by context type")
 	}
-	if !isValidJSON(object) {
-		return Context{}, protocol.Invalid("/context", "is not valid JSON")
-	}
 	c := Context{data: bytes.TrimSpace(object)}
-	s := scanner{budget: budgetFor(object)}
-	for member := s.open(c.data); member.next(); {
-		if kindOf(member.value[0]) != nullKind {
-			c.names = append(c.names, span{uint32(member.start), uint32(member.start + len(member.quotedName))})
-		}
+	if c.findMembers() != nil {
+		return Context{}, protocol.Invalid("/context", "is not valid JSON")
 	}
 	return c, nil
 }
 
-// isValidJSON does not look for duplicate keys. They were refused when the message was decoded.
-func isValidJSON(data []byte) bool {
-	return jsontext.Value(data).IsValid(protocol.JSONOptions, jsontext.AllowDuplicateNames(true))
+// readOptions leaves out the search for duplicate keys, which were refused when the message was decoded.
+var readOptions = json.JoinOptions(protocol.JSONOptions, jsontext.AllowDuplicateNames(true))
+
+// findMembers fills in names and lengths. It uses a decoder, because the data is not yet known to be valid.
+func (c *Context) findMembers() error {
+	// The decoder reads a bytes.Buffer in place.
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(c.data), readOptions)
+	read := func() (span, error) {
+		value, err := decoder.ReadValue()
+		end := uint32(decoder.InputOffset())
+		return span{end - uint32(len(value)), end}, err
+	}
+	if _, err := decoder.ReadToken(); err != nil {
+		return err
+	}
+	for decoder.PeekKind() == '"' {
+		name, nameErr := read()
+		value, valueErr := read()
+		if err := cmp.Or(nameErr, valueErr); err != nil {
+			return err
+		}
+		if kindOf(c.data[value.start]) != nullKind {
+			c.names = append(c.names, name)
+		}
+		c.lengths.remember(c.data[value.start:value.end])
+	}
+	_, err := decoder.ReadToken()
+	return err
 }
 
 // Has reports whether the context holds the type.
@@ -85,16 +109,16 @@ func (c Context) Has(contextType string) bool {
 // Scope prepares a context for sending. It drops undeclared types and properties, and validates what is left.
 // The error is always CONTEXT_INVALID. When there is one, only Withheld is filled in.
 func (c Context) Scope(inputs []Input) (Scoped, *protocol.Error) {
-	return scopeWithin(budgetFor(c.data), c.object(), inputs)
+	return c.scopeWithin(budgetFor(c.data), inputs)
 }
 
-func scopeWithin(work *budget, data []byte, inputs []Input) (Scoped, *protocol.Error) {
+func (c Context) scopeWithin(work *budget, inputs []Input) (Scoped, *protocol.Error) {
 	var dropped withheld
-	pass := pruneContext(data, inputs, work, &dropped)
+	pass := c.prune(inputs, work, &dropped)
 	// A value that has lost members may satisfy other branches than before, and the receiver will decide from what it
 	// gets. So prune again until nothing changes.
-	for pass.output.changed() && pass.tookDecision && pass.fault == nil && work.spend(len(data)) {
-		pass = pruneContext(pass.output.bytes(), inputs, work, &dropped)
+	for pass.output.changed() && pass.tookDecision && pass.fault == nil && work.spend(len(c.data)) {
+		pass = Context{data: pass.output.bytes()}.prune(inputs, work, &dropped)
 	}
 	payload := pass.output.bytes()
 	types, err := pass.validateContext(payload, inputs)
@@ -108,7 +132,7 @@ func scopeWithin(work *budget, data []byte, inputs []Input) (Scoped, *protocol.E
 // that Scope would have refused is CONTEXT_INVALID.
 func (c Context) Check(inputs []Input) (types []string, err *protocol.Error) {
 	var dropped withheld
-	pass := pruneContext(c.object(), inputs, budgetFor(c.data), &dropped)
+	pass := c.prune(inputs, budgetFor(c.data), &dropped)
 	if len(dropped.pointers) == 0 {
 		return pass.validateContext(c.object(), inputs)
 	}
@@ -126,9 +150,11 @@ func (c Context) object() []byte {
 	return c.data
 }
 
-// pruneContext makes one pass over a context, and returns the pruner that holds the outcome.
-func pruneContext(data []byte, inputs []Input, work *budget, dropped *withheld) *pruner {
+// prune makes one pass over the context, and returns the pruner that holds the outcome.
+func (c Context) prune(inputs []Input, work *budget, dropped *withheld) *pruner {
+	data := c.object()
 	p := newPruner(data, newValidator(work), dropped)
+	p.lengths = maps.Clone(c.lengths)
 	object := objectCuts{end: 1}
 	for member := p.open(data); member.next(); {
 		p.path = append(p.path[:0], member.step())

@@ -10,7 +10,24 @@ const (
 	// A scanner remembers the lengths of up to maxRemembered objects and arrays of at least longValue bytes.
 	longValue     = 512
 	maxRemembered = 1 << 17
+
+	shortString = 16
 )
+
+// knownLengths holds the lengths of long values, by the address of their first byte.
+type knownLengths map[*byte]int
+
+// remember adds a value if it is long and there is room, and reports whether it did.
+func (k *knownLengths) remember(value []byte) bool {
+	if len(value) < longValue || len(*k) >= maxRemembered {
+		return false
+	}
+	if *k == nil {
+		*k = knownLengths{}
+	}
+	(*k)[&value[0]] = len(value)
+	return true
+}
 
 // scanner finds where values end in JSON that is known to be valid, and charges that work to a budget.
 //
@@ -18,8 +35,7 @@ const (
 // each visit. The scanner remembers the lengths of long values, so the time stays linear in the size of the data.
 type scanner struct {
 	*budget
-	// lengths is keyed by the address of a value's first byte.
-	lengths map[*byte]int
+	lengths knownLengths
 	// starts is scratch space for the offsets of the objects and arrays that are open.
 	starts []int
 }
@@ -57,8 +73,8 @@ func (s *scanner) containerLength(data []byte) int {
 		case '}', ']':
 			start := starts[len(starts)-1]
 			starts = starts[:len(starts)-1]
-			if length := i + 1 - start; length >= longValue {
-				s.remember(&data[start], length)
+			if s.lengths.remember(data[start : i+1]) {
+				work += 4 * stepWork
 			}
 			if len(starts) == 0 {
 				s.starts = starts
@@ -69,17 +85,14 @@ func (s *scanner) containerLength(data []byte) int {
 	}
 }
 
-func (s *scanner) remember(start *byte, length int) {
-	if s.lengths == nil {
-		s.lengths = map[*byte]int{}
-	}
-	if len(s.lengths) < maxRemembered {
-		s.spend(4 * stepWork)
-		s.lengths[start] = length
-	}
-}
-
 func (s *scanner) stringLength(data []byte) int {
+	// Most strings are short and have no escapes, and a plain loop is the fastest way through those.
+	for i := 1; i < shortString && data[i] != '\\'; i++ {
+		if data[i] == '"' {
+			s.spend(4 + i/2)
+			return i + 1
+		}
+	}
 	end := 0
 	for {
 		step := 1 + bytes.IndexByte(data[end+1:], '"')

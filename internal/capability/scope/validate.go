@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"imdp/internal/protocol"
 )
 
@@ -20,7 +22,7 @@ func (s *Schema) Validate(value protocol.Raw, at string) []protocol.Detail {
 	if len(raw) == 0 {
 		raw = []byte("null")
 	}
-	if !isValidJSON(raw) {
+	if !jsontext.Value(raw).IsValid(readOptions) {
 		return []protocol.Detail{{Path: at, Message: "is not valid JSON"}}
 	}
 	v := newValidator(budgetFor(raw))
