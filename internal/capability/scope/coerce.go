@@ -1,7 +1,6 @@
 package scope
 
 import (
-	"bytes"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -9,10 +8,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// maxCoerceWork bounds how many subschemas one call of Coerce looks at. Past it, the rest is left as it is.
-const maxCoerceWork = 1 << 22
-
-// Coerce corrects two slips that language models make in a context, where only one meaning is possible:
+// Coerce corrects two mistakes that language models make in a context, where only one meaning is possible:
 //
 //   - A declared property that is null, and may not be, is left out.
 //   - A string that spells an object, an array, a number or a boolean becomes that value, if the schema allows that
@@ -37,101 +33,64 @@ func Coerce(object protocol.Raw, inputs []Input) protocol.Raw {
 	if _, err := context.Scope(inputs); err == nil {
 		return object
 	}
-	c := &coercer{}
-	if c.copyDocument(object, []*node{root}) != nil {
+	c := coercer{scanner: scanner{budget: budgetFor(object)}}
+	c.copyValue(context.object(), []*node{root})
+	if c.exhausted() {
 		return object
 	}
 	return c.out
 }
 
-// coercer copies a value to out, with the corrections. Its methods take every schema that may apply to the value in
-// hand, from all branches of all unions, and correct it only if none of them allows it.
+// coercer copies a value to out, with the corrections. Its methods take every schema that may apply to the value, from
+// all branches of all unions, and correct the value only if none of those allows it.
 type coercer struct {
-	out  []byte
-	work int
+	scanner
+	out []byte
 }
 
-func (c *coercer) copyDocument(document []byte, schemas []*node) error {
-	return c.copyValue(jsontext.NewDecoder(bytes.NewBuffer(document), protocol.JSONOptions), schemas)
-}
-
-func (c *coercer) copyValue(dec *jsontext.Decoder, schemas []*node) error {
-	kind := kindOf(byte(dec.PeekKind()))
-	if kind.isContainer() && allows(schemas, kind) {
-		return c.copyContainer(dec, c.withParts(schemas, kind))
-	}
-	value, err := dec.ReadValue()
-	if err != nil {
-		return err
-	}
-	if kind == stringKind && !allows(schemas, stringKind) {
-		if inner := spelledBy(value); inner != nil && allows(schemas, kindOf(inner[0])) {
-			return c.copyDocument(inner, schemas)
+func (c *coercer) copyValue(raw []byte, schemas []*node) {
+	kind := kindOf(raw[0])
+	if kind == stringKind && len(schemas) > 0 && !allows(schemas, stringKind) {
+		if inner := spelledBy(raw); inner != nil && allows(schemas, kindOf(inner[0])) {
+			raw = inner
+			kind = kindOf(raw[0])
 		}
 	}
-	c.out = append(c.out, value...)
-	return nil
-}
-
-// copyContainer copies an object or an array.
-func (c *coercer) copyContainer(dec *jsontext.Decoder, schemas []*node) error {
-	opening := dec.PeekKind()
-	c.out = append(c.out, byte(opening))
+	if !kind.isContainer() || !allows(schemas, kind) {
+		c.out = append(c.out, raw...)
+		return
+	}
+	schemas = c.withParts(schemas, kind)
+	c.out = append(c.out, raw[0])
 	start := len(c.out)
-	_, err := dec.ReadToken()
-	for index := 0; err == nil && dec.PeekKind() != '}' && dec.PeekKind() != ']'; index++ {
-		c.work += len(schemas)
-		if c.work > maxCoerceWork {
-			schemas = nil
-		}
-		before := len(c.out)
-		if before > start {
-			c.out = append(c.out, ',')
-		}
-		if opening == '[' {
-			err = c.copyValue(dec, itemSchemas(schemas, index))
+	for entry := c.open(raw); entry.next() && c.spend(stepWork*len(schemas)); {
+		inner, isNamed := c.entrySchemas(schemas, &entry)
+		if isNamed && kindOf(entry.value[0]) == nullKind && !allows(inner, nullKind) {
 			continue
 		}
-		var kept bool
-		kept, err = c.copyMember(dec, schemas)
-		if !kept {
-			c.out = c.out[:before]
+		if len(c.out) > start {
+			c.out = append(c.out, ',')
 		}
+		if kind == objectKind {
+			c.out = append(append(c.out, entry.quotedName...), ':')
+		}
+		c.copyValue(entry.value, inner)
 	}
-	if err != nil {
-		return err
-	}
-	closing, err := dec.ReadToken()
-	c.out = append(c.out, byte(closing.Kind()))
-	return err
+	c.out = append(c.out, raw[len(raw)-1])
 }
 
-// copyMember copies one member of an object, and reports false if it must be left out.
-func (c *coercer) copyMember(dec *jsontext.Decoder, objectSchemas []*node) (kept bool, err error) {
-	quoted, err := dec.ReadValue()
-	if err != nil {
-		return false, err
-	}
-	c.out = append(append(c.out, quoted...), ':')
-	name := string(unquote(quoted))
-
-	var schemas []*node
-	named := false
-	for _, n := range objectSchemas {
-		if declared := n.properties[name].schema; declared != nil {
-			named = true
-			schemas = append(schemas, declared)
-		} else if len(n.patterns) > 0 {
-			// The name may match a pattern, so what is allowed here is not known.
-			schemas = append(schemas, &node{kinds: allKinds})
-		} else if n.additional != nil {
-			schemas = append(schemas, n.additional)
+// entrySchemas returns the schemas for a member or an item, and whether one of them is listed under properties.
+func (c *coercer) entrySchemas(containerSchemas []*node, entry *cursor) (schemas []*node, isNamed bool) {
+	for _, n := range containerSchemas {
+		if entry.quotedName != nil {
+			declared := n.properties[string(entry.name)]
+			isNamed = isNamed || declared.schema != nil
+			schemas = n.appendMemberSchemas(schemas, declared, entry.name, c.budget)
+		} else if item := n.itemSchema(entry.index); item != nil {
+			schemas = append(schemas, item)
 		}
 	}
-	if named && dec.PeekKind() == 'n' && !allows(schemas, nullKind) {
-		return false, dec.SkipValue()
-	}
-	return true, c.copyValue(dec, schemas)
+	return schemas, isNamed
 }
 
 // withParts returns the schemas, and all their schemas for the same value, that allow the kind.
@@ -146,18 +105,8 @@ func (c *coercer) withParts(schemas []*node, kind valueKind) []*node {
 			queue = append(queue, n.sameValue()...)
 		}
 	}
-	c.work += len(queue)
+	c.spend(4 * stepWork * len(queue))
 	return found
-}
-
-func itemSchemas(arraySchemas []*node, index int) []*node {
-	var schemas []*node
-	for _, n := range arraySchemas {
-		if item := n.itemSchema(index); item != nil {
-			schemas = append(schemas, item)
-		}
-	}
-	return schemas
 }
 
 func allows(schemas []*node, kind valueKind) bool {
