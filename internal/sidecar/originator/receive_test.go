@@ -2,6 +2,7 @@ package originator
 
 import (
 	"context"
+	"net/http"
 	"strings"
 	"sync"
 	"testing"
@@ -87,6 +88,14 @@ func TestResults(t *testing.T) {
 			require.Len(f, records, 2)
 			assert.Nil(f, records[0].Tokens)
 			assert.Equal(f, tokens, records[1].Tokens)
+		},
+		"a refusal that a cancel overtook still settles the tokens": func(f *fixture) {
+			refused := problem(http.StatusUnprocessableEntity, protocol.CodeCancelled, "")
+			f.net.Always("b", protocol.PathDelegate, after(time.Second, refused))
+			id := f.ask()
+			f.cancel(id)
+			sleep(time.Second)
+			assert.Equal(f, &protocol.Tokens{}, f.is(id, protocol.StatusFailed, protocol.CodeCancelled).Tokens)
 		},
 		"a repeated result is not validated again": func(f *fixture) {
 			id := f.ask()

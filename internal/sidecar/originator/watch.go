@@ -2,6 +2,7 @@ package originator
 
 import (
 	"context"
+	"net/http/httptrace"
 	"strings"
 	"sync"
 	"time"
@@ -22,14 +23,15 @@ type watchers struct {
 type watch struct {
 	all *watchers
 	id  protocol.ID
-	// sendable is cancelled when the delegation is withdrawn: cancelled, timed out or ended with its parent.
-	sendable context.Context
-	withdraw context.CancelFunc
 	// checkingResult lets one result at a time be validated, so that simultaneous repeats cost nothing.
 	checkingResult sync.Mutex
 
 	// all.mu guards these fields.
 	users int
+	// withdrawn means that the delegation was cancelled, timed out or ended with its parent.
+	withdrawn bool
+	// unsent holds the tries whose DELEGATE has not been written yet.
+	unsent map[context.Context]context.CancelFunc
 	// cached is the complete delegation without its context, or nil. It is set from creation until the first stored
 	// change other than the end, so a quick delegation is never read back. That saves about 5% of its CPU time.
 	cached *store.Delegation
@@ -42,8 +44,7 @@ func (ws *watchers) open(id protocol.ID) *watch {
 	defer ws.mu.Unlock()
 	w := ws.byID[id]
 	if w == nil {
-		w = &watch{all: ws, id: id, next: make(chan struct{})}
-		w.sendable, w.withdraw = context.WithCancel(context.Background())
+		w = &watch{all: ws, id: id, next: make(chan struct{}), unsent: map[context.Context]context.CancelFunc{}}
 		ws.byID[id] = w
 	}
 	w.users++
@@ -80,12 +81,15 @@ func (ws *watchers) changed(id protocol.ID, ended *store.Delegation) {
 	w.next = make(chan struct{})
 }
 
-// withdraw aborts any try at sending the delegation's DELEGATE.
+// withdraw aborts any try whose DELEGATE has not left, and any later try.
 func (ws *watchers) withdraw(id protocol.ID) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	if w := ws.byID[id]; w != nil {
-		w.withdraw()
+		w.withdrawn = true
+		for _, cancel := range w.unsent {
+			cancel()
+		}
 	}
 }
 
@@ -96,13 +100,28 @@ func (w *watch) current() (cached *store.Delegation, next <-chan struct{}) {
 	return w.cached, w.next
 }
 
-// untilWithdrawn returns a context that ends with ctx, or as soon as the delegation is withdrawn.
+// untilWithdrawn returns a context for sending the DELEGATE. A withdrawal cancels it, unless the request has been
+// written by then: the peer's answer is still wanted, because a refusal shows that no tokens were used.
 func (w *watch) untilWithdrawn(ctx context.Context) (context.Context, context.CancelFunc) {
-	// Being a child of sendable, it is cancelled before withdraw returns, and so before a cancel is acknowledged.
-	both, cancel := context.WithCancel(w.sendable)
-	stop := context.AfterFunc(ctx, cancel)
-	return both, func() {
-		stop()
+	ctx, cancel := context.WithCancel(ctx)
+	forget := func() {
+		w.all.mu.Lock()
+		defer w.all.mu.Unlock()
+		delete(w.unsent, ctx)
+	}
+	w.all.mu.Lock()
+	defer w.all.mu.Unlock()
+	w.unsent[ctx] = cancel
+	if w.withdrawn {
+		cancel()
+	}
+	trace := &httptrace.ClientTrace{WroteRequest: func(info httptrace.WroteRequestInfo) {
+		if info.Err == nil {
+			forget()
+		}
+	}}
+	return httptrace.WithClientTrace(ctx, trace), func() {
+		forget()
 		cancel()
 	}
 }

@@ -75,10 +75,11 @@ func (s *suite) purge(retention time.Duration) {
 
 func contractsAreBoundedInMemory(s *suite) {
 	first := must(s.KeepContract(contract(0, 10)))
-	for n := range 12 {
-		must(s.KeepContract(contract(n+1, maxCachedContractBytes/10)))
+	s.contracts.maxBytes = 3 * contract(1, 1000).Memory()
+	for n := range 6 {
+		must(s.KeepContract(contract(n+1, 1000)))
 	}
-	assert.Equal(s.t, 9, s.contracts.entries.Len())
+	assert.Equal(s.t, 3, s.contracts.entries.Len())
 	assert.Equal(s.t, "x0", must(s.Contract(s.t.Context(), first)).ID)
 
 	must(s.db.Exec(`UPDATE contracts SET used_until = 1 WHERE digest <> ?`, first))

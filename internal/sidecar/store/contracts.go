@@ -23,9 +23,9 @@ const (
 	// contractGrace allows for the time between KeepContract and the commit of the row that names the contract.
 	contractGrace = 15 * time.Second
 
-	// The cache keeps at most this many contracts, whose documents have at most this many bytes together.
+	// The cache keeps at most this many contracts, which take at most this much memory together.
 	maxCachedContracts     = 1024
-	maxCachedContractBytes = 2 << 20
+	maxCachedContractBytes = 64 << 20
 )
 
 // usedUntil is the SQL for the value of that column. It takes the time as its argument. While a replica of an older
@@ -104,7 +104,8 @@ func (s *Store) purgeContracts(ctx context.Context) error {
 type contractCache struct {
 	mu      sync.Mutex
 	entries *simplelru.LRU[string, cachedContract]
-	bytes   int
+	// bytes is the memory that the entries take, and maxBytes is its limit.
+	bytes, maxBytes int
 }
 
 type cachedContract struct {
@@ -113,15 +114,12 @@ type cachedContract struct {
 	usedUntil time.Time
 }
 
-func (c cachedContract) size() int {
-	_, document := c.capability.Contract()
-	return len(document)
-}
-
 func newContractCache() *contractCache {
-	c := &contractCache{}
+	c := &contractCache{maxBytes: maxCachedContractBytes}
 	// NewLRU fails only for a size below one.
-	c.entries, _ = simplelru.NewLRU(maxCachedContracts, func(_ string, old cachedContract) { c.bytes -= old.size() })
+	c.entries, _ = simplelru.NewLRU(maxCachedContracts, func(_ string, old cachedContract) {
+		c.bytes -= old.capability.Memory()
+	})
 	return c
 }
 
@@ -137,8 +135,8 @@ func (c *contractCache) add(digest string, contract cachedContract) {
 	defer c.mu.Unlock()
 	c.entries.Remove(digest)
 	c.entries.Add(digest, contract)
-	c.bytes += contract.size()
-	for c.bytes > maxCachedContractBytes && c.entries.Len() > 1 {
+	c.bytes += contract.capability.Memory()
+	for c.bytes > c.maxBytes && c.entries.Len() > 1 {
 		c.entries.RemoveOldest()
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"imdp/internal/protocol"
 	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/testpeer"
@@ -33,7 +34,9 @@ func TestASidecarAsOriginatorToAnotherImplementation(t *testing.T) {
 					s.ends(sent.ID(), status, code)
 				}
 				record := s.audited(sent.ID(), "RECORD")[0]
-				assert.Equal(t, []string{status, code}, []string{record.Text("outcome"), record.Text("error_code")})
+				// An agent's own code does not reach the audit log.
+				audited := string(protocol.Code(code).Public())
+				assert.Equal(t, []string{status, audited}, []string{record.Text("outcome"), record.Text("error_code")})
 			})
 		}
 
