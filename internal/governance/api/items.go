@@ -10,14 +10,26 @@ import (
 // items is a list whose members are decoded one by one, so that a bad one does not affect the others.
 type items = protocol.List[protocol.Raw]
 
-// unmarshalAroundItems decodes a message that has items. It tolerates duplicate keys and invalid UTF-8, so that
-// those faults are found when the one item that has them is decoded.
-func unmarshalAroundItems(data []byte, message any) *protocol.Error {
-	fault := protocol.Unmarshal(data, message)
-	if fault != nil && json.Unmarshal(data, message, protocol.JSONOptions, jsontext.AllowDuplicateNames(true)) == nil {
-		return nil
+// recordItems are items that may contain duplicate keys. Such a fault is found when that one item is decoded.
+type recordItems struct{ list items }
+
+// UnmarshalJSONFrom implements json.UnmarshalerFrom.
+func (r *recordItems) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	return json.UnmarshalDecode(dec, &r.list, jsontext.AllowDuplicateNames(true))
+}
+
+// decodeRecords splits a RECORD into its records. A fault inside one record is left for decodeEach to find.
+func decodeRecords(data []byte) (items, *protocol.Error) {
+	var body struct {
+		protocol.Envelope
+		Records recordItems `json:"records"`
 	}
-	return fault
+	// The second attempt tolerates invalid UTF-8, which protocol.Unmarshal refuses wherever it is.
+	fault := protocol.Unmarshal(data, &body)
+	if fault != nil && json.Unmarshal(data, &body, protocol.JSONOptions) != nil {
+		return nil, fault
+	}
+	return body.Records.list, protocol.First(body.Expect(protocol.TypeRecord), checkItems(body.Records.list, "records"))
 }
 
 func checkItems(list items, field string) *protocol.Error {

@@ -86,17 +86,11 @@ func (h signed) batch(ctx context.Context, m signedhttp.Message) (httpx.Answer, 
 }
 
 func (h signed) record(ctx context.Context, m signedhttp.Message) (httpx.Answer, error) {
-	var body struct {
-		protocol.Envelope
-		Records items `json:"records"`
+	records, malformed := decodeRecords(m.Body)
+	if malformed != nil {
+		return httpx.Answer{}, malformed
 	}
-	if err := unmarshalAroundItems(m.Body, &body); err != nil {
-		return httpx.Answer{}, err
-	}
-	if err := protocol.First(body.Expect(protocol.TypeRecord), checkItems(body.Records, "records")); err != nil {
-		return httpx.Answer{}, err
-	}
-	valid, faults := decodeEach(body.Records, func(r *protocol.Record) *protocol.Error {
+	valid, faults := decodeEach(records, func(r *protocol.Record) *protocol.Error {
 		r.Traceparent = cmp.Or(r.Traceparent, m.Traceparent)
 		return r.Validate()
 	})

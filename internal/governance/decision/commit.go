@@ -31,8 +31,11 @@ type step struct {
 	fail func(*protocol.Error)
 }
 
-// keysFor returns the keys of a delegation and of its root, which may be the same.
+// keysFor returns the key of a delegation and, for a sub-delegation, the key of its root.
 func keysFor(originator string, id protocol.ID) []ledger.Key {
+	if id.Root() == id {
+		return []ledger.Key{ledger.KeyOf(originator, id)}
+	}
 	return []ledger.Key{ledger.KeyOf(originator, id), ledger.KeyOf(originator, id.Root())}
 }
 

@@ -250,6 +250,8 @@ func TestNoFaultInARecordFailsItsMessage(t *testing.T) {
 		} {
 			assert.Len(t, s.recordJSON(r, fault), 1, fault)
 		}
+		twice := `{"protocol_version": "1", "message_type": "RECORD", "records": [], "records": []}`
+		assert.Equal(t, http.StatusBadRequest, s.post("a", protocol.TypeRecord, []byte(twice)).Status)
 	})
 }
 

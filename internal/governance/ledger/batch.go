@@ -23,6 +23,8 @@ type Batch struct {
 	err   error
 	cache *cache
 	head  audit.Head
+	// entryTime is Now as audit entries show it.
+	entryTime string
 	// rows holds every delegation that the batch has looked up or added.
 	rows     map[Key]loadedRow
 	spent    map[Window]int64
@@ -55,6 +57,7 @@ func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 			b.cache = newCache()
 		}
 		b.Now = clock()
+		b.entryTime = audit.Time(b.Now)
 		fn(b)
 		b.flush()
 		return b.err
@@ -99,7 +102,9 @@ func (b *Batch) Load(keys ...Key) {
 
 // Get returns the delegation, or nil. Changes to its State are saved. Each change must come with an audit entry.
 func (b *Batch) Get(key Key) *Delegation {
-	b.Load(key)
+	if _, loaded := b.rows[key]; !loaded {
+		b.Load(key)
+	}
 	return b.rows[key].current
 }
 
@@ -127,7 +132,7 @@ func keysUnder(prefix string) (first, end []byte) {
 
 // Append adds an entry to the audit log.
 func (b *Batch) Append(e audit.Entry) {
-	e.Time = audit.Time(b.Now)
+	e.Time = b.entryTime
 	b.head.Append(&e)
 	b.entries = append(b.entries, e)
 }
