@@ -11,6 +11,7 @@ import (
 	"imdp/internal/protocol"
 )
 
+// BenchmarkScope measures what the sender does to a context.
 func BenchmarkScope(b *testing.B) {
 	for _, w := range ordinaryWorkloads(b) {
 		inputs := declare(b, w.schema)

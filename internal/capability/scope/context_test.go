@@ -21,7 +21,7 @@ func readFile(t testing.TB, name string) string {
 	return string(data)
 }
 
-// declare makes the inputs of a capability with the one type "t".
+// declare returns the inputs of a capability whose only context type is "t".
 func declare(t require.TestingT, schema string) []Input {
 	compiled, err := CompileInput([]byte(schema))
 	require.NoError(t, err)

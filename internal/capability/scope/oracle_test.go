@@ -116,8 +116,9 @@ func (d *dataType) drawValid(t *rapid.T) any {
 }
 
 // parse returns the value without the fields that the type does not declare, and whether it has the type.
-// A union keeps what any of the branches that parse the value would keep.
-func (d *dataType) parse(value any) (kept any, ok bool) {
+// A union keeps what any of the branches that parse the value would keep, provided that this is then valid.
+// If strict is set, an undeclared field of a closed object is a failure.
+func (d *dataType) parse(value any, strict bool) (kept any, ok bool) {
 	object, isObject := value.(keywords)
 	switch d.kind {
 	case "any":
@@ -130,16 +131,20 @@ func (d *dataType) parse(value any) (kept any, ok bool) {
 		return value, ok
 	case "union":
 		for _, branch := range d.parts {
-			if parsed, matches := branch.parse(value); matches {
+			if parsed, matches := branch.parse(value, strict); matches {
 				kept = merge(kept, parsed)
 			}
 		}
-		return kept, kept != nil
+		if kept == nil || strict {
+			return kept, kept != nil
+		}
+		_, ok = d.parse(kept, true)
+		return kept, ok
 	case "array":
 		items, isArray := value.([]any)
 		items = slices.Clone(items)
 		for i := range items {
-			if items[i], ok = d.parts[0].parse(items[i]); !ok {
+			if items[i], ok = d.parts[0].parse(items[i], strict); !ok {
 				return nil, false
 			}
 		}
@@ -151,10 +156,13 @@ func (d *dataType) parse(value any) (kept any, ok bool) {
 		if d.kind == "map" {
 			memberType = d.parts[0]
 		}
+		if memberType == nil && strict && d.closed {
+			return nil, false
+		}
 		if memberType == nil {
 			continue
 		}
-		if parsed[name], ok = memberType.parse(member); !ok {
+		if parsed[name], ok = memberType.parse(member, strict); !ok {
 			return nil, false
 		}
 	}
@@ -221,13 +229,14 @@ func TestPruningAgreesWithTheOracle(t *testing.T) {
 			assertSent(value, value)
 
 			planted := plant(t, value)
-			want, ok := d.parse(planted)
-			if !ok || theirs.Validate(decode(t, string(encode(want)))) != nil {
+			want, ok := d.parse(planted, false)
+			if !ok {
 				_, err := split(t, wrap(string(encode(planted)))).Scope(inputs)
 				require.NotNil(t, err, "%s\n%s", schema, encode(planted))
 				continue
 			}
 			assertSent(planted, want)
+			require.NoError(t, theirs.Validate(decode(t, string(encode(want)))))
 			withheldMarkers += strings.Count(string(encode(planted)), "MARKER")
 			withheldMarkers -= strings.Count(string(encode(want)), "MARKER")
 		}

@@ -60,7 +60,7 @@ func TestWhatOneSatisfiedBranchKeepsArrives(t *testing.T) {
 	}
 	assertKeeps(t, `{"anyOf":[{"type":"array","items":{"properties":{"a":{}}}},{"type":"array"}]}`, `[{"b":1}]`,
 		`[{"b":1}]`)
-	// The schema round the union declares x, and a satisfied branch declares y.
+	// The schema that encloses the union declares x, and a satisfied branch declares y.
 	assertKeeps(t, `{"properties":{"k":{"required":["x"]}},"anyOf":[{"properties":{"k":{"required":["y"]}}},`+
 		`{"required":["k"]}]}`, `{"k":{"x":1,"y":2,"z":3}}`, `{"k":{"x":1,"y":2}}`)
 }
