@@ -38,4 +38,9 @@ func findResponse(line []byte) (number int64, afterOtherOutput bool) {
 	return numberOf(slices.Concat(match[1], match[2])), len(bytes.TrimSpace(line[:at[0]])) > 0
 }
 
+func looksLikeResponse(data []byte) bool {
+	number, _ := findResponse(data)
+	return number != 0
+}
+
 func lastEdge(data []byte) []byte { return data[max(len(data)-edgeSize, 0):] }

@@ -108,6 +108,8 @@ func (h *httpServer) openSessionless(ctx context.Context, memory *httpx.Hold) (*
 	}
 	// The tool's schema says which arguments go in headers. If it cannot be had, the call will say what is wrong.
 	tools, err := s.listTools(ctx, memory)
+	// The list is not kept, so its room is given back before the wait for the tool.
+	defer memory.Return(maxListSize + h.opts.MaxAnswer)
 	if err != nil && ctx.Err() != nil {
 		s.close()
 		return nil, err

@@ -75,7 +75,9 @@ func TestServersThatBendTheRules(t *testing.T) {
 			<-e.Request.Context().Done()
 		}},
 		"sends other events first": {"tools/call", func(e *exchange) {
-			e.Answer(200, "event: ping\ndata: ping\n\ndata: keep-alive\n\n: note\n\ndata: "+e.Response(done))
+			const damaged = `{"jsonrpc":"2.0","method":"notifications/progress","params":{"progress":NaN}}`
+			e.Answer(200, "event: ping\ndata: ping\n\ndata: keep-alive\n\n: note\n\ndata: {}\n\n")
+			fmt.Fprintf(e, "data: %s\n\ndata: %s", damaged, e.Response(done))
 		}},
 		"insists on the revision": {"notifications/initialized", func(e *exchange) {
 			if e.Request.Header.Get("MCP-Protocol-Version") != "2025-11-25" {
@@ -161,6 +163,9 @@ func TestMCPOverHTTPStartsAtMostOnce(t *testing.T) {
 			assert.NotContains(t, answer.Error.Message, "private")
 		}
 	}
+	invalid := func(t *testing.T, runner backend.Backend) {
+		backendtest.Fails(t, runner, `{}`, protocol.CodeResultInvalid, "NaN")
+	}
 	busy := func(t *testing.T, runner backend.Backend) {
 		assert.EqualValues(t, 7, backendtest.NotStarted(t, runner).Seconds())
 	}
@@ -177,6 +182,7 @@ func TestMCPOverHTTPStartsAtMostOnce(t *testing.T) {
 		"202 and nothing else": {status(202, ""), interrupted, 2},
 		"an empty stream":      {status(200, "data:\n\n"), interrupted, 2},
 		"a broken connection":  {func(*exchange) { panic(http.ErrAbortHandler) }, interrupted, 2},
+		"NaN in a stream":      {func(e *exchange) { e.Answer(200, "data: "+e.Response(`{"n":NaN}`)) }, invalid, 2},
 		"500":                  {status(500, "private"), fails("answered 500"), 2},
 		"400":                  {status(400, "private"), fails("answered 400"), 2},
 		"a tool's own 400":     {status(400, toolFault), fails("the shop's session"), 2},

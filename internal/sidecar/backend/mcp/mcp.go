@@ -98,6 +98,10 @@ func (b *toolBackend) runTool(ctx context.Context, attempt *backend.Attempt) (*a
 			res, err = s.request(ctx, methodCallTool, call, attempt)
 			return err
 		})
+		if failure, failed := errors.AsType[backend.Failure](err); failed && call.RequestState != nil {
+			// A failed handshake says that no tokens were used, but the earlier rounds may have used some.
+			failure.Answer.Tokens = nil
+		}
 		unsent, isUnsent := errors.AsType[*backend.NotStarted](err)
 		switch {
 		case isUnsent && call.RequestState != nil:

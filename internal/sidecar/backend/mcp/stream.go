@@ -18,8 +18,8 @@ const maxReplies = 16
 // stream matches responses to requests for the transports on which all of a server's messages arrive in one stream:
 // stdio and HTTP+SSE.
 type stream struct {
-	// send writes one message to the server.
-	send    func(context.Context, outgoing) error
+	// write sends one message to the server.
+	write   func(context.Context, outgoing) error
 	replies errgroup.Group
 	// ended is closed when the server can send no more. Then err says why.
 	ended chan struct{}
@@ -38,8 +38,8 @@ type pendingRequest struct {
 	err    error
 }
 
-func newStream(send func(context.Context, outgoing) error) *stream {
-	s := &stream{send: send, ended: make(chan struct{}), pending: map[int64]*pendingRequest{}}
+func newStream(write func(context.Context, outgoing) error) *stream {
+	s := &stream{write: write, ended: make(chan struct{}), pending: map[int64]*pendingRequest{}}
 	s.replies.SetLimit(maxReplies)
 	return s
 }
@@ -70,7 +70,7 @@ func (s *stream) call(ctx context.Context, r *request) (*result, error) {
 	s.pending[r.number] = p
 	s.mu.Unlock()
 
-	err := s.send(ctx, r.outgoing)
+	err := s.write(ctx, r.outgoing)
 	if err == nil {
 		select {
 		case <-p.done:
@@ -147,7 +147,7 @@ func (s *stream) dispatch(ctx context.Context, m *incoming) {
 		s.complete(s.answered(m), res, err)
 	case m.ID != nil:
 		// The reader must not wait for a write: the server may be unable to read until its own output is read.
-		s.replies.TryGo(func() error { return s.send(ctx, m.reply()) })
+		s.replies.TryGo(func() error { return s.write(ctx, m.reply()) })
 	default:
 		number, progress := m.progress()
 		s.mu.Lock()

@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"strings"
 	"time"
 
 	"imdp/internal/platform/async"
@@ -184,15 +183,17 @@ func (c *streamable) readEvents(
 		if event.LastEventID != "" && event.LastEventID != position.lastID {
 			*position = streamPosition{lastID: event.LastEventID}
 		}
-		if !isMessage(event) || !strings.ContainsAny(event.Data, "{[") {
-			// Servers keep a stream alive with events such as "ping".
+		if !isMessage(event) {
 			continue
 		}
-		res, err := c.receive(ctx, r, []byte(event.Data))
-		if !errors.Is(err, errNoResponse) {
-			drain(body)
-			return res, err
+		data := []byte(event.Data)
+		res, err := c.receive(ctx, r, data)
+		if errors.Is(err, errNoResponse) || backend.IsFailure(err) && !looksLikeResponse(data) {
+			// An unreadable event that is not the response, such as "keep-alive", must not end the call.
+			continue
 		}
+		drain(body)
+		return res, err
 	}
 	return nil, errNoResponse
 }
