@@ -70,7 +70,8 @@ func TestOfficialClient(t *testing.T) {
 	}
 	for _, version := range []string{"2024-11-05", "2025-03-26", "2025-11-25"} {
 		t.Run("a call in "+version, func(t *testing.T) {
-			for _, transport := range []mcp.Transport{overHTTP(a.Client), overStdio(t, nil, "mcp", "--config", a.Config)} {
+			stdio := overStdio(t, nil, "mcp", "--config", a.Config)
+			for _, transport := range []mcp.Transport{overHTTP(a.Client), stdio} {
 				c := connect(t, transport, version)
 				assert.Equal(t, version, c.InitializeResult().ProtocolVersion)
 				assert.Equal(t, protocol.StatusSuccess, c.call(t, "echo", `{"input":1}`).Status)

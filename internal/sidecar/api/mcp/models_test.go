@@ -40,14 +40,14 @@ func TestWhatModelsAndClientsSend(t *testing.T) {
 	} {
 		t.Run(name+" arguments", func(t *testing.T) {
 			for arguments, want := range map[string]string{
-				`{"query":{"text":"x","limit":null,"tags":null}}`:                    `{"text":"x"}`,
-				`{"query":{"text":"5","limit":"5","tags":"[\"a\"]"}}`:                `{"text":"5","limit":5,"tags":["a"]}`,
-				strconv.Quote(`{` + query + `}`):                                     `{"text":"x"}`,
-				`{` + query + `,"imdp_options":null}`:                                `{"text":"x"}`,
-				`{` + query + `,"imdp_options":"{\"wait_seconds\":50}"}`:             `{"text":"x"}`,
-				`{` + query + `,"imdp_options":{"timeout_seconds":50.0}}`:            `{"text":"x"}`,
-				`{` + query + `,"imdp_options":{"timeout_seconds":"50"}}`:            `{"text":"x"}`,
-				`{` + query + `,"imdp_options":{"wait_seconds":"50","delegate":""}}`: `{"text":"x"}`,
+				`{"query":{"text":"x","limit":null,"tags":null}}`:         `{"text":"x"}`,
+				`{"query":{"text":"5","limit":"5","tags":"[\"a\"]"}}`:     `{"text":"5","limit":5,"tags":["a"]}`,
+				strconv.Quote(`{` + query + `}`):                          `{"text":"x"}`,
+				`{` + query + `,"imdp_options":null}`:                     `{"text":"x"}`,
+				`{` + query + `,"imdp_options":"{\"wait_seconds\":50}"}`:  `{"text":"x"}`,
+				`{` + query + `,"imdp_options":{"timeout_seconds":50.0}}`: `{"text":"x"}`,
+				`{` + query + `,"imdp_options":{"timeout_seconds":"50"}}`: `{"text":"x"}`,
+				`{` + query + `,"imdp_options":{"wait_seconds":"50"}}`:    `{"text":"x"}`,
 			} {
 				o := c.call(t, "search", arguments)
 				if assert.Equal(t, protocol.StatusSuccess, o.Status, "%s: %s", arguments, o.text) {

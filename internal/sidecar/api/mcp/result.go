@@ -107,7 +107,8 @@ func outcomeOf(d *agentapi.Delegation, cancelling bool) outcome {
 		o.Advice = advice(d.Error)
 	}
 	if len(d.Withheld) > 0 {
-		const withheld = "The arguments listed in `withheld` were not sent, because the capability does not declare them."
+		const withheld = "The arguments listed in `withheld` were not sent, " +
+			"because the capability does not declare them."
 		o.Advice = sentences(o.Advice, withheld)
 	}
 	return o

@@ -80,7 +80,8 @@ func newTarget(capability *manifest.Capability, delegate string) *target {
 }
 
 func ownTools() []*mcp.Tool {
-	const handleSchema = `{"type":"object","properties":{"delegation_id":` + idSchema + `%s},"required":["delegation_id"]}`
+	const handleSchema = `{"type":"object","properties":{"delegation_id":` + idSchema +
+		`%s},"required":["delegation_id"]}`
 	return []*mcp.Tool{
 		{
 			Name: resultTool,

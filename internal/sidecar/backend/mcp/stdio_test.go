@@ -27,7 +27,8 @@ func script(t *testing.T, text string) manifest.Run {
 
 const (
 	// greet is the part of a script that reads up to and including the first call.
-	greet = `read -r _; echo '{"jsonrpc":"2.0","id":1,"result":{"protocolVersion":"2024-11-05"}}'; read -r _; read -r _; `
+	greet = `read -r _; echo '{"jsonrpc":"2.0","id":1,"result":{"protocolVersion":"2024-11-05"}}'; ` +
+		`read -r _; read -r _; `
 	// stay keeps a script running until its input is closed.
 	stay = "; cat >/dev/null"
 )
