@@ -158,7 +158,7 @@ func TestAgentsAsPeopleWriteThem(t *testing.T) {
 		shellCapability("logs", `echo loading; echo '{"data":{"n":1}}'`) +
 		shellCapability("nothing", `echo '{"data":null}'`) +
 		shellCapability("crashes", `echo 'KeyError: 078-05' >&2; exit 2`) +
-		shellCapability("daemon", `echo "{\"data\":{\"pid\":$(setsid sh -c 'sleep 60 >/dev/null 2>&1 & echo $!')}}"`),
+		shellCapability("daemon", `echo "{\"data\":{\"pid\":$(setsid sh -c 'sleep 120 >/dev/null 2>&1 & echo $!')}}"`),
 	}}})
 	a := m.Node("a")
 	ask := func(id, input string) *agentapi.Delegation { return a.Await(a.Ask(id, input).DelegationID) }
@@ -200,7 +200,7 @@ func TestWorkInProgressWhenTheSidecarStops(t *testing.T) {
 	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{{ID: "a"}, {ID: "b", Capabilities: "" +
 		backendCapability("followed", "a2a: %q", serveA2A(t, followed, "jsonrpc")) +
 		backendCapability("cancelled", "a2a: %q", serveA2A(t, cancelled, "rest-polled")) +
-		shellCapability("hangs", `read -r task; $(command -v setsid) sleep 60 & echo $! > pid; wait`),
+		shellCapability("hangs", `read -r task; $(command -v setsid) sleep 120 & echo $! > pid; wait`),
 		Config: "shutdown_grace: 10ms",
 	}}})
 	a := m.Node("a")

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unsafe"
 
 	sdk "github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json/jsontext"
@@ -144,7 +145,8 @@ func (c *call) readStream(ctx context.Context, response *http.Response) error {
 		if data == "" || data == "[DONE]" || event.Type == "ping" || event.Type == "heartbeat" {
 			continue
 		}
-		err = c.apply(ctx, []byte(data))
+		// A large event is not copied once more. Nothing writes to the bytes of a reply.
+		err = c.apply(ctx, unsafe.Slice(unsafe.StringData(data), len(data))) //nolint:gosec // See above.
 		if failure, failed := errors.AsType[backend.Failure](err); failed && event.Type == "error" &&
 			failure.Answer.Error.Code == protocol.CodeResultInvalid {
 			return backend.AgentFault("the A2A agent's stream ended with an error: %s", protocol.Clip(data, 1000))
@@ -172,7 +174,7 @@ func (c *call) apply(ctx context.Context, body []byte) error {
 		return err
 	}
 	wasNamed := c.task.id != ""
-	err = c.task.apply(object)
+	err = c.task.apply(object, len(body))
 	if !wasNamed && c.task.id != "" {
 		close(c.named)
 		c.saveHandle()

@@ -20,7 +20,7 @@ func FuzzReplies(f *testing.F) {
 		task := task{maxSize: 4 << 10, legacyREST: legacyREST}
 		for _, body := range []string{first, second} {
 			object, err := parseReply([]byte(body))
-			if err != nil || task.apply(object) != nil {
+			if err != nil || task.apply(object, len(body)) != nil {
 				return
 			}
 		}

@@ -130,18 +130,23 @@ func (p *part) continues(before *part, appended bool) bool {
 	return p.Filename == before.Filename && cmp.Or(p.MediaType, "text/plain") == cmp.Or(before.MediaType, "text/plain")
 }
 
-// partList holds the parts of an artifact or a message, in memory of its own.
+// partList holds the parts of an artifact or a message.
 type partList struct {
 	parts []*part
 	// size is about how much memory the parts take.
 	size int64
 }
 
-// add appends a copy of the part. A chunk is joined to the text before it, since agents stream one text as many parts.
-func (l *partList) add(p *part, appended bool) {
+// add appends a part from a reply of the given size. A chunk is joined to the text before it, since agents stream one
+// text as many parts.
+func (l *partList) add(p *part, appended bool, replySize int) {
 	if len(l.parts) > 0 && p.continues(l.parts[len(l.parts)-1], appended) {
 		last := l.parts[len(l.parts)-1]
 		closingQuote := len(last.Text) - 1
+		if last.breaks == nil {
+			// The text may still be part of a reply, which must not be written to.
+			last.Text = bytes.Clone(last.Text)
+		}
 		last.breaks = append(last.breaks, closingQuote)
 		last.Text = append(last.Text[:closingQuote], p.Text[1:]...)
 		l.size += int64(chunkOverhead + len(p.Text))
@@ -150,7 +155,10 @@ func (l *partList) add(p *part, appended bool) {
 	kept := *p
 	l.size += int64(partOverhead + len(p.URL) + len(p.Filename) + len(p.MediaType))
 	for _, field := range []*protocol.Raw{&kept.Text, &kept.Data, &kept.Raw, &kept.Metadata} {
-		*field = bytes.Clone(*field)
+		// A value is copied so that it does not keep its reply in memory, unless it is nearly all of that reply.
+		if len(*field) < replySize-replySize/8 {
+			*field = bytes.Clone(*field)
+		}
 		l.size += int64(len(*field))
 	}
 	l.parts = append(l.parts, &kept)

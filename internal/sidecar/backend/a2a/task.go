@@ -18,6 +18,8 @@ type task struct {
 	// maxSize bounds the memory of the artifacts, and that of a message.
 	maxSize    int64
 	legacyREST bool
+	// replySize is the size of the reply that is being taken in.
+	replySize int
 
 	id    string
 	state sdk.TaskState
@@ -38,8 +40,9 @@ func (t *task) stopped() bool {
 // size is about how much memory the task takes.
 func (t *task) size() int64 { return t.artifactSize + t.said.size + t.lastWords.size }
 
-// apply takes in what the agent has sent. Its error is a backend.Failure.
-func (t *task) apply(o *object) error {
+// apply takes in what the agent has sent in a reply of the given size. Its error is a backend.Failure.
+func (t *task) apply(o *object, replySize int) error {
+	t.replySize = replySize
 	switch {
 	case o.Artifact != nil:
 		t.id = cmp.Or(t.id, o.TaskID)
@@ -139,7 +142,7 @@ func (t *task) addParts(list *partList, parts protocol.Raw, appended bool, room 
 		if part == nil {
 			return err
 		}
-		list.add(part, appended)
+		list.add(part, appended, t.replySize)
 		return checkSize()
 	})
 	if err != nil {

@@ -106,6 +106,7 @@ func TestWhatAStreamAddsUpTo(t *testing.T) {
 		toolCall = `{"data":{"name":"add"},"metadata":{"adk_type":"function_call"}}`
 		thought  = `{"text":"hm","metadata":{"adk_thought":true}}`
 	)
+	long := strings.Repeat("x", 8<<10)
 	for name, c := range map[string]struct {
 		events       []string
 		schema, want string
@@ -148,6 +149,10 @@ func TestWhatAStreamAddsUpTo(t *testing.T) {
 		"a task that leaves out the streamed artifacts": {
 			events: []string{artifact(`{"text":"kept"}`), working},
 			want:   `"kept"`,
+		},
+		"a long text that is appended to": {
+			events: []string{artifact(`{"text":"` + long + `"}`), appended(`{"text":"!"}`)},
+			want:   `"` + long + `!"`,
 		},
 		"members that are null": {
 			events: []string{artifact(`{"text":"a","data":null,"file":null,"metadata":null}`)},

@@ -103,12 +103,12 @@ func TestAnAnswerThatComesJustAfterTheExitIsTaken(t *testing.T) {
 
 func TestAChildThatHoldsThePipesIsKilled(t *testing.T) {
 	t.Parallel()
-	runner := script(t, `exec 3<&0; sleep 60 <&3 & echo "{\"data\":$!}"`)
+	runner := script(t, `exec 3<&0; sleep 120 <&3 & echo "{\"data\":$!}"`)
 	backendtest.AwaitExit(t, backendtest.Data(t, runner, backendtest.Records(1<<20)))
 }
 
 func TestACancelKillsTheProgramAndItsChildren(t *testing.T) {
-	run := shell(`trap '' TERM; sleep 60 & echo $! > pid; wait`)
+	run := shell(`trap '' TERM; sleep 120 & echo $! > pid; wait`)
 	run.Dir = t.TempDir()
 	runner := backendtest.Open(t, run)
 	ctx, cancel := context.WithCancel(t.Context())

@@ -18,7 +18,7 @@ import (
 
 // daemon starts a grandchild that has a session of its own, no parent, no environment and none of our pipes. It
 // prints that process's id.
-const daemon = `echo $(env -i setsid sh -c 'sleep 60 </dev/null >/dev/null 2>&1 & echo $!');`
+const daemon = `echo $(env -i setsid sh -c 'sleep 120 </dev/null >/dev/null 2>&1 & echo $!');`
 
 // start runs a shell script, and returns the first line of its output.
 func start(ctx context.Context, t *testing.T, launcher *process.Launcher, script string) (*process.Program, string) {
@@ -79,7 +79,7 @@ func TestAProgramCannotReachTheSupervisorsConnection(t *testing.T) {
 }
 
 func TestAProgramDiesWithAKilledSupervisor(t *testing.T) {
-	program, line := start(t.Context(), t, newLauncher(t), `sleep 60 & echo $PPID $!; wait`)
+	program, line := start(t.Context(), t, newLauncher(t), `sleep 120 & echo $PPID $!; wait`)
 	supervisor, child, _ := strings.Cut(line, " ")
 	pid, err := strconv.Atoi(supervisor)
 	require.NoError(t, err)
