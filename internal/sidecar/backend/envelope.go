@@ -68,7 +68,7 @@ func ReadEnvelope(written []byte, schema *scope.Schema) *agentapi.Answer {
 		found := findEnvelopes(written)
 		if len(found) > 1 {
 			return Failed(protocol.CodeResultInvalid,
-				`the agent's answer is ambiguous: it wrote %d objects like {"data": ...}, and must write one`, len(found))
+				`the agent's answer is ambiguous: it wrote %d objects like {"data": ...}`, len(found))
 		}
 		if len(found) == 1 {
 			answer, err = DecodeAnswer(found[0])

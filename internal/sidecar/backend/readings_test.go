@@ -17,6 +17,7 @@ const (
 	wantsTotal  = `{"type":"object","required":["total"]}`
 	wantsString = `{"type":"string"}`
 	total       = `{"total":2}`
+	backticks   = "{\"total\":\"```\"}"
 	// whole stands for the list of parts in a protocol's own form.
 	whole = `[{"part":1},{"part":2}]`
 )
@@ -55,7 +56,7 @@ func TestTheFirstReadingThatFitsIsTaken(t *testing.T) {
 		"a fence on one line":       {parts(text("```JSON " + total + "```")), wantsTotal, total},
 		"a fence among prose":       {parts(text("So:\n" + fenced("", "42") + "Bye.")), `{"type":"integer"}`, `42`},
 		"a fence after other code":  {parts(text(fenced("py", "x = {}") + fenced("json", total))), wantsTotal, total},
-		"backticks inside a fence":  {parts(text(fenced("", "{\"total\":\"```\"}"))), wantsTotal, "{\"total\":\"```\"}"},
+		"backticks inside a fence":  {parts(text(fenced("", backticks))), wantsTotal, backticks},
 		"JSON on a line of its own": {parts(text("[note] The sum:\n" + total + "\n")), wantsTotal, total},
 		"all parts":                 {parts(text("caption"), data(total)), ``, whole},
 		"data beside a caption":     {parts(text("caption"), data(total)), wantsTotal, total},

@@ -241,6 +241,10 @@ func (c *call) finish(ctx context.Context, err error) (*agentapi.Answer, error) 
 	if c.task.id != "" && !c.task.state.Terminal() && !handedOver && !errors.Is(err, errTaskLost) {
 		c.abandon(ctx)
 	}
+	if failure, failed := errors.AsType[backend.Failure](err); failed && c.task.id != "" {
+		// Work has begun, so not even a refused TLS handshake means that no tokens were used.
+		failure.Answer.Tokens = nil
+	}
 	b := c.client.backend
 	if err != nil {
 		b.forget(c.client)

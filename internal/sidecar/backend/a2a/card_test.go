@@ -62,22 +62,28 @@ func TestTheCardChoosesThePathButNotTheHost(t *testing.T) {
 }
 
 func TestTheCardChoosesVersionAndBinding(t *testing.T) {
-	for card, want := range map[string]string{
-		`{"url":"/a"}`:      "/a message/send",
-		`{"name":"no url"}`: "/ message/send",
-		`{"url":"/a","protocolVersion":"0.2.5","capabilities":{"streaming":true}}`:                   "/a message/stream",
-		`{"url":"/a","protocolVersion":"1.0","capabilities":null,"defaultInputModes":null}`:          "/a message/send",
-		`{"url":"/a","preferredTransport":"HTTP+JSON"}`:                                              "/a/v1/message:send ",
-		`{"url":"g","preferredTransport":"GRPC","additionalInterfaces":[{"url":"/b"}]}`:              "/b message/send",
-		`{"supportedInterfaces":[{"url":"/old","protocolVersion":"0.3"},{"url":"/new"}]}`:            "/new SendMessage",
-		`{"supportedInterfaces":[{"url":"/a","protocolBinding":"HTTP+JSON","tenant":"t 1"}]}`:        "/a/t%201/message:send ",
-		`{"url":"/old","supportedInterfaces":[{"url":"g","protocolBinding":"GRPC"}],"skills":"any"}`: "/old message/send",
+	for _, c := range []struct{ card, want string }{
+		{`{"url":"/a"}`, "/a message/send"},
+		{`{"name":"no url"}`, "/ message/send"},
+		{`{"url":"/a","protocolVersion":"0.2.5","capabilities":{"streaming":true}}`, "/a message/stream"},
+		{`{"url":"/a","protocolVersion":"1.0","capabilities":null,"defaultInputModes":null}`, "/a message/send"},
+		{`{"url":"/a","preferredTransport":"HTTP+JSON"}`, "/a/v1/message:send "},
+		{`{"url":"g","preferredTransport":"GRPC","additionalInterfaces":[{"url":"/b"}]}`, "/b message/send"},
+		{`{"supportedInterfaces":[{"url":"/old","protocolVersion":"0.3"},{"url":"/new"}]}`, "/new SendMessage"},
+		{
+			`{"supportedInterfaces":[{"url":"/a","protocolBinding":"HTTP+JSON","tenant":"t 1"}]}`,
+			"/a/t%201/message:send ",
+		},
+		{
+			`{"url":"/old","supportedInterfaces":[{"url":"g","protocolBinding":"GRPC"}],"skills":"any"}`,
+			"/old message/send",
+		},
 	} {
 		mux := http.NewServeMux()
-		mux.Handle("GET /", backendtest.Reply(200, card))
+		mux.Handle("GET /", backendtest.Reply(200, c.card))
 		mux.HandleFunc("POST /", tellRequest)
 		runner := backendtest.Open(t, a2aagent.AgentAt(backendtest.Serve(t, mux)))
-		assert.Equal(t, want, backendtest.Text(t, runner, `{}`), card)
+		assert.Equal(t, c.want, backendtest.Text(t, runner, `{}`), c.card)
 	}
 }
 

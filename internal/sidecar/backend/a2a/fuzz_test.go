@@ -14,8 +14,11 @@ import (
 func FuzzReplies(f *testing.F) {
 	f.Add(`{"result":{"artifactUpdate":{"taskId":"t","artifact":{"parts":[{"text":"a"},{"text":"\ud800"}]}}}}`,
 		`{"kind":"artifact-update","append":true,"artifact":{"parts":[{"text":"b"},{"data":{"data":1}}]}}`, true)
-	f.Add(`{"id":"t","status":{"state":"completed"},"history":[{"role":"agent","content":[{"file":{"bytes":"YQ=="}}]}]}`,
-		`{"message":{"parts":[{"text":"a","metadata":{"adk_thought":true}},{"data":null}]}}`, false)
+	f.Add(
+		`{"id":"t","status":{"state":"completed"},"history":[{"role":"agent","content":[{"file":{"bytes":"YQ=="}}]}]}`,
+		`{"message":{"parts":[{"text":"a","metadata":{"adk_thought":true}},{"data":null}]}}`,
+		false,
+	)
 	f.Fuzz(func(t *testing.T, first, second string, legacyREST bool) {
 		task := task{maxSize: 4 << 10, legacyREST: legacyREST}
 		for _, body := range []string{first, second} {

@@ -29,6 +29,9 @@ type reply struct {
 	Result *event    `json:"result"`
 	Error  *rpcError `json:"error"`
 	Top    event     `json:",embed"`
+	// ID is that of the request if there is a JSON-RPC version, and may then be a number. Otherwise it is a task's.
+	ID      protocol.Raw `json:"id"`
+	Version string       `json:"jsonrpc"`
 }
 
 type rpcError struct {
@@ -105,6 +108,9 @@ func parseReply(body []byte) (*object, error) {
 	}
 	if reply.Error != nil {
 		return nil, reply.Error.asError()
+	}
+	if reply.Version == "" {
+		reply.Top.Bare.ID = backend.Prose(reply.ID)
 	}
 	event := cmp.Or(reply.Result, &reply.Top)
 	return cmp.Or(event.Task, event.Message, event.StatusUpdate, event.ArtifactUpdate, &event.Bare), nil

@@ -40,7 +40,7 @@ func (t *task) stopped() bool {
 // size is about how much memory the task takes.
 func (t *task) size() int64 { return t.artifactSize + t.said.size + t.lastWords.size }
 
-// apply takes in what the agent has sent in a reply of the given size. Its error is a backend.Failure.
+// apply takes in what the agent has sent in a reply of the given size. Its error is or wraps a backend.Failure.
 func (t *task) apply(o *object, replySize int) error {
 	t.replySize = replySize
 	switch {
@@ -51,7 +51,8 @@ func (t *task) apply(o *object, replySize int) error {
 		t.id = cmp.Or(t.id, o.TaskID, o.ID)
 		return t.applyStatus(o)
 	case o.AsMessage.parts() == nil && o.AsMessage.Role == "":
-		return unreadable("it is not a task, a message, a status update or an artifact update")
+		failure := unreadable("it is not a task, a message, a status update or an artifact update")
+		return refusal{failure: failure, mayPass: true}
 	case t.id == "":
 		// An agent may answer with a message, and make no task.
 		t.state = sdk.TaskStateCompleted
@@ -190,7 +191,10 @@ func (t *task) output() backend.Output {
 				continue
 			}
 			group := fmt.Sprintf("%d %q %q %s", i, p.Filename, p.MediaType, p.Metadata)
-			output.Parts = append(output.Parts, backend.Part{Text: p.Text, Breaks: p.breaks, Data: p.Data, Group: group})
+			output.Parts = append(
+				output.Parts,
+				backend.Part{Text: p.Text, Breaks: p.breaks, Data: p.Data, Group: group},
+			)
 		}
 	}
 	if len(all) > 1 || len(all) == 1 && all[0].Text == nil && all[0].Data == nil {

@@ -65,7 +65,7 @@ func (s *scripted) called() []string {
 }
 
 func result(value string) http.Handler {
-	return backendtest.Reply(http.StatusOK, `{"jsonrpc":"2.0","id":"1","result":`+value+`}`)
+	return backendtest.Reply(http.StatusOK, `{"jsonrpc":"2.0","id":1,"result":`+value+`}`)
 }
 
 func rpcError(code int, message string) http.Handler {
@@ -198,6 +198,7 @@ func TestAPassingFaultOfGetTaskIsPolledAgain(t *testing.T) {
 		"not stored yet":    rpcError(-32001, "no such task"),
 		"a proxy's 404":     http.NotFoundHandler(),
 		"a proxy's page":    backendtest.Reply(http.StatusOK, "<html>"),
+		"no result":         result("null"),
 		"500":               backendtest.Reply(http.StatusInternalServerError, ""),
 		"503":               backendtest.Reply(http.StatusServiceUnavailable, ""),
 		"a lost connection": http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }),
