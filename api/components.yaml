@@ -39,12 +39,12 @@ components:
       description: "`hmac-sha256=` and 64 hexadecimal digits. docs/reference/protocol.md gives the signed string."
 
   parameters:
-    Timestamp: {name: X-AIGP-Timestamp, in: header, required: true, schema: {type: string}, description: "ISO 8601,
-      within 300 s of the receiver's clock."}
+    Timestamp: {name: X-AIGP-Timestamp, in: header, required: true, schema: {type: string},
+      description: "ISO 8601, within 300 s of the receiver's clock."}
     AppID: {name: X-AIGP-App-Id, in: header, required: true, schema: {$ref: "#/components/schemas/Name"},
       description: The sender of this hop.}
-    RequestID: {name: X-IMDP-Request-Id, in: header, schema: {type: string}, description: "The delegation's id,
-      where there is one. It is signed, and used only in logs."}
+    RequestID: {name: X-IMDP-Request-Id, in: header, schema: {type: string},
+      description: "The delegation's id, where there is one. It is signed, and used only in logs."}
     Traceparent: {name: traceparent, in: header, schema: {type: string}, description: W3C trace context.}
     Originator: {name: originator, in: query, schema: {type: string}}
     Delegate: {name: delegate, in: query, schema: {type: string}}
@@ -63,7 +63,7 @@ components:
       headers: {Retry-After: {$ref: "#/components/headers/RetryAfter"}}
       content: &problem {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     SignedProblem:
-      description: The message failed; `code` says why. A 4xx is final, and a 503 means try again.
+      description: The message failed; `code` says why. A 429 or 503 means try again, and any other 4xx is final.
       headers: {X-AIGP-Signature: {$ref: "#/components/headers/Signature"},
         Retry-After: {$ref: "#/components/headers/RetryAfter"}}
       content: *problem
@@ -80,8 +80,8 @@ components:
       content: *problem
 
   schemas:
-    Name: {type: string, pattern: "^[A-Za-z0-9._-]{1,63}$", description: "An app id,
-      a capability id or a context type."}
+    Name: {type: string, pattern: "^[A-Za-z0-9._-]{1,63}$",
+      description: "An app id, a capability id or a context type."}
     OptionalName: {type: string, pattern: "^[A-Za-z0-9._-]{0,63}$",
       description: The delegate; empty if the delegation ended before one was chosen.}
     DelegationID:
@@ -128,7 +128,7 @@ components:
         message: {type: string}
         retryable: {type: boolean, description: Whether a new delegation of the same work may succeed.}
         retry_after_seconds: {$ref: "#/components/schemas/Count"}
-        reason_code: {$ref: "#/components/schemas/ReasonCode"}
+        reason_code: {type: string, description: "A ReasonCode for GOVERNANCE_DENIED, or an agent's identifier."}
         details: {$ref: "#/components/schemas/Details"}
     Tokens:
       type: object
@@ -204,7 +204,7 @@ components:
         schema: {description: A JSON Schema.}
     Capability:
       type: object
-      description: An item of a manifest, less `run`. docs/reference/configuration.md explains each key.
+      description: An item of a manifest, without `run`. docs/reference/configuration.md explains each key.
       required: [capability_id, input_context_types, output_context_type]
       properties:
         capability_id: {$ref: "#/components/schemas/Name"}

@@ -3,9 +3,9 @@ info:
   title: imdp governance API
   version: "1"
   description: >-
-    The governance server: signed routes for sidecars on `listen` (`/aigp/v1`), and routes for operators on `local.listen` (`/v1`),
-    which also serves the web console at `/console/` (docs/guides/console.md).
-    RFC-013 section 5 names REQUEST and RECORD; their bodies, and all else here, are imdp's own.
+    The governance server has signed routes for sidecars on `listen` (`/aigp/v1`), and routes for operators on
+    `local.listen` (`/v1`). That listener also serves the web console at `/console/` (docs/guides/console.md).
+    RFC-013 section 5 names REQUEST and RECORD. Their bodies, and all else here, are imdp's own.
 servers:
   - {url: "http://127.0.0.1:8700", description: "`listen`: /aigp/v1 and the probes."}
   - {url: "http://127.0.0.1:8710", description: "`local.listen`: /v1, /console/, /metrics and the probes."}
@@ -24,7 +24,8 @@ paths:
         The originator's policy decides, at every depth. A repeat gets the same answer, and one with other terms gets
         409. A signer that is over its rate for refusals gets 429 in place of a DENY.
       security: &hmac [{signature: []}]
-      requestBody: &request {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Request"}}}}
+      requestBody: &request {required: true,
+        content: {application/json: {schema: {$ref: "#/components/schemas/Request"}}}}
       responses: &decided
         "200":
           description: The decision, which is stored unless this was a dry run.
@@ -60,7 +61,8 @@ paths:
       security: *hmac
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Batch"}}}}
       responses:
-        "200": {description: "An answer for each item, in order.", headers: *headers, content: {application/json: {schema: {$ref: "#/components/schemas/Answers"}}}}
+        "200": {description: "An answer for each item, in order.", headers: *headers,
+          content: {application/json: {schema: {$ref: "#/components/schemas/Answers"}}}}
         "400": *unread
         "401": *unauthenticated
         "413": *unread
@@ -78,7 +80,8 @@ paths:
       security: *hmac
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Records"}}}}
       responses:
-        "200": {description: Every record that is not listed is stored., headers: *headers, content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}}
+        "200": {description: Every record that is not listed is stored., headers: *headers,
+          content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}}
         "400": *unread
         "401": *unauthenticated
         "413": *unread
@@ -90,7 +93,8 @@ paths:
       operationId: readAudit
       summary: Read the audit log, oldest first
       parameters:
-        - {name: after, in: query, schema: {$ref: "components.yaml#/components/schemas/Count"}, description: The `next` of the page before.}
+        - {name: after, in: query, schema: {$ref: "components.yaml#/components/schemas/Count"},
+          description: The `next` of the page before.}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
         - {name: delegation_id, in: query, schema: {type: string}, description: A root's id finds its whole chain.}
         - {name: signer, in: query, schema: {type: string}}
@@ -112,14 +116,16 @@ paths:
   /v1/audit/erase-user:
     post:
       operationId: eraseUser
-      summary: Forget a user's id, and leave the log's hashes whole
+      summary: Erase a user's id without breaking the log's hash chain
       requestBody:
         required: true
-        content: {application/json: {schema: {type: object, additionalProperties: false, required: [user_id], properties: {user_id: {type: string}}}}}
+        content: {application/json: {schema: {type: object, additionalProperties: false, required: [user_id],
+          properties: {user_id: {type: string}}}}}
       responses:
         "200":
           description: Whether the user was known.
-          content: {application/json: {schema: {type: object, required: [erased], properties: {erased: {type: boolean}}}}}
+          content: {application/json: {schema: {type: object, required: [erased],
+            properties: {erased: {type: boolean}}}}}
         "400": *problem
         "401": *problem
         "403": *problem
@@ -139,7 +145,8 @@ paths:
         - *since
         - *until
       responses:
-        "200": {description: "The sums, with the period widened to whole hours.", content: {application/json: {schema: {$ref: "#/components/schemas/Usage"}}}}
+        "200": {description: "The sums, with the period widened to whole hours.",
+          content: {application/json: {schema: {$ref: "#/components/schemas/Usage"}}}}
         "400": *problem
         "401": *problem
         "403": *problem
@@ -198,7 +205,13 @@ components:
       properties:
         answers:
           type: array
-          items: {type: object, minProperties: 1, maxProperties: 1, properties: {decision: {$ref: "#/components/schemas/Decision"}, error: &error {$ref: "components.yaml#/components/schemas/Error"}}}
+          items:
+            type: object
+            minProperties: 1
+            maxProperties: 1
+            properties:
+              decision: {$ref: "#/components/schemas/Decision"}
+              error: &error {$ref: "components.yaml#/components/schemas/Error"}
     Records:
       type: object
       required: [protocol_version, message_type, records]
@@ -220,7 +233,7 @@ components:
               delegate: {$ref: "components.yaml#/components/schemas/OptionalName"}
               capability_id: *name
               status: {$ref: "components.yaml#/components/schemas/End"}
-              error_code: {type: string, description: A code that imdp does not define is stored as AGENT_ERROR.}
+              error_code: {type: string, description: It is stored as AGENT_ERROR unless it looks like a constant.}
               user_id: {type: string, maxLength: 256, description: Read only for a root that had no REQUEST.}
               duration_ms: *count
               tokens: {$ref: "components.yaml#/components/schemas/Tokens"}
@@ -230,7 +243,8 @@ components:
       type: object
       required: [refused]
       properties:
-        refused: {type: array, items: {type: object, required: [index, error], properties: {index: *count, error: *error}}}
+        refused: {type: array,
+          items: {type: object, required: [index, error], properties: {index: *count, error: *error}}}
 
     Event: {type: string, enum: [REQUEST, VERIFY, RECORD, CORRECTION, EXPIRY, ERASURE, THROTTLED]}
     EntryOutcome: {type: string, enum: [ALLOW, DENY, SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED, EXPIRED]}
@@ -269,7 +283,8 @@ components:
       required: [entries, head]
       properties:
         entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
-        next: {type: integer, description: "Absent on the last page. With a filter, a page before the last may be short or empty."}
+        next: {type: integer,
+          description: "Absent on the last page. With a filter, a page before the last may be short or empty."}
         head:
           type: object
           description: The last entry of the whole log, whatever the filters.
@@ -278,7 +293,8 @@ components:
     Dimension: {type: string, enum: [originator, delegate, capability, user], default: originator}
     Counts:
       type: object
-      required: [delegations, allowed, denied, success, partial, failed, timeout, rejected, expired, reserved_tokens, reported_tokens, assumed_tokens]
+      required: [delegations, allowed, denied, success, partial, failed, timeout, rejected, expired, reserved_tokens,
+        reported_tokens, assumed_tokens]
       properties:
         delegations: *count
         allowed: *count

@@ -17,7 +17,7 @@ paths:
       summary: Delegate
       description: >-
         With a task's token the delegation is that task's child. A well-formed request that is refused, by policy or
-        otherwise, gets no HTTP error: it makes a delegation whose status is REJECTED. Hanging up cancels nothing.
+        otherwise, gets no HTTP error: it makes a delegation whose status is REJECTED. Disconnecting cancels nothing.
       parameters:
         - &wait {name: wait, in: query, schema: {type: number, minimum: 0, maximum: 86400},
           description: Seconds to wait for the end.}
@@ -75,7 +75,7 @@ paths:
       summary: Get a delegation, or wait for its end
       parameters: [*wait]
       responses: &one
-        "200": {description: The delegation as it stands., content: *delegation}
+        "200": {description: The delegation's current state., content: *delegation}
         "400": *problem
         "401": *problem
         "403": *problem
@@ -95,7 +95,7 @@ paths:
     get:
       operationId: followDelegation
       summary: Follow a delegation as server-sent events
-      description: The stream starts with how the delegation stands. If it closes without an `end` event, open it again.
+      description: The stream starts with the current state. If it closes without an `end` event, open it again.
       responses:
         "200":
           description: Events, each with JSON as its data.
@@ -266,8 +266,8 @@ components:
   schemas:
     Status: {type: string, enum: [PENDING, RUNNING, SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED]}
     Report: {$ref: "components.yaml#/components/schemas/Report"}
-    Withheld: {type: array, items: {type: string}, description: "What scoping dropped,
-      as JSON Pointers into `context`."}
+    Withheld: {type: array, items: {type: string},
+      description: "What scoping dropped, as JSON Pointers into `context`."}
     Request:
       type: object
       additionalProperties: false
@@ -276,8 +276,8 @@ components:
         capability_id: &name {$ref: "components.yaml#/components/schemas/Name"}
         context: {$ref: "components.yaml#/components/schemas/Context"}
         delegate: {type: string, description: "If absent, the sidecar chooses."}
-        timeout_seconds: {type: integer, minimum: 1, maximum: 86400, description: "If absent,
-          the capability's maximum."}
+        timeout_seconds: {type: integer, minimum: 1, maximum: 86400,
+          description: "If absent, the capability's maximum."}
         user_id: {type: string, maxLength: 256}
     Summary:
       type: object
@@ -331,8 +331,8 @@ components:
       required: [delegations]
       properties:
         delegations: {type: array, items: {$ref: "#/components/schemas/Summary"}}
-        next_cursor: &next {type: string, description: "Absent on the last page. With a filter,
-          a page before the last may be short or empty."}
+        next_cursor: &next {type: string,
+          description: Absent on the last page. An earlier page may be short or empty.}
     Capabilities:
       type: object
       required: [capabilities, unavailable]
