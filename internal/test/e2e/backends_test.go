@@ -4,13 +4,11 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -46,12 +44,6 @@ func serveA2A(t *testing.T, executor *a2aagent.Executor, kind string) string {
 	return backendtest.Serve(t, executor.Handler(a2aagent.AgentKinds[kind], a2aagent.DataAndText...))
 }
 
-func succeeded(t testing.TB, d *agentapi.Delegation) string {
-	t.Helper()
-	require.Equal(t, protocol.StatusSuccess, d.Status, "%v", d.Error)
-	return string(d.Result.Data)
-}
-
 func TestForeignAgentsServeAMesh(t *testing.T) {
 	t.Parallel()
 	// Each slow agent reports once, and then works until it is cancelled, which it notes in a folder of its own.
@@ -60,12 +52,9 @@ func TestForeignAgentsServeAMesh(t *testing.T) {
 		slowDirs[id] = t.TempDir()
 		return slowDirs[id]
 	}
-	capabilities := backendCapability(
-		"mcp-stdio",
-		`mcp: {command: [sh, -c, 'cd "$0" && exec "$1" mcp', %q, %q], tool: slow}`,
-		newDir("mcp-stdio"),
-		mcpagent.Self(t),
-	)
+	capabilities := backendCapability("mcp-stdio",
+		`mcp: {command: [sh, -c, 'cd "$0" && exec "$1" mcp', %q, %q], tool: slow}`, newDir("mcp-stdio"),
+		mcpagent.Self(t))
 	for id, stateless := range map[string]bool{"mcp-sessions": false, "mcp-sessionless": true} {
 		server := mcpagent.ToolHandler(newDir(id), mcp.StreamableHTTPOptions{Stateless: stateless})
 		capabilities += backendCapability(id, "mcp: {url: %q, tool: slow}", backendtest.Serve(t, server))
@@ -104,12 +93,12 @@ func TestForeignAgentsServeAMesh(t *testing.T) {
 	}
 	t.Run("values are unchanged", func(t *testing.T) {
 		input := `{"do":"echo as text",` + backendtest.Awkward[1:]
-		assert.Equal(t, input, succeeded(t, a.Await(a.Ask("stdio-echo", input).DelegationID)))
-		assert.Equal(t, `{"input":`+input+`}`, succeeded(t, a.Await(a.Ask("a2a-echo", input).DelegationID)))
+		assert.Equal(t, input, meshtest.RequireData(t, a.AskAndAwait("stdio-echo", input)))
+		assert.Equal(t, `{"input":`+input+`}`, meshtest.RequireData(t, a.AskAndAwait("a2a-echo", input)))
 	})
 	t.Run("a command sub-delegates", func(t *testing.T) {
-		d := a.Await(a.Ask("relay", `1`).DelegationID)
-		succeeded(t, d)
+		d := a.AskAndAwait("relay", `1`)
+		meshtest.RequireData(t, d)
 		require.Len(t, d.SubDelegations, 1)
 		assert.Equal(t, protocol.StatusSuccess, d.SubDelegations[0].Status)
 	})
@@ -149,11 +138,8 @@ func TestAgentsAsPeopleWriteThem(t *testing.T) {
 		backendCapability("gateway", "http: %q", gateway) +
 		backendCapability("a2a", "a2a: %q", plainAgent) +
 		strings.Replace(backendCapability("a2a-any", "a2a: %q", plainAgent), `{type: [object, "null"]}`, "{}", 1) +
-		backendCapability(
-			"prefixed",
-			"a2a: %q",
-			backendtest.Serve(t, http.StripPrefix("/team", sdkAgent("rest")))+"/team",
-		) +
+		backendCapability("prefixed", "a2a: %q",
+			backendtest.Serve(t, http.StripPrefix("/team", sdkAgent("rest")))+"/team") +
 		backendCapability("shaky", "a2a: %q", backendtest.Serve(t, failFirstPoll(sdkAgent("jsonrpc-polled")))) +
 		shellCapability("logs", `echo loading; echo '{"data":{"n":1}}'`) +
 		shellCapability("nothing", `echo '{"data":null}'`) +
@@ -161,7 +147,7 @@ func TestAgentsAsPeopleWriteThem(t *testing.T) {
 		shellCapability("daemon", `echo "{\"data\":{\"pid\":$(setsid sh -c 'sleep 120 >/dev/null 2>&1 & echo $!')}}"`),
 	}}})
 	a := m.Node("a")
-	ask := func(id, input string) *agentapi.Delegation { return a.Await(a.Ask(id, input).DelegationID) }
+	ask := a.AskAndAwait
 
 	for _, c := range []struct{ name, id, input, want string }{
 		{"a thought before the answer", "a2a-any", `"thought"`, `"42"`},
@@ -173,7 +159,7 @@ func TestAgentsAsPeopleWriteThem(t *testing.T) {
 		{"a log line before the answer", "logs", `1`, `{"n":1}`},
 		{"null as data", "nothing", `1`, ``},
 	} {
-		t.Run(c.name, func(t *testing.T) { assert.Equal(t, c.want, succeeded(t, ask(c.id, c.input))) })
+		t.Run(c.name, func(t *testing.T) { assert.Equal(t, c.want, meshtest.RequireData(t, ask(c.id, c.input))) })
 	}
 	t.Run("work that a gateway gave up on runs once", func(t *testing.T) {
 		assert.Equal(t, protocol.CodeExecutionInterrupted, ask("gateway", `1`).Error.Code)
@@ -182,13 +168,12 @@ func TestAgentsAsPeopleWriteThem(t *testing.T) {
 	t.Run("only the delegate's operator reads standard error", func(t *testing.T) {
 		d := ask("crashes", `1`)
 		assert.NotContains(t, string(protocol.Marshal(d))+m.Node("b").Log(), "078-05")
-		shown, err := exec.Command(meshtest.Binary(t), "get", string(d.DelegationID), "--config", m.Node("b").Config).
-			CombinedOutput()
-		assert.Contains(t, string(shown), "KeyError: 078-05", err)
+		shown, err := meshtest.RunCommand(t, "get", string(d.DelegationID), "--config", m.Node("b").Config)
+		assert.Contains(t, shown, "KeyError: 078-05", err)
 	})
 	if runtime.GOOS == "linux" {
 		t.Run("a child in a new session ends with its task", func(t *testing.T) {
-			assert.False(t, backendtest.IsRunning(strings.Trim(succeeded(t, ask("daemon", `1`)), `{"pid:}`)))
+			assert.False(t, backendtest.IsRunning(strings.Trim(meshtest.RequireData(t, ask("daemon", `1`)), `{"pid:}`)))
 		})
 	}
 }
@@ -227,12 +212,11 @@ func TestWorkInProgressWhenTheSidecarStops(t *testing.T) {
 		backendtest.AwaitFile(t, filepath.Join(cancelled.Dir, "cancelled"))
 	})
 
-	b.Signal(syscall.SIGTERM)
-	b.Wait()
+	b.Stop()
 	b.Start()
 	close(followed.Proceed)
 	t.Run("an A2A task is followed after a kill and after a stop", func(t *testing.T) {
-		assert.JSONEq(t, a2aagent.Order("slow"), succeeded(t, a.Await(toFollow)))
+		assert.JSONEq(t, a2aagent.Order("slow"), meshtest.RequireData(t, a.Await(toFollow)))
 		assert.EqualValues(t, 1, followed.Runs.Load())
 	})
 }
@@ -262,7 +246,7 @@ func TestManualExamples(t *testing.T) {
 		request := &agentapi.Request{CapabilityID: id, Context: protocol.Raw(`{"person":{},"query":{"q":1}}`)}
 		d, err := m.Node("a").Delegate(t.Context(), request, localclient.Options{Wait: meshtest.Patience})
 		require.NoError(t, err)
-		assert.JSONEq(t, want, succeeded(t, d), id)
+		assert.JSONEq(t, want, meshtest.RequireData(t, d), id)
 	}
 	assert.NotContains(t, m.Node("b").Log(), "got a task")
 }

@@ -58,11 +58,8 @@ func TestTheProtocolPagesWorkedExample(t *testing.T) {
 	}
 	assert.Equal(t, header("X-AIGP-Signature"), byProduct.Header())
 	assert.Equal(t, header("X-AIGP-Signature"), byHand(blocks[1][1], body))
-	assert.Equal(
-		t,
-		answer.Header.Get("X-AIGP-Signature"),
-		signing.Key(key).SignAnswer(byProduct, answer.StatusCode, nil).Header(),
-	)
+	assert.Equal(t, answer.Header.Get("X-AIGP-Signature"),
+		signing.Key(key).SignAnswer(byProduct, answer.StatusCode, nil).Header())
 	assert.Equal(t, answer.Header.Get("X-AIGP-Signature"), byHand(blocks[3][1], ""))
 
 	e := apitest.Exchange{

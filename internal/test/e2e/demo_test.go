@@ -22,12 +22,8 @@ func startDemo(t *testing.T, until string, args ...string) (out string, interrup
 	require.NoError(t, os.Mkdir(tmp, 0o700))
 	cmd := exec.CommandContext(t.Context(), meshtest.Binary(t), append([]string{"demo"}, args...)...)
 	// A variable that is meant for a real sidecar must not reach the demo's.
-	cmd.Env = append(
-		os.Environ(),
-		"TMPDIR="+tmp,
-		"IMDP_STORE="+filepath.Join(tmp, "mine.db"),
-		"GORACE=atexit_sleep_ms=0",
-	)
+	cmd.Env = append(os.Environ(), "TMPDIR="+tmp, "IMDP_STORE="+filepath.Join(tmp, "mine.db"),
+		"GORACE=atexit_sleep_ms=0")
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	cmd.Stderr = cmd.Stdout
@@ -54,23 +50,4 @@ func TestDemoCleansUpWhenCutShort(t *testing.T) {
 		_, interrupt := startDemo(t, "DELEGATE ", "--keep")
 		assert.Contains(t, []int{130, 0}, interrupt(signal))
 	}
-}
-
-func TestHealthAndTokenCommands(t *testing.T) {
-	t.Parallel()
-	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{{ID: "a"}}})
-	a := m.Node("a")
-	imdp := func(args ...string) (string, error) {
-		out, err := exec.Command(meshtest.Binary(t), args...).CombinedOutput()
-		return string(out), err
-	}
-	for want, args := range map[string][]string{a.Token: {"token", "-c", a.Config}, "ready": {"health", "-c", a.Config}, "ready\n": {"health", "--url", m.Governance.URL + "/"}} {
-		out, err := imdp(args...)
-		require.NoError(t, err, out)
-		assert.Equal(t, strings.TrimSpace(want), strings.TrimSpace(out))
-	}
-	a.Kill()
-	out, err := imdp("health", "-c", a.Config)
-	require.Error(t, err)
-	assert.Contains(t, out, "not ready: cannot reach")
 }

@@ -11,9 +11,9 @@ import (
 
 func TestAFullDiskAcknowledgesNothingAndHeals(t *testing.T) {
 	t.Parallel()
-	checkOutages(t, func(t *testing.T, _ string) (*rig, storeOutage) {
+	checkOutages(t, func(t *testing.T, _ string) (*pairMesh, storeOutage) {
 		// With a file size limit of zero, every write by the process fails.
-		return startRig(t, outageSpec), func(n *meshtest.Node) func() {
+		return startPair(t, outageSpec), func(n *meshtest.Node) func() {
 			var was unix.Rlimit
 			require.NoError(t, unix.Prlimit(n.PID(), unix.RLIMIT_FSIZE, nil, &was))
 			require.NoError(t, unix.Prlimit(n.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Max: was.Max}, nil))

@@ -36,16 +36,14 @@ func TestThePolicyReloadsOnItsOwnAndAFailedReloadShows(t *testing.T) {
 	awaitMetric := func(n *meshtest.Node, sample string) {
 		t.Helper()
 		n.Signal(syscall.SIGHUP)
-		meshtest.Eventually(t, sample, func() bool { return strings.Contains(n.Scrape(), sample) })
+		n.AwaitMetric(sample)
 	}
 	console := func() string {
 		jar, err := cookiejar.New(nil)
 		require.NoError(t, err)
 		client := http.Client{Transport: m.Transport, Jar: jar}
-		response, err := client.PostForm(
-			governance.Client.URL+"/console/sign-in",
-			url.Values{"token": {governance.Token}},
-		)
+		response, err := client.PostForm(governance.Client.URL+"/console/sign-in",
+			url.Values{"token": {governance.Token}})
 		require.NoError(t, err)
 		defer response.Body.Close()
 		page, err := io.ReadAll(response.Body)

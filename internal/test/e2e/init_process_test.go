@@ -32,7 +32,7 @@ func TestAsProcess1TheSidecarLeavesNoZombies(t *testing.T) {
 	})
 	meshtest.Eventually(t, "the sidecar is ready", m.Node("b").Ready)
 
-	count := func() string { return succeeded(t, a.Await(a.Ask("count", `1`).DelegationID)) }
+	count := func() string { return meshtest.RequireData(t, a.AskAndAwait("count", `1`)) }
 	count()
 	meshtest.Eventually(t, "no zombie is left", func() bool { return count() == `{"zombies":0}` })
 }

@@ -1,4 +1,6 @@
-// Package e2e tests the built binary, as processes that talk over loopback.
+// Package e2e tests the built binary as real processes on loopback, with the harness in kit/meshtest.
+//
+// The files pair_mesh_test.go, conformance_mesh_test.go and fixtures_test.go define the apps that several tests share.
 package e2e
 
 import (

@@ -24,20 +24,16 @@ func TestMCPServersOfManyKinds(t *testing.T) {
 	// answering is the `run.mcp` of a server that answers each call with handle.
 	answering := func(handle func(*mcpagent.Exchange)) string {
 		server := mcpagent.ToolHandler("", mcp.StreamableHTTPOptions{Stateless: true})
-		return fmt.Sprintf(
-			"{url: %q, tool: echo}",
-			backendtest.Serve(t, mcpagent.Intercept(server, "tools/call", handle)),
-		)
+		return fmt.Sprintf("{url: %q, tool: echo}",
+			backendtest.Serve(t, mcpagent.Intercept(server, "tools/call", handle)))
 	}
 	var timedOut atomic.Int32
 	servers := map[string]string{
 		"exits": `{command: [sh, -c, "echo No module named tools >&2; exit 3"], tool: echo}`,
 		"sse":   fmt.Sprintf("{url: %q, tool: echo}", backendtest.Serve(t, mcpagent.SSEHandler(""))),
 		"python": answering(func(e *mcpagent.Exchange) {
-			e.Answer(
-				http.StatusOK,
-				e.Response(`{"content":[{"type":"text","text":"a"}],"structuredContent":{"result":["a"]}}`),
-			)
+			e.Answer(http.StatusOK,
+				e.Response(`{"content":[{"type":"text","text":"a"}],"structuredContent":{"result":["a"]}}`))
 		}),
 		"proxied": answering(func(e *mcpagent.Exchange) {
 			timedOut.Add(1)
@@ -59,13 +55,13 @@ func TestMCPServersOfManyKinds(t *testing.T) {
 
 	for id, want := range map[string]string{"sse": `{"input":1.10}`, "python": `["a"]`} {
 		t.Run(id, func(t *testing.T) {
-			d := a.Await(a.Ask(id, "1.10").DelegationID)
+			d := a.AskAndAwait(id, "1.10")
 			require.Nil(t, d.Error)
 			assert.Equal(t, want, string(d.Result.Data))
 		})
 	}
 	t.Run("a server that exits at start", func(t *testing.T) {
-		d := a.Await(a.Ask("exits", "1").DelegationID)
+		d := a.AskAndAwait("exits", "1")
 		require.Equal(t, protocol.CodeAgentError, d.Error.Code)
 		assert.Contains(t, d.Error.Message, "status 3")
 		assert.NotContains(t, d.Error.Message+a.Log()+m.Node("b").Log(), "No module")
@@ -75,7 +71,7 @@ func TestMCPServersOfManyKinds(t *testing.T) {
 		assert.Contains(t, task.Cause, "No module named tools")
 	})
 	t.Run("a bare 503 is not repeated", func(t *testing.T) {
-		d := a.Await(a.Ask("proxied", "1").DelegationID)
+		d := a.AskAndAwait("proxied", "1")
 		assert.Equal(t, protocol.CodeExecutionInterrupted, d.Error.Code)
 		assert.EqualValues(t, 1, timedOut.Load())
 	})

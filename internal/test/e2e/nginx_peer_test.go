@@ -47,7 +47,7 @@ func TestNginxInFrontOfAPeerEndsAnOversizedDelegation(t *testing.T) {
 				want := fmt.Sprintf("%s, or a proxy in front of it, answered 413 to a message of 8.0 MiB", refuser)
 				assert.Contains(t, d.Error.Message, want)
 			}
-			assert.Equal(t, protocol.StatusSuccess, a.Await(a.Ask("echo", text(512<<10)).DelegationID).Status)
+			assert.Equal(t, protocol.StatusSuccess, a.AskAndAwait("echo", text(512<<10)).Status)
 		})
 	}
 }

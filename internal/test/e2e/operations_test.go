@@ -38,30 +38,30 @@ func runOperation(t *testing.T, heading string, block int, dir string, env ...st
 	return string(out)
 }
 
-func (r *rig) operate(heading string, block int, n *meshtest.Node) string {
-	r.t.Helper()
-	backup := filepath.Join(r.Dir, n.ID+".backup")
+func (m *pairMesh) operate(heading string, block int, n *meshtest.Node) string {
+	m.t.Helper()
+	backup := filepath.Join(m.Dir, n.ID+".backup")
 	env := []string{"CONFIG=" + n.Config, fmt.Sprint("PID=", n.PID()), "STORE=" + n.Store, "BACKUP=" + backup}
-	return runOperation(r.t, heading, block, r.Dir, env...)
+	return runOperation(m.t, heading, block, m.Dir, env...)
 }
 
 func TestTheManualsCommandsReloadRotateAndStop(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, rigSpec{})
-	r.operate("Reloading", 0, r.a)
-	r.awaitLog(r.a, `"reloaded"`)
+	m := startPair(t, pairSpec{})
+	m.operate("Reloading", 0, m.a)
+	m.a.AwaitLog(`"reloaded"`)
 
-	r.operate("Rotating a key", 0, r.a)
-	r.reloadWith(r.b, `"file:keys/a--b"`, `"file:keys/a--b", "file:keys/next"`)
-	r.reloadWith(r.a, `"file:keys/a--b"`, `"file:keys/next", "file:keys/a--b"`)
-	r.succeedsOnce(r.ask("echo"))
+	m.operate("Rotating a key", 0, m.a)
+	m.editAndReload(m.b, `"file:keys/a--b"`, `"file:keys/a--b", "file:keys/next"`)
+	m.editAndReload(m.a, `"file:keys/a--b"`, `"file:keys/next", "file:keys/a--b"`)
+	m.awaitSuccess(m.ask("echo"))
 	var peers agentapi.Peers
-	require.Nil(t, protocol.Unmarshal([]byte(r.operate("Rotating a key", 1, r.a)), &peers))
+	require.Nil(t, protocol.Unmarshal([]byte(m.operate("Rotating a key", 1, m.a)), &peers))
 	assert.NotZero(t, peers.Peers[0].Keys[0].LastSent)
 	assert.NotZero(t, peers.Peers[0].Keys[1].LastReceived, "b still signs with the old key")
 
-	for _, n := range []*meshtest.Node{r.a, r.Governance} {
-		r.operate("Stopping", 0, n)
+	for _, n := range []*meshtest.Node{m.a, m.Governance} {
+		m.operate("Stopping", 0, n)
 		assert.Zero(t, n.Wait())
 	}
 }
@@ -77,45 +77,44 @@ func TestTheManualsCertificatesWork(t *testing.T) {
 
 func TestTheManualsBackupsRestore(t *testing.T) {
 	offers := meshtest.Capability("single", "max_concurrency: 1")
-	onEachStore(t, rigSpec{offers: offers}, func(t *testing.T, r *rig) {
-		database, all := "SQLite", []*meshtest.Node{r.a, r.b, r.Governance}
-		if strings.HasPrefix(r.a.Store, "postgres") {
+	onEachStoreWithPair(t, pairSpec{offers: offers}, func(t *testing.T, m *pairMesh) {
+		database, all := "SQLite", []*meshtest.Node{m.a, m.b, m.Governance}
+		if strings.HasPrefix(m.a.Store, "postgres") {
 			database = "PostgreSQL"
 		}
-		kept := r.ask("echo")
-		r.succeedsOnce(kept)
-		running := r.hold("single")
-		queued := r.awaitTask(r.ask("single"), agentapi.TaskQueued)
+		kept := m.ask("echo")
+		m.awaitSuccess(kept)
+		running := m.hold("single")
+		queued := m.b.AwaitTask(m.ask("single"), agentapi.TaskQueued)
 		for _, n := range all {
-			r.operate("Backing up "+database, 0, n)
-			info, err := os.Stat(filepath.Join(r.Dir, n.ID+".backup"))
+			m.operate("Backing up "+database, 0, n)
+			info, err := os.Stat(filepath.Join(m.Dir, n.ID+".backup"))
 			require.NoError(t, err)
 			assert.Zero(t, info.Mode().Perm()&0o077)
 		}
 
-		running.finish()
-		r.nextCall().finish()
-		forgotten := r.ask("echo")
-		r.succeedsOnce(queued, forgotten)
-		r.awaitRest()
+		running.Succeed()
+		m.NextCall().Succeed()
+		forgotten := m.ask("echo")
+		m.awaitSuccess(queued, forgotten)
+		m.AwaitIdle(m.a, m.b)
 		restore := func(n *meshtest.Node) {
 			// A crash leaves a journal behind, which must not be applied to the restored file.
 			n.Kill()
-			r.operate("Restoring "+database, 0, n)
+			m.operate("Restoring "+database, 0, n)
 			n.Start()
 		}
 
-		restore(r.b)
-		r.awaitRest()
-		assert.Equal(t, 1, r.started(queued), "a task that was queued in the backup does not run again")
+		restore(m.b)
+		m.AwaitIdle(m.a, m.b)
+		assert.Equal(t, 1, len(m.Calls(queued)), "a task that was queued in the backup does not run again")
 
-		restore(r.a)
-		restore(r.Governance)
-		r.succeedsOnce(kept, r.ask("echo"))
-		_, err := r.a.Get(t.Context(), forgotten, 0)
-		refusedWith(t, err, protocol.CodeNotFound, "")
-		out, err := exec.Command(meshtest.Binary(t), "audit", "verify", "--config", r.Governance.Config).
-			CombinedOutput()
+		restore(m.a)
+		restore(m.Governance)
+		m.awaitSuccess(kept, m.ask("echo"))
+		_, err := m.a.Get(t.Context(), forgotten, 0)
+		meshtest.RequireError(t, err, protocol.CodeNotFound, "")
+		out, err := meshtest.RunCommand(t, "audit", "verify", "--config", m.Governance.Config)
 		assert.NoError(t, err, "%s", out)
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"imdp/internal/governance/audit"
 	"imdp/internal/protocol"
@@ -15,58 +14,25 @@ import (
 	"imdp/internal/test/kit/testpeer"
 )
 
-func peerReport(id string, sequence int, message string) testpeer.Object {
-	return testpeer.Envelope(testpeer.Progress, id).With("sequence", sequence).With("message", message)
-}
-
-func TestStaleProgressChangesNothing(t *testing.T) {
-	t.Parallel()
-	dbtest.Each(t, func(t *testing.T, newStore func() string) {
-		p := testpeer.New(t, "p", "work")
-		s := startStage(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{stageApp("a"), p.App()}})
-		a, sent := s.Node("a"), s.handToPeer("a", p)
-		state := func() string {
-			return s.answers(http.StatusOK, a.Client, http.MethodGet, "/v1/delegations/"+sent.ID(), "")
-		}
-		report := func(sequence int, message string) {
-			require.Equal(
-				t,
-				http.StatusOK,
-				p.Post(a, testpeer.Progress, peerReport(sent.ID(), sequence, message)).Status,
-			)
-		}
-		report(5, "fifth")
-		running := state()
-		require.Contains(t, running, "fifth")
-		report(4, "older")
-		report(5, "repeated")
-		assert.Equal(t, running, state())
-
-		p.Post(a, testpeer.Result, testpeer.Success(sent, `{}`))
-		ended := state()
-		require.Contains(t, ended, "SUCCESS")
-		report(6, "after the result")
-		assert.Equal(t, ended, state())
-	})
-}
-
 func TestThirdPeerCannotTouchOrSeeAnotherPairsDelegation(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		x := testpeer.New(t, "x")
-		s := startStage(
-			t,
-			meshtest.Spec{
-				NewStore: newStore,
-				Apps:     []meshtest.App{stageApp("a"), stageApp("b", "work"), stageApp("c", "work"), x.App()},
+		m := meshtest.Start(t, meshtest.Spec{
+			NewStore: newStore,
+			Apps: []meshtest.App{
+				{ID: "a"},
+				meshtest.Offering("b", "work"),
+				meshtest.Offering("c", "work"),
+				x.App(),
 			},
-		)
-		parent := s.hand(s.app("a"), s.job("b", "work"))
-		child := s.hand(parent.Client, s.job("c", "work"))
+		})
+		parent := m.Hold(m.Client("a"), meshtest.RequestTo("b", "work"))
+		child := m.Hold(parent.Client, meshtest.RequestTo("c", "work"))
 
-		// meddle lists all that x is told when it tries each message on an id.
-		meddle := func(id protocol.ID, sender, delegate string) (told []string) {
-			m := x.NewDelegate(delegate, "work", `{"input":{}}`).
+		// tryEverything makes x send each kind of message about an id, and lists the answers.
+		tryEverything := func(id protocol.ID, sender, delegate string) (told []string) {
+			msg := x.NewDelegate(delegate, "work", `{"input":{}}`).
 				With("delegation_id", string(id)).
 				With("originator", "a").
 				With("delegation_depth", len(id.Chain("a")))
@@ -77,34 +43,35 @@ func TestThirdPeerCannotTouchOrSeeAnotherPairsDelegation(t *testing.T) {
 				"capability_id": "work",
 				"status":        "FAILED",
 			}
+			records := testpeer.Envelope(testpeer.Record, "").Without("delegation_id").With("records", []any{record})
 			for _, answer := range []testpeer.Answer{
-				x.Post(s.Node(sender), testpeer.Result, testpeer.Success(m, `"forged"`)),
-				x.Post(s.Node(sender), testpeer.Progress, peerReport(string(id), 1, "forged")),
-				x.Post(s.Node(delegate), testpeer.Delegate, m),
-				x.Post(s.Node(delegate), testpeer.Cancel, testpeer.Envelope(testpeer.Cancel, string(id))),
-				x.Post(s.Node(sender), testpeer.Cancel, testpeer.Envelope(testpeer.Cancel, string(id))),
-				x.Post(s.Governance, testpeer.Request, testpeer.RequestFor(m)),
-				x.Post(s.Governance, testpeer.Verify, testpeer.RequestFor(m).With("message_type", testpeer.Verify)),
-				x.Post(s.Governance, testpeer.Record, testpeer.Envelope(testpeer.Record, "").Without("delegation_id").With("records", []testpeer.Object{record})),
+				x.Post(m.Node(sender), testpeer.Result, testpeer.Success(msg, `"forged"`)),
+				x.Post(m.Node(sender), testpeer.Progress, peerReport(string(id), 1, "forged")),
+				x.Post(m.Node(delegate), testpeer.Delegate, msg),
+				x.Post(m.Node(delegate), testpeer.Cancel, testpeer.Envelope(testpeer.Cancel, string(id))),
+				x.Post(m.Node(sender), testpeer.Cancel, testpeer.Envelope(testpeer.Cancel, string(id))),
+				x.Post(m.Governance, testpeer.Request, testpeer.RequestFor(msg)),
+				x.Post(m.Governance, testpeer.Verify, testpeer.RequestFor(msg).With("message_type", testpeer.Verify)),
+				x.Post(m.Governance, testpeer.Record, records),
 			} {
 				told = append(told, strings.ReplaceAll(answer.String(), string(id), "ID"))
 			}
 			assert.True(t, strings.HasPrefix(told[0], "404") && strings.HasPrefix(told[1], "404"), "%v", told[:2])
 			return told
 		}
-		assert.Equal(t, meddle("del-unknown", "a", "b"), meddle(parent.DelegationID, "a", "b"))
-		assert.Equal(t, meddle("del-unknown~a~b~r", "b", "c"), meddle(child.DelegationID, "b", "c"))
-		assert.Empty(t, s.audited(parent.DelegationID, audit.EventRecord))
+		assert.Equal(t, tryEverything("del-unknown", "a", "b"), tryEverything(parent.DelegationID, "a", "b"))
+		assert.Equal(t, tryEverything("del-unknown~a~b~r", "b", "c"), tryEverything(child.DelegationID, "b", "c"))
+		assert.Empty(t, m.AuditEntries(parent.DelegationID, audit.EventRecord))
 
 		for _, d := range []struct {
 			from *meshtest.Node
-			call *stageCall
-		}{{s.Node("b"), child}, {s.Node("a"), parent}} {
-			ended := s.finish(d.from.Client, d.call, `{"data":"true"}`)
+			call *meshtest.Call
+		}{{m.Node("b"), child}, {m.Node("a"), parent}} {
+			ended := m.Finish(d.from.Client, d.call, `{"data":"true"}`)
 			assert.Equal(t, `"true"`, string(ended.Result.Data))
 			assert.Nil(t, ended.Progress)
 			assert.Nil(t, ended.LateResult)
-			assert.Equal(t, string(protocol.StatusSuccess), s.recorded(ended.DelegationID).Outcome)
+			assert.Equal(t, string(protocol.StatusSuccess), m.AwaitRecord(ended.DelegationID).Outcome)
 		}
 	})
 }
@@ -116,8 +83,8 @@ func TestOriginatorHoldsAPeerToItsOutputType(t *testing.T) {
 	manifest["capabilities"].([]testpeer.Object)[0]["output_context_type"] = testpeer.Raw(
 		`{"context_type":"output","schema_version":"1.0","schema":{"type":"object","required":["n"]}}`)
 	p.Always(testpeer.Query, testpeer.Reply{Status: http.StatusOK, Body: manifest})
-	s := startStage(t, meshtest.Spec{Apps: []meshtest.App{stageApp("a"), p.App()}})
-	a := s.Node("a")
+	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{{ID: "a"}, p.App()}})
+	a := m.Node("a")
 
 	for name, result := range map[string]string{
 		"against the schema":    `{"context_type":"output","schema_version":"1.0","data":{"m":1}}`,
@@ -126,20 +93,17 @@ func TestOriginatorHoldsAPeerToItsOutputType(t *testing.T) {
 		"without data":          `{"context_type":"output","schema_version":"1.0"}`,
 		"without result at all": `null`,
 	} {
-		s.run(name, func(t *testing.T, s *stage) {
-			sent := s.handToPeer("a", p)
-			assert.Equal(
-				t,
-				http.StatusOK,
-				p.Post(a, testpeer.Result, testpeer.Success(sent, `{}`).With("result", testpeer.Raw(result))).Status,
-			)
-			d := s.ends(a.Client, protocol.ID(sent.ID()), protocol.StatusFailed, protocol.CodeResultInvalid)
+		m.Run(t, name, func(t *testing.T, m *meshtest.Mesh) {
+			sent := delegateToPeer(m, "a", p)
+			assert.Equal(t, http.StatusOK,
+				p.Post(a, testpeer.Result, testpeer.Success(sent, `{}`).With("result", testpeer.Raw(result))).Status)
+			d := m.AwaitEnd(a.Client, protocol.ID(sent.ID()), protocol.StatusFailed, protocol.CodeResultInvalid)
 			assert.Nil(t, d.Result)
-			assert.EqualValues(t, 30, s.recorded(d.DelegationID).Tokens)
+			assert.EqualValues(t, 30, m.AwaitRecord(d.DelegationID).Tokens)
 		})
 	}
-	s.run("sub_delegations is no way round the limits on a result", func(t *testing.T, s *stage) {
-		sent, long := s.handToPeer("a", p), strings.Repeat("x", 1<<20)
+	m.Run(t, "sub_delegations cannot bypass the limits on a result", func(t *testing.T, m *meshtest.Mesh) {
+		sent, long := delegateToPeer(m, "a", p), strings.Repeat("x", 1<<20)
 		p.Post(a, testpeer.Result, testpeer.Success(sent, `{"n":1}`).With("sub_delegations", []testpeer.Object{
 			{
 				"delegation_id": long,
@@ -149,10 +113,6 @@ func TestOriginatorHoldsAPeerToItsOutputType(t *testing.T) {
 				"error":         testpeer.Object{"code": long, "message": long},
 			},
 		}))
-		assert.Less(
-			t,
-			len(s.answers(http.StatusOK, a.Client, http.MethodGet, "/v1/delegations/"+sent.ID(), "")),
-			64<<10,
-		)
+		assert.Less(t, len(m.AssertStatus(http.StatusOK, a.Client, "GET /v1/delegations/"+sent.ID(), "")), 64<<10)
 	})
 }

@@ -17,7 +17,6 @@ import (
 	"imdp/internal/governance/audit"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/dbtest"
-	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/meshtest"
 )
 
@@ -31,8 +30,7 @@ func twoAppsOn(newStore func() string, agent http.Handler) meshtest.Spec {
 
 func requireWorkSucceeds(t *testing.T, n *meshtest.Node) {
 	t.Helper()
-	d := n.Await(n.Ask("work", "1").DelegationID)
-	require.Equal(t, protocol.StatusSuccess, d.Status, "%v", d.Error)
+	meshtest.RequireData(t, n.AskAndAwait("work", "1"))
 }
 
 func TestAMeshHealsAfterAPostgresFailover(t *testing.T) {
@@ -100,11 +98,7 @@ func checkReplicasWithSkew(t *testing.T, server *dbtest.Postgres, skew time.Dura
 		return meshtest.Echo(ctx, task)
 	})
 	spec := twoAppsOn(func() string { return server.NewDatabase(t) }, agent)
-	proxies := map[string]*faultproxy.Proxy{}
-	spec.Front = func(id, target string) string {
-		proxies[id] = faultproxy.New(t, "", target)
-		return proxies[id].URL
-	}
+	spec.FaultProxies = true
 	m := meshtest.Start(t, spec)
 	begin := func(n *meshtest.Node, seconds int) protocol.ID {
 		request := meshtest.Request("work", "1")
@@ -119,7 +113,7 @@ func checkReplicasWithSkew(t *testing.T, server *dbtest.Postgres, skew time.Dura
 		return d.DelegationID
 	}
 	skewed := map[string]*meshtest.Node{}
-	for id := range proxies {
+	for id := range m.Proxies {
 		skewed[id] = m.Node(id).Replica()
 		skewed[id].SkewClock(skew)
 	}
@@ -127,7 +121,7 @@ func checkReplicasWithSkew(t *testing.T, server *dbtest.Postgres, skew time.Dura
 	healthy := []protocol.ID{begin(m.Node("a"), 60)}
 	for id, n := range skewed {
 		n.Start()
-		proxies[id].SetTargets(n.URL)
+		m.Proxies[id].SetTargets(n.URL)
 	}
 	assert.WithinDuration(t, time.Now().Add(skew), systemTimeOf(t, skewed["a"]), time.Minute, "the clock is wrong")
 	healthy = append(healthy, begin(skewed["a"], 60))
@@ -143,7 +137,7 @@ func checkReplicasWithSkew(t *testing.T, server *dbtest.Postgres, skew time.Dura
 		assert.Equal(t, protocol.StatusSuccess, d.Status, "%v", d.Error)
 		assert.Less(t, d.DurationMS, int64(60_000))
 	}
-	meshtest.Eventually(t, "all is recorded", func() bool { return len(m.Node("a").Backlog()) == 0 })
+	m.AwaitIdle(m.Node("a"))
 	log, err := localclient.Get[audit.Page[audit.Entry]](t.Context(), m.Governance.Client, "/v1/audit")
 	require.NoError(t, err)
 	for _, entry := range log.Entries {

@@ -14,10 +14,10 @@ import (
 
 func TestPromtoolAcceptsWhatDaemonsServe(t *testing.T) {
 	t.Parallel()
-	s := eventfulStage(t)
-	for _, node := range []*meshtest.Node{s.Node("a"), s.Node("b"), s.Governance} {
+	m := startMeshWithEveryMetric(t)
+	for _, node := range []*meshtest.Node{m.Node("a"), m.Node("b"), m.Governance} {
 		cmd := exec.CommandContext(t.Context(), "promtool", "check", "metrics")
-		cmd.Stdin = strings.NewReader(s.scrape(node))
+		cmd.Stdin = strings.NewReader(node.Scrape())
 		out, err := cmd.CombinedOutput()
 		require.NoError(t, err, "promtool (from Debian's package prometheus) on %s:\n%s", node.ID, out)
 	}

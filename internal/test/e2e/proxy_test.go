@@ -40,9 +40,16 @@ func TestPeersGovernanceAndAgentsAreReachedThroughTheProxy(t *testing.T) {
 	})
 
 	a := m.Node("a")
-	require.Equal(t, protocol.StatusSuccess, a.Await(a.Ask("echo", "1").DelegationID).Status)
+	require.Equal(t, protocol.StatusSuccess, a.AskAndAwait("echo", "1").Status)
 	for host := range addresses.Range {
 		userAgent, _ := userAgents.Load(host)
 		assert.Regexp(t, `^imdp/\S+$`, userAgent, host)
 	}
+}
+
+func TestAProxyMayStripAPathPrefix(t *testing.T) {
+	t.Parallel()
+	m := startPair(t, pairSpec{Spec: meshtest.Spec{ProxyPrefix: "/mesh/v7"}})
+	m.awaitSuccess(m.ask("echo"))
+	assert.Equal(t, 1, m.Proxies["a"].Requests(protocol.PathResult))
 }

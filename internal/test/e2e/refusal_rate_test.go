@@ -7,8 +7,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/client/localclient"
-	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/meshtest"
 )
@@ -20,7 +18,7 @@ func TestRecordsBeyondTheRateForRefusalsArriveLater(t *testing.T) {
 		{ID: "b", Capabilities: meshtest.Capability("work"), Agent: meshtest.Agent(meshtest.Echo)},
 	}})
 	a := m.Node("a")
-	require.Equal(t, protocol.StatusSuccess, a.Await(a.Ask("work", `{}`).DelegationID).Status)
+	require.Equal(t, protocol.StatusSuccess, a.AskAndAwait("work", `{}`).Status)
 
 	// The sidecar refuses these itself. Their records wait for governance, and then arrive faster than its rate.
 	const callers, each = 20, 30
@@ -37,9 +35,7 @@ func TestRecordsBeyondTheRateForRefusalsArriveLater(t *testing.T) {
 	m.Governance.Start()
 
 	meshtest.Eventually(t, "governance has every record", func() bool {
-		usage, err := localclient.Get[ledger.Usage](t.Context(), m.Governance.Client, "/v1/usage")
-		require.NoError(t, err)
-		return usage.Total.Rejected == callers*each
+		return usage(m, "").Total.Rejected == callers*each
 	})
 	assert.Contains(t, a.Scrape(), `imdp_abandoned_total{kind="RECORD"} 0`)
 }

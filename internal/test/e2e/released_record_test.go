@@ -37,11 +37,11 @@ func TestRecordReleasedStores(t *testing.T) {
 		m.makeOpenWork(recorded)
 		m.recordAnswers(recorded)
 
-		for party := range m.proxies {
+		for party := range m.Proxies {
 			m.Node(party).Kill()
 		}
 		require.NoError(t, os.MkdirAll(m.dataFile(""), 0o700))
-		for party := range m.proxies {
+		for party := range m.Proxies {
 			recorded.URLs[party] = m.Node(party).PublicURL
 			m.saveStore(m.Node(party))
 		}
@@ -60,7 +60,7 @@ func (m *releasedMesh) makeEndedWork(recorded *releasedRecording) {
 	recorded.IDs["cancelled"] = m.awaitTaskState(m.ask("work", "cancelled"), agentapi.TaskDetached)
 	_, err := a.Cancel(m.t.Context(), recorded.IDs["cancelled"])
 	require.NoError(m.t, err)
-	m.awaitNothingOwed()
+	m.AwaitIdle(m.Node("a"), m.Node("b"), m.Node("c"))
 
 	user := map[string]string{"user_id": "user-of-erased"}
 	_, err = localclient.Post[struct{}](m.t.Context(), m.Governance.Client, "/v1/audit/erase-user", user)
@@ -80,22 +80,22 @@ func (m *releasedMesh) makeOpenWork(recorded *releasedRecording) {
 	ids["running"] = m.awaitTaskState(m.ask("single", "running"), agentapi.TaskStarted)
 	ids["queued"] = m.awaitTaskState(m.ask("single", "queued"), agentapi.TaskQueued)
 
-	m.block(protocol.GovernanceID, protocol.PathRecord)
+	m.Block(protocol.GovernanceID, protocol.PathRecord)
 	ids["record owed"] = a.Await(m.ask("work", "record owed")).DelegationID
 	meshtest.Eventually(m.t, "b owes no result", func() bool {
 		return !slices.ContainsFunc(m.Node("b").Tasks(), func(s agentapi.TaskSummary) bool { return s.ResultOwed })
 	})
 
-	m.block("a", "")
+	m.Block("a", "")
 	ids["result owed"] = m.awaitTaskState(m.ask("work", "result owed"), agentapi.TaskEnded)
 
-	m.block("b", protocol.PathDelegate)
+	m.Block("b", protocol.PathDelegate)
 	ids["waiting for peer"] = m.ask("work", "waiting for peer")
 	m.awaitDelegation(ids["waiting for peer"], func(d *agentapi.Delegation) bool {
-		return d.WaitingFor == agentapi.WaitingForPeer && m.proxies["b"].Faults()[faultproxy.Refuse] > 1
+		return d.WaitingFor == agentapi.WaitingForPeer && m.Proxies["b"].Faults()[faultproxy.Refuse] > 1
 	})
 
-	m.block(protocol.GovernanceID, "")
+	m.Block(protocol.GovernanceID, "")
 	ids["waiting for governance"] = m.ask("work", "waiting for governance")
 }
 

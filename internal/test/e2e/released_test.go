@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -26,7 +25,6 @@ import (
 	"imdp/internal/governance/audit"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/dbtest"
-	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/project"
@@ -52,14 +50,14 @@ func TestReleasedStoresOpenWhole(t *testing.T) {
 		m := newReleasedMesh(t, newStore)
 		var recorded releasedRecording
 		require.NoError(t, json.Unmarshal([]byte(filetest.Read(t, m.dataFile("answers.json"))), &recorded))
-		for id := range m.proxies {
+		for id := range m.Proxies {
 			m.loadStore(m.Node(id), recorded)
-			m.block(id, "")
+			m.Block(id, "")
 		}
 		m.Start()
 
 		m.checkAnswers(recorded)
-		for _, proxy := range m.proxies {
+		for _, proxy := range m.Proxies {
 			proxy.SetPlan(nil)
 		}
 		m.checkOpenWorkEnds(recorded)
@@ -84,7 +82,6 @@ type releasedMesh struct {
 	*meshtest.Mesh
 	t        *testing.T
 	postgres bool
-	proxies  map[string]*faultproxy.Proxy
 	// calls holds the task of each call to b's agent, by delegation id.
 	calls sync.Map
 }
@@ -101,7 +98,7 @@ originators:
 `
 
 func newReleasedMesh(t *testing.T, newStore func() string) *releasedMesh {
-	m := &releasedMesh{t: t, proxies: map[string]*faultproxy.Proxy{}}
+	m := &releasedMesh{t: t}
 	// With this retention nothing is deleted, however old the test data becomes.
 	const config, day = "retention: 36500d\nlease: 2s\n", "max_execution_seconds: 86400"
 	offers := meshtest.Capability("work", day) + meshtest.Capability("single", day, "max_concurrency: 1") +
@@ -112,14 +109,10 @@ func newReleasedMesh(t *testing.T, newStore func() string) *releasedMesh {
 			{ID: "b", Config: config, Capabilities: offers, Agent: meshtest.Agent(m.work)},
 			{ID: "c", Config: config, Capabilities: meshtest.Capability("leaf"), Agent: meshtest.Agent(meshtest.Echo)},
 		},
-		Policy:     releasedPolicy,
-		Governance: config,
-		NewStore:   newStore,
-		Front: func(id, target string) string {
-			m.proxies[id] = faultproxy.New(t, "", target)
-			m.proxies[id].Singly = true
-			return m.proxies[id].URL
-		},
+		Policy:       releasedPolicy,
+		Governance:   config,
+		NewStore:     newStore,
+		FaultProxies: true,
 	})
 	m.postgres = strings.HasPrefix(m.Governance.Store, "postgres://")
 	return m
@@ -144,12 +137,6 @@ func (m *releasedMesh) work(ctx context.Context, task *agentapi.Task) *agentapi.
 	return meshtest.Echo(ctx, task)
 }
 
-// block refuses the requests to a party for one path or, if that is empty, for all.
-func (m *releasedMesh) block(party, path string) {
-	refusal := faultproxy.Fault{Kind: faultproxy.Refuse, Status: http.StatusServiceUnavailable}
-	m.proxies[party].SetPlan(faultproxy.Always(path, refusal))
-}
-
 // ask delegates from a. The name is the input, the idempotency key and part of the user's id.
 func (m *releasedMesh) ask(capability, name string) protocol.ID {
 	request := meshtest.Request(capability, `"`+name+`"`)
@@ -165,12 +152,6 @@ func (m *releasedMesh) get(party, path string) (answer any) {
 	defer response.Body.Close()
 	require.NoError(m.t, json.NewDecoder(response.Body).Decode(&answer))
 	return answer
-}
-
-func (m *releasedMesh) awaitNothingOwed() {
-	meshtest.Eventually(m.t, "nothing is owed", func() bool {
-		return len(m.Node("a").Backlog())+len(m.Node("b").Backlog())+len(m.Node("c").Backlog()) == 0
-	})
 }
 
 func (m *releasedMesh) dataFile(name string) string {
@@ -273,7 +254,7 @@ func changesAtRestart(record map[string]any, field string) bool {
 
 func (m *releasedMesh) checkOpenWorkEnds(recorded releasedRecording) {
 	t, a := m.t, m.Node("a")
-	agent := &localclient.Client{URL: m.Node("b").Client.URL, Token: recorded.TaskToken, Transport: m.Transport}
+	agent := m.Node("b").WithToken(recorded.TaskToken)
 	_, err := agent.Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`{"input":"detached"}`)})
 	require.NoError(t, err)
 
@@ -290,7 +271,7 @@ func (m *releasedMesh) checkOpenWorkEnds(recorded releasedRecording) {
 	interrupted := a.Await(recorded.IDs["running"])
 	require.NotNil(t, interrupted.Error)
 	assert.Equal(t, protocol.CodeExecutionInterrupted, interrupted.Error.Code)
-	m.awaitNothingOwed()
+	m.AwaitIdle(m.Node("a"), m.Node("b"), m.Node("c"))
 	for id := range m.calls.Range {
 		t.Errorf("%s ran again", id)
 	}
@@ -313,7 +294,6 @@ func (m *releasedMesh) checkGovernance(recorded releasedRecording) {
 	}
 	assert.NotContains(t, fmt.Sprint(m.get(protocol.GovernanceID, "/v1/audit?limit=1000")), "user-of-erased")
 
-	verify := exec.CommandContext(t.Context(), meshtest.Binary(t), "audit", "verify", "--config", m.Governance.Config)
-	out, err := verify.CombinedOutput()
+	out, err := meshtest.RunCommand(t, "audit", "verify", "--config", m.Governance.Config)
 	assert.NoError(t, err, "%s", out)
 }

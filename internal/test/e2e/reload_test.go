@@ -3,7 +3,6 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,22 +12,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/client/agentapi"
-	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
 	"imdp/internal/protocol/signing"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/ports"
 )
 
-func peersSeenBy(t *testing.T, n *meshtest.Node) *agentapi.Peers {
-	peers, err := localclient.Get[agentapi.Peers](t.Context(), n.Client, "/v1/peers")
-	require.NoError(t, err)
-	return peers
-}
-
-// keysOf is n's keys for a party, which are none if it does not know the party.
-func (r *rig) keysOf(n *meshtest.Node, party string) []agentapi.PeerKey {
-	peers := peersSeenBy(r.t, n)
+// keysOf returns the keys that n has for a party. It returns nil if n does not know the party.
+func keysOf(n *meshtest.Node, party string) []agentapi.PeerKey {
+	peers := n.Peers()
 	for _, peer := range append(peers.Peers, peers.Governance) {
 		if peer.AppID == party {
 			return peer.Keys
@@ -37,36 +29,29 @@ func (r *rig) keysOf(n *meshtest.Node, party string) []agentapi.PeerKey {
 	return nil
 }
 
-func (r *rig) awaitSigningKey(n *meshtest.Node, party, key string) {
-	r.t.Helper()
-	meshtest.Eventually(
-		r.t,
-		n.ID+" signs with the new key",
-		func() bool { return r.keysOf(n, party)[0].Fingerprint == signing.Key(key).Fingerprint() },
-	)
+func (m *pairMesh) awaitSigningKey(n *meshtest.Node, party, key string) {
+	m.t.Helper()
+	meshtest.Eventually(m.t, n.ID+" signs with the new key", func() bool {
+		return keysOf(n, party)[0].Fingerprint == signing.Key(key).Fingerprint()
+	})
 }
 
-func (r *rig) allowed(capabilityID string) bool {
-	answer, err := r.a.DryRun(r.t.Context(), meshtest.Request(capabilityID, `{}`))
-	require.NoError(r.t, err)
+func (m *pairMesh) allowed(capabilityID string) bool {
+	answer, err := m.a.DryRun(m.t.Context(), meshtest.Request(capabilityID, `{}`))
+	require.NoError(m.t, err)
 	return answer.Allowed
 }
 
-// reloadWith edits a node's config, and returns once the node has reloaded.
-func (r *rig) reloadWith(n *meshtest.Node, from, to string) {
-	r.t.Helper()
-	// A reload that is already reading the files may finish first, so it takes two.
-	r.Edit(n.ID+".yaml", from, to)
-	for range 2 {
-		before := strings.Count(n.Log(), `"reloaded"`)
-		n.Signal(syscall.SIGHUP)
-		meshtest.Eventually(r.t, n.ID+" reloads", func() bool { return strings.Count(n.Log(), `"reloaded"`) > before })
-	}
+// editAndReload edits a node's config, and returns once the node has reloaded it.
+func (m *pairMesh) editAndReload(n *meshtest.Node, from, to string) {
+	m.t.Helper()
+	m.Edit(n.ID+".yaml", from, to)
+	n.Reload()
 }
 
 type fileEdit struct{ name, from, to string }
 
-// overwrite edits a file where it is, as most editors do, and returns when it was last changed before.
+// overwrite edits a file in place, as most editors do. It returns the previous modification time.
 func (e fileEdit) overwrite(t *testing.T, dir string) time.Time {
 	path := filepath.Join(dir, e.name)
 	info, err := os.Stat(path)
@@ -78,7 +63,8 @@ func (e fileEdit) overwrite(t *testing.T, dir string) time.Time {
 	return info.ModTime()
 }
 
-// projectVolume lays out a mesh's files as Kubernetes mounts a ConfigMap: links through ..data to a folder of one version.
+// projectVolume lays out a mesh's files as Kubernetes mounts a ConfigMap. Each file is a link through ..data, which
+// is a link to the folder of the current version.
 func projectVolume(t *testing.T, dir string) {
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "..v1"), 0o700))
 	require.NoError(t, os.Symlink("..v1", filepath.Join(dir, "..data")))
@@ -99,163 +85,105 @@ func TestPeersKeysManifestAndPolicyReload(t *testing.T) {
 		{"a.yaml", "app_id: old,", "app_id: new,"}, {"keys/a--b", oldKey, newKey},
 		{"b.manifest.yaml", "capability_id: work", "capability_id: toil"}, {"policy.yaml", `["work"]`, `["toil"]`},
 	}
-	for way, change := range map[string]func(*testing.T, *rig){
-		"by a change of file": func(t *testing.T, r *rig) {
+	for way, change := range map[string]func(*testing.T, *pairMesh){
+		"by a change of file": func(t *testing.T, m *pairMesh) {
 			for _, edit := range edits {
-				edit.overwrite(t, r.Dir)
+				edit.overwrite(t, m.Dir)
 			}
 		},
-		"by SIGHUP": func(t *testing.T, r *rig) {
+		"by SIGHUP": func(t *testing.T, m *pairMesh) {
 			for _, edit := range edits {
-				// With its time put back, only the signal says that the file has changed.
-				was := edit.overwrite(t, r.Dir)
-				require.NoError(t, os.Chtimes(filepath.Join(r.Dir, edit.name), was, was))
+				// The modification time is restored, so only the signal can cause the reload.
+				was := edit.overwrite(t, m.Dir)
+				require.NoError(t, os.Chtimes(filepath.Join(m.Dir, edit.name), was, was))
 			}
-			for _, n := range []*meshtest.Node{r.a, r.b, r.Governance} {
+			for _, n := range []*meshtest.Node{m.a, m.b, m.Governance} {
 				n.Signal(syscall.SIGHUP)
 			}
 		},
-		"by a swapped symlink": func(t *testing.T, r *rig) {
-			v1, v2, next := filepath.Join(r.Dir, "..v1"), filepath.Join(r.Dir, "..v2"), filepath.Join(r.Dir, "..data_tmp")
+		"by a swapped symlink": func(t *testing.T, m *pairMesh) {
+			v1, v2 := filepath.Join(m.Dir, "..v1"), filepath.Join(m.Dir, "..v2")
+			next := filepath.Join(m.Dir, "..data_tmp")
 			require.NoError(t, os.CopyFS(v2, os.DirFS(v1)))
 			for _, edit := range edits {
 				edit.overwrite(t, v2)
 			}
 			require.NoError(t, os.Symlink("..v2", next))
-			require.NoError(t, os.Rename(next, filepath.Join(r.Dir, "..data")))
+			require.NoError(t, os.Rename(next, filepath.Join(m.Dir, "..data")))
 			require.NoError(t, os.RemoveAll(v1))
 		},
 	} {
 		t.Run(way, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, rigSpec{Spec: meshtest.Spec{
+			m := newPair(t, pairSpec{Spec: meshtest.Spec{
 				Policy: strings.Replace(meshtest.AllowAll, `capabilities: ["*"]`, `capabilities: ["work"]`, 1),
 				Apps:   []meshtest.App{{ID: "old", URL: "http://" + ports.Address(ports.Reserve(t, 1))}},
 			}})
 			if strings.Contains(way, "symlink") {
-				projectVolume(t, r.Dir)
+				projectVolume(t, m.Dir)
 			}
-			r.Start()
-			underWay := r.hold("work")
+			m.Start()
+			inFlight := m.hold("work")
 
-			change(t, r)
-			r.awaitSigningKey(r.a, "b", newKey)
-			r.awaitSigningKey(r.b, "a", newKey)
-			meshtest.Eventually(
-				t,
-				"the peer is renamed",
-				func() bool { return r.keysOf(r.a, "new") != nil && r.keysOf(r.a, "old") == nil },
-			)
-			meshtest.Eventually(
-				t,
-				"the new capability is offered and allowed",
-				func() bool { return r.allowed("toil") },
-			)
-			assert.False(t, r.allowed("work"))
-			fresh := r.hold("toil")
-			fresh.finish()
-			// Its key, its capability and its rule have all gone since it began.
-			underWay.finish()
-			r.succeedsOnce(fresh.DelegationID, underWay.DelegationID)
+			change(t, m)
+			m.awaitSigningKey(m.a, "b", newKey)
+			m.awaitSigningKey(m.b, "a", newKey)
+			meshtest.Eventually(t, "the peer is renamed", func() bool {
+				return keysOf(m.a, "new") != nil && keysOf(m.a, "old") == nil
+			})
+			meshtest.Eventually(t, "the new capability is offered and allowed", func() bool {
+				return m.allowed("toil")
+			})
+			assert.False(t, m.allowed("work"))
+			fresh := m.hold("toil")
+			fresh.Succeed()
+			// The key, the capability and the rule of this delegation have all been removed since it began.
+			inFlight.Succeed()
+			m.awaitSuccess(fresh.DelegationID, inFlight.DelegationID)
 		})
 	}
 }
 
 func TestAReloadIsAllOrNothing(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, rigSpec{})
-	r.Write("keys/next", strings.ToUpper(meshtest.Key("a", "b")))
-	// Each has a fault in one place, and in another a change that would stop the delegation.
-	r.Edit("b.manifest.yaml", "idempotent:", "idempotnet:")
-	r.Edit("b.yaml", "keys/a--b", "keys/next")
-	r.Edit("governance.yaml", "keys/a--governance", "keys/missing")
-	r.Edit("governance.yaml", "keys/b--governance", "keys/next")
-	r.awaitLog(r.b, "idempotnet")
-	r.awaitLog(r.Governance, "keys/missing")
-	for _, n := range []*meshtest.Node{r.b, r.Governance} {
+	m := startPair(t, pairSpec{})
+	m.Write("keys/next", strings.ToUpper(meshtest.Key("a", "b")))
+	// Each daemon gets one invalid edit, and one valid edit that would stop the delegation if it were applied.
+	m.Edit("b.manifest.yaml", "idempotent:", "idempotnet:")
+	m.Edit("b.yaml", "keys/a--b", "keys/next")
+	m.Edit("governance.yaml", "keys/a--governance", "keys/missing")
+	m.Edit("governance.yaml", "keys/b--governance", "keys/next")
+	m.b.AwaitLog("idempotnet")
+	m.Governance.AwaitLog("keys/missing")
+	for _, n := range []*meshtest.Node{m.b, m.Governance} {
 		n.Signal(syscall.SIGHUP)
 		assert.True(t, n.Ready())
 	}
-	r.succeedsOnce(r.ask("echo"))
+	m.awaitSuccess(m.ask("echo"))
 
-	// A fix to the faulty file alone brings in the rest.
-	r.Edit("b.manifest.yaml", "idempotnet:", "idempotent:")
-	r.awaitSigningKey(r.b, "a", strings.ToUpper(meshtest.Key("a", "b")))
+	// When only the invalid file is fixed, the other edit is applied too.
+	m.Edit("b.manifest.yaml", "idempotnet:", "idempotent:")
+	m.awaitSigningKey(m.b, "a", strings.ToUpper(meshtest.Key("a", "b")))
 }
 
 func TestWorkUnderWayKeepsItsTerms(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, rigSpec{offers: singleFile})
-	running, notIdempotent := r.hold("single"), r.hold("work")
-	queued := r.awaitTask(r.ask("single"), agentapi.TaskQueued)
-	r.Edit("b.manifest.yaml", "capability_id: work", "capability_id: work\n    idempotent: true")
-	r.Edit(
-		"b.manifest.yaml",
-		`context_type: output, schema_version: "1.0"`,
-		`context_type: report, schema_version: "2.0", schema: {type: array}`,
-	)
-	r.reloadWith(r.b, "app_id: b", "app_id: b")
-	r.Write("policy.yaml", "originators: []\n")
-	r.reloadWith(r.Governance, "policy:", "policy:")
-	require.False(t, r.allowed("single"))
+	m := startPair(t, pairSpec{offers: oneAtATime})
+	running, notIdempotent := m.hold("single"), m.hold("work")
+	queued := m.b.AwaitTask(m.ask("single"), agentapi.TaskQueued)
+	m.Edit("b.manifest.yaml", "capability_id: work", "capability_id: work\n    idempotent: true")
+	m.Edit("b.manifest.yaml", `context_type: output, schema_version: "1.0"`,
+		`context_type: report, schema_version: "2.0", schema: {type: array}`)
+	m.b.Reload()
+	m.Write("policy.yaml", "originators: []\n")
+	m.Governance.Reload()
+	require.False(t, m.allowed("single"))
 
-	notIdempotent.breakOff()
-	r.ends(notIdempotent.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted, 1)
-	running.finish()
-	r.nextCall().finish()
+	notIdempotent.Disconnect()
+	m.awaitEnd(notIdempotent.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted, 1)
+	running.Succeed()
+	m.NextCall().Succeed()
 	for _, id := range []protocol.ID{running.DelegationID, queued} {
-		assert.Equal(t, "output", r.ends(id, protocol.StatusSuccess, "", 1).Result.ContextType)
-	}
-}
-
-func TestKeysRotateUnderLoadWithoutAFailure(t *testing.T) {
-	t.Parallel()
-	r := startRig(t, rigSpec{})
-	r.askWithin(3600, "work")
-	throughout := r.nextCall()
-	awaitMore, stop := r.keepBusy(4)
-	for _, other := range []*meshtest.Node{r.b, r.Governance} {
-		file, pair := "keys/a--"+other.ID, []*meshtest.Node{r.a, other}
-		r.Write(file+".next", strings.ToUpper(meshtest.Key("a", other.ID)))
-		old, next := `"file:`+file+`"`, `"file:`+file+`.next"`
-		step := func(from, to string) {
-			for _, n := range pair {
-				r.reloadWith(n, "["+from+"]", "["+to+"]")
-				awaitMore()
-			}
-		}
-		step(old, old+", "+next)
-		keys := r.keysOf(r.a, other.ID)
-		require.Len(t, keys, 2)
-		assert.True(t, keys[0].Signs && !keys[0].LastSent.IsZero())
-		assert.Zero(t, keys[1].LastSent)
-		assert.Zero(t, keys[1].LastReceived)
-
-		step(old+", "+next, next+", "+old)
-		// The old key can go: its times stand still while the new one's move on.
-		meshtest.Eventually(t, "the old key is out of use", func() bool {
-			before := r.keysOf(r.a, other.ID)
-			awaitMore()
-			keys = r.keysOf(r.a, other.ID)
-			return keys[1] == before[1] && keys[0].LastSent.After(before[0].LastSent)
-		})
-		assert.False(t, keys[1].Signs)
-		assert.Equal(t, other == r.b, keys[0].LastReceived.After(keys[1].LastReceived), "only a peer sends requests")
-
-		step(next+", "+old, next)
-		assert.True(
-			t,
-			slices.EqualFunc(
-				keys[:1],
-				r.keysOf(r.a, other.ID),
-				func(a, b agentapi.PeerKey) bool { return a.Fingerprint == b.Fingerprint },
-			),
-		)
-	}
-	stop()
-	throughout.finish()
-	r.succeedsOnce(throughout.DelegationID)
-	for _, n := range []*meshtest.Node{r.a, r.b, r.Governance} {
-		assert.NotContains(t, n.Log(), "authentication failed")
+		assert.Equal(t, "output", m.awaitEnd(id, protocol.StatusSuccess, "", 1).Result.ContextType)
 	}
 }

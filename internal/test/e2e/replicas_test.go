@@ -21,54 +21,51 @@ import (
 
 func TestALostDatabaseAcknowledgesNothingAndHeals(t *testing.T) {
 	t.Parallel()
-	checkOutages(t, func(t *testing.T, victim string) (*rig, storeOutage) {
-		server, r := dbtest.StartPostgres(t), newRig(t, outageSpec)
-		r.Node(victim).Env = []string{"IMDP_STORE=" + server.NewDatabase(t)}
-		r.Start()
-		return r, func(*meshtest.Node) func() {
+	checkOutages(t, func(t *testing.T, victim string) (*pairMesh, storeOutage) {
+		server, m := dbtest.StartPostgres(t), newPair(t, outageSpec)
+		m.Node(victim).Env = []string{"IMDP_STORE=" + server.NewDatabase(t)}
+		m.Start()
+		return m, func(*meshtest.Node) func() {
 			server.Crash(t)
 			return func() { server.Start(t) }
 		}
 	})
 }
 
-func newPostgresRig(t *testing.T, spec rigSpec) *rig {
+func newPostgresPair(t *testing.T, spec pairSpec) *pairMesh {
 	server := dbtest.StartPostgres(t)
 	spec.NewStore = func() string { return server.NewDatabase(t) }
-	return newRig(t, spec)
+	return newPair(t, spec)
 }
 
-// startTwin starts a replica, which gets no messages until the party's proxy is told of it.
-func startTwin(n *meshtest.Node) *meshtest.Node {
-	twin := n.Replica()
-	twin.Start()
-	return twin
+// startReplica starts a replica, which gets no messages until it is a target of the party's proxy.
+func startReplica(n *meshtest.Node) *meshtest.Node {
+	replica := n.Replica()
+	replica.Start()
+	return replica
 }
 
 func TestAnyReplicaTakesAnyCall(t *testing.T) {
 	t.Parallel()
-	r := newPostgresRig(
-		t,
-		rigSpec{
-			Spec: meshtest.Spec{
-				Apps: []meshtest.App{
-					{ID: "c", Capabilities: meshtest.Capability("leaf"), Agent: meshtest.Agent(meshtest.Echo)},
-				},
+	m := newPostgresPair(t, pairSpec{
+		Spec: meshtest.Spec{
+			Apps: []meshtest.App{
+				{ID: "c", Capabilities: meshtest.Capability("leaf"), Agent: meshtest.Agent(meshtest.Echo)},
 			},
 		},
-	)
-	r.Start()
-	a2, b2 := startTwin(r.a), startTwin(r.b)
-	// The first replicas make and run everything, and the second get all that follows.
-	finished, cancelled := r.hold("work"), r.hold("work")
-	r.detach(finished)
-	r.proxies["a"].SetTargets(a2.URL)
-	r.proxies["b"].SetTargets(b2.URL)
+	})
+	m.Start()
+	a2, b2 := startReplica(m.a), startReplica(m.b)
+	// The first replicas begin the work. All later messages go to the second replicas.
+	finished, cancelled := m.hold("work"), m.hold("work")
+	m.Detach(finished)
+	m.Proxies["a"].SetTargets(a2.URL)
+	m.Proxies["b"].SetTargets(b2.URL)
 
 	progress, ends := make(chan string, 16), make(chan *agentapi.Delegation, 4)
 	var watching sync.WaitGroup
 	t.Cleanup(watching.Wait)
-	for _, n := range []*meshtest.Node{r.a, a2} {
+	for _, n := range []*meshtest.Node{m.a, a2} {
 		watching.Go(func() {
 			d, _ := n.Get(t.Context(), finished.DelegationID, meshtest.Patience)
 			ends <- d
@@ -82,22 +79,22 @@ func TestAnyReplicaTakesAnyCall(t *testing.T) {
 			ends <- d
 		})
 	}
-	require.NoError(t, finished.via(b2).Progress(t.Context(), agentapi.Progress{Message: "halfway"}))
+	require.NoError(t, finished.At(b2).Progress(t.Context(), agentapi.Progress{Message: "halfway"}))
 	for range 2 {
-		assert.Equal(t, "halfway", arrives(t, "progress on both streams", progress))
+		assert.Equal(t, "halfway", meshtest.Receive(t, "progress on both streams", progress))
 	}
 
 	keyed := localclient.Options{IdempotencyKey: "once", Wait: meshtest.Patience}
-	child, err := finished.via(b2).Delegate(t.Context(), meshtest.Request("leaf", `{}`), keyed)
+	child, err := finished.At(b2).Delegate(t.Context(), meshtest.Request("leaf", `{}`), keyed)
 	require.NoError(t, err)
 	assert.Equal(t, protocol.StatusSuccess, child.Status)
-	again, err := finished.via(r.b).Delegate(t.Context(), meshtest.Request("leaf", `{}`), keyed)
+	again, err := finished.At(m.b).Delegate(t.Context(), meshtest.Request("leaf", `{}`), keyed)
 	require.NoError(t, err)
 	assert.Equal(t, child.DelegationID, again.DelegationID)
 
-	r.post(finished, b2)
+	m.PostSuccess(finished, b2)
 	for range 4 {
-		d := arrives(t, "the end of each wait and stream", ends)
+		d := meshtest.Receive(t, "the end of each wait and stream", ends)
 		require.NotNil(t, d)
 		assert.Equal(t, protocol.StatusSuccess, d.Status)
 		assert.Len(t, d.SubDelegations, 1)
@@ -105,82 +102,81 @@ func TestAnyReplicaTakesAnyCall(t *testing.T) {
 
 	_, err = a2.Cancel(t.Context(), cancelled.DelegationID)
 	require.NoError(t, err)
-	arrives(t, "the first replica to abort its call", cancelled.aborted)
-	r.ends(cancelled.DelegationID, protocol.StatusFailed, protocol.CodeCancelled, 1)
-	r.awaitRest()
+	m.AwaitAbort(cancelled)
+	m.awaitEnd(cancelled.DelegationID, protocol.StatusFailed, protocol.CodeCancelled, 1)
+	m.AwaitIdle(m.a, m.b)
 }
 
 func TestADeadReplicasWorkIsTakenOver(t *testing.T) {
 	t.Parallel()
-	r := newPostgresRig(t, rigSpec{})
-	r.Start()
-	a2, b2, governance2 := startTwin(r.a), startTwin(r.b), startTwin(r.Governance)
-	once, again, detached := r.hold("work"), r.hold("redo"), r.detach(r.hold("work"))
+	m := newPostgresPair(t, pairSpec{})
+	m.Start()
+	a2, b2, governance2 := startReplica(m.a), startReplica(m.b), startReplica(m.Governance)
+	once, again, detached := m.hold("work"), m.hold("redo"), m.Detach(m.hold("work"))
 	hang := faultproxy.Fault{Kind: faultproxy.Hang}
-	r.proxies["a"].SetPlan(faultproxy.Script(protocol.PathResult, hang))
-	unreturned := r.ask("echo")
-	r.awaitRequests("a", protocol.PathResult, 1)
-	r.proxies["b"].SetPlan(faultproxy.Script(protocol.PathDelegate, hang))
-	sent := r.proxies["b"].Requests(protocol.PathDelegate)
-	unsent := r.ask("echo")
-	r.awaitRequests("b", protocol.PathDelegate, sent+1)
+	m.Proxies["a"].SetPlan(faultproxy.Script(protocol.PathResult, hang))
+	unreturned := m.ask("echo")
+	m.AwaitRequests("a", protocol.PathResult, 1)
+	m.Proxies["b"].SetPlan(faultproxy.Script(protocol.PathDelegate, hang))
+	sent := m.Proxies["b"].Requests(protocol.PathDelegate)
+	unsent := m.ask("echo")
+	m.AwaitRequests("b", protocol.PathDelegate, sent+1)
 
-	for first, second := range map[**meshtest.Node]*meshtest.Node{&r.a: a2, &r.b: b2, &r.Governance: governance2} {
-		r.proxies[second.ID].SetTargets(second.URL)
+	for first, second := range map[**meshtest.Node]*meshtest.Node{&m.a: a2, &m.b: b2, &m.Governance: governance2} {
+		m.Proxies[second.ID].SetTargets(second.URL)
 		(*first).Kill()
 		*first = second
 	}
-	r.ends(once.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted, 1)
-	r.nextCall().finish()
-	r.ends(again.DelegationID, protocol.StatusSuccess, "", 2)
-	r.post(detached, b2)
-	r.succeedsOnce(detached.DelegationID, unreturned, unsent)
-	r.awaitRest()
+	m.awaitEnd(once.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted, 1)
+	m.NextCall().Succeed()
+	m.awaitEnd(again.DelegationID, protocol.StatusSuccess, "", 2)
+	m.PostSuccess(detached, b2)
+	m.awaitSuccess(detached.DelegationID, unreturned, unsent)
+	m.AwaitIdle(m.a, m.b)
 }
 
 func TestAPausedReplicaThatWakesCannotWrite(t *testing.T) {
 	t.Parallel()
-	r := newPostgresRig(t, rigSpec{})
-	r.Start()
-	paused, b2 := r.b, startTwin(r.b)
-	once, answered, broken := r.hold("work"), r.hold("redo"), r.hold("redo")
+	m := newPostgresPair(t, pairSpec{})
+	m.Start()
+	paused, b2 := m.b, startReplica(m.b)
+	once, answered, broken := m.hold("work"), m.hold("redo"), m.hold("redo")
 	paused.Signal(syscall.SIGSTOP)
-	r.proxies["b"].SetTargets(b2.URL)
-	second := []*heldCall{r.nextCall(), r.nextCall()}
-	r.ends(once.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted, 1)
+	m.Proxies["b"].SetTargets(b2.URL)
+	second := []*meshtest.Call{m.NextCall(), m.NextCall()}
+	m.awaitEnd(once.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted, 1)
 
-	// These wait in its sockets: two answers to store, and a cause to queue a task again.
-	once.finish()
-	answered.finish()
-	broken.breakOff()
-	for _, call := range []*heldCall{once, answered, broken} {
-		arrives(t, "the agent to be done", call.aborted)
+	// These wait in the paused replica's sockets: two answers that it will try to store, and a broken call that it
+	// will try to queue again.
+	once.Succeed()
+	answered.Succeed()
+	broken.Disconnect()
+	for _, call := range []*meshtest.Call{once, answered, broken} {
+		meshtest.Receive(t, "the agent to be done", call.Request.Context().Done())
 	}
 	paused.Signal(syscall.SIGCONT)
-	r.awaitLog(paused, "lease lapsed")
-	r.proxies["b"].SetTargets(paused.URL)
-	r.succeedsOnce(r.ask("echo"))
+	paused.AwaitLog("lease lapsed")
+	m.Proxies["b"].SetTargets(paused.URL)
+	m.awaitSuccess(m.ask("echo"))
 
 	for _, call := range second {
-		call.finish()
-		assert.Equal(t, attemptData(2), string(r.ends(call.DelegationID, protocol.StatusSuccess, "", 2).Result.Data))
+		call.Succeed()
+		assert.Equal(t, `{"attempt":2}`,
+			string(m.awaitEnd(call.DelegationID, protocol.StatusSuccess, "", 2).Result.Data))
 	}
-	r.ends(once.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted, 1)
-	r.awaitRest()
+	m.awaitEnd(once.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted, 1)
+	m.AwaitIdle(m.a, m.b)
 }
 
 func TestReplicasThatStartTogetherShareOneStoreAndOneBudget(t *testing.T) {
 	t.Parallel()
-	r := newPostgresRig(
-		t,
-		rigSpec{
-			Spec: meshtest.Spec{
-				Policy: meshtest.AllowAll + "    budget: {tokens: 30, per: 24h, default_max_tokens: 10}\n",
-			},
+	m := newPostgresPair(t, pairSpec{
+		Spec: meshtest.Spec{
+			Policy: meshtest.AllowAll + "    budget: {tokens: 30, per: 24h, default_max_tokens: 10}\n",
 		},
-	)
+	})
 	all := map[string][]*meshtest.Node{}
-	for _, n := range []*meshtest.Node{r.Governance, r.a} {
+	for _, n := range []*meshtest.Node{m.Governance, m.a} {
 		all[n.ID] = []*meshtest.Node{n, n.Replica(), n.Replica(), n.Replica()}
 	}
 	for _, replicas := range all {
@@ -188,37 +184,34 @@ func TestReplicasThatStartTogetherShareOneStoreAndOneBudget(t *testing.T) {
 			n.Launch()
 		}
 	}
-	r.b.Start()
+	m.b.Start()
 	for id, replicas := range all {
 		var targets []string
 		for _, n := range replicas {
 			n.AwaitReady()
 			targets = append(targets, n.URL)
 		}
-		r.proxies[id].SetTargets(targets...)
+		m.Proxies[id].SetTargets(targets...)
 	}
 
 	const asked = 40
 	var calling sync.WaitGroup
 	for i := range asked {
 		calling.Go(func() {
-			_, err := r.try(all["a"][i%4], "b", "work", rigTimeout)
+			_, err := m.tryAsk(all["a"][i%4], "b", "work", pairTimeout)
 			assert.NoError(t, err)
 		})
 	}
 	calling.Wait()
 	meshtest.Eventually(t, "all but three are denied", func() bool {
-		page, err := localclient.Get[agentapi.DelegationPage](
-			t.Context(),
-			r.a.Client,
-			fmt.Sprint("/v1/delegations?status=REJECTED&limit=", asked),
-		)
+		page, err := localclient.Get[agentapi.DelegationPage](t.Context(), m.a.Client,
+			fmt.Sprint("/v1/delegations?status=REJECTED&limit=", asked))
 		require.NoError(t, err)
 		return len(page.Delegations) == asked-3
 	})
 	for range 3 {
-		call := r.nextCall()
-		call.finish()
-		r.succeedsOnce(call.DelegationID)
+		call := m.NextCall()
+		call.Succeed()
+		m.awaitSuccess(call.DelegationID)
 	}
 }

@@ -30,7 +30,7 @@ func meshWithSchemas(t *testing.T, schemas map[string]string) *meshtest.Node {
 }
 
 func assertAgentReceives(t *testing.T, sender *meshtest.Node, capabilityID, given, want string) {
-	ended := sender.Await(sender.Ask(capabilityID, given).DelegationID)
+	ended := sender.AskAndAwait(capabilityID, given)
 	require.Equal(t, protocol.StatusSuccess, ended.Status, "%+v", ended.Error)
 	assert.JSONEq(t, `{"input":`+want+`}`, string(ended.Result.Data))
 }

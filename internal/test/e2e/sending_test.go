@@ -20,12 +20,11 @@ import (
 	"imdp/internal/test/kit/testpeer"
 )
 
-// senderMesh is the sidecar a with governance behind a proxy, and two peers that the test plays.
+// senderMesh has the sidecar a, and two peers that the test plays.
 type senderMesh struct {
 	*meshtest.Mesh
-	a          *meshtest.Node
-	p, q       *testpeer.Peer
-	governance *faultproxy.Proxy
+	a    *meshtest.Node
+	p, q *testpeer.Peer
 }
 
 // startSenderMesh starts the mesh. NewStore is as in meshtest.Spec.
@@ -33,15 +32,9 @@ func startSenderMesh(t *testing.T, newStore func() string) *senderMesh {
 	m := &senderMesh{p: testpeer.New(t, "p", "work", "shared"), q: testpeer.New(t, "q", "shared")}
 	a := meshtest.App{ID: "a", Config: "limits: {bytes_in_flight: 16MiB}"}
 	m.Mesh = meshtest.Start(t, meshtest.Spec{
-		Apps:     []meshtest.App{a, m.p.App(), m.q.App()},
-		NewStore: newStore,
-		Front: func(appID, target string) string {
-			if appID != protocol.GovernanceID {
-				return target
-			}
-			m.governance = faultproxy.New(t, "", target)
-			return m.governance.URL
-		},
+		Apps:         []meshtest.App{a, m.p.App(), m.q.App()},
+		NewStore:     newStore,
+		FaultProxies: true,
 	})
 	m.a = m.Node("a")
 	return m
@@ -82,7 +75,7 @@ func failWith(cause testpeer.Object) func(testpeer.Object) testpeer.Object {
 func (m *senderMesh) cancelDuringRequest(t *testing.T, replica *meshtest.Node) {
 	var asked atomic.Bool
 	cancelled := make(chan struct{})
-	m.governance.SetPlan(func(path string) faultproxy.Fault {
+	m.Proxies[protocol.GovernanceID].SetPlan(func(path string) faultproxy.Fault {
 		if path == protocol.PathRequest && !asked.Swap(true) {
 			<-cancelled
 		}
@@ -94,7 +87,7 @@ func (m *senderMesh) cancelDuringRequest(t *testing.T, replica *meshtest.Node) {
 	close(cancelled)
 	require.NoError(t, err)
 
-	meshtest.Eventually(t, "governance has answered", m.governance.Idle)
+	meshtest.Eventually(t, "governance has answered", m.Proxies[protocol.GovernanceID].Idle)
 	m.finish(t, "work", func(delegate testpeer.Object) testpeer.Object { return testpeer.Success(delegate, `1`) })
 	assert.Empty(t, m.p.Received(testpeer.Delegate, string(id)))
 }
@@ -154,11 +147,9 @@ func (m *senderMesh) boundedPage(t *testing.T) {
 func (m *senderMesh) stalledReaders(t *testing.T) {
 	// This is more than the sockets can buffer, and the budget has room to load one such result at a time.
 	data := `"` + strings.Repeat("x", 6<<20) + `"`
-	id := m.finish(
-		t,
-		"work",
-		func(delegate testpeer.Object) testpeer.Object { return testpeer.Success(delegate, data) },
-	)
+	id := m.finish(t, "work", func(delegate testpeer.Object) testpeer.Object {
+		return testpeer.Success(delegate, data)
+	})
 	address := strings.TrimPrefix(m.a.Client.URL, "http://")
 	for _, path := range []string{"", "/events"} {
 		conn, err := net.Dial("tcp", address)

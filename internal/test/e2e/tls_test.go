@@ -50,7 +50,10 @@ func certify(t *testing.T, dir, name string, issuer *keyPair, address string) *k
 	require.NoError(t, err)
 	private, err := x509.MarshalPKCS8PrivateKey(key)
 	require.NoError(t, err)
-	for suffix, block := range map[string]*pem.Block{".pem": {Type: "CERTIFICATE", Bytes: cert}, ".key": {Type: "PRIVATE KEY", Bytes: private}} {
+	for suffix, block := range map[string]*pem.Block{
+		".pem": {Type: "CERTIFICATE", Bytes: cert},
+		".key": {Type: "PRIVATE KEY", Bytes: private},
+	} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name+suffix), pem.EncodeToMemory(block), 0o600))
 	}
 	return made
@@ -63,7 +66,7 @@ func startOverTLS(t *testing.T, dir string) *meshtest.Mesh {
 		Front: func(_, target string) string { return secure(target) },
 		Apps: []meshtest.App{
 			{ID: "a"},
-			{ID: "b", Capabilities: meshtest.Capability("echo"), Agent: meshtest.Agent(meshtest.Echo)},
+			meshtest.Offering("b", "echo"),
 		},
 	})
 	var err error
@@ -71,17 +74,13 @@ func startOverTLS(t *testing.T, dir string) *meshtest.Mesh {
 	require.NoError(t, err)
 	for _, id := range []string{"a", "b", protocol.GovernanceID} {
 		files := "cert: " + filepath.Join(dir, id+".pem") + ", key: " + filepath.Join(dir, id+".key")
-		m.Edit(
-			id+".yaml",
-			"local:\n",
-			"tls: {"+files+", ca: "+filepath.Join(dir, "ca.pem")+"}\nlocal:\n  tls: {"+files+"}\n",
-		)
+		m.Edit(id+".yaml", "local:\n",
+			"tls: {"+files+", ca: "+filepath.Join(dir, "ca.pem")+"}\nlocal:\n  tls: {"+files+"}\n")
 		m.Node(id).Client.URL = secure(m.Node(id).Client.URL)
 	}
 	m.Start()
 	a := m.Node("a")
-	d := a.Await(a.Ask("echo", `{}`).DelegationID)
-	require.Equal(t, protocol.StatusSuccess, d.Status, "%v", d.Error)
+	meshtest.RequireData(t, a.AskAndAwait("echo", `{}`))
 	return m
 }
 
@@ -104,20 +103,15 @@ func TestAMeshRunsOverTLSWithAPrivateCA(t *testing.T) {
 	}
 
 	for _, url := range []string{b.PublicURL, b.Client.URL, m.Governance.PublicURL, m.Governance.Client.URL} {
-		if response, err := (&http.Client{Transport: m.Transport}).Get(
-			strings.Replace(url, "https", "http", 1) + "/healthz",
-		); err == nil {
-			response.Body.Close()
-			assert.Equal(t, http.StatusBadRequest, response.StatusCode, "%s answered plain HTTP", url)
+		plain := m.ClientAt(strings.Replace(url, "https", "http", 1), "")
+		if response, err := meshtest.Send(t.Context(), plain, "GET /healthz", ""); err == nil {
+			assert.Equal(t, http.StatusBadRequest, response.Status, "%s answered plain HTTP", url)
 		}
-		_, err := dial(
-			url,
-			&tls.Config{
-				RootCAs:    m.Transport.TLSClientConfig.RootCAs,
-				MinVersion: tls.VersionTLS10,
-				MaxVersion: tls.VersionTLS11,
-			},
-		)
+		_, err := dial(url, &tls.Config{
+			RootCAs:    m.Transport.TLSClientConfig.RootCAs,
+			MinVersion: tls.VersionTLS10,
+			MaxVersion: tls.VersionTLS11,
+		})
 		assert.Error(t, err, "%s took TLS 1.1", url)
 	}
 
@@ -129,22 +123,22 @@ func TestAMeshRunsOverTLSWithAPrivateCA(t *testing.T) {
 		})
 	}
 
-	// Work waits for a peer that cannot prove itself, and the cause is shown.
+	// Work waits while the peer's certificate is invalid, and /v1/peers shows the cause.
+	otherCA := certify(t, dir, "other-ca", nil, "127.0.0.1")
 	var id protocol.ID
 	for cause, wrong := range map[string]func(){
-		"unknown authority": func() { certify(t, dir, "b", certify(t, dir, "other-ca", nil, "127.0.0.1"), "127.0.0.1") },
+		"unknown authority": func() { certify(t, dir, "b", otherCA, "127.0.0.1") },
 		"not 127.0.0.1":     func() { certify(t, dir, "b", ca, "127.0.0.2") },
 	} {
 		b.Kill()
 		wrong()
-		if b.Launch(); id == "" {
+		b.Launch()
+		if id == "" {
 			id = a.Ask("echo", `{}`).DelegationID
 		}
-		meshtest.Eventually(
-			t,
-			"a shows "+cause,
-			func() bool { return strings.Contains(peersSeenBy(t, a).Peers[0].LastError, cause) },
-		)
+		meshtest.Eventually(t, "a shows "+cause, func() bool {
+			return strings.Contains(a.Peers().Peers[0].LastError, cause)
+		})
 	}
 	certify(t, dir, "b", ca, "127.0.0.1")
 	assert.Equal(t, protocol.StatusSuccess, a.Await(id).Status)

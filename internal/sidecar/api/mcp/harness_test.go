@@ -7,14 +7,13 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/meshtest"
@@ -142,27 +141,16 @@ func callMessage(tool, arguments string) string {
 	return start + tool + `","arguments":` + arguments + `}}`
 }
 
-// holder is an agent that keeps each task of the capability `hold` for the test to work on, and echoes any other.
-type holder struct{ arrivals sync.Map }
-
-func (h *holder) of(input string) chan *agentapi.Task {
-	tasks, _ := h.arrivals.LoadOrStore(input, make(chan *agentapi.Task, 1))
-	return tasks.(chan *agentapi.Task)
+// heldCall waits until the agent is called with the given string as its input.
+func heldCall(t testing.TB, m *meshtest.Mesh, input string) *meshtest.Call {
+	t.Helper()
+	hasInput := func(call *meshtest.Call) bool { return string(call.Context) == `{"input":"`+input+`"}` }
+	meshtest.Eventually(t, "the agent is called", func() bool { return slices.ContainsFunc(m.Calls(""), hasInput) })
+	calls := m.Calls("")
+	return calls[slices.IndexFunc(calls, hasInput)]
 }
 
-func (h *holder) work(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
-	if task.CapabilityID != "hold" {
-		return meshtest.Echo(ctx, task)
-	}
-	var given struct {
-		Input string `json:"input"`
-	}
-	_ = protocol.Unmarshal(task.Context, &given)
-	h.of(given.Input) <- task
-	return nil
-}
-
-// holdArguments ask for a task that h.of(t.Name()) receives.
+// holdArguments ask for a task that heldCall finds by the name of the test.
 func holdArguments(t testing.TB, options string) string {
 	return `{"input":"` + t.Name() + `","imdp_options":{` + options + `}}`
 }

@@ -17,6 +17,7 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
+	"imdp/internal/test/kit/backendtest"
 	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
@@ -40,32 +41,27 @@ const (
 `
 )
 
-func startMesh(t testing.TB, config string) (*meshtest.Mesh, *holder) {
-	h := &holder{}
+// startMesh starts the apps a, b and c. The capability `hold` waits for the test, and all others echo their input.
+func startMesh(t testing.TB, config string) *meshtest.Mesh {
+	echo := backendtest.Serve(t, meshtest.Agent(meshtest.Echo))
+	echoing := strings.NewReplacer("{{agent}}", echo).Replace
+	ofB := meshtest.Capability("echo") + meshtest.Capability("hold") +
+		echoing(typed+meshtest.Capability("either")+meshtest.Capability("secret", "consent_tier: 10"))
 	return meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{
-		{ID: "a", Config: config, Agent: meshtest.Agent(h.work), Capabilities: meshtest.Capability("back")},
-		{
-			ID:    "b",
-			Agent: meshtest.Agent(h.work),
-			Capabilities: meshtest.Capability("echo") + meshtest.Capability("hold") + typed +
-				meshtest.Capability("either") + meshtest.Capability("secret", "consent_tier: 10"),
-		},
-		{
-			ID:           "c",
-			Agent:        meshtest.Agent(h.work),
-			Capabilities: meshtest.Capability("either") + meshtest.Capability("leaf"),
-		},
-	}}), h
+		{ID: "a", Config: config, Capabilities: echoing(meshtest.Capability("back"))},
+		{ID: "b", Capabilities: ofB},
+		{ID: "c", Capabilities: echoing(meshtest.Capability("either") + meshtest.Capability("leaf"))},
+	}})
 }
 
 func TestOfficialClient(t *testing.T) {
 	t.Parallel()
-	m, h := startMesh(t, "")
+	m := startMesh(t, "")
 	a := m.Node("a")
 	for _, version := range []string{"2026-07-28", older} {
-		t.Run("http "+version, func(t *testing.T) { testTools(t, a, h, connect(t, overHTTP(a.Client), version)) })
+		t.Run("http "+version, func(t *testing.T) { testTools(t, m, connect(t, overHTTP(a.Client), version)) })
 		t.Run("stdio "+version, func(t *testing.T) {
-			testTools(t, a, h, connect(t, overStdio(t, nil, "mcp", "--config", a.Config), version))
+			testTools(t, m, connect(t, overStdio(t, nil, "mcp", "--config", a.Config), version))
 		})
 	}
 	for _, version := range []string{"2024-11-05", "2025-03-26", "2025-11-25"} {
@@ -78,9 +74,9 @@ func TestOfficialClient(t *testing.T) {
 			}
 		})
 	}
-	t.Run("chain over http", func(t *testing.T) { testChain(t, m, h, overHTTP) })
+	t.Run("chain over http", func(t *testing.T) { testChain(t, m, overHTTP) })
 	t.Run("chain over stdio", func(t *testing.T) {
-		testChain(t, m, h, func(to *localclient.Client) mcp.Transport {
+		testChain(t, m, func(to *localclient.Client) mcp.Transport {
 			return overStdio(t, []string{"IMDP_URL=" + to.URL, "IMDP_TOKEN=" + to.Token}, "mcp")
 		})
 	})
@@ -90,7 +86,7 @@ func TestOfficialClient(t *testing.T) {
 		call.Meta["imdp/user_id"] = "user-7"
 		_, err := connect(t, overHTTP(a.Client), "").CallTool(t.Context(), call)
 		require.NoError(t, err)
-		assert.Equal(t, "user-7", (<-h.of(t.Name())).Governance.UserID)
+		assert.Equal(t, "user-7", heldCall(t, m, t.Name()).Governance.UserID)
 	})
 	t.Run("the end of input cancels nothing", func(t *testing.T) {
 		cmd := exec.Command(meshtest.Binary(t), "mcp", "--config", a.Config)
@@ -99,7 +95,7 @@ func TestOfficialClient(t *testing.T) {
 		require.NoError(t, cmd.Start())
 		fmt.Fprintln(stdin, `{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"`+older+`"}}`)
 		fmt.Fprintln(stdin, callMessage("hold", holdArguments(t, "")))
-		task := <-h.of(t.Name())
+		task := heldCall(t, m, t.Name())
 		require.NoError(t, stdin.Close())
 		require.NoError(t, cmd.Wait())
 		d, err := a.Get(t.Context(), task.DelegationID, 0)
@@ -114,7 +110,7 @@ func TestOfficialClient(t *testing.T) {
 			defer close(left)
 			_, _ = c.CallTool(t.Context(), params("hold", holdArguments(t, "")))
 		}()
-		task := <-h.of(t.Name())
+		task := heldCall(t, m, t.Name())
 		require.NoError(t, transport.(*mcp.CommandTransport).Command.Process.Signal(syscall.SIGTERM))
 		<-left
 		require.NoError(t, c.Close())
@@ -127,9 +123,8 @@ func TestOfficialClient(t *testing.T) {
 func TestReplicasShareHandles(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
-		h := &holder{}
 		m := meshtest.Start(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{
-			{ID: "a"}, {ID: "b", Agent: meshtest.Agent(h.work), Capabilities: meshtest.Capability("hold")},
+			{ID: "a"}, meshtest.Offering("b", "hold"),
 		}})
 		first := m.Node("a")
 		second := first.Replica()
@@ -146,7 +141,8 @@ func TestReplicasShareHandles(t *testing.T) {
 	})
 }
 
-func testTools(t *testing.T, a *meshtest.Node, h *holder, c *client) {
+func testTools(t *testing.T, m *meshtest.Mesh, c *client) {
+	a := m.Node("a")
 	names := c.toolNames(t)
 	require.Len(t, names, 8)
 	require.Equal(t, []string{"imdp_result", "imdp_cancel", "echo", "either", "hold", "leaf", "secret"}, names[:7])
@@ -196,8 +192,8 @@ func testTools(t *testing.T, a *meshtest.Node, h *holder, c *client) {
 			_, err := c.CallTool(ctx, params("hold", holdArguments(t, `"wait_seconds":100`)))
 			ended <- err
 		}()
-		task := <-h.of(t.Name())
-		agent := localclient.ForTask(task, a.Transport)
+		task := heldCall(t, m, t.Name())
+		agent := task.Client
 		require.NoError(t, agent.Progress(ctx, agentapi.Progress{Message: "halfway", Fraction: new(0.5)}))
 		assert.Equal(t,
 			&mcp.ProgressNotificationParams{ProgressToken: "p", Message: "halfway", Progress: 50, Total: 100},
@@ -212,8 +208,7 @@ func testTools(t *testing.T, a *meshtest.Node, h *holder, c *client) {
 		o := c.call(t, "hold", holdArguments(t, `"wait_seconds":0.05`))
 		assert.False(t, o.isError || o.Status.Ended())
 		assert.Contains(t, o.Advice, "imdp_result")
-		_, err := localclient.ForTask(<-h.of(t.Name()), a.Transport).
-			Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`1.10`)})
+		_, err := heldCall(t, m, t.Name()).Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`1.10`)})
 		require.NoError(t, err)
 		assert.Equal(t, `1.10`, string(c.call(t, "imdp_result", handle(o.DelegationID)).Result.Data))
 	})
@@ -226,11 +221,11 @@ func testTools(t *testing.T, a *meshtest.Node, h *holder, c *client) {
 	})
 }
 
-func testChain(t *testing.T, m *meshtest.Mesh, h *holder, reach func(*localclient.Client) mcp.Transport) {
+func testChain(t *testing.T, m *meshtest.Mesh, reach func(*localclient.Client) mcp.Transport) {
 	a := m.Node("a")
 	root := a.Ask("hold", `"`+t.Name()+`"`)
-	task := <-h.of(t.Name())
-	agent := localclient.ForTask(task, m.Transport)
+	task := heldCall(t, m, t.Name())
+	agent := task.Client
 	require.Equal(t, agent.URL+"/mcp", task.Sidecar.MCPURL)
 	c := connect(t, reach(agent), "")
 
@@ -268,7 +263,7 @@ func testManual(t *testing.T, a *meshtest.Node) {
 
 func TestHTTPGuards(t *testing.T) {
 	t.Parallel()
-	m, h := startMesh(t, "limits: {max_body: 2MiB, bytes_in_flight: 2MiB}")
+	m := startMesh(t, "limits: {max_body: 2MiB, bytes_in_flight: 2MiB}")
 	a := m.Node("a")
 	echo := callMessage("echo", `{"input":1}`)
 	large := func(size int) string { return `"` + strings.Repeat("x", size) + `"` }
@@ -303,14 +298,12 @@ func TestHTTPGuards(t *testing.T) {
 	pad := strings.Repeat("x", 3<<19)
 	waiting := make(chan *mcp.CallToolResult)
 	go func() {
-		result, err := c.CallTool(
-			t.Context(),
-			params("hold", `{"input":"large","pad":"`+pad+`","imdp_options":{"wait_seconds":100}}`),
-		)
+		result, err := c.CallTool(t.Context(),
+			params("hold", `{"input":"large","pad":"`+pad+`","imdp_options":{"wait_seconds":100}}`))
 		assert.NoError(t, err)
 		waiting <- result
 	}()
-	task := <-h.of("large")
+	task := heldCall(t, m, "large")
 	t.Run("a call that waits holds none of the budget", func(t *testing.T) {
 		o := c.call(t, "echo", `{"input":"`+pad+`"}`)
 		assert.Equal(t, protocol.StatusSuccess, o.Status)
@@ -321,7 +314,7 @@ func TestHTTPGuards(t *testing.T) {
 		assert.Contains(t, (<-waiting).Content[0].(*mcp.TextContent).Text, task.DelegationID)
 		assert.Zero(t, a.Wait())
 		a.Start()
-		_, err := localclient.ForTask(task, m.Transport).Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`1`)})
+		_, err := task.Client.Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`1`)})
 		require.NoError(t, err)
 		assert.Equal(t, protocol.StatusSuccess, c.call(t, "imdp_result", handle(task.DelegationID)).Status)
 	})
@@ -364,7 +357,7 @@ func TestStdioWithoutItsSidecar(t *testing.T) {
 // BenchmarkCall times one whole delegation whose agent sends the context back, by /mcp and by the local API.
 // The client uses no SDK.
 func BenchmarkCall(b *testing.B) {
-	m, _ := startMesh(b, "")
+	m := startMesh(b, "")
 	a := m.Node("a")
 	const record = `{"id":123456,"name":"a record of ordinary length","score":0.5,"tags":["x","y"]},`
 	for name, size := range map[string]int{"1KiB": 1 << 10, "5MiB": 5 << 20} {

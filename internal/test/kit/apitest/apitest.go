@@ -1,4 +1,4 @@
-// Package apitest holds real HTTP exchanges to the OpenAPI documents in api/.
+// Package apitest checks real HTTP exchanges against the OpenAPI documents in api/.
 package apitest
 
 import (
@@ -13,8 +13,8 @@ import (
 	"github.com/go-chi/chi/v5"
 )
 
-// Document is one OpenAPI document, made stricter than it reads: no object may have a field that it does not name.
-// The files leave objects open so that clients made from them survive a new field.
+// Document is one OpenAPI document with an extra rule: an object may have only the fields that its schema names.
+// The files themselves allow other fields, so that generated clients keep working when a field is added.
 type Document struct {
 	spec *openapi3.T
 	// router finds the path template of a request.
@@ -60,9 +60,10 @@ func (d *Document) Operations() []string {
 	return all
 }
 
-// route finds the operation for a URL's path, or for a webhook's name. It is nil if there is none.
+// route finds the operation for a URL's path, or for a webhook's name. It returns nil if there is none.
 func (d *Document) route(method, path string) (*routers.Route, map[string]string) {
-	item, params := d.spec.Webhooks[path], map[string]string{}
+	item := d.spec.Webhooks[path]
+	params := map[string]string{}
 	if strings.HasPrefix(path, "/") {
 		found := chi.NewRouteContext()
 		path = d.router.Find(found, method, path)
@@ -100,24 +101,28 @@ func closeBodies(item *openapi3.PathItem) {
 	}
 }
 
-// closeSchema forbids unnamed fields. It first merges each allOf, whose parts would otherwise forbid one another's.
+// closeSchema forbids unnamed fields. It first merges the parts of each allOf, because each part would
+// otherwise forbid the fields of the others.
 func closeSchema(ref *openapi3.SchemaRef) {
 	if ref == nil {
 		return
 	}
-	// Without its $ref, a schema reaches the validator whole, as changed here.
+	// With a $ref, the validator would read the original schema and miss these changes.
 	ref.Ref = ""
 	schema := ref.Value
 	for _, part := range schema.AllOf {
 		closeSchema(part)
 		merged := maps.Clone(part.Value.Properties)
 		maps.Copy(merged, schema.Properties)
-		schema.Properties, schema.Required = merged, slices.Concat(schema.Required, part.Value.Required)
+		schema.Properties = merged
+		schema.Required = slices.Concat(schema.Required, part.Value.Required)
 	}
-	if schema.AllOf = nil; len(schema.Properties) > 0 {
+	schema.AllOf = nil
+	if len(schema.Properties) > 0 {
 		schema.AdditionalProperties.Has = new(false)
 	}
-	for _, inner := range slices.Concat(slices.Collect(maps.Values(schema.Properties)), schema.OneOf, openapi3.SchemaRefs{schema.Items}) {
+	closeSchema(schema.Items)
+	for _, inner := range slices.AppendSeq(slices.Clone(schema.OneOf), maps.Values(schema.Properties)) {
 		closeSchema(inner)
 	}
 }

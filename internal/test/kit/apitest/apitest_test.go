@@ -20,8 +20,10 @@ func TestWhatIsNotDocumentedFails(t *testing.T) {
 	doc, err := Load(project.Path("api"), "local")
 	require.NoError(t, err)
 
-	const delegation = `{"delegation_id":"d","originator":"a","delegate":"b","capability_id":"c","delegation_depth":1,"status":"SUCCESS",
-		"duration_ms":1,"created_at":"2027-01-01T00:00:00Z","deadline":"2027-01-01T00:00:00Z","sub_delegations":[],"withheld":[],"tokens":{"total_tokens":1}}`
+	const delegation = `{"delegation_id":"d","originator":"a","delegate":"b","capability_id":"c",
+		"delegation_depth":1,"status":"SUCCESS","duration_ms":1,
+		"created_at":"2027-01-01T00:00:00Z","deadline":"2027-01-01T00:00:00Z",
+		"sub_delegations":[],"withheld":[],"tokens":{"total_tokens":1}}`
 	exchange := func(target string, status int, mediaType, body string) Exchange {
 		r := httptest.NewRequest(http.MethodGet, target, nil)
 		return Exchange{
@@ -32,6 +34,7 @@ func TestWhatIsNotDocumentedFails(t *testing.T) {
 			Body:    []byte(body),
 		}
 	}
+	stream := func(body string) Exchange { return exchange("/v1/delegations/d/events", 200, eventStream, body) }
 	edited := func(from, to string) Exchange {
 		return exchange("/v1/delegations/d", 200, "application/json", strings.Replace(delegation, from, to, 1))
 	}
@@ -47,8 +50,8 @@ func TestWhatIsNotDocumentedFails(t *testing.T) {
 		"418":        exchange("/v1/delegations/d", 418, "application/json", delegation),
 		"text/html":  exchange("/v1/delegations/d", 200, "text/html", delegation),
 		"/v1/other":  exchange("/v1/other", 200, "application/json", "{}"),
-		"percent":    exchange("/v1/delegations/d/events", 200, eventStream, "event: progress\ndata: {\"sequence\":1,\"percent\":5}\n\n"),
-		"tick":       exchange("/v1/delegations/d/events", 200, eventStream, "event: tick\ndata: {}\n\n"),
+		"percent":    stream("event: progress\ndata: {\"sequence\":1,\"percent\":5}\n\n"),
+		"tick":       stream("event: tick\ndata: {}\n\n"),
 	} {
 		assert.ErrorContains(t, doc.CheckAnswer(e), culprit)
 	}

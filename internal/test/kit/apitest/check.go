@@ -54,7 +54,7 @@ func (d *Document) input(e Exchange) (*openapi3filter.RequestValidationInput, er
 	}, nil
 }
 
-// CheckRequest says how the request departs from the document.
+// CheckRequest returns an error if the request does not match the document.
 func (d *Document) CheckRequest(e Exchange) error {
 	input, err := d.input(e)
 	if err != nil {
@@ -68,18 +68,22 @@ func (d *Document) CheckRequest(e Exchange) error {
 	return openapi3filter.ValidateRequest(context.Background(), input)
 }
 
-// CheckAnswer says how the answer departs from the document.
+// CheckAnswer returns an error if the answer does not match the document.
 func (d *Document) CheckAnswer(e Exchange) error {
 	input, err := d.input(e)
 	if err != nil {
 		return err
 	}
-	// The library looks neither into a stream nor at a body where none is described.
-	if response := input.Route.Operation.Responses.Status(e.Status); response == nil {
+	// The library does not check the events of a stream, and it ignores a body where none is documented.
+	response := input.Route.Operation.Responses.Status(e.Status)
+	if response == nil {
 		return fmt.Errorf("status %d is not documented", e.Status)
-	} else if len(response.Value.Content) == 0 && len(e.Body) > 0 {
+	}
+	if len(response.Value.Content) == 0 && len(e.Body) > 0 {
 		return errors.New("the answer has a body, and none is documented")
-	} else if media := response.Value.Content[eventStream]; media != nil && e.Header.Get("Content-Type") == eventStream {
+	}
+	media := response.Value.Content[eventStream]
+	if media != nil && e.Header.Get("Content-Type") == eventStream {
 		return d.checkEvents(media, string(e.Body))
 	}
 	return openapi3filter.ValidateResponse(context.Background(), &openapi3filter.ResponseValidationInput{
@@ -91,7 +95,7 @@ func (d *Document) CheckAnswer(e Exchange) error {
 	})
 }
 
-// checkEvents holds each event to the schema that x-events names for it.
+// checkEvents checks each event against the schema that x-events names for it.
 func (d *Document) checkEvents(media *openapi3.MediaType, stream string) error {
 	schemas, _ := media.Extensions["x-events"].(map[string]any)
 	event := ""
@@ -129,7 +133,8 @@ func (t Tap) RoundTrip(r *http.Request) (response *http.Response, err error) {
 		if e.RequestBody, err = io.ReadAll(r.Body); err != nil {
 			return nil, err
 		}
-		if e.Request.Body = http.NoBody; len(e.RequestBody) > 0 {
+		e.Request.Body = http.NoBody
+		if len(e.RequestBody) > 0 {
 			e.Request.Body = io.NopCloser(bytes.NewReader(e.RequestBody))
 		}
 	}
@@ -140,7 +145,8 @@ func (t Tap) RoundTrip(r *http.Request) (response *http.Response, err error) {
 	if e.Body, err = io.ReadAll(response.Body); err != nil {
 		return nil, err
 	}
-	e.Status, e.Header = response.StatusCode, response.Header
+	e.Status = response.StatusCode
+	e.Header = response.Header
 	t.Seen(e)
 	read := *response
 	read.Body = io.NopCloser(bytes.NewReader(e.Body))

@@ -29,10 +29,10 @@ func Write(t testing.TB, dir, name, text string) string {
 	return path
 }
 
-// Secret is the content of the key file that Write makes under that name.
+// Secret returns the content of the key file that Write makes under that name.
 func Secret(name string) string { return name + "-0123456789abcdef0123456789abcdef" }
 
-// Read is the text of a file.
+// Read returns the text of a file.
 func Read(t testing.TB, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
@@ -40,7 +40,7 @@ func Read(t testing.TB, path string) string {
 	return string(data)
 }
 
-// Replace changes the first old in a file, which must hold one.
+// Replace changes the first occurrence of old in a file. The file must contain it.
 func Replace(t testing.TB, path, old, with string) {
 	t.Helper()
 	text := Read(t, path)
@@ -48,7 +48,7 @@ func Replace(t testing.TB, path, old, with string) {
 	Write(t, filepath.Dir(path), filepath.Base(path), strings.Replace(text, old, with, 1))
 }
 
-// RequireProblems demands exactly the given problems, in order. Each is a part of "LINE: KEY: MESSAGE".
+// RequireProblems requires exactly the given problems, in order. Each is a part of "LINE: KEY: MESSAGE".
 func RequireProblems(t testing.TB, err error, parts ...string) {
 	t.Helper()
 	var problems yamlfile.Problems

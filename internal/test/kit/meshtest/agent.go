@@ -10,21 +10,35 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Agent makes an agent of a function. A nil answer is a 202. The context ends when the sidecar aborts the call.
+// Agent turns a function into an HTTP agent. If the function returns nil, the agent answers 202.
+// The function's context ends when the sidecar aborts the call.
 func Agent(work func(context.Context, *agentapi.Task) *agentapi.Answer) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var task agentapi.Task
-		if body, err := io.ReadAll(r.Body); err != nil || protocol.Unmarshal(body, &task) != nil {
-			w.WriteHeader(http.StatusBadRequest)
-		} else if answer := work(r.Context(), &task); answer == nil {
-			w.WriteHeader(http.StatusAccepted)
-		} else {
-			httpx.Reply(http.StatusOK, answer).Send(w)
+		task, _ := readTask(w, r)
+		if task == nil {
+			return
 		}
+		answer := work(r.Context(), task)
+		if answer == nil {
+			w.WriteHeader(http.StatusAccepted)
+			return
+		}
+		httpx.Reply(http.StatusOK, answer).Send(w)
 	})
 }
 
-// Echo answers with the task's whole context as its data, and 7 tokens.
+// readTask reads a sidecar's call. If the body is not a task, it answers 400 and returns nil.
+func readTask(w http.ResponseWriter, r *http.Request) (*agentapi.Task, []byte) {
+	var task agentapi.Task
+	body, err := io.ReadAll(r.Body)
+	if err != nil || protocol.Unmarshal(body, &task) != nil {
+		w.WriteHeader(http.StatusBadRequest)
+		return nil, nil
+	}
+	return &task, body
+}
+
+// Echo answers with the task's whole context as its data, and reports 7 tokens.
 func Echo(_ context.Context, task *agentapi.Task) *agentapi.Answer {
 	return &agentapi.Answer{Data: task.Context, Tokens: &protocol.Tokens{Input: 3, Output: 4, Total: 7}}
 }

@@ -1,13 +1,15 @@
-// Package meshtest runs the built imdp binary as real processes, from YAML files, on loopback.
 package meshtest
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -26,11 +28,20 @@ var makeBuildDir = sync.OnceValue(func() (err error) {
 
 // Main is the TestMain of a package that uses Binary. It also checks for leaked goroutines.
 func Main(m *testing.M) {
+	// A program that is built with the race detector sleeps for a second before it exits, unless this is set.
+	os.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0")
+	// These tests mostly wait for other processes, so more of them can run at once than there are cores.
+	// A -parallel flag on the command line is parsed later, and takes precedence.
+	_ = flag.Set("test.parallel", strconv.Itoa(4*runtime.GOMAXPROCS(0)))
 	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
 		os.RemoveAll(buildDir)
 		os.Exit(code)
 	}))
 }
+
+// withoutRaceInSQLite keeps the race detector out of SQLite, which is translated C code with its own locks. The
+// detector makes it many times slower. All other code, including database/sql, is still checked.
+const withoutRaceInSQLite = "-gcflags=modernc.org/...=-race=false"
 
 var build = sync.OnceValues(func() (string, error) {
 	if given := os.Getenv("MESHTEST_BINARY"); given != "" {
@@ -38,7 +49,7 @@ var build = sync.OnceValues(func() (string, error) {
 	}
 	info, ok := debug.ReadBuildInfo()
 	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return goBuild("imdp", "-race")
+		return goBuild("imdp", "-race", withoutRaceInSQLite)
 	}
 	return goBuild("imdp")
 })
@@ -69,4 +80,11 @@ func Binary(t testing.TB) string {
 	path, err := build()
 	require.NoError(t, err)
 	return path
+}
+
+// RunCommand runs imdp with the given arguments, and returns its standard output and standard error together.
+func RunCommand(t testing.TB, args ...string) (string, error) {
+	t.Helper()
+	out, err := exec.CommandContext(t.Context(), Binary(t), args...).CombinedOutput()
+	return string(out), err
 }

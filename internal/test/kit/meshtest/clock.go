@@ -50,17 +50,14 @@ var buildWithSkewedClock = sync.OnceValues(func() (string, error) {
 	if !strings.Contains(string(source), readClock) {
 		return "", errors.New("time.Now has changed in this version of Go: update readClock")
 	}
-	skewed := strings.NewReplacer(
-		readClock, readClock+"\tsec += skewSeconds\n",
-		"\npackage time\n", "\npackage time\nimport \"syscall\"\n",
-	).Replace(string(source)) + readSkew
+	skewed := strings.NewReplacer(readClock, readClock+"\tsec += skewSeconds\n", "\npackage time\n",
+		"\npackage time\nimport \"syscall\"\n").Replace(string(source)) + readSkew
 
 	if err := makeBuildDir(); err != nil {
 		return "", err
 	}
 	replacement, overlay := filepath.Join(buildDir, "time.go"), filepath.Join(buildDir, "overlay.json")
-	err = errors.Join(
-		os.WriteFile(replacement, []byte(skewed), 0o600),
+	err = errors.Join(os.WriteFile(replacement, []byte(skewed), 0o600),
 		os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace": {%q: %q}}`, original, replacement), 0o600))
 	if err != nil {
 		return "", err

@@ -7,30 +7,26 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
-	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/ports"
 )
 
-// Patience bounds every wait. It is generous, since a test that passes never uses it up.
-const Patience = 60 * time.Second
-
 // Node is one process, which may be stopped and started again on the same ports.
 type Node struct {
 	ID string
-	// URL is its signed listener, and PublicURL what the others know it by.
+	// URL is the address of its signed listener. PublicURL is the address that other parties call, such as a proxy's.
 	URL, PublicURL string
-	// Config and Store are its config file and its `store`.
+	// Config is the path of its config file, and Store is the value of `store` in that file.
 	Config, Store string
 	// Env is added to its environment at its next start.
 	Env []string
@@ -40,7 +36,7 @@ type Node struct {
 	mesh    *Mesh
 	port    int
 	logFile string
-	// binary, if set, runs in place of Binary.
+	// binary, if set, runs in place of the mesh's program.
 	binary string
 	cmd    *exec.Cmd
 	exited chan struct{}
@@ -64,12 +60,8 @@ func (m *Mesh) newNode(id string) *Node {
 	m.t.Cleanup(func() {
 		n.Kill()
 		log := n.Log()
-		assert.False(
-			m.t,
-			strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic"),
-			"%s raced or panicked",
-			id,
-		)
+		crashed := strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic")
+		assert.False(m.t, crashed, "%s had a data race or a panic", id)
 		if m.t.Failed() {
 			m.t.Logf("the end of the log of %s:\n%s", id, log[max(len(log)-6000, 0):])
 		}
@@ -80,7 +72,8 @@ func (m *Mesh) newNode(id string) *Node {
 // Replica makes another process for the same config and store, on ports of its own. It is not started.
 func (n *Node) Replica() *Node {
 	replica := n.mesh.newNode(n.ID)
-	replica.PublicURL, replica.Store = n.PublicURL, n.Store
+	replica.PublicURL = n.PublicURL
+	replica.Store = n.Store
 	replica.Env = []string{
 		"IMDP_LISTEN=" + ports.Address(replica.port),
 		"IMDP_LOCAL_LISTEN=" + ports.Address(replica.port+1),
@@ -106,18 +99,24 @@ func (n *Node) Launch() {
 	if n.ID == protocol.GovernanceID {
 		command = "governance"
 	}
-	cmd, exited := exec.Command(cmp.Or(n.binary, Binary(t)), command, "--config", n.Config), make(chan struct{})
-	cmd.Env = append(append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), n.mesh.spec.Env...), n.Env...)
+	binary := cmp.Or(n.binary, n.mesh.spec.Binary)
+	if binary == "" {
+		binary = Binary(t)
+	}
+	cmd := exec.Command(binary, command, "--config", n.Config)
+	cmd.Env = slices.Concat(os.Environ(), n.mesh.spec.Env, n.Env)
 	cmd.Stdout, cmd.Stderr = log, log
 	require.NoError(t, cmd.Start())
+	exited := make(chan struct{})
 	go func() {
 		_ = cmd.Wait()
 		close(exited)
 	}()
-	n.cmd, n.exited = cmd, exited
+	n.cmd = cmd
+	n.exited = exited
 }
 
-// AwaitReady waits until /readyz says so.
+// AwaitReady waits until /readyz answers 200.
 func (n *Node) AwaitReady() {
 	n.mesh.t.Helper()
 	Eventually(n.mesh.t, n.ID+" is ready", func() bool {
@@ -130,6 +129,19 @@ func (n *Node) AwaitReady() {
 	})
 }
 
+// AwaitUnready waits until /readyz answers 503 on both listeners, and asserts that /healthz still answers 200.
+func (n *Node) AwaitUnready() {
+	m := n.mesh
+	m.t.Helper()
+	for _, listener := range []string{n.URL, n.Client.URL} {
+		probe := m.ClientAt(listener, "")
+		Eventually(m.t, n.ID+" is unready", func() bool {
+			return m.Send(probe, "GET /readyz", "").Status == http.StatusServiceUnavailable
+		})
+		m.AssertStatus(http.StatusOK, probe, "GET /healthz", "")
+	}
+}
+
 // Ready asks /readyz once.
 func (n *Node) Ready() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
@@ -138,13 +150,13 @@ func (n *Node) Ready() bool {
 	return err == nil && response.Body.Close() == nil
 }
 
-// PID is that of the process last started.
+// PID returns the id of the process that was started last.
 func (n *Node) PID() int { return n.cmd.Process.Pid }
 
 // Signal sends a signal to the process.
 func (n *Node) Signal(signal syscall.Signal) { require.NoError(n.mesh.t, n.cmd.Process.Signal(signal)) }
 
-// Kill is kill -9. It does nothing to a process that is not running.
+// Kill sends SIGKILL and waits for the exit. It does nothing if the process is not running.
 func (n *Node) Kill() {
 	if n.cmd != nil {
 		_ = n.cmd.Process.Kill()
@@ -152,49 +164,47 @@ func (n *Node) Kill() {
 	}
 }
 
+// Restart kills the process, starts it again, and waits until it is ready.
+func (n *Node) Restart() {
+	n.mesh.t.Helper()
+	n.Kill()
+	n.Start()
+}
+
+// Stop sends SIGTERM, and requires that the process exits with code 0.
+func (n *Node) Stop() {
+	n.mesh.t.Helper()
+	n.Signal(syscall.SIGTERM)
+	require.Zero(n.mesh.t, n.Wait(), "the exit code of %s", n.ID)
+}
+
+// Reload sends SIGHUP, and waits until the process has read its files as they are now.
+func (n *Node) Reload() {
+	n.mesh.t.Helper()
+	reloads := func() int { return strings.Count(n.Log(), `"reloaded"`) }
+	// The first reload to finish may have begun before this call, so wait for two.
+	for range 2 {
+		before := reloads()
+		n.Signal(syscall.SIGHUP)
+		Eventually(n.mesh.t, n.ID+" reloads", func() bool { return reloads() > before })
+	}
+}
+
 // Wait waits for the process to exit, and returns its exit code.
 func (n *Node) Wait() int {
 	n.mesh.t.Helper()
-	select {
-	case <-n.exited:
-	case <-time.After(Patience):
-		n.mesh.t.Fatalf("%s did not exit", n.ID)
-	}
+	Receive(n.mesh.t, n.ID+" to exit", n.exited)
 	return n.cmd.ProcessState.ExitCode()
 }
 
-// Log is all that the node has logged, across restarts.
+// Log returns everything that the node has logged, across restarts.
 func (n *Node) Log() string {
 	log, _ := os.ReadFile(n.logFile)
 	return string(log)
 }
 
-// Ask delegates a capability with the given JSON as its `input`, and returns as soon as that is stored.
-func (n *Node) Ask(capabilityID, input string) *agentapi.Delegation {
+// AwaitLog waits until the node's log contains the text.
+func (n *Node) AwaitLog(text string) {
 	n.mesh.t.Helper()
-	d, err := n.Delegate(n.mesh.t.Context(), Request(capabilityID, input), localclient.Options{})
-	require.NoError(n.mesh.t, err)
-	return d
-}
-
-// Await returns a delegation once it has ended.
-func (n *Node) Await(id protocol.ID) *agentapi.Delegation {
-	n.mesh.t.Helper()
-	d, err := n.Get(n.mesh.t.Context(), id, Patience)
-	require.NoError(n.mesh.t, err)
-	require.True(n.mesh.t, d.Status.Ended(), "%s is still %s", id, d.Status)
-	return d
-}
-
-// Request asks for a capability with the given JSON as its `input`.
-func Request(capabilityID, input string) *agentapi.Request {
-	return &agentapi.Request{CapabilityID: capabilityID, Context: protocol.Raw(`{"input":` + input + `}`)}
-}
-
-// Eventually polls what another process gives no event for. Unlike testify's, it runs holds on the test's own goroutine.
-func Eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for until := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		require.True(t, time.Now().Before(until), "waited in vain until %s", what)
-	}
+	Eventually(n.mesh.t, n.ID+" logs "+text, func() bool { return strings.Contains(n.Log(), text) })
 }

@@ -13,12 +13,14 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Reserve holds n consecutive loopback ports until the test ends, and returns the first. They are below the
-// range of outgoing connections, and locked against other tests, so a process that is killed can have them back.
+// Reserve holds n consecutive loopback ports until the test ends, and returns the first. The ports are below the
+// range that outgoing connections use, and a lock file keeps other tests away from them. So a process that is killed
+// can bind them again.
 func Reserve(t testing.TB, n int) int {
 	t.Helper()
 	for range 200 {
-		first, free := 12_000+rand.IntN(20_000-n), 0
+		first := 12_000 + rand.IntN(20_000-n)
+		free := 0
 		for free < n && take(t, first+free) {
 			free++
 		}
@@ -42,5 +44,5 @@ func take(t testing.TB, port int) bool {
 	return err == nil && listener.Close() == nil
 }
 
-// Address is a loopback port as host:port.
+// Address returns a loopback port as host:port.
 func Address(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }

@@ -2,6 +2,7 @@ package testpeer
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -38,19 +39,15 @@ func Encode(body any) []byte {
 	case []byte:
 		return body
 	}
-	text, err := json.Marshal(
-		body,
-		json.Deterministic(true),
-		jsontext.PreserveRawStrings(true),
-		jsontext.AllowInvalidUTF8(true),
-	)
+	text, err := json.Marshal(body, json.Deterministic(true), jsontext.PreserveRawStrings(true),
+		jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		panic(err)
 	}
 	return text
 }
 
-// Get follows a path such as "error.details.0.path" through parsed JSON, and returns nil if it leads nowhere.
+// Get follows a path such as "error.details.0.path" through parsed JSON, and returns nil if nothing is there.
 func (o Object) Get(path string) any {
 	var at any = map[string]any(o)
 	for step := range strings.SplitSeq(path, ".") {
@@ -65,19 +62,19 @@ func (o Object) Get(path string) any {
 	return at
 }
 
-// Text is the string at a path, or "".
+// Text returns the string at a path, or "".
 func (o Object) Text(path string) string {
 	text, _ := o.Get(path).(string)
 	return text
 }
 
-// Int is the number at a path, or 0.
+// Int returns the number at a path, or 0.
 func (o Object) Int(path string) int {
 	number, _ := o.Get(path).(float64)
 	return int(number)
 }
 
-// List is the objects of the array at a path.
+// List returns the objects of the array at a path.
 func (o Object) List(path string) []Object {
 	items, _ := o.Get(path).([]any)
 	list := make([]Object, len(items))
@@ -87,24 +84,24 @@ func (o Object) List(path string) []Object {
 	return list
 }
 
-// ID is the object's delegation_id.
+// ID returns the object's delegation_id.
 func (o Object) ID() string { return o.Text("delegation_id") }
 
-// With is a copy with one member set.
+// With returns a copy with one member set.
 func (o Object) With(name string, value any) Object {
 	changed := maps.Clone(o)
 	changed[name] = value
 	return changed
 }
 
-// Without is a copy that lacks one member.
+// Without returns a copy that lacks one member.
 func (o Object) Without(name string) Object {
 	changed := maps.Clone(o)
 	delete(changed, name)
 	return changed
 }
 
-// Envelope starts a message about a delegation. As it stands it is a whole CANCEL.
+// Envelope starts a message about a delegation. A CANCEL needs no other fields.
 func Envelope(kind, id string) Object {
 	return Object{"protocol_version": "1", "message_type": kind, "delegation_id": id}
 }
@@ -143,6 +140,20 @@ func RequestFor(delegate Object) Object {
 		"timeout_seconds":  delegate["timeout_seconds"],
 		"consent_tier":     0,
 	}
+}
+
+// VerifyFor makes the VERIFY for a DELEGATE that the peer has received. The digest covers the payload as it was sent.
+func VerifyFor(delegate Message) Object {
+	var sent struct {
+		Context struct {
+			Payload Raw `json:"payload"`
+		} `json:"context"`
+	}
+	if err := json.Unmarshal(delegate.Body, &sent); err != nil {
+		panic(err)
+	}
+	digest := fmt.Sprintf("%x", sha256.Sum256(sent.Context.Payload))
+	return RequestFor(delegate.JSON()).With("message_type", Verify).With("context_sha256", digest)
 }
 
 // Success makes the full DELEGATE_RESULT (RFC 6.3) that answers a DELEGATE. It reports 30 tokens.

@@ -2,7 +2,7 @@
 // product's code, so a mistake that both of the product's sides share still fails a test.
 //
 //	p := testpeer.New(t, "p")
-//	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{p.App(), {ID: "b", ...}}})
+//	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{p.App(), meshtest.Offering("b", "echo")}})
 //	msg := p.NewDelegate("b", "echo", `{"input":{}}`)
 //	p.Allow(m.Governance, msg)
 //	answer := p.Post(m.Node("b"), testpeer.Delegate, msg)
@@ -15,8 +15,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"strconv"
@@ -66,17 +64,17 @@ type Message struct {
 	Header http.Header
 }
 
-// Signature is the message's signature in hex.
+// Signature returns the message's signature in hex.
 func (m Message) Signature() string {
 	return mac(m.Key, scheme, m.Kind, m.Timestamp, m.Sender, m.Recipient, m.RequestID, m.Depth, string(m.Body))
 }
 
-// AnswerSignature is the signature, in hex, of an answer to the message.
+// AnswerSignature returns the signature, in hex, of an answer to the message.
 func (m Message) AnswerSignature(status int, body []byte) string {
 	return mac(m.Key, scheme, "RESPONSE", m.Signature(), strconv.Itoa(status), string(body))
 }
 
-// JSON is the body as an object; it is nil if the body is not one.
+// JSON returns the body as an object, or nil if it is not one.
 func (m Message) JSON() Object { return Parse(m.Body) }
 
 func mac(key string, lines ...string) string {
@@ -85,19 +83,15 @@ func mac(key string, lines ...string) string {
 	return hex.EncodeToString(h.Sum(nil))
 }
 
-// Answer is what came back.
+// Answer is a response that can be read as untyped JSON.
 type Answer struct {
-	Status int
-	Header http.Header
-	Body   []byte
-	// Signed says that it carried the right signature.
+	meshtest.Response
+	// Signed reports whether the response carried the right signature.
 	Signed bool
 }
 
-// JSON is the body as an object; it is nil if the body is not one.
+// JSON returns the body as an object, or nil if it is not one.
 func (a Answer) JSON() Object { return Parse(a.Body) }
-
-func (a Answer) String() string { return fmt.Sprintf("%d %s", a.Status, a.Body) }
 
 // Message prepares a correct request. The body is nil, a string or []byte to send as it is, or a value to encode.
 func (p *Peer) Message(to *meshtest.Node, kind string, body any) Message {
@@ -119,7 +113,7 @@ func (p *Peer) Message(to *meshtest.Node, kind string, body any) Message {
 	return m
 }
 
-// Try signs and sends a message. Its error is the transport's.
+// Try signs and sends a message. It returns an error only if no answer arrived.
 func (p *Peer) Try(m Message) (Answer, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), meshtest.Patience)
 	defer cancel()
@@ -138,14 +132,9 @@ func (p *Peer) Try(m Message) (Answer, error) {
 		r.Header.Set("Content-Type", "application/json")
 	}
 	maps.Copy(r.Header, m.Header)
-	response, err := p.Transport.RoundTrip(r)
-	if err != nil {
-		return Answer{}, err
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	signed := response.Header.Get(headerSignature) == signaturePrefix+m.AnswerSignature(response.StatusCode, body)
-	return Answer{response.StatusCode, response.Header, body, signed}, err
+	response, err := meshtest.Exchange(p.Transport, r)
+	want := signaturePrefix + m.AnswerSignature(response.Status, response.Body)
+	return Answer{Response: response, Signed: response.Header.Get(headerSignature) == want}, err
 }
 
 // Send is Try for a recipient that is up. It may be called from any goroutine.

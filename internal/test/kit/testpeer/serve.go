@@ -14,7 +14,7 @@ import (
 	"imdp/internal/test/kit/meshtest"
 )
 
-// Peer sends signed requests and serves them. Its keys are meshtest.Key's.
+// Peer sends signed requests and serves them. It uses the keys that meshtest.Key returns.
 type Peer struct {
 	ID, URL string
 	// Transport carries what the peer sends. A test may wrap it before the first call.
@@ -52,7 +52,7 @@ func New(t testing.TB, id string, capabilityIDs ...string) *Peer {
 	return p
 }
 
-// In is the same peer, reporting its failures to a subtest.
+// In returns the same peer, but its methods report failures to the given subtest.
 func (p *Peer) In(t testing.TB) *Peer {
 	bound := *p
 	bound.t = t
@@ -115,13 +115,8 @@ func (p *Peer) serve(w http.ResponseWriter, r *http.Request) {
 			m.Kind = kind
 		}
 	}
-	if !assert.Equal(
-		p.t,
-		signaturePrefix+m.Signature(),
-		r.Header.Get(headerSignature),
-		"the signature of %s",
-		r.URL.Path,
-	) {
+	want := signaturePrefix + m.Signature()
+	if !assert.Equal(p.t, want, r.Header.Get(headerSignature), "the signature of %s", r.URL.Path) {
 		w.WriteHeader(http.StatusUnauthorized)
 		return
 	}

@@ -1,0 +1,99 @@
+package e2e
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
+	"imdp/internal/protocol"
+	"imdp/internal/test/kit/meshtest"
+)
+
+// keepBusy starts callers that delegate `echo` from a again and again. Every delegation must succeed.
+// The function awaitMore waits until several more have succeeded.
+func (m *pairMesh) keepBusy(callers int) (awaitMore, stop func()) {
+	ctx, cancel := context.WithCancel(m.t.Context())
+	succeeded := make(chan struct{})
+	var calling sync.WaitGroup
+	for range callers {
+		calling.Go(func() {
+			for ctx.Err() == nil {
+				d, err := m.a.Delegate(ctx, meshtest.Request("echo", `{}`),
+					localclient.Options{Wait: meshtest.Patience})
+				if ctx.Err() != nil || !assert.NoError(m.t, err) ||
+					!assert.Equal(m.t, protocol.StatusSuccess, d.Status, "%v", d.Error) {
+					return
+				}
+				select {
+				case succeeded <- struct{}{}:
+				case <-time.After(20 * time.Millisecond):
+				}
+			}
+		})
+	}
+	stop = func() {
+		cancel()
+		calling.Wait()
+	}
+	m.t.Cleanup(stop)
+	return func() {
+		for range 3 * callers {
+			meshtest.Receive(m.t, "a delegation to succeed", succeeded)
+		}
+	}, stop
+}
+
+func TestKeysRotateUnderLoadWithoutAFailure(t *testing.T) {
+	t.Parallel()
+	m := startPair(t, pairSpec{})
+	m.askWithin(3600, "work")
+	throughout := m.NextCall()
+	awaitMore, stop := m.keepBusy(4)
+	for _, other := range []*meshtest.Node{m.b, m.Governance} {
+		file, pair := "keys/a--"+other.ID, []*meshtest.Node{m.a, other}
+		m.Write(file+".next", strings.ToUpper(meshtest.Key("a", other.ID)))
+		old, next := `"file:`+file+`"`, `"file:`+file+`.next"`
+		step := func(from, to string) {
+			for _, n := range pair {
+				m.editAndReload(n, "["+from+"]", "["+to+"]")
+				awaitMore()
+			}
+		}
+		step(old, old+", "+next)
+		keys := keysOf(m.a, other.ID)
+		require.Len(t, keys, 2)
+		assert.True(t, keys[0].Signs && !keys[0].LastSent.IsZero())
+		assert.Zero(t, keys[1].LastSent)
+		assert.Zero(t, keys[1].LastReceived)
+
+		step(old+", "+next, next+", "+old)
+		// The old key can be removed once its times stop changing, while those of the new key advance.
+		meshtest.Eventually(t, "the old key is out of use", func() bool {
+			before := keysOf(m.a, other.ID)
+			awaitMore()
+			keys = keysOf(m.a, other.ID)
+			return keys[1] == before[1] && keys[0].LastSent.After(before[0].LastSent)
+		})
+		assert.False(t, keys[1].Signs)
+		assert.Equal(t, other == m.b, keys[0].LastReceived.After(keys[1].LastReceived), "only a peer sends requests")
+
+		step(next+", "+old, next)
+		assert.True(t, slices.EqualFunc(keys[:1], keysOf(m.a, other.ID), func(a, b agentapi.PeerKey) bool {
+			return a.Fingerprint == b.Fingerprint
+		}))
+	}
+	stop()
+	throughout.Succeed()
+	m.awaitSuccess(throughout.DelegationID)
+	for _, n := range []*meshtest.Node{m.a, m.b, m.Governance} {
+		assert.NotContains(t, n.Log(), "authentication failed")
+	}
+}
