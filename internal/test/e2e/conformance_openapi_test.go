@@ -136,6 +136,16 @@ func (m *conformanceMesh) useTheSidecars() {
 		`{"status":"FAILED","error":{"code":"NO","message":"no","retryable":true,"retry_after_seconds":1}}`)
 	m.awaitEnd(failing, "FAILED", "NO")
 
+	stopped := m.ask(requestFor("work"))
+	m.awaitCall(stopped, 1)
+	m.sendOK(m.b.Client, "POST /v1/tasks/"+stopped+"/cancel?sender=a", nil)
+	m.awaitEnd(stopped, "FAILED", "CANCELLED")
+
+	crashed := m.ask(requestFor("work"))
+	m.awaitCall(crashed, 1).answer(http.StatusInternalServerError, "a traceback")
+	m.awaitEnd(crashed, "FAILED", "AGENT_ERROR")
+	assert.Contains(m.t, m.sendOK(m.b.Client, "GET /v1/tasks/"+crashed, nil).Text("cause"), "a traceback")
+
 	cancelled := m.ask(requestFor("work"))
 	task = m.awaitCall(cancelled, 1)
 	m.sendOK(m.a.Client, "POST /v1/delegations/"+cancelled+"/cancel", nil)

@@ -184,11 +184,11 @@ func originatorTakesTheShortForm(t *testing.T, m *conformanceMesh) {
   "delegation_id": "` + id + `",
   "status": "FAILED",
   "error": {
-	"code": "CAPABILITY_UNAVAILABLE",
-	"message": "the index is being rebuilt",
-	"retryable": true,
-	"retry_after_seconds": 45,
-}
+    "code": "CAPABILITY_UNAVAILABLE",
+    "message": "the index is being rebuilt",
+    "retryable": true,
+    "retry_after_seconds": 45
+  }
 }`
 	m.postResult(result)
 	assert.Equal(t, testpeer.Parse([]byte(result)).Get("error"),
