@@ -24,7 +24,7 @@ type client struct {
 	answer         bytes.Buffer
 }
 
-// refusal is an answer that sheds load.
+// refusal is an answer that says the system is overloaded.
 type refusal struct {
 	retryAfter time.Duration
 	answer     string
@@ -39,7 +39,7 @@ func (c *client) close() {
 	}
 }
 
-// call returns the body of a 2xx answer, which is good until the next call.
+// call returns the body of a 2xx answer, which is valid until the next call.
 func (c *client) call(method, path string, body ...[]byte) (_ []byte, err error) {
 	if c.conn == nil {
 		if c.conn, err = net.Dial("tcp", c.address); err != nil {
@@ -51,19 +51,12 @@ func (c *client) call(method, path string, body ...[]byte) (_ []byte, err error)
 	for _, part := range body {
 		length += len(part)
 	}
-	c.head = fmt.Appendf(
-		c.head[:0],
-		"%s %s HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\nContent-Type: application/json\r\n"+
-			"Accept: application/json, text/event-stream\r\nA2A-Version: 1.0\r\nContent-Length: %d\r\n\r\n",
-		method,
-		path,
-		c.address,
-		c.token,
-		length,
-	)
+	const head = "%s %s HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\nContent-Type: application/json\r\n" +
+		"Accept: application/json, text/event-stream\r\nA2A-Version: 1.0\r\nContent-Length: %d\r\n\r\n"
+	c.head = fmt.Appendf(c.head[:0], head, method, path, c.address, c.token, length)
 	_ = c.conn.SetDeadline(time.Now().Add(3 * meshtest.Patience))
 	request := append(net.Buffers{c.head}, body...)
-	// A server may refuse before it has read the body. Its answer is then there to be read.
+	// A server may refuse before it has read the body. The write then fails, but the answer can be read.
 	_, unsent := request.WriteTo(c.conn)
 	response, err := http.ReadResponse(c.reader, nil)
 	if err == nil {
@@ -88,7 +81,7 @@ func (c *client) call(method, path string, body ...[]byte) (_ []byte, err error)
 // A job does one piece of work and checks its answer. No two jobs have the same stamp.
 type job func(c *client, stamp []byte) error
 
-// stampMark stands for the stamp, which is as long.
+// stampMark is the placeholder for a stamp. Both have the same length.
 const stampMark = "############"
 
 func stampOf(n int64) []byte { return fmt.Appendf(nil, "%0*d", len(stampMark), n) }
@@ -103,7 +96,7 @@ func newTemplate(text string) template {
 
 func (t template) with(stamp []byte) [][]byte { return [][]byte{t.before, stamp, t.after} }
 
-// expectation is what a right answer holds: the system's word for success, and this very job's result.
+// expectation is what a right answer must contain: the system's success status, and the result with the job's stamp.
 type expectation struct {
 	success []byte
 	result  template

@@ -21,15 +21,15 @@ import (
 	"imdp/internal/test/kit/meshtest"
 )
 
-// seeds is how many real delegations a full store is multiplied from. Their audit entries fit one page.
+// seeds is the number of real delegations that are copied to fill a store. Their audit entries fit on one page.
 const seeds = 250
 
-// copyID is the SQL for the id in a column, as copy k has it. It is as long as a real one and sorts before those
-// to come, as an older one would, so new rows land in the indexes where they would in a store that grew by itself.
+// copyID returns the SQL that makes the id of copy k from the id in a column. The new id has the length of a real one,
+// and sorts before all future ids. New rows therefore go into the indexes where they would in a real store.
 func copyID(column string) string { return "printf('del-%05d%s', k, substr(" + column + ", 10))" }
 
-// fill makes real delegations, stops the mesh, and multiplies them in the given nodes' stores until each holds at least `stored`.
-// It returns how many there are.
+// fill makes real delegations and stops the mesh. It then copies them in the stores of the given nodes, until each
+// store holds at least stored delegations. It returns how many each holds.
 func (m *mesh) fill(stored int, nodes ...*meshtest.Node) int {
 	measure(m.t, m.system, counted(busyClients, seeds))
 	log, err := localclient.Get[audit.Page[audit.Entry]](m.t.Context(), m.files.Governance.Client,
@@ -52,7 +52,8 @@ func (m *mesh) fill(stored int, nodes ...*meshtest.Node) int {
 	return seeds * (copies + 1)
 }
 
-// filler multiplies the rows of one SQLite store. It asks the store for its columns, so that a new one needs no change here.
+// filler multiplies the rows of one SQLite store. It asks the store for its columns, so that a new column
+// needs no change here.
 type filler struct {
 	db     *sql.DB
 	copies int
@@ -61,32 +62,25 @@ type filler struct {
 }
 
 func (f *filler) fill(n *meshtest.Node, chain *chain) (err error) {
-	if f.db, err = sql.Open(
-		"sqlite",
-		"file:"+n.Store+"?_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)",
-	); err != nil {
+	f.db, err = sql.Open("sqlite", "file:"+n.Store+"?_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)")
+	if err != nil {
 		return err
 	}
 	defer f.db.Close()
 	f.db.SetMaxOpenConns(1)
 	if n.ID == protocol.GovernanceID {
 		stride := chain.head.Seq
+		id := copyID("delegation_id")
 		f.multiply(
 			"audit",
-			map[string]string{
-				"delegation_id": copyID("delegation_id"),
-				"hash":          chain.function + "(seq, " + copyID("delegation_id") + ")",
-			},
+			map[string]string{"delegation_id": id, "hash": chain.function + "(seq, " + id + ")"},
 			stride,
 		)
 		f.multiply("delegations",
 			map[string]string{"chain_key": "CAST(" + copyID("CAST(chain_key AS TEXT)") + " AS BLOB)"}, stride)
 		f.exec(`UPDATE audit_head SET seq = ?, hash = ?`, chain.head.Seq, chain.head.Hash)
-		f.exec(
-			`UPDATE usage SET last_seq = ?1, delegations = delegations * ?2, allowed = allowed * ?2, success = success * ?2, reported = reported * ?2`,
-			chain.head.Seq,
-			f.copies+1,
-		)
+		f.exec(`UPDATE usage SET last_seq = ?1, delegations = delegations * ?2, allowed = allowed * ?2,
+			success = success * ?2, reported = reported * ?2`, chain.head.Seq, f.copies+1)
 	} else {
 		for _, table := range []string{"delegations", "tasks"} {
 			f.multiply(table, map[string]string{"ref": copyID("ref")}, 0)
@@ -111,13 +105,14 @@ func (f *filler) exec(query string, args ...any) {
 	}
 }
 
-// multiply appends copies of a table's rows, with some columns changed. Each copy's seq is `stride` on, or the table's highest if that is more.
+// multiply appends copies of a table's rows, with some columns changed. From one copy to the next, seq rises by
+// stride, or by the table's highest seq if that is greater.
 func (f *filler) multiply(table string, changed map[string]string, stride int64) {
 	var names string
 	if f.err == nil {
-		f.err = f.db.QueryRow(`SELECT group_concat(name), max(?, (SELECT coalesce(max(seq), 0) FROM `+table+`)) FROM pragma_table_info(?)`,
-			stride, table).
-			Scan(&names, &stride)
+		query := `SELECT group_concat(name), max(?, (SELECT coalesce(max(seq), 0) FROM ` + table + `))
+			FROM pragma_table_info(?)`
+		f.err = f.db.QueryRow(query, stride, table).Scan(&names, &stride)
 	}
 	changed["seq"] = fmt.Sprintf("seq + k * %d", stride)
 	values := slices.Collect(strings.SplitSeq(names, ","))
@@ -126,10 +121,11 @@ func (f *filler) multiply(table string, changed map[string]string, stride int64)
 			values[i] = expression
 		}
 	}
-	// Reading from a table of its own spares SQLite from setting the whole result aside before it inserts.
+	// If the INSERT read from the table that it writes to, SQLite would first buffer the whole result.
 	f.exec(`CREATE TEMP TABLE seed AS SELECT * FROM ` + table + ` ORDER BY seq`)
 	f.exec(`WITH RECURSIVE copies(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM copies WHERE k < ?1)
-		INSERT INTO `+table+` (`+names+`) SELECT `+strings.Join(values, ", ")+` FROM copies CROSS JOIN seed WHERE k <= ?1`, f.copies)
+		INSERT INTO `+table+` (`+names+`)
+		SELECT `+strings.Join(values, ", ")+` FROM copies CROSS JOIN seed WHERE k <= ?1`, f.copies)
 	f.exec(`DROP TABLE seed`)
 }
 
@@ -139,7 +135,7 @@ var chains atomic.Int32
 type chain struct {
 	entries []audit.Entry
 	head    audit.Head
-	// function is the name of seal in SQL, on the connections opened from now on.
+	// function is the name by which SQL calls seal, on connections that are opened after newChain.
 	function string
 }
 

@@ -19,18 +19,19 @@ import (
 type system struct {
 	name, address, token string
 	job                  job
-	// processes are all that work on a job, bar the load generator.
+	// processes are all the processes that work on a job, except the load generator.
 	processes []process
-	// recorded, unless nil, counts the successes on record. Each job adds `records`, and is not over until it has.
+	// recorded, if set, returns how many successes governance has recorded. A job is complete only when that
+	// count has risen by records.
 	recorded func() int64
 	records  int64
-	// mayShed makes a refusal something to count. Otherwise it fails the run.
+	// mayShed allows the system to refuse jobs, which are then counted. Otherwise a refusal fails the run.
 	mayShed bool
 }
 
 func (s system) newClient() *client { return &client{address: s.address, token: s.token} }
 
-// doing is the same system at another job.
+// doing returns a copy of the system with another job.
 func (s system) doing(name string, j job, records int64) system {
 	s.name, s.job, s.records = name, j, records
 	return s
@@ -97,7 +98,8 @@ type run struct {
 	err    error
 }
 
-// do does one job that was due at the given time. It says how long to hold off, and whether to go on.
+// do does one job that was due at the given time. It returns how long the client must pause, and whether
+// it should continue.
 func (r *run) do(c *client, due time.Time) (pause time.Duration, ok bool) {
 	err := r.job(c, stampOf(jobsStarted.Add(1)))
 	latency := time.Since(due)
@@ -184,12 +186,12 @@ func openLoop(rate float64, d time.Duration) load {
 	}
 }
 
-// measure puts a system under a load, until the last job is answered and on record.
+// measure puts a system under a load, and waits until the last job is answered and recorded.
 func measure(t testing.TB, s system, l load) sample {
 	t.Helper()
-	var owed int64
+	var recordedBefore int64
 	if s.records > 0 {
-		owed = s.recorded()
+		recordedBefore = s.recorded()
 	}
 	r := &run{system: s}
 	before := cpuTimes(t, s.processes)
@@ -199,7 +201,7 @@ func measure(t testing.TB, s system, l load) sample {
 	require.NoError(t, r.err, s.name)
 	require.NotEmpty(t, r.sample.latencies, "%s refused every job", s.name)
 	if s.records > 0 {
-		awaitRecords(t, s, owed+s.records*int64(len(r.sample.latencies)))
+		awaitRecords(t, s, recordedBefore+s.records*int64(len(r.sample.latencies)))
 	}
 	r.sample.elapsed, r.sample.generatorCPU = time.Since(start), cpuClock(self)-generator
 	for i, after := range cpuTimes(t, s.processes) {
@@ -218,7 +220,8 @@ func awaitRecords(t testing.TB, s system, want int64) {
 	require.Equal(t, want, got, "successes on record for %s", s.name)
 }
 
-// interleave warms each system up and then measures them in turn, round after round, so that drift falls on all alike.
+// interleave warms each system up, and then measures them in turns. A change in the machine's speed therefore
+// affects them all equally.
 func (b *bench) interleave(clients int, systems ...system) []rounds {
 	for _, s := range systems {
 		measure(b, s, closedLoop(clients, b.duration/4))

@@ -23,6 +23,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{"rate", rate},
+	{"clients", clientCounts},
 	{"latency", latency},
 	{"contexts", contexts},
 	{"million", million},
@@ -43,20 +44,21 @@ type settings struct {
 	rounds, stored, shrink int
 }
 
-// bench is what a scenario works with. What it starts is stopped when it returns.
+// bench is the argument of every scenario. The processes that a scenario starts are stopped when it returns.
 type bench struct {
 	testing.TB
 	*report
 	settings
 }
 
-// scaled is a count that a goal names, unless the run is only a trial.
+// scaled returns count, or a fraction of it in a trial run (see -shrink).
 func (b *bench) scaled(count int) int { return max(count/b.shrink, 1) }
 
 var (
-	given settings
-	only  = flag.String("only", "", "the scenarios to run, with commas between; all by default")
-	out   = flag.String("out", os.DevNull, "a `file` for the tables")
+	given   settings
+	only    = flag.String("only", "", "the scenarios to run, with commas between; all by default")
+	out     = flag.String("out", os.DevNull, "a `file` for the tables")
+	against = flag.String("against", "", "another build of imdp (a `file`) for the clients scenario to compare with")
 )
 
 func TestMain(m *testing.M) {
@@ -93,7 +95,7 @@ func chosen(t testing.TB) (list []scenario) {
 	return list
 }
 
-// BenchmarkScenarios is to be run with -benchtime=1x: each scenario keeps its own time.
+// BenchmarkScenarios must be run with -benchtime=1x, because each scenario does its own timing.
 func BenchmarkScenarios(b *testing.B) {
 	file, err := os.Create(*out)
 	require.NoError(b, err)
@@ -111,7 +113,7 @@ func BenchmarkScenarios(b *testing.B) {
 	r.listGoals()
 }
 
-// TestSmoke runs every scenario at a size that says nothing of speed. Every answer is still checked.
+// TestSmoke runs every scenario at a size that is too small to measure speed. Every answer is still checked.
 func TestSmoke(t *testing.T) {
 	tiny := settings{
 		duration: 100 * time.Millisecond,
@@ -132,18 +134,18 @@ func TestSmoke(t *testing.T) {
 
 func TestOnlyTheRightAnswerPasses(t *testing.T) {
 	answer := func(status string, job int64, size int) string {
-		return fmt.Sprintf(
-			`{"status":%q,"data":%s}`,
-			status,
-			strings.Replace(echoContext(size), stampMark, string(stampOf(job)), 1),
-		)
+		data := strings.Replace(echoContext(size), stampMark, string(stampOf(job)), 1)
+		return fmt.Sprintf(`{"status":%q,"data":%s}`, status, data)
 	}
 	for body, right := range map[string]bool{
-		answer("SUCCESS", 7, kib): true, answer("FAILED", 7, kib): false, answer("SUCCESS", 8, kib): false, answer("SUCCESS", 7, kib-1): false,
+		answer("SUCCESS", 7, kib):   true,
+		answer("FAILED", 7, kib):    false,
+		answer("SUCCESS", 8, kib):   false,
+		answer("SUCCESS", 7, kib-1): false,
 	} {
-		s := httptest.NewServer(
-			http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) }),
-		)
+		s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = io.WriteString(w, body)
+		}))
 		c := &client{address: s.Listener.Addr().String()}
 		require.Equal(t, right, delegateEcho("echo", kib)(c, stampOf(7)) == nil, body)
 		c.close()

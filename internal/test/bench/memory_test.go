@@ -16,30 +16,25 @@ import (
 	"imdp/internal/test/kit/meshtest"
 )
 
-const recordsSchema = `{type: object, required: [job, records], properties: {job: {type: string}, records: {type: array, items: {
-      type: object, required: [id, effect, actions], properties: {
-        id: {type: integer, minimum: 0}, name: {type: string, maxLength: 100}, effect: {enum: [allow, deny]}, weight: {type: number},
-        actions: {type: array, items: {type: string}}, resource: {type: string}, owner: {type: object, properties: {team: {type: string}}}}}}}}`
+const recordsSchema = `{type: object, required: [job, records], properties: {
+      job: {type: string},
+      records: {type: array, items: {type: object, required: [id, effect, actions], properties: {
+        id: {type: integer, minimum: 0}, name: {type: string, maxLength: 100}, effect: {enum: [allow, deny]},
+        weight: {type: number}, actions: {type: array, items: {type: string}}, resource: {type: string},
+        owner: {type: object, properties: {team: {type: string}}}}}}}}`
 
-// digestJob sends size bytes of access rules. The schema drops two fields of each, and the agent's checksum must show that.
+// digestJob sends size bytes of access rules. The schema drops two fields of each rule. The agent answers with a
+// checksum of what it received, which shows whether they were dropped.
 func digestJob(size int) job {
+	const format = `{"id":%d,"name":"Règle \"%x\"","effect":%q,"weight":%.2f,` +
+		`"actions":["s3:GetObject","s3:ListBucket"],"resource":"arn:aws:s3:::reports-%x/*","owner":{"team":"team-%d"`
 	random := rand.New(rand.NewPCG(1, 2))
 	var given, kept []string
 	for n, length := 0, 0; length < size; n++ {
-		declared := fmt.Sprintf(
-			`{"id":%d,"name":"Règle \"%x\"","effect":%q,"weight":%.2f,"actions":["s3:GetObject","s3:ListBucket"],`+
-				`"resource":"arn:aws:s3:::reports-%x/*","owner":{"team":"team-%d"`,
-			n,
-			random.Uint32(),
-			[]string{"allow", "deny"}[random.IntN(2)],
-			random.Float64(),
-			random.Uint32(),
-			random.IntN(40),
-		)
-		given = append(
-			given,
-			fmt.Sprintf(`%s,"badge":"%d"},"note":"reviewed in ticket %d"}`, declared, random.Uint32(), n),
-		)
+		name, effect := random.Uint32(), []string{"allow", "deny"}[random.IntN(2)]
+		declared := fmt.Sprintf(format, n, name, effect, random.Float64(), random.Uint32(), random.IntN(40))
+		undeclared := fmt.Sprintf(`,"badge":"%d"},"note":"reviewed in ticket %d"}`, random.Uint32(), n)
+		given = append(given, declared+undeclared)
 		kept = append(kept, declared+"}}")
 		length += len(given[n]) + 1
 	}
@@ -51,7 +46,7 @@ func digestJob(size int) job {
 	)
 }
 
-// startDigestMesh has done one small job, so that its memory is that of an idle mesh and not of an unused one.
+// startDigestMesh starts a mesh and runs one small job, so that what the first job allocates counts as idle memory.
 func startDigestMesh(b *bench) *mesh {
 	m := startMesh(b, capability("digest", recordsSchema, `{http: "{{agent}}/digest"}`), meshtest.Spec{})
 	measure(b, m.doing("a small context", digestJob(kib), 1), counted(1, 1))

@@ -16,23 +16,17 @@ func paths(b *bench) {
 	b.section("Other paths",
 		"Each is an echo from end to end, unless its name says otherwise. CPU is that of the mesh and its agents.")
 	a2a, mcp := serve(b, "a2aecho", freeAddress(b)), serve(b, "mcpecho", freeAddress(b))
-	m := startMesh(
-		b,
-		onAgent("echo")+onAgent("forward")+onAgent("detach")+onAgent("progress")+
-			capability("command", textSchema, fmt.Sprintf(`{command: [%q]}`, filepath.Join(programs, "agent")))+
-			capability("mcp_http", textSchema, fmt.Sprintf(`{mcp: {url: %q, tool: echo}}`, mcp.url("/mcp")))+
-			capability(
-				"mcp_stdio",
-				textSchema,
-				fmt.Sprintf(`{mcp: {command: [%q], tool: echo}}`, filepath.Join(programs, "mcpecho")),
-			)+
-			capability("a2a", textSchema, fmt.Sprintf(`{a2a: %q}`, a2a.url(""))),
-		meshtest.Spec{
-			Apps: []meshtest.App{
-				{ID: "last", Capabilities: capability("last_hop", textSchema, `{http: "{{agent}}/echo"}`)},
-			},
-		},
-	)
+	capabilities := onAgent("echo") + onAgent("forward") + onAgent("detach") + onAgent("progress")
+	for id, run := range map[string]string{
+		"command":   fmt.Sprintf(`{command: [%q]}`, filepath.Join(programs, "agent")),
+		"mcp_http":  fmt.Sprintf(`{mcp: {url: %q, tool: echo}}`, mcp.url("/mcp")),
+		"mcp_stdio": fmt.Sprintf(`{mcp: {command: [%q], tool: echo}}`, filepath.Join(programs, "mcpecho")),
+		"a2a":       fmt.Sprintf(`{a2a: %q}`, a2a.url("")),
+	} {
+		capabilities += capability(id, textSchema, run)
+	}
+	last := meshtest.App{ID: "last", Capabilities: capability("last_hop", textSchema, `{http: "{{agent}}/echo"}`)}
+	m := startMesh(b, capabilities, meshtest.Spec{Apps: []meshtest.App{last}})
 	m.processes = append(m.processes, a2a.process, mcp.process)
 	binary := meshtest.Binary(b)
 	via := func(capabilityID string) func(int) job {
@@ -97,7 +91,7 @@ func (b *bench) timeCalls(calls ...system) {
 	}
 }
 
-// lists include filters that match nothing, which have the most rows to pass over.
+// lists returns calls to the routes that list things. Some filters match nothing, so they must read the most rows.
 func (m *mesh) lists() (calls []system) {
 	caller, worker, governance := m.nodes[0], m.nodes[1], m.files.Governance
 	for _, list := range []struct {

@@ -29,8 +29,8 @@ type process struct {
 
 var self = os.Getpid()
 
-// cpuClock is the CPU time of all of a process's threads, to the nanosecond; /proc counts in hundredths of a second.
-// It is zero for a process that has gone.
+// cpuClock returns the CPU time of all threads of a process, or zero if it has exited. It reads the process's clock,
+// because /proc counts only hundredths of a second.
 func cpuClock(pid int) time.Duration {
 	var used unix.Timespec
 	_ = unix.ClockGettime(int32(^pid<<3|2), &used) // The id that clock_getcpuclockid(3) gives.
@@ -50,7 +50,7 @@ func (p process) family(t testing.TB) (family []procfs.Proc) {
 	return family
 }
 
-// cpuTimes counts children too, living or not.
+// cpuTimes returns the CPU time of each process, including that of its running and exited children.
 func cpuTimes(t testing.TB, processes []process) []time.Duration {
 	const tick = 10 * time.Millisecond
 	times := make([]time.Duration, len(processes))
@@ -71,7 +71,7 @@ func (p process) status(t testing.TB) procfs.ProcStatus {
 	return status
 }
 
-// rss is in MiB. Among a process and its children, as PostgreSQL has, a shared page counts once.
+// rss returns the resident memory of the process and its children, in MiB. A page that they share counts once.
 func (p process) rss(t testing.TB) (total float64) {
 	family := p.family(t)
 	if len(family) == 1 {
@@ -87,13 +87,13 @@ func (p process) rss(t testing.TB) (total float64) {
 // peak is the kernel's high-water mark of the RSS, in MiB.
 func (p process) peak(t testing.TB) float64 { return float64(p.status(t).VmHWM) / mib }
 
-// private is the part of rss that is not the pages of a file, in MiB.
+// private returns the resident memory that is not mapped from a file, such as the binary, in MiB.
 func (p process) private(t testing.TB) float64 { return float64(p.status(t).RssAnon) / mib }
 
-// programs is the folder of the built ./cmd.
+// programs is the folder that holds the binaries built from ./cmd.
 var programs string
 
-// buildPrograms builds each server as a static binary of its own, so that its memory is its own.
+// buildPrograms builds each server as a separate static binary, so that its memory can be measured alone.
 func buildPrograms() error {
 	build := exec.Command("go", "build", "-ldflags=-s -w", "-trimpath", "-o", programs+"/", "./cmd/...")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")

@@ -16,14 +16,12 @@ import (
 
 const busyClients = 64
 
-// rate gives DBOS two pools on each database, its default and another, and holds imdp to the best of the four.
+// rate runs DBOS on each database with two pool sizes, its default and one other. imdp is compared with the fastest.
 func rate(b *bench) {
 	b.section("Rate", "A 1 KiB echo from %d clients. imdp's time runs until governance has the last RECORD.",
 		busyClients)
 	results := b.compare(
-		startEchoMesh(
-			b,
-		).system,
+		startEchoMesh(b).system,
 		startFloor(b),
 		startA2A(b, "task", "TASK_STATE_COMPLETED"),
 		startA2A(b, "message", "ROLE_AGENT"),
@@ -37,6 +35,29 @@ func rate(b *bench) {
 	b.atLeast("rate over the floor's", results[0]/results[1], 0.6, "×")
 }
 
+// clientCounts shows how the rate depends on the number of clients. With few clients, imdp has few commits to share.
+func clientCounts(b *bench) {
+	b.section("Rate by number of clients", "A 1 KiB echo. Each cell is jobs/s, with the p50 in ms in brackets.")
+	systems := []system{startEchoMesh(b).system, startDBOSOnPostgres(b, 1, 20), startDBOSOnSQLite(b, 1)}
+	if *against != "" {
+		other := startMesh(b, onAgent("echo"), meshtest.Spec{Binary: *against}).system
+		other.name = "the other build of imdp"
+		systems = append(systems, other)
+	}
+	columns := []any{"clients"}
+	for _, s := range systems {
+		columns = append(columns, s.name)
+	}
+	b.table(columns...)
+	for _, clients := range []int{1, 8, busyClients} {
+		cells := []any{clients}
+		for _, r := range b.interleave(clients, systems...) {
+			cells = append(cells, fmt.Sprintf("%s (%s)", figure(r.rate()), figure(r.p50())))
+		}
+		b.row(cells...)
+	}
+}
+
 func postgres(b *bench) {
 	b.section("On PostgreSQL",
 		"The same echo through two durable services and then the agent. Each process has a database of its own on "+
@@ -48,7 +69,8 @@ func postgres(b *bench) {
 	b.atLeast("rate on PostgreSQL over that of two DBOS services", results[0]/slices.Max(results[1:]), 1, "×")
 }
 
-// compare tabulates the systems under load, and the first one's processes. It returns their rates.
+// compare loads the systems in turns, and returns their rates. It writes one table for the systems, and one for the
+// processes of the first system.
 func (b *bench) compare(systems ...system) (rates []float64) {
 	memory := func(s system) string {
 		var each []string
@@ -74,20 +96,10 @@ func (b *bench) compare(systems ...system) (rates []float64) {
 		for _, p := range s.processes {
 			names = append(names, p.name)
 		}
-		b.row(
-			s.name,
-			r.rate(),
-			figure(slices.Min(each))+" to "+figure(slices.Max(each)),
-			r.p50(),
-			r.p99(),
-			r.median(sample.cpuPerJob),
-			r.median(
-				func(s sample) float64 { return s.perJob(s.generatorCPU) },
-			),
-			strings.Join(names, ", "),
-			fresh[i],
-			memory(s),
-		)
+		spread := figure(slices.Min(each)) + " to " + figure(slices.Max(each))
+		generatorCPU := r.median(func(s sample) float64 { return s.perJob(s.generatorCPU) })
+		b.row(s.name, r.rate(), spread, r.p50(), r.p99(), r.median(sample.cpuPerJob), generatorCPU,
+			strings.Join(names, ", "), fresh[i], memory(s))
 		rates = append(rates, r.rate())
 	}
 	b.table("process of "+systems[0].name, "CPU µs/job")
@@ -113,19 +125,16 @@ func latency(b *bench) {
 	b.row("imdp, open loop at half its peak: "+figure(half)+" jobs/s", open.p50(), open.p99())
 	b.atMost("p50 at one client over the floor's plus six commits", alone[0].p50()/(alone[1].p50()+6*alone[2].p50()),
 		1.25, "×")
-	b.atMost(
-		"p99 over p50 at half the peak rate",
-		open.median(func(s sample) float64 { return s.p99() / s.p50() }),
-		5,
-		"×",
-	)
+	tail := open.median(func(s sample) float64 { return s.p99() / s.p50() })
+	b.atMost("p99 over p50 at half the peak rate", tail, 5, "×")
 }
 
 // loneCommit inserts 1 KiB in a transaction of its own, with the driver and pragmas of imdp's writer.
 func loneCommit(b *bench) system {
 	_, _ = sqlite.Fdatasync(true)
 	db, err := sql.Open("sqlite", "file:"+filepath.Join(b.TempDir(), "commit.db")+
-		"?_journal_mode=WAL&_pragma=page_size(8192)&_pragma=synchronous(FULL)&_pragma=fullfsync(ON)&_pragma=secure_delete(FAST)")
+		"?_journal_mode=WAL&_pragma=page_size(8192)&_pragma=synchronous(FULL)"+
+		"&_pragma=fullfsync(ON)&_pragma=secure_delete(FAST)")
 	require.NoError(b, err)
 	b.Cleanup(func() { db.Close() })
 	_, err = db.Exec(`CREATE TABLE jobs (seq INTEGER PRIMARY KEY, payload BLOB)`)
@@ -137,7 +146,7 @@ func loneCommit(b *bench) system {
 		_, err := insert.Exec(payload)
 		return err
 	}}
-	// Until its first checkpoint the log grows with each commit, which makes a sync dearer than in a store that is in use.
+	// Warm up until the first checkpoint. Before it, each commit grows the log, which makes a sync slower than usual.
 	measure(b, s, counted(1, b.scaled(1000)))
 	return s
 }

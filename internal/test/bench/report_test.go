@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// report writes Markdown as the figures come, and keeps the goals for the end.
+// report writes each figure as Markdown when it is measured. It collects the goals, and lists them at the end.
 type report struct {
 	out   io.Writer
 	goals [][]any
@@ -101,16 +101,10 @@ func hardware() (string, error) {
 			disk = *mount
 		}
 	}
-	return fmt.Sprintf(
-		"%d cores (%s), %s of memory, stores on %s, Linux %s, %s. The load average was %.2f at the start.",
-		runtime.NumCPU(),
-		cpus[0].ModelName,
-		humanize.IBytes(system.Totalram*uint64(system.Unit)),
-		disk.FSType,
-		unix.ByteSliceToString(
-			kernel.Release[:],
-		),
-		runtime.Version(),
-		float64(system.Loads[0])/(1<<unix.SI_LOAD_SHIFT),
-	), err
+	const format = "%d cores (%s), %s of memory, stores on %s, Linux %s, %s. The load average was %.2f at the start."
+	memory := humanize.IBytes(system.Totalram * uint64(system.Unit))
+	release := unix.ByteSliceToString(kernel.Release[:])
+	load := float64(system.Loads[0]) / (1 << unix.SI_LOAD_SHIFT)
+	cores, model := runtime.NumCPU(), cpus[0].ModelName
+	return fmt.Sprintf(format, cores, model, memory, disk.FSType, release, runtime.Version(), load), err
 }

@@ -15,7 +15,7 @@ import (
 	"imdp/internal/test/kit/meshtest"
 )
 
-// policy has a budget and a rate to keep account of, both too high to deny anything.
+// policy has a budget and a rate, so that governance does that accounting. Both are too high to deny anything.
 const policy = `
 originators:
   - app_id: caller
@@ -68,7 +68,7 @@ type mesh struct {
 	agent server
 }
 
-// startMesh gives worker the capabilities. The apps and the policy of spec are added to the mesh's own.
+// startMesh starts a mesh in which worker offers the capabilities. It adds any apps and policy that spec has.
 func startMesh(t testing.TB, capabilities string, spec meshtest.Spec) *mesh {
 	m := &mesh{t: t, agent: serve(t, "agent", freeAddress(t))}
 	spec.Policy = policy + spec.Policy
@@ -103,17 +103,17 @@ func (m *mesh) findProcesses() {
 	m.processes = append(m.processes, m.agent.process)
 }
 
-// kill frees the memory of a mesh that has been measured, ahead of the scenario's end.
+// kill stops a mesh that has been measured, so that it frees its memory before the scenario ends.
 func (m *mesh) kill() {
 	for _, n := range m.nodes {
 		n.Kill()
 	}
 }
 
-// sidecars are those of caller and worker.
+// sidecars returns the processes of caller and worker.
 func (m *mesh) sidecars() []process { return m.processes[:2] }
 
-// localAPI is a node's local listener, with no job yet.
+// localAPI returns a system that calls the node's local listener. Use doing to give it a job.
 func localAPI(n *meshtest.Node) system {
 	return system{address: strings.TrimPrefix(n.Client.URL, "http://"), token: n.Token}
 }
@@ -133,7 +133,7 @@ func startFloor(t testing.TB) system {
 	}
 }
 
-// startA2A asks for no history, so that the text can only come back as the result.
+// startA2A starts an a2a-go echo agent. Its job asks for no history, so the text can only come back as the result.
 func startA2A(t testing.TB, form, success string) system {
 	s := serve(t, "a2aecho", freeAddress(t))
 	request := `{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{"configuration":{"historyLength":0},` +
@@ -146,7 +146,7 @@ func startA2A(t testing.TB, form, success string) system {
 	}
 }
 
-// startDBOS chains one service for each store, and then the agent.
+// startDBOS starts one DBOS service for each store. Each calls the next, and the last calls the agent.
 func startDBOS(t testing.TB, name string, flags []string, stores ...string) system {
 	s := serve(t, "agent", freeAddress(t))
 	next, processes := s.url("/echo"), []process{s.process}
@@ -165,7 +165,7 @@ func startDBOSOnSQLite(t testing.TB, pool int) system {
 		filepath.Join(t.TempDir(), "dbos.db"))
 }
 
-// startDBOSOnPostgres starts a server too, so that all of that server's work is this system's.
+// startDBOSOnPostgres starts its own PostgreSQL server, so that all of the server's CPU time counts for this system.
 func startDBOSOnPostgres(t testing.TB, services, pool int) system {
 	pg := dbtest.StartPostgres(t)
 	var stores []string

@@ -22,7 +22,8 @@ type start struct {
 	job        job
 }
 
-// product is an agent's data. It names its run, so a result cannot pass for another's.
+// product is the data that an agent returns. It names its delegation and attempt, so that no other result can be
+// mistaken for it.
 type product struct {
 	ID      protocol.ID  `json:"id"`
 	Attempt int          `json:"attempt"`
@@ -59,22 +60,24 @@ func (w *world) agent(app string) http.Handler {
 }
 
 func (w *world) work(ctx context.Context, app string, task *agentapi.Task, j job) *agentapi.Answer {
-	made, root := product{ID: task.DelegationID, Attempt: task.Attempt, Job: j}, task.DelegationDepth == 1
+	made := product{ID: task.DelegationID, Attempt: task.Attempt, Job: j}
+	root := task.DelegationDepth == 1
 	if root && j.Child != "" {
-		child := w.await(app, task.Sidecar.Token,
-			w.delegate(j, app, task.Sidecar.Token, j.request(otherWorker(app), j.Child)))
+		child := w.delegate(j, app, task.Sidecar.Token, j.request(otherWorker(app), j.Child))
+		child = w.await(app, task.Sidecar.Token, child)
 		if child != nil && child.Result != nil {
 			made.Child = child.Result.Data
 		}
 	}
-	if async.Sleep(ctx, j.work()); root && j.Fate == stall {
+	async.Sleep(ctx, j.work())
+	if root && j.Fate == stall {
 		async.Sleep(ctx, time.Until(task.Deadline)+j.work())
 	}
 	used := int64(1 + j.N%97 + 100*task.Attempt + 400*task.DelegationDepth)
 	answer := &agentapi.Answer{Data: protocol.Marshal(&made), Tokens: &protocol.Tokens{Input: used, Total: used}}
 	if root && j.Fate == fail {
-		answer.Status, answer.Data, answer.Error = protocol.StatusFailed, nil, protocol.Errorf(codeRefused,
-			"as planned")
+		answer.Status, answer.Data = protocol.StatusFailed, nil
+		answer.Error = protocol.Errorf(codeRefused, "as planned")
 	}
 	w.note(func(seen *witnessed) {
 		seen.answers[task.DelegationID] = append(seen.answers[task.DelegationID], answer)
@@ -84,12 +87,9 @@ func (w *world) work(ctx context.Context, app string, task *agentapi.Task, j job
 
 // report posts the answer of a 202 task, to whichever replica is up.
 func (w *world) report(app string, task *agentapi.Task, answer *agentapi.Answer) {
-	receipt := persist(
-		w,
-		app,
-		task.Sidecar.Token,
-		func(c *localclient.Client) (*agentapi.ResultReceipt, error) { return c.Result(w.ctx, answer) },
-	)
+	receipt := persist(w, app, task.Sidecar.Token, func(c *localclient.Client) (*agentapi.ResultReceipt, error) {
+		return c.Result(w.ctx, answer)
+	})
 	if receipt != nil {
 		w.note(func(seen *witnessed) {
 			seen.taken[task.DelegationID] = append(seen.taken[task.DelegationID], takenAnswer{answer, receipt.Late})

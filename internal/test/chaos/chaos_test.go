@@ -1,5 +1,5 @@
-// Package chaos drives delegations through real processes while it kills them and harms their
-// messages, and then checks what the sidecars, the agents and governance each say happened.
+// Package chaos runs delegations through real processes while it kills them and damages their messages. It then checks
+// that the sidecars, the agents and governance agree on what happened.
 package chaos
 
 import (
@@ -65,7 +65,7 @@ func (w *world) run(halfway func()) *evidence {
 	})
 	t.Cleanup(finish)
 
-	// Kills go by the jobs and not by the clock, so a slow machine gets as many, and all under load.
+	// Kills are scheduled by the number of jobs and not by time, so a slow machine gets as many, all under load.
 	killed, victims := map[string]int{}, []*meshtest.Node{}
 	for i, done := 0, 0; i < len(jobs); i++ {
 		queue <- jobs[i]
@@ -112,7 +112,7 @@ func (w *world) run(halfway func()) *evidence {
 	return e
 }
 
-// crash kills a process that is at work and starts it again. Some are killed once more as they recover.
+// crash kills a running process and starts it again. One time in five, it kills the process again during start-up.
 func crash(n *meshtest.Node, random *rand.Rand) {
 	n.AwaitReady()
 	n.Kill()

@@ -7,8 +7,6 @@ import (
 	"slices"
 
 	"imdp/internal/client/agentapi"
-	"imdp/internal/governance/audit"
-	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
 )
 
@@ -81,11 +79,12 @@ func (c complaints) checkAcknowledged(e *evidence) {
 	}
 }
 
-// checkEnd allows only the ends that a job's fate or a crash explains. A lost message would show as a TIMEOUT that nothing does.
+// checkEnd checks that the job's fate or a crash explains how the delegation ended. A lost message would show as a
+// TIMEOUT with no explanation.
 func (c complaints) checkEnd(e *evidence, j job, d *agentapi.Delegation) {
 	id, code, task := d.DelegationID, codeOf(d.Error), e.tasks[d.DelegationID]
 	root := id.Root() == id
-	// A child is cut short by any end of its parent other than the agent's own answer.
+	// A child is stopped if its parent ends in any way other than by the agent's own answer.
 	parentCut := false
 	if parent := e.tasks[id.Root()]; !root {
 		parentCut = parent.Status != protocol.StatusSuccess && codeOf(parent.Error) != codeRefused || j.Fate == stall ||
@@ -116,10 +115,9 @@ func (c complaints) checkEnd(e *evidence, j job, d *agentapi.Delegation) {
 			id, sub.DelegationID, sub.Status)
 	}
 	if parent := e.delegations[id.Root()]; !root && parent != nil && parent.Status == protocol.StatusSuccess {
-		listed := slices.ContainsFunc(
-			parent.SubDelegations,
-			func(sub protocol.SubDelegation) bool { return sub.DelegationID == id },
-		)
+		listed := slices.ContainsFunc(parent.SubDelegations, func(sub protocol.SubDelegation) bool {
+			return sub.DelegationID == id
+		})
 		c.unless(listed, wrongEnd, "the parent of %s does not list it", id)
 	}
 }
@@ -169,133 +167,19 @@ func (c complaints) checkStarts(e *evidence) {
 	}
 }
 
-func (c complaints) checkChain(e *evidence) {
-	var verifier audit.Verifier
-	for i := range e.audit {
-		if err := verifier.Check(protocol.Marshal(&e.audit[i])); err != nil {
-			c.unless(false, chainBroken, "%v", err)
-			return
-		}
-	}
-	c.unless(verifier.Head == e.head, chainBroken, "the log ends at %v, and its head is %v", verifier.Head, e.head)
-}
-
-// account is one delegation's entries in the audit log.
-type account struct {
-	events            map[audit.Event]int
-	allowed, verified bool
-	request, record   audit.Entry
-	// charge is the last entry that says what the delegation costs.
-	charge audit.Entry
-}
-
-func accountsOf(entries []audit.Entry) map[protocol.ID]*account {
-	accounts := map[protocol.ID]*account{}
-	for _, entry := range entries {
-		a := accounts[entry.DelegationID]
-		if a == nil {
-			a = &account{events: map[audit.Event]int{}}
-			accounts[entry.DelegationID] = a
-		}
-		a.events[entry.Event]++
-		switch allow := entry.Outcome == string(protocol.Allow); entry.Event {
-		case audit.EventRequest:
-			a.allowed, a.request = allow, entry
-		case audit.EventVerify:
-			a.verified = a.verified || allow
-		case audit.EventRecord:
-			a.record, a.charge = entry, entry
-		default:
-			a.charge = entry
-		}
-	}
-	return accounts
-}
-
-// checkLedger works out each charge from what the sender knows, and compares the audit log, usage and the budget with that.
-func (c complaints) checkLedger(e *evidence) {
-	accounts, usage, spent := accountsOf(e.audit), map[string]ledger.Counts{}, map[string]int64{}
-	for _, s := range e.starts {
-		c.unless(accounts[s.id] != nil && accounts[s.id].allowed && accounts[s.id].verified, ungoverned, "%s", s.id)
-	}
-	for id := range accounts {
-		c.unless(e.delegations[id] != nil, lost, "governance knows %s, and its sender does not", id)
-	}
-	for id, d := range e.delegations {
-		a := accounts[id]
-		if a == nil {
-			c.unless(false, notSettled, "%s is not in the audit log", id)
-			continue
-		}
-		c.unless(
-			a.events[audit.EventRecord] == 1 && a.events[audit.EventRequest] <= 1 &&
-				a.events[audit.EventCorrection] <= 1,
-			notSettled,
-			"%s has %v",
-			id,
-			a.events,
-		)
-		digest := ""
-		if d.Result != nil {
-			digest = d.Result.Data.SHA256()
-		}
-		c.unless(
-			a.record.Outcome == string(d.Status) && a.record.ErrorCode == codeOf(d.Error) &&
-				a.record.ResultSHA256 == digest,
-			notSettled,
-			"%s ended %s and is recorded as %+v",
-			id,
-			d.Status,
-			a.record,
-		)
-
-		sum := usage[d.Originator]
-		sum.Delegations++
-		settlement, tokens := audit.Settlement(""), int64(0)
-		switch {
-		case !a.allowed:
-		case d.Tokens != nil:
-			settlement, tokens = audit.Reported, d.Tokens.Used()
-			sum.Reported += tokens
-		case a.verified:
-			settlement, tokens = audit.Assumed, reservation
-			sum.Assumed += tokens
-		default:
-			settlement = audit.Released
-		}
-		c.unless(a.charge.Settlement == settlement && a.charge.Tokens == tokens, notSettled,
-			"%s should be %s at %d and is %s at %d", id, settlement, tokens, a.charge.Settlement, a.charge.Tokens)
-		if usage[d.Originator] = sum; a.request.Time >= audit.Time(e.day) {
-			spent[d.Originator] += tokens
-		}
-	}
-	for _, app := range apps {
-		got, want := e.usage[app], usage[app]
-		c.unless(
-			got.Delegations == want.Delegations && got.Reserved == 0 && got.Reported == want.Reported &&
-				got.Assumed == want.Assumed,
-			unbalanced,
-			"the usage of %s is %+v, and its delegations add up to %+v",
-			app,
-			got,
-			want,
-		)
-		c.unless(e.spent[app] == spent[app], unbalanced, "the budget of %s has lost %d, and its delegations cost %d",
-			app, e.spent[app], spent[app])
-	}
-}
-
-// checkSubstance keeps a mesh that fails everything, tidily, from passing.
+// checkSubstance checks that enough work succeeded. A mesh that fails every delegation would pass all other checks.
 func (c complaints) checkSubstance(e *evidence) {
 	succeeded, seen := 0, map[string]bool{}
 	for _, d := range e.delegations {
-		if seen[string(d.Status)] = true; d.Status == protocol.StatusSuccess {
+		seen[string(d.Status)] = true
+		if d.Status == protocol.StatusSuccess {
 			succeeded++
 			seen[d.CapabilityID], seen[fmt.Sprint("depth ", d.DelegationDepth)] = true, true
 		}
 	}
 	c.unless(3*succeeded >= 2*len(e.delegations), vacuous, "%d of %d", succeeded, len(e.delegations))
-	for _, what := range append([]string{"depth 2", string(protocol.StatusTimeout), string(protocol.StatusFailed)}, capabilities...) {
+	wanted := []string{"depth 2", string(protocol.StatusTimeout), string(protocol.StatusFailed)}
+	for _, what := range append(wanted, capabilities...) {
 		c.unless(seen[what], vacuous, "there was no %s", what)
 	}
 }

@@ -28,10 +28,10 @@ type evidence struct {
 	audit      []audit.Entry
 	head       audit.Head
 	usage      map[string]ledger.Counts
-	// spent is what each originator's budget says is gone in the window that begins at day.
+	// spent is how much of each originator's budget is used, in the window that begins at day.
 	spent map[string]int64
 	day   time.Time
-	// owed is what still waited when patience ran out.
+	// owed lists the work and the messages that were still waiting when the test stopped waiting for them.
 	owed []string
 }
 
@@ -50,7 +50,7 @@ func codeOf(err *protocol.Error) protocol.Code { return (&protocol.Outcome{Error
 func (w *world) gather(jobs []job) *evidence {
 	e := &evidence{
 		jobs:        jobs,
-		owed:        w.rest(),
+		owed:        w.waitUntilIdle(),
 		delegations: map[protocol.ID]*agentapi.Delegation{},
 		tasks:       map[protocol.ID]agentapi.TaskSummary{},
 		loggedEnds:  map[loggedLine]int{},
@@ -72,14 +72,18 @@ func (w *world) gather(jobs []job) *evidence {
 	}
 	for after := int64(0); ; {
 		page := get[audit.Page[audit.Entry]](w, w.mesh.Governance, fmt.Sprint("/v1/audit?limit=1000&after=", after))
-		if e.audit, e.head, after = append(e.audit, page.Entries...), page.Head, page.Next; after == 0 {
+		e.audit = append(e.audit, page.Entries...)
+		e.head, after = page.Head, page.Next
+		if after == 0 {
 			break
 		}
 	}
 	for _, group := range get[ledger.Usage](w, w.mesh.Governance, "/v1/usage").Groups {
 		e.usage[group.Key] = group.Counts
 	}
-	for today := func() time.Time { return time.Now().UTC().Truncate(24 * time.Hour) }; !e.day.Equal(today()); {
+	// If midnight passes meanwhile, the budgets start a new window and must be read again.
+	today := func() time.Time { return time.Now().UTC().Truncate(24 * time.Hour) }
+	for !e.day.Equal(today()) {
 		e.day = today()
 		for _, app := range apps {
 			e.spent[app] = w.spent(app)
@@ -88,10 +92,13 @@ func (w *world) gather(jobs []job) *evidence {
 	return e
 }
 
-// rest waits until nothing is owed or at work, twice running, since a message that arrives can make another owed.
-func (w *world) rest() (busy []string) {
-	for until, calm := time.Now().Add(meshtest.Patience), 0; calm < 2 && time.Now().Before(until); time.Sleep(100 * time.Millisecond) {
-		if busy = nil; w.working.Load() > 0 {
+// waitUntilIdle waits until no work or message is waiting, and returns those that still are if it gives up. The mesh
+// must be idle at two checks in a row, because a message that arrives can cause another.
+func (w *world) waitUntilIdle() (busy []string) {
+	until := time.Now().Add(meshtest.Patience)
+	for idleChecks := 0; idleChecks < 2 && time.Now().Before(until); time.Sleep(100 * time.Millisecond) {
+		busy = nil
+		if w.working.Load() > 0 {
 			busy = append(busy, "an agent is at work")
 		}
 		for role, proxy := range w.proxies {
@@ -102,8 +109,9 @@ func (w *world) rest() (busy []string) {
 		for _, app := range apps {
 			busy = append(busy, w.replicas[app][0].Backlog()...)
 		}
-		if calm++; len(busy) > 0 {
-			calm = 0
+		idleChecks++
+		if len(busy) > 0 {
+			idleChecks = 0
 		}
 	}
 	return busy
@@ -127,18 +135,14 @@ func (w *world) readSidecar(n *meshtest.Node, e *evidence) {
 // spent finds, by dry runs, the largest reservation that the app's budget still allows.
 func (w *world) spent(app string) int64 {
 	var server signedhttp.Directory
-	server.Replace(
-		signedhttp.NewParty(protocol.GovernanceID, w.mesh.Governance.URL,
-			[]string{meshtest.Key(app, protocol.GovernanceID)}),
-	)
+	keys := []string{meshtest.Key(app, protocol.GovernanceID)}
+	server.Replace(signedhttp.NewParty(protocol.GovernanceID, w.mesh.Governance.URL, keys))
 	client := govclient.New(&signedhttp.Client{Self: app, Transport: w.mesh.Transport, MaxAnswer: 1 << 20}, &server)
 	fits, tooMuch := int64(0), int64(2*budget)
 	for tooMuch-fits > 1 {
 		tokens := (fits + tooMuch) / 2
 		decision, err := client.Decide(w.ctx, &protocol.Request{
-			Envelope: protocol.NewEnvelope(
-				protocol.TypeRequest,
-			),
+			Envelope:       protocol.NewEnvelope(protocol.TypeRequest),
 			DelegationID:   protocol.NewID(time.Now()),
 			AppID:          app,
 			Delegate:       "anybody",

@@ -16,7 +16,7 @@ var capabilities = []string{"once", "again", "once-later", "again-later"}
 
 func idempotent(capability string) bool { return strings.HasPrefix(capability, "again") }
 
-// fate is what a job is meant to come to.
+// fate is how a job is planned to end.
 type fate string
 
 const (
@@ -33,7 +33,7 @@ const (
 
 const codeRefused protocol.Code = "AGENT_SAYS_NO"
 
-// job is one root delegation, and is its own context.
+// job describes one root delegation. It is also sent as that delegation's context.
 type job struct {
 	N          int    `json:"n"`
 	From       string `json:"from"`
@@ -90,7 +90,7 @@ func (j job) options() localclient.Options {
 	}
 }
 
-// call is a caller that keeps trying until it is acknowledged, and then until it has seen the end.
+// call submits the job until it is acknowledged, and then polls until it has ended.
 func (w *world) call(j job) {
 	request := j.request(j.To, j.Capability)
 	if j.Fate == stall {
@@ -100,14 +100,9 @@ func (w *world) call(j job) {
 	d := w.delegate(j, j.From, token, request)
 	if d != nil && j.Fate == cancel {
 		time.Sleep(j.work())
-		w.observe(
-			persist(
-				w,
-				j.From,
-				token,
-				func(c *localclient.Client) (*agentapi.Delegation, error) { return c.Cancel(w.ctx, d.DelegationID) },
-			),
-		)
+		w.observe(persist(w, j.From, token, func(c *localclient.Client) (*agentapi.Delegation, error) {
+			return c.Cancel(w.ctx, d.DelegationID)
+		}))
 	}
 	w.await(j.From, token, d)
 }
@@ -130,12 +125,9 @@ func (w *world) await(app, token string, d *agentapi.Delegation) *agentapi.Deleg
 			return nil
 		}
 		id := d.DelegationID
-		d = persist(
-			w,
-			app,
-			token,
-			func(c *localclient.Client) (*agentapi.Delegation, error) { return c.Get(w.ctx, id, 10*time.Second) },
-		)
+		d = persist(w, app, token, func(c *localclient.Client) (*agentapi.Delegation, error) {
+			return c.Get(w.ctx, id, 10*time.Second)
+		})
 		w.observe(d)
 	}
 	return d

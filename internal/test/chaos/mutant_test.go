@@ -33,7 +33,7 @@ var mutations = []struct {
 	{"governance/ledger/window.go", "tokens-d.Tokens", "tokens", unbalanced},
 }
 
-// The run on SQLite is made again, as a process of its own whose `go build` has an overlay, and must fail.
+// This runs the SQLite test in a child process, whose `go build` applies the mutations. That run must fail.
 func TestTheCheckerCatchesBrokenGuards(t *testing.T) {
 	dir, replace := t.TempDir(), map[string]string{}
 	for _, m := range mutations {
@@ -41,48 +41,30 @@ func TestTheCheckerCatchesBrokenGuards(t *testing.T) {
 		require.NoError(t, err)
 		source, err := os.ReadFile(original)
 		require.NoError(t, err)
-		require.Equal(
-			t,
-			1,
-			strings.Count(string(source), m.guard),
-			"%s has changed: point this mutation at the guard again",
-			m.file,
-		)
+		matches := strings.Count(string(source), m.guard)
+		require.Equal(t, 1, matches, "%s has changed: point this mutation at the guard again", m.file)
 		replace[original] = filepath.Join(dir, filepath.Base(m.file))
-		require.NoError(
-			t,
-			os.WriteFile(replace[original], []byte(strings.Replace(string(source), m.guard, m.broken, 1)), 0o600),
-		)
+		mutated := strings.Replace(string(source), m.guard, m.broken, 1)
+		require.NoError(t, os.WriteFile(replace[original], []byte(mutated), 0o600))
 	}
 	overlay := filepath.Join(dir, "overlay.json")
 	require.NoError(t, os.WriteFile(overlay, protocol.Marshal(map[string]map[string]string{"Replace": replace}), 0o600))
 
-	run := exec.CommandContext(
-		t.Context(),
-		os.Args[0],
-		"-test.run=^TestNothingIsLostOnSQLite$",
-		"-delegations=150",
-		"-kills=4",
-		"-faults=0.3",
-	)
+	args := []string{"-test.run=^TestNothingIsLostOnSQLite$", "-delegations=150", "-kills=4", "-faults=0.3"}
+	run := exec.CommandContext(t.Context(), os.Args[0], args...)
 	run.Env = append(os.Environ(), "MESHTEST_BINARY=", "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+overlay)
 	out, err := run.CombinedOutput()
 	require.Error(t, err, "the broken binary passed")
 	for _, m := range mutations {
-		assert.True(
-			t,
-			strings.Contains(string(out), string(m.noticed)),
-			"breaking %s did not give %q",
-			m.file,
-			m.noticed,
-		)
+		noticed := strings.Contains(string(out), string(m.noticed))
+		assert.True(t, noticed, "breaking %s did not give %q", m.file, m.noticed)
 	}
 	if t.Failed() {
 		t.Log(string(out))
 	}
 }
 
-// checkForgeries covers the breaches that no mutation brings about, by altering the evidence of a sound run.
+// checkForgeries tests the checks that no mutation triggers. It alters the evidence of a run that passed.
 func checkForgeries(t *testing.T, sound *evidence) {
 	var victim protocol.ID
 	for id, d := range sound.delegations {
@@ -98,12 +80,16 @@ func checkForgeries(t *testing.T, sound *evidence) {
 		},
 		wrongData: func(_ *evidence, d *agentapi.Delegation) { d.Result = &protocol.Result{Data: protocol.Raw(`{}`)} },
 		ungoverned: func(e *evidence, _ *agentapi.Delegation) {
-			e.audit = slices.DeleteFunc(e.audit, func(entry audit.Entry) bool { return entry.Event == audit.EventVerify })
+			e.audit = slices.DeleteFunc(e.audit, func(entry audit.Entry) bool {
+				return entry.Event == audit.EventVerify
+			})
 		},
 		chainBroken: func(e *evidence, _ *agentapi.Delegation) { e.audit = e.audit[:len(e.audit)-1] },
 		leftOwed:    func(e *evidence, _ *agentapi.Delegation) { e.owed = []string{"a RECORD"} },
 		vacuous: func(e *evidence, _ *agentapi.Delegation) {
-			maps.DeleteFunc(e.delegations, func(_ protocol.ID, d *agentapi.Delegation) bool { return d.Status == protocol.StatusSuccess })
+			maps.DeleteFunc(e.delegations, func(_ protocol.ID, d *agentapi.Delegation) bool {
+				return d.Status == protocol.StatusSuccess
+			})
 		},
 	} {
 		forged, d := *sound, *sound.delegations[victim]

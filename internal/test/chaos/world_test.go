@@ -21,7 +21,7 @@ import (
 	"imdp/internal/test/kit/meshtest"
 )
 
-// App a only asks. The workers b and c serve it and each other.
+// App a only delegates. The workers b and c take tasks from it and from each other.
 var (
 	apps   = []string{"a", "b", "c"}
 	roles  = append([]string{protocol.GovernanceID}, apps...)
@@ -49,7 +49,7 @@ type world struct {
 	seen witnessed
 }
 
-// witnessed is what callers and agents saw as it happened. No crash can touch it.
+// witnessed is what callers and agents saw at the time. It is kept in the test's memory, so a crash cannot lose it.
 type witnessed struct {
 	// acknowledged holds roots and children, each with its job.
 	acknowledged map[protocol.ID]job
@@ -106,14 +106,12 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 		w.proxies[role].SetTargets(targets...)
 	}
 	w.awaitReady()
-	// A manifest that has been seen once is kept. Until then, a lost query is a fair reason to refuse.
+	// Wait until each sidecar has stored its peers' manifests. Until then, a lost query would rightly refuse a job.
 	for _, app := range apps {
 		for _, n := range w.replicas[app] {
-			meshtest.Eventually(
-				t,
-				app+" knows its peers",
-				func() bool { return len(get[agentapi.Capabilities](w, n, "/v1/capabilities").Unavailable) == 0 },
-			)
+			meshtest.Eventually(t, app+" knows its peers", func() bool {
+				return len(get[agentapi.Capabilities](w, n, "/v1/capabilities").Unavailable) == 0
+			})
 		}
 	}
 	return w

@@ -45,7 +45,7 @@ type Fault struct {
 // Plan decides what happens to each request, given its path as the target sees it. It is called concurrently.
 type Plan func(path string) Fault
 
-// Always applies the fault to every request for the path or, if that is empty, to all.
+// Always applies the fault to every request for the path. An empty path matches all requests.
 func Always(path string, fault Fault) Plan {
 	return func(asked string) Fault {
 		if path == "" || path == asked {
@@ -55,7 +55,7 @@ func Always(path string, fault Fault) Plan {
 	}
 }
 
-// Script applies the faults in turn to the requests for the path, and then passes all.
+// Script applies the faults in turn to the requests for the path. Later requests pass unchanged.
 func Script(path string, faults ...Fault) Plan {
 	var seen atomic.Int64
 	return func(asked string) Fault {

@@ -27,7 +27,8 @@ import (
 type Proxy struct {
 	// URL ends in the prefix, which the proxy strips.
 	URL string
-	// Singly, set before the first request, hides the offer of batches, so that a plan meets each message on its own route.
+	// Singly hides the target's offer to take batches, so that a plan sees each message on its own route. Set it before
+	// the first request.
 	Singly bool
 
 	prefix    string
@@ -165,7 +166,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		_, _ = w.Write(answer)
 		return
 	}
-	// An empty answer is made to look cut too.
+	// Announce one byte more than is sent, so that even an empty answer looks cut off.
 	w.Header().Set("Content-Length", strconv.Itoa(max(len(answer), 1)))
 	w.WriteHeader(response.StatusCode)
 	_, _ = w.Write(answer[:len(answer)/2])

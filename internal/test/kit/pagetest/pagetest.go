@@ -69,7 +69,7 @@ func Follow(t *testing.T, binary, page string) {
 	}
 }
 
-// PlainEnvironment is the test's own, less what would point imdp at somebody's real sidecar.
+// PlainEnvironment returns the test's environment without the variables that could point imdp at a real sidecar.
 func PlainEnvironment() []string {
 	return append(
 		slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "IMDP_") }),
@@ -77,7 +77,7 @@ func PlainEnvironment() []string {
 	)
 }
 
-// steady blanks what differs from run to run: ids and durations.
+// steady removes what differs from run to run: ids and durations.
 func steady(text string) string {
 	return regexp.MustCompile(`del-\d+-\w+|~\w{16}\b|, [\d.]+m?s\b`).ReplaceAllString(text, "*")
 }

@@ -68,7 +68,8 @@ func launch() (ctx dbos.Context, err error) {
 	return ctx, dbos.Launch(ctx)
 }
 
-// openSQLite has the options of DBOS's own pool, which cannot be made to sync each commit. It syncs as cheaply as imdp does.
+// openSQLite opens the store with the options of DBOS's own pool, and also syncs each commit, which that pool cannot be
+// told to do. It uses the same kind of sync as imdp.
 func openSQLite() (*sql.DB, error) {
 	_, _ = sqlite.Fdatasync(true)
 	db, err := sql.Open("sqlite", "file:"+*store+

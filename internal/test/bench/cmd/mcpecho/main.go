@@ -1,4 +1,5 @@
-// Mcpecho is an MCP server on the official SDK, whose one tool returns its arguments. Without -listen it serves standard input.
+// Mcpecho is an MCP server on the official SDK, whose one tool returns its arguments. Without -listen it serves
+// standard input.
 package main
 
 import (

@@ -1,0 +1,108 @@
+package chaos
+
+import (
+	"imdp/internal/governance/audit"
+	"imdp/internal/governance/ledger"
+	"imdp/internal/protocol"
+)
+
+func (c complaints) checkChain(e *evidence) {
+	var verifier audit.Verifier
+	for i := range e.audit {
+		if err := verifier.Check(protocol.Marshal(&e.audit[i])); err != nil {
+			c.unless(false, chainBroken, "%v", err)
+			return
+		}
+	}
+	c.unless(verifier.Head == e.head, chainBroken, "the log ends at %v, and its head is %v", verifier.Head, e.head)
+}
+
+// account is one delegation's entries in the audit log.
+type account struct {
+	events            map[audit.Event]int
+	allowed, verified bool
+	request, record   audit.Entry
+	// charge is the last entry that says what the delegation costs.
+	charge audit.Entry
+}
+
+func accountsOf(entries []audit.Entry) map[protocol.ID]*account {
+	accounts := map[protocol.ID]*account{}
+	for _, entry := range entries {
+		a := accounts[entry.DelegationID]
+		if a == nil {
+			a = &account{events: map[audit.Event]int{}}
+			accounts[entry.DelegationID] = a
+		}
+		a.events[entry.Event]++
+		switch allow := entry.Outcome == string(protocol.Allow); entry.Event {
+		case audit.EventRequest:
+			a.allowed, a.request = allow, entry
+		case audit.EventVerify:
+			a.verified = a.verified || allow
+		case audit.EventRecord:
+			a.record, a.charge = entry, entry
+		default:
+			a.charge = entry
+		}
+	}
+	return accounts
+}
+
+// checkLedger calculates each charge from what the sender knows. It compares the audit log, the usage and the budgets
+// with those charges.
+func (c complaints) checkLedger(e *evidence) {
+	accounts, usage, spent := accountsOf(e.audit), map[string]ledger.Counts{}, map[string]int64{}
+	for _, s := range e.starts {
+		c.unless(accounts[s.id] != nil && accounts[s.id].allowed && accounts[s.id].verified, ungoverned, "%s", s.id)
+	}
+	for id := range accounts {
+		c.unless(e.delegations[id] != nil, lost, "governance knows %s, and its sender does not", id)
+	}
+	for id, d := range e.delegations {
+		a := accounts[id]
+		if a == nil {
+			c.unless(false, notSettled, "%s is not in the audit log", id)
+			continue
+		}
+		once := a.events[audit.EventRecord] == 1 && a.events[audit.EventRequest] <= 1 &&
+			a.events[audit.EventCorrection] <= 1
+		c.unless(once, notSettled, "%s has %v", id, a.events)
+		digest := ""
+		if d.Result != nil {
+			digest = d.Result.Data.SHA256()
+		}
+		agrees := a.record.Outcome == string(d.Status) && a.record.ErrorCode == codeOf(d.Error) &&
+			a.record.ResultSHA256 == digest
+		c.unless(agrees, notSettled, "%s ended %s and is recorded as %+v", id, d.Status, a.record)
+
+		sum := usage[d.Originator]
+		sum.Delegations++
+		settlement, tokens := audit.Settlement(""), int64(0)
+		switch {
+		case !a.allowed:
+		case d.Tokens != nil:
+			settlement, tokens = audit.Reported, d.Tokens.Used()
+			sum.Reported += tokens
+		case a.verified:
+			settlement, tokens = audit.Assumed, reservation
+			sum.Assumed += tokens
+		default:
+			settlement = audit.Released
+		}
+		c.unless(a.charge.Settlement == settlement && a.charge.Tokens == tokens, notSettled,
+			"%s should be %s at %d and is %s at %d", id, settlement, tokens, a.charge.Settlement, a.charge.Tokens)
+		usage[d.Originator] = sum
+		if a.request.Time >= audit.Time(e.day) {
+			spent[d.Originator] += tokens
+		}
+	}
+	for _, app := range apps {
+		got, want := e.usage[app], usage[app]
+		balanced := got.Delegations == want.Delegations && got.Reserved == 0 && got.Reported == want.Reported &&
+			got.Assumed == want.Assumed
+		c.unless(balanced, unbalanced, "the usage of %s is %+v, and its delegations add up to %+v", app, got, want)
+		c.unless(e.spent[app] == spent[app], unbalanced, "the budget of %s has lost %d, and its delegations cost %d",
+			app, e.spent[app], spent[app])
+	}
+}
