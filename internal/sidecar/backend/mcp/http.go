@@ -21,8 +21,7 @@ const (
 )
 
 // httpServer is run.mcp.url. Each running task has a session to itself, because servers keep state in a session.
-// A Streamable HTTP session is reused by later tasks. An HTTP+SSE session is not, since it reads its one stream
-// into the memory of the task that opened it.
+// Later tasks reuse a session.
 type httpServer struct {
 	*endpoint
 	// lastOpener is the way in which the last session was opened, or nil if it is not known what the server speaks.
@@ -101,8 +100,12 @@ func (h *httpServer) open(ctx context.Context, memory *httpx.Hold) (*session, er
 	return nil, handshakeError(err, discoverErr)
 }
 
+func (h *httpServer) newStreamable() *streamable {
+	return &streamable{endpoint: h.endpoint, url: h.run.MCP.URL}
+}
+
 func (h *httpServer) openSessionless(ctx context.Context, memory *httpx.Hold) (*session, error) {
-	s, err := openSession(ctx, &streamable{endpoint: h.endpoint}, (*session).discover, memory, h.opts)
+	s, err := openSession(ctx, h.newStreamable(), (*session).discover, memory, h.opts)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +122,7 @@ func (h *httpServer) openSessionless(ctx context.Context, memory *httpx.Hold) (*
 }
 
 func (h *httpServer) openStreamable(ctx context.Context, memory *httpx.Hold) (*session, error) {
-	return openSession(ctx, &streamable{endpoint: h.endpoint}, (*session).initialize, memory, h.opts)
+	return openSession(ctx, h.newStreamable(), (*session).initialize, memory, h.opts)
 }
 
 func (h *httpServer) openSSE(ctx context.Context, memory *httpx.Hold) (*session, error) {
@@ -143,7 +146,7 @@ func (h *httpServer) takeIdle() *session {
 }
 
 func (h *httpServer) release(s *session, err error) {
-	if _, reusable := s.connection.(*streamable); reusable && err == nil {
+	if err == nil {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.idle = append(h.idle, s)

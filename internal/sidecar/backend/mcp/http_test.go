@@ -230,6 +230,58 @@ func TestStreamIsResumedAndTheCallIsNotRepeated(t *testing.T) {
 	assert.Equal(t, `{"n":1}`, backendtest.Data(t, runner, `{}`))
 }
 
+func TestSSESessionServesLaterTasks(t *testing.T) {
+	t.Parallel()
+	var streams atomic.Int32
+	var server atomic.Value
+	server.Store(mcpagent.SSEHandler(""))
+	runner := open(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			streams.Add(1)
+		}
+		server.Load().(http.Handler).ServeHTTP(w, r)
+	}))
+	for range 3 {
+		assert.Equal(t, exact, backendtest.Data(t, runner, exact))
+	}
+	assert.EqualValues(t, 1, streams.Load())
+
+	// A server that has restarted does not know the session.
+	server.Store(mcpagent.SSEHandler(""))
+	assert.Equal(t, exact, backendtest.Data(t, runner, exact))
+	assert.EqualValues(t, 2, streams.Load())
+}
+
+// This server answers every message in the stream, notifications too, and ends a POST only once its answer is sent.
+func TestHandWrittenSSEServer(t *testing.T) {
+	t.Parallel()
+	events := make(chan string)
+	runner := open(t, mcpagent.Intercept(nil, "*", func(e *exchange) {
+		switch {
+		case e.Request.Method == http.MethodGet:
+			e.Answer(200, "event: endpoint\ndata: /messages\n\n")
+			defer context.AfterFunc(e.Request.Context(), func() { close(events) })()
+			for event := range events {
+				fmt.Fprintf(e, "data: %s\n\n", event)
+				_ = http.NewResponseController(e.ResponseWriter).Flush()
+			}
+		case e.Request.URL.Path != "/messages":
+			e.Answer(404, "")
+		case e.Method == "initialize":
+			events <- e.Response(`{"protocolVersion":"2024-11-05"}`)
+		case e.Method == "tools/call":
+			events <- e.Response(done)
+			events <- `{"jsonrpc":"2.0","method":"notifications/message"}`
+		default:
+			events <- `{"jsonrpc":"2.0","id":null,"error":{"code":-32601,"message":"unknown method"}}`
+			events <- `{"jsonrpc":"2.0","id":null,"result":{}}`
+		}
+	}))
+	for range 3 {
+		assert.Equal(t, `{"n":1}`, backendtest.Data(t, runner, `{}`))
+	}
+}
+
 func TestInputRequired(t *testing.T) {
 	t.Parallel()
 	states := make(chan string, 10)

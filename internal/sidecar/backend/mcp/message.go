@@ -143,6 +143,16 @@ func numberOf(id protocol.Raw) int64 {
 	return number
 }
 
+// answers reports whether a response is the one to the request with this number. A server that cannot read a request
+// answers with an error that has no id. Some servers also answer notifications in that way, so such an error counts
+// only if no notification has been sent yet, or if it is a parse error.
+func (m *incoming) answers(number int64) bool {
+	if m.ID != nil || m.Error == nil {
+		return numberOf(m.ID) == number
+	}
+	return number == 1 || m.Error.Code == jsonrpc.CodeParseError
+}
+
 // outcome returns what a response holds.
 func (m *incoming) outcome() (*result, error) {
 	switch {

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,103 +8,103 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/httpx"
-	"imdp/internal/sidecar/backend"
 )
 
-// endpointEvent is the first event of an HTTP+SSE stream. Its data is the URL that takes the client's messages.
-const endpointEvent = "endpoint"
-
-var (
-	errNoEventStream = errors.New("the MCP server does not open an HTTP+SSE stream")
-	errStreamEnded   = errors.New("the MCP server ended its stream of events")
+const (
+	// endpointEvent is the first event of an HTTP+SSE stream. Its data is the URL that takes the client's messages.
+	endpointEvent = "endpoint"
+	// sseIdleTime is how long a stream is kept for the next task. It is short because nothing reads an idle stream, so
+	// we would not notice that a proxy has cut it.
+	sseIdleTime = 5 * time.Second
 )
 
-// sseConnection is a connection over HTTP+SSE, the transport of MCP 2024-11-05. All of the server's messages arrive
-// in the answer to one long GET, and each of the client's is a POST.
+var errNoEventStream = errors.New("the MCP server does not open an HTTP+SSE stream")
+
+// sseConnection is a connection over HTTP+SSE, the transport of MCP 2024-11-05. It posts messages as Streamable HTTP
+// does, but all of the server's messages arrive in the answer to one long GET. It carries one request at a time, and
+// each request reads that stream into the memory of its own task.
 type sseConnection struct {
-	*stream
-	endpoint *endpoint
-	group    *async.Group
-	// postURL is set before ready is closed.
-	postURL string
-	ready   chan struct{}
+	streamable
+	stream    io.ReadCloser
+	endStream context.CancelFunc
+	// expiry ends the stream. It runs only between requests.
+	expiry  *time.Timer
+	readers sync.WaitGroup
 }
 
 // dialSSE opens the stream, and waits until the server says where messages go.
 func dialSSE(ctx context.Context, e *endpoint, memory *httpx.Hold) (*sseConnection, error) {
-	c := &sseConnection{endpoint: e, group: async.NewGroup(), ready: make(chan struct{})}
-	c.stream = newStream(c.send)
-	c.group.Go(func(life context.Context) {
-		c.run(func() error { return c.listen(life, memory) })
-	})
-	var err error
-	select {
-	case <-c.ready:
-		return c, nil
-	case <-c.ended:
-		err = c.err
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	c.close()
-	return nil, err
-}
-
-// listen sends the GET and reads its events. It returns why the stream ended.
-func (c *sseConnection) listen(ctx context.Context, memory *httpx.Hold) error {
-	response, err := c.endpoint.do(
-		ctx,
-		http.MethodGet,
-		c.endpoint.run.MCP.URL,
-		http.Header{"Accept": {eventStream}},
-		nil,
-	)
+	// The stream outlives ctx, unless ctx ends before this function returns.
+	life, endStream := context.WithCancel(context.Background())
+	defer context.AfterFunc(ctx, endStream)()
+	response, err := e.do(life, http.MethodGet, e.run.MCP.URL, http.Header{"Accept": {eventStream}}, nil)
 	if refused, ok := errors.AsType[*refusal](err); ok && refused.rejectsMethod() {
-		return errNoEventStream
+		return nil, errNoEventStream
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer response.Body.Close()
-	if !backend.IsEventStream(response) {
-		return errNoEventStream
+	c := &sseConnection{
+		streamable: streamable{endpoint: e, overSSE: true},
+		stream:     response.Body,
+		endStream:  endStream,
+		// A Streamable HTTP server may also answer a GET with a stream, but it never sends the first event.
+		expiry: time.AfterFunc(probeTime, endStream),
 	}
-	err = c.readEvents(ctx, response.Body, memory)
-	if err == nil && c.postURL == "" {
-		return errNoEventStream
+	c.url, err = c.readMessageURL(ctx, memory)
+	if err != nil {
+		c.close()
+		return nil, err
 	}
-	return cmp.Or(err, errStreamEnded)
+	return c, nil
 }
 
-func (c *sseConnection) readEvents(ctx context.Context, body io.ReadCloser, memory *httpx.Hold) error {
-	// A Streamable HTTP server may also answer a GET with a stream, but it never sends the first event.
-	timer := time.AfterFunc(probeTime, func() { body.Close() })
-	defer timer.Stop()
-	for event, err := range httpx.Events(ctx, body, c.endpoint.opts.MaxAnswer, memory) {
-		switch {
-		case err != nil && c.postURL == "":
-			return nil
-		case err != nil:
-			return c.endpoint.readError(err)
-		case c.postURL == "" && event.Type == endpointEvent:
-			timer.Stop()
-			c.postURL, err = messageURL(c.endpoint.run.MCP.URL, event.Data)
-			if err != nil {
-				return err
-			}
-			close(c.ready)
-		case c.postURL != "" && isMessage(event):
-			c.receive(ctx, []byte(event.Data))
+func (c *sseConnection) readMessageURL(ctx context.Context, memory *httpx.Hold) (string, error) {
+	for event, err := range httpx.Events(ctx, c.stream, c.opts.MaxAnswer, memory) {
+		if err == nil && event.Type == endpointEvent {
+			return messageURL(c.run.MCP.URL, event.Data)
 		}
 	}
-	return nil
+	return "", errNoEventStream
 }
 
-func isMessage(event httpx.Event) bool { return event.Type == "" || event.Type == "message" }
+func (c *sseConnection) call(ctx context.Context, r *request) (*result, error) {
+	if !c.expiry.Stop() {
+		return nil, errSessionLost
+	}
+	defer c.expiry.Reset(sseIdleTime)
+
+	// The read begins first, because some servers answer the POST only after they have written the response.
+	var res *result
+	read := make(chan error, 1)
+	c.readers.Go(func() {
+		read <- async.Protect(func() (err error) {
+			res, err = c.readEvents(ctx, r, c.stream, new(streamPosition))
+			return err
+		})
+	})
+	if err := c.send(ctx, r.outgoing); err != nil {
+		return nil, err
+	}
+	select {
+	case err := <-read:
+		return res, err
+	case <-ctx.Done():
+		// The stream stays open for now, because the server needs the session to take the cancel.
+		return nil, ctx.Err()
+	}
+}
+
+func (c *sseConnection) close() {
+	c.endStream()
+	c.readers.Wait()
+	c.stream.Close()
+}
 
 // messageURL resolves the data of an endpoint event. Only its path and query are used, so that credentials and tasks
 // go to no other host, and so that a server behind a proxy need not know its public address. The parameters of the
@@ -130,19 +129,3 @@ func messageURL(configured, announced string) (string, error) {
 	target.RawQuery = strings.Trim(strings.Join(parameters, "&"), "&")
 	return target.String(), nil
 }
-
-func (c *sseConnection) send(ctx context.Context, message outgoing) error {
-	header := http.Header{}
-	if message.revision != "" {
-		header.Set(headerRevision, message.revision)
-	}
-	response, err := c.endpoint.do(ctx, http.MethodPost, c.postURL, header, message.encode())
-	if err != nil {
-		return markSessionLost(err, message.Method == methodCallTool)
-	}
-	// The body only says "Accepted".
-	drain(response.Body)
-	return response.Body.Close()
-}
-
-func (c *sseConnection) close() { c.group.Close() }

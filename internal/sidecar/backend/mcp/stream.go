@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"golang.org/x/sync/errgroup"
 
 	"imdp/internal/platform/async"
@@ -158,19 +157,15 @@ func (s *stream) dispatch(ctx context.Context, m *incoming) {
 	}
 }
 
-// answered returns the number of the request that a response answers, or 0. A server that cannot read a request
-// answers with no id. That is taken for the only pending request, unless it may be about a notification.
+// answered returns the number of the request that a response answers, or 0. A response with no id can be matched only
+// while there is one pending request.
 func (s *stream) answered(response *incoming) int64 {
-	if response.ID != nil || response.Error == nil {
-		return numberOf(response.ID)
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for number := range s.pending {
-		isFirstMessage := number == 1
-		if len(s.pending) == 1 && (isFirstMessage || response.Error.Code == jsonrpc.CodeParseError) {
+		if len(s.pending) == 1 && response.answers(number) {
 			return number
 		}
 	}
-	return 0
+	return numberOf(response.ID)
 }

@@ -34,6 +34,9 @@ var errNoResponse = errors.New("the MCP server ended its answer without a respon
 // answer to that POST, as JSON or in a stream of events.
 type streamable struct {
 	*endpoint
+	url string
+	// overSSE means that this is a part of an sseConnection.
+	overSSE bool
 	// sessionID and revision are set during the handshake. The server need not give a session id.
 	sessionID string
 	revision  string
@@ -51,7 +54,7 @@ func (c *streamable) header() http.Header {
 }
 
 func (c *streamable) post(ctx context.Context, message outgoing, extra http.Header) (*http.Response, error) {
-	if c.revision == "" {
+	if c.revision == "" && message.revision != "" {
 		c.revision = message.revision
 	}
 	header := c.header()
@@ -62,9 +65,9 @@ func (c *streamable) post(ctx context.Context, message outgoing, extra http.Head
 			header.Set("Mcp-Name", headerValue(message.Params.Name))
 		}
 	}
-	response, err := c.do(ctx, http.MethodPost, c.run.MCP.URL, header, message.encode())
+	response, err := c.do(ctx, http.MethodPost, c.url, header, message.encode())
 	if message.Method == methodCallTool {
-		err = markSessionLost(err, c.sessionID != "")
+		err = markSessionLost(err, c.sessionID != "" || c.overSSE)
 	}
 	return response, err
 }
@@ -72,7 +75,7 @@ func (c *streamable) post(ctx context.Context, message outgoing, extra http.Head
 func (c *streamable) send(ctx context.Context, message outgoing) error {
 	response, err := c.post(ctx, message, nil)
 	if err == nil {
-		response.Body.Close()
+		drain(response.Body)
 	}
 	return err
 }
@@ -111,8 +114,10 @@ func (c *streamable) receive(ctx context.Context, r *request, data []byte) (*res
 		return nil, notJSONRPC(err)
 	}
 	for _, m := range messages {
+		// The answer to a POST can only be about its own request, so a missing id or a wrong one on an error is no harm.
+		isOwnAnswer := !c.overSSE && (m.ID == nil || m.Error != nil)
 		switch {
-		case m.Method == "" && (m.ID == nil || numberOf(m.ID) == r.number || m.Error != nil):
+		case m.Method == "" && (m.answers(r.number) || isOwnAnswer):
 			return m.outcome()
 		case m.Method != "" && m.ID != nil:
 			// If the reply is lost, the server decides what becomes of the call.
@@ -130,7 +135,11 @@ func (c *streamable) receive(ctx context.Context, r *request, data []byte) (*res
 // a GET with the last id continues the stream, which does not repeat the request.
 func (c *streamable) follow(ctx context.Context, r *request, response *http.Response) (*result, error) {
 	var position streamPosition
-	res, err := c.readEvents(ctx, r, response.Body, &position)
+	read := func(body io.ReadCloser) (*result, error) {
+		defer drain(body)
+		return c.readEvents(ctx, r, body, &position)
+	}
+	res, err := read(response.Body)
 	for errors.Is(err, errNoResponse) && position.canResume() {
 		position.resumes++
 		if !async.Sleep(ctx, async.Backoff(position.resumes)) {
@@ -139,14 +148,14 @@ func (c *streamable) follow(ctx context.Context, r *request, response *http.Resp
 		header := c.header()
 		header.Set("Accept", eventStream)
 		header.Set("Last-Event-ID", position.lastID)
-		resumed, getErr := c.do(ctx, http.MethodGet, c.run.MCP.URL, header, nil)
+		resumed, getErr := c.do(ctx, http.MethodGet, c.url, header, nil)
 		if getErr != nil {
 			// This error is never returned, because a *NotStarted would make the task repeat its work.
 			position.failures++
 			continue
 		}
 		position.failures = 0
-		res, err = c.readEvents(ctx, r, resumed.Body, &position)
+		res, err = read(resumed.Body)
 	}
 	return res, err
 }
@@ -163,11 +172,10 @@ func (p *streamPosition) canResume() bool {
 	return p.lastID != "" && p.resumes < maxResumes && p.failures < maxResumeFailures
 }
 
-// readEvents reads and closes one stream. It returns errNoResponse if the stream ends or breaks too early.
+// readEvents reads a stream until the response to r. It returns errNoResponse if the stream ends or breaks too early.
 func (c *streamable) readEvents(
 	ctx context.Context, r *request, body io.ReadCloser, position *streamPosition,
 ) (*result, error) {
-	defer body.Close()
 	for event, err := range httpx.Events(ctx, body, c.opts.MaxAnswer, r.memory) {
 		switch {
 		case ctx.Err() != nil:
@@ -183,7 +191,7 @@ func (c *streamable) readEvents(
 		if event.LastEventID != "" && event.LastEventID != position.lastID {
 			*position = streamPosition{lastID: event.LastEventID}
 		}
-		if !isMessage(event) {
+		if event.Type != "" && event.Type != "message" {
 			continue
 		}
 		data := []byte(event.Data)
@@ -192,14 +200,14 @@ func (c *streamable) readEvents(
 			// An unreadable event that is not the response, such as "keep-alive", must not end the call.
 			continue
 		}
-		drain(body)
 		return res, err
 	}
 	return nil, errNoResponse
 }
 
-// drain waits briefly for the end of a stream, so that its connection can be used again.
+// drain closes a body. It first waits briefly for its end, so that the connection can be used again.
 func drain(body io.ReadCloser) {
+	defer body.Close()
 	timer := time.AfterFunc(drainTime, func() { body.Close() })
 	defer timer.Stop()
 	_, _ = io.Copy(io.Discard, body)
@@ -212,7 +220,7 @@ func (c *streamable) close() {
 	}
 	ctx, stop := context.WithTimeout(context.Background(), probeTime)
 	defer stop()
-	if response, err := c.do(ctx, http.MethodDelete, c.run.MCP.URL, c.header(), nil); err == nil {
+	if response, err := c.do(ctx, http.MethodDelete, c.url, c.header(), nil); err == nil {
 		response.Body.Close()
 	}
 }
