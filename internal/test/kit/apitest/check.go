@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/getkin/kin-openapi/openapi3"
@@ -60,8 +61,9 @@ func (d *Document) CheckRequest(e Exchange) error {
 	if err != nil {
 		return err
 	}
+	parameters := slices.Concat(input.Route.Operation.Parameters, input.Route.PathItem.Parameters)
 	for name := range e.Request.URL.Query() {
-		if input.Route.Operation.Parameters.GetByInAndName(openapi3.ParameterInQuery, name) == nil {
+		if parameters.GetByInAndName(openapi3.ParameterInQuery, name) == nil {
 			return fmt.Errorf("?%s is not documented", name)
 		}
 	}
