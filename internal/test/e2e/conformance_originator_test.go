@@ -218,7 +218,7 @@ func TestAResultPostedManyTimesCountsOnce(t *testing.T) {
 		m.awaitAudit(m.ask(requestFor("echo")), "RECORD")
 		assert.Len(t, logLines(m.a, sent.ID(), "delegation ended"), 1)
 		assert.Len(t, m.awaitAudit(sent.ID(), "RECORD"), 1)
-		assert.Equal(t, 30, m.usage().Int("total.reported_tokens"))
+		assert.Equal(t, 30+7, m.usage().Int("total.reported_tokens"), "the tokens of the result, and of the echo")
 	})
 }
 

@@ -94,15 +94,6 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 			}
 		}
 	})
-	m.Run(t, "metrics need a token, which reads nothing else", func(t *testing.T, m *meshtest.Mesh) {
-		for _, node := range nodes {
-			m.AssertStatus(http.StatusOK, node.WithToken(scrapeToken), "GET /metrics", "")
-			m.AssertStatus(http.StatusUnauthorized, node.WithToken(""), "GET /metrics", "")
-			m.AssertStatus(http.StatusNotFound, m.ClientAt(node.URL, scrapeToken), "GET /metrics", "")
-		}
-		m.AssertStatus(http.StatusUnauthorized, a.WithToken(scrapeToken), "GET /v1/delegations", "")
-		m.AssertStatus(http.StatusUnauthorized, m.Governance.WithToken(scrapeToken), "GET /v1/audit", "")
-	})
 	m.Run(t, "every log line about a delegation names it", func(t *testing.T, _ *meshtest.Mesh) {
 		for _, node := range nodes {
 			_, log, _ := strings.Cut(node.Log(), `"ready"}`+"\n")
@@ -114,5 +105,14 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 				}
 			}
 		}
+	})
+	m.Run(t, "metrics need a token, which reads nothing else", func(t *testing.T, m *meshtest.Mesh) {
+		for _, node := range nodes {
+			m.AssertStatus(http.StatusOK, node.WithToken(scrapeToken), "GET /metrics", "")
+			m.AssertStatus(http.StatusUnauthorized, node.WithToken(""), "GET /metrics", "")
+			m.AssertStatus(http.StatusNotFound, m.ClientAt(node.URL, scrapeToken), "GET /metrics", "")
+		}
+		m.AssertStatus(http.StatusUnauthorized, a.WithToken(scrapeToken), "GET /v1/delegations", "")
+		m.AssertStatus(http.StatusUnauthorized, m.Governance.WithToken(scrapeToken), "GET /v1/audit", "")
 	})
 }
