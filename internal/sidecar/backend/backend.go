@@ -93,3 +93,20 @@ func TaskMetadata(task *agentapi.Task) jsontext.Value {
 		Context struct{} `json:"context,omitzero"`
 	}{Task: task})
 }
+
+// ContextValue returns the value of one context type, or the whole context if contextType is empty. A missing value
+// is the empty object. The error is a Failure.
+func ContextValue(context protocol.Raw, contextType string) (protocol.Raw, error) {
+	value := context
+	if contextType != "" && context != nil {
+		var byType map[string]protocol.Raw
+		if problem := protocol.Unmarshal(context, &byType); problem != nil {
+			return nil, Failure{ContextRefused("", problem.Message)}
+		}
+		value = byType[contextType]
+	}
+	if value == nil {
+		return protocol.Raw("{}"), nil
+	}
+	return value, nil
+}

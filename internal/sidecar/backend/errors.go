@@ -57,6 +57,13 @@ func AgentFault(format string, args ...any) Failure {
 	return Failure{Failed(protocol.CodeAgentError, format, args...)}
 }
 
+// SetupFault is AgentFault for an agent that has not seen the task, and so has used no tokens.
+func SetupFault(format string, args ...any) Failure {
+	failure := AgentFault(format, args...)
+	failure.Answer.Tokens = &protocol.Tokens{}
+	return failure
+}
+
 // RPCFault makes the Failure for a JSON-RPC error.
 func RPCFault(who string, code int64, message string) Failure {
 	return AgentFault("%s answered error %d: %s", who, code, message)

@@ -17,8 +17,9 @@ const (
 // Handshake runs a step that comes before any work, such as reading an agent's card. It may run the step up to three
 // times, and its error is either a *NotStarted or a Failure:
 //
-//   - An agent that is down or busy gives a *NotStarted, so the task waits for it. Status 502, 503 and 504 count as
-//     down here, because no work has been sent.
+//   - An agent that is down or busy gives a *NotStarted, so the task waits for it. No work has been sent, so status 502,
+//     503 and 504 count as down here. So does a connection that is closed without a response, which is what a
+//     container's port forwarder does until its server listens.
 //   - A Failure of the step is returned at once.
 //   - Any other error is tried again, and the last one becomes a Failure with its text.
 //
@@ -31,7 +32,7 @@ func Handshake(ctx context.Context, step func(context.Context) error) error {
 		switch {
 		case err == nil || IsNotStarted(err):
 			return err
-		case down || ctx.Err() != nil:
+		case down || errors.Is(err, errNoResponse) || ctx.Err() != nil:
 			return &NotStarted{Cause: err}
 		case !failed && try < handshakeTries:
 			async.Sleep(ctx, time.Duration(try)*handshakePause)

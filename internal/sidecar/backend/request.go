@@ -16,7 +16,6 @@ import (
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/platform/httpx"
-	"imdp/internal/protocol"
 )
 
 const (
@@ -28,6 +27,9 @@ const (
 	// errorBodyTime is how long the body of an error answer may take to arrive.
 	errorBodyTime = 2 * time.Second
 )
+
+// errNoResponse marks the error of a request whose connection ended before the first byte of a response.
+var errNoResponse = errors.New("the agent sent no response")
 
 // SetHeaders adds run.headers and run.token to a request.
 func SetHeaders(request *http.Request, run manifest.Run) {
@@ -48,20 +50,21 @@ func SetHeaders(request *http.Request, run manifest.Run) {
 //
 // Any other response is returned. Redirects are not followed.
 func Send(transport http.RoundTripper, request *http.Request) (*http.Response, error) {
-	var connected atomic.Bool
+	var connected, answered atomic.Bool
 	trace := &httptrace.ClientTrace{
 		// The transport asks for a second connection only if nothing was written to the first.
-		GetConn: func(string) { connected.Store(false) },
-		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+		GetConn:              func(string) { connected.Store(false) },
+		GotConn:              func(httptrace.GotConnInfo) { connected.Store(true) },
+		GotFirstResponseByte: func() { answered.Store(true) },
 	}
 	response, err := transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), trace)))
 	switch {
 	case err != nil && isTLSRefusal(err):
-		failure := AgentFault("the TLS handshake with the agent failed: %v", err)
-		failure.Answer.Tokens = &protocol.Tokens{}
-		return nil, failure
+		return nil, SetupFault("the TLS handshake with the agent failed: %v", err)
 	case err != nil && !connected.Load():
 		return nil, &NotStarted{Cause: err}
+	case err != nil && !answered.Load():
+		return nil, fmt.Errorf("%w: %w", errNoResponse, err)
 	case err != nil:
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"imdp/internal/capability/manifest"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 	"imdp/internal/test/kit/a2aagent"
@@ -95,13 +97,34 @@ func TestAFaultOfTheCardIsReportedAsItself(t *testing.T) {
 		"check run.a2a":                      http.NotFoundHandler(),
 		"run.headers): the key has expired":  backendtest.Reply(401, "the key has expired"),
 		"Internal Server Error: no MODEL_ID": backendtest.Reply(500, "no MODEL_ID"),
-		"asking the A2A agent for its card": http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-			panic(http.ErrAbortHandler)
+		"malformed HTTP": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			connection, _, _ := http.NewResponseController(w).Hijack()
+			defer connection.Close()
+			fmt.Fprint(connection, "SSH-2.0-OpenSSH\r\n")
 		}),
 	} {
 		runner := backendtest.Open(t, a2aagent.AgentAt(backendtest.Serve(t, card)))
 		answer := backendtest.Fails(t, runner, `{}`, protocol.CodeAgentError, words)
 		assert.Equal(t, &protocol.Tokens{}, answer.Tokens, words)
+	}
+}
+
+func TestAPortForwarderWithoutItsServerIsWaitedFor(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	go func() {
+		for {
+			connection, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			connection.Close()
+		}
+	}()
+	url := "http://" + listener.Addr().String()
+	for _, run := range []manifest.Run{a2aagent.AgentAt(url), {MCP: &manifest.MCPRun{URL: url, Tool: "echo"}}} {
+		backendtest.NotStarted(t, backendtest.Open(t, run))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	sdk "github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json/jsontext"
@@ -92,7 +93,8 @@ func (c *client) partWithHole(isData bool) requestPart {
 // content chooses what the message holds. The value goes as data if the agent takes data and would get it unchanged.
 // Otherwise it goes as text: a string as it is, and any other value as its JSON.
 func (c *client) content(context protocol.Raw) (content protocol.Raw, isData bool, err error) {
-	value, path, err := c.backend.messageValue(context)
+	contextType := c.backend.run.A2A.Message
+	value, err := backend.ContextValue(context, contextType)
 	if err != nil {
 		return nil, false, err
 	}
@@ -107,29 +109,13 @@ func (c *client) content(context protocol.Raw) (content protocol.Raw, isData boo
 			return value, true, nil
 		}
 		if !modes.takesText() {
+			path := strings.TrimSuffix("/"+contextType, "/") + string(at)
 			problem := "is " + what + ", and this A2A agent takes no text"
-			return nil, false, backend.Failure{Answer: backend.ContextRefused(path+string(at), problem)}
+			return nil, false, backend.Failure{Answer: backend.ContextRefused(path, problem)}
 		}
 	}
 	text, err := jsontext.AppendQuote(make([]byte, 0, len(value)+len(value)/4), value)
 	return text, false, err
-}
-
-// messageValue returns the whole context or, with run.a2a.message, the value of that context type and its path.
-func (b *Backend) messageValue(context protocol.Raw) (value protocol.Raw, path string, err error) {
-	value = context
-	if name := b.run.A2A.Message; name != "" && context != nil {
-		var byType map[string]protocol.Raw
-		if problem := protocol.Unmarshal(context, &byType); problem != nil {
-			return nil, "", backend.Failure{Answer: backend.ContextRefused("", problem.Message)}
-		}
-		value = byType[name]
-		path = "/" + name
-	}
-	if value == nil {
-		value = protocol.Raw("{}")
-	}
-	return value, path, nil
 }
 
 // firstInexact finds the first value that a data part would change, and says what it is. A2A defines a data part as a
