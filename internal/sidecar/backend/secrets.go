@@ -24,13 +24,16 @@ func Conclude(run manifest.Run, answer *agentapi.Answer, err error) (*agentapi.A
 	}
 	if answer.Error != nil {
 		answer.Error.Message = Redact(run, answer.Error.Message)
-		answer.Cause = Redact(run, answer.Cause)
 	}
+	answer.Cause = Redact(run, answer.Cause)
 	return answer, nil
 }
 
-// Redact hides the token, the values of run.headers and the values in the query of the agent's URL.
+// Redact hides the token, the values of run.headers and run.env, and the values in the query of the agent's URL.
 func Redact(run manifest.Run, text string) string {
+	if text == "" {
+		return ""
+	}
 	for _, secret := range secretsOf(run) {
 		text = strings.ReplaceAll(text, secret, "[hidden]")
 	}
@@ -62,6 +65,10 @@ func secretsOf(run manifest.Run) []string {
 			_, credential, _ := strings.Cut(value, " ")
 			secrets = append(secrets, value, credential)
 		}
+	}
+	for _, variable := range run.Env {
+		_, value, _ := strings.Cut(variable, "=")
+		secrets = append(secrets, value)
 	}
 	_, query, _ := strings.Cut(agentURL(run), "?")
 	for parameter := range strings.SplitSeq(query, "&") {

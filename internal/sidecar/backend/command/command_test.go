@@ -79,6 +79,13 @@ func TestStandardErrorIsOnlyForTheOperator(t *testing.T) {
 	require.ErrorContains(t, err, "out of memory")
 }
 
+func TestTheValuesOfTheEnvironmentAreNeverQuoted(t *testing.T) {
+	run := shell(`echo "no $KEY" >&2; echo '{"status":"FAILED","error":{"code":"MINE","message":"bad '$KEY'"}}'`)
+	run.Env = []string{"KEY=sk-secret"}
+	answer := backendtest.Fails(t, backendtest.Open(t, run), `{}`, "MINE", "bad [hidden]")
+	assert.Equal(t, "no [hidden]", answer.Cause)
+}
+
 func TestHowAProgramEnds(t *testing.T) {
 	const ownFailure = `echo '{"status":"FAILED","error":{"code":"MINE","message":"no luck"}}'`
 	backendtest.Fails(t, script(t, `echo starting; `+ownFailure+`; exit 1`), `{}`, "MINE", "no luck")
