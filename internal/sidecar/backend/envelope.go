@@ -75,8 +75,9 @@ func ReadEnvelope(written []byte, schema *scope.Schema) *agentapi.Answer {
 		}
 	}
 	if err != nil {
-		return Failed(protocol.CodeResultInvalid,
+		answer = Failed(protocol.CodeResultInvalid,
 			`the agent's answer is not a JSON object like {"data": {...}}: %s`, err.Message)
+		answer.Cause = Excerpt(written)
 	}
 	ReadData(answer, schema)
 	return answer

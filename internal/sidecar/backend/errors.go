@@ -3,6 +3,7 @@ package backend
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"imdp/internal/client/agentapi"
@@ -84,4 +85,10 @@ func ContextRefused(path, problem string) *agentapi.Answer {
 		Message: "context" + path + " " + problem,
 		Details: []protocol.Detail{{Path: path, Message: problem}},
 	}}
+}
+
+// Excerpt returns the start of what an agent wrote, as the cause of a failure.
+func Excerpt(written []byte) string {
+	start := string(written[:min(len(written), MaxCause)])
+	return strings.TrimSpace(strings.ToValidUTF8(start, ""))
 }

@@ -145,6 +145,12 @@ func TestAnEnvelopeAmongOtherLines(t *testing.T) {
 	}
 }
 
+func TestAnUnreadableAnswerIsKeptForTheOperator(t *testing.T) {
+	read := ReadEnvelope([]byte("<h1>Sign in</h1>\n"), nil)
+	assert.Equal(t, "<h1>Sign in</h1>", read.Cause)
+	assert.NotContains(t, read.Error.Message, "Sign in")
+}
+
 func TestNullIsData(t *testing.T) {
 	read := ReadEnvelope([]byte(`{"data":null}`), compile(t, `{"type":["object","null"]}`))
 	assert.Nil(t, read.Error)

@@ -136,7 +136,7 @@ func ErrorBody(response *http.Response) string {
 	timer := time.AfterFunc(errorBodyTime, func() { response.Body.Close() })
 	defer timer.Stop()
 	body, _ := io.ReadAll(io.LimitReader(response.Body, MaxCause))
-	return strings.TrimSpace(strings.ToValidUTF8(string(body), "\ufffd"))
+	return Excerpt(body)
 }
 
 // BadStatus explains an unexpected HTTP status. Setting is the key of the manifest that holds the URL. The message

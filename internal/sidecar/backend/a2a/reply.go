@@ -103,7 +103,7 @@ func parseReply(body []byte) (*object, error) {
 	var reply reply
 	if problem := protocol.Unmarshal(body, &reply); problem != nil {
 		failure := unreadable(problem.Message)
-		failure.Answer.Cause = protocol.Clip(string(body[:min(len(body), backend.MaxCause+1)]), backend.MaxCause)
+		failure.Answer.Cause = backend.Excerpt(body)
 		return nil, refusal{failure: failure, mayPass: true}
 	}
 	if reply.Error != nil {

@@ -3,6 +3,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,7 +79,7 @@ func (b *Backend) execute(ctx context.Context, attempt *backend.Attempt) (*agent
 		answer = b.answer(written, exit)
 	}
 	// The answer may still fail the check against the schema, so the cause is given with a success too.
-	answer.Cause = program.Stderr()
+	answer.Cause = cmp.Or(program.Stderr(), answer.Cause)
 	return answer, nil
 }
 
@@ -101,7 +102,8 @@ func (b *Backend) answer(written []byte, exit process.Exit) *agentapi.Answer {
 		return answer
 	}
 	failure := backend.Failed(protocol.CodeAgentError,
-		"the agent's program exited with %s; `imdp get ID` at the delegate shows its standard error", exit)
+		"the agent's program exited with %s; `imdp get ID` at the delegate shows what it wrote", exit)
 	failure.Tokens = answer.Tokens
+	failure.Cause = backend.Excerpt(written)
 	return failure
 }

@@ -75,6 +75,9 @@ func TestStandardErrorIsOnlyForTheOperator(t *testing.T) {
 	assert.NotContains(t, answer.Error.Message, "secret")
 	assert.Equal(t, "secret", answer.Cause)
 
+	answer = backendtest.Fails(t, script(t, `echo no such model; exit 2`), `{}`, protocol.CodeAgentError, "status 2")
+	assert.Equal(t, "no such model", answer.Cause, "standard output stands in for an empty standard error")
+
 	_, err := backendtest.Try(t, script(t, `echo out of memory >&2; kill -9 $$`), `{}`)
 	require.ErrorContains(t, err, "out of memory")
 }
