@@ -123,6 +123,7 @@ func TestAnEnvelopeAmongOtherLines(t *testing.T) {
 		"loading the model\n" + answer + "\n",
 		"[INFO] ready\r\n{'python': 'dict'}\r\n" + answer + "\r\nbye\r\n",
 		"10%\r100%\r" + answer,
+		"[{'role': 'user'}]\n[[1 2]\n [3 4]]\n" + answer,
 		`{"level":"info","data":"loaded"}` + "\n" + `{"status":"starting"}` + "\n" + answer,
 		"log\n{\n  \"data\": " + total + "\n}\n",
 		`{"data":"{\"total\":2}"}`,
