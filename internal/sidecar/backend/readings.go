@@ -28,6 +28,8 @@ type Part struct {
 	// Breaks are the offsets in Text at which it was joined from several parts, if it was.
 	Breaks []int
 	Data   protocol.Raw
+	// IsFile marks a text that has a file name or a URI.
+	IsFile bool
 	// Group tells apart texts that must not be joined, such as two files or two artifacts.
 	Group string
 }
@@ -75,7 +77,8 @@ func Read(output Output, schema *scope.Schema) *agentapi.Answer {
 		}
 		if output.Whole != nil && !bytes.Equal(accepted, output.Whole) && output.hasFile() {
 			return Failed(protocol.CodeResultInvalid,
-				"the agent's answer has a file or an image, for which the output schema has no room")
+				"the agent's answer has a file or an image, for which the output schema has no room; "+
+					"without a schema, the result holds all of its parts")
 		}
 		return &agentapi.Answer{Data: accepted}
 	}
@@ -107,10 +110,13 @@ func (o Output) hasOneReading() bool {
 	return o.Whole == nil && len(values) == 1 && len(o.texts()) == 0 && Unwrap(values[0], "result") == nil
 }
 
-// hasFile reports whether a part that is neither text nor data would be lost. Parts beside a Result only show that
-// result to people, so they do not count.
+// hasFile reports whether the output has a part that only Whole can carry. That is a part which is neither text nor
+// data, or a text file beside data. Any other text beside data is a caption.
 func (o Output) hasFile() bool {
-	return o.Result == nil && slices.ContainsFunc(o.Parts, func(p Part) bool { return p.Text == nil && p.Data == nil })
+	hasData := len(dataValues(o)) > 0
+	return slices.ContainsFunc(o.Parts, func(p Part) bool {
+		return p.Data == nil && (p.Text == nil || p.IsFile && hasData)
+	})
 }
 
 // texts returns the text parts, and the data that is a string.

@@ -79,6 +79,8 @@ func TestTheFirstReadingThatFitsIsTaken(t *testing.T) {
 func TestReadRefusesToGuess(t *testing.T) {
 	otherFile := text("b")
 	otherFile.Group = "b.txt"
+	otherFile.IsFile = true
+	withImage := Output{Whole: protocol.Raw(whole), Result: protocol.Raw(total), Parts: []Part{{}}}
 	for name, c := range map[string]struct {
 		output        Output
 		schema, words string
@@ -87,10 +89,12 @@ func TestReadRefusesToGuess(t *testing.T) {
 		"two large ids": {
 			parts(data(`{"total":9007199254740993}`), data(`{"total":9007199254740992}`)), wantsTotal, "ambiguous",
 		},
-		"two fences":            {parts(text(fenced("", total) + fenced("", `{"total":3}`))), wantsTotal, "ambiguous"},
-		"a file would be lost":  {parts(data(total), Part{}), wantsTotal, "a file or an image"},
-		"two files as one text": {parts(text("a"), otherFile), wantsString, "2 separate parts"},
-		"no output":             {Output{}, wantsTotal, "no data"},
+		"two fences":               {parts(text(fenced("", total) + fenced("", `{"total":3}`))), wantsTotal, "ambiguous"},
+		"a file would be lost":     {parts(data(total), Part{}), wantsTotal, "a file or an image"},
+		"a text file beside data":  {parts(data(total), otherFile), wantsTotal, "a file or an image"},
+		"an image beside a result": {withImage, wantsTotal, "a file or an image"},
+		"two files as one text":    {parts(text("a"), otherFile), wantsString, "2 separate parts"},
+		"no output":                {Output{}, wantsTotal, "no data"},
 	} {
 		answer := Read(c.output, compile(t, c.schema))
 		require.NotNil(t, answer.Error, name)

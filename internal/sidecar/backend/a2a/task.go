@@ -190,11 +190,13 @@ func (t *task) output() backend.Output {
 			if p.isStep && hasAnswer {
 				continue
 			}
-			group := fmt.Sprintf("%d %q %q %s", i, p.Filename, p.MediaType, p.Metadata)
-			output.Parts = append(
-				output.Parts,
-				backend.Part{Text: p.Text, Breaks: p.breaks, Data: p.Data, Group: group},
-			)
+			output.Parts = append(output.Parts, backend.Part{
+				Text:   p.Text,
+				Breaks: p.breaks,
+				Data:   p.Data,
+				IsFile: p.Filename != "",
+				Group:  fmt.Sprintf("%d %q %q %s", i, p.Filename, p.MediaType, p.Metadata),
+			})
 		}
 	}
 	if len(all) > 1 || len(all) == 1 && all[0].Text == nil && all[0].Data == nil {
