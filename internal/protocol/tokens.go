@@ -3,6 +3,7 @@ package protocol
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -18,7 +19,7 @@ const MaxTokenCount = 1_000_000_000_000
 // These limits bound the work of reading one report of usage.
 const (
 	maxUsageBytes   = 256 << 10
-	maxUsageDepth   = 3
+	maxUsageDepth   = 4
 	maxUsageRepairs = 4
 )
 
@@ -30,33 +31,32 @@ type Tokens struct {
 	Input  int64 `json:"input_tokens"`
 	Output int64 `json:"output_tokens"`
 	Total  int64 `json:"total_tokens"`
+	// incomplete means that some count was missing or unreadable, so the others are only a lower bound.
+	incomplete bool
 }
 
-// unreadable is what usage decodes to when it cannot be read. It fails Validate.
-var unreadable = Tokens{Total: -1}
+// unreadable is what usage decodes to when none of it can be read.
+var unreadable = Tokens{incomplete: true}
 
 // Used is the figure that a budget is charged: the total, or the sum of the parts if that is larger.
 func (t *Tokens) Used() int64 { return max(t.Total, t.Input+t.Output) }
 
-// Validate checks the counts. Nil, which reports no usage, is valid.
-func (t *Tokens) Validate() *Error {
-	valid := t == nil || validCount(t.Input) && validCount(t.Output) && validCount(t.Total)
-	return Require(valid, "/tokens", "must hold counts from 0 to 1000000000000")
-}
-
-// Reported returns the counts with their total filled in. It returns nil if they are absent or could not be read,
-// and the delegation then costs its whole reservation.
+// Reported returns the counts with their total filled in. It returns nil if any count is missing or could not be
+// read, and the delegation then costs its whole reservation.
 func (t *Tokens) Reported() *Tokens {
-	if t == nil || t.Validate() != nil {
+	if t == nil || t.incomplete || !validCount(t.Input) || !validCount(t.Output) || !validCount(t.Total) {
 		return nil
 	}
 	return &Tokens{Input: t.Input, Output: t.Output, Total: min(t.Used(), MaxTokenCount)}
 }
 
-// ReadTokens reads a JSON value as usage. It returns nil if the value cannot be read.
-func ReadTokens(value []byte) *Tokens {
-	tokens := readUsage(value, maxUsageDepth)
-	return tokens.Reported()
+// ReportedAgainst is like Reported for a caller that knows the reservation, which is nil if there is none. It also
+// returns incomplete counts if they already exceed the reservation, because charging that would be too little.
+func (t *Tokens) ReportedAgainst(reservation *int64) *Tokens {
+	if t != nil && t.Used() > 0 && (reservation == nil || t.Used() > *reservation) {
+		t = &Tokens{Input: t.Input, Output: t.Output, Total: t.Total}
+	}
+	return t.Reported()
 }
 
 // UnmarshalJSONFrom reads any JSON value as usage.
@@ -64,7 +64,10 @@ func (t *Tokens) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	// A duplicate key makes the usage unreadable, but must not fail the message around it.
 	var value Raw
 	err := json.UnmarshalDecode(dec, &value, jsontext.AllowDuplicateNames(true))
-	*t = readUsage(jsontext.Value(value), maxUsageDepth)
+	*t = unreadable
+	if len(value) <= maxUsageBytes {
+		*t = readUsage(jsontext.Value(value), maxUsageDepth)
+	}
 	return err
 }
 
@@ -88,10 +91,9 @@ func quoteNonFiniteUsage(message []byte, err error) []byte {
 type usageField int
 
 const (
-	fieldUnknown usageField = iota
-	fieldTotal
-	fieldInput  // the input, apart from fieldCacheRead, fieldCacheWrite and fieldToolUse
-	fieldPrompt // the input, cache included
+	fieldTotal  usageField = iota
+	fieldInput             // the input, apart from fieldCacheRead, fieldCacheWrite and fieldToolUse
+	fieldPrompt            // the input, cache included
 	fieldCacheRead
 	fieldCacheWrite
 	fieldCachedPart // a part of the input
@@ -99,7 +101,6 @@ const (
 	fieldOutput
 	fieldThoughts      // output that is counted apart from fieldOutput
 	fieldReasoningPart // a part of the output
-	fieldCount
 )
 
 // usageFields lists the known names in lower case, without underscores and without the ending "tokens" or
@@ -126,83 +127,101 @@ var usageWrappers = []string{"billedunits", "totalusage", "usage", "usagemetadat
 
 // readUsage reads a count, an object of counts, or a list of those with one entry for each model call.
 func readUsage(value jsontext.Value, depth int) Tokens {
-	if len(value) > maxUsageBytes || depth == 0 {
+	var members map[string]jsontext.Value
+	var calls []jsontext.Value
+	switch {
+	case depth == 0:
 		return unreadable
+	case value.Kind() == '{' && json.Unmarshal(value, &members, JSONOptions) == nil:
+		return readUsageObject(members, depth-1)
+	case value.Kind() == '[' && json.Unmarshal(value, &calls, JSONOptions) == nil:
+		return sumUsage(calls, depth-1)
 	}
-	switch value.Kind() {
-	case '{':
-		return readUsageObject(value, depth)
-	case '[':
-		return readUsageList(value, depth)
-	}
-	return Tokens{Total: readCount(value)}
+	count, ok := readCount(value)
+	return Tokens{Total: count, incomplete: !ok}
 }
 
-func readUsageList(value jsontext.Value, depth int) Tokens {
-	var calls []jsontext.Value
-	if json.Unmarshal(value, &calls, JSONOptions) != nil || len(calls) == 0 {
-		return unreadable
-	}
-	var sum Tokens
+func sumUsage(calls []jsontext.Value, depth int) Tokens {
+	sum := Tokens{incomplete: len(calls) == 0}
 	for _, call := range calls {
-		tokens := readUsage(call, depth-1)
-		if tokens.Validate() != nil {
-			return unreadable
-		}
+		tokens := readUsage(call, depth)
 		sum.Input += tokens.Input
 		sum.Output += tokens.Output
 		sum.Total += tokens.Used()
+		sum.incomplete = sum.incomplete || tokens.incomplete
 	}
 	return sum
 }
 
-func readUsageObject(value jsontext.Value, depth int) Tokens {
-	var members map[string]jsontext.Value
-	if json.Unmarshal(value, &members, JSONOptions) != nil {
-		return unreadable
-	}
-	var counts [fieldCount]int64
-	var known bool
+func readUsageObject(members map[string]jsontext.Value, depth int) Tokens {
+	counts := map[usageField]int64{}
 	others := map[string]jsontext.Value{}
+	faulty := false
 	for name, member := range members {
-		name = strings.ToLower(strings.ReplaceAll(name, "_", ""))
-		field := usageFields[strings.TrimSuffix(strings.TrimSuffix(name, "tokens"), "tokencount")]
 		if member.Kind() == 'n' {
 			continue
 		}
-		count := readCount(member)
-		switch {
-		case field == fieldUnknown:
+		name = strings.ToLower(strings.ReplaceAll(name, "_", ""))
+		field, known := usageFields[strings.TrimSuffix(strings.TrimSuffix(name, "tokens"), "tokencount")]
+		if !known {
 			others[name] = member
-			if !strings.Contains(name, "token") {
-				continue
-			}
-		case count < 0:
-			return unreadable
-		default:
-			known = true
+			continue
 		}
+		count, ok := readCount(member)
+		faulty = faulty || !ok
 		// Some SDKs report one count under two names.
 		counts[field] = max(counts[field], count)
 	}
-	if !known {
-		for _, name := range usageWrappers {
-			if wrapped, ok := others[name]; ok {
-				return readUsage(wrapped, depth-1)
-			}
-		}
-		return unreadable
+	if len(counts) == 0 {
+		return readNestedUsage(others, depth)
 	}
 	tokens := addCounts(counts)
-	if tokens.Total == 0 && counts[fieldUnknown] > 0 {
-		// The real counts are under names that are not known here, so zero would be wrong.
-		return unreadable
+	// The real counts may be under names that are not known here, and then zero would be wrong.
+	falseZero := tokens.Total == 0 && hasTokenCount(others)
+	tokens.incomplete = faulty || falseZero || !coversAllTokens(counts)
+	// Anthropic bills every iteration, but leaves those that compact the context out of the counts beside them.
+	if iterations := readUsage(others["iterations"], depth); iterations.Used() > tokens.Used() {
+		return iterations
 	}
 	return tokens
 }
 
+// readNestedUsage reads an object that has no counts of its own. It either wraps the usage, or has the usage of each
+// model under that model's name, as LangChain's callback gives it.
+func readNestedUsage(members map[string]jsontext.Value, depth int) Tokens {
+	for _, name := range usageWrappers {
+		if wrapped, ok := members[name]; ok {
+			return readUsage(wrapped, depth)
+		}
+	}
+	models := slices.Collect(maps.Values(members))
+	if slices.ContainsFunc(models, func(usage jsontext.Value) bool { return usage.Kind() != '{' }) {
+		return unreadable
+	}
+	return sumUsage(models, depth)
+}
+
+func hasTokenCount(members map[string]jsontext.Value) bool {
+	for name, member := range members {
+		if count, _ := readCount(member); count > 0 && strings.Contains(name, "token") {
+			return true
+		}
+	}
+	return false
+}
+
+// coversAllTokens reports whether the counts hold a total, or both the input and the output. A total of zero beside
+// other counts is a field that nobody filled in.
+func coversAllTokens(counts map[usageField]int64) bool {
+	total, hasTotal := counts[fieldTotal]
+	_, hasInput := counts[fieldInput]
+	_, hasPrompt := counts[fieldPrompt]
+	_, hasOutput := counts[fieldOutput]
+	return (hasInput || hasPrompt) && hasOutput || total > 0 || hasTotal && addCounts(counts).Total == 0
+}
+
 // addCounts includes every billed token once.
-func addCounts(n [fieldCount]int64) Tokens {
+func addCounts(n map[usageField]int64) Tokens {
 	input := max(n[fieldInput]+n[fieldCacheRead]+n[fieldCacheWrite], n[fieldPrompt])
 	output := n[fieldOutput]
 	// A "part" that is larger than its whole was counted separately, as some providers do.
@@ -223,23 +242,19 @@ func addCounts(n [fieldCount]int64) Tokens {
 	return Tokens{Input: input, Output: output, Total: max(n[fieldTotal], min(input+output, MaxTokenCount))}
 }
 
-// readCount reads a number, a string that holds one, or an object with a "total". It rounds a fraction up, and
-// returns -1 for anything that is not a valid count.
-func readCount(value jsontext.Value) int64 {
-	if value.Kind() == '{' {
-		var parts struct {
-			Total jsontext.Value `json:"total"`
-		}
-		if json.Unmarshal(value, &parts, JSONOptions) != nil {
-			return -1
-		}
+// readCount reads a number, a string that holds one, or an object with a "total". It rounds a fraction up.
+func readCount(value jsontext.Value) (count int64, ok bool) {
+	var parts struct {
+		Total jsontext.Value `json:"total"`
+	}
+	if value.Kind() == '{' && json.Unmarshal(value, &parts, JSONOptions) == nil {
 		value = parts.Total
 	}
-	count, err := strconv.ParseFloat(strings.Trim(string(value), "\" \t\r\n"), 64)
-	if err == nil && count >= 0 && count <= MaxTokenCount {
-		return int64(math.Ceil(count))
+	number, err := strconv.ParseFloat(strings.Trim(string(value), "\" \t\r\n"), 64)
+	if err == nil && number >= 0 && number <= MaxTokenCount {
+		return int64(math.Ceil(number)), true
 	}
-	return -1
+	return 0, false
 }
 
 func validCount(n int64) bool { return n >= 0 && n <= MaxTokenCount }

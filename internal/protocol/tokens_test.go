@@ -47,7 +47,13 @@ var thousandTokens = map[string]string{
 	"one for each call": `[{"input_tokens":400,"output_tokens":50},{"prompt_tokens":500,"completion_tokens":50}]`,
 	"odd numbers":       `{"input_tokens":"900","output_tokens":99.2,"total_tokens":1e3}`,
 	"a cost of NaN":     `{"input_tokens":900,"output_tokens":100,"cost":NaN}`,
-	"a low total":       `{"input_tokens":900,"output_tokens":100,"total_tokens":0}`,
+	"Anthropic with compaction": `{"input_tokens":200,"output_tokens":40,"iterations":[
+		{"type":"compaction","input_tokens":100,"cache_read_input_tokens":600,"output_tokens":60},
+		{"type":"message","input_tokens":200,"output_tokens":40}]}`,
+	"LangChain for each model": `{"small":{"input_tokens":400,"output_tokens":50,"total_tokens":450},
+		"large":{"input_tokens":500,"output_tokens":50,"total_tokens":550}}`,
+	"Pydantic AI before 1.0": `{"requests":1,"request_tokens":900,"response_tokens":100,"details":null}`,
+	"a low total":            `{"input_tokens":900,"output_tokens":100,"total_tokens":0}`,
 }
 
 var unreadableUsage = []string{
@@ -55,6 +61,8 @@ var unreadableUsage = []string{
 	`{"total_tokens":1e400}`, `{"total_tokens":"NaN"}`, `{"total_tokens":99999999999999999999}`,
 	`{"input_tokens":900,"output_tokens":"lots"}`, `{"input_tokens":0,"spent_tokens":900}`,
 	`{"total_tokens":1,"total_tokens":2}`, `[{"total_tokens":1},{}]`, `[[[[1]]]]`,
+	`{"input_tokens":900}`, `{"completion_tokens":100,"total_tokens":0}`, `{"input_tokens":900,"output_tokens":null}`,
+	`{"input_tokens":900,"generated_tokens":100}`, `{"total_tokens":0,"spent_tokens":900}`, `{"small":{}}`,
 	`NaN`, `{"input_tokens": NaN, "output_tokens": -Infinity}`, `[Infinity]`,
 }
 
@@ -76,6 +84,7 @@ func TestUsageIsReadAsProvidersReportIt(t *testing.T) {
 	}
 	assert.Equal(t, &Tokens{Total: 12}, tokensBeside(t, `{"total_tokens":12.0}`))
 	assert.Equal(t, &Tokens{Total: 12}, tokensBeside(t, `12`))
+	assert.Equal(t, &Tokens{Input: 12, Total: 12}, tokensBeside(t, `{"prompt_tokens":12,"total_tokens":12}`))
 	assert.Equal(t, &Tokens{}, tokensBeside(t, `{"total_tokens":0}`))
 }
 
@@ -83,6 +92,15 @@ func TestUnreadableUsageIsAbsentAndLosesNoResult(t *testing.T) {
 	for _, usage := range unreadableUsage {
 		assert.Nil(t, tokensBeside(t, usage), usage)
 	}
+}
+
+func TestIncompleteUsageCostsTheReservationOrItsOwnCountIfThatIsMore(t *testing.T) {
+	var tokens *Tokens
+	require.Nil(t, Unmarshal([]byte(`{"input_tokens":900,"output_tokens":null}`), &tokens))
+	assert.Nil(t, tokens.ReportedAgainst(new(int64(1000))))
+	assert.Equal(t, &Tokens{Input: 900, Total: 900}, tokens.ReportedAgainst(new(int64(800))))
+	assert.Equal(t, &Tokens{Input: 900, Total: 900}, tokens.ReportedAgainst(nil))
+	assert.Nil(t, unreadable.ReportedAgainst(nil))
 }
 
 func TestUnreadableUsageOfAChildLosesNoResult(t *testing.T) {
@@ -102,13 +120,10 @@ func FuzzUsage(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, usage string) {
 		_ = Unmarshal([]byte(`{"tokens":`+usage), &Outcome{})
-		tokens := ReadTokens([]byte(usage))
-		require.Nil(t, tokens.Validate())
-		if tokens != nil {
-			require.Equal(t, tokens, ReadTokens(Marshal(tokens)), "the next hop must read the same counts")
+		if len(usage) > 5000 || !jsontext.Value(usage).IsValid(jsontext.AllowDuplicateNames(true)) {
+			return
 		}
-		if len(usage) < 5000 && jsontext.Value(usage).IsValid(jsontext.AllowDuplicateNames(true)) {
-			require.Equal(t, tokens, tokensBeside(t, usage))
-		}
+		tokens := tokensBeside(t, usage)
+		require.Equal(t, tokens, tokensBeside(t, string(Marshal(tokens))), "the next hop must read the same counts")
 	})
 }

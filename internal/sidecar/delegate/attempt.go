@@ -89,6 +89,9 @@ func (s *Service) storeOutcome(t *store.Task, answer *agentapi.Answer, callErr e
 	retry(ctx, func() error {
 		capability, err := s.store.Contract(ctx, t.Terms.Contract)
 		switch {
+		case errors.Is(err, store.ErrContractDeleted):
+			// The task has ended in the meantime.
+			return nil
 		case err != nil:
 		case callErr == nil:
 			_, err = s.takeAnswer(t, capability, store.AsOwner(t), answer)

@@ -3,6 +3,7 @@ package delegate
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"imdp/internal/capability/manifest"
@@ -31,13 +32,15 @@ func (s *Service) ResultTooLarge(ctx context.Context, t *store.Task) error {
 
 func (s *Service) takePosted(
 	ctx context.Context, t *store.Task, answer *agentapi.Answer,
-) (*agentapi.ResultReceipt, error) {
+) (receipt *agentapi.ResultReceipt, err error) {
 	capability, err := s.store.Contract(ctx, t.Terms.Contract)
-	if err != nil {
-		return nil, err
+	switch {
+	case errors.Is(err, store.ErrContractDeleted):
+		receipt, err = s.takeLate(t, answer)
+	case err == nil:
+		backend.ReadData(answer, capability.OutputSchema())
+		receipt, err = s.takeAnswer(t, capability, store.InAttempt(t), answer)
 	}
-	backend.ReadData(answer, capability.OutputSchema())
-	receipt, err := s.takeAnswer(t, capability, store.InAttempt(t), answer)
 	if receipt == nil && err == nil {
 		return nil, store.ErrAttemptOver()
 	}
@@ -50,25 +53,34 @@ func (s *Service) takeAnswer(
 	t *store.Task, capability *manifest.Capability, guard store.Guard, answer *agentapi.Answer,
 ) (*agentapi.ResultReceipt, error) {
 	outcome := capability.CheckOutcome(outcomeOf(answer, capability), s.opts.Limits.MaxNesting)
+	outcome.Tokens = answer.Tokens.ReportedAgainst(t.Terms.Governance.MaxTokens)
 	ended, err := s.end(t, store.Ending{Guard: guard, Answered: true, Cause: answer.Cause}, outcome)
-	late := ended == nil && err == nil
-	if late {
-		ended, err = s.store.SettleTask(t, outcome.Tokens)
-		s.pump.Wake()
-	}
-	if ended == nil {
+	if err != nil {
 		return nil, err
 	}
-	return &agentapi.ResultReceipt{Status: ended.Status, Error: ended.Failure, Late: late}, nil
+	if ended == nil {
+		return s.takeLate(t, answer)
+	}
+	return &agentapi.ResultReceipt{Status: ended.Status, Error: ended.Failure}, nil
 }
 
-// outcomeOf converts an agent's answer. Its error is not marked as a sidecar's, so it travels one hop only.
+// takeLate takes the tokens of the first answer for a task that ended without one. Otherwise the receipt is nil.
+func (s *Service) takeLate(t *store.Task, answer *agentapi.Answer) (*agentapi.ResultReceipt, error) {
+	settled, err := s.store.SettleTask(t, answer.Tokens.ReportedAgainst(t.Terms.Governance.MaxTokens))
+	if settled == nil {
+		return nil, err
+	}
+	s.pump.Wake()
+	return &agentapi.ResultReceipt{Status: settled.Status, Error: settled.Failure, Late: true}, nil
+}
+
+// outcomeOf converts an agent's answer, apart from its tokens. Its error is not marked as a sidecar's, so it
+// travels one hop only.
 func outcomeOf(answer *agentapi.Answer, capability *manifest.Capability) protocol.Outcome {
 	o := protocol.Outcome{
 		Status: cmp.Or(answer.Status, protocol.StatusSuccess),
 		Result: capability.Result(answer.Data),
 		Error:  answer.Error,
-		Tokens: answer.Tokens,
 	}
 	switch {
 	case !o.Status.Ended() || o.Status == protocol.StatusTimeout:

@@ -2,6 +2,7 @@ package originator
 
 import (
 	"context"
+	"errors"
 
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/store"
@@ -28,6 +29,12 @@ func (s *Service) Result(ctx context.Context, signer string, m *protocol.Delegat
 		return nil
 	}
 	capability, err := s.store.Contract(ctx, d.Terms.Contract)
+	if errors.Is(err, store.ErrContractDeleted) {
+		// The result is late, and its data cannot be checked any more. Its status and tokens still count.
+		outcome.Result = nil
+		outcome.SubDelegations = nil
+		return s.conclude(d, outcome)
+	}
 	if err != nil {
 		return err
 	}

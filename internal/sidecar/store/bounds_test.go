@@ -81,48 +81,61 @@ func contractsAreBoundedInMemory(s *suite) {
 	}
 	assert.Equal(s.t, 3, s.contracts.entries.Len())
 	assert.Equal(s.t, "x0", must(s.Contract(s.t.Context(), first)).ID)
+}
 
-	must(s.db.Exec(`UPDATE contracts SET used_until = 1 WHERE digest <> ?`, first))
+// keepSpares stores enough newer contracts that no older one is kept as a spare.
+func (s *suite) keepSpares() {
+	for n := range spareContracts {
+		must(s.KeepContract(contract(n+1, 0)))
+	}
+}
+
+func openWorkKeepsItsContract(s *suite) {
+	d := s.pending()
+	d.Terms.Contract = must(s.KeepContract(contract(0, 0)))
+	require.NoError(s.t, s.Create(d, Admission{}))
+	task := &Task{Ref: NewTaskRef("z", "t"), State: agentapi.TaskQueued, CreatedAt: s.Now(), Deadline: s.Now()}
+	task.Terms.Contract = must(s.KeepContract(contract(0, 1)))
+	must(s.Admit(task))
+	must(s.KeepContract(contract(0, 2)))
+	must(s.db.Exec(`UPDATE contracts SET used_until = 1`))
+	s.keepSpares()
 	s.purge(time.Hour)
-	assert.Equal(s.t, []string{first}, s.storedContracts())
+	assert.Len(s.t, s.storedContracts(), spareContracts+2)
+
+	must(s.End(d, success, false))
+	s.endTask(task, WhileOpen(task))
+	s.purge(time.Hour)
+	assert.Len(s.t, s.storedContracts(), spareContracts, "ended rows do not keep theirs")
+	s.contracts.entries.Purge()
+	_, err := s.Contract(s.t.Context(), d.Terms.Contract)
+	assert.ErrorIs(s.t, err, ErrContractDeleted)
 }
 
 func TestUnusedContractsAreDeleted(t *testing.T) {
 	const unused = contractLease + contractGrace + time.Second
 	for name, test := range map[string]func(*suite){
-		"only after the last row that names them": func(s *suite) {
-			must(s.KeepContract(contract(0, 0)))
-			d := s.create()
-			time.Sleep(time.Hour)
-			must(s.End(d, success, false))
-			s.purge(time.Minute)
-			assert.Len(s.t, s.storedContracts(), 1)
-			time.Sleep(time.Hour)
-			s.create()
-			s.purge(time.Minute)
-			assert.Empty(s.t, s.storedContracts())
-		},
 		"and stored again by a replica that has them in memory": func(s *suite) {
-			must(s.KeepContract(contract(0, 0)))
+			digest := must(s.KeepContract(contract(0, 0)))
+			time.Sleep(time.Second)
+			s.keepSpares()
+			s.purge(time.Hour)
+			assert.Contains(s.t, s.storedContracts(), digest, "a new row may still name it")
 			time.Sleep(unused)
 			s.purge(time.Hour)
-			assert.Empty(s.t, s.storedContracts())
+			assert.NotContains(s.t, s.storedContracts(), digest)
 			must(s.KeepContract(contract(0, 0)))
-			assert.Len(s.t, s.storedContracts(), 1)
+			assert.Contains(s.t, s.storedContracts(), digest)
 		},
 		"but not while an older version is running": func(s *suite) {
 			must(s.db.Exec(`INSERT INTO replicas (epoch, expires_at) VALUES (1, 0)`))
-			must(s.KeepContract(contract(0, 0)))
-			for range 2 {
-				time.Sleep(unused)
-				s.purge(time.Hour)
-			}
+			must(s.db.Exec(`INSERT INTO contracts (digest, document) VALUES ('old', '')`))
+			s.keepSpares()
+			s.purge(time.Hour)
+			assert.Contains(s.t, s.storedContracts(), "old")
 			must(s.db.Exec(`DELETE FROM replicas WHERE epoch = 1`))
 			s.purge(time.Hour)
-			assert.Len(s.t, s.storedContracts(), 1)
-			time.Sleep(unused)
-			s.purge(time.Hour)
-			assert.Empty(s.t, s.storedContracts())
+			assert.NotContains(s.t, s.storedContracts(), "old")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,7 +1,9 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -15,23 +17,24 @@ import (
 // A contract is one version of a capability's terms. Each delegation and task names its contract by a digest, so
 // that work keeps its terms when a manifest changes.
 //
-// A replica may name a contract in a new row only until the contract's used_until, which it extends as needed. So a
-// contract can be deleted, whatever other replicas have in memory, once every remaining row is newer than that.
+// A peer can offer a new contract for every delegation, so contracts are not kept for as long as the rows that name
+// them. A replica may name a contract in a new row only until the contract's used_until, which it extends as needed.
+// After that time the contract can be deleted as soon as no open row names it.
 const (
 	// contractLease is how far ahead used_until is set. A contract in steady use costs one write in this time.
-	contractLease = 30 * time.Second
+	contractLease = 10 * time.Second
 	// contractGrace allows for the time between KeepContract and the commit of the row that names the contract.
-	contractGrace = 15 * time.Second
+	contractGrace = 10 * time.Second
+	// spareContracts is how many of the most recently used contracts are kept anyway, to check late results.
+	spareContracts = 32
 
 	// The cache keeps at most this many contracts, which take at most this much memory together.
 	maxCachedContracts     = 1024
 	maxCachedContractBytes = 64 << 20
 )
 
-// usedUntil is the SQL for the value of that column. It takes the time as its argument. While a replica of an older
-// version is running, the value is NULL, because that replica may use any contract at any time.
-const usedUntil = `CASE WHEN EXISTS (SELECT 1 FROM replicas WHERE marks_contracts = 0) THEN NULL
-	ELSE CAST(? AS BIGINT) END`
+// ErrContractDeleted means that a contract is not stored any more. That happens only to work that has ended.
+var ErrContractDeleted = errors.New("the contract has been deleted")
 
 // KeepContract makes sure that a capability's terms are stored, and returns the digest that finds them again.
 // Call it just before storing the row that names the digest.
@@ -42,7 +45,7 @@ func (s *Store) KeepContract(capability *manifest.Capability) (string, error) {
 		return digest, nil
 	}
 	until := now.Add(contractLease)
-	_, err := s.db.Exec(`INSERT INTO contracts (digest, document, used_until) VALUES (?, ?, `+usedUntil+`)
+	_, err := s.db.Exec(`INSERT INTO contracts (digest, document, used_until) VALUES (?, ?, ?)
 		ON CONFLICT (digest) DO UPDATE SET used_until = excluded.used_until`, digest, document, millis(until))
 	if err != nil {
 		return "", err
@@ -57,46 +60,63 @@ func (s *Store) Contract(ctx context.Context, digest string) (*manifest.Capabili
 		return cached.capability, nil
 	}
 	var document []byte
-	_, err := sqldb.Get(s.db.Read(ctx), []any{&document}, `SELECT document FROM contracts WHERE digest = ?`, digest)
-	if err != nil {
-		return nil, err
+	found, err := sqldb.Get(s.db.Read(ctx), []any{&document}, `SELECT document FROM contracts WHERE digest = ?`, digest)
+	if !found || err != nil {
+		return nil, cmp.Or(err, ErrContractDeleted)
 	}
 	capability, err := manifest.ParseContract(document)
 	if err != nil {
-		return nil, fmt.Errorf("the stored contract %s is missing or damaged: %s", digest, err.Error())
+		return nil, fmt.Errorf("the stored contract %s is damaged: %s", digest, err.Error())
 	}
 	s.contracts.add(digest, cachedContract{capability: capability})
 	return capability, nil
 }
 
-// purgeContracts deletes contracts that no row names any more.
+// purgeContracts deletes the contracts that no open work needs, apart from the spare ones. It deletes none while a
+// replica of an older version is running, because that replica does not set used_until.
 func (s *Store) purgeContracts(ctx context.Context) error {
-	now := s.Now()
-	_, err := s.db.Exec(`UPDATE contracts SET used_until = ? WHERE used_until IS NULL
-		AND NOT EXISTS (SELECT 1 FROM replicas WHERE marks_contracts = 0)`, millis(now.Add(contractLease)))
+	const expired = `used_until < ? AND NOT EXISTS (SELECT 1 FROM replicas WHERE marks_contracts = 0)`
+	cutoff := millis(s.Now().Add(-contractGrace))
+	candidates, err := sqldb.Select(
+		s.db.Read(ctx),
+		sqldb.Column[string],
+		`SELECT digest FROM contracts WHERE `+expired+`
+		AND digest NOT IN (SELECT digest FROM contracts ORDER BY used_until DESC LIMIT ?)`,
+		cutoff,
+		spareContracts,
+	)
+	if len(candidates) == 0 {
+		return err
+	}
+	needed, err := s.neededContracts(ctx)
 	if err != nil {
 		return err
 	}
-	oldestRow := now
-	for _, table := range []string{"delegations", "tasks"} {
-		created := now
-		query := `SELECT created_at FROM ` + table + ` ORDER BY seq LIMIT 1`
-		if _, err := sqldb.Get(s.db.Read(ctx), []any{moment{&created}}, query); err != nil {
-			return err
+	for _, digest := range candidates {
+		if needed[digest] {
+			continue
 		}
-		if created.Before(oldestRow) {
-			oldestRow = created
-		}
-	}
-	cutoff := millis(oldestRow.Add(-contractGrace))
-	for {
-		// The outer condition is checked again if another replica extends used_until at the same moment.
-		deleted, err := s.db.Exec(`DELETE FROM contracts WHERE used_until < ?
-			AND digest IN (SELECT digest FROM contracts WHERE used_until < ? LIMIT ?)`, cutoff, cutoff, purgeBatch)
-		if deleted < purgeBatch || err != nil {
+		// The condition is repeated because a replica may have extended used_until since the first read.
+		if _, err := s.db.Exec(`DELETE FROM contracts WHERE digest = ? AND `+expired, digest, cutoff); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// neededContracts returns the digests that open rows name. A task with a handle counts as open.
+func (s *Store) neededContracts(ctx context.Context) (map[string]bool, error) {
+	needed := map[string]bool{}
+	return needed, s.db.Read(ctx).Query(func(row sqldb.Row) error {
+		var terms struct {
+			Contract string `json:"contract"`
+		}
+		err := row.Scan(document{&terms})
+		needed[terms.Contract] = true
+		return err
+	}, `SELECT terms FROM delegations WHERE ended_at IS NULL
+		UNION ALL SELECT terms FROM tasks WHERE ended_at IS NULL
+		UNION ALL SELECT terms FROM tasks WHERE handle IS NOT NULL`)
 }
 
 // contractCache keeps the most recently used contracts with their schemas compiled. It is bounded because a peer

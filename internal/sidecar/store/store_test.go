@@ -43,6 +43,7 @@ func TestContract(t *testing.T) {
 			"retention removes only what has expired": retention,
 			"pages are bounded in bytes":              pagesAreBoundedInBytes,
 			"a large result is read only on request":  largeResultsAreReadOnlyOnRequest,
+			"open work keeps its contract":            openWorkKeepsItsContract,
 			"contracts are bounded in memory":         contractsAreBoundedInMemory,
 		} {
 			t.Run(name, func(t *testing.T) {

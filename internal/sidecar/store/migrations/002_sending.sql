@@ -4,8 +4,8 @@ ALTER TABLE delegations ADD COLUMN waiting_reason BYTES;
 -- Each kind of RECORD is a queue of its own. record_owed is 3 for a delegation that governance never allowed.
 CREATE INDEX delegations_records ON delegations (record_owed, seq) WHERE record_owed IS NOT NULL;
 
--- No delegation or task that uses the contract is created after this time. NULL means that this is not known.
-ALTER TABLE contracts ADD COLUMN used_until BIGINT;
+-- No delegation or task that uses the contract is created after this time.
+ALTER TABLE contracts ADD COLUMN used_until BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX contracts_used ON contracts (used_until);
 
 -- 0 for a replica of an older version, which uses contracts without setting used_until.
