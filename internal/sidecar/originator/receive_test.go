@@ -89,6 +89,14 @@ func TestResults(t *testing.T) {
 			assert.Nil(f, records[0].Tokens)
 			assert.Equal(f, tokens, records[1].Tokens)
 		},
+		"a restored peer that reports no work does not undo the charge for its result": func(f *fixture) {
+			id := f.ask()
+			done := success(`"done"`)
+			done.Tokens = nil
+			f.result("b", id, done)
+			f.result("b", id, protocol.Outcome{Status: protocol.StatusTimeout, Tokens: &protocol.Tokens{}})
+			assert.Nil(f, f.is(id, protocol.StatusSuccess, "").Tokens)
+		},
 		"a refusal that a cancel overtook still settles the tokens": func(f *fixture) {
 			refused := problem(http.StatusUnprocessableEntity, protocol.CodeCancelled, "")
 			f.net.Always("b", protocol.PathDelegate, after(time.Second, refused))

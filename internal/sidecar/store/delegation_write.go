@@ -204,6 +204,10 @@ func (d Delegation) endedWith(outcome protocol.Outcome, now time.Time) *Delegati
 // IsNews reports whether a result for this ended delegation adds anything to what is stored. It does if it brings the
 // first tokens, or if it is the first result to come and differs from the stored end.
 func (d *Delegation) IsNews(late *protocol.Outcome) bool {
+	if d.ResultSHA256 != "" && late.Status != d.Status {
+		// The peer contradicts its own result, as after a restore from a backup. Its tokens are not those of the work.
+		return false
+	}
 	if d.Tokens == nil && late.Tokens != nil {
 		return true
 	}
