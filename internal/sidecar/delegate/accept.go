@@ -94,7 +94,7 @@ func (s *Service) refuse(t *store.Task, refusal *protocol.Error) (stored bool, e
 	}
 	t.State = agentapi.TaskRefused
 	t.Status = protocol.StatusRejected
-	t.Failure = refusal
+	t.Failure = refusal.Bounded()
 	t.Deadline = t.CreatedAt
 	stored, err = s.store.Admit(t)
 	if stored {

@@ -1,8 +1,8 @@
 package delegate
 
 import (
+	"cmp"
 	"context"
-	"strings"
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
@@ -42,33 +42,34 @@ func (s *Service) CancelByOperator(ctx context.Context, id protocol.ID, sender s
 	return s.Get(ctx, id, t.Ref.Sender())
 }
 
-func (s *Service) find(ctx context.Context, id protocol.ID, sender string) (*store.Task, error) {
-	notFound := protocol.Errorf(protocol.CodeNotFound, "this sidecar has no such task")
-	if id.Validate() != nil {
-		return nil, notFound
-	}
-	refs, err := s.store.TaskRefs(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	var senders []string
-	for _, ref := range refs {
-		if sender == "" || sender == ref.Sender() {
-			senders = append(senders, ref.Sender())
+// find looks for the task of the given sender or, if that is empty, of each configured peer.
+func (s *Service) find(ctx context.Context, id protocol.ID, sender string) (found *store.Task, err error) {
+	senders := []string{sender}
+	if sender == "" {
+		senders = nil
+		for _, peer := range s.opts.Peers.Peers.All() {
+			senders = append(senders, peer.AppID)
 		}
 	}
-	if len(senders) == 0 {
-		return nil, notFound
+	for _, sender := range senders {
+		if id.Validate() != nil || !protocol.ValidName(sender) {
+			continue
+		}
+		t, err := s.store.Task(ctx, store.NewTaskRef(sender, id))
+		if err != nil {
+			return nil, err
+		}
+		if t != nil && found != nil {
+			return nil, protocol.Errorf(protocol.CodeDelegationConflict,
+				"several senders have used this id (%s, %s); choose one with ?sender=", found.Ref.Sender(), sender)
+		}
+		found = cmp.Or(found, t)
 	}
-	if len(senders) > 1 {
-		return nil, protocol.Errorf(protocol.CodeDelegationConflict,
-			"several senders have used this id (%s); choose one with ?sender=", strings.Join(senders, ", "))
+	if found == nil {
+		return nil, protocol.Errorf(protocol.CodeNotFound,
+			"this sidecar has no such task; if its sender is no longer a peer, name it with ?sender=")
 	}
-	t, err := s.store.Task(ctx, store.NewTaskRef(senders[0], id))
-	if t == nil && err == nil {
-		return nil, notFound
-	}
-	return t, err
+	return found, nil
 }
 
 // Summary is a task as the local API shows it.

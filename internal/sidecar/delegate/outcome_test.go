@@ -244,6 +244,7 @@ func TestTheOperatorReadsAndCancelsTasks(t *testing.T) {
 		assert.NotContains(w.t, string(protocol.Marshal(w.results))+w.log.String(), secret)
 
 		w.accept("t2")
+		w.opts.Peers.Peers.Replace(party("a"), party("other"))
 		require.NoError(w.t, w.Cancel(w.t.Context(), "other", &protocol.Cancel{DelegationID: "t2"}))
 		_, err := w.CancelByOperator(w.t.Context(), "t2", "")
 		assert.ErrorContains(w.t, err, "(a, other)")

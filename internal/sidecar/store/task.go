@@ -125,18 +125,6 @@ func (s *Store) WholeTask(ctx context.Context, ref TaskRef) (*Task, error) {
 	return first(sqldb.Select(s.db.Read(ctx), scanWholeTask, query, string(ref)))
 }
 
-// TaskRefs lists the tasks with the given id, which must be valid. There is one for each sender that used it.
-func (s *Store) TaskRefs(ctx context.Context, id protocol.ID) ([]TaskRef, error) {
-	// A ref is the id, a space and the sender, and "!" is the byte after the space. PostgreSQL must be told to
-	// compare bytes, and then scans the table, which is acceptable for a call by an operator.
-	ref := `ref`
-	if s.Shared() {
-		ref = `ref COLLATE "C"`
-	}
-	query := `SELECT ref FROM tasks WHERE ` + ref + ` > ? AND ` + ref + ` < ? ORDER BY seq`
-	return sqldb.Select(s.db.Read(ctx), sqldb.Column[TaskRef], query, string(id)+" ", string(id)+"!")
-}
-
 // TaskCause reads why the last call to the task's agent failed or did not start.
 func (s *Store) TaskCause(ctx context.Context, ref TaskRef) (string, error) {
 	var cause []byte

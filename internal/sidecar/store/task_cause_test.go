@@ -20,14 +20,10 @@ func TestATasksCauseAndHandleOutliveItsEndAndItsProcess(t *testing.T) {
 		s, err := store.Open(t.Context(), options)
 		require.NoError(t, err)
 		ref := store.NewTaskRef("a", "del-1")
-		// The other ids sort close to the first, in bytes or in a language's collation.
-		for _, id := range []protocol.ID{"del-1", "del-10", "del1", "del-1~x~a~y", "DEL-1"} {
-			_, err = s.Admit(&store.Task{
-				Ref: store.NewTaskRef("a", id), State: agentapi.TaskQueued,
-				CreatedAt: s.Now(), Deadline: s.Now().Add(time.Hour),
-			})
-			require.NoError(t, err)
-		}
+		_, err = s.Admit(&store.Task{
+			Ref: ref, State: agentapi.TaskQueued, CreatedAt: s.Now(), Deadline: s.Now().Add(time.Hour),
+		})
+		require.NoError(t, err)
 		epoch, _ := s.Epoch()
 		task, err := s.Start(ref, epoch)
 		require.NoError(t, err)
@@ -50,13 +46,10 @@ func TestATasksCauseAndHandleOutliveItsEndAndItsProcess(t *testing.T) {
 		defer s.Close()
 		epoch, _ = s.Epoch()
 		require.NoError(t, s.TakeOver(epoch))
-		found, err := s.TaskRefs(t.Context(), "del-1")
-		require.NoError(t, err)
-		assert.Equal(t, []store.TaskRef{ref}, found)
 		cause, err := s.TaskCause(t.Context(), ref)
 		require.NoError(t, err)
 		assert.Equal(t, "refused\x00", cause)
-		found, err = s.EndedWithHandle(t.Context(), epoch)
+		found, err := s.EndedWithHandle(t.Context(), epoch)
 		require.NoError(t, err)
 		assert.Equal(t, []store.TaskRef{ref}, found)
 
