@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -71,16 +72,14 @@ func Errorf(code Code, format string, args ...any) *Error {
 // Invalid is the error for one malformed field; path is a JSON Pointer such as "/capability_id".
 func Invalid(path, format string, args ...any) *Error {
 	problem := fmt.Sprintf(format, args...)
-	subject := strings.TrimPrefix(path, "/")
-	if subject == "" {
-		subject = "the body"
-	}
+	subject := cmp.Or(strings.TrimPrefix(path, "/"), "the body")
 	return &Error{Code: CodeInvalidMessage, Message: subject + " " + problem, Details: []Detail{{path, problem}}}
 }
 
 // RetryAfter marks e as worth another try after the given number of seconds, and returns it.
 func (e *Error) RetryAfter(seconds int) *Error {
-	e.Retryable, e.RetryAfterSeconds = true, seconds
+	e.Retryable = true
+	e.RetryAfterSeconds = seconds
 	return e
 }
 

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -155,22 +156,19 @@ func unmarshal(data []byte, v any, options json.Options) *Error {
 
 func clipPointer(p jsontext.Pointer) string { return Clip(string(p), maxLabelLength) }
 
+// kindNames say which JSON value a field of each Go kind needs. Any other kind needs an object.
+var kindNames = map[reflect.Kind]string{
+	reflect.String:  "a string",
+	reflect.Bool:    "true or false",
+	reflect.Int:     "a whole number that fits 64 bits",
+	reflect.Int64:   "a whole number that fits 64 bits",
+	reflect.Float64: "a number",
+	reflect.Slice:   "an array",
+}
+
 func describe(t reflect.Type) string {
 	if t == nil {
 		return "of another type"
 	}
-	switch t.Kind() {
-	case reflect.String:
-		return "a string"
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Int, reflect.Int64:
-		return "a whole number that fits 64 bits"
-	case reflect.Float64:
-		return "a number"
-	case reflect.Slice:
-		return "an array"
-	default:
-		return "an object"
-	}
+	return cmp.Or(kindNames[t.Kind()], "an object")
 }

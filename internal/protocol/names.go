@@ -40,9 +40,6 @@ func ValidLabel(s string) bool {
 
 // Label turns any text into a valid label, by replacing control characters and cutting it.
 func Label(s string) string {
-	if ValidLabel(s) {
-		return s
-	}
 	return Clip(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"encoding/hex"
 	"strconv"
 )
@@ -15,14 +16,7 @@ const MaxChildren = 1024
 const maxReportLength = 1024
 
 // First returns the first of the errors that is not nil.
-func First(errs ...*Error) *Error {
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func First(errs ...*Error) *Error { return cmp.Or(errs...) }
 
 // Require returns nil if ok is true, and otherwise an error which says that the field at path has the problem.
 func Require(ok bool, path, problem string) *Error {
@@ -83,7 +77,7 @@ func (e Envelope) Expect(t MessageType) *Error {
 
 // Validate checks the form of each field. CheckChain checks the depth and the chain.
 func (m *Delegate) Validate() *Error {
-	err := First(
+	return First(
 		m.Expect(TypeDelegate),
 		m.DelegationID.Validate(),
 		RequireName(m.Originator, "/originator"),
@@ -93,11 +87,8 @@ func (m *Delegate) Validate() *Error {
 		RequireSeconds(m.TimeoutSeconds, "/timeout_seconds"),         // RFC 8.5
 		Require(len(m.Context.Sources) <= MaxListLength, "/context/acp_sources", "may list at most 256 entries"),
 		Require(m.Context.Payload.IsObject(), "/context/payload", "must be an object keyed by context type"),
+		RequireSeconds(*cmp.Or(m.MaxExecutionSeconds, &m.TimeoutSeconds), "/max_execution_seconds"),
 	)
-	if err == nil && m.MaxExecutionSeconds != nil {
-		return RequireSeconds(*m.MaxExecutionSeconds, "/max_execution_seconds")
-	}
-	return err
 }
 
 // Validate checks the form of each field. It also shortens the errors of sub-delegations, and drops

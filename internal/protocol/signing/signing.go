@@ -62,13 +62,8 @@ func (k Key) SignAnswer(request Signature, status int, body []byte) Signature {
 }
 
 func (k Key) sign(body []byte, lines ...string) (sum Signature) {
-	head := append(make([]byte, 0, 256), scheme+"\n"...)
-	for _, line := range lines {
-		head = append(head, line...)
-		head = append(head, '\n')
-	}
 	mac := hmac.New(sha256.New, k)
-	mac.Write(head)
+	mac.Write([]byte(scheme + "\n" + strings.Join(lines, "\n") + "\n"))
 	mac.Write(body)
 	mac.Sum(sum[:0])
 	return sum
@@ -82,18 +77,14 @@ func (s Signature) Header() string { return prefix + s.hex() }
 
 func (s Signature) hex() string { return hex.EncodeToString(s[:]) }
 
-var errSignatureForm = errors.New("X-AIGP-Signature is not hmac-sha256= and 64 hexadecimal digits")
-
 // ParseSignature reads the signature header. The digits may be of either case.
-func ParseSignature(header string) (s Signature, err error) {
+func ParseSignature(header string) (Signature, error) {
 	digits, ok := strings.CutPrefix(header, prefix)
-	if !ok || len(digits) != hex.EncodedLen(len(s)) {
-		return Signature{}, errSignatureForm
+	sum, err := hex.DecodeString(digits)
+	if !ok || err != nil || len(sum) != sha256.Size {
+		return Signature{}, errors.New("X-AIGP-Signature is not hmac-sha256= and 64 hexadecimal digits")
 	}
-	if _, err := hex.Decode(s[:], []byte(digits)); err != nil {
-		return Signature{}, errSignatureForm
-	}
-	return s, nil
+	return Signature(sum), nil
 }
 
 // Timestamp formats t for the timestamp header.

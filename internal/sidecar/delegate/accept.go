@@ -144,10 +144,10 @@ func (s *Service) checkAndAdmit(
 	r := s.reserve(t.CapabilityID, store.Item{Ref: string(t.Ref), Size: int64(len(t.Payload))}, false)
 	if r == nil {
 		stored, err = s.admitQueued(t)
-		return stored, nil, err
+	} else {
+		leaveQueue()
+		stored, err = s.admitStarted(t, r)
 	}
-	leaveQueue()
-	stored, err = s.admitStarted(t, r)
 	return stored, nil, err
 }
 

@@ -148,7 +148,8 @@ func (s *Service) requeue(t *store.Task, guard store.Guard, began bool, cause st
 }
 
 // interrupt handles an attempt whose work may have begun, and whose answer will not arrive. The work may have side
-// effects, so it runs again only if its capability is idempotent. What is for the sender, and cause for the operator.
+// effects, so it runs again only if its capability is idempotent. The sender is told what happened, and the cause is
+// stored for the operator.
 func (s *Service) interrupt(
 	t *store.Task, capability *manifest.Capability, guard store.Guard, what, cause string,
 ) error {
@@ -182,6 +183,5 @@ func (s *Service) timeout(t *store.Task) protocol.Outcome {
 	if reason := s.waitingReason(t.CapabilityID); reason != "" && !t.WithAgent() {
 		cause.Message += ": " + reason
 	}
-	outcome := protocol.Outcome{Status: protocol.StatusTimeout, Error: cause}
-	return withKnownUsage(t, outcome)
+	return withKnownUsage(t, protocol.Outcome{Status: protocol.StatusTimeout, Error: cause})
 }

@@ -27,7 +27,7 @@ func (s *Service) dispatchLane(ctx context.Context, capabilityID string) time.Du
 	s.mu.Lock()
 	l := s.laneLocked(capabilityID)
 	l.backlogged = true
-	if l.backend == nil {
+	if l.capability == nil {
 		s.mu.Unlock()
 		return s.failUnserved(ctx, capabilityID)
 	}

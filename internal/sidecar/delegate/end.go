@@ -144,8 +144,6 @@ func (s *Service) end(t *store.Task, ending store.Ending, outcome protocol.Outco
 	}
 	slot := s.pump.Reserve(t.Ref.Sender(), size)
 	ending.SendAt = s.pump.SendAt(slot)
-	ending.Cancelled = protocol.Failed(
-		protocol.Errorf(protocol.CodeCancelled, "the task that made this delegation has ended"))
 	ending.Seal = func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
 		return s.encodeResult(t, outcome, children)
 	}

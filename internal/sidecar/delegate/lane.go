@@ -16,12 +16,11 @@ import (
 // lane holds what this replica knows about one capability. The capability's queue is in the store.
 type lane struct {
 	id string
-	// capability and backend are nil if this process does not serve the capability.
+	// capability is nil if it has not been in the manifest since this process started.
 	capability *manifest.Capability
-	backend    *countedBackend
-	queue      outbox.Quota
-	// arriving counts the DELEGATEs that have a place in the queue and are not stored yet.
-	arriving int
+	// backend is nil until a run needs it, and again after it has been closed.
+	backend *countedBackend
+	queue   outbox.Quota
 	// running counts the lane's runs, and claiming counts those whose task is still queued in the store.
 	running, claiming int
 	// bytes is the size of the contexts that the runs hold in memory.
@@ -51,7 +50,6 @@ func (s *Service) SetManifest(m *manifest.Manifest) {
 		l := s.laneLocked(capability.ID)
 		if !sameAgent(l.capability, capability) {
 			s.closeBackendLocked(l)
-			l.backend = &countedBackend{Backend: s.opts.NewBackend(capability)}
 		}
 		l.capability = capability
 	}
@@ -80,7 +78,6 @@ func (s *Service) laneLocked(capabilityID string) *lane {
 func (s *Service) closeBackendLocked(l *lane) {
 	old := l.backend
 	l.backend = nil
-	l.capability = nil
 	if old != nil {
 		s.spawn(func() {
 			old.calls.Wait()
@@ -89,20 +86,9 @@ func (s *Service) closeBackendLocked(l *lane) {
 	}
 }
 
-// withdrawnAndIdleLocked reports whether a lane has left the manifest, and has no work that could join its queue.
-func (s *Service) withdrawnAndIdleLocked(l *lane) bool {
-	return l.backend != nil && l.running == 0 && l.arriving == 0 && s.offered.Load().manifest.Find(l.id) == nil
-}
-
-// scanQueues lists the capabilities that have queued tasks, and closes the back ends that have nothing left to serve.
+// scanQueues lists the capabilities that have queued tasks. It also closes the back end of each capability that has
+// left the manifest and has nothing left to serve.
 func (s *Service) scanQueues(ctx context.Context) ([]string, error) {
-	// Only a lane that was idle before the read is sure to have no task that the read missed.
-	wasIdle := map[*lane]bool{}
-	s.mu.Lock()
-	for _, l := range s.lanes {
-		wasIdle[l] = s.withdrawnAndIdleLocked(l)
-	}
-	s.mu.Unlock()
 	queued, err := s.store.QueuedCapabilities(ctx)
 	if err != nil {
 		return nil, err
@@ -110,11 +96,8 @@ func (s *Service) scanQueues(ctx context.Context) ([]string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for id, l := range s.lanes {
-		if slices.Contains(queued, id) {
-			continue
-		}
-		l.backlogged = false
-		if wasIdle[l] && s.withdrawnAndIdleLocked(l) {
+		l.backlogged = slices.Contains(queued, id)
+		if !l.backlogged && l.running == 0 && s.offered.Load().manifest.Find(id) == nil {
 			s.closeBackendLocked(l)
 		}
 	}
@@ -140,15 +123,5 @@ func (s *Service) enterQueue(
 		return nil, protocol.Errorf(protocol.CodeOverloaded, "%s has %d tasks waiting for %s already (max_queue)",
 			s.opts.AppID, capability.MaxQueue, capability.ID).RetryAfter(1), nil
 	}
-	s.addArriving(l, 1)
-	return sync.OnceFunc(func() {
-		l.queue.Done()
-		s.addArriving(l, -1)
-	}), nil, nil
-}
-
-func (s *Service) addArriving(l *lane, n int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	l.arriving += n
+	return sync.OnceFunc(l.queue.Done), nil, nil
 }

@@ -115,21 +115,18 @@ func (s *Service) markTaken(r *run) {
 // notStartedReason describes for the sender why the agent did not take a task. The error's own text stays here,
 // because it may hold addresses or the agent's words.
 func (s *Service) notStartedReason(err error) string {
-	_, unresolved := errors.AsType[*net.DNSError](err)
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	_, unreachable := errors.AsType[net.Error](err)
-	status, answered := errors.AsType[*backend.StatusError](err)
 	agent := "the agent of " + s.opts.AppID
+	if status, answered := errors.AsType[*backend.StatusError](err); answered {
+		return fmt.Sprintf("%s is busy or not ready (HTTP status %d)", agent, status.Status)
+	}
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return agent + " is down (connection refused)"
-	case answered:
-		return fmt.Sprintf("%s is busy or not ready (HTTP status %d)", agent, status.Status)
-	case unresolved:
+	case errors.As(err, new(*net.DNSError)):
 		return agent + " is unreachable (its host name does not resolve)"
-	case untrusted:
+	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return agent + " is unreachable (its TLS certificate is not trusted)"
-	case unreachable:
+	case errors.As(err, new(net.Error)):
 		return agent + " is down or unreachable"
 	}
 	return agent + " is busy or not ready"

@@ -40,7 +40,7 @@ func (s *Service) reserve(capabilityID string, task store.Item, fromQueue bool) 
 	l := s.laneLocked(capabilityID)
 	ref := store.TaskRef(task.Ref)
 	mustWait := time.Now().Before(l.pausedUntil) || l.backlogged && !fromQueue
-	if mustWait || s.draining.Load() || s.runs[ref] != nil || l.backend == nil {
+	if mustWait || s.draining.Load() || s.runs[ref] != nil || l.capability == nil {
 		return nil
 	}
 	tooManyBytes := l.bytes > 0 && l.bytes+task.Size > s.opts.Limits.BytesInFlight
@@ -60,6 +60,9 @@ func (s *Service) reserve(capabilityID string, task store.Item, fromQueue bool) 
 
 // newRunLocked occupies a slot. The caller must pass the run to endCall.
 func (s *Service) newRunLocked(l *lane, ref store.TaskRef, epoch int64) *run {
+	if l.backend == nil && l.capability != nil {
+		l.backend = &countedBackend{Backend: s.opts.NewBackend(l.capability)}
+	}
 	r := &run{ref: ref, lane: l, epoch: epoch, backend: l.backend}
 	r.ctx, r.cancel = context.WithCancelCause(s.calls)
 	if r.backend != nil {

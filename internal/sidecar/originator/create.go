@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
@@ -54,29 +53,11 @@ func (s *Service) Create(ctx context.Context, caller Caller, sub *Submission) (*
 	if err == nil {
 		return view(p.Delegation), nil
 	}
-	if errors.Is(err, store.ErrKeyTaken) || errors.Is(err, store.ErrChildLimit) {
-		// A simultaneous request with the same key may have been stored first.
-		if earlier, err := s.findRepeated(ctx, caller, admit, draft); earlier != nil || err != nil {
-			return earlier, err
-		}
+	// A simultaneous request with the same key may have been stored first.
+	if earlier, err := s.findRepeated(ctx, caller, admit, draft); earlier != nil || err != nil {
+		return earlier, err
 	}
-	return nil, s.explainNotStored(err)
-}
-
-// explainNotStored turns the store's refusals into errors for the caller.
-func (s *Service) explainNotStored(err error) error {
-	switch {
-	case errors.Is(err, store.ErrParentEnded):
-		return store.ErrAttemptOver()
-	case errors.Is(err, store.ErrChildLimit):
-		return protocol.Errorf(protocol.CodeChildLimit,
-			"this task has made its %d sub-delegations (limits.max_children); finish it with what it has",
-			s.opts.Limits.MaxChildren)
-	case errors.Is(err, store.ErrKeyTaken):
-		return protocol.Errorf(protocol.CodeUnavailable,
-			"a request with this Idempotency-Key was refused a moment ago; try again").RetryAfter(1)
-	}
-	return err
+	return nil, err
 }
 
 // DryRun says whether a request would be allowed, and what would be withheld. It stores nothing and sends no context.
@@ -89,28 +70,21 @@ func (s *Service) DryRun(ctx context.Context, caller Caller, sub *Submission) (*
 	if err != nil {
 		return nil, err
 	}
-	answer := &agentapi.DryRun{
+	decision := &protocol.Decision{Decision: protocol.Deny}
+	if p.refusal == nil {
+		decision, p.refusal = s.askDryRun(ctx, p)
+	}
+	return &agentapi.DryRun{
 		DryRun:       true,
-		Decision:     protocol.Deny,
+		Allowed:      decision.Decision == protocol.Allow,
+		Decision:     decision.Decision,
 		Delegate:     p.Delegate,
 		CapabilityID: p.CapabilityID,
+		RuleID:       decision.RuleID,
+		Governance:   decision.Governance,
+		Error:        cmp.Or(p.refusal, decision.Denial()),
 		Withheld:     p.Withheld,
-		Error:        p.refusal,
-	}
-	if p.refusal != nil {
-		return answer, nil
-	}
-	decision, noDecision := s.askDryRun(ctx, p)
-	if noDecision != nil {
-		answer.Error = noDecision
-		return answer, nil
-	}
-	answer.Allowed = decision.Decision == protocol.Allow
-	answer.Decision = decision.Decision
-	answer.RuleID = decision.RuleID
-	answer.Governance = decision.Governance
-	answer.Error = decision.Denial()
-	return answer, nil
+	}, nil
 }
 
 // admit stores a plan, within the sidecar's limits.

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
-	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/async"
@@ -50,28 +50,19 @@ func (s *Service) ChildrenCancelled(children []*store.Delegation) {
 func (s *Service) expire(ctx context.Context) time.Duration {
 	overdue, next, err := s.store.Overdue(ctx, expiryBatch)
 	// The ends run concurrently so that they share a commit.
-	var ending sync.WaitGroup
-	var failed atomic.Bool
+	var ending errgroup.Group
 	for _, d := range overdue {
-		ending.Go(func() {
-			if err := async.Protect(func() error { return s.withdraw(d, s.timeoutOutcome(d)) }); err != nil {
-				failed.Store(true)
-				s.logIfPanic(d, err)
-			}
-		})
+		ending.Go(func() error { return async.Protect(func() error { return s.withdraw(d, s.timeoutOutcome(d)) }) })
 	}
-	ending.Wait()
-	if err != nil || failed.Load() || next.IsZero() {
+	err = cmp.Or(ending.Wait(), err)
+	// The store logs its own failures.
+	if _, panicked := errors.AsType[*async.PanicError](err); panicked {
+		s.opts.Log.Error().Err(err).Msg("a bug in imdp interrupted the end of a delegation")
+	}
+	if err != nil || next.IsZero() {
 		return expiryPoll
 	}
 	return min(s.store.Until(next), expiryPoll)
-}
-
-// logIfPanic logs an error that is a bug. The store logs its own failures.
-func (s *Service) logIfPanic(d *store.Delegation, err error) {
-	if _, panicked := errors.AsType[*async.PanicError](err); panicked {
-		withDelegation(s.opts.Log.Error(), d).Err(err).Msg("a bug in imdp interrupted the end of a delegation")
-	}
 }
 
 // timeoutOutcome says what the delegation was waiting for and, if that is known, why it did not come.
@@ -127,7 +118,8 @@ func (s *Service) conclude(d *store.Delegation, outcome protocol.Outcome) error 
 // afterEnd must follow the commit that ends an open delegation.
 func (s *Service) afterEnd(d *store.Delegation) {
 	if owesCancel := !d.SendAt.IsZero(); owesCancel {
-		s.notifyWithdrawn(d.ID)
+		s.watchers.withdraw(d.ID)
+		s.replicas.Notify(withdrawnNotice + string(d.ID))
 		s.pump.Wake()
 	}
 	// A waiter may delegate again at once, so the ranking is updated before it is woken.

@@ -229,9 +229,8 @@ func (f *fixture) becomeAgent(sender string) *store.Task {
 func (f *fixture) endTask(task *store.Task) {
 	outcome := protocol.Failed(protocol.Errorf(protocol.CodeCancelled, "the parent has ended"))
 	_, children, err := f.store.EndTask(task, store.Ending{
-		Guard:     store.WhileOpen(task),
-		Cancelled: outcome,
-		Seal:      func([]protocol.SubDelegation) (protocol.Outcome, []byte) { return outcome, []byte(`{}`) },
+		Guard: store.WhileOpen(task),
+		Seal:  func([]protocol.SubDelegation) (protocol.Outcome, []byte) { return outcome, []byte(`{}`) },
 	})
 	require.NoError(f, err)
 	f.ChildrenCancelled(children)

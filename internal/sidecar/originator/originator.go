@@ -96,7 +96,7 @@ func (s *Service) Start() {
 	s.pump.Start()
 	s.group.Loop(nil, s.expire)
 	for _, r := range s.recorders {
-		s.group.Go(r.run)
+		s.group.Loop(r.wake, r.step)
 	}
 }
 

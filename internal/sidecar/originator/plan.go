@@ -187,7 +187,8 @@ func (draft *draft) planFor(offer agentapi.Offer) plan {
 	return plan{Delegation: &d, capability: offer.Capability, refusal: refusal}
 }
 
-// askDryRun asks what governance would decide. The error says why it gave no decision.
+// askDryRun asks what governance would decide. If it gives no decision, the result is a DENY, with an error that
+// says why.
 func (s *Service) askDryRun(ctx context.Context, p plan) (*protocol.Decision, *protocol.Error) {
 	request := governanceRequest(p.Delegation, p.capability)
 	request.DryRun = true
@@ -196,5 +197,6 @@ func (s *Service) askDryRun(ctx context.Context, p plan) (*protocol.Decision, *p
 		return decision, nil
 	}
 	unavailable := protocol.Errorf(protocol.CodeGovernanceUnavailable, "governance gave no decision: %s", err)
-	return nil, cmp.Or(protocol.AsError(err), signedhttp.Unauthenticated(err), unavailable.RetryAfter(1))
+	cause := cmp.Or(protocol.AsError(err), signedhttp.Unauthenticated(err), unavailable.RetryAfter(1))
+	return &protocol.Decision{Decision: protocol.Deny}, cause
 }

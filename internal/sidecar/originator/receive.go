@@ -57,13 +57,11 @@ func removeAgentText(children []protocol.SubDelegation) {
 
 // checkNames checks the fields that a result may repeat from its DELEGATE.
 func checkNames(m *protocol.DelegateResult, d *store.Delegation) *protocol.Error {
-	check := func(path, given, sent string) *protocol.Error {
-		return protocol.Require(given == "" || given == sent, path, "must be that of the DELEGATE")
-	}
+	const problem = "must be that of the DELEGATE"
 	return protocol.First(
-		check("/delegate", m.Delegate, d.Delegate),
-		check("/originator", m.Originator, d.Originator),
-		check("/capability_id", m.CapabilityID, d.CapabilityID),
+		protocol.Require(m.Delegate == "" || m.Delegate == d.Delegate, "/delegate", problem),
+		protocol.Require(m.Originator == "" || m.Originator == d.Originator, "/originator", problem),
+		protocol.Require(m.CapabilityID == "" || m.CapabilityID == d.CapabilityID, "/capability_id", problem),
 	)
 }
 

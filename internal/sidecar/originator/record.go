@@ -40,7 +40,8 @@ type recorder struct {
 	// busy is true from a wake-up until there is nothing left that can be sent now.
 	busy atomic.Bool
 
-	// Only run uses these fields.
+	// Only step uses these fields.
+	failures  int
 	batchSize int
 	suspects  map[protocol.ID]*suspect
 }
@@ -69,39 +70,32 @@ func (r *recorder) wakeUp() {
 	r.wake.Raise()
 }
 
-func (r *recorder) run(ctx context.Context) {
-	poll := time.NewTicker(recordPoll)
-	defer poll.Stop()
-	failures := 0
-	for ctx.Err() == nil {
-		var more bool
-		err := async.Protect(func() (err error) {
-			more, err = r.sendOwed(ctx)
-			return err
-		})
-		if err != nil {
-			failures++
-			if failures == 1 && ctx.Err() == nil {
-				r.opts.Log.Warn().Err(err).Msg("cannot send RECORDs; they are kept and will be tried again")
-			}
-			r.opts.Metrics.Retried(protocol.TypeRecord)
-			r.busy.Store(false)
-			async.Sleep(ctx, outbox.RetryDelay(failures, err))
-			continue
+// step sends what it can, and returns how long to wait if nothing wakes the recorder. The pauses that a wake-up must
+// not shorten happen inside it.
+func (r *recorder) step(ctx context.Context) time.Duration {
+	r.busy.Store(r.failures == 0)
+	var more bool
+	err := async.Protect(func() (err error) {
+		more, err = r.sendOwed(ctx)
+		return err
+	})
+	if err != nil {
+		r.failures++
+		if r.failures == 1 && ctx.Err() == nil {
+			r.opts.Log.Warn().Err(err).Msg("cannot send RECORDs; they are kept and will be tried again")
 		}
-		failures = 0
-		if more {
-			continue
-		}
-		r.busy.Store(len(r.wake) > 0)
-		async.Sleep(ctx, recordPause)
-		select {
-		case <-ctx.Done():
-		case <-r.wake:
-			r.busy.Store(true)
-		case <-poll.C:
-		}
+		r.opts.Metrics.Retried(protocol.TypeRecord)
+		r.busy.Store(false)
+		async.Sleep(ctx, outbox.RetryDelay(r.failures, err))
+		return 0
 	}
+	r.failures = 0
+	r.busy.Store(more || len(r.wake) > 0)
+	if more {
+		return 0
+	}
+	async.Sleep(ctx, recordPause)
+	return recordPoll
 }
 
 // sendOwed sends one batch, and then one suspect that is due. It reports whether more can be sent at once.

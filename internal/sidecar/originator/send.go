@@ -75,7 +75,8 @@ func (t *try) requestAndDelegate(ctx context.Context) error {
 	}
 	if t.store.Shared() {
 		// Another replica may have ended the delegation during the REQUEST, and its notice may be late or lost.
-		if pending, _ := t.store.Pending(ctx, t.d.ID); !pending {
+		stored, _ := t.store.DelegationBrief(ctx, t.d.ID)
+		if stored == nil || stored.Status != protocol.StatusPending {
 			return outbox.ErrNotSent
 		}
 	}
@@ -140,16 +141,13 @@ func (t *try) delegate(ctx context.Context) error {
 // fails fast. Such an answer does not prove that the peer never got the work. So the outcome has no token count, and
 // the peer must be sent a CANCEL.
 func (t *try) unsignedRefusal(err error) (outcome protocol.Outcome, ok bool) {
-	cause := signedhttp.TooLarge(err)
+	// After a later try the status is FAILED, because an earlier DELEGATE may have started the work.
+	outcome = protocol.Failed(signedhttp.TooLarge(err).Bounded())
 	if t.first {
-		cause = cmp.Or(cause, signedhttp.Unauthenticated(err))
-	}
-	outcome = protocol.Failed(cause.Bounded())
-	if t.first {
-		// After a later try it stays FAILED, since an earlier DELEGATE may have started the work.
 		outcome.Status = protocol.StatusRejected
+		outcome.Error = cmp.Or(outcome.Error, signedhttp.Unauthenticated(err).Bounded())
 	}
-	return outcome, cause != nil
+	return outcome, outcome.Error != nil
 }
 
 // asAllowed returns a copy of d that is past its ALLOW, which may not have been stored yet.

@@ -164,12 +164,6 @@ func (s *Service) notifyChanged(id protocol.ID, ended *store.Delegation) {
 	s.replicas.Notify(string(id))
 }
 
-// notifyWithdrawn stops this process and other replicas from sending a delegation.
-func (s *Service) notifyWithdrawn(id protocol.ID) {
-	s.watchers.withdraw(id)
-	s.replicas.Notify(withdrawnNotice + string(id))
-}
-
 func (s *Service) heardFromReplica(notice string) {
 	if id, ok := strings.CutPrefix(notice, withdrawnNotice); ok {
 		s.watchers.withdraw(protocol.ID(id))

@@ -139,12 +139,6 @@ func (s *Store) DelegationByKey(ctx context.Context, key string) (*Delegation, e
 	return first(sqldb.Select(s.db.Read(ctx), scanBrief, selectBrief+`WHERE idempotency_key = ?`, key))
 }
 
-// Pending reports whether a delegation is PENDING.
-func (s *Store) Pending(ctx context.Context, id protocol.ID) (bool, error) {
-	query := `SELECT 1 FROM delegations WHERE ref = ? AND status = 'PENDING'`
-	return sqldb.Get(s.db.Read(ctx), []any{new(int)}, query, string(id))
-}
-
 // Overdue briefly reads up to limit open delegations whose deadline has passed. Next is the earliest deadline of any
 // open delegation, or the zero time.
 func (s *Store) Overdue(ctx context.Context, limit int) (due []*Delegation, next time.Time, err error) {

@@ -2,7 +2,6 @@ package store
 
 import (
 	"cmp"
-	"errors"
 	"time"
 
 	"imdp/internal/client/agentapi"
@@ -20,13 +19,6 @@ const LaneGovernance = protocol.GovernanceID
 // CancelLane returns the name of the lane of a peer's CANCELs.
 func CancelLane(peer string) string { return "cancel " + peer }
 
-// The reasons why Create may store nothing.
-var (
-	ErrKeyTaken    = errors.New("the idempotency key is taken")
-	ErrParentEnded = errors.New("the parent task's attempt is over")
-	ErrChildLimit  = errors.New("the parent task has all the children that it may")
-)
-
 // Admission says how, and under which conditions, a new delegation is stored.
 type Admission struct {
 	// IdempotencyKey, unless it is empty, must not be in use.
@@ -38,6 +30,7 @@ type Admission struct {
 }
 
 // Create stores a new delegation. It may have ended already, because it was refused, and then it owes a RECORD.
+// If a condition of the admission does not hold, the error is a *protocol.Error for the caller.
 func (s *Store) Create(d *Delegation, admit Admission) error {
 	var refusal, err error
 	if d.Parent == "" {
@@ -57,10 +50,12 @@ func (s *Store) insertChild(tx sqldb.Tx, d *Delegation, admit Admission) (refusa
 	query := `SELECT children FROM tasks WHERE ref = ? AND attempt = ?` + withAgent + s.db.ForUpdate()
 	running, err := sqldb.Get(tx, []any{&children}, query, string(d.Parent), admit.ParentAttempt)
 	if !running || err != nil {
-		return ErrParentEnded, err
+		return ErrAttemptOver(), err
 	}
 	if children >= admit.MaxChildren {
-		return ErrChildLimit, nil
+		return protocol.Errorf(protocol.CodeChildLimit,
+			"this task has made its %d sub-delegations (limits.max_children); finish it with what it has",
+			admit.MaxChildren), nil
 	}
 	refusal, err = s.insert(tx, d, admit)
 	if refusal == nil {
@@ -92,7 +87,8 @@ func (s *Store) insert(to execer, d *Delegation, admit Admission) (refusal, err 
 		protocol.Marshal(&d.Terms), outcome, jsonList(d.Withheld), []byte(d.Context),
 	))
 	if !stored {
-		return ErrKeyTaken, err
+		return protocol.Errorf(protocol.CodeUnavailable,
+			"a request with this Idempotency-Key was refused a moment ago; try again").RetryAfter(1), err
 	}
 	return nil, nil
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"strconv"
 
 	"imdp/internal/client/agentapi"
@@ -12,7 +13,7 @@ import (
 const (
 	// maxScan bounds the rows that one page looks through, so that a filter which matches few rows is still quick.
 	maxScan = 20_000
-	// MaxPageBytes bounds the errors and terms of one page's rows. The first row is returned whatever its size.
+	// MaxPageBytes bounds the errors of one page's rows. The first row is returned whatever its size.
 	MaxPageBytes = 1 << 20
 )
 
@@ -30,32 +31,18 @@ type Filter struct {
 	Limit  int
 }
 
-// listing describes how the rows of one table are listed.
-type listing[T any] struct {
-	table     string
-	selection string
-	scan      func(sqldb.Row) (T, error)
-	seq       func(T) int64
-	// size is the SQL for the bytes in a row's columns of variable size.
-	size string
+// listed is a row that can appear in a page.
+type listed interface {
+	// listing returns the row's position, and its error, which is the only part of a listed row that can be large.
+	listing() (seq int64, failure *protocol.Error)
 }
 
-var (
-	delegationListing = listing[*Delegation]{
-		table:     "delegations",
-		selection: selectBrief,
-		scan:      scanBrief,
-		seq:       func(d *Delegation) int64 { return d.Seq },
-		size:      `length(terms) + COALESCE(length(outcome), 0)`,
-	}
-	taskListing = listing[*Task]{
-		table:     "tasks",
-		selection: selectTask,
-		scan:      scanTask,
-		seq:       func(t *Task) int64 { return t.Seq },
-		size:      `length(terms) + COALESCE(length(failure), 0)`,
-	}
-)
+func (d *Delegation) listing() (int64, *protocol.Error) { return d.Seq, d.Error }
+
+func (t *Task) listing() (int64, *protocol.Error) { return t.Seq, t.Failure }
+
+// errPageFull stops the query of a page.
+var errPageFull = errors.New("the page is full")
 
 // Delegations lists delegations without their payloads. Next is the cursor of the next page, or "" on the last.
 func (s *Store) Delegations(ctx context.Context, f Filter) (rows []*Delegation, next string, err error) {
@@ -63,7 +50,7 @@ func (s *Store) Delegations(ctx context.Context, f Filter) (rows []*Delegation, 
 	where.Equal("delegate", f.Peer)
 	where.Equal("parent", string(f.Parent))
 	where.Equal("status", string(f.Status))
-	return delegationListing.page(s.db.Read(ctx), f, where)
+	return page(s.db.Read(ctx), "delegations", selectBrief, scanBrief, f, where)
 }
 
 // Tasks lists tasks without their payloads. Next is the cursor of the next page, or "" on the last.
@@ -78,14 +65,16 @@ func (s *Store) Tasks(ctx context.Context, f Filter) (rows []*Task, next string,
 	default:
 		where.Equal("status", string(f.Status))
 	}
-	return taskListing.page(s.db.Read(ctx), f, where)
+	return page(s.db.Read(ctx), "tasks", selectTask, scanTask, f, where)
 }
 
-// page reads the sizes of the matching rows first, and then only the rows that fit.
-func (l listing[T]) page(read sqldb.Querier, f Filter, where sqldb.Where) (rows []T, next string, err error) {
+// page reads matching rows until it has f.Limit of them, or until the next one would exceed MaxPageBytes.
+func page[T listed](
+	read sqldb.Querier, table, selection string, scan func(sqldb.Row) (T, error), f Filter, where sqldb.Where,
+) (rows []T, next string, err error) {
 	var oldest, newest int64
-	_, err = sqldb.Get(read, []any{&oldest, &newest}, `SELECT COALESCE((SELECT MIN(seq) FROM `+l.table+`), 0),
-		COALESCE((SELECT MAX(seq) FROM `+l.table+`), 0)`)
+	_, err = sqldb.Get(read, []any{&oldest, &newest}, `SELECT COALESCE((SELECT MIN(seq) FROM `+table+`), 0),
+		COALESCE((SELECT MAX(seq) FROM `+table+`), 0)`)
 	if err != nil {
 		return nil, "", err
 	}
@@ -95,30 +84,27 @@ func (l listing[T]) page(read sqldb.Querier, f Filter, where sqldb.Where) (rows 
 	where.Equal("originator", f.Originator)
 	where.Equal("capability_id", f.CapabilityID)
 	seq, from := chooseIndex(f, &where)
-	where.And(seq+` < ?`, f.Before)
-	clauses := where.SQL() + `AND ` + seq + ` >= ? ORDER BY ` + seq + ` DESC`
+	where.And(seq+` >= ? AND `+seq+` < ?`, from, f.Before)
 
-	sizes, err := sqldb.Select(read, scanRowSize,
-		`SELECT seq, `+l.size+` FROM `+l.table+clauses+` LIMIT ?`, where.Args(from, f.Limit+1)...)
-	if err != nil {
+	size := 0
+	err = read.Query(func(stored sqldb.Row) error {
+		row, err := scan(stored)
+		_, failure := row.listing()
+		size += len(failureColumn(failure))
+		if len(rows) == f.Limit || len(rows) > 0 && size > MaxPageBytes {
+			from, _ = rows[len(rows)-1].listing()
+			return errPageFull
+		}
+		rows = append(rows, row)
+		return err
+	}, selection+where.SQL()+`ORDER BY `+seq+` DESC LIMIT ?`, where.Args(f.Limit+1)...)
+	if err != nil && !errors.Is(err, errPageFull) {
 		return nil, "", err
 	}
-	if len(sizes) > 0 {
-		n := rowsThatFit(sizes, f.Limit)
-		if n < len(sizes) {
-			from = sizes[n-1].seq
-		}
-		rows, err = sqldb.Select(read, l.scan, l.selection+clauses+` LIMIT ?`, where.Args(from, n+1)...)
-		if len(rows) > n {
-			// More rows have come to match since their sizes were read.
-			rows = rows[:n]
-			from = l.seq(rows[n-1])
-		}
+	if from <= oldest {
+		return rows, "", nil
 	}
-	if from > oldest {
-		next = strconv.FormatInt(from, 10)
-	}
-	return rows, next, err
+	return rows, strconv.FormatInt(from, 10), nil
 }
 
 // chooseIndex adds the conditions that let the database use the best index for the filter. It returns the SQL by
@@ -137,23 +123,4 @@ func chooseIndex(f Filter, where *sqldb.Where) (seq string, from int64) {
 		return "seq", 0
 	}
 	return "seq", f.Before - maxScan
-}
-
-type rowSize struct{ seq, bytes int64 }
-
-func scanRowSize(row sqldb.Row) (size rowSize, err error) {
-	err = row.Scan(&size.seq, &size.bytes)
-	return size, err
-}
-
-// rowsThatFit returns how many of the first rows fit in a page.
-func rowsThatFit(sizes []rowSize, limit int) int {
-	var total int64
-	for i, size := range sizes {
-		total += size.bytes
-		if i == limit || i > 0 && total > MaxPageBytes {
-			return i
-		}
-	}
-	return len(sizes)
 }

@@ -69,9 +69,3 @@ func (o *Outbox) Claim(lane string, limit int, until time.Time) (items []Item, e
 	})
 	return items, err
 }
-
-// makeAllDue schedules every message for now, including those that are claimed.
-func (o *Outbox) makeAllDue(tx sqldb.Tx) {
-	now := millis(o.Now())
-	tx.Queue(`UPDATE `+o.table+` SET send_at = ? WHERE send_at > ?`, now, now)
-}

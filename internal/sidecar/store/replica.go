@@ -16,12 +16,11 @@ import (
 // that this process runs and guards its writes to them. Once an expired lease is removed, its epoch is never used
 // again: the process registers under a new one.
 type replica struct {
-	db       *sqldb.DB
-	outboxes []*Outbox
-	term     time.Duration
-	log      zerolog.Logger
-	group    *async.Group
-	current  atomic.Pointer[lease]
+	db      *sqldb.DB
+	term    time.Duration
+	log     zerolog.Logger
+	group   *async.Group
+	current atomic.Pointer[lease]
 }
 
 // lease holds times of this process's monotonic clock. The stored expiry follows the database's clock.
@@ -39,8 +38,8 @@ func (s *Store) Epoch() (epoch int64, held bool) {
 	return current.epoch, !s.Shared() || time.Since(current.renewed) < s.replica.term
 }
 
-func join(db *sqldb.DB, opts sqldb.Options, outboxes ...*Outbox) (*replica, error) {
-	r := &replica{db: db, outboxes: outboxes, term: opts.Lease, log: opts.Log, group: async.NewGroup()}
+func join(db *sqldb.DB, opts sqldb.Options) (*replica, error) {
+	r := &replica{db: db, term: opts.Lease, log: opts.Log, group: async.NewGroup()}
 	if !db.Shared() {
 		// This process holds the lock on the file, so every earlier process has ended.
 		if err := r.removeLeases(`TRUE`); err != nil {
@@ -125,11 +124,12 @@ func (r *replica) retryAfterOutages(ctx context.Context) {
 	}
 }
 
-// retryAll makes every message due at once. That is safe because all messages are idempotent.
+// retryAll makes every message due at once, even those that are claimed.
+// That is safe because all messages are idempotent.
 func (r *replica) retryAll(tx sqldb.Tx) error {
-	for _, outbox := range r.outboxes {
-		outbox.makeAllDue(tx)
-	}
+	now := millis(r.db.Time())
+	tx.Queue(`UPDATE delegations SET send_at = ? WHERE send_at > ?`, now, now)
+	tx.Queue(`UPDATE tasks SET send_at = ? WHERE send_at > ?`, now, now)
 	return nil
 }
 

@@ -30,10 +30,8 @@ type Store struct {
 
 // Open opens the store and registers this process as one of its replicas.
 func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
-	var err error
-	if opts.Migrations, err = fs.Sub(migrations, "migrations"); err != nil {
-		return nil, err
-	}
+	// Sub fails only for a malformed name.
+	opts.Migrations, _ = fs.Sub(migrations, "migrations")
 	db, err := sqldb.Open(ctx, opts)
 	if err != nil {
 		return nil, err
@@ -44,7 +42,7 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 		db:        db,
 		contracts: newContractCache(),
 	}
-	if s.replica, err = join(db, opts, s.Requests, s.Results); err != nil {
+	if s.replica, err = join(db, opts); err != nil {
 		db.Close()
 		return nil, err
 	}

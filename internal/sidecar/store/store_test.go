@@ -116,9 +116,8 @@ func (s *suite) startTask() *Task {
 
 func (s *suite) endTask(t *Task, guard Guard) (*Task, []*Delegation) {
 	ended, cancelled, err := s.EndTask(t, Ending{
-		Guard:     guard,
-		SendAt:    s.Now(),
-		Cancelled: failure,
+		Guard:  guard,
+		SendAt: s.Now(),
 		Seal: func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
 			outcome := failure
 			outcome.SubDelegations = children
@@ -211,7 +210,7 @@ func keyIsFreed(s *suite) {
 	second := s.pending()
 	require.NoError(s.t, s.Create(second, keyed))
 	must(s.End(second, protocol.Rejected(protocol.Errorf(protocol.CodeGovernanceDenied, "")), false))
-	assert.ErrorIs(s.t, s.Create(s.pending(), keyed), ErrKeyTaken)
+	assert.ErrorContains(s.t, s.Create(s.pending(), keyed), "Idempotency-Key")
 }
 
 func claimedOnce(s *suite) {
@@ -245,7 +244,7 @@ func childrenEndWithParent(s *suite) {
 		return s.Create(d, Admission{ParentAttempt: 1, MaxChildren: 3})
 	}
 	assert.Equal(s.t, 3, race(func() bool { return addChild() == nil }))
-	assert.ErrorIs(s.t, addChild(), ErrChildLimit)
+	assert.ErrorContains(s.t, addChild(), "CHILD_LIMIT")
 	children, _, err := s.Delegations(s.t.Context(), Filter{Parent: t.Ref, Limit: 10})
 	require.NoError(s.t, err)
 	must(s.End(children[0], success, false))
@@ -260,7 +259,7 @@ func childrenEndWithParent(s *suite) {
 	require.Len(s.t, result.SubDelegations, 3)
 	assert.Equal(s.t, success.Tokens, result.SubDelegations[2].Tokens)
 	assert.Equal(s.t, &protocol.Error{Code: protocol.CodeAgentError}, result.SubDelegations[1].Error)
-	assert.ErrorIs(s.t, addChild(), ErrParentEnded)
+	assert.ErrorContains(s.t, addChild(), "TASK_ENDED")
 }
 
 func earlierProcessIsFenced(s *suite) {

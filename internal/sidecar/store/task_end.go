@@ -20,8 +20,6 @@ type Ending struct {
 	SendAt time.Time
 	// Seal builds the DELEGATE_RESULT from the task's children. It returns the outcome and the encoded message.
 	Seal func(children []protocol.SubDelegation) (protocol.Outcome, []byte)
-	// Cancelled is the outcome for the children that are still open.
-	Cancelled protocol.Outcome
 }
 
 // EndTask ends a task, cancels its open children and schedules its result, all in one commit.
@@ -49,7 +47,8 @@ func (s *Store) EndTask(t *Task, e Ending) (ended *Task, cancelled []*Delegation
 		summaries := make([]protocol.SubDelegation, len(children))
 		for i, child := range children {
 			if !child.Status.Ended() {
-				child, err = s.end(tx, child, e.Cancelled, true)
+				cause := protocol.Errorf(protocol.CodeCancelled, "the task that made this delegation has ended")
+				child, err = s.end(tx, child, protocol.Failed(cause), true)
 				if err != nil {
 					return err
 				}
@@ -89,14 +88,10 @@ func (s *Store) writeEnding(
 	if outcome.Status == protocol.StatusSuccess {
 		e.Cause = ""
 	}
-	set := `state = 'ended', status = ?, failure = ?, answered = ?, ended_at = ?, send_at = ?, payload = ?, `
-	if e.Answered {
-		set += `cause = ?`
-	} else {
-		set += `cause = COALESCE(?, cause)`
-	}
+	const set = `state = 'ended', status = ?, failure = ?, answered = ?, ended_at = ?, send_at = ?, payload = ?,
+		cause = COALESCE(?, CASE WHEN ? = 0 THEN cause END)`
 	written, err := guard.update(to, t.Ref, set, string(t.Status), failureColumn(t.Failure), flag(t.Answered),
-		millis(s.Now()), millis(t.SendAt), message, causeColumn(e.Cause))
+		millis(s.Now()), millis(t.SendAt), message, causeColumn(e.Cause), flag(t.Answered))
 	if !written {
 		return nil, err
 	}

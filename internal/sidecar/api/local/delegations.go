@@ -29,8 +29,6 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, caller originator.C
 			return reply(w, answer, err)
 		})
 	}
-	caller.Hold = a.Originator.NewHold()
-	defer caller.Hold.Release()
 	var d *agentapi.Delegation
 	err = a.useSubmission(w, r, func(sub *originator.Submission) (err error) {
 		d, err = a.Originator.Create(r.Context(), caller, sub)
@@ -50,8 +48,7 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, caller originator.C
 		status = http.StatusAccepted
 		w.Header().Set("Location", "/v1/delegations/"+string(d.DelegationID))
 	}
-	sendDelegation(w, status, d, caller.Hold)
-	return nil
+	return replyDelegation(w, caller, status, d, nil)
 }
 
 // useSubmission reads a request for a delegation. Its body counts against the listener's budget until use returns.
@@ -73,29 +70,25 @@ func (a *API) get(w http.ResponseWriter, r *http.Request, caller originator.Call
 	if refusal != nil {
 		return refusal
 	}
-	caller.Hold = a.Originator.NewHold()
-	defer caller.Hold.Release()
 	d, err := a.Originator.Wait(r.Context(), caller, pathID(r), wait)
-	if err == nil {
-		sendDelegation(w, http.StatusOK, d, caller.Hold)
-	}
-	return err
+	return replyDelegation(w, caller, http.StatusOK, d, err)
 }
 
 func (a *API) cancel(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
-	caller.Hold = a.Originator.NewHold()
-	defer caller.Hold.Release()
 	d, err := a.Originator.Cancel(r.Context(), caller, pathID(r))
-	if err == nil {
-		sendDelegation(w, http.StatusOK, d, caller.Hold)
-	}
-	return err
+	return replyDelegation(w, caller, http.StatusOK, d, err)
 }
 
-func sendDelegation(w http.ResponseWriter, status int, d *agentapi.Delegation, hold *httpx.Hold) {
-	body := d.Encode()
-	keepOneCopy(hold, body)
-	httpx.Answer{Status: status, Body: body}.SendHeld(w, hold)
+// replyDelegation sends d through the caller's hold, unless there is an error.
+func replyDelegation(
+	w http.ResponseWriter, caller originator.Caller, status int, d *agentapi.Delegation, err error,
+) error {
+	if err == nil {
+		body := d.Encode()
+		keepOneCopy(caller.Hold, body)
+		httpx.Answer{Status: status, Body: body}.SendHeld(w, caller.Hold)
+	}
+	return err
 }
 
 // keepOneCopy gives back the room that was needed only to load and encode an answer.

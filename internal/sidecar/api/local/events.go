@@ -16,8 +16,6 @@ const keepAlive = 15 * time.Second
 // events streams a delegation as server-sent events. The stream starts with the current state, so a client that
 // reconnects needs no event id.
 func (a *API) events(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
-	caller.Hold = a.Originator.NewHold()
-	defer caller.Hold.Release()
 	stream := &eventStream{w: w, hold: caller.Hold}
 	for {
 		began := time.Now()

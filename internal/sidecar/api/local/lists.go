@@ -23,10 +23,12 @@ func (a *API) list(w http.ResponseWriter, r *http.Request, caller originator.Cal
 	if refusal != nil {
 		return refusal
 	}
-	return a.replyLarge(w, r, pageRoom, func() (any, error) { return a.Originator.List(r.Context(), caller, filter) })
+	return replyLarge(w, r, caller.Hold, pageRoom, func() (any, error) {
+		return a.Originator.List(r.Context(), caller, filter)
+	})
 }
 
-func (a *API) capabilities(w http.ResponseWriter, r *http.Request, _ originator.Caller) error {
+func (a *API) capabilities(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
 	all := a.Originator.Capabilities(r.Context())
 	var size int64
 	for _, offer := range all.Capabilities {
@@ -34,7 +36,7 @@ func (a *API) capabilities(w http.ResponseWriter, r *http.Request, _ originator.
 		size += int64(len(document))
 	}
 	// The offers are in memory already, so only their encoding needs room: its buffer and the copy that is sent.
-	return a.replyLarge(w, r, 2*size, func() (any, error) { return all, nil })
+	return replyLarge(w, r, caller.Hold, 2*size, func() (any, error) { return all, nil })
 }
 
 func (a *API) peers(w http.ResponseWriter, _ *http.Request, _ originator.Caller) error {
@@ -43,9 +45,7 @@ func (a *API) peers(w http.ResponseWriter, _ *http.Request, _ originator.Caller)
 
 // replyLarge is like reply for an answer that may be large. It takes room before the answer is built, and a client
 // that stalls while others need that room is disconnected.
-func (a *API) replyLarge(w http.ResponseWriter, r *http.Request, room int64, build func() (any, error)) error {
-	hold := a.Originator.NewHold()
-	defer hold.Release()
+func replyLarge(w http.ResponseWriter, r *http.Request, hold *httpx.Hold, room int64, build func() (any, error)) error {
 	if err := hold.Take(r.Context(), room); err != nil {
 		return err
 	}

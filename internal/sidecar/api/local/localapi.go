@@ -52,12 +52,15 @@ func (a *API) Mount(router chi.Router) {
 	route(http.MethodPost, "/v1/task/result", taskOnly, a.result)
 }
 
+// guard checks the token, and gives the caller a hold for the memory of a large answer.
 func (a *API) guard(may access, h handler) http.Handler {
 	return httpx.Handle(&a.Log, func(w http.ResponseWriter, r *http.Request) error {
 		caller, err := a.identify(r.Context(), httpx.Bearer(r), may)
 		if err != nil {
 			return err
 		}
+		caller.Hold = a.Originator.NewHold()
+		defer caller.Hold.Release()
 		return h(w, r, caller)
 	})
 }

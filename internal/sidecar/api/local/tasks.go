@@ -11,12 +11,12 @@ import (
 	"imdp/internal/sidecar/originator"
 )
 
-func (a *API) tasks(w http.ResponseWriter, r *http.Request, _ originator.Caller) error {
+func (a *API) tasks(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
 	filter, refusal := listQuery(r, "sender")
 	if refusal != nil {
 		return refusal
 	}
-	return a.replyLarge(w, r, pageRoom, func() (any, error) { return a.Delegate.List(r.Context(), filter) })
+	return replyLarge(w, r, caller.Hold, pageRoom, func() (any, error) { return a.Delegate.List(r.Context(), filter) })
 }
 
 // oneTask serves an operator's action on the task that the path and ?sender= identify.
