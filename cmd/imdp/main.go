@@ -5,10 +5,10 @@ import (
 	"os"
 
 	"imdp/internal/cli"
-	"imdp/internal/sidecar/backend/process"
+	"imdp/internal/sidecar/backend/process/supervisor"
 )
 
 func main() {
-	process.ReapAsInit()
+	supervisor.ReapAsInit()
 	os.Exit(cli.Main())
 }

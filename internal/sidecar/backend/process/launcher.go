@@ -3,6 +3,7 @@ package process
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -12,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
+	"imdp/internal/sidecar/backend/process/supervisor"
 )
 
 // idleTime is how long a supervisor is kept for the next program. Starting one costs more than a short task does, so
@@ -28,7 +29,7 @@ var inheritedVariables = []string{
 // Launcher starts programs. Its zero value is ready, and it is safe for concurrent use.
 type Launcher struct {
 	mu   sync.Mutex
-	idle []*supervisor
+	idle []*connection
 }
 
 // Start starts a program in dir. It is killed, with all that it has started, when ctx ends. Env holds NAME=value, and
@@ -55,31 +56,34 @@ func (l *Launcher) start(ctx context.Context, argv []string, dir string, env []s
 		return nil, err
 	}
 	defer closeAll(theirs)
-	supervisor, err := l.assign(order, theirs)
+	connection, err := l.assign(order, theirs)
 	if err != nil {
 		closeAll(ours)
 		return nil, err
 	}
+	stdout := newOutput(ours[1])
 	program := &Program{
 		Stdin:      ours[0],
+		Stdout:     stdout,
 		launcher:   l,
-		supervisor: supervisor,
-		stdout:     newOutput(ours[1]),
-		stderr:     newOutput(ours[2]),
+		connection: connection,
+		cancelled:  ctx.Done(),
+		stopWatch:  context.AfterFunc(ctx, connection.stop),
+		stdout:     stdout,
+		stderr:     ours[2],
 	}
-	program.Stdout = program.stdout
-	program.watch(ctx)
+	program.copying.Go(func() { _, _ = io.Copy(&program.stderrTail, program.stderr) })
 	return program, nil
 }
 
 // newOrder finds the program, and puts together its environment.
-func newOrder(argv []string, dir string, env []string) (order, error) {
+func newOrder(argv []string, dir string, env []string) (supervisor.Order, error) {
 	name := argv[0]
 	if name == "imdp" {
 		var err error
 		name, err = os.Executable()
 		if err != nil {
-			return order{}, err
+			return supervisor.Order{}, err
 		}
 	}
 	// The command is never run. It serves to search PATH and to drop repeated variables.
@@ -91,7 +95,7 @@ func newOrder(argv []string, dir string, env []string) (order, error) {
 		}
 	}
 	command.Env = append(command.Env, env...)
-	return order{Path: command.Path, Args: command.Args, Env: command.Environ(), Dir: dir}, command.Err
+	return supervisor.Order{Path: command.Path, Args: command.Args, Env: command.Environ(), Dir: dir}, command.Err
 }
 
 // standardPipes makes the pipes for standard input, output and error, and returns our ends and the program's.
@@ -120,47 +124,46 @@ func closeAll(files []*os.File) {
 }
 
 // assign has an idle or a new supervisor start the program.
-func (l *Launcher) assign(order order, pipes []*os.File) (*supervisor, error) {
-	supervisor := l.takeIdle()
-	if supervisor == nil {
-		var err error
-		supervisor, err = startSupervisor()
+func (l *Launcher) assign(order supervisor.Order, pipes []*os.File) (c *connection, err error) {
+	c = l.takeIdle()
+	if c == nil {
+		c, err = startSupervisor()
 		if err != nil {
 			return nil, err
 		}
 	}
-	if err := supervisor.run(order, pipes); err != nil {
-		supervisor.stop()
+	if err := c.run(order, pipes); err != nil {
+		c.stop()
 		return nil, err
 	}
-	return supervisor, nil
+	return c, nil
 }
 
-func (l *Launcher) takeIdle() *supervisor {
+func (l *Launcher) takeIdle() *connection {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for len(l.idle) > 0 {
-		supervisor := l.idle[len(l.idle)-1]
+		c := l.idle[len(l.idle)-1]
 		l.idle = l.idle[:len(l.idle)-1]
-		if supervisor.expiry.Stop() {
-			return supervisor
+		if c.expiry.Stop() {
+			return c
 		}
 	}
 	return nil
 }
 
 // keep offers a supervisor whose program has left nothing behind to the next Start.
-func (l *Launcher) keep(s *supervisor) {
+func (l *Launcher) keep(c *connection) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s.expiry = time.AfterFunc(idleTime, s.stop)
-	l.idle = append(l.idle, s)
+	c.expiry = time.AfterFunc(idleTime, c.stop)
+	l.idle = append(l.idle, c)
 }
 
 // Close stops the idle supervisors. Call it after the last Wait has returned.
 func (l *Launcher) Close() {
-	for supervisor := l.takeIdle(); supervisor != nil; supervisor = l.takeIdle() {
-		supervisor.stop()
+	for c := l.takeIdle(); c != nil; c = l.takeIdle() {
+		c.stop()
 	}
 }
 
@@ -183,8 +186,7 @@ func explainStart(name string, err error) error {
 	default:
 		return &backend.NotStarted{Cause: err}
 	}
-	failure := backend.AgentFault("the agent's program %q cannot be started: %s", filepath.Base(name), why)
-	failure.Answer.Tokens = &protocol.Tokens{}
+	failure := backend.SetupFault("the agent's program %q cannot be started: %s", filepath.Base(name), why)
 	failure.Answer.Cause = name + ": " + err.Error()
 	return failure
 }

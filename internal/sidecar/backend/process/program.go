@@ -1,13 +1,8 @@
-// Package process starts an agent's program, and makes sure that it and all that it starts come to an end.
-//
-// The sidecar does not start the program itself. It asks a supervisor, which is a second copy of the running binary
-// and runs one program at a time. On Linux every process that the program leaves behind becomes the supervisor's
-// child, even if it is in another session, so the supervisor knows exactly what to kill. It does so when its
-// connection to the sidecar closes, which also happens when the sidecar is killed.
+// Package process starts an agent's program, and makes sure that it and all that it starts come to an end. The sidecar
+// does not start the program itself, but asks a second process to; see package supervisor.
 package process
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +14,7 @@ import (
 	"time"
 
 	"imdp/internal/sidecar/backend"
+	"imdp/internal/sidecar/backend/process/supervisor"
 )
 
 // outputGrace is how long the processes that a program leaves behind may keep writing its output.
@@ -31,11 +27,15 @@ type Program struct {
 	Stdout io.ReadCloser
 
 	launcher   *Launcher
-	supervisor *supervisor
+	connection *connection
+	// cancelled is closed when the program must be killed, and stopWatch ends the wait for that.
+	cancelled  <-chan struct{}
 	stopWatch  func() bool
 	stdout     *output
-	stderr     *output
+	stderr     *os.File
 	stderrTail tail
+	// copying waits for standard error to be copied to stderrTail.
+	copying sync.WaitGroup
 }
 
 // Exit says how a program ended.
@@ -53,46 +53,40 @@ func (e Exit) String() string {
 	return fmt.Sprintf("status %d", e.Code)
 }
 
-// watch starts to collect standard error, and arranges for the program to be killed when ctx ends.
-func (p *Program) watch(ctx context.Context) {
-	p.stopWatch = context.AfterFunc(ctx, p.supervisor.stop)
-	go func() {
-		defer p.stderr.Close()
-		_, _ = io.Copy(&p.stderrTail, p.stderr)
-	}()
-}
-
 // Wait waits for the program to exit, and kills whatever it left behind. Stdout must be read meanwhile.
 func (p *Program) Wait() Exit {
-	report := p.supervisor.awaitExit()
+	// If the supervisor is stopped or dies before it reports, the program has been killed.
+	exit := Exit{Code: -1, Signal: syscall.SIGKILL}
+	var report supervisor.Report
+	reported := p.connection.reports.Decode(&report) == nil
+	if reported {
+		exit = Exit{Code: report.Status.ExitStatus(), Signal: max(report.Status.Signal(), 0)}
+	}
 	if report.LeftProcesses {
 		// The end of the output may still be passing through a filter, such as tee.
 		select {
 		case <-p.stdout.ended:
-		case <-p.supervisor.stopped:
+		case <-p.cancelled:
 		case <-time.After(outputGrace):
 		}
 	}
-	if p.stopWatch() && !report.LeftProcesses {
-		p.launcher.keep(p.supervisor)
+	if p.stopWatch() && reported && !report.LeftProcesses {
+		p.launcher.keep(p.connection)
 	} else {
-		p.supervisor.stop()
+		p.connection.stop()
 	}
 	p.stdout.programEnded()
-	p.stderr.programEnded()
-	select {
-	case <-p.stderr.ended:
-	case <-time.After(outputGrace):
-		p.stderr.Close()
-	}
-	return report.Exit
+	_ = p.stderr.SetReadDeadline(time.Now().Add(outputGrace))
+	p.copying.Wait()
+	p.stderr.Close()
+	return exit
 }
 
 // Stderr returns the end of what the program has written to standard error so far. It may quote a task, so it is
 // only for the operator.
 func (p *Program) Stderr() string { return p.stderrTail.String() }
 
-// output is the reading end of a program's pipe.
+// output is the reading end of a program's standard output.
 type output struct {
 	pipe *os.File
 	// ended is closed when the pipe has been read to its end.

@@ -1,9 +1,18 @@
-package process
+// Package supervisor is the process that starts an agent's program for the sidecar, and kills all that the program
+// leaves behind. It is a second copy of the running binary, and runs one program at a time. On Linux every orphan below
+// it becomes its child, even one in another session, so it knows exactly what to kill. It does so when its connection
+// to the sidecar closes, which also happens when the sidecar is killed.
+//
+// For each program the sidecar sends one byte that carries the three standard pipes, and then an Order. The supervisor
+// answers with the errno of the start, which is 0 on success, and later with a Report.
+//
+// Keep the imports few, and leave out net. Go then runs this package's init before those of the large libraries,
+// which take most of the binary's start-up time.
+package supervisor
 
 import (
 	"encoding/gob"
 	"errors"
-	"net"
 	"os"
 	"os/signal"
 	"strconv"
@@ -12,6 +21,24 @@ import (
 	"time"
 )
 
+// Name is the first argument of a supervisor, by which the binary knows that it is one.
+const Name = "imdp-supervisor"
+
+// Order tells a supervisor which program to start.
+type Order struct {
+	Path string
+	Args []string
+	Env  []string
+	Dir  string
+}
+
+// Report says how a program ended.
+type Report struct {
+	Status syscall.WaitStatus
+	// LeftProcesses is true if a process that the program started may still be running.
+	LeftProcesses bool
+}
+
 // killTime is how long a supervisor keeps trying to kill what a program left. It cannot kill a process of another
 // user, or one that is stuck in the kernel.
 const killTime = 3 * time.Second
@@ -19,7 +46,7 @@ const killTime = 3 * time.Second
 // The check is made here and not in main, so that every binary that uses this package, such as a test, can serve as
 // its own supervisor.
 func init() { //nolint:gochecknoinits // See above.
-	if len(os.Args) == 1 && os.Args[0] == supervisorName {
+	if len(os.Args) == 1 && os.Args[0] == Name {
 		supervise()
 		os.Exit(0)
 	}
@@ -27,19 +54,15 @@ func init() { //nolint:gochecknoinits // See above.
 
 // supervise is the life of a supervisor process. Its standard input is the connection to the sidecar.
 func supervise() {
-	connection, err := net.FileConn(os.Stdin)
+	adoptOrphans()
+	killOnDeath, err := newKillSwitch()
 	if err != nil {
 		return
 	}
-	adoptOrphans()
 	// Only the sidecar decides when to stop. The signals are caught, since programs would inherit ignored ones.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 
-	s := &supervision{
-		connection: connection.(*net.UnixConn),
-		orders:     gob.NewDecoder(connection),
-		reports:    gob.NewEncoder(connection),
-	}
+	s := &supervisor{orders: gob.NewDecoder(os.Stdin), reports: gob.NewEncoder(os.Stdin), killOnDeath: killOnDeath}
 	for s.startNext() == nil {
 	}
 	if group := s.group.Load(); group != 0 {
@@ -48,21 +71,21 @@ func supervise() {
 	killChildren()
 }
 
-type supervision struct {
-	connection *net.UnixConn
-	orders     *gob.Decoder
-	reports    *gob.Encoder
+type supervisor struct {
+	orders      *gob.Decoder
+	reports     *gob.Encoder
+	killOnDeath func(group int)
 	// group is the process group of the current program, or 0 when that has no members.
 	group atomic.Int64
 }
 
 // startNext waits for an order and starts its program. An error means that the supervisor must end.
-func (s *supervision) startNext() error {
-	pipes, err := s.receivePipes()
+func (s *supervisor) startNext() error {
+	pipes, err := receivePipes()
 	if err != nil {
 		return err
 	}
-	var order order
+	var order Order
 	if err := s.orders.Decode(&order); err != nil {
 		return err
 	}
@@ -76,18 +99,15 @@ func (s *supervision) startNext() error {
 		return s.reports.Encode(errno)
 	}
 	s.group.Store(int64(pid))
-	disarm, err := killGroupOnDeath(pid)
-	if err != nil {
-		return err
-	}
+	s.killOnDeath(pid)
 	err = s.reports.Encode(syscall.Errno(0))
-	go s.reportExit(pid, disarm)
+	go s.reportExit(pid)
 	return err
 }
 
-func (s *supervision) receivePipes() ([]uintptr, error) {
+func receivePipes() ([]uintptr, error) {
 	control := make([]byte, syscall.CmsgSpace(3*4))
-	_, size, _, _, err := s.connection.ReadMsgUnix(make([]byte, 1), control)
+	_, size, _, _, err := syscall.Recvmsg(syscall.Stdin, make([]byte, 1), control, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -98,32 +118,29 @@ func (s *supervision) receivePipes() ([]uintptr, error) {
 	descriptors, err := syscall.ParseUnixRights(&messages[0])
 	var pipes []uintptr
 	for _, descriptor := range descriptors {
+		syscall.CloseOnExec(descriptor)
 		pipes = append(pipes, uintptr(descriptor))
 	}
 	return pipes, err
 }
 
 // reportExit waits for the program, and meanwhile reaps the orphans that exit.
-func (s *supervision) reportExit(pid int, disarm func()) {
+func (s *supervisor) reportExit(pid int) {
 	var status syscall.WaitStatus
-	for reaped := 0; reaped != pid; {
-		var err error
-		reaped, err = syscall.Wait4(-1, &status, 0, nil)
+	for {
+		reaped, err := syscall.Wait4(-1, &status, 0, nil)
+		if reaped == pid {
+			break
+		}
 		if err != nil && !errors.Is(err, syscall.EINTR) {
 			return
 		}
 	}
-	report := exitReport{Exit: Exit{Code: status.ExitStatus()}}
-	if status.Signaled() {
-		report.Exit.Signal = status.Signal()
-	}
 	groupIsEmpty := errors.Is(syscall.Kill(-pid, 0), syscall.ESRCH)
 	if groupIsEmpty {
 		s.group.Store(0)
-		disarm()
 	}
-	report.LeftProcesses = reapExited() || !groupIsEmpty
-	_ = s.reports.Encode(report)
+	_ = s.reports.Encode(Report{Status: status, LeftProcesses: reapExited() || !groupIsEmpty})
 }
 
 // reapExited reaps all children that have exited, and reports whether any child is still running.
@@ -155,7 +172,7 @@ func killChildren() {
 }
 
 // ReapAsInit makes this process reap orphans if it is process 1, as in a container, where nothing else would. It
-// takes the exit status of every child, so the binary must start programs only through this package.
+// takes the exit status of every child, so the binary must start programs only through a supervisor.
 func ReapAsInit() {
 	if os.Getpid() != 1 {
 		return
