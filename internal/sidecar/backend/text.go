@@ -129,7 +129,7 @@ func fencedValues(text []byte) []protocol.Raw {
 
 // brokenJSON matches the start of text that was meant to be JSON: opening brackets, and then a double quote. It does
 // not match log lines such as "[INFO] ready" or Python's [{'role': 'user'}].
-var brokenJSON = regexp.MustCompile(`^[\[{\s]{1,200}"`)
+var brokenJSON = regexp.MustCompile(`^([\[{]\s*){1,4}"`)
 
 // standaloneValues returns the objects and arrays that begin at the start of a line and end at the end of one. It
 // returns none if the text also has broken JSON, because that may have been the real answer.
