@@ -64,10 +64,8 @@ func findChains(ctx context.Context, c *clientCommand, id protocol.ID) (*explana
 	case !isNotFound(err):
 		return nil, err
 	case !c.atGovernance():
-		return nil, errors.New(
-			"this sidecar did not send that delegation, or no longer keeps it; " +
-				"give the config of its sender, or the governance server's",
-		)
+		return nil, errors.New("this sidecar did not send that delegation, or no longer keeps it; " +
+			"give the config of its sender, or the governance server's. `imdp get` shows a task that it was sent")
 	}
 	var entries []audit.Entry
 	for after := int64(0); ; {

@@ -18,6 +18,9 @@ func (h *Hop) Diagnose() {
 	switch {
 	case h.Status == protocol.StatusRejected:
 		h.RefusedBy = words.Replace(h.refuser())
+	case h.Status == protocol.StatusRunning && h.WaitingReason != "":
+		h.Fix = words.Replace("if this lasts, see that {to} and its agent are up; " +
+			"`imdp get` with this id and the config of {to} shows more")
 	case h.Status == protocol.StatusPending && h.WaitingFor != "":
 		h.Fix = words.Replace("if this lasts, `imdp peers` at {from} shows who does not answer")
 	case h.Status == ledger.StatusExpired:
@@ -54,7 +57,7 @@ func (h *Hop) refuser() string {
 		if !h.offered {
 			return "{from}"
 		}
-	case protocol.CodeAuthenticationFailed:
+	case protocol.CodeAuthenticationFailed, protocol.CodeLimitExceeded:
 		if strings.HasPrefix(cause.Message, protocol.GovernanceID+" ") {
 			return protocol.GovernanceID
 		}
@@ -100,6 +103,8 @@ var fixes = map[protocol.Code]string{
 		"`imdp capabilities {capability}` shows it",
 	protocol.CodeOverloaded: "try again later, or raise max_concurrency or max_queue of {capability} in " +
 		"the manifest of {to}",
+	protocol.CodeLimitExceeded: "make the context or the result smaller; " +
+		"or raise the limit of whoever refused it: `limits` in a sidecar's config, or a proxy's limit on bodies",
 	protocol.CodeGovernanceDenied: "the policy of {originator} must allow it; " +
 		"`imdp explain` with governance's config gives the reason",
 	protocol.CodeGovernanceUnavailable: "governance must be up, and in reach of both {from} and {to}; " +

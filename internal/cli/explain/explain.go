@@ -20,8 +20,10 @@ type Hop struct {
 	CapabilityID string              `json:"capability_id"`
 	Status       protocol.Status     `json:"status"`
 	WaitingFor   agentapi.WaitingFor `json:"waiting_for,omitzero"`
-	DurationMS   int64               `json:"duration_ms"`
-	Tokens       int64               `json:"tokens"`
+	// WaitingReason says why an open delegation is not making progress. Only the sender's sidecar knows it.
+	WaitingReason string `json:"waiting_reason,omitzero"`
+	DurationMS    int64  `json:"duration_ms"`
+	Tokens        int64  `json:"tokens"`
 	// TokensAssumed means that the agent reported none, and the reservation was charged.
 	TokensAssumed bool `json:"tokens_assumed,omitzero"`
 	// Only the audit log knows RuleID. Only a sidecar knows the message of an error, unless the error is a denial.
@@ -39,16 +41,17 @@ type Hop struct {
 // result arrives.
 func FromDelegation(d *agentapi.Delegation) *Hop {
 	root := &Hop{
-		DelegationID: d.DelegationID,
-		Originator:   d.Originator,
-		From:         sender(d.DelegationID, d.Originator),
-		To:           d.Delegate,
-		CapabilityID: d.CapabilityID,
-		Status:       d.Status,
-		WaitingFor:   d.WaitingFor,
-		DurationMS:   d.DurationMS,
-		Tokens:       used(d.Tokens),
-		Error:        d.Error,
+		DelegationID:  d.DelegationID,
+		Originator:    d.Originator,
+		From:          sender(d.DelegationID, d.Originator),
+		To:            d.Delegate,
+		CapabilityID:  d.CapabilityID,
+		Status:        d.Status,
+		WaitingFor:    d.WaitingFor,
+		WaitingReason: d.WaitingReason,
+		DurationMS:    d.DurationMS,
+		Tokens:        used(d.Tokens),
+		Error:         d.Error,
 		// A delegation gets its deadline from the capability, so one without any time was never matched to an offer.
 		offered: d.Deadline.After(d.CreatedAt),
 	}

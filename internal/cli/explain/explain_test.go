@@ -80,3 +80,14 @@ func TestWhoRefused(t *testing.T) {
 		assert.NotEmpty(t, hop.Fix)
 	}
 }
+
+func TestAMessageThatWasTooLargeHasAFix(t *testing.T) {
+	hop := Hop{
+		From:   "a",
+		To:     "b",
+		Status: protocol.StatusFailed,
+		Error:  &protocol.Error{Code: protocol.CodeLimitExceeded},
+	}
+	hop.Diagnose()
+	assert.Contains(t, hop.Fix, "smaller")
+}

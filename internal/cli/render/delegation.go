@@ -67,6 +67,7 @@ func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
 	}
 	field(w, indent, "id", string(h.DelegationID))
 	field(w, indent, "rule", h.RuleID)
+	field(w, indent, "waiting", h.WaitingReason)
 	field(w, indent, "refused by", h.RefusedBy)
 	errorFields(w, indent, h.Error)
 	field(w, indent, "to fix", h.Fix)

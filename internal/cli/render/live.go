@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -30,7 +31,7 @@ func IsTerminal(stream any) bool {
 }
 
 // Live keeps one line of a terminal up to date with a delegation's status. If the output is not a terminal, it only
-// reports a lost connection to the sidecar.
+// reports why the delegation is waiting, and a lost connection to the sidecar.
 type Live struct {
 	w       io.Writer
 	stop    chan struct{}
@@ -40,11 +41,14 @@ type Live struct {
 	summary  agentapi.Summary
 	progress string
 	lost     bool
-	erase    string
+	// erase is empty if the output is not a terminal.
+	erase string
 }
 
 // NewLive starts the display. Close it before writing anything else.
 func NewLive(w io.Writer, summary agentapi.Summary) *Live {
+	// The first event repeats the reason, which is then reported as new.
+	summary.WaitingReason = ""
 	l := &Live{w: w, stop: make(chan struct{}), summary: summary}
 	if IsTerminal(w) && os.Getenv("TERM") != "dumb" {
 		l.erase = eraseLine
@@ -59,6 +63,9 @@ func (l *Live) See(event localclient.Event) {
 	defer l.mu.Unlock()
 	switch {
 	case event.Status != nil:
+		if reason := event.Status.WaitingReason; l.erase == "" && reason != "" && reason != l.summary.WaitingReason {
+			fmt.Fprintln(l.w, "Waiting:", plain.Line(reason))
+		}
 		l.summary = *event.Status
 	case event.Progress != nil:
 		l.progress = report(event.Progress)
@@ -83,8 +90,8 @@ func (l *Live) draw() {
 		if l.lost {
 			status = "reconnecting"
 		}
-		line := fmt.Sprintf("%s at %s  %s  %s  %s",
-			l.summary.CapabilityID, l.summary.Delegate, status, time.Since(began).Truncate(time.Second), l.progress)
+		line := fmt.Sprintf("%s at %s  %s  %s  %s", l.summary.CapabilityID, l.summary.Delegate, status,
+			time.Since(began).Truncate(time.Second), cmp.Or(l.summary.WaitingReason, l.progress))
 		fmt.Fprint(l.w, eraseLine+wrapOff+plain.Line(line)+wrapOn)
 		l.mu.Unlock()
 	}

@@ -9,6 +9,7 @@ import (
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
 	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
 )
@@ -24,13 +25,14 @@ func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 		Details:    []protocol.Detail{{Path: text, Message: "b" + text}},
 	}
 	summary := agentapi.Summary{
-		DelegationID: text,
-		Originator:   text,
-		Delegate:     text,
-		CapabilityID: text,
-		Status:       text,
-		WaitingFor:   text,
-		Error:        errorFields,
+		DelegationID:  text,
+		Originator:    text,
+		Delegate:      text,
+		CapabilityID:  text,
+		Status:        text,
+		WaitingFor:    text,
+		WaitingReason: text,
+		Error:         errorFields,
 	}
 	schema := protocol.Raw(protocol.Marshal(text))
 	offer := agentapi.Offer{AppID: text, Capability: &manifest.Capability{
@@ -70,6 +72,8 @@ func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 			{DelegationID: text, Sender: text, CapabilityID: text, Status: protocol.StatusFailed, Error: errorFields},
 		},
 	)
+	Task(&out, &agentapi.TaskDetail{TaskSummary: agentapi.TaskSummary{Sender: text, Originator: text}, Cause: text})
+	NewLive(&out, agentapi.Summary{}).See(localclient.Event{Status: &summary})
 	Offers(&out, []agentapi.Offer{offer})
 	Offer(&out, offer)
 	Peers(

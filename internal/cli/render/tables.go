@@ -28,6 +28,7 @@ func Delegations(w io.Writer, list []agentapi.Summary) {
 		if d.WaitingFor != "" {
 			note = "waiting for " + string(d.WaitingFor)
 		}
+		note = cmp.Or(shortFirstLine(d.WaitingReason), note)
 		rows = append(
 			rows,
 			[]string{
