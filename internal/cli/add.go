@@ -18,9 +18,11 @@ import (
 )
 
 type addFlags struct {
-	config, a2a, token  string
-	mcp                 bool
-	only, headers, envs []string
+	config, a2a, token        string
+	only, skip, headers, envs []string
+	// mcp is whether --mcp was given, and mcpURL is its value if it was written as --mcp=URL.
+	mcp    bool
+	mcpURL string
 }
 
 func newAddCommand() *cobra.Command {
@@ -40,13 +42,23 @@ The manifest keeps its comments. After an error, nothing is changed.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&f.config, "config", "c", os.Getenv("IMDP_CONFIG"), "the sidecar's config `FILE` (or IMDP_CONFIG)")
-	flags.BoolVar(&f.mcp, "mcp", false, "ask an MCP server: give its URL, or -- and the command that starts it")
+	// --mcp does not take the next word as its value, because that word may be the -- before a command.
+	flags.BoolFunc("mcp", "ask an MCP server: give its URL, or -- and the command that starts it", f.setMCP)
 	flags.StringVar(&f.a2a, "a2a", "", "ask the A2A agent at this `URL`")
 	flags.StringArrayVar(&f.only, "only", nil, "take only the tool or skill with this `NAME`; may be repeated")
+	flags.StringArrayVar(&f.skip, "skip", nil, "leave out the tool or skill with this `NAME`; may be repeated")
 	flags.StringVar(&f.token, "token", "", "the bearer token for the URL, as `file:PATH` or env:NAME")
 	flags.StringArrayVar(&f.headers, "header", nil, "a header for the URL, as `NAME=VALUE`; may be repeated")
 	flags.StringArrayVar(&f.envs, "env", nil, "a variable for the command, as `NAME=VALUE`; may be repeated")
 	return cmd
+}
+
+func (f *addFlags) setMCP(value string) error {
+	f.mcp = true
+	if value != "true" {
+		f.mcpURL = value
+	}
+	return nil
 }
 
 func (f *addFlags) run(cmd *cobra.Command, args []string) error {
@@ -58,7 +70,7 @@ func (f *addFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	result, err := add.Capabilities(cmd.Context(), add.Request{
-		Config: f.config, Agent: agent, Only: f.only, Version: version(),
+		Config: f.config, Agent: agent, Only: f.only, Skip: f.skip, Version: version(),
 	})
 	if err != nil {
 		// The agent wrote part of the message.
@@ -71,6 +83,10 @@ func (f *addFlags) run(cmd *cobra.Command, args []string) error {
 // agent reads which agent the command line names. dashAt is the number of arguments before "--", or -1.
 func (f *addFlags) agent(args []string, dashAt int) (add.Agent, error) {
 	agent := add.Agent{Token: f.token}
+	if f.mcpURL != "" {
+		args = append(args, f.mcpURL)
+		dashAt = -1
+	}
 	switch {
 	case !f.mcp && f.a2a != "" && len(args) == 0:
 		agent.A2AURL = f.a2a

@@ -26,6 +26,8 @@ type Request struct {
 	Agent  Agent
 	// Only names the tools or skills to take. If it is empty, all are taken.
 	Only []string
+	// Skip names tools or skills to leave out.
+	Skip []string
 	// Version is this program's, which the agent is told.
 	Version string
 }
@@ -68,15 +70,15 @@ func Capabilities(ctx context.Context, request Request) (*Result, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot learn what the agent offers: %w", err)
 	}
-	if skills, err = choose(skills, request.Only); err != nil {
+	if skills, err = request.choose(skills); err != nil {
 		return nil, err
 	}
 	// The manifest is read after the agent has answered, so an edit that was saved meanwhile is kept.
 	return appendSkills(sidecar, agent, skills)
 }
 
-// choose keeps the skills that only names, or all of them if it is empty.
-func choose(skills []backend.Offer, only []string) ([]backend.Offer, error) {
+// choose keeps the skills that the request asks for.
+func (r Request) choose(skills []backend.Offer) ([]backend.Offer, error) {
 	if len(skills) == 0 {
 		return nil, errors.New("the agent offers no tool or skill")
 	}
@@ -84,14 +86,14 @@ func choose(skills []backend.Offer, only []string) ([]backend.Offer, error) {
 	for _, skill := range skills {
 		names = append(names, skill.Name)
 	}
-	for _, name := range only {
+	for _, name := range slices.Concat(r.Only, r.Skip) {
 		if !slices.Contains(names, name) {
 			return nil, fmt.Errorf("the agent does not offer %q%s; it offers: %s",
 				name, yamlfile.Suggest(name, names), strings.Join(names, ", "))
 		}
 	}
 	return slices.DeleteFunc(skills, func(skill backend.Offer) bool {
-		return len(only) > 0 && !slices.Contains(only, skill.Name)
+		return slices.Contains(r.Skip, skill.Name) || len(r.Only) > 0 && !slices.Contains(r.Only, skill.Name)
 	}), nil
 }
 
@@ -102,14 +104,19 @@ func appendSkills(sidecar *config.Sidecar, agent Agent, skills []backend.Offer) 
 	}
 	result := &Result{AppID: sidecar.AppID}
 	var items strings.Builder
+	var refusals []error
 	for _, skill := range skills {
-		item := newItem(agent, freeID(skill.Name, present), skill)
+		item := newItem(agent, freeID(skill.Name, present, skills), skill)
 		capability, err := loadItem(sidecar, item)
 		if err != nil {
-			return nil, fmt.Errorf("%q cannot be added; leave it out with --only:\n%w", skill.Name, err)
+			refusals = append(
+				refusals,
+				fmt.Errorf("%q cannot be added; leave it out with --skip:\n%w", skill.Name, err),
+			)
+			continue
 		}
 		if at := slices.IndexFunc(present, func(c *manifest.Capability) bool {
-			return check.SameAgent(c, capability) && check.OfferName(c) == skill.Name
+			return check.OfferName(c) == skill.Name && check.SameAgent(c, capability)
 		}); at >= 0 {
 			result.Offers = append(result.Offers, Offer{Name: skill.Name, Capability: present[at]})
 			continue
@@ -118,8 +125,8 @@ func appendSkills(sidecar *config.Sidecar, agent Agent, skills []backend.Offer) 
 		result.Offers = append(result.Offers, Offer{Name: skill.Name, Capability: capability, Added: true})
 		items.WriteString(item.text())
 	}
-	if items.Len() == 0 {
-		return result, nil
+	if items.Len() == 0 || refusals != nil {
+		return result, errors.Join(refusals...)
 	}
 	return result, save(sidecar, file, items.String())
 }
@@ -150,7 +157,7 @@ func save(sidecar *config.Sidecar, file *yamlfile.File, items string) error {
 		return err
 	}
 	if _, err := loadText(sidecar, text); err != nil {
-		return err
+		return fmt.Errorf("the manifest would not load with all of them; pick some with --only:\n%w", err)
 	}
 	return scaffold.Replace(sidecar.Manifest, text)
 }

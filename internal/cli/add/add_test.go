@@ -2,6 +2,7 @@ package add_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -87,6 +88,13 @@ func (f *fixture) mustAdd(only ...string) *manifest.Manifest {
 	return loaded
 }
 
+// probe runs a live check, and returns what it says about the last capability.
+func (f *fixture) probe() check.Probe {
+	report := check.Check(f.config)
+	report.TryLive(f.t.Context(), "test")
+	return report.Live[len(report.Live)-1]
+}
+
 func TestAToolIsAppendedWithItsExactSchema(t *testing.T) {
 	f := newFixture(t)
 	before, policy := filetest.Read(t, f.manifest), filetest.Read(t, filepath.Join(f.dir, "policy.yaml"))
@@ -109,6 +117,43 @@ func TestASecondRunAddsOnlyWhatIsNew(t *testing.T) {
 	assert.Equal(t, "echo", loaded.Find("echo-2").Run.MCP.Tool)
 	assert.False(t, loaded.Find("echo-2").Inputs[0].Required)
 	assert.Equal(t, "files/read all", loaded.Find("files_read_all").Run.MCP.Tool)
+}
+
+func TestAValidNameIsNotTakenByAnotherTool(t *testing.T) {
+	f := newFixture(t)
+	f.offer("a b", `{"type":"object"}`)
+	f.offer("a_b", `{"type":"object"}`)
+	assert.Equal(t, "a_b", f.mustAdd().Find("a_b").Run.MCP.Tool)
+}
+
+func TestASkippedToolIsLeftOut(t *testing.T) {
+	f := newFixture(t)
+	f.offer("broken", `{"type":"object","properties":[]}`)
+	result, err := add.Capabilities(
+		t.Context(),
+		add.Request{Config: f.config, Agent: f.agent, Skip: []string{"broken"}},
+	)
+	require.NoError(t, err)
+	require.Len(t, result.Offers, 1)
+	assert.Equal(t, "search", result.Offers[0].Name)
+}
+
+func TestNullInPlaceOfAnEmptyListIsLeftOut(t *testing.T) {
+	f := newFixture(t)
+	f.offer("search", `{"type":"object","properties":null,"required":null}`)
+	assert.JSONEq(t, `{"type":"object"}`, string(f.mustAdd().Find("search").Inputs[0].Schema))
+	assert.Equal(t, check.OutcomeOK, f.probe().Outcome)
+}
+
+func TestTheOrderOfASetIsNotDrift(t *testing.T) {
+	f := newFixture(t)
+	const schema = `{"type":"object","required":[%s],"properties":{"a":{"enum":[%[1]s]},"b":{"anyOf":[{"title":%q}]}}}`
+	f.offer("search", fmt.Sprintf(schema, `"a","b"`, "Old"))
+	f.mustAdd()
+	f.offer("search", fmt.Sprintf(schema, `"b","a"`, "New"))
+	assert.Equal(t, check.OutcomeOK, f.probe().Outcome)
+	f.offer("search", fmt.Sprintf(schema, `"a"`, "Old"))
+	assert.Equal(t, check.OutcomeDrifted, f.probe().Outcome)
 }
 
 func TestEveryFormOfManifestIsAddedTo(t *testing.T) {
@@ -135,8 +180,10 @@ func TestAnErrorChangesNothing(t *testing.T) {
 	_, err := f.add("serch")
 	assert.ErrorContains(t, err, `did you mean "search"`)
 	f.offer("broken", `{"type":"object","properties":{"a":{"$ref":"#/$defs/missing"}}}`)
+	f.offer("worse", `{"type":"object","properties":[]}`)
 	_, err = f.add()
-	assert.ErrorContains(t, err, `"broken" cannot be added; leave it out with --only`)
+	assert.ErrorContains(t, err, `"broken" cannot be added; leave it out with --skip`)
+	assert.ErrorContains(t, err, `"worse" cannot be added`)
 	f.key = "needed"
 	_, err = f.add("search")
 	assert.ErrorContains(t, err, "401")
@@ -165,11 +212,6 @@ func TestPathsMeanWhatTheyMeantInTheWorkingDirectory(t *testing.T) {
 func TestALiveCheckNoticesHowAToolHasChanged(t *testing.T) {
 	f := newFixture(t)
 	f.mustAdd()
-	probe := func() check.Probe {
-		report := check.Check(f.config)
-		report.TryLive(t.Context(), "test")
-		return report.Live[len(report.Live)-1]
-	}
 	for _, change := range []struct {
 		from, to string
 		outcome  check.Outcome
@@ -179,14 +221,14 @@ func TestALiveCheckNoticesHowAToolHasChanged(t *testing.T) {
 		{`"query":`, `"page":{},"query":`, check.OutcomeOK, "withholds the tool's optional arguments page"},
 		{`"string"`, `"array"`, check.OutcomeDrifted, "at /properties/query/type"},
 		{`"after"`, `"before"`, check.OutcomeDrifted, "at /properties/after"},
-		{`["query"],"properties":{`, `["page"],"properties":{"page":{},`, check.OutcomeDrifted, `requires the argument "page"`},
+		{`["query"],"properties":{`, `["p"],"properties":{"p":{},`, check.OutcomeDrifted, `requires the argument "p"`},
 	} {
 		f.offer("search", strings.Replace(searchSchema, change.from, change.to, 1))
-		got := probe()
+		got := f.probe()
 		assert.Equal(t, change.outcome, got.Outcome, got.Message)
 		assert.Contains(t, got.Message, change.words)
 	}
 	f.offer("find", searchSchema)
 	f.server.RemoveTools("search")
-	assert.Equal(t, check.OutcomeGone, probe().Outcome)
+	assert.Equal(t, check.OutcomeGone, f.probe().Outcome)
 }

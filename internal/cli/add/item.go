@@ -97,8 +97,9 @@ func (i item) text() string { return yamlfile.FromJSON(protocol.Marshal([]item{i
 
 var notInNames = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
 
-// freeID makes a capability id of a tool's or skill's name. If the id is taken, it gets a number.
-func freeID(name string, taken []*manifest.Capability) string {
+// freeID makes a capability id of a tool's or skill's name. The id gets a number if a capability has it already,
+// or if it is the name of another offer.
+func freeID(name string, taken []*manifest.Capability, offers []backend.Offer) string {
 	const maxLength = 63
 	base := name
 	if !protocol.ValidName(name) {
@@ -106,7 +107,9 @@ func freeID(name string, taken []*manifest.Capability) string {
 	}
 	for number, suffix := 2, ""; ; number++ {
 		id := protocol.Clip(base, maxLength-len(suffix)) + suffix
-		if !slices.ContainsFunc(taken, func(c *manifest.Capability) bool { return c.ID == id }) {
+		isTaken := slices.ContainsFunc(taken, func(c *manifest.Capability) bool { return c.ID == id })
+		isAnothers := id != name && slices.ContainsFunc(offers, func(o backend.Offer) bool { return o.Name == id })
+		if !isTaken && !isAnothers {
 			return id
 		}
 		suffix = "-" + strconv.Itoa(number)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"imdp/internal/capability/manifest"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol"
 	"imdp/internal/sidecar"
 	"imdp/internal/sidecar/backend"
 )
@@ -47,7 +49,27 @@ func Describe(
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return describer.Describe(ctx)
+	offers, err := describer.Describe(ctx)
+	for i, offer := range offers {
+		offers[i].InputSchema = withoutNullLists(offer.InputSchema)
+		offers[i].OutputSchema = withoutNullLists(offer.OutputSchema)
+	}
+	return offers, err
+}
+
+// withoutNullLists removes "properties": null and "required": null from the top of a schema. Servers that are written
+// in Go send those for a tool that has none, but JSON Schema does not allow them.
+func withoutNullLists(schema protocol.Raw) protocol.Raw {
+	var all members
+	_ = protocol.Unmarshal(schema, &all) // A schema that is not an object has no keywords.
+	count := len(all)
+	maps.DeleteFunc(all, func(keyword string, value protocol.Raw) bool {
+		return value == nil && (keyword == "properties" || keyword == "required")
+	})
+	if len(all) == count {
+		return schema
+	}
+	return protocol.Marshal(all)
 }
 
 // OfferName is the MCP tool or A2A skill that a capability stands for, or "" if it names none.

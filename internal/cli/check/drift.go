@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"imdp/internal/capability/manifest"
@@ -72,12 +73,10 @@ func difference(declared, offered protocol.Raw, path string, leftOut []string) (
 	if path == "" && (declared == nil || offered == nil) {
 		return "", false
 	}
-	if !declared.IsObject() || !offered.IsObject() {
-		return path, !bytes.Equal(declared, offered) && !backend.SameJSON(declared, offered)
+	ours, theirs := partsOf(declared, path), partsOf(offered, path)
+	if ours == nil || theirs == nil || declared.IsObject() != offered.IsObject() {
+		return path, !backend.SameJSON(declared, offered)
 	}
-	var ours, theirs members
-	_ = protocol.Unmarshal(declared, &ours) // Both are valid JSON objects.
-	_ = protocol.Unmarshal(offered, &theirs)
 	keys := slices.Concat(slices.Collect(maps.Keys(ours)), slices.Collect(maps.Keys(theirs)))
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {
@@ -90,4 +89,23 @@ func difference(declared, offered protocol.Raw, path string, leftOut []string) (
 		}
 	}
 	return "", false
+}
+
+// partsOf returns the members of an object, or the items of a list by their positions. It returns nil for any other
+// value. The items of a list whose order means nothing are sorted first.
+func partsOf(value protocol.Raw, path string) members {
+	var parts members
+	var items []protocol.Raw
+	if protocol.Unmarshal(value, &parts) == nil || protocol.Unmarshal(value, &items) != nil {
+		return parts
+	}
+	if keyword := path[strings.LastIndex(path, "/")+1:]; keyword == "required" || keyword == "enum" ||
+		keyword == "type" {
+		slices.SortFunc(items, func(a, b protocol.Raw) int { return bytes.Compare(a, b) })
+	}
+	parts = members{}
+	for i, item := range items {
+		parts[strconv.Itoa(i)] = item
+	}
+	return parts
 }
