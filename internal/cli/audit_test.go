@@ -3,9 +3,11 @@ package cli
 import (
 	"database/sql"
 	"fmt"
+	"maps"
 	"net/http/httptest"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -47,15 +49,19 @@ func serveAuditLog(t *testing.T) *httptest.Server {
 		},
 	)
 	t.Cleanup(service.Close)
-	var requests []*protocol.Request
+	// Governance limits how many denials of one app it logs in a burst, so the requests come from several apps.
+	requests := map[string][]*protocol.Request{}
 	for i := range auditEntries {
-		requests = append(requests, &protocol.Request{
+		app := fmt.Sprint("app-", i/protocol.MaxBatch)
+		requests[app] = append(requests[app], &protocol.Request{
 			Envelope: protocol.NewEnvelope(protocol.TypeRequest), DelegationID: protocol.ID(fmt.Sprint("del-", i)),
-			AppID: "a", Delegate: "b", CapabilityID: "work", TimeoutSeconds: 1, UserID: fmt.Sprint("u-", 1042+i%2),
+			AppID: app, Delegate: "b", CapabilityID: "work", TimeoutSeconds: 1, UserID: fmt.Sprint("u-", 1042+i%2),
 		})
 	}
-	_, err = service.Decide(t.Context(), "a", requests)
-	require.NoError(t, err)
+	for _, app := range slices.Sorted(maps.Keys(requests)) {
+		_, err = service.Decide(t.Context(), app, requests[app])
+		require.NoError(t, err)
+	}
 
 	router := chi.NewRouter()
 	router.Use(httpx.RequireBearer(func(token string) bool { return token == filetest.Secret("token") }, func() {}))
