@@ -28,10 +28,11 @@ import (
 	"imdp/internal/test/kit/project"
 )
 
-// auditEntries is more than one page.
+// auditEntries is the length of the test log, which is more than one page.
 const auditEntries = govapi.MaxPage + 5
 
-// serveAuditLog moves to a new folder, with the config and the store of a running governance server.
+// serveAuditLog starts a governance API with a filled audit log. It changes the working directory to a new folder
+// that holds the config and the store.
 func serveAuditLog(t *testing.T) *httptest.Server {
 	t.Chdir(t.TempDir())
 	rules, err := policy.Load(filetest.Write(t, ".", "policy.yaml", "originators: []"))
@@ -39,15 +40,9 @@ func serveAuditLog(t *testing.T) *httptest.Server {
 	store, err := ledger.Open(t.Context(), sqldb.Options{Source: "governance.db", Owner: protocol.GovernanceID})
 	require.NoError(t, err)
 	t.Cleanup(store.Close)
-	service := decision.New(
-		decision.Options{
-			Ledger:  store,
-			Policy:  rules,
-			Metrics: telemetry.NewMetrics(),
-			Tracer:  &telemetry.Tracer{},
-			Log:     zerolog.Nop(),
-		},
-	)
+	service := decision.New(decision.Options{
+		Ledger: store, Policy: rules, Metrics: telemetry.NewMetrics(), Tracer: &telemetry.Tracer{}, Log: zerolog.Nop(),
+	})
 	t.Cleanup(service.Close)
 	// Governance limits how many denials of one app it logs in a burst, so the requests come from several apps.
 	requests := map[string][]*protocol.Request{}
@@ -121,7 +116,10 @@ func TestAuditVerifyFindsChangesToTheStore(t *testing.T) {
 	// Each change comes earlier in the log than the last, so it is the first to be found.
 	for _, c := range []struct{ change, want string }{
 		{`DELETE FROM audit WHERE seq = 1005`, "ends at entry 1004, which is not the server's head"},
-		{`UPDATE audit_head SET seq = 1004, hash = (SELECT lower(hex(hash)) FROM audit WHERE seq = 1004)`, "cut off after entry 1004"},
+		{
+			`UPDATE audit_head SET seq = 1004, hash = (SELECT lower(hex(hash)) FROM audit WHERE seq = 1004)`,
+			"cut off after entry 1004",
+		},
 		{`DELETE FROM audit WHERE seq = 1001`, "entry 1001 is missing"},
 		{`UPDATE audit SET outcome = 'ALLOW' WHERE seq = 7`, "entry 7 was altered"},
 		{`UPDATE users SET user_id = 'someone else' WHERE user_id = 'u-1043'`, "entry 2 was altered: its user_id"},

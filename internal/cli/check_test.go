@@ -18,11 +18,8 @@ func TestCheckReportsToPeopleAndScripts(t *testing.T) {
 
 	out, err = runAlone(newCheckCommand(), "", "gone.yaml", "--json")
 	assert.Error(t, err)
-	assert.JSONEq(
-		t,
-		`{"ok": false, "files": [], "problems": [{"file": "gone.yaml", "message": "cannot be read: no such file or directory"}]}`,
-		out,
-	)
+	assert.JSONEq(t, `{"ok": false, "files": [],
+		"problems": [{"file": "gone.yaml", "message": "cannot be read: no such file or directory"}]}`, out)
 
 	filetest.Write(t, ".", "p.yaml", "originators: []")
 	out, err = runAlone(newCheckCommand(), "", "p.yaml", "--live")

@@ -4,7 +4,6 @@ import (
 	"encoding/pem"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
@@ -19,18 +18,21 @@ func TestWhichServerIsAsked(t *testing.T) {
 	filetest.Write(t, ".", "flag.yaml", "local: {listen: '127.0.0.1:1', token: 'file:keys/flag'}")
 	filetest.Write(t, ".", "variable.yaml", "local: {listen: '127.0.0.1:2', token: 'file:keys/variable'}")
 	filetest.Write(t, ".", "serving.yaml", "local: {listen: '127.0.0.1:2'}")
+	const url = "http://127.0.0.1:3"
+	byFlag := "http://127.0.0.1:1 " + filetest.Secret("flag")
+	byVariable := "http://127.0.0.1:2 " + filetest.Secret("variable")
 	for name, c := range map[string]struct {
 		args                     []string
 		config, url, token, want string
 	}{
-		"the flag wins":             {[]string{"-c", "flag.yaml"}, "variable.yaml", "http://127.0.0.1:3", "task", "http://127.0.0.1:1 " + filetest.Secret("flag")},
-		"a task's token comes next": {nil, "variable.yaml", "http://127.0.0.1:3/", "task\n", "http://127.0.0.1:3 task"},
-		"then IMDP_CONFIG":          {nil, "variable.yaml", "", "", "http://127.0.0.1:2 " + filetest.Secret("variable")},
+		"the flag wins":             {[]string{"-c", "flag.yaml"}, "variable.yaml", url, "task", byFlag},
+		"a task's token comes next": {nil, "variable.yaml", url + "/", "task\n", url + " task"},
+		"then IMDP_CONFIG":          {nil, "variable.yaml", "", "", byVariable},
 		"nothing":                   {want: "say which server to ask"},
 		"a token alone":             {nil, "variable.yaml", "", "task", "IMDP_URL is not"},
-		"a URL alone":               {nil, "variable.yaml", "http://127.0.0.1:3", "", "IMDP_TOKEN is not"},
+		"a URL alone":               {nil, "variable.yaml", url, "", "IMDP_TOKEN is not"},
 		"no scheme":                 {nil, "", "127.0.0.1:3", "task", "IMDP_URL must be"},
-		"two lines":                 {nil, "", "http://127.0.0.1:3", "a\nb", "must be one line"},
+		"two lines":                 {nil, "", url, "a\nb", "must be one line"},
 		"an empty flag":             {[]string{"--config="}, "variable.yaml", "", "", "--config is empty"},
 		"a config with no token":    {nil, "serving.yaml", "", "", "has no local.token"},
 	} {
@@ -59,18 +61,10 @@ func TestTheConfigsCAIsTrusted(t *testing.T) {
 	t.Chdir(t.TempDir())
 	filetest.Write(t, ".", "ca.pem",
 		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
-	local := "local: {listen: '" + strings.TrimPrefix(
-		server.URL,
-		"https://",
-	) + "', token: 'file:keys/a', tls: {cert: ca.pem}}\n"
+	local := "local: {listen: '" + server.Listener.Addr().String() + "', token: 'file:keys/a', tls: {cert: ca.pem}}\n"
 
-	out, err := runAlone(
-		newListCommand(),
-		"",
-		"--json",
-		"-c",
-		filetest.Write(t, ".", "a.yaml", local+"tls: {ca: ca.pem}"),
-	)
+	trusting := filetest.Write(t, ".", "a.yaml", local+"tls: {ca: ca.pem}")
+	out, err := runAlone(newListCommand(), "", "--json", "-c", trusting)
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"delegations": []}`, out)
 

@@ -43,16 +43,11 @@ func TestInitSaysWhatToDoNext(t *testing.T) {
 }
 
 func TestEchoAgentChangesNoValue(t *testing.T) {
-	out, err := runAlone(
-		newEchoAgentCommand(),
-		`{"sidecar": {"token": "t"}, "context": {"message": [9007199254740993, 1.10, "\ud83d"]}}`,
-	)
+	const task = `{"sidecar": {"token": "t"}, "context": {"message": [9007199254740993, 1.10, "\ud83d"]}}`
+	out, err := runAlone(newEchoAgentCommand(), task)
 	require.NoError(t, err)
-	assert.Equal(
-		t,
-		`{"data":{"echo":[9007199254740993,1.10,"\ud83d"]},"tokens":{"input_tokens":0,"output_tokens":0,"total_tokens":0}}`+"\n",
-		out,
-	)
+	assert.Equal(t, `{"data":{"echo":[9007199254740993,1.10,"\ud83d"]},`+
+		`"tokens":{"input_tokens":0,"output_tokens":0,"total_tokens":0}}`+"\n", out)
 
 	_, err = runAlone(newEchoAgentCommand(), "hello")
 	assert.ErrorContains(t, err, "not a task")

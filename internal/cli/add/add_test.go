@@ -35,7 +35,7 @@ type fixture struct {
 	dir, config, manifest string
 	server                *mcp.Server
 	agent                 add.Agent
-	// key, if set, is demanded in the header X-API-Key.
+	// key, if set, is what the server requires in the header X-API-Key.
 	key string
 }
 
@@ -129,10 +129,8 @@ func TestAValidNameIsNotTakenByAnotherTool(t *testing.T) {
 func TestASkippedToolIsLeftOut(t *testing.T) {
 	f := newFixture(t)
 	f.offer("broken", `{"type":"object","properties":[]}`)
-	result, err := add.Capabilities(
-		t.Context(),
-		add.Request{Config: f.config, Agent: f.agent, Skip: []string{"broken"}},
-	)
+	result, err := add.Capabilities(t.Context(),
+		add.Request{Config: f.config, Agent: f.agent, Skip: []string{"broken"}})
 	require.NoError(t, err)
 	require.Len(t, result.Offers, 1)
 	assert.Equal(t, "search", result.Offers[0].Name)

@@ -38,7 +38,7 @@ func TestDiscover(t *testing.T) {
 	assert.ErrorIs(t, err, check.ErrNoConfig)
 }
 
-func TestFilesAreHeldAgainstOneAnother(t *testing.T) {
+func TestFilesAreComparedWithOneAnother(t *testing.T) {
 	for _, c := range []struct{ file, old, with, want string }{
 		{"a.yaml", "keys/a--b", "keys/other", "a.yaml:24: peers[0].keys: the first key is not among"},
 		{"a.yaml", "keys/governance--a", "keys/other", "a.yaml:18: governance.keys: the first key is not among"},

@@ -23,7 +23,7 @@ import (
 	"imdp/internal/test/kit/filetest"
 )
 
-// party serves, behind the real middleware, the two routes that the app "me" is checked with.
+// party serves the two routes that a live check of the app "me" calls. It verifies signatures as a real party does.
 func party(t *testing.T, self, key string) http.Handler {
 	parties := &signedhttp.Directory{}
 	parties.Replace(signedhttp.NewParty("me", "", []string{filetest.Secret(key)}))
@@ -67,6 +67,7 @@ func TestLiveTellsTheCausesApart(t *testing.T) {
 	untrusted.StartTLS()
 	defer untrusted.Close()
 
+	hangsUp := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
 	text := fmt.Sprintf("app_id: me\ngovernance: {url: %q, keys: [file:keys/g]}\npeers:\n",
 		serve(party(t, "governance", "g")))
 	// Each peer is named after the outcome that it must give.
@@ -75,7 +76,7 @@ func TestLiveTellsTheCausesApart(t *testing.T) {
 		check.OutcomeWrongKey:    serve(party(t, "wrong_key", "another")),
 		check.OutcomeBadAnswer:   serve(http.NotFoundHandler()),
 		check.OutcomeCertificate: untrusted.URL,
-		check.OutcomeUnreachable: serve(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })),
+		check.OutcomeUnreachable: serve(hangsUp),
 		check.OutcomeClockSkew: serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Date", time.Now().Add(-time.Hour).UTC().Format(http.TimeFormat))
 			w.WriteHeader(http.StatusUnauthorized)

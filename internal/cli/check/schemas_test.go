@@ -55,7 +55,8 @@ func (s shape) walk(path, file string, visit func(path, file string, keys []stri
 	}
 }
 
-// A loader answers an unknown key with the keys that it knows, which shows any drift in either direction.
+// A loader's error for an unknown key lists the keys that it knows. The test compares that list with the JSON Schema
+// and the manual, so a key that any one of them lacks is noticed.
 func TestLoadersSchemasAndManualKnowTheSameKeys(t *testing.T) {
 	text, known := filetest.Read(t, manual), regexp.MustCompile(`zzzzzz: .*the keys here are (.*)`)
 	for kind, load := range loaders {

@@ -23,7 +23,8 @@ func read(t *testing.T, name, text string) (string, error) {
 }
 
 func TestEveryFormReadsTheSame(t *testing.T) {
-	const want = `{"a":{"n":9007199254740993,"p":1.10,"u":"http://x/*y*/"},"b":{"n":9007199254740993,"p":1.10,"u":"http://x/*y*/"}}`
+	const want = `{"a":{"n":9007199254740993,"p":1.10,"u":"http://x/*y*/"},` +
+		`"b":{"n":9007199254740993,"p":1.10,"u":"http://x/*y*/"}}`
 	const value = `{"n": 9007199254740993, "p": 1.10, "u": "http://x/*y*/"}`
 	for extension, forms := range map[string][]string{
 		".json": {
@@ -37,7 +38,10 @@ func TestEveryFormReadsTheSame(t *testing.T) {
 		},
 	} {
 		for _, form := range forms {
-			for _, text := range []string{form, "\ufeff" + form, strings.ReplaceAll(form, "\n", "\r\n"), "---\n" + form, "\ufeff# it's a note\r\n\r\n---\r\n" + form} {
+			for _, text := range []string{
+				form, "\ufeff" + form, strings.ReplaceAll(form, "\n", "\r\n"), "---\n" + form,
+				"\ufeff# it's a note\r\n\r\n---\r\n" + form,
+			} {
 				for _, name := range []string{"c" + extension, "-"} {
 					got, err := read(t, name, text)
 					require.NoError(t, err, "%s: %q", name, text)
@@ -61,7 +65,7 @@ func TestValuesAreKept(t *testing.T) {
 	}
 }
 
-func TestDoubtIsAnErrorWithItsLine(t *testing.T) {
+func TestAmbiguousInputIsAnErrorWithItsLine(t *testing.T) {
 	for _, c := range []struct{ name, text, want string }{
 		{"c.json", "# note\n{\"a\": 1,\n\"a\": 2}", "c.json:3: /a is a duplicate key"},
 		{"-", "{\n\"a\": None}", "standard input:2: is not valid JSON at column 6; write true, false and null"},
@@ -102,7 +106,9 @@ func BenchmarkTenMiBOfJSON(b *testing.B) {
 
 func TestAHeaderChangesNoValue(t *testing.T) {
 	const want = `{"message":{"glob":"src/**/*.go","csv":"[a,]"}}`
-	for _, header := range []string{`# the 5" disks`, "# sources under src/*", "// a note\n# the 5\" disks", "/* a\n# note */\n# src/*\n---"} {
+	for _, header := range []string{
+		`# the 5" disks`, "# sources under src/*", "// a note\n# the 5\" disks", "/* a\n# note */\n# src/*\n---",
+	} {
 		for _, name := range []string{"c.json", "-"} {
 			got, err := read(t, name, header+"\n"+want)
 			require.NoError(t, err, header)

@@ -22,15 +22,16 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func play(t *testing.T, files fs.FS, opts Options) (string, error) {
+func runDemo(t *testing.T, files fs.FS, opts Options) (string, error) {
 	var out bytes.Buffer
 	opts.Out = &out
 	err := run(t.Context(), files, opts)
 	return out.String(), err
 }
 
-// edited is the example mesh with each old text, given in pairs with its new one, replaced.
-func edited(t *testing.T, pairs ...string) fs.FS {
+// editedMesh returns the files of the example mesh with some text replaced. pairs holds an old text, its new text,
+// the next old text, and so on.
+func editedMesh(t *testing.T, pairs ...string) fs.FS {
 	names, err := fs.Glob(compose.Files, "*")
 	require.NoError(t, err)
 	files := fstest.MapFS{}
@@ -45,7 +46,7 @@ func edited(t *testing.T, pairs ...string) fs.FS {
 func TestTenStepsAndFiveRefusals(t *testing.T) {
 	t.Parallel()
 	output := filepath.Join(t.TempDir(), "out.json")
-	out, err := play(t, compose.Files, Options{Output: output})
+	out, err := runDemo(t, compose.Files, Options{Output: output})
 	require.NoError(t, err, out)
 	var steps []string
 	for _, match := range regexp.MustCompile(`(?m)^  ([ 1]\d)  `).FindAllStringSubmatch(out, -1) {
@@ -62,7 +63,7 @@ func TestTenStepsAndFiveRefusals(t *testing.T) {
 	assert.Len(t, state.Policies, 47)
 	assert.Len(t, state.Runbooks, 4)
 
-	_, err = play(t, compose.Files, Options{Output: output})
+	_, err = runDemo(t, compose.Files, Options{Output: output})
 	assert.ErrorContains(t, err, "exists already")
 }
 
@@ -75,7 +76,7 @@ func TestAnotherInputGivesAnotherSummaryAndStaysText(t *testing.T) {
 		`{"account_id": "000000000001", "region": "us-east-1", "policies": [
 		{"name": "a", "allow": [{"actions": ["read"], "resource": "x:%s\u202e$(id)"}]}]}`,
 	)
-	out, err := play(t, compose.Files, Options{Input: input})
+	out, err := runDemo(t, compose.Files, Options{Input: input})
 	require.NoError(t, err, out)
 	assert.Contains(t, out, "Converted 1 policy: 0 clean, 0 with gaps, 1 for manual review.")
 	assert.Contains(t, out, `"x:%s\u202e$(id)"`)
@@ -89,7 +90,7 @@ func TestBadInputStartsNothing(t *testing.T) {
 		filetest.Write(t, dir, "big", strings.Repeat("#", 1<<20+1)): "larger than the limit of 1.0 MiB",
 		filetest.Write(t, dir, "odd", `"\e[2J": 1`):                 "odd:1: account_id: is missing",
 	} {
-		out, err := play(t, compose.Files, Options{Input: path})
+		out, err := runDemo(t, compose.Files, Options{Input: path})
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "\x1b")
 		assert.Empty(t, out)
@@ -98,7 +99,7 @@ func TestBadInputStartsNothing(t *testing.T) {
 
 func TestAMeshThatLetsAnAntiPatternThroughFails(t *testing.T) {
 	t.Parallel()
-	out, err := play(t, edited(t,
+	out, err := runDemo(t, editedMesh(t,
 		"capabilities: [runbook_lookup]", "capabilities: [runbook_lookup, runbook_export]",
 		"required: [account_id, region, policies]", "additionalProperties: true",
 	), Options{})
@@ -108,7 +109,7 @@ func TestAMeshThatLetsAnAntiPatternThroughFails(t *testing.T) {
 
 func TestADeniedDelegationFails(t *testing.T) {
 	t.Parallel()
-	out, err := play(t, edited(t, "to: analytics-service", "to: runbook-service"), Options{})
+	out, err := runDemo(t, editedMesh(t, "to: analytics-service", "to: runbook-service"), Options{})
 	require.ErrorContains(t, err, "ended REJECTED")
 	assert.Contains(t, out, "DENY")
 	assert.NotContains(t, out, "Execute")

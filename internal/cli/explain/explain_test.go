@@ -46,7 +46,7 @@ func TestAuditEntriesBecomeTrees(t *testing.T) {
 		entry(audit.EventExpiry, "governance", "r", "z", "b", "EXPIRED", ""),
 		entry(audit.EventRequest, "y", "r~a~y~3", "", "c", "DENY", ""),
 	})
-	require.Len(t, roots, 3, "another originator's use of the id, and a stranger's claim, are no part of the chain")
+	require.Len(t, roots, 3, "the same id of another originator, and a request by an outsider, are separate chains")
 	for _, root := range roots {
 		root.Diagnose()
 	}
@@ -61,7 +61,7 @@ func TestAuditEntriesBecomeTrees(t *testing.T) {
 	assert.Equal(t, "governance", roots[2].RefusedBy)
 }
 
-func TestAChargeIsNotPassedOffAsAReport(t *testing.T) {
+func TestAssumedTokensAreMarkedAsAssumed(t *testing.T) {
 	record := entry(audit.EventRecord, "a", "r", "a", "b", "SUCCESS", "")
 	record.Settlement, record.Tokens = audit.Assumed, 100
 	assert.True(t, FromAudit([]audit.Entry{record})[0].TokensAssumed)
@@ -72,7 +72,7 @@ func TestWhoRefused(t *testing.T) {
 		"a":                 {Error: &protocol.Error{Code: protocol.CodeCapabilityNotFound}},
 		"b":                 {Error: &protocol.Error{Code: protocol.CodeCapabilityNotFound}, offered: true},
 		"the manifest of b": {Error: &protocol.Error{Code: protocol.CodeContextInvalid}},
-		"governance":        {Error: &protocol.Error{Code: protocol.CodeAuthenticationFailed, Message: "governance answered 401"}},
+		"governance":        {Error: protocol.Errorf(protocol.CodeAuthenticationFailed, "governance answered 401")},
 	} {
 		hop.From, hop.To, hop.Status = "a", "b", protocol.StatusRejected
 		hop.Diagnose()

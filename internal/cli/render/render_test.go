@@ -14,11 +14,12 @@ import (
 	"imdp/internal/protocol"
 )
 
-const acting = "\x1b\a\b\r\t\x7f\u009b\u202e\u2028"
+// controls holds characters that a terminal would act on.
+const controls = "\x1b\a\b\r\t\x7f\u009b\u202e\u2028"
 
 func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
-	const text = "a" + acting + "\nforged"
-	errorFields := &protocol.Error{
+	const text = "a" + controls + "\nforged"
+	failure := &protocol.Error{
 		Code:       text,
 		Message:    text,
 		ReasonCode: text,
@@ -32,7 +33,7 @@ func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 		Status:        text,
 		WaitingFor:    text,
 		WaitingReason: text,
-		Error:         errorFields,
+		Error:         failure,
 	}
 	schema := protocol.Raw(protocol.Marshal(text))
 	offer := agentapi.Offer{AppID: text, Capability: &manifest.Capability{
@@ -48,45 +49,31 @@ func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 		Progress:   &protocol.Report{Message: text},
 		LateResult: &protocol.Outcome{Status: text},
 		SubDelegations: []protocol.SubDelegation{
-			{DelegationID: text, Delegate: text, CapabilityID: text, Status: text, Error: errorFields},
+			{DelegationID: text, Delegate: text, CapabilityID: text, Status: text, Error: failure},
 		},
 	}
 	var out strings.Builder
 	Delegation(&out, d)
 	JSON(&out, d)
 	Value(&out, schema)
-	DryRun(
-		&out,
-		&agentapi.DryRun{
-			Delegate:     text,
-			CapabilityID: text,
-			RuleID:       text,
-			Error:        errorFields,
-			Governance:   &protocol.Governance{Models: []string{text}},
-		},
-	)
+	DryRun(&out, &agentapi.DryRun{
+		Delegate: text, CapabilityID: text, RuleID: text, Error: failure,
+		Governance: &protocol.Governance{Models: []string{text}},
+	})
 	Delegations(&out, []agentapi.Summary{summary})
-	Tasks(
-		&out,
-		[]agentapi.TaskSummary{
-			{DelegationID: text, Sender: text, CapabilityID: text, Status: protocol.StatusFailed, Error: errorFields},
-		},
-	)
+	Tasks(&out, []agentapi.TaskSummary{
+		{DelegationID: text, Sender: text, CapabilityID: text, Status: protocol.StatusFailed, Error: failure},
+	})
 	Task(&out, &agentapi.TaskDetail{TaskSummary: agentapi.TaskSummary{Sender: text, Originator: text}, Cause: text})
 	NewLive(&out, agentapi.Summary{}).See(localclient.Event{Status: &summary})
 	Offers(&out, []agentapi.Offer{offer})
 	Offer(&out, offer)
-	Peers(
-		&out,
-		&agentapi.Peers{
-			Peers: []agentapi.Peer{
-				{AppID: text, URL: text, LastError: text, Keys: []agentapi.PeerKey{{Fingerprint: text}}},
-			},
-		},
-	)
+	Peers(&out, &agentapi.Peers{Peers: []agentapi.Peer{
+		{AppID: text, URL: text, LastError: text, Keys: []agentapi.PeerKey{{Fingerprint: text}}},
+	}})
 	Usage(&out, &ledger.Usage{By: text, Groups: []ledger.Group{{Key: text}}})
 
-	assert.False(t, strings.ContainsAny(out.String(), acting), "%q", out.String())
+	assert.False(t, strings.ContainsAny(out.String(), controls), "%q", out.String())
 	assert.NotContains(t, out.String(), "\nforged")
 	assert.Contains(t, out.String(), `a\x1b\a\b\r\t\x7f\u009b\u202e\u2028\nforged`)
 }
@@ -97,8 +84,8 @@ func TestJSONChangesNoValue(t *testing.T) {
 	assert.Equal(t, "[\n  9007199254740993,\n  1.10,\n  \"\\ud83d\",\n  \"é🎨\"\n]\n", out.String())
 
 	out.Reset()
-	JSON(&out, `\`+acting)
+	JSON(&out, `\`+controls)
 	var back string
 	require.Nil(t, protocol.Unmarshal([]byte(out.String()), &back))
-	assert.Equal(t, `\`+acting, back)
+	assert.Equal(t, `\`+controls, back)
 }

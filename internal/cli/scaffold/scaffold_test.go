@@ -19,8 +19,8 @@ import (
 	"imdp/internal/test/kit/project"
 )
 
-// initSound runs Init and demands a mesh that passes every check.
-func initSound(t *testing.T, dir string, basePort int, apps ...string) *scaffold.Result {
+// initAndCheck runs Init, and requires that the mesh passes every check.
+func initAndCheck(t *testing.T, dir string, basePort int, apps ...string) *scaffold.Result {
 	t.Helper()
 	result, err := scaffold.Init(dir, apps, basePort)
 	require.NoError(t, err)
@@ -45,7 +45,7 @@ func TestANewMesh(t *testing.T) {
 	for i := range 20 {
 		apps = append(apps, fmt.Sprint("app", i))
 	}
-	initSound(t, dir, 0, apps...)
+	initAndCheck(t, dir, 0, apps...)
 	c, err := config.LoadSidecar(filepath.Join(dir, "007.yaml"), nil)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"127.0.0.1:8701", "127.0.0.1:8711", "http://127.0.0.1:8700"},
@@ -68,8 +68,8 @@ func TestANewMesh(t *testing.T) {
 
 func TestAddingAnAppKeepsEveryLine(t *testing.T) {
 	dir := t.TempDir()
-	assert.Empty(t, initSound(t, dir, 9100, "a").Example)
-	initSound(t, dir, 0, "b")
+	assert.Empty(t, initAndCheck(t, dir, 9100, "a").Example)
+	initAndCheck(t, dir, 0, "b")
 	filetest.Replace(t, filepath.Join(dir, "policy.yaml"), "tokens: 1000000", "tokens:   5")
 	filetest.Replace(t, filepath.Join(dir, "b.yaml"), "127.0.0.1:9112", "127.0.0.1:9103 # mine")
 	a := filetest.Read(t, filepath.Join(dir, "a.yaml"))
@@ -77,7 +77,7 @@ func TestAddingAnAppKeepsEveryLine(t *testing.T) {
 	filetest.Write(t, dir, "renamed.yml", "\ufeff"+strings.ReplaceAll(a+"\n# the end\nlease: 20s", "\n", "\r\n"))
 	before := snapshot(t, dir)
 
-	result := initSound(t, dir, 0, "a", "c")
+	result := initAndCheck(t, dir, 0, "a", "c")
 	assert.Equal(t, []string{"c"}, result.Added)
 	assert.Equal(t, []string{"a"}, result.Kept)
 	after := snapshot(t, dir)
@@ -91,17 +91,17 @@ func TestAddingAnAppKeepsEveryLine(t *testing.T) {
 	}
 	assert.Contains(t, after[filepath.Join(dir, "renamed.yml")], "  - app_id: c\r\n    url: http://127.0.0.1:9104\r\n")
 
-	initSound(t, dir, 0, "a", "b", "c")
+	initAndCheck(t, dir, 0, "a", "b", "c")
 	assert.Equal(t, after, snapshot(t, dir))
 }
 
 func TestAnAppThatIsListedAlreadyKeepsItsKey(t *testing.T) {
 	dir := t.TempDir()
-	initSound(t, dir, 0, "a")
+	initAndCheck(t, dir, 0, "a")
 	filetest.Replace(t, filepath.Join(dir, "governance.yaml"), "apps:\n",
 		"apps:\n  - {app_id: b, keys: [file:keys/mine]}\n")
 	filetest.Write(t, dir, "a.manifest.yaml", "capabilities: []")
-	initSound(t, dir, 0, "b")
+	initAndCheck(t, dir, 0, "b")
 	assert.Contains(t, filetest.Read(t, filepath.Join(dir, "b.yaml")), "file:keys/mine")
 }
 
@@ -120,7 +120,7 @@ func TestAFailureChangesNothing(t *testing.T) {
 		"not through an alias":     {app: "c", file: "b.yaml", text: "app_id: b\nx-p: &p [{app_id: a}]\npeers: *p\n"},
 	} {
 		dir := t.TempDir()
-		initSound(t, dir, 0, "a", "b")
+		initAndCheck(t, dir, 0, "a", "b")
 		if c.file != "" {
 			filetest.Write(t, dir, c.file, c.text)
 		}
@@ -131,9 +131,9 @@ func TestAFailureChangesNothing(t *testing.T) {
 	}
 }
 
-func TestAFailedWriteIsTakenBack(t *testing.T) {
+func TestAFailedWriteIsUndone(t *testing.T) {
 	dir := t.TempDir()
-	// A link to nothing reads as absent, but cannot be created, and it is written after the keys.
+	// A dangling link looks like a missing file, but creating that file fails. By then the keys have been written.
 	require.NoError(t, os.Symlink("nowhere", filepath.Join(dir, ".gitignore")))
 	_, err := scaffold.Init(dir, []string{"a", "b"}, 0)
 	require.ErrorIs(t, err, fs.ErrExist)
@@ -143,8 +143,10 @@ func TestAFailedWriteIsTakenBack(t *testing.T) {
 
 func TestEachFileNamesASchemaInTheFolder(t *testing.T) {
 	dir := t.TempDir()
-	initSound(t, dir, 0, "a")
-	for file, kind := range map[string]string{"a.yaml": "sidecar", "a.manifest.yaml": "manifest", "governance.yaml": "governance", "policy.yaml": "policy"} {
+	initAndCheck(t, dir, 0, "a")
+	for file, kind := range map[string]string{
+		"a.yaml": "sidecar", "a.manifest.yaml": "manifest", "governance.yaml": "governance", "policy.yaml": "policy",
+	} {
 		schema := "schemas/" + kind + ".json"
 		first, _, _ := strings.Cut(filetest.Read(t, filepath.Join(dir, file)), "\n")
 		assert.Equal(t, "# yaml-language-server: $schema="+schema, first)

@@ -53,13 +53,8 @@ func (s *site) fill(mesh shape, entries int64) {
 			if random.IntN(100) < mesh.denied {
 				capability = "secret"
 			}
-			requests[i] = request(
-				app(from),
-				protocol.NewID(s.now()),
-				app(to),
-				capability,
-				fmt.Sprint("user-", random.IntN(50)),
-			)
+			requests[i] = request(app(from), protocol.NewID(s.now()), app(to), capability,
+				fmt.Sprint("user-", random.IntN(50)))
 		}
 		var records []*protocol.Record
 		for i, ruling := range s.decide(app(from), requests...) {
@@ -76,12 +71,8 @@ func (s *site) fill(mesh shape, entries int64) {
 func BenchmarkPages(b *testing.B) {
 	for _, mesh := range []shape{{"burst", 3, 10 * time.Minute, 50}, {"wide", 100, 7 * 24 * time.Hour, 2}} {
 		b.Run(mesh.name, func(b *testing.B) {
-			s := newSite(
-				b,
-				cmp.Or(*postgres, filepath.Join(cmp.Or(*keepIn, b.TempDir()), mesh.name+".db")),
-				testPolicy,
-				epoch,
-			)
+			s := newSite(b, cmp.Or(*postgres, filepath.Join(cmp.Or(*keepIn, b.TempDir()), mesh.name+".db")), testPolicy,
+				epoch)
 			s.fill(mesh, *logSize)
 			s.signIn(token)
 			for _, address := range []string{

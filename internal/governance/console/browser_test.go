@@ -39,18 +39,15 @@ type browser struct {
 
 // newBrowser fails the test on any exception, and on anything that the content policy blocks.
 func newBrowser(t *testing.T, base string) *browser {
-	allocator, stopAllocator := chromedp.NewExecAllocator(
-		context.Background(),
-		append(
-			chromedp.DefaultExecAllocatorOptions[:],
-			chromedp.NoSandbox,
-			chromedp.DisableGPU,
-			chromedp.Flag("hide-scrollbars", true),
-			chromedp.Flag("no-proxy-server", true),
-			chromedp.Flag("disable-background-networking", true),
-			chromedp.Flag("disable-component-update", true),
-			chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
-		)...)
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.NoSandbox,
+		chromedp.DisableGPU,
+		chromedp.Flag("hide-scrollbars", true),
+		chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("disable-background-networking", true),
+		chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+	allocator, stopAllocator := chromedp.NewExecAllocator(context.Background(), options...)
 	tab, stopTab := chromedp.NewContext(allocator)
 	ctx, cancel := context.WithTimeout(tab, 10*meshtest.Patience)
 	var listening sync.WaitGroup
@@ -113,7 +110,7 @@ func (b *browser) count(selector string) int {
 func (b *browser) await(want string) {
 	b.t.Helper()
 	meshtest.Eventually(b.t, "the page says "+want, func() bool {
-		// It fails while a page is being replaced.
+		// This call fails while a page is being replaced.
 		text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](`document.body.innerText`))
 		return strings.Contains(text, want)
 	})
@@ -130,13 +127,9 @@ func (b *browser) look(name, address string) {
 		}
 		b.do(chromedp.EmulateViewport(width, 1100))
 		for _, theme := range []string{"dark", "light"} {
-			_, err := chromedp.Call(
-				b.ctx,
-				emulation.SetEmulatedMedia,
-				emulation.SetEmulatedMediaParams{
-					Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: theme}},
-				},
-			)
+			_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+				Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: theme}},
+			})
 			require.NoError(b.t, err)
 			b.save(filepath.Join(*screenshots, fmt.Sprintf("%s-%d-%s.png", name, width, theme)))
 		}
@@ -245,7 +238,7 @@ func TestPagesFitEmptyAndCrowded(t *testing.T) {
 		b.look("empty-"+name, name)
 	}
 
-	story(s)
+	addHistory(s)
 	b.look("small-graph", "graph?app=b")
 
 	s.fill(shape{apps: 100, span: 7 * 24 * time.Hour, denied: 2}, 10_000)
@@ -255,12 +248,8 @@ func TestPagesFitEmptyAndCrowded(t *testing.T) {
 		id := root.DelegationID.Child(protocol.Chain{long, "app-1"})
 		s.ask(request(long, id, fmt.Sprint("tool-", i%20), "work", ""))
 	}
-	s.end(
-		s.ask(request(long, root.DelegationID.Child(protocol.Chain{long, "app-1"}), long[1:], long, "")),
-		protocol.StatusRejected,
-		protocol.Code(user),
-		0,
-	)
+	s.end(s.ask(request(long, root.DelegationID.Child(protocol.Chain{long, "app-1"}), long[1:], long, "")),
+		protocol.StatusRejected, protocol.Code(user), 0)
 	b.look("crowded-chain", "chain?originator="+long+"&id="+string(root.DelegationID))
 	b.look("crowded-focus", "graph?period=7d&app=app-1")
 	for name, query := range map[string]string{

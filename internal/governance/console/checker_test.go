@@ -15,10 +15,8 @@ import (
 )
 
 func TestTheCheckWorksOnlyWhileItIsWatchedAndBehind(t *testing.T) {
-	store, err := ledger.Open(
-		t.Context(),
-		sqldb.Options{Source: filepath.Join(t.TempDir(), "store.db"), Owner: protocol.GovernanceID},
-	)
+	store, err := ledger.Open(t.Context(),
+		sqldb.Options{Source: filepath.Join(t.TempDir(), "store.db"), Owner: protocol.GovernanceID})
 	require.NoError(t, err)
 	defer store.Close()
 	require.NoError(t, store.Update(time.Now, func(b *ledger.Batch) {

@@ -53,7 +53,7 @@ originators:
     may_delegate: [{id: open, to: "*", capabilities: [work], context_types: [doc]}]
 `
 
-// epoch is where a test's clock starts.
+// epoch is the time at which a test's clock starts.
 var epoch = time.Date(2027, 3, 1, 9, 15, 0, 0, time.UTC)
 
 // site is a console on a real ledger, with a governance service to fill it, a clock, and a client that has signed in.
@@ -80,10 +80,8 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 	require.NoError(t, os.WriteFile(path, []byte(rules), 0o600))
 	loaded, err := policy.Load(path)
 	require.NoError(t, err)
-	s.store, err = ledger.Open(
-		t.Context(),
-		sqldb.Options{Source: source, Owner: protocol.GovernanceID, Log: zerolog.Nop()},
-	)
+	s.store, err = ledger.Open(t.Context(),
+		sqldb.Options{Source: source, Owner: protocol.GovernanceID, Log: zerolog.Nop()})
 	require.NoError(t, err)
 	tracer := telemetry.StartTracer(t.Context(), protocol.GovernanceID, "test", zerolog.Nop())
 	s.service = decision.New(decision.Options{
@@ -119,8 +117,8 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 	return s
 }
 
-func (s *site) now() time.Time       { return time.Unix(0, s.clock.Load()) }
-func (s *site) pass(d time.Duration) { s.clock.Add(int64(d)) }
+func (s *site) now() time.Time          { return time.Unix(0, s.clock.Load()) }
+func (s *site) advance(d time.Duration) { s.clock.Add(int64(d)) }
 
 // tamper changes the store directly, without going through governance.
 func (s *site) tamper(statement string) {
@@ -218,7 +216,7 @@ type answer struct {
 	body string
 }
 
-// do sends a form, if there is one, with headers given as names and values in turn.
+// do sends a request. The form may be nil. headers holds a name, its value, the next name, and so on.
 func (c *client) do(method, path string, form url.Values, headers ...string) answer {
 	c.t.Helper()
 	r, err := http.NewRequest(method, c.url+path, strings.NewReader(form.Encode()))
@@ -257,7 +255,7 @@ func (c *client) page(address string) string {
 
 var tag = regexp.MustCompile(`<[^>]*>`)
 
-// textOf is what a reader sees of some HTML.
+// textOf returns the visible text of some HTML.
 func textOf(page string) string {
 	return strings.Join(strings.Fields(html.UnescapeString(tag.ReplaceAllString(page, " "))), " ")
 }

@@ -61,7 +61,7 @@ func newOffice(t *testing.T) *office {
 	return o
 }
 
-// work does what its input says.
+// work is the agent of every app. The task's input tells it what to do.
 func (o *office) work(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
 	var given struct {
 		Input string `json:"input"`
@@ -113,13 +113,13 @@ func (o *office) finish(app, capability, input, user string) protocol.ID {
 	return o.Node(app).Await(o.ask(app, capability, input, user)).DelegationID
 }
 
-// backdate gives the ledger a day of history, which real processes could only make in a day.
+// backdate writes a day of history into the ledger, because real processes would need a day to make it.
 func (o *office) backdate() {
 	s := newSite(o.t, o.Governance.Store, officePolicy, time.Now().Add(-24*time.Hour))
 	random := rand.New(rand.NewPCG(1, 2))
 	defer s.close()
 	for hour := range 23 {
-		s.pass(time.Hour)
+		s.advance(time.Hour)
 		for range 1 + random.IntN(3) + max(6-max(hour-15, 15-hour), 0) {
 			user := fmt.Sprint("u-", 1040+random.IntN(9))
 			root := s.verify(s.ask(request("planner", protocol.NewID(s.now()), "researcher", "compile-report", user)))

@@ -62,19 +62,19 @@ func TestBadAddressesAreExplained(t *testing.T) {
 	})
 }
 
-// story makes a chain from a through b to c and d, a timeout, a denial and some open work, over two hours.
-func story(s *site) {
+// addHistory records two hours of work: a chain from a through b to c and d, a timeout, a denial and some open work.
+func addHistory(s *site) {
 	root := s.ask(request("a", "root", "b", "work", "u-1"))
-	s.pass(time.Second)
+	s.advance(time.Second)
 	s.verify(root)
 	child := s.verify(s.ask(request("a", "root~a~b~one", "c", "work", "")))
-	s.pass(time.Second)
+	s.advance(time.Second)
 	s.ask(request("a", "root~a~b~two", "d", "secret", ""))
 	s.end(child, protocol.StatusFailed, markup, 30)
-	s.pass(2 * time.Second)
+	s.advance(2 * time.Second)
 	s.end(root, protocol.StatusSuccess, "", 250)
 
-	s.pass(time.Hour)
+	s.advance(time.Hour)
 	s.end(s.verify(s.ask(request("z", "root", "c", "work", markup))), protocol.StatusTimeout, "", 0)
 	s.ask(request("a", "waiting", "b", "work", ""))
 	s.verify(request("a", "unasked", "c", "work", ""))
@@ -82,7 +82,7 @@ func story(s *site) {
 
 func TestPages(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
-		story(s)
+		addHistory(s)
 
 		t.Run("delegations", func(t *testing.T) {
 			assert.Equal(t, []string{
@@ -235,10 +235,8 @@ func TestALargeGraphFoldsItsQuietestApps(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
 		requests := []*protocol.Request{request("hub", "again", "app-99", "work", "")}
 		for i := range 100 {
-			requests = append(
-				requests,
-				request("hub", protocol.ID(fmt.Sprint("d", i)), fmt.Sprint("app-", i), "work", ""),
-			)
+			id := protocol.ID(fmt.Sprint("d", i))
+			requests = append(requests, request("hub", id, fmt.Sprint("app-", i), "work", ""))
 		}
 		s.decide("hub", requests...)
 		boxes := func(query string) []string { return find(`<g class="box.*?>(.*?)</g>`, s.page("graph"+query)) }

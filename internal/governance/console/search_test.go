@@ -38,14 +38,15 @@ func follow[T any](
 	}
 }
 
-// However often a search reaches its time limit, its pages add up to what a plain filter finds.
+// The pages of a search must together hold exactly the rows that a plain filter finds, even if the search often
+// reaches its time limit.
 func TestSearchesMissNothing(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
 		random := rand.New(rand.NewPCG(1, 2))
 		var rows []*ledger.Delegation
 		for i := range 120 {
 			// The clock sometimes goes back, even across an hour. Skipped numbers stand in for a long log.
-			s.pass(pick(random, 0, time.Second, -time.Second, 15*time.Minute))
+			s.advance(pick(random, 0, time.Second, -time.Second, 15*time.Minute))
 			if i%25 == 24 {
 				s.tamper(`UPDATE audit_head SET seq = seq + 9990`)
 			}

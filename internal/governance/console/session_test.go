@@ -79,9 +79,9 @@ func TestSession(t *testing.T) {
 			assert.Equal(t, http.StatusSeeOther, c.get("/console/").StatusCode)
 		})
 		t.Run("ends after eight hours", func(t *testing.T) {
-			s.pass(8*time.Hour - time.Second)
+			s.advance(8*time.Hour - time.Second)
 			s.page("")
-			s.pass(time.Second)
+			s.advance(time.Second)
 			assert.Equal(t, http.StatusSeeOther, s.get("/console/").StatusCode)
 		})
 	})
@@ -108,13 +108,8 @@ func TestTheBinaryServesTheConsole(t *testing.T) {
 			assert.Equal(t, http.StatusUnauthorized,
 				c.get(path, "Cookie", cookie.Name+"="+cookie.Value, "Authorization", "Bearer "+cookie.Value).StatusCode)
 		}
-		foreign := c.do(
-			http.MethodPost,
-			"/console/sign-in",
-			url.Values{"token": {g.Token}},
-			"Origin",
-			"http://elsewhere.invalid",
-		)
+		foreign := c.do(http.MethodPost, "/console/sign-in", url.Values{"token": {g.Token}}, "Origin",
+			"http://elsewhere.invalid")
 		assert.Equal(t, http.StatusForbidden, foreign.StatusCode)
 		assert.Equal(t, http.StatusNotFound, newClient(t, g.URL, m.Transport).get("/console/").StatusCode,
 			"the signed listener has no console")

@@ -45,36 +45,21 @@ func TestSidecarDefaults(t *testing.T) {
 	assert.Equal(t, "http://127.0.0.1:8701", c.PublicURL)
 	assert.Equal(t, config.Local{Listen: "127.0.0.1:8711", PublicURL: "http://127.0.0.1:8711"}, c.Local)
 	assert.Equal(t, "http://localhost:8700", c.Governance.URL)
-	assert.Equal(
-		t,
-		[]config.Peer{
-			{
-				AppID: "Billing.EU",
-				Endpoint: config.Endpoint{
-					URL:  "https://billing.test/prefix",
-					Keys: []config.Secret{secret("new"), secret("old")},
-				},
-			},
-		},
-		c.Peers,
-	)
+	billing := config.Endpoint{URL: "https://billing.test/prefix", Keys: []config.Secret{secret("new"), secret("old")}}
+	assert.Equal(t, []config.Peer{{AppID: "Billing.EU", Endpoint: billing}}, c.Peers)
 	assert.Equal(t, []time.Duration{25 * time.Second, 168 * time.Hour, 10 * time.Second},
 		[]time.Duration{c.ShutdownGrace, c.Retention, c.Lease})
 	assert.Equal(t, config.Log{Level: "info", Format: "auto"}, c.Log)
-	assert.Equal(
-		t,
-		config.Limits{
-			MaxBody:        16 << 20,
-			MaxNesting:     128,
-			MaxChildren:    64,
-			BytesInFlight:  64 << 20,
-			MaxPending:     10_000,
-			MaxRequests:    256,
-			MaxConnections: 16_384,
-			ReadTimeout:    10 * time.Second,
-		},
-		c.Limits,
-	)
+	assert.Equal(t, config.Limits{
+		MaxBody:        16 << 20,
+		MaxNesting:     128,
+		MaxChildren:    64,
+		BytesInFlight:  64 << 20,
+		MaxPending:     10_000,
+		MaxRequests:    256,
+		MaxConnections: 16_384,
+		ReadTimeout:    10 * time.Second,
+	}, c.Limits)
 	assert.ElementsMatch(t, []string{path, in("keys/g"), in("keys/new"), in("keys/old")}, c.Files())
 }
 

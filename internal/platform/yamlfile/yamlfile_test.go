@@ -44,11 +44,8 @@ func TestSpellingIsKept(t *testing.T) {
 		"t: True, u: 1_000}")
 	assert.Equal(t, []string{"1.10", "007", "Billing.EU", "true", "1e3", "2026-01-02"},
 		file.Root().Get("text").Strings(yamlfile.Value.Text))
-	assert.Equal(
-		t,
-		`{"zeta":1.10,"accountId":123456789012345678901234567890,"007":1e999,"d":"2026-01-02","q":"1","n":null,"t":true,"u":1000}`,
-		string(file.Root().Get("json").JSON()),
-	)
+	assert.Equal(t, `{"zeta":1.10,"accountId":123456789012345678901234567890,"007":1e999,"d":"2026-01-02",`+
+		`"q":"1","n":null,"t":true,"u":1000}`, string(file.Root().Get("json").JSON()))
 	assert.NoError(t, file.Err())
 }
 
@@ -73,9 +70,7 @@ more: 1
 	root.Get("list").List()
 	root.Get("group").Keys("name").Get("name").Name()
 	root.Get("json").JSON()
-	filetest.RequireProblems(
-		t,
-		file.Err(),
+	filetest.RequireProblems(t, file.Err(),
 		`1: lisen: is not a known key (did you mean "listen"?)`,
 		"2: count: must be a whole number",
 		"3: count: is a duplicate of the key on line 2",
@@ -129,19 +124,20 @@ func appendTo(file *yamlfile.File) ([]byte, error) {
 func TestAppendOnlyInsertsText(t *testing.T) {
 	for before, after := range map[string]string{
 		"l:\n  - id: a # é\n    # k: v\n\n# next\nz: 1\n": "l:\n  - id: a # é\n    # k: v\n  - id: n\n\n# next\nz: 1\n",
-		"l:\n- id: a\nz: 1\n":                             "l:\n- id: a\n- id: n\nz: 1\n",
-		"l:\n- id: a":                                     "l:\n- id: a\n- id: n",
-		"\ufeffl:\r\n    - id: a\r\n":                     "\ufeffl:\r\n    - id: a\r\n    - id: n\r\n",
-		"l:\n  - id: |\n      # text\n...\n":              "l:\n  - id: |\n      # text\n  - id: n\n...\n",
-		"l: [] # none\nz: 1\n":                            "l: # none\n  - id: n\nz: 1\n",
-		"l: # none\nz: 1\n":                               "l: # none\n  - id: n\nz: 1\n",
-		"l: ~\n":                                          "l:\n  - id: n\n",
-		"l:":                                              "l:\n  - id: n",
-		"---\nz: 1\n":                                     "---\nz: 1\nl:\n  - id: n\n",
-		"# empty\n":                                       "# empty\nl:\n  - id: n\n",
-		"{é: 1, l: [{id: a}]}":                            `{é: 1, l: [{"id":"n"}, {id: a}]}`,
-		"{z: 1}":                                          `{"l": [{"id":"n"}], z: 1}`,
-		"{l: []}":                                         `{l: [{"id":"n"}]}`,
+
+		"l:\n- id: a\nz: 1\n":                "l:\n- id: a\n- id: n\nz: 1\n",
+		"l:\n- id: a":                        "l:\n- id: a\n- id: n",
+		"\ufeffl:\r\n    - id: a\r\n":        "\ufeffl:\r\n    - id: a\r\n    - id: n\r\n",
+		"l:\n  - id: |\n      # text\n...\n": "l:\n  - id: |\n      # text\n  - id: n\n...\n",
+		"l: [] # none\nz: 1\n":               "l: # none\n  - id: n\nz: 1\n",
+		"l: # none\nz: 1\n":                  "l: # none\n  - id: n\nz: 1\n",
+		"l: ~\n":                             "l:\n  - id: n\n",
+		"l:":                                 "l:\n  - id: n",
+		"---\nz: 1\n":                        "---\nz: 1\nl:\n  - id: n\n",
+		"# empty\n":                          "# empty\nl:\n  - id: n\n",
+		"{é: 1, l: [{id: a}]}":               `{é: 1, l: [{"id":"n"}, {id: a}]}`,
+		"{z: 1}":                             `{"l": [{"id":"n"}], z: 1}`,
+		"{l: []}":                            `{l: [{"id":"n"}]}`,
 	} {
 		got, err := appendTo(parse(t, before))
 		require.NoError(t, err, before)
@@ -157,7 +153,10 @@ func TestAppendRefusesToChangeASharedList(t *testing.T) {
 }
 
 func FuzzFile(f *testing.F) {
-	for _, seed := range []string{"", "l:\n  - id: a\n", "{l: [1, {a: ~}], <<: &m {b: 2}}", "l: &a [*a]", "\ufeffl: []\r\n", "l:\r- a\rz: 1", "? [a]\n: b", "\rtext"} {
+	for _, seed := range []string{
+		"", "l:\n  - id: a\n", "{l: [1, {a: ~}], <<: &m {b: 2}}", "l: &a [*a]",
+		"\ufeffl: []\r\n", "l:\r- a\rz: 1", "? [a]\n: b", "\rtext",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -21,19 +21,18 @@ func init() { seeded.Checks(2000) }
 const head = "account_id: 012345678901\nregion: eu-west-1\npolicies:\n"
 
 func TestTheManualsExample(t *testing.T) {
-	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(filetest.Read(t, project.Path("docs/guides/demo.md")))[1]
+	page := filetest.Read(t, project.Path("docs/guides/demo.md"))
+	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(page)[1]
 	for _, text := range []string{example, "\ufeff" + strings.ReplaceAll(example, "\n", "\r\n")} {
 		source, err := Parse("f", []byte(text))
 		require.NoError(t, err)
 		const mfa = `"Condition": {"Bool": {"aws:MultiFactorAuthPresent": "true"}}`
-		assert.JSONEq(
-			t,
+		assert.JSONEq(t,
 			`{"name": "finance-analysts", "outcome": "clean", "document": {"Version": "2012-10-17", "Statement": [
 			{"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::finance-reports/*"], `+mfa+`},
 			{"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": ["arn:aws:s3:::finance-reports"], `+mfa+`},
 			{"Effect": "Deny", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::finance-reports/payroll/*"]}]}}`,
-			string(protocol.Marshal(Convert(source).Policies[0])),
-		)
+			string(protocol.Marshal(Convert(source).Policies[0])))
 	}
 }
 
@@ -69,14 +68,17 @@ func TestWhatDoesNotCarryOver(t *testing.T) {
 
 func TestBadFilesNameTheLineAndTheCause(t *testing.T) {
 	const rule = `allow: [{actions: [read], resource: "table:a"`
-	for text, want := range map[string]string{
-		head: "3: policies: must list at least one item",
-		strings.Replace(head, "0123", "123", 1) + "- {name: a, " + rule + "}]}": "1: account_id: must be the 12 digits",
-		head + "- {name: a b, " + rule + "}]}":                                  "4: policies[0].name: must be 1 to 128",
-		head + "- {name: a, " + rule + "}], denny: []}":                         `4: policies[0].denny: is not a known key (did you mean "deny"?)`,
-		head + "- {name: a, " + rule + ", when: }]}":                            "4: policies[0].allow[0].when: is empty",
-		head + strings.Repeat("- {name: a, "+rule+"}]}\n", 2):                   `5: policies[1].name: "a" is already on line 4`,
-		head + strings.Repeat("- {}\n", 1001):                                   "has 1001 items; the limit is 1000",
+	const policy = "- {name: a, " + rule + "}]}\n"
+	const misspelt = "- {name: a, " + rule + "}], denny: []}"
+	for want, text := range map[string]string{
+		"3: policies: must list at least one item":      head,
+		"1: account_id: must be the 12 digits":          strings.Replace(head, "0123", "123", 1) + policy,
+		"4: policies[0].name: must be 1 to 128":         head + "- {name: a b, " + rule + "}]}",
+		"4: policies[0].allow[0].when: is empty":        head + "- {name: a, " + rule + ", when: }]}",
+		`5: policies[1].name: "a" is already on line 4`: head + policy + policy,
+		"has 1001 items; the limit is 1000":             head + strings.Repeat("- {}\n", 1001),
+
+		`4: policies[0].denny: is not a known key (did you mean "deny"?)`: head + misspelt,
 	} {
 		_, err := Parse("f", []byte(text))
 		filetest.RequireProblems(t, err, want)
@@ -124,7 +126,7 @@ func calls() (all []call) {
 	return all
 }
 
-// like matches as IAM does: * is any text, and ? any character.
+// like matches a pattern as IAM does: * stands for any text, and ? for any one character.
 func like(pattern, text string) bool {
 	switch {
 	case pattern == "":
@@ -153,7 +155,8 @@ func documentAllows(d *Document, c call, mfa bool) bool {
 		return slices.ContainsFunc(d.Statement, func(s Statement) bool {
 			return s.Effect == effect && slices.Contains(s.Action, c.iamAction) &&
 				slices.ContainsFunc(s.Resource, func(arn string) bool { return like(arn, c.arn) }) &&
-				(s.Condition.MFA.Present == "" || mfa) && (s.Condition.Listing.Prefix == "" || like(s.Condition.Listing.Prefix, c.prefix))
+				(s.Condition.MFA.Present == "" || mfa) &&
+				(s.Condition.Listing.Prefix == "" || like(s.Condition.Listing.Prefix, c.prefix))
 		})
 	}
 	return applies("Allow") && !applies("Deny")
@@ -161,8 +164,9 @@ func documentAllows(d *Document, c call, mfa bool) bool {
 
 func TestADocumentNeverGrantsMore(t *testing.T) {
 	rule := rapid.Custom(func(t *rapid.T) Rule {
-		kind := rapid.SampledFrom([][]string{{"bucket", "read", "list"}, {"table", "read", "write"}, {"function", "invoke"}, {"secret", "read"}}).
-			Draw(t, "kind")
+		kind := rapid.SampledFrom([][]string{
+			{"bucket", "read", "list"}, {"table", "read", "write"}, {"function", "invoke"}, {"secret", "read"},
+		}).Draw(t, "kind")
 		names := []string{"abc", "abc-d", "abc*", "abc-*", "*"}
 		if kind[0] == "bucket" {
 			names = []string{"abc", "abc/*", "abc/a", "abc/a*", "abc/a/*", "abc*"}
