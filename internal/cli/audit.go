@@ -47,7 +47,8 @@ func newAuditExportCommand(server *connection) *cobra.Command {
 				_, _ = out.Write(entry) // The writer keeps its first error.
 				return out.WriteByte('\n')
 			})
-			if err = cmp.Or(err, out.Flush()); err == nil {
+			err = cmp.Or(err, out.Flush())
+			if err == nil {
 				fmt.Fprintf(cmd.ErrOrStderr(), "Exported %s\n", describeAuditHead(head))
 			}
 			return err
@@ -77,15 +78,15 @@ The exit status is 0 if the log is whole, and 1 if not.`,
 			v := &audit.Verifier{Known: strings.ToLower(known)}
 			switch {
 			case len(args) > 0 && cmd.Flags().Changed("config"):
-				return errors.New(
-					"give either an export (FILE, or - for standard input) or --config for the live log, not both",
-				)
+				return errors.New("give either an export (FILE, or - for standard input) or --config for the live " +
+					"log, not both")
 			case len(args) == 0:
 				err = verifyLiveLog(cmd.Context(), v, server)
 			default:
 				err = verifyExport(v, args[0], cmd.InOrStdin())
 			}
-			if err = cmp.Or(err, v.Finish()); err != nil {
+			err = cmp.Or(err, v.Finish())
+			if err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "The chain is whole: %s\n", describeAuditHead(v.Head))
@@ -103,12 +104,8 @@ The exit status is 0 if the log is whole, and 1 if not.`,
 func verifyLiveLog(ctx context.Context, v *audit.Verifier, server *connection) error {
 	head, err := readAuditLog(ctx, server, v.Check)
 	if err == nil && head != v.Head {
-		return fmt.Errorf(
-			"the log ends at entry %d, which is not the server's head (entry %d): what followed is missing, "+
-				"or it was rewritten",
-			v.Head.Seq,
-			head.Seq,
-		)
+		return fmt.Errorf("the log ends at entry %d, which is not the server's head (entry %d): "+
+			"what followed is missing, or it was rewritten", v.Head.Seq, head.Seq)
 	}
 	return err
 }

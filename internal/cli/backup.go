@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
+	"imdp/internal/cli/render"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/plain"
 	"imdp/internal/platform/sqldb"
@@ -21,12 +21,7 @@ func newBackupCommand() *cobra.Command {
 		Long: "Write a consistent copy of the SQLite store of a sidecar or of the governance server, which may be\n" +
 			"running. FILE must be new, and only its owner can read it. A FILE of - means standard output.",
 		Example: "  imdp backup --config planner.yaml planner.backup",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 || args[0] == "" {
-				return errors.New("name one new file for the copy, or - for standard output")
-			}
-			return nil
-		},
+		Args:    oneArgument("one new file for the copy, or - for standard output"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if path == "" {
 				return errors.New("say which store to copy: give --config FILE, or set IMDP_CONFIG")
@@ -46,7 +41,7 @@ func newBackupCommand() *cobra.Command {
 func backUp(cmd *cobra.Command, store, target string) error {
 	out := cmd.OutOrStdout()
 	if target == "-" {
-		if file, ok := out.(*os.File); ok && isatty.IsTerminal(file.Fd()) {
+		if render.IsTerminal(out) {
 			return errors.New("a backup cannot go to a terminal: redirect it, and give `docker compose exec` -T")
 		}
 		return sqldb.BackupTo(cmd.Context(), store, out)

@@ -50,7 +50,7 @@ func TestBackupFindsTheStoreOfEitherConfig(t *testing.T) {
 	}
 
 	_, err := backup(sidecar)
-	assert.ErrorContains(t, err, "name one new file")
+	assert.ErrorContains(t, err, "give one new file")
 	_, err = backup("capabilities: []\n", "-")
 	assert.ErrorContains(t, err, "is not the config of a sidecar")
 	t.Setenv("IMDP_STORE", "postgres://127.0.0.1:1/planner")

@@ -78,7 +78,8 @@ func newClientCommand(
 		if err := refuseEmptyFlags(cmd.Flags()); err != nil {
 			return err
 		}
-		if c.client, err = c.connection.client(); err != nil {
+		c.client, err = c.connection.client()
+		if err != nil {
 			return err
 		}
 		// The writer remembers its first error. So if the disk is full, Flush fails and the command does too.
@@ -172,9 +173,11 @@ func (c *clientCommand) fail(err error) error {
 		fmt.Fprintln(c.remarks) // The terminal has echoed ^C.
 		return exitInterrupted
 	}
-	message, code := err.Error(), exitMistake
+	message := err.Error()
+	code := exitMistake
 	if unreachable, ok := errors.AsType[*localclient.UnreachableError](err); ok {
-		message, code = unreachable.Error(), exitUnreachable
+		message = unreachable.Error()
+		code = exitUnreachable
 		if errors.Is(err, syscall.ECONNREFUSED) {
 			message = "nothing is listening at " + c.client.URL + "; start it with `imdp up`, " +
 				"`imdp serve` or `imdp governance`"

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -21,7 +20,7 @@ const completionTimeout = 2 * time.Second
 type candidate struct{ word, about string }
 
 // source lists candidates. The arguments are those typed so far.
-type source func(ctx context.Context, client *localclient.Client, args []string) ([]candidate, error)
+type source func(ctx context.Context, client *localclient.Client, args []string) []candidate
 
 // completer completes from the sidecar, and offers nothing if it cannot be asked.
 func (c *clientCommand) completer(list source) cobra.CompletionFunc {
@@ -33,10 +32,9 @@ func (c *clientCommand) completer(list source) cobra.CompletionFunc {
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
-		candidates, _ := list(ctx, client, args)
 		var words []cobra.Completion
 		seen := map[string]bool{}
-		for _, candidate := range candidates {
+		for _, candidate := range list(ctx, client, args) {
 			// A shell may expand special characters in what it is offered. So only valid ids are offered, which
 			// includes all valid names.
 			if strings.HasPrefix(candidate.word, prefix) && !seen[candidate.word] &&
@@ -77,63 +75,47 @@ func oneOf(words ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 }
 
-func capabilityNames(ctx context.Context, client *localclient.Client, _ []string) (found []candidate, err error) {
-	all, err := readCapabilities(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	for _, offer := range all.Capabilities {
+func capabilityNames(ctx context.Context, client *localclient.Client, _ []string) (found []candidate) {
+	for _, offer := range readOrEmpty[agentapi.Capabilities](ctx, client, pathCapabilities).Capabilities {
 		found = append(found, candidate{offer.ID, offer.Description})
 	}
-	return found, nil
+	return found
 }
 
 // delegateNames lists the peers that offer the capability, if one has been typed.
-func delegateNames(ctx context.Context, client *localclient.Client, args []string) (found []candidate, err error) {
-	all, err := readCapabilities(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	for _, offer := range all.Capabilities {
+func delegateNames(ctx context.Context, client *localclient.Client, args []string) (found []candidate) {
+	for _, offer := range readOrEmpty[agentapi.Capabilities](ctx, client, pathCapabilities).Capabilities {
 		if len(args) == 0 || offer.ID == args[0] {
 			found = append(found, candidate{word: offer.AppID})
 		}
 	}
-	return found, nil
+	return found
 }
 
-func peerNames(ctx context.Context, client *localclient.Client, _ []string) (found []candidate, err error) {
-	peers, err := readPeers(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	for _, peer := range peers.Peers {
+func peerNames(ctx context.Context, client *localclient.Client, _ []string) (found []candidate) {
+	for _, peer := range readOrEmpty[agentapi.Peers](ctx, client, pathPeers).Peers {
 		found = append(found, candidate{word: peer.AppID})
 	}
-	return found, nil
+	return found
 }
 
-func recentIDs(ctx context.Context, client *localclient.Client, _ []string) ([]candidate, error) {
-	return idsWith(ctx, client, "")
+// recentIDs lists the newest delegations with each of the statuses. The empty status stands for any.
+func recentIDs(statuses ...protocol.Status) source {
+	return func(ctx context.Context, client *localclient.Client, _ []string) (found []candidate) {
+		for _, status := range statuses {
+			path := "/v1/delegations?limit=20&status=" + string(status)
+			for _, d := range readOrEmpty[agentapi.DelegationPage](ctx, client, path).Delegations {
+				found = append(found, candidate{string(d.DelegationID), string(d.Status) + " " + d.CapabilityID})
+			}
+		}
+		return found
+	}
 }
 
-func openIDs(ctx context.Context, client *localclient.Client, _ []string) ([]candidate, error) {
-	running, err := idsWith(ctx, client, protocol.StatusRunning)
-	if err != nil {
-		return nil, err
+// readOrEmpty ignores errors, because a completion has no place to show them.
+func readOrEmpty[T any](ctx context.Context, client *localclient.Client, path string) *T {
+	if answer, err := localclient.Get[T](ctx, client, path); err == nil {
+		return answer
 	}
-	pending, err := idsWith(ctx, client, protocol.StatusPending)
-	return slices.Concat(running, pending), err
-}
-
-func idsWith(ctx context.Context, client *localclient.Client, status protocol.Status) (found []candidate, err error) {
-	page, err := localclient.Get[agentapi.DelegationPage](ctx, client,
-		"/v1/delegations?limit=20&status="+string(status))
-	if err != nil {
-		return nil, err
-	}
-	for _, d := range page.Delegations {
-		found = append(found, candidate{string(d.DelegationID), string(d.Status) + " " + d.CapabilityID})
-	}
-	return found, nil
+	return new(T)
 }

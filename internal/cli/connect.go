@@ -66,18 +66,16 @@ func clientFromVariables() (*localclient.Client, error) {
 	u, err := url.Parse(address)
 	switch {
 	case cmp.Or(address, token) == "":
-		return nil, errors.New(
-			"say which server to ask: give --config FILE, or set IMDP_CONFIG, or set IMDP_URL and IMDP_TOKEN",
-		)
+		return nil, errors.New("say which server to ask: give --config FILE, or set IMDP_CONFIG, or set IMDP_URL " +
+			"and IMDP_TOKEN")
 	case address == "":
 		return nil, errors.New("IMDP_TOKEN is set and IMDP_URL is not; set both or neither")
 	case token == "":
 		return nil, errors.New("IMDP_URL is set and IMDP_TOKEN is not; set both or neither")
 	case err != nil, u.Scheme != "http" && u.Scheme != "https", u.Hostname() == "",
 		u.User != nil, strings.ContainsAny(address, "?#"):
-		return nil, errors.New(
-			"IMDP_URL must be the local listener's URL, such as http://127.0.0.1:8711, with no user, query or fragment",
-		)
+		return nil, errors.New("IMDP_URL must be the local listener's URL, such as http://127.0.0.1:8711, with no " +
+			"user, query or fragment")
 	case strings.ContainsFunc(token, unicode.IsControl):
 		return nil, errors.New("IMDP_TOKEN must be one line, since it travels in a header")
 	}

@@ -41,7 +41,7 @@ standard error. For a task that this app was sent, it also shows why the agent f
 		Args:    oneID,
 	}, func(ctx context.Context, c *clientCommand, args []string) error {
 		id := protocol.ID(args[0])
-		if namesTask(c) {
+		if c.Flags().Changed("sender") {
 			return getTask(c, id, wait)
 		}
 		d, err := c.client.Get(ctx, id, 0)
@@ -57,7 +57,7 @@ standard error. For a task that this app was sent, it also shows why the agent f
 	})
 	c.Flags().BoolVar(&wait, "wait", false, "wait until it has ended")
 	addSenderFlag(c)
-	c.ValidArgsFunction = firstArgument(c.completer(recentIDs))
+	c.ValidArgsFunction = firstArgument(c.completer(recentIDs("")))
 	return c.Command
 }
 
@@ -71,7 +71,7 @@ One that has ended stays as it is, which is no error.`,
 		Args:    oneID,
 	}, func(ctx context.Context, c *clientCommand, args []string) error {
 		id := protocol.ID(args[0])
-		if namesTask(c) {
+		if c.Flags().Changed("sender") {
 			return cancelTask(ctx, c, id)
 		}
 		d, err := c.client.Cancel(ctx, id)
@@ -85,7 +85,7 @@ One that has ended stays as it is, which is no error.`,
 		return nil
 	})
 	addSenderFlag(c)
-	c.ValidArgsFunction = firstArgument(c.completer(openIDs))
+	c.ValidArgsFunction = firstArgument(c.completer(recentIDs(protocol.StatusRunning, protocol.StatusPending)))
 	return c.Command
 }
 
@@ -100,27 +100,12 @@ func newListCommand() *cobra.Command {
 		if inbound {
 			delete(c.parameters, "delegate")
 			c.parameters["sender"] = "peer"
-			page, err := firstMatches(
-				ctx,
-				c,
-				"/v1/tasks",
-				func(p *agentapi.TaskPage) (int, string) { return len(p.Tasks), p.NextCursor },
-			)
-			if err == nil {
-				c.show(page, func() { showPage(c, page.Tasks, page.NextCursor, "tasks", render.Tasks) })
-			}
-			return err
+			return listPage(ctx, c, "tasks", render.Tasks, func(p *agentapi.TaskPage) ([]agentapi.TaskSummary, string) {
+				return p.Tasks, p.NextCursor
+			})
 		}
-		page, err := firstMatches(
-			ctx,
-			c,
-			"/v1/delegations",
-			func(p *agentapi.DelegationPage) (int, string) { return len(p.Delegations), p.NextCursor },
-		)
-		if err == nil {
-			c.show(page, func() { showPage(c, page.Delegations, page.NextCursor, "delegations", render.Delegations) })
-		}
-		return err
+		return listPage(ctx, c, "delegations", render.Delegations,
+			func(p *agentapi.DelegationPage) ([]agentapi.Summary, string) { return p.Delegations, p.NextCursor })
 	})
 	c.Flags().BoolVar(&inbound, "inbound", false, "list the tasks that peers sent to this app")
 	c.filter("status", "status", "only those with this `STATUS`",
@@ -133,21 +118,24 @@ func newListCommand() *cobra.Command {
 	return c.Command
 }
 
-// firstMatches returns the first page that has rows. In a large store, a filter can give empty pages before that.
-func firstMatches[P any](
+// listPage shows the first page of /v1/WHAT that has rows. In a large store, a filter can give empty pages before that.
+func listPage[Page, Row any](
 	ctx context.Context,
 	c *clientCommand,
-	path string,
-	size func(*P) (rows int, next string),
-) (*P, error) {
-	for query := c.query(); ; {
-		page, err := localclient.Get[P](ctx, c.client, path+"?"+query.Encode())
+	what string,
+	table func(io.Writer, []Row),
+	content func(*Page) (rows []Row, nextCursor string),
+) error {
+	query := c.query()
+	for {
+		page, err := localclient.Get[Page](ctx, c.client, "/v1/"+what+"?"+query.Encode())
 		if err != nil {
-			return nil, err
+			return err
 		}
-		rows, next := size(page)
-		if rows > 0 || next == "" {
-			return page, nil
+		rows, next := content(page)
+		if len(rows) > 0 || next == "" {
+			c.show(page, func() { showPage(c, rows, next, what, table) })
+			return nil
 		}
 		query.Set("cursor", next)
 	}

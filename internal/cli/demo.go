@@ -62,8 +62,8 @@ The exit status is 1 if one of them is not stopped.`,
 			return err
 		},
 	}
-	cmd.Flags().
-		StringVar(&opts.Input, "input", "", "a YAML or JSON file of access policies, in place of the shipped one")
+	cmd.Flags().StringVar(&opts.Input, "input", "",
+		"a YAML or JSON file of access policies, in place of the shipped one")
 	cmd.Flags().StringVar(&opts.Output, "output", "", "a new file for the documents and findings, as JSON")
 	cmd.Flags().BoolVar(&opts.Keep, "keep", false, "leave the mesh up, and print things to try")
 	cmd.AddCommand(newDemoKeysCommand(), newDemoAgentCommand())

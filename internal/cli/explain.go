@@ -52,7 +52,7 @@ server's, the audit log gives the whole chain and its rules, while it runs and e
 		})
 		return nil
 	})
-	c.ValidArgsFunction = firstArgument(c.completer(recentIDs))
+	c.ValidArgsFunction = firstArgument(c.completer(recentIDs("")))
 	return c.Command
 }
 

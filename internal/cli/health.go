@@ -31,7 +31,8 @@ func newHealthCommand() *cobra.Command {
 				if path == "" {
 					return errors.New("say which server to ask: give --config FILE or --url URL, or set IMDP_CONFIG")
 				}
-				if address, _, ca, err = config.LoadLocal(path); err != nil {
+				address, _, ca, err = config.LoadLocal(path)
+				if err != nil {
 					return err
 				}
 			}

@@ -31,9 +31,7 @@ and if anything stands in the way, nothing is changed.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if !cmd.Flags().Changed("base-port") {
-				basePort = 0
-			} else if basePort == 0 {
+			if cmd.Flags().Changed("base-port") && basePort == 0 {
 				return errors.New("--base-port must be from 1 to 65535")
 			}
 			dir := filepath.Clean(args[0])
@@ -44,9 +42,8 @@ and if anything stands in the way, nothing is changed.`,
 			return err
 		},
 	}
-	cmd.Flags().
-		Uint16Var(&basePort, "base-port", scaffold.DefaultBasePort, "governance's port; the apps take the "+
-			"ports after it")
+	cmd.Flags().Uint16Var(&basePort, "base-port", 0,
+		fmt.Sprintf("governance's port; the apps take the ports after it (default %d)", scaffold.DefaultBasePort))
 	return cmd
 }
 

@@ -14,6 +14,11 @@ import (
 	"imdp/internal/platform/yamlfile"
 )
 
+const (
+	pathCapabilities = "/v1/capabilities"
+	pathPeers        = "/v1/peers"
+)
+
 func newCapabilitiesCommand() *cobra.Command {
 	c := newClientCommand(&cobra.Command{
 		Use:     "capabilities [CAPABILITY]",
@@ -21,7 +26,7 @@ func newCapabilitiesCommand() *cobra.Command {
 		Example: "  imdp capabilities\n  imdp capabilities echo",
 		Args:    cobra.MaximumNArgs(1),
 	}, func(ctx context.Context, c *clientCommand, args []string) error {
-		all, err := readCapabilities(ctx, c.client)
+		all, err := localclient.Get[agentapi.Capabilities](ctx, c.client, pathCapabilities)
 		if err != nil {
 			return err
 		}
@@ -57,14 +62,6 @@ func reportUnavailable(c *clientCommand, problems []agentapi.PeerProblem) {
 	}
 }
 
-func readCapabilities(ctx context.Context, client *localclient.Client) (*agentapi.Capabilities, error) {
-	return localclient.Get[agentapi.Capabilities](ctx, client, "/v1/capabilities")
-}
-
-func readPeers(ctx context.Context, client *localclient.Client) (*agentapi.Peers, error) {
-	return localclient.Get[agentapi.Peers](ctx, client, "/v1/peers")
-}
-
 func newPeersCommand() *cobra.Command {
 	return newClientCommand(&cobra.Command{
 		Use:   "peers",
@@ -73,7 +70,7 @@ func newPeersCommand() *cobra.Command {
 It calls none of them; ` + "`imdp check --live`" + ` does.`,
 		Args: cobra.NoArgs,
 	}, func(ctx context.Context, c *clientCommand, _ []string) error {
-		peers, err := readPeers(ctx, c.client)
+		peers, err := localclient.Get[agentapi.Peers](ctx, c.client, pathPeers)
 		if err == nil {
 			c.show(peers, func() { render.Peers(c.out, peers) })
 		}

@@ -29,15 +29,8 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	addGroup(
-		root,
-		"Get started:",
-		newDemoCommand(),
-		newInitCommand(),
-		newAddCommand(),
-		newCheckCommand(),
-		newUpCommand(),
-	)
+	addGroup(root, "Get started:",
+		newDemoCommand(), newInitCommand(), newAddCommand(), newCheckCommand(), newUpCommand())
 	addGroup(root, "Delegate:",
 		newDelegateCommand(), newGetCommand(), newListCommand(), newCancelCommand(), newExplainCommand(),
 		newCapabilitiesCommand(), newMCPCommand())

@@ -25,9 +25,6 @@ func addSenderFlag(c *clientCommand) {
 	c.filter("sender", "sender", "the id is that of a task which this `APP` sent", c.completer(peerNames))
 }
 
-// namesTask reports whether the user said that the id is a task's.
-func namesTask(c *clientCommand) bool { return c.Flags().Changed("sender") }
-
 func taskPath(c *clientCommand, id protocol.ID, action string) string {
 	return "/v1/tasks/" + url.PathEscape(string(id)) + action + "?" + c.query().Encode()
 }

@@ -27,9 +27,7 @@ Edits to their files are reloaded. An app that is added to the folder starts at 
 				return err
 			}
 			if !cmd.Flags().Changed("log-format") {
-				if err := cmd.Flags().Set("log-format", "text"); err != nil {
-					return err
-				}
+				_ = cmd.Flags().Set("log-format", "text") // It fails only on a missing flag.
 			}
 			return supervise(cmd.Context(), func() (launch.Set, error) {
 				env := daemon.Env{Version: version(), LogTo: cmd.ErrOrStderr(), Flags: cmd.Flags()}

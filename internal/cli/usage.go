@@ -32,10 +32,8 @@ and RESERVED are held for work under way. A period is widened to whole hours.`,
 			}
 			moment, ok := parseMoment(query.Get(name))
 			if !ok {
-				return fmt.Errorf(
-					"--%s must be a date (2027-01-31), a time (2027-01-31T09:00:00Z) or how long ago (24h)",
-					name,
-				)
+				return fmt.Errorf("--%s must be a date (2027-01-31), a time (2027-01-31T09:00:00Z) or how long ago "+
+					"(24h)", name)
 			}
 			query.Set(name, moment.UTC().Format(time.RFC3339))
 		}
@@ -49,12 +47,8 @@ and RESERVED are held for work under way. A period is widened to whole hours.`,
 		return err
 	})
 	none := cobra.NoFileCompletions
-	c.filter(
-		"by",
-		"by",
-		"the `GROUP` of each row: originator (the default), delegate, capability or user",
-		oneOf("originator", "delegate", "capability", "user"),
-	)
+	c.filter("by", "by", "the `GROUP` of each row: originator (the default), delegate, capability or user",
+		oneOf("originator", "delegate", "capability", "user"))
 	c.filter("since", "since", "from this `TIME`: a date in UTC, an RFC 3339 time, or how long ago, such as 24h", none)
 	c.filter("until", "until", "up to this `TIME`", none)
 	c.filter("originator", "originator", "only chains that this `APP` started", none)

@@ -58,19 +58,18 @@ func Capabilities(ctx context.Context, request Request) (*Result, error) {
 		return nil, fmt.Errorf("%s names no manifest; add the line `manifest: %s.manifest.yaml` to it",
 			request.Config, sidecar.AppID)
 	}
-	agent, err := request.Agent.relativeTo(sidecar.Manifest)
+	agent := request.Agent.relativeTo(sidecar.Manifest)
+	// A capability with a made-up name is enough to reach the agent in the way that the sidecar will.
+	placeholder, err := loadItem(sidecar, newItem(agent, "agent", backend.Offer{Name: "tool"}))
 	if err != nil {
 		return nil, err
 	}
-	unnamed, err := loadItem(sidecar, newItem(agent, "agent", backend.Offer{Name: "tool"}))
-	if err != nil {
-		return nil, err
-	}
-	skills, err := check.Describe(ctx, sidecar, unnamed, request.Version)
+	skills, err := check.Describe(ctx, sidecar, placeholder, request.Version)
 	if err != nil {
 		return nil, fmt.Errorf("cannot learn what the agent offers: %w", err)
 	}
-	if skills, err = request.choose(skills); err != nil {
+	skills, err = request.choose(skills)
+	if err != nil {
 		return nil, err
 	}
 	// The manifest is read after the agent has answered, so an edit that was saved meanwhile is kept.
@@ -109,15 +108,14 @@ func appendSkills(sidecar *config.Sidecar, agent Agent, skills []backend.Offer) 
 		item := newItem(agent, freeID(skill.Name, present, skills), skill)
 		capability, err := loadItem(sidecar, item)
 		if err != nil {
-			refusals = append(
-				refusals,
-				fmt.Errorf("%q cannot be added; leave it out with --skip:\n%w", skill.Name, err),
-			)
+			refusals = append(refusals,
+				fmt.Errorf("%q cannot be added; leave it out with --skip:\n%w", skill.Name, err))
 			continue
 		}
-		if at := slices.IndexFunc(present, func(c *manifest.Capability) bool {
+		at := slices.IndexFunc(present, func(c *manifest.Capability) bool {
 			return check.OfferName(c) == skill.Name && check.SameAgent(c, capability)
-		}); at >= 0 {
+		})
+		if at >= 0 {
 			result.Offers = append(result.Offers, Offer{Name: skill.Name, Capability: present[at]})
 			continue
 		}

@@ -1,7 +1,6 @@
 package add
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 )
@@ -21,50 +20,41 @@ type Agent struct {
 }
 
 // relativeTo rewrites the agent's paths, which the user typed in the working directory, for the given manifest.
-func (a Agent) relativeTo(manifestPath string) (Agent, error) {
-	// Links are resolved first, because ".." leads out of the folder that a link points to.
-	from, err := filepath.EvalSymlinks(filepath.Dir(manifestPath))
-	if err != nil {
-		return a, err
-	}
-	workDir, err := os.Getwd()
-	if err != nil {
-		return a, err
-	}
-	if workDir, err = filepath.EvalSymlinks(workDir); err != nil {
-		return a, err
-	}
-	toWorkDir, err := filepath.Rel(from, workDir)
-	if err != nil {
-		return a, err
-	}
-	if from != filepath.Dir(manifestPath) && !filepath.IsLocal(toWorkDir) {
-		toWorkDir = workDir
-	}
+func (a Agent) relativeTo(manifestPath string) Agent {
+	dir := filepath.Dir(manifestPath)
 	rebase := func(value string) string {
-		path, isFile := strings.CutPrefix(value, "file:")
-		if !isFile || filepath.IsAbs(path) {
-			return value
+		if path, isFile := strings.CutPrefix(value, "file:"); isFile && !filepath.IsAbs(path) {
+			return "file:" + pathFrom(dir, path)
 		}
-		if inside, err := filepath.Rel(from, filepath.Join(workDir, path)); err == nil && filepath.IsLocal(inside) {
-			return "file:" + inside
-		}
-		return "file:" + filepath.Join(toWorkDir, path)
-	}
-	rebaseAll := func(values map[string]string) map[string]string {
-		rebased := map[string]string{}
-		for name, value := range values {
-			rebased[name] = rebase(value)
-		}
-		return rebased
+		return value
 	}
 	a.MCPURL = rebase(a.MCPURL)
 	a.A2AURL = rebase(a.A2AURL)
 	a.Token = rebase(a.Token)
-	a.Headers = rebaseAll(a.Headers)
-	a.Env = rebaseAll(a.Env)
-	if len(a.MCPCommand) > 0 && toWorkDir != "." {
-		a.dir = toWorkDir
+	a.Headers = mapValues(a.Headers, rebase)
+	a.Env = mapValues(a.Env, rebase)
+	if workDir := pathFrom(dir, "."); len(a.MCPCommand) > 0 && workDir != "." {
+		a.dir = workDir
 	}
-	return a, nil
+	return a
+}
+
+// pathFrom returns the way from dir to path. It returns an absolute path if that way would leave a linked folder,
+// because ".." would then depend on the name by which the folder is opened.
+func pathFrom(dir, path string) string {
+	abs, _ := filepath.Abs(path) // It fails only if the working directory is gone. Loading the path then fails too.
+	realDir, _ := filepath.EvalSymlinks(dir)
+	relative, err := filepath.Rel(dir, abs)
+	if err != nil || realDir != dir && !filepath.IsLocal(relative) {
+		return abs
+	}
+	return relative
+}
+
+func mapValues(values map[string]string, change func(string) string) map[string]string {
+	changed := map[string]string{}
+	for name, value := range values {
+		changed[name] = change(value)
+	}
+	return changed
 }

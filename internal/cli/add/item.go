@@ -105,7 +105,8 @@ func freeID(name string, taken []*manifest.Capability, offers []backend.Offer) s
 	if !protocol.ValidName(name) {
 		base = cmp.Or(strings.Trim(notInNames.ReplaceAllString(name, "_"), "_"), "tool")
 	}
-	for number, suffix := 2, ""; ; number++ {
+	suffix := ""
+	for number := 2; ; number++ {
 		id := protocol.Clip(base, maxLength-len(suffix)) + suffix
 		isTaken := slices.ContainsFunc(taken, func(c *manifest.Capability) bool { return c.ID == id })
 		isAnothers := id != name && slices.ContainsFunc(offers, func(o backend.Offer) bool { return o.Name == id })

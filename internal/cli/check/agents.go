@@ -20,11 +20,15 @@ import (
 	"imdp/internal/sidecar/backend"
 )
 
-// describeTimeout is long enough for a server that a package runner has to download first.
-const describeTimeout = 2 * time.Minute
+// How long an agent may take to say what it offers. A program gets longer, since a package runner may have to
+// download it first.
+const (
+	serverTimeout  = 10 * time.Second
+	programTimeout = 2 * time.Minute
+)
 
 // Describe asks the MCP server or A2A agent of a capability what it offers, as the sidecar would call it.
-// It starts no work there.
+// It starts no work there. The capability must have run.mcp or run.a2a.
 func Describe(
 	ctx context.Context,
 	c *config.Sidecar,
@@ -39,17 +43,13 @@ func Describe(
 		MaxAnswer: c.Limits.MaxBody, TLS: tlsConfig, CA: c.TLS.CA, Version: version, Log: zerolog.Nop(),
 	})
 	defer agent.Close()
-	describer, ok := agent.(backend.Describer)
-	if !ok {
-		return nil, errors.New("only an MCP server or an A2A agent can be asked what it offers")
-	}
-	timeout := probeTimeout * 2
+	timeout := serverTimeout
 	if capability.Run.MCP != nil && capability.Run.MCP.URL == "" {
-		timeout = describeTimeout
+		timeout = programTimeout
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	offers, err := describer.Describe(ctx)
+	offers, err := agent.(backend.Describer).Describe(ctx)
 	for i, offer := range offers {
 		offers[i].InputSchema = withoutNullLists(offer.InputSchema)
 		offers[i].OutputSchema = withoutNullLists(offer.OutputSchema)

@@ -60,7 +60,7 @@ func Check(path string) *Report {
 	r := &Report{}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		layout, err := Discover(path)
-		r.fail(path, err)
+		r.failed(path, err)
 		for _, file := range slices.Concat([]string{layout.Governance}, layout.Sidecars, layout.others) {
 			if abs, _ := filepath.Abs(file); file != "" && !slices.Contains(r.seen, abs) {
 				r.load(file)
@@ -86,8 +86,8 @@ func (r *Report) Faults() int {
 	return n
 }
 
-// fail records err as a problem, and reports whether err was not nil.
-func (r *Report) fail(path string, err error) bool {
+// failed records err as a problem, and reports whether err was not nil.
+func (r *Report) failed(path string, err error) bool {
 	r.Problems = append(r.Problems, problemsOf(path, err)...)
 	return err != nil
 }
@@ -98,7 +98,7 @@ func (r *Report) problem(at yamlfile.Value, format string, args ...any) {
 
 func (r *Report) load(path string) {
 	file, err := yamlfile.Read(path)
-	if r.fail(path, err) {
+	if r.failed(path, err) {
 		return
 	}
 	switch root := file.Root(); kindOf(root) {
@@ -120,9 +120,11 @@ func (r *Report) load(path string) {
 
 func (r *Report) loadSidecar(path string, root yamlfile.Value) {
 	s := &sidecarFile{path: path, root: root, offers: &manifest.Manifest{}}
+	// The manifest is checked even if the config does not load.
 	manifestPath, plaintext := root.Get("manifest").Path(), root.Get("allow_plaintext").Bool(false)
-	var err error
-	if s.Sidecar, err = config.LoadSidecar(path, nil); !r.fail(path, err) {
+	loaded, err := config.LoadSidecar(path, nil)
+	if !r.failed(path, err) {
+		s.Sidecar = loaded
 		manifestPath, plaintext = s.Manifest, s.AllowPlaintext
 		r.sidecars = append(r.sidecars, s)
 		summary := fmt.Sprintf("%s at %s, %s", s.AppID, s.PublicURL, english.Plural(len(s.Peers), "peer", ""))
@@ -130,7 +132,7 @@ func (r *Report) loadSidecar(path string, root yamlfile.Value) {
 	}
 	if manifestPath != "" {
 		s.offers = nil
-		if named, ok := r.named(root.Get("manifest"), manifestPath); ok {
+		if named, ok := r.findNamed(root.Get("manifest"), manifestPath); ok {
 			s.offers = r.loadManifest(named, plaintext)
 		}
 	}
@@ -139,24 +141,27 @@ func (r *Report) loadSidecar(path string, root yamlfile.Value) {
 func (r *Report) loadGovernance(path string, root yamlfile.Value) {
 	g := &governanceFile{path: path, root: root}
 	policyPath := root.Get("policy").Path()
-	var err error
-	if g.Governance, err = config.LoadGovernance(path, nil); !r.fail(path, err) {
-		policyPath, r.governance = g.Policy, g
+	loaded, err := config.LoadGovernance(path, nil)
+	if !r.failed(path, err) {
+		g.Governance = loaded
+		r.governance = g
+		policyPath = g.Policy
 		r.Files = append(r.Files,
 			File{path, KindGovernance, fmt.Sprintf("on %s, %s", g.Listen, english.Plural(len(g.Apps), "app", ""))})
 	}
 	if policyPath == "" {
 		return
 	}
-	if named, ok := r.named(root.Get("policy"), policyPath); ok {
-		if file, err := yamlfile.Read(named); !r.fail(named, err) {
-			g.rules, g.policyRoot = r.loadPolicy(named), file.Root()
+	if named, ok := r.findNamed(root.Get("policy"), policyPath); ok {
+		if file, err := yamlfile.Read(named); !r.failed(named, err) {
+			g.rules = r.loadPolicy(named)
+			g.policyRoot = file.Root()
 		}
 	}
 }
 
-// named returns the path of the manifest or policy that a config names, and whether that file exists.
-func (r *Report) named(at yamlfile.Value, abs string) (string, bool) {
+// findNamed returns the path of the manifest or policy that a config names, and whether that file exists.
+func (r *Report) findNamed(at yamlfile.Value, abs string) (string, bool) {
 	r.seen = append(r.seen, abs)
 	if _, err := os.Stat(abs); err != nil {
 		r.problem(at, "%s cannot be read: %s; paths are relative to the file that names them",
@@ -168,7 +173,7 @@ func (r *Report) named(at yamlfile.Value, abs string) (string, bool) {
 
 func (r *Report) loadManifest(path string, allowPlaintext bool) *manifest.Manifest {
 	m, err := manifest.Load(path, allowPlaintext)
-	if !r.fail(path, err) {
+	if !r.failed(path, err) {
 		r.Files = append(r.Files, File{path, KindManifest, countCapabilities(m)})
 	}
 	return m
@@ -180,7 +185,7 @@ func countCapabilities(m *manifest.Manifest) string {
 
 func (r *Report) loadPolicy(path string) *policy.Policy {
 	p, err := policy.Load(path)
-	if r.fail(path, err) {
+	if r.failed(path, err) {
 		return nil
 	}
 	rules := 0

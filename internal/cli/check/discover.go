@@ -76,11 +76,8 @@ func Discover(dir string) (Layout, error) {
 		case kind == KindSidecar:
 			layout.Sidecars = append(layout.Sidecars, path)
 		case kind == KindGovernance && layout.Governance != "":
-			problems = append(
-				problems,
-				file.Root().
-					Describe("is a second governance config beside %s; keep one to a folder", layout.Governance),
-			)
+			const message = "is a second governance config beside %s; keep one to a folder"
+			problems = append(problems, file.Root().Describe(message, layout.Governance))
 		case kind == KindGovernance:
 			layout.Governance = path
 		case kind != "":

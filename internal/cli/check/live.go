@@ -66,7 +66,7 @@ func (r *Report) TryLive(ctx context.Context, version string) {
 	var calls []probeFunc
 	for _, s := range r.sidecars {
 		tlsConfig, err := s.TLS.Client()
-		if r.fail(s.path, err) {
+		if r.failed(s.path, err) {
 			continue
 		}
 		transport := httpx.NewOutbound(tlsConfig, probeTimeout, version)
@@ -94,12 +94,12 @@ func (r *Report) TryLive(ctx context.Context, version string) {
 
 func partyProbe(client *signedhttp.Client, appID string, at config.Endpoint) probeFunc {
 	return func(ctx context.Context) []Probe {
-		outcome, message := try(ctx, client, signedhttp.NewParty(appID, at.URL, at.Keys))
+		outcome, message := callParty(ctx, client, signedhttp.NewParty(appID, at.URL, at.Keys))
 		return []Probe{{From: client.Self, To: appID, URL: at.URL, Outcome: outcome, Message: message}}
 	}
 }
 
-func try(ctx context.Context, client *signedhttp.Client, to *signedhttp.Party) (Outcome, string) {
+func callParty(ctx context.Context, client *signedhttp.Client, to *signedhttp.Party) (Outcome, string) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	call := signedhttp.Call{
@@ -148,10 +148,6 @@ func diagnose(failed *signedhttp.NoAnswer, self string, to *signedhttp.Party) (O
 	case failed.Skew.Abs() >= signing.MaxSkew:
 		return OutcomeClockSkew, failed.Error()
 	}
-	return OutcomeWrongKey, fmt.Sprintf(
-		"the clocks agree, so it lacks the key with fingerprint %s for %s, or the URL is not that of %s",
-		to.Keys[0].Fingerprint(),
-		self,
-		to.AppID,
-	)
+	return OutcomeWrongKey, fmt.Sprintf("the clocks agree, so it lacks the key with fingerprint %s for %s, or the "+
+		"URL is not that of %s", to.Keys[0].Fingerprint(), self, to.AppID)
 }

@@ -37,14 +37,13 @@ func Read(path string, stdin io.Reader) (protocol.Raw, error) {
 	var err error
 	if path == "-" {
 		path = "standard input"
-		if data, err = io.ReadAll(io.LimitReader(stdin, maxSize+1)); len(data) > maxSize {
+		data, err = io.ReadAll(io.LimitReader(stdin, maxSize+1))
+		if len(data) > maxSize {
 			err = fmt.Errorf("is larger than the limit of %s", humanize.IBytes(maxSize))
 		}
 	} else if strings.HasPrefix(path, "{") && strings.HasSuffix(path, "}") {
-		return nil, errors.New(
-			"--context takes a file, or - for standard input; " +
-				"pipe the JSON in, as in `echo '{...}' | imdp delegate ... --context -`",
-		)
+		return nil, errors.New("--context takes a file, or - for standard input; " +
+			"pipe the JSON in, as in `echo '{...}' | imdp delegate ... --context -`")
 	} else {
 		data, err = yamlfile.ReadBytes(path, maxSize)
 	}
@@ -93,7 +92,8 @@ func blankHeader(text []byte) {
 		line, rest, _ := bytes.Cut(text, []byte("\n"))
 		words, _, _ := bytes.Cut(line, []byte("#"))
 		words, _, _ = bytes.Cut(words, []byte("//"))
-		if words = bytes.TrimSpace(words); len(line) == 0 || len(words) > 0 && string(words) != "---" {
+		words = bytes.TrimSpace(words)
+		if len(line) == 0 || len(words) > 0 && string(words) != "---" {
 			return
 		}
 		for i := range line {
@@ -108,7 +108,8 @@ func fromJSON(name string, text []byte) (protocol.Raw, error) {
 	value, err := decoder.ReadValue()
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		at := min(int(syntax.ByteOffset), len(text))
-		line, column := lineAt(text, at), utf8.RuneCount(text[bytes.LastIndexByte(text[:at], '\n')+1:at])+1
+		line := lineAt(text, at)
+		column := utf8.RuneCount(text[bytes.LastIndexByte(text[:at], '\n')+1:at]) + 1
 		switch {
 		case errors.Is(err, jsontext.ErrDuplicateName):
 			return nil, problem(name, line, "%s is a duplicate key; keep one of them",

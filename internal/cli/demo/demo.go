@@ -9,6 +9,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -116,30 +118,32 @@ func showReply(s screen, reply *agents.Reply) {
 		colour = green
 	}
 	s.line("\n  %s  %s", s.paint(colour, string(reply.Status)), s.paint(bold, reply.Summary))
-	findings := 0
-	for _, outcome := range []iam.Outcome{iam.Gap, iam.ManualReview} {
-		for _, policy := range reply.Conversion.Policies {
-			if policy.Outcome != outcome {
-				continue
+	findings := slices.Concat(
+		describeFindings(s, reply.Conversion, iam.Gap, "gap   "),
+		describeFindings(s, reply.Conversion, iam.ManualReview, "review"))
+	if len(findings) > 0 {
+		s.line("\n%s", strings.Join(findings[:min(len(findings), maxFindings)], "\n"))
+	}
+	if len(findings) > maxFindings {
+		s.line("  and %d more; --output writes them all", len(findings)-maxFindings)
+	}
+}
+
+// describeFindings returns a text for each finding of the policies that have the given outcome.
+func describeFindings(s screen, state *agents.ConversionState, outcome iam.Outcome, label string) (texts []string) {
+	for _, policy := range state.Policies {
+		if policy.Outcome != outcome {
+			continue
+		}
+		for _, finding := range policy.Findings {
+			text := fmt.Sprintf("  %s %-20s %s", s.paint(yellow, label), policy.Name, finding.Message)
+			if runbook, ok := state.Runbooks[finding.Kind]; ok {
+				text += fmt.Sprintf("\n  %-27s %s", "", s.paint(faint, runbook.ID+": "+runbook.Advice))
 			}
-			label := map[iam.Outcome]string{iam.Gap: "gap   ", iam.ManualReview: "review"}[outcome]
-			for _, finding := range policy.Findings {
-				findings++
-				if findings == 1 {
-					s.line("")
-				} else if findings > maxFindings {
-					continue
-				}
-				s.line("  %s %-20s %s", s.paint(yellow, label), policy.Name, finding.Message)
-				if runbook, ok := reply.Conversion.Runbooks[finding.Kind]; ok {
-					s.line("  %-27s %s", "", s.paint(faint, runbook.ID+": "+runbook.Advice))
-				}
-			}
+			texts = append(texts, text)
 		}
 	}
-	if findings > maxFindings {
-		s.line("  and %d more; --output writes them all", findings-maxFindings)
-	}
+	return texts
 }
 
 // showThingsToTry prints example commands. They name the token files and not the tokens, so the output is safe to
@@ -153,12 +157,8 @@ func showThingsToTry(s screen, m *mesh, quote func(string) string) {
 		{"Delegate, and wait for the result.", identity, "/v1/delegations?wait=30", request},
 		{"What has governance denied?", governance, "/v1/audit?outcome=DENY", ""},
 	} {
-		command := fmt.Sprintf(
-			`curl -sS '%s%s' -H "Authorization: Bearer $(cat %s)"`,
-			m.local[example.party].URL,
-			example.path,
-			quote(m.tokenFile(example.party)),
-		)
+		command := fmt.Sprintf(`curl -sS '%s%s' -H "Authorization: Bearer $(cat %s)"`,
+			m.local[example.party].URL, example.path, quote(m.tokenFile(example.party)))
 		if example.body != "" {
 			command += fmt.Sprintf(" \\\n    -H 'Content-Type: application/json' -d '%s'", example.body)
 		}

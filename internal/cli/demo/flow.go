@@ -2,6 +2,7 @@ package demo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -117,14 +118,8 @@ func (n *narrator) request(s observation) {
 		n.step(4, child, out, "REQUEST", fmt.Sprintf("may %s use %s?", short(r.AppID), r.CapabilityID))
 	case protocol.PathDelegate:
 		d := decode[protocol.Delegate](s.request)
-		n.step(
-			6,
-			child,
-			out,
-			"DELEGATE",
-			fmt.Sprintf("%s, %s, depth %d",
-				d.Context.Sources[0].ContextType, size(d.Context.Payload), d.DelegationDepth),
-		)
+		n.step(6, child, out, "DELEGATE", fmt.Sprintf("%s, %s, depth %d",
+			d.Context.Sources[0].ContextType, size(d.Context.Payload), d.DelegationDepth))
 	case protocol.PathResult:
 		r := decode[protocol.DelegateResult](s.request)
 		n.step(8, child, short(s.to)+" ← "+short(s.from), "DELEGATE_RESULT",
@@ -137,18 +132,16 @@ func (n *narrator) answer(s observation) {
 	child := s.from != identity
 	switch s.path {
 	case protocol.PathCapabilities:
-		var offered []string
-		for _, capability := range decode[struct {
+		type manifest struct {
 			Capabilities []struct {
 				ID string `json:"capability_id"`
 			} `json:"capabilities"`
-		}](s.answer).Capabilities {
+		}
+		var offered []string
+		for _, capability := range decode[manifest](s.answer).Capabilities {
 			offered = append(offered, capability.ID)
 		}
-		if offered == nil {
-			offered = []string{"nothing"}
-		}
-		n.step(3, child, back, "Manifest", "offers "+strings.Join(offered, ", "))
+		n.step(3, child, back, "Manifest", "offers "+cmp.Or(strings.Join(offered, ", "), "nothing"))
 	case protocol.PathRequest:
 		d := decode[protocol.Decision](s.answer)
 		n.step(5, child, back, string(d.Decision), strings.TrimSpace("by the rule "+d.RuleID+" "+d.Reason))

@@ -49,7 +49,8 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 		local:     map[string]*localclient.Client{},
 		held:      map[string]net.Listener{},
 	}
-	if m.dir, err = os.MkdirTemp("", "imdp-demo-"); err != nil {
+	m.dir, err = os.MkdirTemp("", "imdp-demo-")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -57,7 +58,8 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 			err = errors.Join(err, m.close())
 		}
 	}()
-	if m.log, err = os.OpenFile(m.path(logFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err != nil {
+	m.log, err = os.OpenFile(m.path(logFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
 		return nil, err
 	}
 	if err := WriteKeys(m.path("keys"), 0o600); err != nil {
@@ -81,12 +83,9 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 		m.local[party] = &localclient.Client{URL: "http://" + local, Token: token, Transport: m.transport}
 		replacements = append(replacements, "//"+party+signedPort, "//"+front, "//"+party+localPort, "//"+local)
 		own[party] = []string{
-			"0.0.0.0" + signedPort,
-			signed,
-			"0.0.0.0" + localPort,
-			local,
-			"/keys/",
-			"keys/" + party + "/",
+			"0.0.0.0" + signedPort, signed,
+			"0.0.0.0" + localPort, local,
+			"/keys/", "keys/" + party + "/",
 		}
 	}
 	agentReplacements, err := m.startAgents()
@@ -182,7 +181,8 @@ func (m *mesh) listener(address string) (net.Listener, error) {
 }
 
 func (m *mesh) serve(handler http.Handler) (address string, err error) {
-	if address, err = m.hold(); err == nil {
+	address, err = m.hold()
+	if err == nil {
 		options := httpx.ServerOptions{ReadTimeout: time.Minute, Log: zerolog.New(m.log)}
 		m.servers = append(m.servers, httpx.StartServer(m.held[address], handler, options))
 	}

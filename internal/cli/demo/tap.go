@@ -62,7 +62,8 @@ type tapped struct {
 
 func (t tapped) RoundTrip(r *http.Request) (_ *http.Response, err error) {
 	s := observation{from: r.Header.Get(signing.HeaderAppID), to: t.party, path: r.URL.Path}
-	if s.request, err = copyOf(&r.Body); err != nil {
+	s.request, err = copyOf(&r.Body)
+	if err != nil {
 		return nil, err
 	}
 	t.tap.saw(s)
@@ -70,7 +71,8 @@ func (t tapped) RoundTrip(r *http.Request) (_ *http.Response, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.answer, err = copyOf(&response.Body); err != nil {
+	s.answer, err = copyOf(&response.Body)
+	if err != nil {
 		return nil, err
 	}
 	s.status = response.StatusCode

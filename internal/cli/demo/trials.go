@@ -176,12 +176,8 @@ func tryLeak(ctx context.Context, m *mesh) (string, error) {
 		}
 	})
 	request := smallRequest()
-	request.Context = fmt.Appendf(
-		nil,
-		`{"session":{"cookie":%q},"source_policies":{"password":%[1]q,%s}}`,
-		password,
-		smallSource,
-	)
+	request.Context = fmt.Appendf(nil, `{"session":{"cookie":%q},"source_policies":{"password":%[1]q,%s}}`,
+		password, smallSource)
 	d, err := as(ctx, m.local[identity])(request)
 	switch {
 	case err != nil:
@@ -233,11 +229,7 @@ func tryForgetting(ctx context.Context, m *mesh) (string, error) {
 		if entry.Outcome != string(protocol.StatusTimeout) {
 			return "", fmt.Errorf("it was recorded as %s", entry.Outcome)
 		}
-		return fmt.Sprintf(
-			"%s after %d ms, and entry %d of the audit log says so",
-			entry.Outcome,
-			entry.DurationMS,
-			entry.Seq,
-		), nil
+		return fmt.Sprintf("%s after %d ms, and entry %d of the audit log says so",
+			entry.Outcome, entry.DurationMS, entry.Seq), nil
 	}
 }

@@ -43,7 +43,7 @@ func FromDelegation(d *agentapi.Delegation) *Hop {
 	root := &Hop{
 		DelegationID:  d.DelegationID,
 		Originator:    d.Originator,
-		From:          sender(d.DelegationID, d.Originator),
+		From:          chain(d.DelegationID, d.Originator).Sender(),
 		To:            d.Delegate,
 		CapabilityID:  d.CapabilityID,
 		Status:        d.Status,
@@ -82,8 +82,15 @@ func FromAudit(entries []audit.Entry) (roots []*Hop) {
 		id         protocol.ID
 		originator string
 	}
-	hops, byChain := map[key]*Hop{}, map[key]*Hop{}
+	hops := map[key]*Hop{}
+	// lastHops holds the running hops that are at the greatest depth, by their chain's root and their delegate.
+	type arrival struct {
+		chain key
+		at    string
+	}
+	lastHops := map[arrival]*Hop{}
 	for _, e := range entries {
+		root := key{e.DelegationID.Root(), e.Originator}
 		h := hops[key{e.DelegationID, e.Originator}]
 		if h == nil && e.Event == audit.EventVerify {
 			// Any app can send a VERIFY for any id, so a VERIFY alone does not show that a delegation exists.
@@ -99,10 +106,9 @@ func FromAudit(entries []audit.Entry) (roots []*Hop) {
 				Status:       protocol.StatusPending,
 			}
 			hops[key{e.DelegationID, e.Originator}] = h
-			parent := hops[key{e.ParentID, e.Originator}]
 			// The entry of a refused third hop names the root as its parent. It is shown under the hop that reached its
 			// sender.
-			parent = cmp.Or(byChain[key{e.DelegationID.Root() + "~" + protocol.ID(e.Signer), e.Originator}], parent)
+			parent := cmp.Or(lastHops[arrival{root, e.Signer}], hops[key{e.ParentID, e.Originator}])
 			if parent == nil {
 				roots = append(roots, h)
 			} else {
@@ -111,7 +117,7 @@ func FromAudit(entries []audit.Entry) (roots []*Hop) {
 		}
 		h.apply(e)
 		if h.Status == protocol.StatusRunning && len(chain(e.DelegationID, e.Originator)) == protocol.MaxDepth {
-			byChain[key{e.DelegationID.Root() + "~" + protocol.ID(h.To), e.Originator}] = h
+			lastHops[arrival{root, h.To}] = h
 		}
 	}
 	return roots
@@ -153,8 +159,6 @@ func chain(id protocol.ID, originator string) protocol.Chain {
 	}
 	return id.Chain(originator)
 }
-
-func sender(id protocol.ID, originator string) string { return chain(id, originator).Sender() }
 
 func used(tokens *protocol.Tokens) int64 {
 	if tokens == nil {

@@ -29,19 +29,10 @@ func Delegations(w io.Writer, list []agentapi.Summary) {
 			note = "waiting for " + string(d.WaitingFor)
 		}
 		note = cmp.Or(shortFirstLine(d.WaitingReason), note)
-		rows = append(
-			rows,
-			[]string{
-				string(d.DelegationID),
-				age(d.CreatedAt),
-				d.Delegate,
-				d.CapabilityID,
-				string(d.Status),
-				duration,
-				tokens,
-				note,
-			},
-		)
+		rows = append(rows, []string{
+			string(d.DelegationID), age(d.CreatedAt), d.Delegate, d.CapabilityID, string(d.Status),
+			duration, tokens, note,
+		})
 	}
 	table(w, "ID AGE TO CAPABILITY STATUS TOOK TOKENS NOTE", rows)
 }
@@ -56,18 +47,10 @@ func Tasks(w io.Writer, list []agentapi.TaskSummary) {
 		} else if t.ResultOwed {
 			note = strings.TrimSpace(note + " result not yet delivered")
 		}
-		rows = append(
-			rows,
-			[]string{
-				string(t.DelegationID),
-				age(t.CreatedAt),
-				t.Sender,
-				t.CapabilityID,
-				string(t.Status),
-				strconv.Itoa(t.Attempt),
-				note,
-			},
-		)
+		rows = append(rows, []string{
+			string(t.DelegationID), age(t.CreatedAt), t.Sender, t.CapabilityID, string(t.Status),
+			strconv.Itoa(t.Attempt), note,
+		})
 	}
 	table(w, "ID AGE FROM CAPABILITY STATUS ATTEMPT NOTE", rows)
 }

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -93,25 +94,25 @@ func formatMillis(ms int64) string {
 
 // age is how long ago t was, in its largest whole unit.
 func age(t time.Time) string {
-	switch since := max(time.Since(t), 0); {
-	case t.IsZero():
+	if t.IsZero() {
 		return ""
-	case since < 2*time.Minute:
-		return fmt.Sprintf("%ds", since/time.Second)
-	case since < 2*time.Hour:
-		return fmt.Sprintf("%dm", since/time.Minute)
-	case since < 48*time.Hour:
-		return fmt.Sprintf("%dh", since/time.Hour)
-	default:
-		return fmt.Sprintf("%dd", since/(24*time.Hour))
 	}
+	return humanize.CustomRelTime(t, t.Add(max(time.Since(t), 0)), "", "", ageUnits)
+}
+
+var ageUnits = []humanize.RelTimeMagnitude{
+	{D: 2 * time.Minute, Format: "%ds", DivBy: time.Second},
+	{D: 2 * time.Hour, Format: "%dm", DivBy: time.Minute},
+	{D: 2 * humanize.Day, Format: "%dh", DivBy: time.Hour},
+	{D: math.MaxInt64, Format: "%dd", DivBy: humanize.Day},
 }
 
 // shortFirstLine returns the first line of s, shortened to fit a table.
 func shortFirstLine(s string) string {
 	const most = 60
 	first, _, _ := strings.Cut(strings.TrimSpace(s), "\n")
-	if first = strings.TrimSpace(first); len(first) > most {
+	first = strings.TrimSpace(first)
+	if len(first) > most {
 		return protocol.Clip(first, most) + "..."
 	}
 	return first

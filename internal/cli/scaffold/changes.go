@@ -1,6 +1,7 @@
 package scaffold
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -40,11 +41,8 @@ type changes struct {
 	err     error
 }
 
-func (c *changes) fail(err error) {
-	if c.err == nil {
-		c.err = err
-	}
-}
+// fail remembers the first error.
+func (c *changes) fail(err error) { c.err = cmp.Or(c.err, err) }
 
 // claim reserves the name of a new file in the folder.
 func (c *changes) claim(name string) string {

@@ -1,6 +1,7 @@
 package scaffold
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -71,15 +72,10 @@ func openFolder(dir string, basePort int) (*folder, error) {
 	case layout.Governance != "":
 		return f, f.read(layout)
 	case len(layout.Sidecars) > 0:
-		return nil, fmt.Errorf(
-			"%s has sidecars but no governance config, so no app can be registered; "+
-				"put that config there, or use a new folder",
-			dir,
-		)
+		return nil, fmt.Errorf("%s has sidecars but no governance config, so no app can be registered; "+
+			"put that config there, or use a new folder", dir)
 	}
-	if f.basePort == 0 {
-		f.basePort = DefaultBasePort
-	}
+	f.basePort = cmp.Or(f.basePort, DefaultBasePort)
 	listen, local := f.nextAddresses()
 	f.secret("governance.token")
 	f.governanceURL = "http://" + listen
@@ -89,7 +85,8 @@ func openFolder(dir string, basePort int) (*folder, error) {
 }
 
 func (f *folder) read(layout check.Layout) (err error) {
-	if f.governance, err = f.open(layout.Governance); err != nil {
+	f.governance, err = f.open(layout.Governance)
+	if err != nil {
 		return err
 	}
 	f.governanceURL = f.notePorts(f.governance)
@@ -97,7 +94,8 @@ func (f *folder) read(layout check.Layout) (err error) {
 	if err := f.governance.Err(); err != nil {
 		return err
 	}
-	if f.policy, err = f.open(f.governance.Root().Shown(policyPath)); err != nil {
+	f.policy, err = f.open(f.governance.Root().Shown(policyPath))
+	if err != nil {
 		return err
 	}
 	for _, path := range layout.Sidecars {
@@ -106,18 +104,13 @@ func (f *folder) read(layout check.Layout) (err error) {
 			return err
 		}
 		root := d.Root()
-		f.apps = append(
-			f.apps,
-			&app{
-				id:     root.Get("app_id").Name(),
-				url:    f.notePorts(d),
-				config: d,
-				echoes: echoes(root.Get("manifest").Path()),
-			},
-		)
-		if url := root.Get("governance").Get("url").Text(); url != "" {
-			f.governanceURL = url
-		}
+		f.apps = append(f.apps, &app{
+			id:     root.Get("app_id").Name(),
+			url:    f.notePorts(d),
+			config: d,
+			echoes: echoes(root.Get("manifest").Path()),
+		})
+		f.governanceURL = cmp.Or(root.Get("governance").Get("url").Text(), f.governanceURL)
 	}
 	return nil
 }
@@ -150,9 +143,7 @@ func (f *folder) notePorts(d *document) string {
 		_, digits, _ := net.SplitHostPort(address)
 		port, _ := strconv.Atoi(digits)
 		f.usedPorts[port] = true
-		if f.basePort == 0 {
-			f.basePort = port
-		}
+		f.basePort = cmp.Or(f.basePort, port)
 	}
 	return url
 }

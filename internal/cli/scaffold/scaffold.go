@@ -51,19 +51,16 @@ func Init(dir string, names []string, basePort int) (*Result, error) {
 			result.Kept = append(result.Kept, name)
 		}
 		if len(f.apps) > max(maxApps, old) {
-			return nil, fmt.Errorf(
-				"init makes every app a peer of every other, and so stops at %d apps; "+
-					"write the files of a larger mesh with your own tools",
-				maxApps,
-			)
+			return nil, fmt.Errorf("init makes every app a peer of every other, and so stops at %d apps; "+
+				"write the files of a larger mesh with your own tools", maxApps)
 		}
 	}
 	f.register(f.apps[old:])
 	if f.err != nil {
 		return nil, f.err
 	}
-	f.introduce(old)
-	f.allow(old)
+	f.addPeers(old)
+	f.addRules(old)
 	f.ignoreSecrets()
 	f.addSchemas()
 	f.render()
@@ -97,10 +94,8 @@ func checkNames(names []string) error {
 			return fmt.Errorf("%q is the governance server's name; choose another for the app", name)
 		case strings.Contains(name, "--") || strings.Trim(name, ".-") != name:
 			// The key file of two apps is named A--B. With such names, two different pairs could get the same file.
-			return fmt.Errorf(
-				"the app name %q is part of file names, so it must not hold -- nor start or end with . or -",
-				name,
-			)
+			return fmt.Errorf("the app name %q is part of file names, so it must not hold -- nor start or end with "+
+				". or -", name)
 		}
 	}
 	return nil
@@ -119,18 +114,16 @@ func (f *folder) register(added []*app) {
 		listen, local := f.nextAddresses()
 		f.secret(a.id + ".token")
 		a.url = "http://" + listen
-		a.config = f.create(
-			a.id+".yaml",
-			fill("sidecar.yaml", "{app}", a.id, "{app_id}", yamlfile.Quote(a.id), "{listen}", listen, "{local}", local,
-				"{governance_url}", yamlfile.Quote(f.governanceURL), "{governance_key}", inList(key)),
-		)
+		a.config = f.create(a.id+".yaml", fill("sidecar.yaml",
+			"{app}", a.id, "{app_id}", yamlfile.Quote(a.id), "{listen}", listen, "{local}", local,
+			"{governance_url}", yamlfile.Quote(f.governanceURL), "{governance_key}", inList(key)))
 		f.create(a.id+".manifest.yaml", fill("manifest.yaml", "{app}", a.id))
 	}
 	f.governance.edit.Append(f.governance.Root(), "apps", items.String())
 }
 
-// introduce makes every new app a peer of every other app. The new apps are those from index old on.
-func (f *folder) introduce(old int) {
+// addPeers makes every new app a peer of every other app. The new apps are those from index old on.
+func (f *folder) addPeers(old int) {
 	listed := make([]map[string]yamlfile.Value, len(f.apps))
 	for i, a := range f.apps {
 		listed[i] = byKey(a.config.Root().Get("peers"), "app_id")
@@ -151,9 +144,9 @@ func (f *folder) introduce(old int) {
 	}
 }
 
-// allow adds rules that let the new apps use everyone's starter capability, and the old apps use theirs. An old app
+// addRules adds rules that let the new apps use everyone's starter capability, and the old apps use theirs. An old app
 // that has no entry in the policy does not get one.
-func (f *folder) allow(old int) {
+func (f *folder) addRules(old int) {
 	root := f.policy.Root()
 	entries := byKey(root.Get("originators"), "app_id")
 	var items strings.Builder
@@ -162,10 +155,8 @@ func (f *folder) allow(old int) {
 		switch {
 		case listed:
 			rules := byKey(entry.Get("may_delegate"), "id")
-			targets := slices.DeleteFunc(
-				delegates(a, f.apps[old:]),
-				func(to *app) bool { return rules[ruleID(to)].Written() },
-			)
+			hasRule := func(to *app) bool { return rules[ruleID(to)].Written() }
+			targets := slices.DeleteFunc(delegates(a, f.apps[old:]), hasRule)
 			f.policy.edit.Append(entry, "may_delegate", ruleItems(targets, ""))
 		case i >= old:
 			items.WriteString(originatorItem(a.id, delegates(a, f.apps)))
@@ -180,10 +171,8 @@ func delegates(from *app, among []*app) []*app {
 
 // firstKey returns the reference to the signing key of a party that is listed already, or "".
 func firstKey(listed map[string]yamlfile.Value, id string) string {
-	if entry, ok := listed[id]; ok {
-		if keys := entry.Get("keys").List(); len(keys) > 0 {
-			return keys[0].Text()
-		}
+	if keys := listed[id].Get("keys").List(); len(keys) > 0 {
+		return keys[0].Text()
 	}
 	return ""
 }

@@ -105,11 +105,8 @@ func (c *Console) budgets(v *visit) (any, error) {
 		accounts = append(accounts, a)
 	}
 	slices.SortFunc(accounts, func(a, b account) int {
-		return cmp.Or(
-			cmp.Compare(b.fullness(), a.fullness()),
-			cmp.Compare(b.Tokens, a.Tokens),
-			cmp.Compare(a.Originator, b.Originator),
-		)
+		return cmp.Or(cmp.Compare(b.fullness(), a.fullness()), cmp.Compare(b.Tokens, a.Tokens),
+			cmp.Compare(a.Originator, b.Originator))
 	})
 	v.Live = true
 	shown := min(len(accounts), maxTableRows)

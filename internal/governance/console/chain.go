@@ -44,10 +44,8 @@ func (c *Console) chain(v *visit) (any, error) {
 	originator := v.Query.Get("originator")
 	id := protocol.ID(v.Query.Get("id"))
 	if originator == "" || id == "" {
-		return nil, protocol.Errorf(
-			protocol.CodeInvalidMessage,
-			"a chain needs both ?originator and ?id; with only an id, search the delegations for it",
-		)
+		return nil, protocol.Errorf(protocol.CodeInvalidMessage,
+			"a chain needs both ?originator and ?id; with only an id, search the delegations for it")
 	}
 	rows, err := c.opts.Ledger.Chain(v.ctx, originator, id, maxHops+1)
 	if err != nil {

@@ -149,7 +149,6 @@ func verifyPage(verifier *audit.Verifier, page audit.Page[audit.Entry]) error {
 	case good.Seq < page.Head.Seq:
 		return fmt.Errorf("entry %d is missing: the log ends before its head, entry %d", good.Seq+1, page.Head.Seq)
 	}
-	return errors.New(
-		"the head is not the last entry that was checked: the log was cut off, rewritten or restored from a backup",
-	)
+	return errors.New("the head is not the last entry that was checked: the log was cut off, rewritten or restored " +
+		"from a backup")
 }

@@ -38,12 +38,8 @@ func (t traffic) edges() []edge {
 		edges = append(edges, edge{r, sum})
 	}
 	slices.SortFunc(edges, func(a, b edge) int {
-		return cmp.Or(
-			cmp.Compare(b.Delegations, a.Delegations),
-			cmp.Compare(a.Depth, b.Depth),
-			cmp.Compare(a.Sender, b.Sender),
-			cmp.Compare(a.Delegate, b.Delegate),
-		)
+		return cmp.Or(cmp.Compare(b.Delegations, a.Delegations), cmp.Compare(a.Depth, b.Depth),
+			cmp.Compare(a.Sender, b.Sender), cmp.Compare(a.Delegate, b.Delegate))
 	})
 	return edges
 }

@@ -41,14 +41,11 @@ func (r *Resolver) checkURL(v yamlfile.Value, text string) string {
 	case !validPort(cmp.Or(u.Port(), "0")):
 		v.Problem("has a port above 65535")
 	case isWildcard(u.Hostname()):
-		v.Problem(
-			"has a wildcard host, which can be listened on but not called; give the name or address that callers use",
-		)
+		v.Problem("has a wildcard host, which can be listened on but not called; " +
+			"give the name or address that callers use")
 	case u.Scheme == "http" && !IsLoopback(text) && !r.AllowPlaintext:
-		v.Problem(
-			"would send plain text to a host that is not loopback; " +
-				"use https://, or set `allow_plaintext: true` in the config if the network is already private",
-		)
+		v.Problem("would send plain text to a host that is not loopback; " +
+			"use https://, or set `allow_plaintext: true` in the config if the network is already private")
 	default:
 		return text
 	}

@@ -103,7 +103,8 @@ func LoadLocal(path string) (url string, token Secret, ca string, err error) {
 		l.AllowPlaintext = l.setting("allow_plaintext").Bool(false)
 		url = cmp.Or(l.baseURL(l.setting("local.public_url")), url)
 	}
-	token, ca = l.token("local.token"), l.setting("tls.ca").Path()
+	token = l.token("local.token")
+	ca = l.setting("tls.ca").Path()
 	if err := l.file.Err(); err != nil {
 		return "", "", "", err
 	}
@@ -182,7 +183,7 @@ func (l *loader) callbackURL(v yamlfile.Value) string {
 // holder is the setting through which a party knows a secret.
 type holder struct{ party, key string }
 
-// claim refuses a secret that another party knows, who could then speak in this one's name.
+// claim refuses a secret that another party knows too, because each could then pose as the other.
 func (l *loader) claim(v yamlfile.Value, secret Secret, party string) Secret {
 	if first, ok := l.holders[secret]; !ok {
 		l.holders[secret] = holder{party, v.Key()}

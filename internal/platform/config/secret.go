@@ -25,9 +25,6 @@ type Secret string
 
 func (Secret) String() string { return hidden }
 
-// GoString hides the value from %#v.
-func (Secret) GoString() string { return hidden }
-
 // Format hides the value from every formatting verb, even a wrong one such as %d.
 func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, hidden) }
 
@@ -66,7 +63,8 @@ func (r *Resolver) Text(v yamlfile.Value) string {
 		text = string(data)
 	} else if name, ok := strings.CutPrefix(text, "env:"); ok {
 		source = "the variable " + name
-		if text, ok = os.LookupEnv(name); !ok {
+		text, ok = os.LookupEnv(name)
+		if !ok {
 			v.Problem("%s is not set; export it, or use file:PATH", source)
 		}
 	} else {
@@ -93,9 +91,8 @@ func (r *Resolver) secret(v yamlfile.Value, minLength int) Secret {
 	}
 	// A value that comes from a variable is not written in the file, so it may be the secret itself.
 	if !v.Overridden() && !IsReference(v.Text()) {
-		v.Problem(
-			"must be file:PATH or env:NAME, with no space after the colon; a secret is never written in this file",
-		)
+		v.Problem("must be file:PATH or env:NAME, with no space after the colon; " +
+			"a secret is never written in this file")
 		return ""
 	}
 	secret := trim(r.Text(v))

@@ -110,13 +110,9 @@ func (e *Edit) Result() ([]byte, error) {
 		err = edited.Err()
 	}
 	if err != nil || !maps.Equal(got, e.want) {
-		return nil, Problems{
-			{
-				File: e.file.name,
-				Message: "cannot be added to without changing something else; " +
-					"write its lists out in place, not through an alias",
-			},
-		}
+		const message = "cannot be added to without changing something else; " +
+			"write its lists out in place, not through an alias"
+		return nil, Problems{{File: e.file.name, Message: message}}
 	}
 	return out, nil
 }

@@ -1,6 +1,7 @@
 package yamlfile
 
 import (
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -26,7 +27,8 @@ func (v Value) appendJSON(out []byte, depth int) []byte {
 	case source.Kind == yaml.MappingNode:
 		out = append(out, '{')
 		for key, member := range v.Members() {
-			out = member.appendJSON(append(appendString(separate(out), key), ':'), depth+1)
+			out = append(appendString(separate(out), key), ':')
+			out = member.appendJSON(out, depth+1)
 		}
 		return append(out, '}')
 	case source.Kind == yaml.SequenceNode:
@@ -38,10 +40,7 @@ func (v Value) appendJSON(out []byte, depth int) []byte {
 	case !v.IsSet():
 		return append(out, "null"...)
 	case source.ShortTag() == "!!bool":
-		if v.Bool(false) {
-			return append(out, "true"...)
-		}
-		return append(out, "false"...)
+		return strconv.AppendBool(out, v.Bool(false))
 	case source.Style == 0 && isNumber(source.Value):
 		// The parser takes a number too large for a float64 for text, so the tag cannot decide this.
 		return append(out, source.Value...)

@@ -16,10 +16,8 @@ import (
 
 // Text returns a scalar as it was spelt, so 1.10 and 007 are not changed. It returns "" if the value is absent.
 func (v Value) Text() string {
-	if !v.expect(
-		yaml.ScalarNode,
-		"must be one value, not a list or a mapping; quote text that holds `: ` or starts with [ or {",
-	) {
+	const problem = "must be one value, not a list or a mapping; quote text that holds `: ` or starts with [ or {"
+	if !v.expect(yaml.ScalarNode, problem) {
 		return ""
 	}
 	return v.node.source.Value

@@ -46,9 +46,8 @@ type builder struct {
 func (b *builder) overflowed() bool { return b.size > maxExpandedSize }
 
 func (b *builder) problem(at *yaml.Node, key, format string, args ...any) {
-	b.file.add(
-		Problem{File: b.file.name, Line: at.Line, Key: protocol.Label(key), Message: fmt.Sprintf(format, args...)},
-	)
+	message := fmt.Sprintf(format, args...)
+	b.file.add(Problem{File: b.file.name, Line: at.Line, Key: protocol.Label(key), Message: message})
 }
 
 func (b *builder) build(source *yaml.Node) *node {

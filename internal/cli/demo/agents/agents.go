@@ -45,12 +45,8 @@ func serve(
 	router.With(guard).Post(path, func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
 		if err != nil {
-			httpx.Refuse(
-				w,
-				r,
-				protocol.Errorf(protocol.CodeLimitExceeded, "the body must arrive whole, and be at most %d bytes",
-					maxBody),
-			)
+			const message = "the body must arrive whole, and be at most %d bytes"
+			httpx.Refuse(w, r, protocol.Errorf(protocol.CodeLimitExceeded, message, maxBody))
 		} else if answer, refusal := handle(r.Context(), body); refusal != nil {
 			httpx.Refuse(w, r, refusal)
 		} else {

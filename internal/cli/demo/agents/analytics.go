@@ -38,7 +38,8 @@ func Analytics(transport http.RoundTripper) Work {
 		if err != nil {
 			return failed(protocol.Errorf(protocol.CodeContextInvalid, "%s", err))
 		}
-		state, answer := ConversionState{Conversion: *iam.Convert(source)}, &agentapi.Answer{}
+		state := ConversionState{Conversion: *iam.Convert(source)}
+		answer := &agentapi.Answer{}
 		if kinds := state.Kinds(); kinds != nil {
 			sidecar := localclient.ForTask(task, transport)
 			// Progress is optional, so the work goes on if the report is lost.
@@ -47,7 +48,8 @@ func Analytics(transport http.RoundTripper) Work {
 					state.Converted, state.TotalPolicies),
 			})
 			// If the lookup fails, the documents are still useful, so the answer is PARTIAL.
-			if state.Runbooks, answer.Error = lookUpRunbooks(ctx, sidecar, kinds); answer.Error != nil {
+			state.Runbooks, answer.Error = lookUpRunbooks(ctx, sidecar, kinds)
+			if answer.Error != nil {
 				answer.Status = protocol.StatusPartial
 			}
 		}

@@ -33,14 +33,8 @@ type Identity struct {
 
 // Handler serves PathConvert. It takes local.token, since its callers delegate as this app.
 func (a Identity) Handler() http.Handler {
-	return serve(
-		a.Sidecar.Token,
-		PathConvert,
-		iam.MaxFileSize,
-		func(ctx context.Context, file []byte) (any, *protocol.Error) {
-			return a.Convert(ctx, file)
-		},
-	)
+	convert := func(ctx context.Context, file []byte) (any, *protocol.Error) { return a.Convert(ctx, file) }
+	return serve(a.Sidecar.Token, PathConvert, iam.MaxFileSize, convert)
 }
 
 // Convert delegates the conversion of a file of access policies, and summarises the result.

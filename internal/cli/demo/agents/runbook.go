@@ -38,10 +38,9 @@ func Runbooks(_ context.Context, task *agentapi.Task) *agentapi.Answer {
 		if err := protocol.Unmarshal(task.Context, &given); err != nil {
 			return failed(err)
 		}
-		maps.DeleteFunc(
-			library,
-			func(kind iam.Kind, _ Runbook) bool { return !slices.Contains(given.Gaps.Kinds, kind) },
-		)
+		maps.DeleteFunc(library, func(kind iam.Kind, _ Runbook) bool {
+			return !slices.Contains(given.Gaps.Kinds, kind)
+		})
 	}
 	return &agentapi.Answer{Data: protocol.Marshal(library)}
 }

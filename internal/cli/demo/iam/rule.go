@@ -56,9 +56,7 @@ var kinds = map[string]resourceKind{
 		matcher(`[a-z0-9.-]{3,63}(/[\w./=-]*\*|/[\w./=-]+)?`),
 		[]string{"s3:::{name}"},
 		map[string][]string{
-			"read": {
-				"s3:GetObject",
-			},
+			"read":     {"s3:GetObject"},
 			"write":    {"s3:PutObject"},
 			"delete":   {"s3:DeleteObject"},
 			actionList: {"s3:ListBucket"},
@@ -149,7 +147,8 @@ func (k resourceKind) resources(home, name string) []string {
 // condition translates all of a rule's conditions, or says which one it cannot.
 func condition(when map[string]string) (c Condition, findings []Finding) {
 	for _, name := range slices.Sorted(maps.Keys(when)) {
-		value, fault := when[name], ""
+		value := when[name]
+		var fault string
 		switch name {
 		case "mfa":
 			c.MFA.Present = "true"
