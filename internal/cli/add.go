@@ -92,7 +92,7 @@ func (f *addFlags) agent(args []string, dashAt int) (add.Agent, error) {
 		agent.A2AURL = f.a2a
 	case f.mcp && f.a2a == "" && dashAt == 0 && len(args) > 0:
 		agent.MCPCommand = args
-	case f.mcp && f.a2a == "" && dashAt < 0 && len(args) == 1 && args[0] != "":
+	case f.mcp && f.a2a == "" && dashAt < 0 && len(args) == 1 && strings.Contains(args[0], ":"):
 		agent.MCPURL = args[0]
 	default:
 		return agent, errors.New("name one agent, with --mcp URL, --mcp -- COMMAND..., or --a2a URL")

@@ -29,6 +29,7 @@ func TestAddTakesEachWayToNameAnAgent(t *testing.T) {
 		{[]string{"--a2a=" + locked.URL}, "401"},
 		{[]string{"--mcp", "--only", "x", "--", "sh", "-c", "exit 3"}, "status 3"},
 		{[]string{"--mcp"}, "name one agent"},
+		{[]string{"--mcp", "./server"}, "--mcp -- COMMAND"},
 		{[]string{"--mcp=" + locked.URL, "--", "sh"}, "name one agent"},
 		{[]string{"--mcp", locked.URL, "--a2a", locked.URL}, "name one agent"},
 	} {
