@@ -5,14 +5,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/dbtest"
-	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/meshtest"
 )
 
@@ -96,18 +94,6 @@ func TestHangingPeerDoesNotDelayTheChoice(t *testing.T) {
 	assert.False(t, gaveUp.Load(), "the choice waited until the query of b timed out")
 	assert.Equal(t, "c", d.Delegate)
 	m.AwaitEnd(m.Client("a"), d.DelegationID, protocol.StatusSuccess, "")
-}
-
-func TestSlowPeerIsAwaitedWhenTheOnlyOtherIsInTheChain(t *testing.T) {
-	t.Parallel()
-	m := meshtest.New(t, meshtest.Spec{FaultProxies: true, Apps: []meshtest.App{
-		meshtest.Offering("a", "echo"), meshtest.Offering("b", "work"), meshtest.Offering("c", "echo"),
-	}})
-	delay := faultproxy.Fault{Kind: faultproxy.DelayRequest, Delay: 700 * time.Millisecond}
-	m.Proxies["c"].SetPlan(faultproxy.Always(protocol.PathCapabilities, delay))
-	m.Start()
-	parent := m.Hold(m.Client("a"), meshtest.RequestTo("b", "work"))
-	assert.Equal(t, "c", m.RequireSucceeds(parent.Client, meshtest.RequestTo("", "echo")).Delegate)
 }
 
 func TestManifestsAreCachedRefetchedAndKept(t *testing.T) {

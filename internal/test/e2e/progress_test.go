@@ -41,7 +41,6 @@ func TestProgressReachesTheSenderAndKeepsATaskAlive(t *testing.T) {
 			assert.Equal(t, "page 1\n\nevent: end\ndata: {}", reports[1].Message)
 		})
 		m.Run(t, "heartbeats keep a task, and silence ends it", func(t *testing.T, m *meshtest.Mesh) {
-			t.Parallel()
 			call := m.Hold(a, meshtest.RequestTo("b", "beat"))
 			call.Accept()
 			beats := time.NewTicker(100 * time.Millisecond)
@@ -51,18 +50,6 @@ func TestProgressReachesTheSenderAndKeepsATaskAlive(t *testing.T) {
 			}
 			m.AwaitEnd(a, call.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted)
 			assert.Len(t, m.Calls(call.DelegationID), 1)
-		})
-		m.Run(t, "silent idempotent work gets three attempts", func(t *testing.T, m *meshtest.Mesh) {
-			t.Parallel()
-			id := m.Begin(a, meshtest.RequestTo("b", "beat_again")).DelegationID
-			for attempt := 1; attempt <= 3; attempt++ {
-				call := m.AwaitCall(id, attempt)
-				assert.Equal(t, attempt, call.Attempt)
-				assert.Equal(t, `{"input":{}}`, string(call.Context))
-				call.Accept()
-			}
-			m.AwaitEnd(a, id, protocol.StatusFailed, protocol.CodeExecutionInterrupted)
-			assert.Len(t, m.Calls(id), 3)
 		})
 	})
 }

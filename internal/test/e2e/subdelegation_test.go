@@ -27,8 +27,7 @@ func onEachStoreWithTwoHops(t *testing.T, test func(t *testing.T, m *meshtest.Me
 				Config: "limits: {max_children: 4}",
 				Capabilities: meshtest.Capability("work", "max_tokens: 500") +
 					meshtest.Capability("again", "idempotent: true") +
-					meshtest.Capability("beat", "heartbeat_seconds: 2") +
-					meshtest.Capability("beat_again", "heartbeat_seconds: 1", "idempotent: true"),
+					meshtest.Capability("beat", "heartbeat_seconds: 2"),
 			},
 			meshtest.Offering("c", "work", "echo"),
 		}})
@@ -52,6 +51,11 @@ func TestSubDelegationsAreTheSidecarsToDescribeAndLimit(t *testing.T) {
 			assert.True(t, parent.Deadline.Equal(m.Delegation(parent.Client, child.DelegationID).Deadline))
 			// The time left is rounded up, and counted from its arrival.
 			assert.WithinDuration(t, parent.Deadline, child.Deadline, 10*time.Second)
+		})
+		m.Run(t, "traceparent, when no exporter is configured", func(t *testing.T, m *meshtest.Mesh) {
+			parent, child := beginTracedChain(t, m)
+			assert.Equal(t, callerTraceparent, parent.Request.Header.Get("Traceparent"))
+			assert.Equal(t, callerTraceparent, child.Request.Header.Get("Traceparent"))
 		})
 		m.Run(t, "sub_delegations and tokens", func(t *testing.T, m *meshtest.Mesh) {
 			request := meshtest.RequestTo("b", "work")

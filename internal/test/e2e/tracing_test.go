@@ -30,16 +30,6 @@ func beginTracedChain(t *testing.T, m *meshtest.Mesh) (parent, child *meshtest.C
 	return parent, m.Hold(parent.Client, meshtest.RequestTo("c", "work"))
 }
 
-func TestTraceparentReachesAgentsWithNoExporter(t *testing.T) {
-	t.Parallel()
-	m := meshtest.Start(t, meshtest.Spec{
-		Apps: []meshtest.App{{ID: "a"}, meshtest.Offering("b", "work"), meshtest.Offering("c", "work")},
-	})
-	parent, child := beginTracedChain(t, m)
-	assert.Equal(t, callerTraceparent, parent.Request.Header.Get("Traceparent"))
-	assert.Equal(t, callerTraceparent, child.Request.Header.Get("Traceparent"))
-}
-
 func TestOneTraceSpansAChainAndARestart(t *testing.T) {
 	t.Parallel()
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {

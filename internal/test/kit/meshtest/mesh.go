@@ -5,9 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
-	"time"
 
-	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/faultproxy"
 )
@@ -40,7 +38,7 @@ func Start(t testing.TB, spec Spec) *Mesh {
 // It starts no process, so the test can change the files first.
 func New(t testing.TB, spec Spec) *Mesh {
 	t.Helper()
-	transport := httpx.NewTransport(nil, time.Minute)
+	transport := &http.Transport{MaxIdleConnsPerHost: 256, DisableCompression: true}
 	t.Cleanup(transport.CloseIdleConnections)
 	m := &Mesh{
 		Dir:       t.TempDir(),
