@@ -18,6 +18,8 @@ type Submission struct {
 	// IdempotencyKey, if it is set, makes a repeat of the request return the first delegation.
 	IdempotencyKey string
 	Traceparent    string
+	// Lenient asks for a language model's mistakes to be corrected if the context is not valid as it stands.
+	Lenient bool
 }
 
 // Create makes a delegation, and returns once it is stored. A request that is refused also makes a delegation, which

@@ -28,8 +28,7 @@ type draft struct {
 	// parent is nil for a root.
 	parent  *store.Task
 	context scope.Context
-	// timeoutSeconds is nil if the caller left the timeout to the capability.
-	timeoutSeconds *int
+	request *Submission
 }
 
 // plan is a delegation that is ready to be stored. If it has a refusal, it is stored as REJECTED.
@@ -66,7 +65,7 @@ func (s *Service) newDraft(caller Caller, sub *Submission) (*draft, *protocol.Er
 		// Governance takes a child's user from the root.
 		d.Terms.UserID = ""
 	}
-	return &draft{Delegation: d, parent: caller.Task, context: given, timeoutSeconds: sub.TimeoutSeconds}, nil
+	return &draft{Delegation: d, parent: caller.Task, context: given, request: sub}, nil
 }
 
 func (s *Service) checkForm(caller Caller, sub *Submission) *protocol.Error {
@@ -145,6 +144,9 @@ func (s *Service) choose(ctx context.Context, draft *draft, offers []agentapi.Of
 	var best plan
 	for i, offer := range offers {
 		p := draft.planFor(offer)
+		if p.refusal != nil && draft.request.Lenient {
+			p = s.corrected(*draft, offer).planFor(offer)
+		}
 		if p.refusal != nil {
 			// The schema that refused the context may be out of date.
 			s.opts.Catalog.Invalidate(offer.AppID)
@@ -164,13 +166,23 @@ func (s *Service) choose(ctx context.Context, draft *draft, offers []agentapi.Of
 	return best
 }
 
+// corrected returns a copy of the draft whose context has a language model's mistakes corrected.
+func (s *Service) corrected(d draft, offer agentapi.Offer) *draft {
+	given := scope.Coerce(d.request.Context, offer.ScopeInputs())
+	if given.CheckNesting("", s.opts.Limits.MaxNesting, 1) == nil {
+		// Coerce returns a valid object, so it can be split.
+		d.context, _ = scope.Split(given)
+	}
+	return &d
+}
+
 // planFor scopes the context for one offer (RFC 8.4) and sets the deadline (RFC 8.5).
 func (draft *draft) planFor(offer agentapi.Offer) plan {
 	d := draft.Delegation
 	d.Delegate = offer.AppID
 	d.Terms.TimeoutSeconds = offer.MaxExecutionSeconds
-	if draft.timeoutSeconds != nil {
-		d.Terms.TimeoutSeconds = *draft.timeoutSeconds
+	if draft.request.TimeoutSeconds != nil {
+		d.Terms.TimeoutSeconds = *draft.request.TimeoutSeconds
 	}
 	d.Deadline = d.CreatedAt.Add(time.Duration(d.Terms.TimeoutSeconds) * time.Second)
 	if draft.parent != nil && draft.parent.Deadline.Before(d.Deadline) {

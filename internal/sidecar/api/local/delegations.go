@@ -57,6 +57,7 @@ func (a *API) useSubmission(w http.ResponseWriter, r *http.Request, use func(*or
 		sub := originator.Submission{
 			IdempotencyKey: r.Header.Get("Idempotency-Key"),
 			Traceparent:    r.Header.Get("Traceparent"),
+			Lenient:        r.Header.Get("Prefer") == "handling=lenient",
 		}
 		if err := protocol.UnmarshalStrict(body, &sub.Request); err != nil {
 			return err
