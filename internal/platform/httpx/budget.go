@@ -14,6 +14,8 @@ const (
 	smallBody = 64 << 10
 	// minRate is the speed, in bytes a second, below which a transfer falls behind and may be dropped.
 	minRate = 256 << 10
+	// overdrawnRate replaces minRate for the hold that exceeds the budget while others wait for it to finish.
+	overdrawnRate = 4 << 20
 )
 
 var (
@@ -29,14 +31,15 @@ var (
 //
 //   - One hold at a time may exceed the budget to finish its payload, so holds that each have part of a payload
 //     cannot deadlock. The true bound is therefore the size of the budget plus one payload.
-//   - While any hold waits, transfers that have fallen behind minRate are dropped, the slowest first.
+//   - While any hold waits, transfers that have fallen behind are dropped, first those that have held the most room
+//     for the longest. Together they may keep an eighth of the budget, because dropping those would help little.
 //
 // A nil *Budget has no bound.
 type Budget struct {
 	size int64
 	// free is how many bytes of each hold are not counted.
 	free int64
-	// patience is how far a transfer may fall behind minRate before it can be dropped.
+	// patience is how far a transfer may fall behind before it can be dropped.
 	patience time.Duration
 	// maxWait, unless it is zero, bounds each wait for room.
 	maxWait time.Duration
@@ -85,7 +88,7 @@ type Hold struct {
 	bytes    int64
 	released bool
 	dropped  bool
-	// lag is how far the transfer was behind minRate when its last read or write returned.
+	// lag is how far the transfer was behind when its last read or write returned.
 	lag time.Duration
 	// interrupt is set during a read or write, which began at blockedAt. Calling it makes that read or write fail.
 	interrupt func()
@@ -165,7 +168,11 @@ func (h *Hold) transfer(interrupt func(), readOrWrite func() (int, error)) (int,
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	h.interrupt = nil
-	h.lag = max(h.lagAt(time.Now())-time.Duration(n)*time.Second/minRate, 0)
+	rate := time.Duration(minRate)
+	if b.overdrawn == h && len(b.waiters) > 0 {
+		rate = overdrawnRate
+	}
+	h.lag = max(h.lagAt(time.Now())-time.Duration(n)*time.Second/rate, 0)
 	if h.dropped {
 		return n, ErrDropped
 	}
@@ -173,6 +180,9 @@ func (h *Hold) transfer(interrupt func(), readOrWrite func() (int, error)) (int,
 }
 
 func (h *Hold) lagAt(now time.Time) time.Duration { return h.lag + now.Sub(h.blockedAt) }
+
+// spared is the room that slow transfers may keep.
+func (b *Budget) spared() int64 { return b.size / 8 }
 
 // counted is how much of the budget a hold of the given size uses.
 func (b *Budget) counted(bytes int64) int64 { return max(bytes-b.free, 0) }
@@ -203,8 +213,8 @@ func (b *Budget) grantOrQueue(h *Hold, n, remaining int64) (*waiter, error) {
 func (b *Budget) grant(h *Hold, n int64) bool {
 	more := b.counted(h.bytes+n) - b.counted(h.bytes)
 	if more > 0 && b.used+more > b.size && b.overdrawn != h {
-		// A hold with no counted bytes blocks nobody, so it can wait, unless it is larger than the whole budget.
-		canWait := b.counted(h.bytes) == 0 && b.used > 0
+		// A hold with no counted bytes blocks nobody, so it can wait, unless no more room may ever be freed.
+		canWait := b.counted(h.bytes) == 0 && b.used > b.spared()
 		if canWait || b.overdrawn != nil {
 			return false
 		}
@@ -279,21 +289,24 @@ func (b *Budget) markSlow() (interrupts []func()) {
 	}
 	now := time.Now()
 	var slow []*Hold
+	var slowBytes int64
 	for h := range b.holders {
 		if h.dropped {
 			shortage -= b.counted(h.bytes)
 		} else if h.interrupt != nil && h.lagAt(now) >= b.patience {
 			slow = append(slow, h)
+			slowBytes += b.counted(h.bytes)
 		}
 	}
-	slices.SortFunc(slow, func(x, y *Hold) int { return cmp.Compare(y.lagAt(now), x.lagAt(now)) })
+	excess := min(shortage, slowBytes-b.spared())
+	waste := func(h *Hold) float64 { return float64(h.bytes) * h.lagAt(now).Seconds() }
+	slices.SortFunc(slow, func(x, y *Hold) int { return cmp.Compare(waste(y), waste(x)) })
 	for _, h := range slow {
-		if shortage <= 0 {
-			break
+		if excess > 0 || h == b.overdrawn {
+			excess -= b.counted(h.bytes)
+			h.dropped = true
+			interrupts = append(interrupts, h.interrupt)
 		}
-		shortage -= b.counted(h.bytes)
-		h.dropped = true
-		interrupts = append(interrupts, h.interrupt)
 	}
 	return interrupts
 }

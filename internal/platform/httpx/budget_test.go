@@ -197,3 +197,56 @@ func BenchmarkReadAnswer10MiB(b *testing.B) {
 		hold.Release()
 	}
 }
+
+func TestATransferThatTricklesBeyondTheBudgetBlocksNoOther(t *testing.T) {
+	withFakeClock(t, func(t *testing.T) {
+		budget := newTestBudget(4 * mib)
+		ctx, cancel := context.WithCancel(t.Context())
+		var others sync.WaitGroup
+		for range 8 {
+			others.Go(func() {
+				hold := budget.Hold()
+				defer hold.Release()
+				// This is a little faster than minRate.
+				source := &slowSource{size: 16 * mib, pause: 200 * time.Millisecond}
+				_, _ = hold.read(ctx, source, 16*mib, func() {})
+			})
+		}
+		time.Sleep(5 * time.Second)
+
+		start := time.Now()
+		hold := budget.Hold()
+		_, err := hold.ReadAll(t.Context(), io.NopCloser(&slowSource{size: 2 * mib}), 2*mib)
+		require.NoError(t, err)
+		assert.Less(t, time.Since(start), 2*budget.patience)
+		hold.Release()
+		cancel()
+		others.Wait()
+	})
+}
+
+func TestASlowTransferThatHoldsLittleIsSpared(t *testing.T) {
+	withFakeClock(t, func(t *testing.T) {
+		budget := newTestBudget(16 * mib)
+		// A command may print some lines and then work for a long time.
+		thinking := readStalled(t, budget, 100<<10)
+		time.Sleep(time.Minute)
+		stalled := readStalled(t, budget, 8*mib)
+		time.Sleep(2 * time.Second)
+
+		var readers sync.WaitGroup
+		for range 8 {
+			readers.Go(func() {
+				hold := budget.Hold()
+				defer hold.Release()
+				source := &slowSource{size: 15 * mib, pause: time.Millisecond}
+				_, err := hold.ReadAll(t.Context(), io.NopCloser(source), 16*mib)
+				assert.NoError(t, err)
+			})
+		}
+		readers.Wait()
+		assert.ErrorIs(t, <-stalled, ErrDropped)
+		require.NoError(t, budget.Hold().Take(t.Context(), 16*mib))
+		assert.Empty(t, thinking)
+	})
+}
