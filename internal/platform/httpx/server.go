@@ -30,7 +30,7 @@ type ServerOptions struct {
 	TLS         *tls.Config
 	ReadTimeout time.Duration
 	// MaxConnections bounds this listener, and Descriptors bounds it together with others.
-	// If Descriptors is nil, there is no bound.
+	// If Descriptors is nil, only the connections that are not yet authenticated are bounded.
 	MaxConnections int
 	Descriptors    *Descriptors
 	// Shed is called with the name of the limit for each connection that is closed to make room.
@@ -51,13 +51,15 @@ func StartServer(listener net.Listener, handler http.Handler, opts ServerOptions
 	if opts.Descriptors == nil {
 		opts.Descriptors = NewDescriptors(math.MaxInt)
 		opts.MaxConnections = math.MaxInt
+		opts.Shed = func(string) {}
 	}
-	conns := opts.Descriptors.newSet(opts.MaxConnections, func(remote net.Addr) {
+	conns := opts.Descriptors.newSet(listener, opts.MaxConnections, func(remote net.Addr) {
 		opts.Shed(limitConnections)
 		opts.Warnings.Warn("too_many_connections").
 			Stringer("listener", listener.Addr()).
 			Stringer("remote", remote).
-			Msg("closed a connection to stay within " + limitConnections + " and the limit on open files")
+			Msg("closed a connection to stay within " + limitConnections + ", the limit on open files " +
+				"and the memory for callers without a key")
 	})
 	s := &Server{server: &http.Server{
 		Handler:        handler,
@@ -65,10 +67,11 @@ func StartServer(listener net.Listener, handler http.Handler, opts ServerOptions
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog:       stdlog.New(serverLog{opts.Warnings}, "", 0),
-		ConnContext:    conns.admit,
-		ConnState:      conns.track,
+		ConnContext:    withConn,
+		ConnState:      trackState,
 	}}
-	s.server.RegisterOnShutdown(conns.shutDown)
+	s.server.RegisterOnShutdown(conns.closeUnused)
+	listener = conns
 	if opts.TLS != nil {
 		listener = tls.NewListener(listener, opts.TLS)
 	}
