@@ -30,6 +30,7 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 	}
 	d := c.newDelegation(r.DelegationID, r.Delegate, r.CapabilityID)
 	d.Decision = protocol.Allow
+	d.ContextSHA256 = strings.ToLower(r.ContextSHA256)
 	d.Terms.Fingerprint = fingerprint(r)
 	d.Terms.ContextTypes = asSet(r.ContextTypes)
 	if c.root == nil {
@@ -60,9 +61,8 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 		return j.appendDecision(signer, r, d, decisionOf(d))
 	}
 	d.Status = protocol.StatusPending
-	d.Terms.Stated = &ledger.Stated{
+	d.Terms.Stated = ledger.Stated{
 		TimeoutSeconds: r.TimeoutSeconds,
-		ContextSHA256:  strings.ToLower(r.ContextSHA256),
 		HasMaxTokens:   r.MaxTokens != nil,
 		HasModels:      len(r.Models) > 0,
 		HasConsentTier: r.ConsentTier > 0,

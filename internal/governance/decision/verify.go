@@ -53,15 +53,15 @@ func (j *judge) compareWithAllow(d *ledger.Delegation, r *protocol.Request) *pro
 			return parentEnded()
 		}
 	}
-	if denial := j.checkSameWork(d, r); denial != nil {
+	if denial := checkSameWork(d, r); denial != nil {
 		return denial
 	}
 	return coverNeeds(d, r)
 }
 
 // checkSameWork returns a denial if the delegate was sent other work than the REQUEST stated, and otherwise nil.
-func (j *judge) checkSameWork(d *ledger.Delegation, r *protocol.Request) *protocol.Decision {
-	stated := j.statedIn(d)
+func checkSameWork(d *ledger.Delegation, r *protocol.Request) *protocol.Decision {
+	stated := d.Terms.Stated
 	switch {
 	case d.CapabilityID != r.CapabilityID:
 		return deny(protocol.ReasonNotRequested,
@@ -72,14 +72,14 @@ func (j *judge) checkSameWork(d *ledger.Delegation, r *protocol.Request) *protoc
 			"the context types that were sent are not those of the ALLOW (%s); "+
 				"the sender must request the ones that it sends",
 			cmp.Or(shortList(d.Terms.ContextTypes), "none"))
-	case stated.ContextSHA256 != "" && !strings.EqualFold(stated.ContextSHA256, r.ContextSHA256):
+	case d.ContextSHA256 != "" && !strings.EqualFold(d.ContextSHA256, r.ContextSHA256):
 		return deny(protocol.ReasonNotRequested,
 			"context_sha256 is not that of the ALLOW; the sender must send the context that it requested")
-	case r.TimeoutSeconds > stated.TimeoutSeconds:
+	case r.TimeoutSeconds > statedTimeout(d):
 		// A shorter timeout agrees, because the delegate is sent the time that is left.
 		return deny(protocol.ReasonNotRequested,
 			"the ALLOW is for a timeout of %d s, not %d s; the sender must request the time that it gives",
-			stated.TimeoutSeconds, r.TimeoutSeconds)
+			statedTimeout(d), r.TimeoutSeconds)
 	case r.UserID != "" && !isForUser(d, r.UserID):
 		// A VERIFY may leave out the user, because a delegate learns the user only from the answer.
 		return deny(protocol.ReasonNotRequested, "the ALLOW is for another user; the sender must request a new one")
@@ -93,18 +93,15 @@ func (j *judge) checkSameWork(d *ledger.Delegation, r *protocol.Request) *protoc
 	return nil
 }
 
-// statedIn returns what the REQUEST of an open ALLOW stated. Earlier versions did not store that with the delegation.
-// For their rows, the digest comes from the audit log and the timeout from the expiry.
-func (j *judge) statedIn(d *ledger.Delegation) *ledger.Stated {
-	if d.Terms.Stated != nil {
-		return d.Terms.Stated
-	}
+// statedTimeout returns the timeout, in seconds, that the REQUEST of an open ALLOW stated. Earlier versions did not
+// store it, so for their rows it is derived from the expiry.
+func statedTimeout(d *ledger.Delegation) int {
 	timeout := time.Duration(d.ExpiresAt-d.CreatedAt) * time.Millisecond
 	// A sub-delegation's expiry may have been moved forward to its root's, so it may not include the whole grace.
 	if d.Terms.ParentID == "" {
 		timeout -= grace
 	}
-	return &ledger.Stated{TimeoutSeconds: int(timeout.Seconds()), ContextSHA256: j.LoggedContextSHA256(d)}
+	return cmp.Or(d.Terms.Stated.TimeoutSeconds, int(timeout.Seconds()))
 }
 
 // coverNeeds checks that the ALLOW gives what the delegate's own manifest needs, and narrows the ALLOW to that.

@@ -55,12 +55,6 @@ func scanEntry(row sqldb.Row) (e audit.Entry, err error) {
 	return e, err
 }
 
-// LoggedContextSHA256 returns the context's digest from the first audit entry of a stored delegation, or "".
-func (b *Batch) LoggedContextSHA256(d *Delegation) (sum string) {
-	b.get([]any{digest(&sum)}, `SELECT context_sha256 FROM audit WHERE seq = ?`, d.Seq)
-	return sum
-}
-
 // AuditQuery asks for up to Limit entries after the one numbered After.
 type AuditQuery struct {
 	Filter

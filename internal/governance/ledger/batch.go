@@ -134,6 +134,10 @@ func keysUnder(prefix string) (first, end []byte) {
 func (b *Batch) Append(e audit.Entry) {
 	e.Time = b.entryTime
 	b.head.Append(&e)
+	if b.entries == nil {
+		// Entries are large, and most batches add one for each delegation.
+		b.entries = make([]audit.Entry, 0, len(b.rows))
+	}
 	b.entries = append(b.entries, e)
 }
 

@@ -41,6 +41,8 @@ type Delegation struct {
 	CapabilityID string
 	User         audit.User
 	CreatedAt    int64
+	// ContextSHA256 is the digest that its REQUEST stated, or "". It is stored only in its first audit entry.
+	ContextSHA256 string
 
 	// Decision is empty for a delegation that was only recorded.
 	Decision   protocol.Verdict
@@ -86,14 +88,13 @@ type Terms struct {
 	MaxTokens         *int64 `json:"x,omitzero"`
 	DefaultMaxTokens  *int64 `json:"d,omitzero"`
 	RetryAfterSeconds int    `json:"r,omitzero"`
-	// Stated is nil for a denial, and for an ALLOW that an earlier version stored.
-	Stated *Stated `json:"s,omitzero"`
+	// Stated is zero for a denial, and for an ALLOW that an earlier version stored.
+	Stated Stated `json:"s,omitzero"`
 }
 
 // Stated is the part of a REQUEST that its VERIFY must agree with and that the other terms do not show.
 type Stated struct {
-	TimeoutSeconds int    `json:"s"`
-	ContextSHA256  string `json:"c,omitzero"`
+	TimeoutSeconds int `json:"s"`
 	// These say which of the capability's optional terms the REQUEST had.
 	HasMaxTokens   bool `json:"x,omitzero"`
 	HasModels      bool `json:"m,omitzero"`
@@ -103,7 +104,8 @@ type Stated struct {
 // selectDelegations is the start of a query whose rows scanDelegation reads.
 const selectDelegations = `SELECT a.seq, a.chain_key, a.originator, a.delegate, a.capability_id, a.user_hash, u.user_id,
 	a.created_at, a.decision, a.rule_id, a.reason_code, a.reason, a.terms, a.budget_ms, a.status, a.error_code,
-	a.duration_ms, a.verified_at, a.recorded_at, a.closed_at, a.expires_at, a.settlement, a.tokens
+	a.duration_ms, a.verified_at, a.recorded_at, a.closed_at, a.expires_at, a.settlement, a.tokens,
+	(SELECT context_sha256 FROM audit WHERE seq = a.seq)
 	FROM delegations a LEFT JOIN users u ON u.user_hash = a.user_hash`
 
 func scanDelegation(row sqldb.Row) (*Delegation, error) {
@@ -113,7 +115,7 @@ func scanDelegation(row sqldb.Row) (*Delegation, error) {
 		&d.Seq, &key, &d.Originator, &d.Delegate, &d.CapabilityID, digest(&d.User.UserHash), text(&d.User.UserID),
 		&d.CreatedAt, text(&d.Decision), text(&d.RuleID), text(&d.ReasonCode), text(&d.Reason), &terms, &d.BudgetMS,
 		text(&d.Status), text(&d.ErrorCode), &d.DurationMS, &d.VerifiedAt, &d.RecordedAt, &d.ClosedAt, &d.ExpiresAt,
-		text(&d.Settlement), &d.Tokens,
+		text(&d.Settlement), &d.Tokens, digest(&d.ContextSHA256),
 	)
 	if err != nil {
 		return nil, err
