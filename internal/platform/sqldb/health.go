@@ -36,6 +36,10 @@ func (db *DB) observe(err error) error {
 		db.log.Error().Err(err).Msg("a transaction was rolled back because of a bug in imdp")
 		return err
 	}
+	if errors.Is(err, context.Canceled) {
+		// Only the server's check cancels a call. Callers must not take that for the end of their own context.
+		err = errLostServer
+	}
 	if db.healthySince.Swap(nil) != nil {
 		db.log.Error().Err(err).Msg("the store is failing; nothing is acknowledged unless it is written")
 		db.failed.Raise()

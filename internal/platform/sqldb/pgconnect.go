@@ -62,6 +62,7 @@ func openPostgres(ctx context.Context, opts Options) (*postgres, []byte, error) 
 		return nil, nil, err
 	}
 	p := &postgres{pool: pool, connectTimeout: config.ConnConfig.ConnectTimeout, clock: serverClock{start: time.Now()}}
+	p.calls.Store(newCallScope())
 	if err := p.check(ctx); err != nil {
 		pool.Close()
 		return nil, nil, err

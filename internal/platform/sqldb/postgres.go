@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -23,20 +24,35 @@ const (
 	deadlockDetected = "40P01"
 )
 
-var errReadOnly = errors.New("PostgreSQL has become a standby or read-only")
+var (
+	errReadOnly   = errors.New("PostgreSQL has become a standby or read-only")
+	errLostServer = errors.New("PostgreSQL has stopped answering or taking writes")
+)
 
 // postgres is the engine for PostgreSQL.
 type postgres struct {
 	pool           *pgxpool.Pool
 	connectTimeout time.Duration
 	clock          serverClock
+	// calls is the parent of every call's context. It is cancelled and replaced when the server is lost.
+	calls atomic.Pointer[callScope]
 	// numbered caches the results of numberParameters.
 	numbered sync.Map
 }
 
+type callScope struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+func newCallScope() *callScope {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &callScope{ctx, cancel}
+}
+
 // callContext limits one call, which may have to open a connection first.
 func (p *postgres) callContext() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), max(callTimeout, p.connectTimeout+checkTimeout))
+	return context.WithTimeout(p.calls.Load().ctx, max(callTimeout, p.connectTimeout+checkTimeout))
 }
 
 // numberParameters replaces each ? with $1, $2 and so on. No query has a ? anywhere else.
@@ -118,10 +134,11 @@ func (p *postgres) transact(fn func(Tx) error) error {
 }
 
 // check tests that the server answers and takes writes, and adjusts the clock. If it does not, all connections are
-// replaced, because new ones may reach another server.
+// replaced, because new ones may reach another server. If it is silent or read-only, the calls in flight are ended too.
 func (p *postgres) check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, max(checkTimeout, p.connectTimeout))
 	defer cancel()
+	acquiredBefore := p.pool.Stat().AcquireCount()
 	err := p.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		var reading time.Time
 		var readOnly bool
@@ -136,8 +153,15 @@ func (p *postgres) check(ctx context.Context) error {
 		p.clock.adjust(reading, sent, time.Now())
 		return nil
 	})
-	if err != nil {
-		p.pool.Reset()
+	if err == nil {
+		return nil
+	}
+	// The check also times out if it queues behind many calls that do get answers.
+	pool := p.pool.Stat()
+	onlyBusy := pool.AcquiredConns() == pool.MaxConns() && pool.AcquireCount() > acquiredBefore+int64(pool.MaxConns())
+	p.pool.Reset()
+	if errors.Is(err, errReadOnly) || errors.Is(err, context.DeadlineExceeded) && !onlyBusy {
+		p.calls.Swap(newCallScope()).cancel()
 	}
 	return err
 }

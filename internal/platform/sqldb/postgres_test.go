@@ -177,6 +177,26 @@ func TestTheStoreLeavesAServerThatTurnsReadOnly(t *testing.T) {
 	passNotice("after")
 }
 
+// A server whose host has vanished does not close its connections.
+func TestAWriteToASilentServerFailsWithinSeconds(t *testing.T) {
+	server := dbtest.StartPostgres(t)
+	alias := dbtest.NewAlias(t, server)
+	db := open(t, alias.URL(server.NewDatabase(t)), version1)
+	defer db.Close()
+
+	var resume func()
+	start := time.Now()
+	err := db.Tx(func(tx Tx) error {
+		resume = alias.Pause()
+		_, err := tx.Exec(`INSERT INTO items (n) VALUES (1)`)
+		return err
+	})
+	assert.Less(t, time.Since(start), callTimeout/2)
+	assert.ErrorIs(t, err, errLostServer)
+	resume()
+	eventually(t, db.Healthy)
+}
+
 func eventually(t *testing.T, holds func() bool) {
 	t.Helper()
 	require.Eventually(t, holds, time.Minute, 20*time.Millisecond)

@@ -59,6 +59,8 @@ type Alias struct {
 	listener    net.Listener
 	server      atomic.Pointer[Postgres]
 	connections atomic.Int64
+	// paused is locked while no bytes pass.
+	paused sync.RWMutex
 }
 
 // NewAlias forwards connections to server until the test ends.
@@ -95,12 +97,29 @@ func (a *Alias) forward(client net.Conn) {
 	ctx, hangUp := context.WithCancel(a.t.Context())
 	defer hangUp()
 	relay := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
+		_, _ = io.Copy(pausable{to, &a.paused}, from)
 		hangUp()
 	}
 	go relay(server, client)
 	go relay(client, server)
 	<-ctx.Done()
+}
+
+type pausable struct {
+	io.Writer
+	paused *sync.RWMutex
+}
+
+func (p pausable) Write(data []byte) (int, error) {
+	p.paused.RLock()
+	defer p.paused.RUnlock()
+	return p.Writer.Write(data)
+}
+
+// Pause holds back all bytes until resume is called. The connections stay open.
+func (a *Alias) Pause() (resume func()) {
+	a.paused.Lock()
+	return a.paused.Unlock
 }
 
 // MoveTo sends new connections to server.
