@@ -16,10 +16,8 @@ import (
 // other apps wait behind no more than this.
 const maxQueuedPerSigner = 2 * protocol.MaxBatch
 
-var errInternal = protocol.Errorf(
-	protocol.CodeUnavailable,
-	"an internal error occurred; governance's log has the cause",
-)
+var errInternal = protocol.Errorf(protocol.CodeUnavailable,
+	"an internal error occurred; governance's log has the cause")
 
 // step is the work for one REQUEST, VERIFY or record. The steps of many callers share one transaction.
 type step struct {

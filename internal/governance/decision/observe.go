@@ -60,7 +60,8 @@ func (s *Service) traceDecision(start time.Time, signer string, r *protocol.Requ
 		end.Name = "governance verify"
 	}
 	if ruling.Decision != nil {
-		end.Outcome, end.Code = string(ruling.Decision.Decision), string(ruling.Decision.ReasonCode)
+		end.Outcome = string(ruling.Decision.Decision)
+		end.Code = string(ruling.Decision.ReasonCode)
 	}
 	s.trace(r.Traceparent, end, ruling.Error, s.limits.denials)
 }

@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"errors"
+	"math/bits"
 	"slices"
 	"time"
 
@@ -10,6 +11,9 @@ import (
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
 )
+
+// maxInList is the most values in one IN list.
+const maxInList = 256
 
 // Batch is a view of the ledger within one transaction, during which no other writer can change it. Changes stay in
 // memory until the transaction ends.
@@ -26,10 +30,9 @@ type Batch struct {
 	// entryTime is Now as audit entries show it.
 	entryTime string
 	// rows holds every delegation that the batch has looked up or added.
-	rows     map[Key]loadedRow
-	spent    map[Window]int64
-	entries  []audit.Entry
-	erasures bool
+	rows    map[Key]loadedRow
+	spent   map[Window]int64
+	entries []audit.Entry
 }
 
 // loadedRow is a delegation in a batch.
@@ -40,7 +43,7 @@ type loadedRow struct {
 	stored *State
 }
 
-// Update runs fn and durably commits what it changed. Fn may be run again after a rollback.
+// Update runs fn and durably commits what it changed. The function may be run again after a rollback.
 // The clock is read after the log has been locked, so that the entries' times follow their order.
 func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 	s.writing.Lock()
@@ -62,7 +65,7 @@ func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 		b.flush()
 		return b.err
 	})
-	if err == nil && !b.erasures {
+	if err == nil {
 		b.cache.update(b)
 		s.cache = b.cache
 	}
@@ -90,21 +93,22 @@ func (b *Batch) Load(keys ...Key) {
 		b.rows[key] = loadedRow{}
 		unknown = append(unknown, []byte(key))
 	}
-	err := selectIn(b.tx, func(row sqldb.Row) error {
-		d, err := scanDelegation(row)
-		if err == nil {
+	for some := range slices.Chunk(unknown, maxInList) {
+		// The list is padded with NULLs to a power of two, so that only a few different statements are prepared.
+		args := make([]any, 1<<bits.Len(uint(len(some)-1)))
+		copy(args, some)
+		query := selectDelegations + ` WHERE a.chain_key IN ` + placeholders(len(args))
+		found, err := sqldb.Select(b.tx, scanDelegation, query, args...)
+		b.err = cmp.Or(b.err, err)
+		for _, d := range found {
 			b.rows[d.Key] = loadedRow{d, new(d.State)}
 		}
-		return err
-	}, selectDelegations+` WHERE a.chain_key IN `, unknown)
-	b.err = cmp.Or(b.err, err)
+	}
 }
 
 // Get returns the delegation, or nil. Changes to its State are saved. Each change must come with an audit entry.
 func (b *Batch) Get(key Key) *Delegation {
-	if _, loaded := b.rows[key]; !loaded {
-		b.Load(key)
-	}
+	b.Load(key)
 	return b.rows[key].current
 }
 

@@ -36,7 +36,7 @@ func (b *Batch) findUser(id string) (user audit.User, found bool) {
 func (b *Batch) Erase(id string) (audit.User, bool) {
 	user, found := b.findUser(id)
 	if found {
-		b.erasures = true
+		b.cache = newCache()
 		b.tx.Queue(`DELETE FROM users WHERE user_id = ?`, id)
 	}
 	return audit.User{UserHash: user.UserHash}, found

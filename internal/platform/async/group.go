@@ -42,16 +42,13 @@ func (g *Group) Go(fn func(context.Context)) bool {
 // The signal may be nil.
 func (g *Group) Loop(wake Signal, step func(context.Context) time.Duration) {
 	g.Go(func(ctx context.Context) {
-		timer := time.NewTimer(0)
-		defer timer.Stop()
-		for {
+		for ctx.Err() == nil {
+			pause := step(ctx)
 			select {
 			case <-ctx.Done():
-				return
 			case <-wake:
-			case <-timer.C:
+			case <-time.After(pause):
 			}
-			timer.Reset(step(ctx))
 		}
 	})
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
+	"imdp/internal/platform/async"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/sqldb"
@@ -61,11 +62,15 @@ type Daemon struct {
 
 	service  Service
 	secrets  atomic.Pointer[secrets]
-	reloader reloader
 	warnings *httpx.Warnings
 	closers  []func()
 	stopping atomic.Bool
 	stop     sync.Once
+
+	// parts does not change after the daemon has started.
+	parts []*part
+	// reloading allows one reload at a time, and guards the parts' stamps.
+	reloading sync.Mutex
 }
 
 // Start sets up the common parts, calls build for the service, and starts to serve it. The addresses are bound
@@ -104,7 +109,9 @@ func (d *Daemon) start(ctx context.Context, build func(*Daemon) (Service, error)
 	d.Metrics.WatchStore(d.service.Healthy)
 	d.serve(signed, d.service.Signed, func() *tls.Certificate { return d.secrets.Load().peerCert })
 	d.serve(local, d.service.Local, func() *tls.Certificate { return d.secrets.Load().localCert })
-	d.watchFiles()
+	watcher := async.NewGroup()
+	d.OnClose(watcher.Close)
+	watcher.Loop(nil, d.reloadChanged)
 	d.Log.Info().
 		Stringer("listen", signed.Addr()).
 		Stringer("local", local.Addr()).

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,13 +38,6 @@ type ReloadFailure struct {
 	Cause string
 	// Since is when the part first failed to reload.
 	Since time.Time
-}
-
-type reloader struct {
-	// parts does not change after the daemon has started.
-	parts []*part
-	// mu allows one reload at a time, and guards the parts' stamps.
-	mu sync.Mutex
 }
 
 // part is a set of files that is reloaded as a whole, and independently of the other parts.
@@ -102,13 +94,13 @@ func (d *Daemon) Watch(name string, files []string, readAt time.Time, load func(
 			p.stamps[file] = nil
 		}
 	}
-	d.reloader.parts = append(d.reloader.parts, p)
+	d.parts = append(d.parts, p)
 	d.Metrics.ReloadFailed(name, false)
 }
 
 // ReloadFailures lists the parts whose latest reload failed.
 func (d *Daemon) ReloadFailures() (failures []ReloadFailure) {
-	for _, p := range d.reloader.parts {
+	for _, p := range d.parts {
 		if failure := p.failure.Load(); failure != nil {
 			failures = append(failures, *failure)
 		}
@@ -118,42 +110,37 @@ func (d *Daemon) ReloadFailures() (failures []ReloadFailure) {
 
 // Reload reads every part again. A part that has an error stays as it was, and does not affect the others.
 func (d *Daemon) Reload() {
-	d.reloader.mu.Lock()
-	defer d.reloader.mu.Unlock()
+	d.forEachPart(func(p *part) bool { return d.reloadPart(p, true) })
+}
+
+// reloadChanged reloads the parts whose files have changed, and returns the pause before it should look again.
+func (d *Daemon) reloadChanged(ctx context.Context) time.Duration {
+	d.forEachPart(func(p *part) bool {
+		now := p.stamps.again()
+		changed := !now.equal(p.stamps)
+		// A failed reload is retried even without a change, because the fix may be in a file that is not watched.
+		if !changed && p.failure.Load() == nil {
+			return false
+		}
+		settled := async.Sleep(ctx, settleTime) && now.equal(now.again())
+		return settled && d.reloadPart(p, changed)
+	})
+	return watchEvery
+}
+
+// forEachPart calls reload for each part, and logs the parts for which it reports true.
+func (d *Daemon) forEachPart(reload func(*part) bool) {
+	d.reloading.Lock()
+	defer d.reloading.Unlock()
 	var reloaded []string
-	for _, p := range d.reloader.parts {
-		if d.reloadPart(p, true) {
+	for _, p := range d.parts {
+		if reload(p) {
 			reloaded = append(reloaded, p.name)
 		}
 	}
-	d.logReloaded(reloaded...)
-}
-
-func (d *Daemon) logReloaded(parts ...string) {
-	if len(parts) > 0 {
-		d.Log.Info().Strs("parts", parts).Msg("reloaded")
+	if len(reloaded) > 0 {
+		d.Log.Info().Strs("parts", reloaded).Msg("reloaded")
 	}
-}
-
-func (d *Daemon) watchFiles() {
-	group := async.NewGroup()
-	d.OnClose(group.Close)
-	group.Loop(nil, func(ctx context.Context) time.Duration {
-		d.reloader.mu.Lock()
-		defer d.reloader.mu.Unlock()
-		var reloaded []string
-		for _, p := range d.reloader.parts {
-			now := p.stamps.again()
-			changed := !now.equal(p.stamps)
-			// A failed reload is retried even without a change, because the fix may be in a file that is not watched.
-			due := changed || p.failure.Load() != nil
-			if due && async.Sleep(ctx, settleTime) && now.equal(now.again()) && d.reloadPart(p, changed) {
-				reloaded = append(reloaded, p.name)
-			}
-		}
-		d.logReloaded(reloaded...)
-		return watchEvery
-	})
 }
 
 // reloadPart reports whether p was reloaded. A failure is logged if its cause is new, or if logRepeat is set.
@@ -176,7 +163,7 @@ func (d *Daemon) reloadPart(p *part, logRepeat bool) bool {
 	}
 	fresh := stamp(files)
 	for file, before := range p.stamps {
-		if _, stillUsed := fresh[file]; stillUsed {
+		if slices.Contains(files, file) {
 			fresh[file] = before
 		}
 	}

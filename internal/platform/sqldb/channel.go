@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"imdp/internal/platform/async"
 )
@@ -17,9 +16,7 @@ const (
 	maxNotice = 7000
 	// noticeInterval is the pause after a notice, so that under load one notice carries many keys.
 	noticeInterval = 5 * time.Millisecond
-	// listenerCheckInterval is how often the listening connection is tested.
-	listenerCheckInterval = 2 * time.Second
-	reconnectDelay        = 250 * time.Millisecond
+	reconnectDelay = 250 * time.Millisecond
 )
 
 // Channel tells the other replicas of a store that something changed. A notice may be lost, so listeners must also
@@ -78,43 +75,29 @@ func (c *Channel) send(ctx context.Context) {
 	}
 }
 
-// listen receives notices on a new connection until that fails. A server that has vanished or has stopped being the
-// primary does not say so, so the connection is tested at intervals.
+// listen receives notices on a new connection until that fails, or until the store's check finds the server lost.
 func (c *Channel) listen(ctx context.Context, heard func(string)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stop := context.AfterFunc(c.db.postgres.calls.Load().ctx, cancel)
+	defer stop()
 	conn, err := pgx.ConnectConfig(ctx, c.db.postgres.pool.Config().ConnConfig)
 	if err != nil {
 		return err
 	}
-	defer conn.Close(context.Background())
+	defer conn.Close(ctx)
 	if _, err := conn.Exec(ctx, "LISTEN "+pgx.Identifier{c.name}.Sanitize()); err != nil {
 		return err
 	}
 	for {
-		c.receiveUntilNextCheck(ctx, conn, heard)
-		checkCtx, cancel := context.WithTimeout(ctx, checkTimeout)
-		err := pgconn.ValidateConnectTargetSessionAttrsReadWrite(checkCtx, conn.PgConn())
-		cancel()
+		notice, err := conn.WaitForNotification(ctx)
 		if err != nil {
 			return err
 		}
-	}
-}
-
-// receiveUntilNextCheck returns early if the connection fails, which the check then reports.
-func (c *Channel) receiveUntilNextCheck(ctx context.Context, conn *pgx.Conn, heard func(string)) {
-	ctx, cancel := context.WithTimeout(ctx, listenerCheckInterval)
-	defer cancel()
-	for {
-		notice, err := conn.WaitForNotification(ctx)
-		if err != nil {
-			return
-		}
-		sender, keys, _ := strings.Cut(notice.Payload, "\n")
-		if sender == c.self {
-			continue
-		}
-		for key := range strings.SplitSeq(keys, "\n") {
-			heard(key)
+		if sender, keys, _ := strings.Cut(notice.Payload, "\n"); sender != c.self {
+			for key := range strings.SplitSeq(keys, "\n") {
+				heard(key)
+			}
 		}
 	}
 }

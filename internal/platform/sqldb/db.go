@@ -93,7 +93,7 @@ func Open(ctx context.Context, opts Options) (*DB, error) {
 	}
 	db.healthySince.Store(new(time.Now()))
 	db.writes = NewGroupCommit(maxGroup, db.commit)
-	db.group.Go(db.probeAfterFailures)
+	db.group.Loop(db.failed, db.probeUntilHealthy)
 	if db.Shared() {
 		db.group.Loop(nil, db.checkServer)
 	}

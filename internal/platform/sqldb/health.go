@@ -47,18 +47,12 @@ func (db *DB) observe(err error) error {
 	return fmt.Errorf("the store failed: %w", err)
 }
 
-// probeAfterFailures waits for a failure, then tries a write at intervals until one succeeds.
-func (db *DB) probeAfterFailures(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-db.failed:
-		}
-		for !db.Healthy() && async.Sleep(ctx, healthInterval) {
-			db.probe()
-		}
+// probeUntilHealthy runs after each failure. It tries a write at intervals until one succeeds.
+func (db *DB) probeUntilHealthy(ctx context.Context) time.Duration {
+	for !db.Healthy() && async.Sleep(ctx, healthInterval) {
+		db.probe()
 	}
+	return time.Hour
 }
 
 func (db *DB) probe() {

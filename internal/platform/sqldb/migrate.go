@@ -34,11 +34,8 @@ func prepare(
 		return nil, err
 	}
 	if stored > known {
-		return nil, fmt.Errorf(
-			"it has format %d, and this imdp knows formats up to %d: run a newer imdp",
-			stored,
-			known,
-		)
+		return nil, fmt.Errorf("it has format %d, and this imdp knows formats up to %d: run a newer imdp",
+			stored, known)
 	}
 	_, err = provider.Up(ctx)
 	return secret, err

@@ -225,11 +225,11 @@ func (s *statements) get(query string) (*sql.Stmt, error) {
 	if err != nil {
 		return nil, err
 	}
-	if first, loaded := s.cache.LoadOrStore(query, stmt); loaded {
+	first, loaded := s.cache.LoadOrStore(query, stmt)
+	if loaded {
 		stmt.Close()
-		return first.(*sql.Stmt), nil
 	}
-	return stmt, nil
+	return first.(*sql.Stmt), nil
 }
 
 func (s *statements) close() {

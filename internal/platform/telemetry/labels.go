@@ -19,40 +19,27 @@ const (
 	otherValue         = "other"
 )
 
-// A label is closed or open. A closed label accepts only the values in known. An open label has no such list, and
-// accepts the first maxLabelValues different values that it sees.
+// A label is closed or open. A closed label accepts only the values that it was made with. An open label accepts the
+// first maxLabelValues different values that it sees, so each metric needs its own.
 type label struct {
-	name  string
-	known []string
-}
-
-func open(name string) label { return label{name: name} }
-
-func closed[T ~string](name string, known ...T) label {
-	l := label{name: name}
-	for _, v := range known {
-		l.known = append(l.known, string(v))
-	}
-	return l
-}
-
-// valueSet holds the values that one label of one metric may show.
-type valueSet struct {
+	name   string
 	values map[string]bool
 	open   bool
 }
 
-func (l label) newSet() valueSet {
-	s := valueSet{values: map[string]bool{}, open: l.known == nil}
-	for _, v := range l.known {
-		s.values[v] = true
+func open(name string) label { return label{name: name, values: map[string]bool{}, open: true} }
+
+func closed[T ~string](name string, known ...T) label {
+	l := label{name: name, values: map[string]bool{}}
+	for _, v := range known {
+		l.values[string(v)] = true
 	}
-	return s
+	return l
 }
 
-// bound returns v if the set contains it or has room for it, and otherwise "other".
-func (s valueSet) bound(v string) string {
-	if s.values[v] || s.open && len(s.values) < maxLabelValues && len(v) <= maxLabelBytes && protocol.ValidLabel(v) {
+// bound returns v if the label has it or has room for it, and otherwise "other".
+func (l label) bound(v string) string {
+	if l.values[v] || l.open && len(l.values) < maxLabelValues && len(v) <= maxLabelBytes && protocol.ValidLabel(v) {
 		return v
 	}
 	return otherValue
@@ -66,60 +53,47 @@ type family[S any] struct {
 	create    func(values ...string) S
 	maxSeries int
 
-	mu     sync.RWMutex
-	labels []valueSet
+	mu     sync.Mutex
+	labels []label
 	series map[labelValues]S
 }
 
 func newFamily[S any](create func(...string) S, maxSeries int, labels []label) *family[S] {
-	f := &family[S]{create: create, maxSeries: maxSeries, series: map[labelValues]S{}}
-	for _, l := range labels {
-		f.labels = append(f.labels, l.newSet())
-	}
-	return f
+	return &family[S]{create: create, maxSeries: maxSeries, labels: labels, series: map[labelValues]S{}}
 }
 
 // with returns the series in which an event with the given label values is counted.
 func (f *family[S]) with(values labelValues) S {
-	f.mu.RLock()
-	s, ok := f.series[values]
-	if !ok {
-		s, ok = f.series[f.bound(values)]
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	values = f.bound(values)
+	if series, exists := f.series[values]; exists {
+		return series
 	}
-	f.mu.RUnlock()
-	if ok {
-		return s
+	for i, l := range f.labels {
+		values[i] = strings.Clone(values[i]) // Do not keep alive the message that it may be a slice of.
+		if l.open {
+			l.values[values[i]] = true
+		}
 	}
-	return f.add(values)
+	f.series[values] = f.create(slices.Clone(values[:len(f.labels)])...)
+	return f.series[values]
 }
 
 // bound maps values to a series that exists or may be created. When the family is full, only the open labels become
 // "other", so that totals by status and code stay correct.
 func (f *family[S]) bound(values labelValues) labelValues {
-	for i, set := range f.labels {
-		values[i] = set.bound(values[i])
+	for i, l := range f.labels {
+		values[i] = l.bound(values[i])
 	}
 	if _, exists := f.series[values]; !exists && len(f.series) >= f.maxSeries {
-		for i, set := range f.labels {
-			if set.open {
+		for i, l := range f.labels {
+			if l.open {
 				values[i] = otherValue
 			}
 		}
 	}
 	return values
-}
-
-func (f *family[S]) add(values labelValues) S {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	values = f.bound(values)
-	for i, set := range f.labels {
-		values[i] = strings.Clone(values[i]) // Do not keep alive the message that it may be a slice of.
-		set.values[values[i]] = true
-	}
-	s := f.create(slices.Clone(values[:len(f.labels)])...)
-	f.series[values] = s
-	return s
 }
 
 type (

@@ -15,7 +15,6 @@ import (
 // a value that would exceed a bound is counted under "other".
 type Metrics struct {
 	registry *prometheus.Registry
-	state    *stateCollector
 
 	delegations, tasks                     outcomes
 	tokens, decisions, denials             *counters
@@ -40,38 +39,34 @@ var owedKinds = []protocol.MessageType{
 // NewMetrics makes a daemon's metrics, in a registry of their own.
 func NewMetrics() *Metrics {
 	r := prometheus.NewRegistry()
-	state := newStateCollector()
 	process := collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})
-	r.MustRegister(collectors.NewGoCollector(), process, state)
+	r.MustRegister(collectors.NewGoCollector(), process)
 
 	status := closed("status", protocol.StatusSuccess, protocol.StatusPartial, protocol.StatusFailed,
 		protocol.StatusTimeout, protocol.StatusRejected)
 	code := codeLabel()
-	capability := open("capability")
-	originator := open("originator")
 	question := closed("kind", protocol.TypeRequest, protocol.TypeVerify)
 
 	m := &Metrics{
 		registry: r,
-		state:    state,
 		delegations: outcomes{
 			total: newCounters(r, "imdp_delegations_total", "Delegations by this app that have ended.",
-				open("delegate"), capability, status, code),
+				open("delegate"), open("capability"), status, code),
 			duration: newDurations(r, "imdp_delegation_duration_seconds",
-				"Time from a delegation's creation to its end, refusals aside.", open("delegate"), capability),
+				"Time from a delegation's creation to its end, refusals aside.", open("delegate"), open("capability")),
 		},
 		tasks: outcomes{
 			total: newCounters(r, "imdp_tasks_total", "Tasks for this app that have ended.",
-				open("sender"), capability, status, code),
+				open("sender"), open("capability"), status, code),
 			duration: newDurations(r, "imdp_task_duration_seconds",
-				"Time from a task's arrival to its end, refusals aside.", open("sender"), capability),
+				"Time from a task's arrival to its end, refusals aside.", open("sender"), open("capability")),
 		},
 		tokens: newCounters(r, "imdp_tokens_total", "Tokens charged to an originator.",
-			originator, closed("kind", "reported", "assumed")),
+			open("originator"), closed("kind", "reported", "assumed")),
 		decisions: newCounters(r, "imdp_decisions_total", "Decisions by governance.",
-			question, originator, closed("decision", protocol.Allow, protocol.Deny)),
+			question, open("originator"), closed("decision", protocol.Allow, protocol.Deny)),
 		denials: newCounters(r, "imdp_denials_total", "Denials by governance.",
-			question, originator, closed("reason", protocol.ReasonCodes...)),
+			question, open("originator"), closed("reason", protocol.ReasonCodes...)),
 		authFailures: newCounters(r, "imdp_auth_failures_total", "Calls that failed authentication.",
 			open("listener"), open("cause")),
 		shed:      newCounters(r, "imdp_shed_total", "Calls refused for overload.", open("limit")),
@@ -116,10 +111,7 @@ func (m *Metrics) Handler() http.Handler {
 
 // DelegationEnded counts a delegation that this app made.
 func (m *Metrics) DelegationEnded(
-	delegate, capability string,
-	status protocol.Status,
-	code protocol.Code,
-	took time.Duration,
+	delegate, capability string, status protocol.Status, code protocol.Code, took time.Duration,
 ) {
 	m.delegations.ended(delegate, capability, status, code, took)
 }
@@ -173,9 +165,7 @@ func (m *Metrics) ReloadFailed(part string, failed bool) {
 
 // Abandoned counts n owed messages that were given up.
 func (m *Metrics) Abandoned(kind protocol.MessageType, n int) {
-	if n > 0 {
-		m.abandoned.with(labelValues{string(kind)}).Add(float64(n))
-	}
+	m.abandoned.with(labelValues{string(kind)}).Add(float64(max(n, 0)))
 }
 
 // Retried counts another attempt to deliver a message.

@@ -65,7 +65,10 @@ func busyMetrics() *Metrics {
 		return Backlog{
 			Queued:  map[string]int{"convert": 4},
 			Running: map[string]int{"convert": 2},
-			Owed:    map[protocol.MessageType]Owed{protocol.TypeRecord: {Count: 5, Oldest: 1500 * time.Millisecond}},
+			Owed: map[protocol.MessageType]Owed{
+				protocol.TypeRecord:  {Count: 5, Oldest: 1500 * time.Millisecond},
+				protocol.TypeRequest: {Count: 1},
+			},
 		}, nil
 	})
 	return m
@@ -96,6 +99,7 @@ func TestMetricsPage(t *testing.T) {
 		`imdp_tasks_running{capability="convert"} 2`,
 		`imdp_owed_messages{kind="RECORD"} 5`,
 		`imdp_owed_messages{kind="CANCEL"} 0`,
+		`imdp_owed_messages{kind="REQUEST"} 1`,
 		`imdp_owed_oldest_age_seconds{kind="RECORD"} 1.5`,
 		`# TYPE go_goroutines gauge`,
 	})
@@ -145,7 +149,8 @@ func TestLabelsAreBoundedAndTotalsKept(t *testing.T) {
 
 func TestStuckStoreSparesTheRestOfTheScrape(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := busyMetrics()
+		m := NewMetrics()
+		m.DelegationEnded("b", "convert", protocol.StatusSuccess, "", time.Second)
 		m.WatchStore(func() bool { return false })
 		m.WatchBacklog(func(ctx context.Context) (Backlog, error) {
 			<-ctx.Done()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -29,95 +28,75 @@ type Owed struct {
 	Oldest time.Duration
 }
 
-// WatchBacklog makes each scrape call read. If that fails, imdp_backlog_readable is 0 and the scrape continues.
-func (m *Metrics) WatchBacklog(read func(context.Context) (Backlog, error)) {
-	m.state.readBacklog.Store(&read)
-}
+// The gauges that are read from the store during a scrape. They are therefore correct after a restart, and cost
+// nothing between scrapes.
+var (
+	storeHealthy    = newGauge("imdp_store_healthy", "1 if the store takes writes.")
+	backlogReadable = newGauge("imdp_backlog_readable", "1 if this scrape could read the backlog from the store.")
+	tasksQueued     = newGauge("imdp_tasks_queued", "Accepted tasks that wait for the agent.", "capability")
+	tasksRunning    = newGauge("imdp_tasks_running", "Tasks that the agent is working on.", "capability")
+	owedMessages    = newGauge("imdp_owed_messages", "Messages not yet delivered.", "kind")
+	owedOldest      = newGauge("imdp_owed_oldest_age_seconds", "Age of the oldest message not yet delivered.", "kind")
+)
 
 // WatchStore makes each scrape call healthy, for imdp_store_healthy.
-func (m *Metrics) WatchStore(healthy func() bool) { m.state.storeHealthy.Store(&healthy) }
-
-// stateCollector reads gauges from the store during a scrape. They are therefore correct after a restart, and cost
-// nothing between scrapes.
-type stateCollector struct {
-	readBacklog  atomic.Pointer[func(context.Context) (Backlog, error)]
-	storeHealthy atomic.Pointer[func() bool]
-
-	healthy, readable, queued, running, owed, oldest *prometheus.Desc
+func (m *Metrics) WatchStore(healthy func() bool) {
+	m.registry.MustRegister(collector(func(ch chan<- prometheus.Metric) { ch <- storeHealthy.at(oneIf(healthy())) }))
 }
 
-func newStateCollector() *stateCollector {
-	desc := func(name, help string, labels ...string) *prometheus.Desc {
-		return prometheus.NewDesc(name, help, labels, nil)
-	}
-	return &stateCollector{
-		healthy:  desc("imdp_store_healthy", "1 if the store takes writes."),
-		readable: desc("imdp_backlog_readable", "1 if this scrape could read the backlog from the store."),
-		queued:   desc("imdp_tasks_queued", "Accepted tasks that wait for the agent.", "capability"),
-		running:  desc("imdp_tasks_running", "Tasks that the agent is working on.", "capability"),
-		owed:     desc("imdp_owed_messages", "Messages not yet delivered.", "kind"),
-		oldest:   desc("imdp_owed_oldest_age_seconds", "Age of the oldest message not yet delivered.", "kind"),
-	}
-}
-
-// Describe implements prometheus.Collector.
-func (c *stateCollector) Describe(ch chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{c.healthy, c.readable, c.queued, c.running, c.owed, c.oldest} {
-		ch <- d
-	}
-}
-
-// Collect implements prometheus.Collector.
-func (c *stateCollector) Collect(ch chan<- prometheus.Metric) {
-	if healthy := c.storeHealthy.Load(); healthy != nil {
-		ch <- gauge(c.healthy, oneIf((*healthy)()))
-	}
-	read := c.readBacklog.Load()
-	if read == nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), backlogTimeout)
-	defer cancel()
-	backlog, err := (*read)(ctx)
-	ch <- gauge(c.readable, oneIf(err == nil))
-	if err != nil {
-		return
-	}
-	collectTasks(ch, c.queued, backlog.Queued)
-	collectTasks(ch, c.running, backlog.Running)
-
-	owed := fold(backlog.Owed, func(a, b Owed) Owed { return Owed{a.Count + b.Count, max(a.Oldest, b.Oldest)} })
-	for _, kind := range owedKinds {
-		if _, listed := owed[string(kind)]; !listed {
-			owed[string(kind)] = Owed{}
+// WatchBacklog makes each scrape call read. If that fails, imdp_backlog_readable is 0 and the scrape continues.
+func (m *Metrics) WatchBacklog(read func(context.Context) (Backlog, error)) {
+	m.registry.MustRegister(collector(func(ch chan<- prometheus.Metric) {
+		ctx, cancel := context.WithTimeout(context.Background(), backlogTimeout)
+		defer cancel()
+		backlog, err := read(ctx)
+		ch <- backlogReadable.at(oneIf(err == nil))
+		if err != nil {
+			return
 		}
+		collectTasks(ch, tasksQueued, backlog.Queued)
+		collectTasks(ch, tasksRunning, backlog.Running)
+		// Every kind that is retried has a series, even while none is owed.
+		owed := map[protocol.MessageType]Owed{}
+		for _, kind := range owedKinds {
+			owed[kind] = Owed{}
+		}
+		maps.Copy(owed, backlog.Owed)
+		for kind, o := range owed {
+			ch <- owedMessages.at(float64(o.Count), string(kind))
+			ch <- owedOldest.at(o.Oldest.Seconds(), string(kind))
+		}
+	}))
+}
+
+// collectTasks applies the bounds of an open label to the capabilities, and counts the excess ones under "other".
+func collectTasks(ch chan<- prometheus.Metric, g gauge, tasks map[string]int) {
+	capabilities := open("capability")
+	counts := map[string]int{}
+	for _, name := range slices.Sorted(maps.Keys(tasks)) {
+		shown := capabilities.bound(name)
+		capabilities.values[shown] = true
+		counts[shown] += tasks[name]
 	}
-	for kind, o := range owed {
-		ch <- gauge(c.owed, float64(o.Count), kind)
-		ch <- gauge(c.oldest, o.Oldest.Seconds(), kind)
+	for name, count := range counts {
+		ch <- g.at(float64(count), name)
 	}
 }
 
-func collectTasks(ch chan<- prometheus.Metric, d *prometheus.Desc, tasks map[string]int) {
-	for capability, n := range fold(tasks, func(a, b int) int { return a + b }) {
-		ch <- gauge(d, float64(n), capability)
-	}
+// collector is a prometheus.Collector. Unlike prometheus.CollectorFunc, it is not called when it is registered.
+type collector func(chan<- prometheus.Metric)
+
+func (collector) Describe(chan<- *prometheus.Desc)      {}
+func (c collector) Collect(ch chan<- prometheus.Metric) { c(ch) }
+
+type gauge struct{ desc *prometheus.Desc }
+
+func newGauge(name, help string, labels ...string) gauge {
+	return gauge{prometheus.NewDesc(name, help, labels, nil)}
 }
 
-// fold applies the bounds of an open label to the keys of m. It merges the values of the excess keys under "other".
-func fold[K ~string, V any](m map[K]V, merge func(a, b V) V) map[string]V {
-	set := label{}.newSet()
-	folded := map[string]V{}
-	for _, key := range slices.Sorted(maps.Keys(m)) {
-		value := set.bound(string(key))
-		set.values[value] = true
-		folded[value] = merge(folded[value], m[key])
-	}
-	return folded
-}
-
-func gauge(d *prometheus.Desc, value float64, labels ...string) prometheus.Metric {
-	return prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
+func (g gauge) at(value float64, labels ...string) prometheus.Metric {
+	return prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, value, labels...)
 }
 
 func oneIf(condition bool) float64 {

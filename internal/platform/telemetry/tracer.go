@@ -70,8 +70,7 @@ func StartTracer(ctx context.Context, service, version string, log zerolog.Logge
 	exporter := newLoggingExporter(otlp, log)
 
 	// After an error, the resource still has the attributes that were well formed.
-	described, err := resource.New(
-		ctx,
+	described, err := resource.New(ctx,
 		resource.WithTelemetrySDK(),
 		resource.WithAttributes(
 			attribute.String("service.name", service),

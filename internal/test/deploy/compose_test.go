@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/http"
 	"os/exec"
 	"path"
 	"path/filepath"
@@ -29,7 +30,6 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
 	"imdp/internal/governance/audit"
-	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
@@ -74,7 +74,7 @@ func (s *stack) container(t *testing.T, service string) string {
 }
 
 func (s *stack) client(t *testing.T, service string, port int) *localclient.Client {
-	transport := httpx.NewTransport(nil, time.Minute)
+	transport := &http.Transport{}
 	t.Cleanup(transport.CloseIdleConnections)
 	return &localclient.Client{
 		URL:       "http://" + ports.Address(port),
