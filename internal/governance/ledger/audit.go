@@ -2,6 +2,8 @@ package ledger
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"time"
 
 	"imdp/internal/governance/audit"
@@ -14,24 +16,33 @@ const (
 	auditStep = 50_000
 	// auditTimeLimit is how long Audit searches before it returns what it has found.
 	auditTimeLimit = 5 * time.Second
+
+	entryColumns     = 23
+	entriesPerInsert = 8
 )
 
-var insertEntry = `INSERT INTO audit (
+const insertEntries = `INSERT INTO audit (
 	seq, at, event, signer, delegation_id, parent_id, originator, delegate, capability_id,
 	outcome, reason_code, reason, rule_id, error_code, duration_ms, settlement, tokens,
-	policy_sha256, context_sha256, result_sha256, user_hash, version, hash) VALUES ` + placeholders(23)
+	policy_sha256, context_sha256, result_sha256, user_hash, version, hash) VALUES `
 
+// entryRow has a parameter for each column of insertEntries.
+var entryRow = placeholders(entryColumns)
+
+// writeEntries inserts several entries with each statement, which costs less than one statement for each.
 func writeEntries(tx sqldb.Tx, at time.Time, entries []audit.Entry) {
-	for i := range entries {
-		e := &entries[i]
-		values := []any{
-			e.Seq, at.UnixMilli(), string(e.Event), e.Signer, string(e.DelegationID), optional(e.ParentID),
-			e.Originator, e.Delegate, e.CapabilityID, e.Outcome, optional(e.ReasonCode), optional(e.Reason),
-			optional(e.RuleID), optional(e.ErrorCode), e.DurationMS, optional(e.Settlement), e.Tokens,
-			optionalBinary(e.PolicySHA256), optionalBinary(e.ContextSHA256), optionalBinary(e.ResultSHA256),
-			optionalBinary(e.UserHash), int64(e.Version), binary(e.Hash),
+	for some := range slices.Chunk(entries, entriesPerInsert) {
+		values := make([]any, 0, len(some)*entryColumns)
+		for _, e := range some {
+			values = append(values,
+				e.Seq, at.UnixMilli(), string(e.Event), e.Signer, string(e.DelegationID), optional(e.ParentID),
+				e.Originator, e.Delegate, e.CapabilityID, e.Outcome, optional(e.ReasonCode), optional(e.Reason),
+				optional(e.RuleID), optional(e.ErrorCode), e.DurationMS, optional(e.Settlement), e.Tokens,
+				optionalBinary(e.PolicySHA256), optionalBinary(e.ContextSHA256), optionalBinary(e.ResultSHA256),
+				optionalBinary(e.UserHash), int64(e.Version), binary(e.Hash),
+			)
 		}
-		tx.Queue(insertEntry, values...)
+		tx.Queue(insertEntries+entryRow+strings.Repeat(", "+entryRow, len(some)-1), values...)
 	}
 }
 
