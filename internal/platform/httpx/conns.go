@@ -1,6 +1,7 @@
 package httpx
 
 import (
+	"bytes"
 	"container/list"
 	"context"
 	"crypto/tls"
@@ -14,10 +15,12 @@ import (
 
 const (
 	// maxHeaderCost bounds the bytes of headers that the anonymous connections of a listener have sent. It is small
-	// because many short headers take up to 16 times their size in memory once they are parsed.
+	// because many short headers take some 20 times their size in memory once they are parsed.
 	maxHeaderCost = 8 << 20
 	// connectionCost stands for the buffers and the goroutine of one connection, on the same scale.
 	connectionCost = 1 << 10
+	// lineCost is added for each line of headers. Lines cannot be counted under TLS, where only the bytes are.
+	lineCost = 16
 )
 
 // Descriptors is the number of file descriptors that a group of listeners may use for connections. The listeners
@@ -188,7 +191,7 @@ func (c *trackedConn) Read(buffer []byte) (int, error) {
 	}
 	c.set.shared.mu.Lock()
 	if c.state == http.StateNew || c.state == http.StateIdle {
-		c.setHeaderCost(c.headerCost + n)
+		c.setHeaderCost(c.headerCost + n + lineCost*bytes.Count(buffer[:n], []byte("\n")))
 	}
 	c.set.shared.mu.Unlock()
 	c.set.evictOverLimit()

@@ -113,6 +113,10 @@ func TestUnfinishedHeadersAreBounded(t *testing.T) {
 	assert.Len(t, closed(flood), 1000-maxHeaderCost/(maxHeaderBytes+connectionCost))
 	assert.Empty(t, closed(flood[900:]), "the oldest go first")
 
+	before := set.headerCost
+	_, _ = flood[999].Read([]byte("a:\nb:\n"))
+	assert.Equal(t, before+6+2*lineCost, set.headerCost)
+
 	silent := connect(set, anonymous, 10_000)
 	assert.Len(t, closed(silent), 10_000-maxHeaderCost/connectionCost)
 	assert.Empty(t, closed(callers))
