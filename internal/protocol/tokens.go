@@ -64,11 +64,22 @@ func (t *Tokens) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	// A duplicate key makes the usage unreadable, but must not fail the message around it.
 	var value Raw
 	err := json.UnmarshalDecode(dec, &value, jsontext.AllowDuplicateNames(true))
-	*t = unreadable
-	if len(value) <= maxUsageBytes {
+	switch {
+	case len(value) > maxUsageBytes:
+		*t = unreadable
+	case !t.readOwnForm(value):
 		*t = readUsage(jsontext.Value(value), maxUsageDepth)
 	}
 	return err
+}
+
+// readOwnForm reads usage as a sidecar writes it, and reports whether it could. Each delegation's usage is decoded
+// four times, and the general reader would add a tenth to its allocations.
+func (t *Tokens) readOwnForm(value Raw) bool {
+	type withoutMethods Tokens
+	*t = Tokens{}
+	err := json.Unmarshal(value, (*withoutMethods)(t), strictOptions)
+	return err == nil && t.Total > 0 && t.Reported() != nil
 }
 
 // quoteNonFiniteUsage handles NaN and Infinity, which Python writes although they are not JSON. If err is a syntax

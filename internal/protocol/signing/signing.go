@@ -62,8 +62,13 @@ func (k Key) SignAnswer(request Signature, status int, body []byte) Signature {
 }
 
 func (k Key) sign(body []byte, lines ...string) (sum Signature) {
+	head := append(make([]byte, 0, 256), scheme+"\n"...)
+	for _, line := range lines {
+		head = append(head, line...)
+		head = append(head, '\n')
+	}
 	mac := hmac.New(sha256.New, k)
-	mac.Write([]byte(scheme + "\n" + strings.Join(lines, "\n") + "\n"))
+	mac.Write(head)
 	mac.Write(body)
 	mac.Sum(sum[:0])
 	return sum
