@@ -26,6 +26,9 @@ type options struct {
 
 	// key is the name of the argument that held the options.
 	key string
+	// timeout and wait are the two numbers, once they are read. The timeout is nil if it is not given.
+	timeout *int
+	wait    time.Duration
 }
 
 // asObject returns a value that is an object, or the object that a string spells. Nil and "" give the empty object.
@@ -53,20 +56,16 @@ func readOptions(value protocol.Raw, key string) (*options, error) {
 	if err := protocol.UnmarshalStrict(value, opts); err != nil {
 		return nil, protocol.Invalid("/"+key+err.Details[0].Path, "%s", err.Details[0].Message)
 	}
-	return opts, nil
-}
-
-// timeout returns timeout_seconds, or nil if it is not given.
-func (o *options) timeout() (*int, error) {
-	if o.TimeoutSeconds == nil {
-		return nil, nil //nolint:nilnil // The option is optional.
+	if opts.TimeoutSeconds != nil {
+		seconds, ok := secondsOf(opts.TimeoutSeconds)
+		if !ok || seconds < 1 || seconds != math.Trunc(seconds) {
+			const problem = "must be a whole number from 1 to %d"
+			return nil, protocol.Invalid("/"+key+"/timeout_seconds", problem, protocol.MaxTimeoutSeconds)
+		}
+		opts.timeout = new(int(seconds))
 	}
-	seconds, ok := secondsOf(o.TimeoutSeconds)
-	if !ok || seconds < 1 || seconds != math.Trunc(seconds) {
-		path := "/" + o.key + "/timeout_seconds"
-		return nil, protocol.Invalid(path, "must be a whole number from 1 to %d", protocol.MaxTimeoutSeconds)
-	}
-	return new(int(seconds)), nil
+	opts.wait, err = waitOf(opts.WaitSeconds, "/"+key)
+	return opts, err
 }
 
 // waitOf reads the wait_seconds of the object at the given path.

@@ -19,26 +19,24 @@ import (
 const storeTime = time.Minute
 
 // call runs a tool. Every failure is a tool error, because a model does not get to read protocol errors.
-func (s *server) call(ctx context.Context, c *caller, request *mcp.CallToolRequest) *toolResult {
-	var d *agentapi.Delegation
-	var err error
+func (s *server) call(ctx context.Context, c *caller, request *mcp.CallToolRequest) outcome {
+	run := s.delegate
 	name := request.Params.Name
 	if name == resultTool || name == cancelTool {
-		d, err = useHandle(ctx, c, request)
-	} else {
-		d, err = s.delegate(ctx, c, request)
+		run = useHandle
 	}
+	d, err := run(ctx, c, request)
 	if err != nil {
-		return refusalOf(err).render(c)
+		return refusalOf(err)
 	}
-	return outcomeOf(d, name == cancelTool).render(c)
+	return outcomeOf(d, name == cancelTool)
 }
 
 // takeArguments returns the arguments of a call. It removes them from the request, so that their memory is free
 // during the wait.
 func takeArguments(c *caller, request *mcp.CallToolRequest) (protocol.Raw, error) {
 	var arguments protocol.Raw
-	if c.exchange != nil {
+	if c.exchange != nil && c.exchange.arguments != nil {
 		arguments = c.exchange.arguments
 		c.exchange.arguments = nil
 	} else if given := request.Params.Arguments; len(given) > 0 {
@@ -89,10 +87,6 @@ func (s *server) create(
 	if err != nil {
 		return nil, 0, err
 	}
-	wait, err := waitOf(opts.WaitSeconds, "/"+to.optionsKey)
-	if err != nil {
-		return nil, 0, err
-	}
 	given = s.coerce(ctx, c.sidecar, request.Params.Name, to, given)
 	submission, err := to.submission(given, opts, request.Params.Meta)
 	if err != nil {
@@ -102,7 +96,7 @@ func (s *server) create(
 	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), storeTime)
 	defer stop()
 	d, err := c.sidecar.create(ctx, submission)
-	return d, wait, err
+	return d, opts.wait, err
 }
 
 // coerce corrects a model's slips in the context. The target may come from an old manifest, under which a context that
@@ -123,15 +117,11 @@ func (t *target) submission(given protocol.Raw, opts *options, meta mcp.Meta) (*
 	if t.delegate != "" && opts.Delegate != "" && opts.Delegate != t.delegate {
 		return nil, protocol.Invalid("/"+opts.key+"/delegate", "must be left out: this tool always asks %s", t.delegate)
 	}
-	timeout, err := opts.timeout()
-	if err != nil {
-		return nil, err
-	}
 	submission := &originator.Submission{IdempotencyKey: opts.IdempotencyKey, Request: agentapi.Request{
 		CapabilityID:   t.capabilityID,
 		Context:        given,
 		Delegate:       cmp.Or(t.delegate, opts.Delegate),
-		TimeoutSeconds: timeout,
+		TimeoutSeconds: opts.timeout,
 	}}
 	// These two are in _meta because the client's program sets them, and its model must not.
 	if parent, _ := meta["traceparent"].(string); protocol.ValidLabel(parent) {

@@ -49,10 +49,11 @@ type outcome struct {
 }
 
 // render gives the outcome both as structured content and as text. A large result is left out of the text.
-func (o outcome) render(c *caller) *toolResult {
+// The exchange is nil unless this result is the whole answer to an HTTP request.
+func (o outcome) render(e *exchange) *toolResult {
 	isLarge := o.Result != nil && len(o.Result.Data) > maxTextResult
-	if isLarge && c.exchange != nil {
-		c.exchange.largeData = onOneLine(o.Result.Data)
+	if isLarge && e != nil {
+		e.largeData = onOneLine(o.Result.Data)
 		withHole := *o.Result
 		withHole.Data = protocol.Hole
 		o.Result = &withHole

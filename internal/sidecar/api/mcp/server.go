@@ -104,7 +104,7 @@ func (s *server) route(next mcp.MethodHandler) mcp.MethodHandler {
 		}
 		switch request := request.(type) {
 		case *mcp.CallToolRequest:
-			return s.call(ctx, c, request), nil
+			return s.call(ctx, c, request).render(c.exchange), nil
 		case *mcp.ListToolsRequest:
 			tools, err := s.refresh(ctx, c.sidecar)
 			if err != nil {

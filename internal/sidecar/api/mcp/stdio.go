@@ -108,27 +108,15 @@ func decodeLine(line []byte) (jsonrpc.Message, error) {
 
 // refuseLine makes the response to a line that is not a message. The SDK cannot encode it, because its id may be null.
 func refuseLine(line []byte) []byte {
-	var response struct {
-		Version string       `json:"jsonrpc"`
-		ID      protocol.Raw `json:"id"`
-		Error   struct {
-			Code    int    `json:"code"`
-			Message string `json:"message"`
-		} `json:"error"`
+	problem := jsonrpc.Error{Code: jsonrpc.CodeParseError, Message: "the line is not JSON; write each message on one line"}
+	var request struct {
+		ID protocol.Raw `json:"id"`
 	}
-	response.Version = "2.0"
-	response.Error.Code = jsonrpc.CodeParseError
-	response.Error.Message = "the line is not JSON; write each message on one line"
 	if isJSON(line) {
-		var request struct {
-			ID protocol.Raw `json:"id"`
-		}
+		problem = jsonrpc.Error{Code: jsonrpc.CodeInvalidRequest, Message: `a message must have "jsonrpc": "2.0"`}
 		_ = protocol.Unmarshal(line, &request) // Without an id, the response has null.
-		response.ID = request.ID
-		response.Error.Code = jsonrpc.CodeInvalidRequest
-		response.Error.Message = `the line is not one message with "jsonrpc": "2.0"; batches are not supported`
 	}
-	return protocol.Marshal(&response)
+	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":%s}`, protocol.Marshal(request.ID), protocol.Marshal(problem))
 }
 
 func (c *lineConnection) Read(ctx context.Context) (jsonrpc.Message, error) {
