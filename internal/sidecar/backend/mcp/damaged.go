@@ -20,6 +20,11 @@ var (
 		`|[^\\]"id"\s*:\s*"?(\d+)"?\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*$`)
 )
 
+func looksLikeResponse(data []byte) bool {
+	number, _ := findResponse(data)
+	return number != 0
+}
+
 // findResponse looks for a response in a line, and returns the number of its request, or 0 if there is none.
 // It also reports whether the line has other output before the response.
 func findResponse(line []byte) (number int64, afterOtherOutput bool) {
@@ -31,16 +36,10 @@ func findResponse(line []byte) (number int64, afterOtherOutput bool) {
 		return 0, false
 	}
 	response := line[at[0]:]
-	match := responseID.FindSubmatch(slices.Concat(response[:min(len(response), edgeSize)], lastEdge(response)))
+	edge := min(len(response), edgeSize)
+	match := responseID.FindSubmatch(slices.Concat(response[:edge], response[len(response)-edge:]))
 	if match == nil {
 		return 0, false
 	}
 	return numberOf(slices.Concat(match[1], match[2])), len(bytes.TrimSpace(line[:at[0]])) > 0
 }
-
-func looksLikeResponse(data []byte) bool {
-	number, _ := findResponse(data)
-	return number != 0
-}
-
-func lastEdge(data []byte) []byte { return data[max(len(data)-edgeSize, 0):] }

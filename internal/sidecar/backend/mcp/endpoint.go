@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -37,9 +37,7 @@ func (e *endpoint) do(
 		return nil, errInvalidURL
 	}
 	backend.SetHeaders(request, e.run)
-	for name, values := range header {
-		request.Header[name] = values
-	}
+	maps.Copy(request.Header, header)
 	if body != nil {
 		request.Header.Set("Content-Type", httpx.JSON)
 	}
@@ -72,20 +70,4 @@ func (r *refusal) meansSessionLost(hasSessionID bool) bool {
 		return true
 	}
 	return hasSessionID && namesSession && !r.hasID
-}
-
-// markSessionLost adds errSessionLost to the error of a POST, if that is what it means.
-func markSessionLost(err error, hasSessionID bool) error {
-	if refused, ok := errors.AsType[*refusal](err); ok && refused.meansSessionLost(hasSessionID) {
-		return fmt.Errorf("%w: %w", errSessionLost, err)
-	}
-	return err
-}
-
-// readError turns an error in reading an answer into the error of its request.
-func (e *endpoint) readError(err error) error {
-	if errors.Is(err, httpx.ErrAnswerTooLarge) {
-		return backend.Failure{Answer: backend.TooLarge(e.opts.MaxAnswer)}
-	}
-	return err
 }

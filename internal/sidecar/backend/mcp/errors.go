@@ -21,7 +21,7 @@ var errSessionLost = errors.New("the MCP server did not keep its session")
 
 // refusal is a server's "no": a JSON-RPC error, an HTTP status that is not 2xx, or both.
 type refusal struct {
-	rpc    *rpcError
+	rpc    *jsonrpc.Error
 	status int
 	// body is the start of an HTTP body that is not JSON-RPC.
 	body string
@@ -54,13 +54,9 @@ func (r *refusal) rejectsRevision() bool {
 // rejectsMethod reports whether the server seems not to serve this HTTP method at its URL. A server that has only
 // the HTTP+SSE transport answers a POST in this way.
 func (r *refusal) rejectsMethod() bool {
-	switch r.status {
-	case http.StatusNotFound, http.StatusMethodNotAllowed:
-		return true
-	case http.StatusUnauthorized, http.StatusForbidden:
-		return false
-	}
-	return r.status/100 == 4 && r.rpc == nil
+	wantsCredentials := r.status == http.StatusUnauthorized || r.status == http.StatusForbidden
+	noRoute := r.status == http.StatusNotFound || r.status == http.StatusMethodNotAllowed
+	return noRoute || r.status/100 == 4 && r.rpc == nil && !wantsCredentials
 }
 
 // asFailure turns the refusal of a tools/call into the failure of its task. Other errors stay as they are.
@@ -89,11 +85,4 @@ func notJSONRPC(cause *protocol.Error) backend.Failure {
 		hint = " (JSON has no NaN or Infinity, which Python's json.dumps writes)"
 	}
 	return unreadable("cannot be read as JSON-RPC: " + cause.Message + hint)
-}
-
-// silentServer makes the failure for a server that is running but does not answer. It has not seen the task.
-func silentServer(when string) backend.Failure {
-	failure := backend.AgentFault("the MCP server had not answered the handshake %s", when)
-	failure.Answer.Tokens = &protocol.Tokens{}
-	return failure
 }

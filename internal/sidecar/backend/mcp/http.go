@@ -3,7 +3,6 @@ package mcp
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,15 +44,10 @@ func (h *httpServer) acquire(ctx context.Context, memory *httpx.Hold) (*session,
 	if s != nil {
 		return s, nil
 	}
-	limited, stop := context.WithTimeout(ctx, handshakeTime)
-	defer stop()
-	err := backend.Handshake(limited, func(ctx context.Context) (err error) {
+	err := backend.Handshake(ctx, func(ctx context.Context) (err error) {
 		s, err = h.open(ctx, memory)
 		return err
 	})
-	if err != nil && limited.Err() != nil && ctx.Err() == nil {
-		return nil, silentServer(fmt.Sprint("after ", handshakeTime))
-	}
 	return s, err
 }
 
@@ -61,12 +55,12 @@ func (h *httpServer) acquire(ctx context.Context, memory *httpx.Hold) (*session,
 func (h *httpServer) open(ctx context.Context, memory *httpx.Hold) (*session, error) {
 	try := func(ctx context.Context, open opener) (*session, error) {
 		s, err := open(ctx, memory)
-		if err != nil {
+		if err == nil {
+			h.lastOpener.Store(&open)
+		} else {
 			h.lastOpener.Store(nil)
-			return nil, err
 		}
-		h.lastOpener.Store(&open)
-		return s, nil
+		return s, err
 	}
 	if last := h.lastOpener.Load(); last != nil {
 		return try(ctx, *last)

@@ -17,7 +17,6 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/httpx"
-	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 )
 
@@ -44,17 +43,18 @@ type toolBackend struct {
 	run    manifest.Run
 	output *scope.Schema
 	server server
+	// patience is how long the server may take to give a session.
+	patience time.Duration
 }
 
 // New makes the back end, which is also a backend.Describer. It connects to nothing yet.
 func New(capability *manifest.Capability, opts backend.Options) backend.Backend {
-	b := &toolBackend{run: capability.Run, output: capability.OutputSchema()}
-	if b.run.MCP.URL != "" {
-		b.server = newHTTPServer(b.run, opts)
-	} else {
-		b.server = newStdioServer(b.run, opts)
+	run := capability.Run
+	if run.MCP.URL != "" {
+		return &toolBackend{run, capability.OutputSchema(), newHTTPServer(run, opts), handshakeTime}
 	}
-	return b
+	server := &stdioServer{run: run, opts: opts, group: async.NewGroup()}
+	return &toolBackend{run, capability.OutputSchema(), server, startTime}
 }
 
 func (b *toolBackend) Close() { b.server.close() }
@@ -82,9 +82,13 @@ func (b *toolBackend) withStderr(err error) error {
 // runTool calls the tool until it gives a result. A server may answer input_required with only a requestState.
 // That asks nothing of a person: it means "call again with this state", and the work continues from there.
 func (b *toolBackend) runTool(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
-	arguments, err := b.arguments(attempt.Task.Context)
+	arguments, err := backend.ContextValue(attempt.Task.Context, b.run.MCP.Arguments)
 	if err != nil {
 		return nil, err
+	}
+	if !arguments.IsObject() {
+		const problem = "must be an object, since it is the arguments of an MCP tool"
+		return backend.ContextRefused("/"+b.run.MCP.Arguments, problem), nil
 	}
 	call := params{
 		Name:      b.run.MCP.Tool,
@@ -136,37 +140,18 @@ func (b *toolBackend) withSession(ctx context.Context, memory *httpx.Hold, use f
 	}
 }
 
-// acquire gets a session, and reports a server that is still silent when ctx is about to reach its deadline.
+// acquire gets a session. A server that stays silent for too long, or until the task's deadline is near, is a failure.
 func (b *toolBackend) acquire(ctx context.Context, memory *httpx.Hold) (*session, error) {
-	deadline, limited := ctx.Deadline()
-	if !limited || time.Until(deadline) < 2*reportTime {
-		return b.server.acquire(ctx, memory)
+	patience := b.patience
+	if deadline, limited := ctx.Deadline(); limited && time.Until(deadline) > 2*reportTime {
+		patience = min(patience, time.Until(deadline)-reportTime)
 	}
-	waiting, stop := context.WithDeadline(ctx, deadline.Add(-reportTime))
+	waiting, stop := context.WithTimeout(ctx, patience)
 	defer stop()
 	s, err := b.server.acquire(waiting, memory)
-	if backend.IsNotStarted(err) && errors.Is(waiting.Err(), context.DeadlineExceeded) {
-		return nil, silentServer("by the deadline")
+	if backend.IsNotStarted(err) && waiting.Err() != nil && ctx.Err() == nil {
+		return nil, backend.SetupFault("the MCP server had not answered the handshake after %s",
+			patience.Round(100*time.Millisecond))
 	}
 	return s, err
-}
-
-// arguments returns the whole context or, with run.mcp.arguments, the value of that one context type.
-func (b *toolBackend) arguments(given protocol.Raw) (protocol.Raw, error) {
-	contextType := b.run.MCP.Arguments
-	if contextType != "" && given != nil {
-		var byType map[string]protocol.Raw
-		if err := protocol.Unmarshal(given, &byType); err != nil {
-			return nil, backend.Failure{Answer: backend.ContextRefused("", err.Message)}
-		}
-		given = byType[contextType]
-	}
-	if given == nil {
-		return protocol.Raw("{}"), nil
-	}
-	if !given.IsObject() {
-		const problem = "must be an object, since it is the arguments of an MCP tool"
-		return nil, backend.Failure{Answer: backend.ContextRefused("/"+contextType, problem)}
-	}
-	return given, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
@@ -24,12 +25,13 @@ const (
 )
 
 // outgoing is a JSON-RPC message to the server: a request, a notification (no ID) or a response (no Method).
+// The SDK's message types are not used, because they parse and copy a tool's arguments several times.
 type outgoing struct {
-	ID     protocol.Raw `json:"id,omitzero"`
-	Method string       `json:"method,omitzero"`
-	Params *params      `json:"params,omitzero"`
-	Result *struct{}    `json:"result,omitzero"`
-	Error  *rpcError    `json:"error,omitzero"`
+	ID     protocol.Raw   `json:"id,omitzero"`
+	Method string         `json:"method,omitzero"`
+	Params params         `json:"params,omitzero"`
+	Result *struct{}      `json:"result,omitzero"`
+	Error  *jsonrpc.Error `json:"error,omitzero"`
 	// revision is the agreed revision of MCP, which Streamable HTTP puts in a header. It is "" for `initialize`.
 	revision string
 }
@@ -37,9 +39,9 @@ type outgoing struct {
 // params has the parameters of all the methods that this client uses. Each method sets its own.
 type params struct {
 	// initialize
-	ProtocolVersion string          `json:"protocolVersion,omitzero"`
-	Capabilities    *struct{}       `json:"capabilities,omitzero"`
-	ClientInfo      *implementation `json:"clientInfo,omitzero"`
+	ProtocolVersion string              `json:"protocolVersion,omitzero"`
+	Capabilities    *struct{}           `json:"capabilities,omitzero"`
+	ClientInfo      *mcp.Implementation `json:"clientInfo,omitzero"`
 	// tools/list
 	Cursor protocol.Raw `json:"cursor,omitzero"`
 	// tools/call
@@ -52,16 +54,11 @@ type params struct {
 	Meta meta `json:"_meta,omitzero"`
 }
 
-type implementation struct {
-	Name    string `json:"name"`
-	Version string `json:"version"`
-}
-
 type meta struct {
 	// A session without `initialize` repeats these three in every request.
-	ProtocolVersion string          `json:"io.modelcontextprotocol/protocolVersion,omitzero"`
-	ClientInfo      *implementation `json:"io.modelcontextprotocol/clientInfo,omitzero"`
-	Capabilities    *struct{}       `json:"io.modelcontextprotocol/clientCapabilities,omitzero"`
+	ProtocolVersion string              `json:"io.modelcontextprotocol/protocolVersion,omitzero"`
+	ClientInfo      *mcp.Implementation `json:"io.modelcontextprotocol/clientInfo,omitzero"`
+	Capabilities    *struct{}           `json:"io.modelcontextprotocol/clientCapabilities,omitzero"`
 
 	ProgressToken string         `json:"progressToken,omitzero"`
 	Traceparent   string         `json:"traceparent,omitzero"`
@@ -71,11 +68,9 @@ type meta struct {
 // encode writes the message as JSON. A tool's arguments are copied as they are, without being parsed again.
 func (o outgoing) encode() []byte {
 	var payloads []protocol.Raw
-	if o.Params != nil && o.Params.Arguments != nil {
-		withHole := *o.Params
-		withHole.Arguments = protocol.Hole
+	if o.Params.Arguments != nil {
 		payloads = append(payloads, o.Params.Arguments)
-		o.Params = &withHole
+		o.Params.Arguments = protocol.Hole
 	}
 	return protocol.MarshalAround(struct {
 		Version string `json:"jsonrpc"`
@@ -85,12 +80,12 @@ func (o outgoing) encode() []byte {
 
 // incoming is a JSON-RPC message from the server. Its Raw values share memory with the bytes that were read.
 type incoming struct {
-	Version string       `json:"jsonrpc"`
-	ID      protocol.Raw `json:"id"`
-	Method  string       `json:"method"`
-	Params  protocol.Raw `json:"params"`
-	Result  *result      `json:"result"`
-	Error   *rpcError    `json:"error"`
+	Version string         `json:"jsonrpc"`
+	ID      protocol.Raw   `json:"id"`
+	Method  string         `json:"method"`
+	Params  protocol.Raw   `json:"params"`
+	Result  *result        `json:"result"`
+	Error   *jsonrpc.Error `json:"error"`
 }
 
 // result has the fields of all the results that this client reads, so that a large message is parsed only once.
@@ -111,11 +106,6 @@ type result struct {
 
 	// size is the length of the message that held the result.
 	size int
-}
-
-type rpcError struct {
-	Code    int64  `json:"code"`
-	Message string `json:"message"`
 }
 
 // decode reads one message, or the batch of messages that MCP 2025-03-26 allows.
@@ -169,7 +159,7 @@ func (m *incoming) reply() outgoing {
 	if m.Method == methodPing {
 		return outgoing{ID: m.ID, Result: &struct{}{}}
 	}
-	return outgoing{ID: m.ID, Error: &rpcError{
+	return outgoing{ID: m.ID, Error: &jsonrpc.Error{
 		Code:    jsonrpc.CodeMethodNotFound,
 		Message: "this client serves only ping: nobody attends a delegation",
 	}}

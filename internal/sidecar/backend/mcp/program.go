@@ -10,7 +10,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sync/errgroup"
+
 	"imdp/internal/capability/manifest"
+	"imdp/internal/platform/async"
+	"imdp/internal/platform/httpx"
+	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 	"imdp/internal/sidecar/backend/process"
 )
@@ -20,20 +26,26 @@ const (
 	pipeSize = 64 << 10
 	// exitTime is how long a server may take to exit after its input is closed.
 	exitTime = time.Second
+	// maxReplies bounds the replies that wait for a server which sends requests but does not read.
+	maxReplies = 16
 )
 
 // program is a connection to a process, with one message on each line of its standard input and output.
 type program struct {
-	*stream
 	opts    backend.Options
 	process *process.Program
 	kill    context.CancelFunc
+	// wait returns once the process and its children are gone.
+	wait func() process.Exit
+	// output ends when the server can send no more. Its cause says why.
+	output context.Context
 	// writing has an element while a line is being written.
-	writing chan struct{}
-	// exited is closed once the process and its children are gone. Then exit is set.
-	exited     chan struct{}
-	exit       process.Exit
+	writing    chan struct{}
+	replies    errgroup.Group
 	goroutines sync.WaitGroup
+
+	mu      sync.Mutex
+	pending map[int64]*pendingRequest
 }
 
 func startProgram(launcher *process.Launcher, run manifest.Run, opts backend.Options) (*program, error) {
@@ -43,24 +55,24 @@ func startProgram(launcher *process.Launcher, run manifest.Run, opts backend.Opt
 		kill()
 		return nil, err
 	}
+	output, endOutput := context.WithCancelCause(context.Background())
 	p := &program{
 		opts:    opts,
 		process: started,
 		kill:    kill,
+		wait:    sync.OnceValue(started.Wait),
+		output:  output,
 		writing: make(chan struct{}, 1),
-		exited:  make(chan struct{}),
+		pending: map[int64]*pendingRequest{},
 	}
-	p.stream = newStream(p.send)
+	p.replies.SetLimit(maxReplies)
+	// The wait also ends the output, which a child of the server could otherwise keep open.
+	p.goroutines.Go(func() { p.wait() })
 	p.goroutines.Go(func() {
-		defer close(p.exited)
-		p.exit = started.Wait()
-	})
-	p.goroutines.Go(func() {
-		p.run(func() error {
+		endOutput(async.Protect(func() error {
 			p.readLines(life)
-			p.stop()
-			return fmt.Errorf("the MCP server exited with %s before it answered", p.exit)
-		})
+			return fmt.Errorf("the MCP server exited with %s before it answered", p.stop())
+		}))
 	})
 	return p, nil
 }
@@ -76,10 +88,13 @@ func (p *program) readLines(ctx context.Context) {
 	lines := bufio.NewReaderSize(p.process.Stdout, pipeSize)
 	for {
 		line, tooLong, err := readLine(lines, p.opts.MaxAnswer)
-		if tooLong {
+		switch {
+		case tooLong:
 			number, _ := findResponse(line)
-			p.complete(number, nil, backend.Failure{Answer: backend.TooLarge(p.opts.MaxAnswer)})
-		} else if len(bytes.TrimSpace(line)) > 0 && (err == nil || isWhole(line)) && !p.receive(ctx, line) {
+			p.complete(number, nil, httpx.ErrAnswerTooLarge)
+		case err != nil && !jsontext.Value(line).IsValid(protocol.JSONOptions):
+			// The process died in the middle of a line, so its request counts as interrupted.
+		case len(bytes.TrimSpace(line)) > 0 && !p.receive(ctx, line):
 			warn()
 		}
 		if err != nil {
@@ -105,12 +120,6 @@ func readLine(lines *bufio.Reader, limit int64) (line []byte, tooLong bool, err 
 	}
 }
 
-// isWhole reports whether the last line, which has no line break, is complete. If not, the process died while writing.
-func isWhole(line []byte) bool {
-	_, err := decode(line)
-	return err == nil
-}
-
 // send writes one line. It returns when ctx ends, but a line that has been begun is still finished in the background,
 // because half a line would spoil the next message.
 func (p *program) send(ctx context.Context, message outgoing) error {
@@ -127,8 +136,8 @@ func (p *program) send(ctx context.Context, message outgoing) error {
 		if err != nil {
 			// The server has closed its input, so it is of no more use. The reader learns how it ended.
 			p.stop()
-			<-p.ended
-			err = p.err
+			<-p.output.Done()
+			err = context.Cause(p.output)
 		}
 		if err != nil && n == 0 {
 			err = fmt.Errorf("%w: %w", errSessionLost, err)
@@ -154,16 +163,17 @@ func withoutLineBreaks(text []byte) []byte {
 }
 
 // stop asks the server to exit by closing its input. It kills the server if that does not happen soon.
-func (p *program) stop() {
+func (p *program) stop() process.Exit {
+	defer p.kill()
 	_ = p.process.Stdin.Close()
 	timer := time.AfterFunc(exitTime, p.kill)
 	defer timer.Stop()
-	<-p.exited
-	p.kill()
+	return p.wait()
 }
 
 func (p *program) close() {
 	p.stop()
 	p.goroutines.Wait()
+	_ = p.replies.Wait()
 	p.process.Stdout.Close()
 }

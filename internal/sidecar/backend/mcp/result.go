@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -81,13 +82,8 @@ func toolError(output backend.Output) *agentapi.Answer {
 			texts = append(texts, text)
 		}
 	}
-	if len(texts) == 0 && output.Result != nil {
-		texts = []string{string(output.Result)}
-	}
-	if len(texts) == 0 {
-		return backend.Failed(protocol.CodeAgentError, "the MCP tool failed")
-	}
-	return backend.Failed(protocol.CodeAgentError, "the MCP tool failed: %s", strings.Join(texts, " "))
+	words := cmp.Or(strings.Join(texts, " "), string(output.Result))
+	return backend.Failed(protocol.CodeAgentError, "%s", strings.TrimSuffix("the MCP tool failed: "+words, ": "))
 }
 
 // repeats reports whether the blocks only spell the structured result again, as servers do for older clients.

@@ -10,7 +10,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/httpx"
@@ -46,16 +47,14 @@ type request struct {
 // session is a connection on which a revision of MCP is agreed. After the handshake it is safe for concurrent use.
 type session struct {
 	connection connection
-	client     *implementation
+	opts       backend.Options
+	client     *mcp.Implementation
 	revision   string
 	// headerSchema is the input schema of the capability's tool, if it may ask for arguments in headers.
 	headerSchema protocol.Raw
 	lastNumber   atomic.Int64
-
-	// cancels are the notifications/cancelled that are being sent. They outlive their tasks, but not life.
+	// cancels are the notifications/cancelled that are being sent. They outlive their tasks.
 	cancels sync.WaitGroup
-	life    context.Context
-	endLife context.CancelFunc
 }
 
 // handshake is one of the two ways to begin a session: (*session).initialize or (*session).discover.
@@ -65,8 +64,7 @@ type handshake func(*session, context.Context, *httpx.Hold) error
 func openSession(
 	ctx context.Context, c connection, shakeHands handshake, memory *httpx.Hold, opts backend.Options,
 ) (*session, error) {
-	s := &session{connection: c, client: &implementation{Name: "imdp", Version: opts.Version}}
-	s.life, s.endLife = context.WithCancel(context.Background())
+	s := &session{connection: c, opts: opts, client: &mcp.Implementation{Name: "imdp", Version: opts.Version}}
 	err := shakeHands(s, ctx, memory)
 	if err == nil {
 		return s, nil
@@ -119,9 +117,8 @@ func (s *session) discover(ctx context.Context, memory *httpx.Hold) error {
 }
 
 func unknownRevision(offered string) error {
-	oldest := initializeRevisions[len(initializeRevisions)-1]
 	return fmt.Errorf("the MCP server speaks revision %q of MCP, and this sidecar speaks %s to %s",
-		protocol.Label(offered), oldest, sessionlessRevision)
+		protocol.Label(offered), slices.Min(initializeRevisions), sessionlessRevision)
 }
 
 // message makes a notification, or a request that still lacks its id.
@@ -131,7 +128,7 @@ func (s *session) message(method string, p params) outgoing {
 		p.Meta.ClientInfo = s.client
 		p.Meta.Capabilities = &struct{}{}
 	}
-	return outgoing{Method: method, Params: &p, revision: s.revision}
+	return outgoing{Method: method, Params: p, revision: s.revision}
 }
 
 // request sends a request and returns its result. It uses the attempt's Memory and Progress, which may be nil.
@@ -148,20 +145,23 @@ func (s *session) request(ctx context.Context, method string, p params, attempt 
 	r.ID = protocol.Raw(id)
 
 	res, err := s.connection.call(ctx, r)
+	if errors.Is(err, httpx.ErrAnswerTooLarge) {
+		return nil, backend.Failure{Answer: backend.TooLarge(s.opts.MaxAnswer)}
+	}
 	if err != nil && ctx.Err() != nil && method == methodCallTool && !backend.IsNotStarted(err) {
-		cancel := s.message(methodCancelled, params{RequestID: r.ID})
-		// Nothing more can be done for a server that does not take the notification.
-		s.cancels.Go(func() { _ = s.connection.send(s.life, cancel) })
+		s.cancels.Go(func() {
+			ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), backend.CancelTime)
+			defer stop()
+			// Nothing more can be done for a server that does not take the notification.
+			_ = s.connection.send(ctx, s.message(methodCancelled, params{RequestID: r.ID}))
+		})
 	}
 	return res, err
 }
 
-// close ends the session, after giving its cancels some time to reach the server.
+// close ends the session, once its cancels have reached the server.
 func (s *session) close() {
-	timer := time.AfterFunc(backend.CancelTime, s.endLife)
 	s.cancels.Wait()
-	timer.Stop()
-	s.endLife()
 	s.connection.close()
 }
 

@@ -3,7 +3,6 @@ package mcp
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,10 +39,6 @@ type launch struct {
 	err     error
 }
 
-func newStdioServer(run manifest.Run, opts backend.Options) *stdioServer {
-	return &stdioServer{run: run, opts: opts, group: async.NewGroup()}
-}
-
 func (s *stdioServer) acquire(ctx context.Context, _ *httpx.Hold) (*session, error) {
 	l := s.currentLaunch()
 	select {
@@ -75,7 +70,7 @@ func (s *stdioServer) currentLaunch() *launch {
 func (l *launch) isOver() bool {
 	select {
 	case <-l.ready:
-		return l.err != nil || l.program.hasEnded()
+		return l.err != nil || l.program.output.Err() != nil
 	default:
 		return false
 	}
@@ -92,7 +87,7 @@ func (s *stdioServer) supervise(ctx context.Context, l *launch) {
 	defer l.session.close()
 	select {
 	case <-ctx.Done():
-	case <-l.program.ended:
+	case <-l.program.output.Done():
 		s.opts.Log.Warn().Msg("the MCP server has exited, and the next task starts it again")
 	}
 }
@@ -101,7 +96,7 @@ func (s *stdioServer) supervise(ctx context.Context, l *launch) {
 func (s *stdioServer) start(ctx context.Context, l *launch) error {
 	ctx, stop := context.WithTimeout(ctx, startTime)
 	defer stop()
-	err := backend.Handshake(ctx, func(ctx context.Context) error {
+	return backend.Handshake(ctx, func(ctx context.Context) error {
 		// Some older servers exit on any first message but `initialize`, so server/discover is tried second.
 		err := s.open(ctx, l, (*session).initialize)
 		if _, refused := errors.AsType[*refusal](err); refused {
@@ -109,10 +104,6 @@ func (s *stdioServer) start(ctx context.Context, l *launch) error {
 		}
 		return err
 	})
-	if backend.IsNotStarted(err) && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = silentServer(fmt.Sprint("after ", startTime))
-	}
-	return err
 }
 
 // open starts a process and shakes hands with it. If that fails, the process has ended when open returns.
@@ -126,7 +117,7 @@ func (s *stdioServer) open(ctx context.Context, l *launch, shakeHands handshake)
 	l.session, err = openSession(ctx, p, shakeHands, nil, s.opts)
 	if errors.Is(err, errSessionLost) {
 		// The process exited even before it could be written to, and its exit status says more than that.
-		return p.err
+		return context.Cause(p.output)
 	}
 	return err
 }

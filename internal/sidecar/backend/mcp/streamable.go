@@ -66,8 +66,9 @@ func (c *streamable) post(ctx context.Context, message outgoing, extra http.Head
 		}
 	}
 	response, err := c.do(ctx, http.MethodPost, c.url, header, message.encode())
-	if message.Method == methodCallTool {
-		err = markSessionLost(err, c.sessionID != "" || c.overSSE)
+	refused, ok := errors.AsType[*refusal](err)
+	if ok && message.Method == methodCallTool && refused.meansSessionLost(c.sessionID != "" || c.overSSE) {
+		return nil, fmt.Errorf("%w: %w", errSessionLost, err)
 	}
 	return response, err
 }
@@ -93,7 +94,7 @@ func (c *streamable) call(ctx context.Context, r *request) (*result, error) {
 	}
 	body, err := r.memory.ReadAnswer(ctx, response, c.opts.MaxAnswer)
 	if err != nil {
-		return nil, c.readError(err)
+		return nil, err
 	}
 	res, err := c.receive(ctx, r, body)
 	if backend.IsFailure(err) && r.Method != methodCallTool {
@@ -181,7 +182,7 @@ func (c *streamable) readEvents(
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case errors.Is(err, httpx.ErrAnswerTooLarge):
-			return nil, c.readError(err)
+			return nil, err
 		case err != nil:
 			return nil, fmt.Errorf("%w: %w", errNoResponse, err)
 		case event.Type == endpointEvent && r.Method != methodCallTool:
