@@ -119,10 +119,8 @@ func TestHandshakeFaultsOverHTTP(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			runner := open(
-				t,
-				mcpagent.Intercept(withSessions(t), c.method, func(e *exchange) { e.Answer(c.status, c.body) }),
-			)
+			refuse := func(e *exchange) { e.Answer(c.status, c.body) }
+			runner := open(t, mcpagent.Intercept(withSessions(t), c.method, refuse))
 			answer := backendtest.Fails(t, runner, `{}`, protocol.CodeAgentError, c.words)
 			assert.Equal(t, &protocol.Tokens{}, answer.Tokens)
 		})
@@ -143,10 +141,10 @@ func TestHandshakeFaultsOverHTTP(t *testing.T) {
 }
 
 func TestServerThatIsNotUpIsWaitedFor(t *testing.T) {
-	backendtest.NotStarted(
-		t,
-		backendtest.Open(t, mcpagent.ToolAt("http://"+ports.Address(ports.Reserve(t, 1)), "echo")),
-	)
+	closedPort := "http://" + ports.Address(ports.Reserve(t, 1))
+	backendtest.NotStarted(t, backendtest.Open(t, mcpagent.ToolAt(closedPort, "echo")))
+	// A container's port forwarder accepts connections and closes them until its server listens.
+	backendtest.NotStarted(t, open(t, mcpagent.Intercept(nil, "*", func(*exchange) { panic(http.ErrAbortHandler) })))
 	for _, status := range []int{429, 502, 503, 504} {
 		backendtest.NotStarted(t, open(t, mcpagent.Intercept(nil, "*", func(e *exchange) { e.Answer(status, "") })))
 	}

@@ -61,14 +61,15 @@ func (b *toolBackend) Close() { b.server.close() }
 
 func (b *toolBackend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
 	answer, err := b.runTool(ctx, attempt)
-	if err != nil && !backend.IsFailure(err) {
-		err = b.withStderr(err)
+	if failure, failed := errors.AsType[backend.Failure](err); failed {
+		answer = failure.Answer
+	} else if err != nil {
+		return backend.Conclude(b.run, nil, b.withStderr(err))
 	}
-	answer, err = backend.Conclude(b.run, answer, err)
-	if err == nil && answer.Error != nil && answer.Cause == "" {
+	if answer.Error != nil && answer.Cause == "" {
 		answer.Cause = b.server.stderr()
 	}
-	return answer, err
+	return backend.Conclude(b.run, answer, nil)
 }
 
 // withStderr adds the server's standard error to an error that only the operator reads.

@@ -21,6 +21,9 @@ type block struct {
 		URI  string       `json:"uri"`
 		Text protocol.Raw `json:"text"`
 	} `json:"resource"`
+	Annotations struct {
+		Audience []string `json:"audience"`
+	} `json:"annotations"`
 }
 
 func (b block) part() backend.Part {
@@ -28,7 +31,7 @@ func (b block) part() backend.Part {
 		return backend.Part{Text: b.Text}
 	}
 	if isString(b.Resource.Text) {
-		return backend.Part{Text: b.Resource.Text, Group: "resource " + b.Resource.URI}
+		return backend.Part{Text: b.Resource.Text, IsFile: true, Group: "resource " + b.Resource.URI}
 	}
 	return backend.Part{}
 }
@@ -55,7 +58,10 @@ func (r *result) answer(schema *scope.Schema) *agentapi.Answer {
 	}
 	output := backend.Output{Result: r.StructuredContent}
 	for _, b := range blocks {
-		output.Parts = append(output.Parts, b.part())
+		// A block that is only for people to look at is no part of a structured result.
+		if r.StructuredContent == nil || r.IsError || !slices.Equal(b.Annotations.Audience, []string{"user"}) {
+			output.Parts = append(output.Parts, b.part())
+		}
 	}
 	if r.IsError {
 		return toolError(output)

@@ -81,6 +81,14 @@ func TestServerThatExitsAtStart(t *testing.T) {
 	backendtest.Fails(t, backendtest.Open(t, run), `{}`, protocol.CodeAgentError, "PATH")
 }
 
+func TestStandardErrorDoesNotShowSecrets(t *testing.T) {
+	t.Parallel()
+	run := script(t, `echo "$API_KEY has expired" >&2; exit 1`)
+	run.Env = []string{"API_KEY=secret-of-the-server"}
+	answer := backendtest.Fails(t, backendtest.Open(t, run), `{}`, protocol.CodeAgentError, "status 1")
+	assert.Equal(t, "[hidden] has expired", answer.Cause)
+}
+
 func TestHandshakeFaultsOverStdio(t *testing.T) {
 	t.Parallel()
 	for words, response := range map[string]string{
