@@ -35,6 +35,9 @@ func TestCoerceCorrectsWhatHasOneMeaning(t *testing.T) {
 	for _, c := range []struct{ given, want string }{
 		{`{ "text" : "{}" }`, ``},
 		{`{"text":null}`, `{}`},
+		{`{"flag":"false"}`, `{"flag":false}`},
+		{`{"count":" -1"}`, `{"count":-1}`},
+		{`{"places":"\n[]"}`, `{"places":[]}`},
 		{`{"text":null,"count":1,"flag":null,"maybe":null,"any":null}`, `{"count":1,"maybe":null,"any":null}`},
 		{`{"count":"9007199254740993","flag":"true","text":"5"}`, `{"count":9007199254740993,"flag":true,"text":"5"}`},
 		{`"{\"count\":1,\"secret\":1.10}"`, `{"count":1,"secret":1.10}`},
@@ -51,9 +54,11 @@ func TestCoerceCorrectsWhatHasOneMeaning(t *testing.T) {
 		{`{"place":"{\"zip\":1,\"zip\":2}"}`, ``},
 		{`{"place":"{} and more"}`, ``},
 	} {
-		got := scope.Coerce(protocol.Raw(`{"in":`+c.given+`,"free":"{}"}`), inputs)
-		assert.Equal(t, `{"in":`+cmp.Or(c.want, c.given)+`,"free":"{}"}`, string(got))
+		got := scope.Coerce(protocol.Raw(`{"in":`+c.given+`}`), inputs)
+		assert.Equal(t, `{"in":`+cmp.Or(c.want, c.given)+`}`, string(got))
 	}
+	const withoutSchema = `{"in":{"count":"1"},"free":"{}"}`
+	assert.Equal(t, `{"in":{"count":1},"free":"{}"}`, string(scope.Coerce(protocol.Raw(withoutSchema), inputs)))
 }
 
 // FuzzCoerce checks that the result is valid JSON, and that there is nothing left to correct in it.

@@ -118,7 +118,7 @@ func cutMember(object protocol.Raw, name string) (rest, value protocol.Raw) {
 	if !bytes.Contains(object, []byte(name)) && !bytes.Contains(object, []byte(`\u00`)) {
 		return object, nil
 	}
-	dec := jsontext.NewDecoder(bytes.NewBuffer(object), protocol.JSONOptions, jsontext.AllowDuplicateNames(true))
+	dec := jsontext.NewDecoder(bytes.NewBuffer(object), syntaxOnly)
 	_, err := dec.ReadToken()
 	for first := true; err == nil && dec.PeekKind() == '"'; first = false {
 		start := dec.InputOffset()

@@ -6,6 +6,9 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
@@ -29,6 +32,10 @@ type exchange struct {
 	arguments protocol.Raw
 	// largeData, unless it is nil, is written in the place of protocol.Hole in the answer.
 	largeData protocol.Raw
+
+	// A batch goes to the SDK whole. batchResults is the size of its results so far.
+	isBatch      bool
+	batchResults atomic.Int64
 
 	// releaseBody closes bodyReleased, to say that the arguments are not needed any more.
 	releaseBody  func()
@@ -56,7 +63,12 @@ func (e *exchange) read(body []byte) error {
 		} `json:"params"`
 	}
 	body = bytes.TrimPrefix(body, []byte("\ufeff"))
-	if err := protocol.Unmarshal(body, &message); err != nil {
+	e.isBatch = jsontext.Value(body).Kind() == '['
+	var into any = &message
+	if e.isBatch {
+		into = new(protocol.Raw)
+	}
+	if err := protocol.Unmarshal(body, into); err != nil {
 		return err
 	}
 	e.method = message.Method
@@ -64,8 +76,11 @@ func (e *exchange) read(body []byte) error {
 	e.cancelledID = string(message.Params.RequestID)
 	e.arguments = message.Params.Arguments
 	if len(body)-len(e.arguments) > maxEnvelope {
-		return protocol.Errorf(protocol.CodeLimitExceeded,
-			"the request, its arguments aside, is larger than %d KiB", maxEnvelope>>10)
+		return protocol.Errorf(
+			protocol.CodeLimitExceeded,
+			"the request is larger than %d KiB; only the arguments of a call that is not in a batch may be larger",
+			maxEnvelope>>10,
+		)
 	}
 	e.envelope = body
 	if e.arguments != nil {

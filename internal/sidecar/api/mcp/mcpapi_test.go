@@ -273,7 +273,9 @@ func TestHTTPGuards(t *testing.T) {
 	}{
 		"too large":      {callMessage("echo", `{"input":`+large(3<<20)+`}`), http.StatusRequestEntityTooLarge},
 		"large envelope": {`{"pad":` + large(1<<20) + `,` + echo[1:], http.StatusRequestEntityTooLarge},
-		"batch":          {"[" + echo + "]", http.StatusBadRequest},
+		"batch":          {"[" + echo + "]", http.StatusOK},
+		"empty batch":    {"[]", http.StatusBadRequest},
+		"large batch":    {"[" + callMessage("echo", `{"input":`+large(1<<20)+`}`) + "]", http.StatusRequestEntityTooLarge},
 		"duplicate key":  {callMessage("echo", `{"input":1,"input":2}`), http.StatusBadRequest},
 		"not JSON":       {"{", http.StatusBadRequest},
 		"empty":          {"", http.StatusBadRequest},

@@ -91,6 +91,15 @@ func TestWhatModelsAndClientsSend(t *testing.T) {
 			assert.Contains(t, body, `"status":"SUCCESS"`)
 		}
 	})
+	t.Run("a batch", func(t *testing.T) {
+		second := strings.Replace(callMessage("search", `{"query":{"text":"y","card":1}}`), `"id":1`, `"id":2`, 1)
+		for accept, start := range map[string]string{"application/json": "[", "text/event-stream": "event:"} {
+			_, body := post(t, a.Client, "["+call+","+second+"]", "Accept", accept)
+			assert.True(t, strings.HasPrefix(body, start), body)
+			assert.Contains(t, body, `"data":{`+query+`}`)
+			assert.Contains(t, body, `"data":{"query":{"text":"y"}}`)
+		}
+	})
 	t.Run("a malformed line", func(t *testing.T) {
 		cmd := exec.Command(meshtest.Binary(t), "mcp", "--config", a.Config)
 		cmd.Stdin = strings.NewReader("{\nnot JSON\n")
@@ -112,11 +121,14 @@ func TestStalledReadersDoNotHoldUpALargeResult(t *testing.T) {
 	a := m.Node("a")
 	collect := callMessage("imdp_result", handle(a.Await(a.Ask("large", "1").DelegationID).DelegationID))
 
+	_, batched := post(t, a.Client, "["+collect+"]")
+	assert.Contains(t, batched, "does not fit in this batch")
+
 	stalled := send(t, a.Client, collect)
 	defer stalled.Body.Close()
 	_, body := post(t, a.Client, collect)
 	assert.True(t, strings.Contains(body, `"data":`+strings.NewReplacer("\n", "", "\r", "").Replace(data)))
 
-	_, err := io.Copy(io.Discard, stalled.Body)
-	require.Error(t, err, "the stalled reader kept its result in memory")
+	got, _ := io.Copy(io.Discard, stalled.Body) // It fails unless the sidecar gave up between two writes.
+	assert.Less(t, got, int64(len(data)), "the stalled reader kept its result in memory")
 }

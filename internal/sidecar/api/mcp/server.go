@@ -104,6 +104,9 @@ func (s *server) route(next mcp.MethodHandler) mcp.MethodHandler {
 		}
 		switch request := request.(type) {
 		case *mcp.CallToolRequest:
+			if c.exchange != nil && c.exchange.isBatch {
+				return s.callInBatch(ctx, c, request), nil
+			}
 			return s.call(ctx, c, request).render(c.exchange), nil
 		case *mcp.ListToolsRequest:
 			tools, err := s.refresh(ctx, c.sidecar)

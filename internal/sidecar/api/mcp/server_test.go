@@ -87,11 +87,26 @@ func TestLinesThatAreNotMessages(t *testing.T) {
 		"Content-Length: 12":        `"id":null,"error":{"code":-32700`,
 		good + " and more":          `"id":null,"error":{"code":-32700`,
 		`{"id":7,"method":"ping"}`:  `"id":7,"error":{"code":-32600`,
-		"[" + good + "]":            `"id":null,"error":{"code":-32600`,
+		"[]":                        `"id":null,"error":{"code":-32600`,
+		"[" + good:                  `"id":null,"error":{"code":-32700`,
+		"[" + good + ",1]":          `"id":null,"error":{"code":-32600`,
 		"null":                      `"id":null,"error":{"code":-32600`,
 		"\n \n\ufeff" + good + "\r": `"data":{"input":1}`,
 	} {
 		assert.Contains(t, ask(line), want, line)
+	}
+}
+
+func TestBatchOnOneLine(t *testing.T) {
+	_, ask := converse(t, `{}`)
+	const others = `{"jsonrpc":"2.0","method":"notifications/initialized"},{"jsonrpc":"2.0","id":"p","method":"ping"}`
+	for range 2 {
+		line := ask("[" + callLine("work", `{"input":1.10}`) + "," + others + "]")
+		var responses []protocol.Raw
+		require.Nil(t, protocol.Unmarshal([]byte(line), &responses))
+		assert.Len(t, responses, 2)
+		assert.Contains(t, line, `"data":{"input":1.10}`)
+		assert.Contains(t, line, `"id":"p"`)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -41,7 +42,7 @@ func serveLines(ctx context.Context, via sidecar, version string, streams Stdio)
 	s := newServer(ctx, version, zerolog.New(streams.Log))
 	// Clients of MCP before 2026-07-28 are told of changes without asking for that.
 	watching.Go(func() { s.watch(ctx, via) })
-	lines := &lineConnection{streams: streams, messages: make(chan jsonrpc.Message)}
+	lines := &lineConnection{streams: streams, messages: make(chan jsonrpc.Message), batches: map[jsonrpc.ID]*batch{}}
 	err := s.Run(withCaller(ctx, &caller{sidecar: via}), lines)
 	if errors.Is(err, context.Canceled) || errors.Is(err, io.EOF) {
 		return nil
@@ -58,6 +59,10 @@ type lineConnection struct {
 	open    context.Context
 	end     context.CancelCauseFunc
 	writing sync.Mutex
+
+	mu sync.Mutex
+	// batches has the batch of each request that arrived in one and has no response yet.
+	batches map[jsonrpc.ID]*batch
 }
 
 func (c *lineConnection) Connect(context.Context) (mcp.Connection, error) {
@@ -76,16 +81,17 @@ func (c *lineConnection) readLines() {
 		if len(line) == 0 {
 			continue
 		}
-		message, err := decodeLine(line)
+		messages, err := c.decodeLine(line)
 		if err != nil {
 			// If the answer cannot be written, the client has gone, and the input ends too.
 			_ = c.writeLine(refuseLine(line))
-			continue
 		}
-		select {
-		case c.messages <- message:
-		case <-c.open.Done():
-			return
+		for _, message := range messages {
+			select {
+			case c.messages <- message:
+			case <-c.open.Done():
+				return
+			}
 		}
 	}
 	if err := lines.Err(); err != nil {
@@ -93,30 +99,43 @@ func (c *lineConnection) readLines() {
 	}
 }
 
-// isJSON checks only the syntax. Duplicate keys in a tool's arguments become a tool error later.
-func isJSON(line []byte) bool {
-	return jsontext.Value(line).IsValid(protocol.JSONOptions, jsontext.AllowDuplicateNames(true))
-}
+// syntaxOnly lets duplicate keys pass. In a tool's arguments they become a tool error later.
+var syntaxOnly = json.JoinOptions(protocol.JSONOptions, jsontext.AllowDuplicateNames(true))
 
-func decodeLine(line []byte) (jsonrpc.Message, error) {
+func (c *lineConnection) decodeLine(line jsontext.Value) ([]jsonrpc.Message, error) {
+	if line.Kind() == '[' {
+		return c.decodeBatch(line)
+	}
 	// The SDK would read the first value and ignore the rest of the line.
-	if !isJSON(line) {
+	if !line.IsValid(syntaxOnly) {
 		return nil, errors.New("the line is not JSON")
 	}
-	return jsonrpc.DecodeMessage(bytes.Clone(line))
+	message, err := jsonrpc.DecodeMessage(line.Clone())
+	if err != nil {
+		return nil, err
+	}
+	return []jsonrpc.Message{message}, nil
 }
 
 // refuseLine makes the response to a line that is not a message. The SDK cannot encode it, because its id may be null.
-func refuseLine(line []byte) []byte {
-	problem := jsonrpc.Error{Code: jsonrpc.CodeParseError, Message: "the line is not JSON; write each message on one line"}
+func refuseLine(line jsontext.Value) []byte {
+	problem := jsonrpc.Error{
+		Code:    jsonrpc.CodeParseError,
+		Message: "the line is not JSON; write each message on one line",
+	}
 	var request struct {
 		ID protocol.Raw `json:"id"`
 	}
-	if isJSON(line) {
+	if line.IsValid(syntaxOnly) {
 		problem = jsonrpc.Error{Code: jsonrpc.CodeInvalidRequest, Message: `a message must have "jsonrpc": "2.0"`}
 		_ = protocol.Unmarshal(line, &request) // Without an id, the response has null.
 	}
-	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":%s}`, protocol.Marshal(request.ID), protocol.Marshal(problem))
+	return fmt.Appendf(
+		nil,
+		`{"jsonrpc":"2.0","id":%s,"error":%s}`,
+		protocol.Marshal(request.ID),
+		protocol.Marshal(problem),
+	)
 }
 
 func (c *lineConnection) Read(ctx context.Context) (jsonrpc.Message, error) {
@@ -132,7 +151,10 @@ func (c *lineConnection) Read(ctx context.Context) (jsonrpc.Message, error) {
 
 func (c *lineConnection) Write(_ context.Context, message jsonrpc.Message) error {
 	line, err := jsonrpc.EncodeMessage(message)
-	if err != nil {
+	if response, ok := message.(*jsonrpc.Response); ok && err == nil {
+		line = c.collect(response.ID, line)
+	}
+	if line == nil || err != nil {
 		return err
 	}
 	return c.writeLine(line)
