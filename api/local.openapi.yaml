@@ -27,6 +27,10 @@ paths:
           schema: {type: string, maxLength: 256}
           description: A repeat gets the first delegation,
             and another body gets 409. A retryable rejection frees the key.
+        - name: Prefer
+          in: header
+          schema: {type: string}
+          description: With `handling=lenient`, a context that is not valid gets the corrections that /mcp makes.
         - $ref: "components.yaml#/components/parameters/Traceparent"
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Request"}}}}
       responses:

@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -14,27 +15,20 @@ import (
 //   - A string that spells an object, an array, a number or a boolean becomes that value, if the schema allows that
 //     kind of value and no string.
 //
-// A context that is valid already is returned as it is. Coerce neither prunes nor validates its result, which must
-// still go through Scope. The object must be valid JSON.
+// Call it only for a context that Scope has refused, and pass its result through Scope again. The object must be a
+// valid JSON object, or nil.
 func Coerce(object protocol.Raw, inputs []Input) protocol.Raw {
+	if object == nil {
+		return nil
+	}
 	root := &node{kinds: allKinds, properties: map[string]property{}}
 	for _, input := range inputs {
 		if input.Schema != nil {
 			root.properties[input.Type] = property{schema: input.Schema.root}
 		}
 	}
-	if len(root.properties) == 0 {
-		return object
-	}
-	context, err := Split(object)
-	if err != nil {
-		return object
-	}
-	if _, err := context.Scope(inputs); err == nil {
-		return object
-	}
 	c := coercer{scanner: scanner{budget: budgetFor(object)}}
-	c.copyValue(context.object(), []*node{root})
+	c.copyValue(bytes.TrimSpace(object), []*node{root})
 	if c.exhausted() {
 		return object
 	}

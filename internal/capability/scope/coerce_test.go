@@ -33,7 +33,7 @@ func TestCoerceCorrectsWhatHasOneMeaning(t *testing.T) {
 	inputs := coercedInputs(t)
 	// An empty want means that the value stays as it is.
 	for _, c := range []struct{ given, want string }{
-		{`{ "text" : "{}" }`, ``},
+		{`{ "text" : "{}" }`, `{"text":"{}"}`},
 		{`{"text":null}`, `{}`},
 		{`{"flag":"false"}`, `{"flag":false}`},
 		{`{"count":" -1"}`, `{"count":-1}`},

@@ -42,6 +42,8 @@ type Options struct {
 	Wait           time.Duration
 	IdempotencyKey string
 	Traceparent    string
+	// Lenient asks the sidecar to correct a language model's mistakes in the context.
+	Lenient bool
 }
 
 // Delegate makes a delegation.
@@ -52,6 +54,9 @@ func (c *Client) Delegate(ctx context.Context, request *agentapi.Request, opts O
 	}
 	if opts.Traceparent != "" {
 		header.Set("Traceparent", opts.Traceparent)
+	}
+	if opts.Lenient {
+		header.Set("Prefer", "handling=lenient")
 	}
 	return call[agentapi.Delegation](ctx, c, http.MethodPost, "/v1/delegations"+waitQuery(opts.Wait), header, request)
 }

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/originator"
@@ -87,7 +85,6 @@ func (s *server) create(
 	if err != nil {
 		return nil, 0, err
 	}
-	given = s.coerce(ctx, c.sidecar, request.Params.Name, to, given)
 	submission, err := to.submission(given, opts, request.Params.Meta)
 	if err != nil {
 		return nil, 0, err
@@ -99,25 +96,12 @@ func (s *server) create(
 	return d, opts.wait, err
 }
 
-// coerce corrects a model's slips in the context. The target may come from an old manifest, under which a context that
-// is valid today looks like a slip. So the tools are refreshed before anything is changed.
-func (s *server) coerce(ctx context.Context, from sidecar, name string, to *target, given protocol.Raw) protocol.Raw {
-	if bytes.Equal(given, scope.Coerce(given, to.inputs())) {
-		return given
-	}
-	tools, err := s.refresh(ctx, from)
-	if err != nil || tools.targets[name] == nil {
-		return given
-	}
-	return scope.Coerce(given, tools.targets[name].inputs())
-}
-
 // submission puts together the request for a delegation.
 func (t *target) submission(given protocol.Raw, opts *options, meta mcp.Meta) (*originator.Submission, error) {
 	if t.delegate != "" && opts.Delegate != "" && opts.Delegate != t.delegate {
 		return nil, protocol.Invalid("/"+opts.key+"/delegate", "must be left out: this tool always asks %s", t.delegate)
 	}
-	submission := &originator.Submission{IdempotencyKey: opts.IdempotencyKey, Request: agentapi.Request{
+	submission := &originator.Submission{IdempotencyKey: opts.IdempotencyKey, Lenient: true, Request: agentapi.Request{
 		CapabilityID:   t.capabilityID,
 		Context:        given,
 		Delegate:       cmp.Or(t.delegate, opts.Delegate),

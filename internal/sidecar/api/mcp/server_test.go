@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -20,13 +18,10 @@ import (
 
 // echoSidecar offers the capability "work", and ends each delegation at once with its context as the result.
 // It panics for any other capability.
-type echoSidecar struct {
-	sidecar
-	schema atomic.Value
-}
+type echoSidecar struct{ sidecar }
 
 func (s *echoSidecar) offers(context.Context) ([]agentapi.Offer, error) {
-	input := manifest.InputType{ContextType: "input", Schema: protocol.Raw(s.schema.Load().(string))}
+	input := manifest.InputType{ContextType: "input"}
 	return []agentapi.Offer{offerOf("b", "work", input)}, nil
 }
 
@@ -41,9 +36,8 @@ func (s *echoSidecar) create(_ context.Context, sub *originator.Submission) (*ag
 }
 
 // converse starts a server on pipes. It returns a function that writes a line and returns the next response.
-func converse(t *testing.T, schema string) (*echoSidecar, func(string) string) {
+func converse(t *testing.T) func(string) string {
 	via := &echoSidecar{}
-	via.schema.Store(schema)
 	in, toServer := io.Pipe()
 	fromServer, out := io.Pipe()
 	served := make(chan error)
@@ -56,14 +50,11 @@ func converse(t *testing.T, schema string) (*echoSidecar, func(string) string) {
 	lines := bufio.NewScanner(fromServer)
 	ask := func(line string) string {
 		fmt.Fprintln(toServer, line)
-		for lines.Scan() && strings.Contains(lines.Text(), "list_changed") {
-			t.Log("the tools have changed")
-		}
-		require.NoError(t, lines.Err())
+		require.True(t, lines.Scan(), lines.Err())
 		return lines.Text()
 	}
 	ask(`{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-06-18"}}`)
-	return via, ask
+	return ask
 }
 
 func callLine(tool, arguments string) string {
@@ -72,7 +63,7 @@ func callLine(tool, arguments string) string {
 }
 
 func TestAPanicFailsOnlyItsCall(t *testing.T) {
-	_, ask := converse(t, `{}`)
+	ask := converse(t)
 	failed := ask(callLine("other", `{}`))
 	assert.Contains(t, failed, `"code":-32603`)
 	assert.NotContains(t, failed, "a bug")
@@ -80,7 +71,7 @@ func TestAPanicFailsOnlyItsCall(t *testing.T) {
 }
 
 func TestLinesThatAreNotMessages(t *testing.T) {
-	_, ask := converse(t, `{}`)
+	ask := converse(t)
 	good := callLine("work", `{"input":1}`)
 	for line, want := range map[string]string{
 		`{"jsonrpc":`:               `"id":null,"error":{"code":-32700`,
@@ -98,7 +89,7 @@ func TestLinesThatAreNotMessages(t *testing.T) {
 }
 
 func TestBatchOnOneLine(t *testing.T) {
-	_, ask := converse(t, `{}`)
+	ask := converse(t)
 	const others = `{"jsonrpc":"2.0","method":"notifications/initialized"},{"jsonrpc":"2.0","id":"p","method":"ping"}`
 	for range 2 {
 		line := ask("[" + callLine("work", `{"input":1.10}`) + "," + others + "]")
@@ -108,11 +99,4 @@ func TestBatchOnOneLine(t *testing.T) {
 		assert.Contains(t, line, `"data":{"input":1.10}`)
 		assert.Contains(t, line, `"id":"p"`)
 	}
-}
-
-func TestAnOldManifestCorrectsNothing(t *testing.T) {
-	via, ask := converse(t, `{"type":"integer"}`)
-	assert.Contains(t, ask(callLine("work", `{"input":"5"}`)), `"data":{"input":5}`)
-	via.schema.Store(`{"type":"string"}`)
-	assert.Contains(t, ask(callLine("work", `{"input":"5"}`)), `"data":{"input":"5"}`)
 }

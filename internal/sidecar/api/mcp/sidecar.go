@@ -83,7 +83,7 @@ func (r remote) offers(ctx context.Context) ([]agentapi.Offer, error) {
 }
 
 func (r remote) create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error) {
-	opts := localclient.Options{IdempotencyKey: sub.IdempotencyKey, Traceparent: sub.Traceparent}
+	opts := localclient.Options{IdempotencyKey: sub.IdempotencyKey, Traceparent: sub.Traceparent, Lenient: sub.Lenient}
 	return r.client.Delegate(ctx, &sub.Request, opts)
 }
 

@@ -7,14 +7,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"imdp/internal/capability/manifest"
-	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
 )
@@ -56,8 +54,6 @@ type target struct {
 	delegate string
 	// optionsKey is the name of the argument that holds the options. It differs from every context type.
 	optionsKey string
-	// inputs compiles the schemas of the context when it is first called.
-	inputs func() []scope.Input
 }
 
 func newTarget(capability *manifest.Capability, delegate string) *target {
@@ -65,17 +61,6 @@ func newTarget(capability *manifest.Capability, delegate string) *target {
 	for capability.Input(t.optionsKey) != nil {
 		t.optionsKey = "_" + t.optionsKey
 	}
-	t.inputs = sync.OnceValue(func() []scope.Input {
-		inputs := make([]scope.Input, len(capability.Inputs))
-		for i, input := range capability.Inputs {
-			inputs[i].Type = input.ContextType
-			if input.Schema != nil {
-				// The sidecar lists only schemas that compile. Without one, the value would just not be corrected.
-				inputs[i].Schema, _ = scope.CompileInput(input.Schema)
-			}
-		}
-		return inputs
-	})
 	return t
 }
 
