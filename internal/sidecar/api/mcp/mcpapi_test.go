@@ -275,7 +275,7 @@ func TestHTTPGuards(t *testing.T) {
 		"large envelope": {`{"pad":` + large(1<<20) + `,` + echo[1:], http.StatusRequestEntityTooLarge},
 		"batch":          {"[" + echo + "]", http.StatusOK},
 		"empty batch":    {"[]", http.StatusBadRequest},
-		"large batch":    {"[" + callMessage("echo", `{"input":`+large(1<<20)+`}`) + "]", http.StatusRequestEntityTooLarge},
+		"large batch":    {"[" + strings.Repeat(echo+",", 5000) + echo + "]", http.StatusRequestEntityTooLarge},
 		"duplicate key":  {callMessage("echo", `{"input":1,"input":2}`), http.StatusBadRequest},
 		"not JSON":       {"{", http.StatusBadRequest},
 		"empty":          {"", http.StatusBadRequest},

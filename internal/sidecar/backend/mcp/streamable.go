@@ -115,7 +115,7 @@ func (c *streamable) receive(ctx context.Context, r *request, data []byte) (*res
 		return nil, notJSONRPC(err)
 	}
 	for _, m := range messages {
-		// The answer to a POST can only be about its own request, so a missing id or a wrong one on an error is no harm.
+		// The answer to a POST is about that request, even if it has no id, or is an error with a wrong one.
 		isOwnAnswer := !c.overSSE && (m.ID == nil || m.Error != nil)
 		switch {
 		case m.Method == "" && (m.answers(r.number) || isOwnAnswer):
