@@ -2,6 +2,7 @@ package backend
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -186,19 +187,23 @@ func Unwrap(value protocol.Raw, key string) protocol.Raw {
 // plainText reads the text as a string. Several texts of one group become its lines. Text beside a data part is only
 // a caption, so it is not the answer.
 func plainText(o Output) []protocol.Raw {
-	var lines []protocol.Raw
+	// The strings are joined without being decoded, so that every escape stays as it was written.
+	var lines [][]byte
 	for _, part := range o.Parts {
 		if part.Data != nil || part.Text != nil && part.Group != o.Parts[0].Group {
 			return nil
 		}
 		if part.Text != nil {
-			lines = append(lines, part.Text)
+			lines = append(lines, part.Text[1:len(part.Text)-1])
 		}
 	}
-	if len(lines) == 0 {
+	switch {
+	case len(lines) == 0:
 		return nil
+	case len(o.Parts) == 1:
+		return []protocol.Raw{o.Parts[0].Text}
 	}
-	return []protocol.Raw{JoinStrings(lines, `\n`)}
+	return []protocol.Raw{fmt.Appendf(nil, `"%s"`, bytes.Join(lines, []byte(`\n`)))}
 }
 
 // valuesInText reads the JSON that a text spells, or that it has in a Markdown fence or on lines of its own.

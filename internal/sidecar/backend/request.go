@@ -1,11 +1,14 @@
 package backend
 
 import (
+	"bytes"
 	"compress/gzip"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"mime"
 	"net"
 	"net/http"
@@ -33,12 +36,34 @@ var errNoResponse = errors.New("the agent sent no response")
 
 // SetHeaders adds run.headers and run.token to a request.
 func SetHeaders(request *http.Request, run manifest.Run) {
-	for name, values := range run.Headers {
-		request.Header[name] = values
-	}
+	maps.Copy(request.Header, run.Headers)
 	if run.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+string(run.Token))
 	}
+}
+
+// NewRequest makes a POST of a JSON body, or a GET if body is nil. It has the headers of run, and the traceparent
+// unless that is empty. The error is a *NotStarted.
+func NewRequest(
+	ctx context.Context,
+	run manifest.Run,
+	url string,
+	body []byte,
+	traceparent string,
+) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, bytes.NewReader(body))
+	if err != nil {
+		return nil, &NotStarted{Cause: err}
+	}
+	if body != nil {
+		request.Method = http.MethodPost
+		request.Header.Set("Content-Type", httpx.JSON)
+	}
+	if traceparent != "" {
+		request.Header.Set("Traceparent", traceparent)
+	}
+	SetHeaders(request, run)
+	return request, nil
 }
 
 // Send sends a request to an agent, and applies the rule for when work may be tried again:
@@ -70,8 +95,6 @@ func Send(transport http.RoundTripper, request *http.Request) (*http.Response, e
 	}
 	if strings.EqualFold(response.Header.Get("Content-Encoding"), "gzip") {
 		// Some servers compress without being asked. Limits apply to what comes out.
-		response.Header.Del("Content-Encoding")
-		response.Header.Del("Content-Length")
 		response.ContentLength = -1
 		response.Body = &gzipBody{ReadCloser: response.Body}
 	}

@@ -16,26 +16,6 @@ func Prose(text protocol.Raw) string {
 	return string(bytes.TrimSpace(plain))
 }
 
-// JoinStrings joins JSON strings into one without decoding them, so that every escape stays as it was written. The
-// separator must be escaped already.
-func JoinStrings(texts []protocol.Raw, separator string) protocol.Raw {
-	if len(texts) == 1 {
-		return texts[0]
-	}
-	size := len(`""`)
-	for _, text := range texts {
-		size += len(text) + len(separator)
-	}
-	joined := append(make([]byte, 0, size), '"')
-	for i, text := range texts {
-		if i > 0 {
-			joined = append(joined, separator...)
-		}
-		joined = append(joined, text[1:len(text)-1]...)
-	}
-	return append(joined, '"')
-}
-
 // SameJSON reports whether two values differ in nothing but white space, escapes and the order of their keys.
 // Numbers are compared as they are written, because a comparison of doubles would confuse large ids.
 func SameJSON(a, b protocol.Raw) bool {
@@ -63,23 +43,22 @@ func parseJSON(text []byte) protocol.Raw {
 	return text
 }
 
-// spelledValue returns the JSON value that a JSON string spells, or nil. A string with half a surrogate pair cannot
-// be decoded without changing it, so it spells nothing.
-func spelledValue(text protocol.Raw) protocol.Raw {
+// spelledValue returns the JSON value that a JSON string spells, or nil.
+func spelledValue(text protocol.Raw) protocol.Raw { return parseJSON(unquote(text)) }
+
+// unquote decodes a JSON string. It returns nil for one with half a surrogate pair, which decoding would change.
+func unquote(text []byte) []byte {
 	plain, err := jsontext.AppendUnquote(nil, text)
 	if err != nil {
 		return nil
 	}
-	return parseJSON(plain)
+	return plain
 }
 
 // jsonValues returns the value that the text spells, or else the values in its fences, or else the objects and
 // arrays that have lines to themselves. JSON in the middle of a sentence is not taken: it may be a quotation.
 func (p Part) jsonValues() []protocol.Raw {
-	plain, err := jsontext.AppendUnquote(nil, p.Text)
-	if err != nil {
-		return nil
-	}
+	plain := unquote(p.Text)
 	if value := parseJSON(plain); value != nil {
 		return []protocol.Raw{value}
 	}
@@ -96,8 +75,7 @@ func (p Part) jsonValues() []protocol.Raw {
 		lines = append(append(lines, p.Text[start:end]...), `\n`...)
 		start = end
 	}
-	plain, _ = jsontext.AppendUnquote(plain[:0], append(lines, p.Text[start:]...))
-	return standaloneValues(plain)
+	return standaloneValues(unquote(append(lines, p.Text[start:]...)))
 }
 
 // fenceStart matches what may follow the backticks that open a Markdown fence: the name of a language, and space.

@@ -12,7 +12,7 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"imdp/internal/capability/manifest"
@@ -23,16 +23,17 @@ import (
 	"imdp/internal/sidecar/backend"
 )
 
+// reconnectPause is the wait between two tries to reach an agent that has a task of ours.
+const reconnectPause = 250 * time.Millisecond
+
 // Backend runs the tasks of one capability. It is also a backend.Resumer and a backend.Describer.
 type Backend struct {
 	run       manifest.Run
 	schema    *scope.Schema
 	opts      backend.Options
 	transport *httpx.Outbound
-
-	mu sync.Mutex
 	// cached is the client made from the card when it was last read, or nil.
-	cached *client
+	cached atomic.Pointer[client]
 }
 
 // New makes the back end. It connects to nothing yet.
@@ -114,10 +115,7 @@ func (b *Backend) reconnect(ctx context.Context, attempt *backend.Attempt, handl
 		return nil, errors.New("run.a2a has changed since the task was sent, so the task cannot be found")
 	}
 	client, err := b.connect(ctx, attempt.Memory)
-	for failures := 1; backend.IsNotStarted(err); failures++ {
-		if !async.Sleep(ctx, min(async.Backoff(failures), time.Second)) {
-			break
-		}
+	for backend.IsNotStarted(err) && async.Sleep(ctx, reconnectPause) {
 		client, err = b.connect(ctx, attempt.Memory)
 	}
 	if err != nil {

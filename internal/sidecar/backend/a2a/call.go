@@ -3,7 +3,6 @@ package a2a
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -247,7 +246,8 @@ func (c *call) finish(ctx context.Context, err error) (*agentapi.Answer, error) 
 	}
 	b := c.client.backend
 	if err != nil {
-		b.forget(c.client)
+		// A new version of the agent may explain the failure, so the next task reads the card again.
+		b.cached.CompareAndSwap(c.client, nil)
 		return nil, err
 	}
 	return c.task.answer(b.schema), nil
@@ -276,7 +276,7 @@ func (c *call) cancel(ctx context.Context) error {
 	body := c.client.encode(cancelTask, taskParams{Tenant: c.client.tenant, ID: c.task.id})
 	response, err := c.client.do(ctx, c.client.urlOf(c.endpoint, cancelTask, c.task.id), body, "")
 	if err != nil {
-		return fmt.Errorf("cancelling the A2A task: %s", err.Error())
+		return errors.New("cancelling the A2A task: " + err.Error())
 	}
 	if response.StatusCode/100 != 2 {
 		return statusError(response)

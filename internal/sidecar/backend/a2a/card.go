@@ -19,6 +19,9 @@ import (
 )
 
 const (
+	currentVersion = "1.0"
+	legacyVersion  = "0.3"
+
 	wellKnown = "/.well-known/"
 	// cardAge is how long a card is used before it is read again.
 	cardAge = time.Minute
@@ -83,11 +86,11 @@ func (c *card) interfaces() []agentInterface {
 			offered = append(offered, next)
 		}
 	}
-	add(c.Interfaces, cmp.Or(c.Version, "1.0"))
+	add(c.Interfaces, cmp.Or(c.Version, currentVersion))
 	// The shape of the card tells the version. Its protocolVersion is often the author's guess.
-	add(older, "0.3")
+	add(older, legacyVersion)
 	if len(offered) == 0 && c.Name != "" {
-		add([]agentInterface{{Binding: c.PreferredTransport}}, cmp.Or(c.Version, "0.3"))
+		add([]agentInterface{{Binding: c.PreferredTransport}}, cmp.Or(c.Version, legacyVersion))
 	}
 	return offered
 }
@@ -115,89 +118,60 @@ func (c *card) chooseInterface() (agentInterface, error) {
 
 // connect returns a client for the agent, from a recent card. Its error is that of backend.Handshake.
 func (b *Backend) connect(ctx context.Context, memory *httpx.Hold) (*client, error) {
-	b.mu.Lock()
-	client := b.cached
-	b.mu.Unlock()
+	client := b.cached.Load()
 	if client != nil && time.Since(client.made) < cardAge {
 		return client, nil
 	}
 	err := backend.Handshake(ctx, func(ctx context.Context) error {
-		card, err := b.readCard(ctx, memory)
+		home, err := url.Parse(b.run.A2A.URL)
+		if err != nil {
+			return err
+		}
+		card, err := b.findCard(ctx, home, memory)
 		if err == nil {
-			client, err = newClient(b, card)
+			client, err = newClient(b, home, card)
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
+	if err == nil {
+		b.cached.Store(client)
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.cached = client
-	return client, nil
+	return client, err
 }
 
-// forget makes the next task read the card again. A new version of the agent may explain a failure.
-func (b *Backend) forget(stale *client) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.cached == stale {
-		b.cached = nil
-	}
-}
-
-// readCard reads the card from the manifest's URL if that ends in .json, and otherwise from the well-known paths.
-func (b *Backend) readCard(ctx context.Context, memory *httpx.Hold) (*card, error) {
-	home, err := url.Parse(b.run.A2A.URL)
-	if err != nil {
-		return nil, err
-	}
-	if strings.HasSuffix(home.Path, ".json") {
-		return b.readCardAt(ctx, home, memory)
-	}
-	card, err := b.readCardAt(ctx, home.JoinPath(wellKnown, "agent-card.json"), memory)
-	if !backend.IsFailure(err) || errors.Is(err, errCardTooSlow) {
-		return card, err
-	}
-	// Agents before 0.3 have the card under another name. If it is not there either, the first error says more.
-	if card, olderErr := b.readCardAt(ctx, home.JoinPath(wellKnown, "agent.json"), memory); olderErr == nil {
-		return card, nil
-	}
-	return nil, err
-}
-
-var errCardTooSlow = errors.New("the A2A agent took the connection, but did not send its card in time")
-
-// readCardAt gives up before the task's deadline, so that an agent that hangs is reported as that.
-func (b *Backend) readCardAt(ctx context.Context, at *url.URL, memory *httpx.Hold) (*card, error) {
+// findCard reads the card from the manifest's URL if that ends in .json, and otherwise from the well-known paths. It
+// gives up before the task's deadline, so that an agent that hangs is reported as that.
+func (b *Backend) findCard(ctx context.Context, home *url.URL, memory *httpx.Hold) (*card, error) {
 	patience := cardTime
 	if deadline, has := ctx.Deadline(); has {
 		patience = min(patience, max(time.Until(deadline)/2, time.Second))
 	}
-	ctx, stop := context.WithTimeoutCause(ctx, patience, errCardTooSlow)
+	waiting, stop := context.WithTimeout(ctx, patience)
 	defer stop()
-	body, err := b.fetchCard(ctx, at, memory)
-	if err != nil && !backend.IsNotStarted(err) && errors.Is(context.Cause(ctx), errCardTooSlow) {
-		return nil, errors.Join(errCardTooSlow, backend.AgentFault("%v", errCardTooSlow))
+	place := home
+	if !strings.HasSuffix(home.Path, ".json") {
+		place = home.JoinPath(wellKnown, "agent-card.json")
 	}
-	if err != nil {
-		return nil, err
+	card, err := b.readCard(waiting, place, memory)
+	if err != nil && !backend.IsNotStarted(err) && waiting.Err() != nil && ctx.Err() == nil {
+		return nil, backend.AgentFault("the A2A agent took the connection, but did not send its card in time")
 	}
-	defer memory.Return(int64(len(body)))
-	var card card
-	if problem := protocol.Unmarshal(body, &card); problem != nil {
-		return nil, backend.AgentFault("the A2A agent's card cannot be read: %s; it begins %q",
-			problem.Message, protocol.Clip(backend.Redact(b.run, string(body)), 100))
+	if backend.IsFailure(err) && place != home {
+		// Agents before 0.3 have the card under another name. If it is not there either, the first error says more.
+		if older, err := b.readCard(waiting, home.JoinPath(wellKnown, "agent.json"), memory); err == nil {
+			return older, nil
+		}
 	}
-	return &card, nil
+	return card, err
 }
 
-func (b *Backend) fetchCard(ctx context.Context, at *url.URL, memory *httpx.Hold) ([]byte, error) {
-	request, err := b.newRequest(ctx, http.MethodGet, at, nil)
+func (b *Backend) readCard(ctx context.Context, place *url.URL, memory *httpx.Hold) (*card, error) {
+	request, err := backend.NewRequest(ctx, b.run, place.String(), nil, "")
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Accept", httpx.JSON)
+	request.Header.Set(sdk.SvcParamVersion, currentVersion)
 	response, err := backend.Send(b.transport, request)
 	if err != nil {
 		return nil, fmt.Errorf("asking the A2A agent for its card: %w", err)
@@ -221,7 +195,13 @@ func (b *Backend) fetchCard(ctx context.Context, at *url.URL, memory *httpx.Hold
 	if err != nil {
 		return nil, fmt.Errorf("reading the A2A agent's card: %w", err)
 	}
-	return body, nil
+	defer memory.Return(int64(len(body)))
+	var card card
+	if problem := protocol.Unmarshal(body, &card); problem != nil {
+		return nil, backend.AgentFault("the A2A agent's card cannot be read: %s; it begins %q",
+			problem.Message, protocol.Clip(backend.Redact(b.run, string(body)), 100))
+	}
+	return &card, nil
 }
 
 // Describe implements backend.Describer. A card without skills gives one offer, named after the agent.

@@ -1,7 +1,6 @@
 package a2a
 
 import (
-	"bytes"
 	"context"
 	"net/http"
 	"net/url"
@@ -11,7 +10,6 @@ import (
 
 	sdk "github.com/a2aproject/a2a-go/v2/a2a"
 
-	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 )
@@ -30,12 +28,8 @@ type client struct {
 	confirmed atomic.Pointer[url.URL]
 }
 
-func newClient(b *Backend, card *card) (*client, error) {
+func newClient(b *Backend, home *url.URL, card *card) (*client, error) {
 	chosen, err := card.chooseInterface()
-	if err != nil {
-		return nil, err
-	}
-	home, err := url.Parse(b.run.A2A.URL)
 	if err != nil {
 		return nil, err
 	}
@@ -112,33 +106,14 @@ func (c *client) urlOf(endpoint *url.URL, op operation, taskID string) *url.URL 
 
 // do sends a request under the rule of backend.Send. One without a body is a GET.
 func (c *client) do(ctx context.Context, to *url.URL, body []byte, traceparent string) (*http.Response, error) {
-	method := http.MethodPost
-	if body == nil {
-		method = http.MethodGet
-	}
-	request, err := c.backend.newRequest(ctx, method, to, body)
-	if err != nil {
-		return nil, &backend.NotStarted{Cause: err}
-	}
-	request.Header.Set("Accept", "text/event-stream, application/a2a+json, application/json")
-	if c.legacy {
-		request.Header.Set(sdk.SvcParamVersion, "0.3")
-	}
-	if traceparent != "" {
-		request.Header.Set("Traceparent", traceparent)
-	}
-	return backend.Send(c.backend.transport, request)
-}
-
-func (b *Backend) newRequest(ctx context.Context, method string, to *url.URL, body []byte) (*http.Request, error) {
-	request, err := http.NewRequestWithContext(ctx, method, to.String(), bytes.NewReader(body))
+	request, err := backend.NewRequest(ctx, c.backend.run, to.String(), body, traceparent)
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set(sdk.SvcParamVersion, "1.0")
-	if body != nil {
-		request.Header.Set("Content-Type", httpx.JSON)
+	request.Header.Set("Accept", "text/event-stream, application/a2a+json, application/json")
+	request.Header.Set(sdk.SvcParamVersion, currentVersion)
+	if c.legacy {
+		request.Header.Set(sdk.SvcParamVersion, legacyVersion)
 	}
-	backend.SetHeaders(request, b.run)
-	return request, nil
+	return backend.Send(c.backend.transport, request)
 }

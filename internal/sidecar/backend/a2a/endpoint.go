@@ -2,6 +2,7 @@ package a2a
 
 import (
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -12,21 +13,14 @@ import (
 // a host that the operator did not name. An agent behind a proxy often does not know the prefix under which it is
 // served, so the card's path is first tried under the manifest's path, and then as it is.
 func endpoints(home, named *url.URL) []*url.URL {
-	prefix, _, underWellKnown := strings.Cut(home.EscapedPath(), wellKnown)
-	isCardURL := strings.HasSuffix(home.Path, ".json")
-	if isCardURL && !underWellKnown {
-		// The place of a card file says nothing about the place of the agent.
-		prefix = ""
-	}
 	asNamed := home.ResolveReference(named).EscapedPath()
 	if named.Path == "" {
 		asNamed = "/"
 	}
-	paths := []string{underPrefix(prefix, named.EscapedPath())}
-	if paths[0] != asNamed {
-		paths = append(paths, asNamed)
-	}
-	if isCardURL && !underWellKnown {
+	prefix, _, underWellKnown := strings.Cut(home.EscapedPath(), wellKnown)
+	paths := slices.Compact([]string{underPrefix(prefix, named.EscapedPath()), asNamed})
+	if strings.HasSuffix(home.Path, ".json") && !underWellKnown {
+		// The place of a card file says nothing about the place of the agent.
 		paths = []string{asNamed}
 	}
 	var urls []*url.URL

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/base64"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -166,12 +167,7 @@ func (l *partList) add(p *part, appended bool, replySize int) {
 
 // hasAnswer reports whether the list has more than the steps that lead to an answer.
 func (l *partList) hasAnswer() bool {
-	for _, p := range l.parts {
-		if !p.isStep {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(l.parts, func(p *part) bool { return !p.isStep })
 }
 
 // prose returns the texts, for people.

@@ -2,7 +2,6 @@
 package http
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -42,16 +41,10 @@ func (b *Backend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.
 func (b *Backend) Close() { b.transport.CloseIdleConnections() }
 
 func (b *Backend) post(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
-	task := attempt.Task
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, b.run.HTTP, bytes.NewReader(task.Encode()))
+	request, err := backend.NewRequest(ctx, b.run, b.run.HTTP, attempt.Task.Encode(), attempt.Task.Traceparent)
 	if err != nil {
-		return nil, &backend.NotStarted{Cause: err}
+		return nil, err
 	}
-	request.Header.Set("Content-Type", httpx.JSON)
-	if task.Traceparent != "" {
-		request.Header.Set("Traceparent", task.Traceparent)
-	}
-	backend.SetHeaders(request, b.run)
 	response, err := backend.Send(b.transport, request)
 	if err != nil {
 		return nil, err
