@@ -19,6 +19,7 @@ import (
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/a2aagent"
 	"imdp/internal/test/kit/backendtest"
+	"imdp/internal/test/kit/meshtest"
 )
 
 const (
@@ -260,6 +261,31 @@ func TestWhatAStreamAccumulatesTakesMemory(t *testing.T) {
 	cancel()
 	require.Error(t, budget.Hold().Take(ended, budgetSize/2), "the answer holds three quarters of the budget")
 	require.NoError(t, budget.Hold().Take(ended, budgetSize/4))
+}
+
+func TestStreamsThatTogetherExceedTheBudgetAllFinish(t *testing.T) {
+	const size = 512 << 10
+	for _, chunkSize := range []int{size, 16 << 10} {
+		chunk := events(appended(`{"text":"` + strings.Repeat("x", chunkSize) + `"}`))
+		_, run := script(t, stream(events(working)+strings.Repeat(chunk, size/chunkSize)+events(completed)))
+		runner := backendtest.OpenWith(t, run, 2*size)
+		budget := httpx.NewBudget(size, time.Minute, func(string) {})
+		ctx, cancel := context.WithTimeout(t.Context(), meshtest.Patience)
+		var tasks sync.WaitGroup
+		for range 8 {
+			tasks.Go(func() {
+				attempt := backendtest.AttemptOf(`{}`)
+				attempt.Memory = budget.Hold()
+				defer attempt.Memory.Release()
+				answer, err := runner.Run(ctx, attempt)
+				if assert.NoError(t, err) {
+					assert.Len(t, answer.Data, size+len(`""`))
+				}
+			})
+		}
+		tasks.Wait()
+		cancel()
+	}
 }
 
 func TestProgressLeavesOutThoughtsAndRepeats(t *testing.T) {
