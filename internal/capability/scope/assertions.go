@@ -1,17 +1,18 @@
 package scope
 
 import (
-	stdjson "encoding/json"
-	"errors"
+	"fmt"
 	"math/big"
 	"slices"
+	"strconv"
 	"unicode/utf8"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"imdp/internal/protocol"
 )
 
-// assertions are the keywords that judge a value without the help of a subschema. Most values clearly pass, and are
-// decided here. For the others, the library gives the verdict and the reason.
+// assertions are the keywords that judge a value without the help of a subschema.
 type assertions struct {
 	// typed says whether there is a type, a const or an enum. ownKinds are the kinds that those keywords allow.
 	typed    bool
@@ -19,36 +20,47 @@ type assertions struct {
 	// asserts holds the kinds for which there is more to check than the kind.
 	asserts kindSet
 
-	// leaf holds the keywords that the library applies. It is nil if asserts is empty.
-	leaf *jsonschema.Schema
-	// leafWork is the cost of the constants and bounds in leaf, each time that the library applies it.
-	leafWork int
+	// choices holds the key of each value that const and enum allow. It is nil if the schema has neither keyword.
+	choices map[string]bool
 
-	// stringChoices holds the strings that const and enum allow, and numberChoices the numbers as they are written.
-	// Both are nil if the schema has neither keyword.
-	stringChoices, numberChoices map[string]bool
-	// hasUnusualNumber says that some number among the constants is not a plain integer.
-	hasUnusualNumber bool
-	// constantValues counts the values in const and enum at any depth, and constantNumbers the numbers among them.
-	constantValues, constantNumbers int
+	integer     bool
+	numberRules []numberRule
 
-	numbers     numberRules
-	pattern     *pattern
+	minLength, maxLength *int
+	format               *jsonschema.Format
+	pattern              *pattern
+
 	uniqueItems bool
 }
 
+// numberRule is a keyword that compares a number with the one that the schema gives.
+type numberRule struct {
+	relation relation
+	operand  decimal
+	failure  string
+}
+
+type relation string
+
+const (
+	atLeast    relation = "at least"
+	atMost     relation = "at most"
+	moreThan   relation = "more than"
+	lessThan   relation = "less than"
+	multipleOf relation = "a multiple of"
+)
+
 func newAssertions(s *jsonschema.Schema) assertions {
-	a := assertions{ownKinds: allKinds, uniqueItems: s.UniqueItems}
+	a := assertions{ownKinds: allKinds, minLength: s.MinLength, maxLength: s.MaxLength, uniqueItems: s.UniqueItems}
 	if s.Bool != nil && !*s.Bool {
 		a.ownKinds = 0
 	}
-	integer := false
 	if s.Types != nil {
 		names := s.Types.ToStrings()
-		integer = slices.Contains(names, "integer") && !slices.Contains(names, "number")
+		a.integer = slices.Contains(names, "integer") && !slices.Contains(names, "number")
 		a.typed = true
 		for kind, name := range kindNames {
-			if !slices.Contains(names, name) && (name != "number" || !integer) {
+			if !slices.Contains(names, name) && (name != "number" || !a.integer) {
 				a.ownKinds &^= 1 << kind
 			}
 		}
@@ -59,168 +71,112 @@ func newAssertions(s *jsonschema.Schema) assertions {
 	if s.Enum != nil {
 		a.restrictTo(s.Enum.Values)
 	}
-	a.numbers = newNumberRules(s, integer)
-	if integer {
+	a.addNumberRule(atLeast, s.Minimum)
+	a.addNumberRule(atMost, s.Maximum)
+	a.addNumberRule(moreThan, s.ExclusiveMinimum)
+	a.addNumberRule(lessThan, s.ExclusiveMaximum)
+	a.addNumberRule(multipleOf, s.MultipleOf)
+	if a.integer || a.numberRules != nil {
 		a.asserts |= 1 << numberKind
 	}
-	for _, bound := range []*big.Rat{s.Minimum, s.ExclusiveMinimum, s.Maximum, s.ExclusiveMaximum, s.MultipleOf} {
-		if bound != nil {
-			a.asserts |= 1 << numberKind
-			a.leafWork += libraryWork/2 + 4*(bound.Num().BitLen()+bound.Denom().BitLen())
-		}
-	}
 	a.pattern, _ = s.Pattern.(*pattern)
+	// Checking the format regex would compile each value, at a cost that the value's sender chooses.
+	if s.Format != nil && s.Format.Name != "regex" {
+		a.format = s.Format
+	}
 	if s.MinLength != nil || s.MaxLength != nil || s.Pattern != nil || s.Format != nil {
 		a.asserts |= 1 << stringKind
 	}
 	if s.UniqueItems {
 		a.asserts |= 1 << arrayKind
 	}
-	if a.asserts != 0 {
-		a.leaf = newLeaf(s)
-	}
 	return a
 }
 
-// newLeaf copies the keywords that the library applies to a single value. The pattern is left out, because it must be
-// matched within the budget.
-func newLeaf(s *jsonschema.Schema) *jsonschema.Schema {
-	leaf := &jsonschema.Schema{
-		DraftVersion:     s.DraftVersion,
-		Types:            s.Types,
-		Const:            s.Const,
-		Enum:             s.Enum,
-		MinLength:        s.MinLength,
-		MaxLength:        s.MaxLength,
-		MultipleOf:       s.MultipleOf,
-		Minimum:          s.Minimum,
-		Maximum:          s.Maximum,
-		ExclusiveMinimum: s.ExclusiveMinimum,
-		ExclusiveMaximum: s.ExclusiveMaximum,
+func (a *assertions) addNumberRule(r relation, operand *big.Rat) {
+	if operand == nil {
+		return
 	}
-	// Checking the format regex would compile each value, at a cost that the value's sender chooses.
-	if s.Format != nil && s.Format.Name != "regex" {
-		leaf.Format = s.Format
+	rounded, _ := operand.Float64()
+	text := strconv.FormatFloat(rounded, 'g', -1, 64)
+	if operand.IsInt() && operand.Num().IsInt64() {
+		text = operand.RatString()
 	}
-	return leaf
+	a.numberRules = append(a.numberRules, numberRule{r, decimalOf(operand), fmt.Sprintf("must be %s %s", r, text)})
 }
 
 // restrictTo narrows the assertions to the values of const or enum.
 func (a *assertions) restrictTo(values []any) {
-	isFirst := a.stringChoices == nil
-	texts := map[string]bool{}
-	numbers := map[string]bool{}
+	choices := map[string]bool{}
 	var kinds kindSet
 	for _, value := range values {
-		kinds |= 1 << a.countConstant(value)
-		if text, ok := value.(string); ok && (isFirst || a.stringChoices[text]) {
-			texts[text] = true
-		}
-		if number, ok := value.(stdjson.Number); ok && (isFirst || a.numberChoices[string(number)]) {
-			numbers[string(number)] = true
+		raw := encode(value)
+		kinds |= 1 << kindOf(raw[0])
+		if key := string(unlimitedScanner().key(raw)); a.choices == nil || a.choices[key] {
+			choices[key] = true
 		}
 	}
-	a.stringChoices = texts
-	a.numberChoices = numbers
+	a.choices = choices
 	a.typed = true
 	a.ownKinds &= kinds
 	a.asserts = allKinds
 }
 
-// countConstant adds a decoded value to the counts, and returns its kind.
-func (a *assertions) countConstant(value any) valueKind {
-	a.constantValues++
-	a.leafWork += stepWork
-	switch value := value.(type) {
-	case map[string]any:
-		for _, member := range value {
-			a.countConstant(member)
-		}
-		return objectKind
-	case []any:
-		for _, item := range value {
-			a.countConstant(item)
-		}
-		return arrayKind
-	case string:
-		return stringKind
-	case bool:
-		return booleanKind
-	case stdjson.Number:
-		size, _ := numberSize([]byte(value))
-		a.constantNumbers++
-		a.hasUnusualNumber = a.hasUnusualNumber || !isPlainInteger([]byte(value))
-		a.leafWork += numberWork(size)
-		return numberKind
-	default:
-		return nullKind
-	}
-}
-
 // assert applies n's assertions to a value.
 func (v *validator) assert(n *node, raw []byte) bool {
+	if n.choices != nil && !n.choices[string(v.key(raw))] {
+		return v.fail(notAChoice)
+	}
 	switch kindOf(raw[0]) {
 	case stringKind:
-		return v.assertString(n, raw)
+		return v.assertString(n, v.text(raw))
 	case numberKind:
-		v.spend(stepWork + 4*len(raw))
-		isChoice := n.numberChoices == nil || n.numberChoices[string(raw)]
-		if isChoice && n.numbers.clearlyValid(raw) {
-			return true
-		}
-		// Two plain integers are equal only if they are written alike.
-		if !isChoice && v.quiet && !n.hasUnusualNumber && isPlainInteger(raw) {
-			return false
-		}
+		return v.assertNumber(n, v.number(raw))
 	case arrayKind:
-		if n.uniqueItems && !v.unique(raw) {
-			return false
-		}
-		if n.stringChoices == nil {
-			return true
-		}
+		return !n.uniqueItems || v.unique(raw)
+	default:
+		return true
 	}
-	return v.askLibrary(n, raw)
 }
 
-func (v *validator) assertString(n *node, raw []byte) bool {
-	text := v.text(raw)
-	valid := v.spend(stepWork) && (n.stringChoices == nil || n.stringChoices[string(text)])
-	if valid && (n.leaf.MinLength != nil || n.leaf.MaxLength != nil) {
-		valid = v.spend(2*len(text)) && within(utf8.RuneCount(text), n.leaf.MinLength, n.leaf.MaxLength)
+func (v *validator) assertString(n *node, text []byte) bool {
+	if n.minLength != nil || n.maxLength != nil {
+		if !v.spend(stepWork+2*len(text)) || !v.count(utf8.RuneCount(text), n.minLength, n.maxLength, "characters") {
+			return false
+		}
 	}
-	if valid && n.leaf.Format != nil {
-		valid = v.spend(8*stepWork+20*len(text)) && n.leaf.Format.Validate(string(text)) == nil
-	}
-	if !valid {
-		// The verdict is certain, so the library is only needed for the reason.
-		return !v.quiet && v.askLibrary(n, raw)
+	if n.format != nil && v.spend(8*stepWork+20*len(text)) && n.format.Validate(string(text)) != nil {
+		return v.fail("must have the format " + n.format.Name)
 	}
 	if n.pattern != nil && !n.pattern.match(text, v.budget) {
-		return !v.quiet && v.fail(mustMatch(n.pattern.text))
+		return !v.quiet && v.fail("must match the pattern "+protocol.Label(n.pattern.text))
 	}
 	return true
 }
 
-func (v *validator) askLibrary(n *node, raw []byte) bool {
-	// A value that has more parts than all of the constants together is equal to none of them.
-	decoder := treeDecoder{scanner: &v.scanner, valuesLeft: max(n.constantValues, 1)}
-	value := decoder.decode(raw)
-	if decoder.valuesLeft < 0 {
-		return v.fail(notAChoice)
+func (v *validator) assertNumber(n *node, number decimal) bool {
+	if n.integer && number.exponent < 0 {
+		return !v.quiet && v.fail(n.wrongKind())
 	}
-	if decoder.tooLong {
-		v.abort(tooLongNumber)
+	for _, rule := range n.numberRules {
+		if !v.spend(stepWork/3) || !rule.allows(number, v.budget) {
+			return v.fail(rule.failure)
+		}
 	}
-	if !v.spend(libraryWork + n.leafWork + decoder.numberWork*(2+n.constantNumbers)) {
-		return false
+	return true
+}
+
+func (r *numberRule) allows(number decimal, work *budget) bool {
+	switch order := number.compare(r.operand); r.relation {
+	case atLeast:
+		return order >= 0
+	case atMost:
+		return order <= 0
+	case moreThan:
+		return order > 0
+	case lessThan:
+		return order < 0
+	default:
+		return number.isMultipleOf(r.operand, work)
 	}
-	failure, failed := errors.AsType[*jsonschema.ValidationError](n.leaf.Validate(value))
-	if !failed || v.quiet {
-		return !failed
-	}
-	for _, cause := range failure.Causes {
-		v.fail(describe(cause.ErrorKind))
-	}
-	return false
 }

@@ -10,8 +10,8 @@ const (
 
 	// stepWork is the cost of one small step, such as applying one schema to one value.
 	stepWork = 25
-	// libraryWork is the cost of one call to the validation library.
-	libraryWork = 500
+	// slowStepWork is the cost of a step that allocates and formats, such as reporting a fault.
+	slowStepWork = 500
 
 	// maxValueDepth bounds the stack. By default, messages are refused at a lesser depth.
 	maxValueDepth = 256

@@ -4,9 +4,9 @@
 // Values are never decoded and encoded again. Pruning cuts ranges out of the caller's bytes, and validation reads those
 // bytes in place.
 //
-// The jsonschema library compiles schemas, resolves references and judges single values. The walk through a value is
-// written here, because no library can do it within our limits. Libraries need the value as a tree many times its size,
-// keep an error for every bad item, quote values in their errors, and cannot be stopped when a peer's schema asks for
+// The jsonschema library compiles schemas, resolves references and checks formats. The walk through a value is written
+// here, because no library can do it within our limits. Libraries need the value as a tree many times its size, keep an
+// error for every bad item, quote values in their errors, and cannot be stopped when a peer's schema asks for
 // exponential work. Pruning must also ask many times whether a part of a value satisfies a branch.
 package scope
 

@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"bytes"
 	stdjson "encoding/json"
 	"errors"
 	"maps"
@@ -50,13 +51,8 @@ func readDocument(schemaJSON []byte) (*document, error) {
 	if len(raw) == 0 || kindOf(raw[0]) != objectKind && kindOf(raw[0]) != booleanKind {
 		return doc, problem("", `must be an object, such as {"type": "object"}`)
 	}
-	decoder := treeDecoder{scanner: unlimitedScanner(), valuesLeft: maxSchemaValues}
 	doc.raw = raw
-	doc.root = decoder.decode(raw)
-	doc.values = maxSchemaValues - decoder.valuesLeft
-	if decoder.valuesLeft < 0 {
-		return doc, problem("", "has more than %d values; shorten its lists", maxSchemaValues)
-	}
+	doc.root, _ = jsonschema.UnmarshalJSON(bytes.NewReader(raw)) // It has just been found valid.
 	return doc, doc.index(doc.root, "")
 }
 
@@ -72,9 +68,13 @@ func (d *document) index(value any, at jsontext.Pointer) error {
 		return problem(protocol.Clip(string(at), 100),
 			"leads to a pointer of more than %d bytes; move deep parts under $defs", maxSchemaPointer)
 	}
+	d.values++
+	if d.values > maxSchemaValues {
+		return problem("", "has more than %d values; shorten its lists", maxSchemaValues)
+	}
 	switch value := value.(type) {
 	case stdjson.Number:
-		if _, ok := numberSize([]byte(value)); !ok {
+		if _, ok := parseDecimal([]byte(value), nil); !ok {
 			return problem(string(at), tooLongNumber)
 		}
 		return nil

@@ -303,7 +303,7 @@ func (x *export) addArray(schema keywords, n *node, exact bool) {
 
 // allowNull says in plain JSON Schema what OpenAPI's nullable says.
 func allowNull(schema keywords, n *node) keywords {
-	if name, ok := schema["type"].(string); ok && name != "null" && !n.combines && n.stringChoices == nil {
+	if name, ok := schema["type"].(string); ok && name != "null" && !n.combines && n.choices == nil {
 		schema["type"] = []string{name, "null"}
 		return schema
 	}

@@ -38,6 +38,9 @@ type scanner struct {
 	lengths knownLengths
 	// starts is scratch space for the offsets of the objects and arrays that are open.
 	starts []int
+	// lastKey and digits are scratch space for the methods key and number.
+	lastKey []byte
+	digits  [32]byte
 }
 
 // valueLength returns the length of the value at the start of data.

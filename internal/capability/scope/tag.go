@@ -22,7 +22,7 @@ func (g *graph) findTag(n *node, u *union) {
 	}
 	for _, part := range branches[0].withAllOf() {
 		for _, name := range slices.Sorted(maps.Keys(part.properties)) {
-			if schema := part.properties[name].schema; schema != nil && len(schema.stringChoices) == 1 {
+			if schema := part.properties[name].schema; schema != nil && len(schema.choices) == 1 {
 				u.tagBy(name, func(*node) []string { return nil })
 				return
 			}
@@ -43,8 +43,8 @@ func (u *union) tagBy(name string, mapped func(branch *node) []string) bool {
 		for _, part := range branch.withAllOf() {
 			p, named := part.properties[name]
 			declared = declared || named
-			if texts == nil && p.schema != nil && len(p.schema.stringChoices) <= maxTags {
-				texts = slices.Collect(maps.Keys(p.schema.stringChoices))
+			if texts == nil && p.schema != nil && len(p.schema.choices) <= maxTags {
+				texts = slices.Collect(maps.Keys(p.schema.choices))
 			}
 		}
 		if fromMapping := mapped(branch); len(texts) != 1 && fromMapping != nil {
@@ -62,7 +62,8 @@ func (u *union) tagBy(name string, mapped func(branch *node) []string) bool {
 	return true
 }
 
-// mappedTags returns the texts that a discriminator maps to a branch. By default that is the name of its $ref's target.
+// mappedTags returns the keys of the texts that a discriminator maps to a branch. By default, the text is the name of
+// the target of the branch's $ref.
 func (g *graph) mappedTags(branch *node, mapping keywords) []string {
 	if g.ref(branch) == nil {
 		return nil
@@ -73,11 +74,11 @@ func (g *graph) mappedTags(branch *node, mapping keywords) []string {
 	var texts []string
 	for text, target := range mapping {
 		if target == ref || target == name {
-			texts = append(texts, text)
+			texts = append(texts, textMark+text)
 		}
 	}
 	if texts == nil {
-		return []string{name}
+		return []string{textMark + name}
 	}
 	return texts
 }

@@ -9,8 +9,8 @@ type union struct {
 
 	// byKind lists the branches that could accept a value of each kind.
 	byKind [kindCount][]*node
-	// tag is the name of a property whose text selects the branches, and byTag lists the branches for each text.
-	// byTag is nil if there is no such property.
+	// tag is the name of a property whose text selects the branches, and byTag lists the branches by the key of
+	// each text. byTag is nil if there is no such property.
 	tag   string
 	byTag map[string][]*node
 }
@@ -35,7 +35,7 @@ func (s *scanner) candidates(u *union, raw []byte) []*node {
 	names := make([][]byte, 0, maxComparedNames)
 	for member := s.open(raw); member.next(); {
 		if u.byTag != nil && string(member.name) == u.tag && kindOf(member.value[0]) == stringKind {
-			if tagged := u.byTag[string(s.text(member.value))]; tagged != nil {
+			if tagged := u.byTag[string(s.key(member.value))]; tagged != nil {
 				return tagged
 			}
 		}

@@ -207,6 +207,6 @@ func (v *validator) fail(message string) bool {
 		v.details = append(v.details, detail)
 	}
 	// Repeated faults do not count towards maxDetails, so only the budget limits them.
-	v.spend(libraryWork + 8*len(detail.Path))
+	v.spend(slowStepWork + 8*len(detail.Path))
 	return false
 }

@@ -24,7 +24,7 @@ func TestDetails(t *testing.T) {
 		{`{"items":{"enum":["a"]}}`, `["a","secret"]`, "/1", notAChoice},
 		{`{"const":[1]}`, `[1,2,3]`, "", notAChoice},
 		{`{"pattern":"^a"}`, `"secret"`, "", "must match the pattern ^a"},
-		{`{"maxLength":2}`, `"secret"`, "", "must have a length of at most 2"},
+		{`{"maxLength":2}`, `"secret"`, "", "has too many characters; the most is 2"},
 		{`{"maximum":9007199254740992}`, `9007199254740993`, "", "must be at most 9007199254740992"},
 		{`{"minimum":0.1}`, `0.09999999999999999999`, "", "must be at least 0.1"},
 		{`{` + draft7 + `,"format":"date"}`, `"secret"`, "", "must have the format date"},
