@@ -9,7 +9,7 @@ const maxChain = 32
 func (g *graph) analyse(isInput bool) error {
 	sorted := nodeSorter{graph: g, heights: map[*node]int{}}
 	for _, n := range g.nodes {
-		if err := sorted.visit(n, 1); err != nil {
+		if err := sorted.visit(n); err != nil {
 			return err
 		}
 	}
@@ -45,8 +45,7 @@ type nodeSorter struct {
 	heights map[*node]int
 }
 
-func (s *nodeSorter) visit(n *node, depth int) error {
-	const tooLong = "is in a chain of more than %d $ref, allOf, anyOf or oneOf for one value; flatten it"
+func (s *nodeSorter) visit(n *node) error {
 	height, visited := s.heights[n]
 	switch {
 	case height > 0:
@@ -54,8 +53,6 @@ func (s *nodeSorter) visit(n *node, depth int) error {
 	case visited:
 		return problem(s.pointer(n),
 			"refers to itself without descending into the value; put the recursive $ref under properties or items")
-	case depth > maxChain:
-		return problem(s.pointer(n), tooLong, maxChain)
 	}
 	s.heights[n] = 0
 	parts := n.sameValue()
@@ -63,13 +60,14 @@ func (s *nodeSorter) visit(n *node, depth int) error {
 		parts = append(parts, n.not)
 	}
 	for _, part := range parts {
-		if err := s.visit(part, depth+1); err != nil {
+		if err := s.visit(part); err != nil {
 			return err
 		}
 		height = max(height, s.heights[part])
 	}
 	if height >= maxChain {
-		return problem(s.pointer(n), tooLong, maxChain)
+		return problem(s.pointer(n),
+			"is in a chain of more than %d $ref, allOf, anyOf or oneOf for one value; flatten it", maxChain)
 	}
 	s.heights[n] = height + 1
 	s.partsFirst = append(s.partsFirst, n)

@@ -12,7 +12,6 @@ package scope
 
 import (
 	"bytes"
-	"cmp"
 	"maps"
 	"slices"
 
@@ -33,14 +32,9 @@ type Input struct {
 // The zero value is the empty object.
 type Context struct {
 	data []byte
-	// names locates the quoted name of each member that is not null.
-	names []span
 	// lengths saves a scanner from reading the members again only to find their ends.
 	lengths knownLengths
 }
-
-// span is a range of offsets. It is smaller than a slice, which matters in an object of a million tiny members.
-type span struct{ start, end uint32 }
 
 // Scoped is a context in the form in which it may leave this process.
 type Scoped struct {
@@ -63,7 +57,7 @@ func Split(object protocol.Raw) (Context, *protocol.Error) {
 		return Context{}, protocol.Invalid("/context", "must be an object keyed by context type")
 	}
 	c := Context{data: bytes.TrimSpace(object)}
-	if c.findMembers() != nil {
+	if c.measureMembers() != nil {
 		return Context{}, protocol.Invalid("/context", "is not valid JSON")
 	}
 	return c, nil
@@ -72,28 +66,18 @@ func Split(object protocol.Raw) (Context, *protocol.Error) {
 // readOptions leaves out the search for duplicate keys, which were refused when the message was decoded.
 var readOptions = json.JoinOptions(protocol.JSONOptions, jsontext.AllowDuplicateNames(true))
 
-// findMembers fills in names and lengths. It uses a decoder, because the data is not yet known to be valid.
-func (c *Context) findMembers() error {
+// measureMembers fills in lengths. It uses a decoder, because the data is not yet known to be valid.
+func (c *Context) measureMembers() error {
 	// The decoder reads a bytes.Buffer in place.
 	decoder := jsontext.NewDecoder(bytes.NewBuffer(c.data), readOptions)
-	read := func() (span, error) {
-		value, err := decoder.ReadValue()
-		end := uint32(decoder.InputOffset())
-		return span{end - uint32(len(value)), end}, err
-	}
-	if _, err := decoder.ReadToken(); err != nil {
-		return err
-	}
-	for decoder.PeekKind() == '"' {
-		name, nameErr := read()
-		value, valueErr := read()
-		if err := cmp.Or(nameErr, valueErr); err != nil {
+	_, _ = decoder.ReadToken() // The data begins with a brace.
+	for decoder.PeekKind() != '}' {
+		nameOrValue, err := decoder.ReadValue()
+		if err != nil {
 			return err
 		}
-		if kindOf(c.data[value.start]) != nullKind {
-			c.names = append(c.names, name)
-		}
-		c.lengths.remember(c.data[value.start:value.end])
+		end := int(decoder.InputOffset())
+		c.lengths.remember(c.data[end-len(nameOrValue) : end])
 	}
 	_, err := decoder.ReadToken()
 	return err
@@ -101,9 +85,14 @@ func (c *Context) findMembers() error {
 
 // Has reports whether the context holds the type.
 func (c Context) Has(contextType string) bool {
-	return slices.ContainsFunc(c.names, func(name span) bool {
-		return string(unquote(c.data[name.start:name.end])) == contextType
-	})
+	s := unlimitedScanner()
+	s.lengths = maps.Clone(c.lengths)
+	for member := s.open(c.object()); member.next(); {
+		if string(member.name) == contextType {
+			return kindOf(member.value[0]) != nullKind
+		}
+	}
+	return false
 }
 
 // Scope prepares a context for sending. It drops undeclared types and properties, and validates what is left.
@@ -203,7 +192,9 @@ func (p *pruner) validateContext(payload []byte, inputs []Input) ([]string, *pro
 		switch {
 		case values[i] != nil:
 			types = append(types, input.Type)
-			v.validate(input.Schema, values[i])
+			if input.Schema != nil {
+				v.check(input.Schema.root, values[i], nil)
+			}
 		case input.Required:
 			v.fail("is required")
 		}

@@ -2,6 +2,7 @@ package scope
 
 import (
 	"bytes"
+	"cmp"
 	stdjson "encoding/json"
 	"regexp"
 	"slices"
@@ -25,7 +26,10 @@ func (e *Exporter) Export(schemaJSON []byte, name, description string) (jsontext
 	if err != nil {
 		return nil, err
 	}
-	x := export{graph: g, names: map[*node]string{}, order: map[string][]string{}}
+	if e.Definitions == nil {
+		e.Definitions = map[string]jsontext.Value{}
+	}
+	x := export{Exporter: e, graph: g, rootName: name, names: map[*node]string{}, order: map[string][]string{}}
 	x.recordOrder(unlimitedScanner(), g.doc.raw, "")
 	x.usesUnevaluatedItems = slices.ContainsFunc(g.nodes, func(n *node) bool { return n.unevaluated[arrayKind] != nil })
 
@@ -36,28 +40,18 @@ func (e *Exporter) Export(schemaJSON []byte, name, description string) (jsontext
 		root = g.ref(root)
 	}
 	for _, n := range g.nodes {
-		if target := g.ref(n); target != nil && x.names[target] == "" {
-			x.names[target] = e.reserveName(g.pointer(target), name)
-		}
+		x.names[g.ref(n)] = ""
 	}
 	schema := x.body(root, false)
 	if description != "" {
 		schema["description"] = description
 	}
-	if kinds := root.kinds &^ (1 << nullKind); schema["type"] == nil && !root.stated.has(nullKind) && !root.nullable {
-		for _, kind := range []valueKind{objectKind, arrayKind} {
-			if kinds == 1<<kind {
-				schema["type"] = kindNames[kind]
-			}
-		}
-	}
-	// Writing one definition may make others needed.
-	for i := 0; i < len(x.needed); i++ {
-		e.Definitions[x.names[x.needed[i]]] = encode(x.body(x.needed[i], false))
-	}
-	for target, name := range x.names {
-		if !slices.Contains(x.needed, target) {
-			delete(e.Definitions, name)
+	if schema["type"] == nil && !root.stated.has(nullKind) && !root.nullable {
+		switch root.kinds &^ (1 << nullKind) {
+		case 1 << objectKind:
+			schema["type"] = "object"
+		case 1 << arrayKind:
+			schema["type"] = "array"
 		}
 	}
 	return encode(schema), nil
@@ -65,30 +59,26 @@ func (e *Exporter) Export(schemaJSON []byte, name, description string) (jsontext
 
 var unsafeInName = regexp.MustCompile(`[^\w.-]+`)
 
-// reserveName picks an unused name for the definition at a pointer. The name needs no escaping in a $ref.
-func (e *Exporter) reserveName(pointer, rootName string) string {
-	base := jsontext.Pointer(pointer).LastToken()
-	if base == "" {
-		base = rootName
-	}
-	base = unsafeInName.ReplaceAllString(base, "_")
-	if e.Definitions == nil {
-		e.Definitions = map[string]jsontext.Value{}
-	}
+// define adds a node to the definitions, under an unused name that needs no escaping in a $ref.
+func (x *export) define(n *node) {
+	base := unsafeInName.ReplaceAllString(cmp.Or(jsontext.Pointer(x.pointer(n)).LastToken(), x.rootName), "_")
 	name := base
-	for suffix := len(e.Definitions) + 1; e.Definitions[name] != nil; suffix++ {
+	for suffix := len(x.Definitions) + 1; x.Definitions[name] != nil; suffix++ {
 		name = base + "_" + strconv.Itoa(suffix)
 	}
-	e.Definitions[name] = jsontext.Value("{}")
-	return name
+	// The name is taken first, because the body may refer to this definition and add others.
+	x.names[n] = name
+	x.Definitions[name] = jsontext.Value("{}")
+	x.Definitions[name] = encode(x.body(n, false))
 }
 
 // export is the state of one call of Export.
 type export struct {
+	*Exporter
 	*graph
-	// names holds the name of each target of a $ref, and needed lists the targets that have been referred to.
-	names  map[*node]string
-	needed []*node
+	rootName string
+	// names has a key for each target of a $ref. The name is empty until the target has been defined.
+	names map[*node]string
 	// order holds the names of each object's members as they were written. Models fill in arguments in that order.
 	order                map[string][]string
 	usesUnevaluatedItems bool
@@ -111,11 +101,12 @@ func (x *export) recordOrder(s *scanner, raw []byte, at jsontext.Pointer) {
 // schema returns a subschema, or a $ref to it if it is a definition. If exact is set, the subschema is used as a test,
 // so that making it more lenient could make the whole schema stricter.
 func (x *export) schema(n *node, exact bool) keywords {
-	if x.names[n] == "" {
+	name, isTarget := x.names[n]
+	if !isTarget {
 		return x.body(n, exact)
 	}
-	if !slices.Contains(x.needed, n) {
-		x.needed = append(x.needed, n)
+	if name == "" {
+		x.define(n)
 	}
 	return keywords{"$ref": "#/$defs/" + x.names[n]}
 }
@@ -255,31 +246,27 @@ func (x *export) addObject(schema keywords, n *node, exact bool) {
 		object := slices.Concat([]byte("{"), bytes.Join(properties, []byte(",")), []byte("}"))
 		schema["properties"] = stdjson.RawMessage(object)
 	}
-	patterns := keywords{}
 	for _, p := range n.patterns {
-		x.set(patterns, p.pattern.text, p.schema, exact)
+		setMember(schema, "patternProperties", p.pattern.text, x.schema(p.schema, exact))
 	}
-	required := keywords{}
-	dependent := keywords{}
 	for _, d := range n.dependents {
-		x.set(dependent, d.name, d.schema, exact)
-		if d.required != nil {
-			required[d.name] = d.required
-		}
-	}
-	groups := map[string]keywords{
-		"patternProperties": patterns,
-		"dependentRequired": required,
-		"dependentSchemas":  dependent,
-	}
-	for keyword, members := range groups {
-		if len(members) > 0 {
-			schema[keyword] = members
+		if d.schema != nil {
+			setMember(schema, "dependentSchemas", d.name, x.schema(d.schema, exact))
+		} else if d.required != nil {
+			setMember(schema, "dependentRequired", d.name, d.required)
 		}
 	}
 	x.set(schema, "propertyNames", n.propertyNames, exact)
 	x.setRest(schema, "additionalProperties", n.additional, exact)
 	x.setRest(schema, "unevaluatedProperties", n.unevaluated[objectKind], exact)
+}
+
+// setMember adds a member to the object that a keyword holds.
+func setMember(schema keywords, keyword, name string, value any) {
+	if schema[keyword] == nil {
+		schema[keyword] = keywords{}
+	}
+	schema[keyword].(keywords)[name] = value
 }
 
 func (x *export) addArray(schema keywords, n *node, exact bool) {

@@ -173,22 +173,13 @@ func (c *cursor) step() step {
 	return step{index: c.index}
 }
 
-// text unquotes a JSON string, and charges for that work.
-func (b *budget) text(quoted []byte) []byte {
-	text := unquote(quoted)
-	if len(text) == len(quoted)-2 {
-		b.spend(len(quoted) / 4)
-	} else {
-		b.spend(2*stepWork + 5*len(quoted))
-	}
-	return text
-}
-
-// unquote returns the text of a JSON string. It copies only a string that has escapes.
-func unquote(quoted []byte) []byte {
+// text returns the text of a JSON string. It copies only a string that has escapes.
+func (s *scanner) text(quoted []byte) []byte {
 	if bytes.IndexByte(quoted, '\\') < 0 {
+		s.spend(len(quoted) / 4)
 		return quoted[1 : len(quoted)-1]
 	}
+	s.spend(2*stepWork + 5*len(quoted))
 	// The only possible error is half a surrogate pair, which is read as U+FFFD.
 	text, _ := jsontext.AppendUnquote(make([]byte, 0, len(quoted)), quoted)
 	return text

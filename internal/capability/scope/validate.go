@@ -27,7 +27,7 @@ func (s *Schema) Validate(value protocol.Raw, at string) []protocol.Detail {
 	}
 	v := newValidator(budgetFor(raw))
 	v.base = at
-	v.validate(s, raw)
+	v.check(s.root, raw, nil)
 	return v.report()
 }
 
@@ -42,17 +42,9 @@ type validator struct {
 	quiet bool
 	// verdicts remembers which values are valid under a schema, and trials which are valid once it has pruned them.
 	verdicts, trials memo
-	// present is a stack. For each object that is being checked, it says which of the node's slots have been seen.
-	present []bool
 }
 
 func newValidator(work *budget) *validator { return &validator{scanner: scanner{budget: work}} }
-
-func (v *validator) validate(s *Schema, raw []byte) {
-	if s != nil {
-		v.check(s.root, raw, nil)
-	}
-}
 
 // report returns the faults that were found. A check that was cut short counts as a fault, whatever it seemed to find:
 // under not, a failure would otherwise let the value pass.
@@ -173,10 +165,14 @@ func (v *validator) part(n *node, raw []byte, seen *positions) bool {
 		return v.check(n, raw, nil)
 	}
 	var own positions
-	if !v.spend(2*stepWork) || !v.check(n, raw, &own) {
+	if !v.check(n, raw, &own) || !v.spend(3*stepWork+2*len(own)) {
 		return false
 	}
-	seen.addAll(&own)
+	for index, isEvaluated := range own {
+		if isEvaluated {
+			seen.add(index)
+		}
+	}
 	return true
 }
 

@@ -6,50 +6,35 @@ import (
 )
 
 // positions is a set of indexes of an object's members or an array's items. It is nil when nobody needs the set.
-type positions []uint64
+type positions []bool
 
 func (p *positions) add(index int) {
-	if p != nil {
-		p.addWord(index/64, 1<<(index%64))
+	if p == nil {
+		return
 	}
+	for len(*p) <= index {
+		*p = append(*p, false)
+	}
+	(*p)[index] = true
 }
 
-func (p *positions) addAll(other *positions) {
-	for i, bits := range *other {
-		p.addWord(i, bits)
-	}
-}
-
-func (p *positions) addWord(i int, bits uint64) {
-	for len(*p) <= i {
-		*p = append(*p, 0)
-	}
-	(*p)[i] |= bits
-}
-
-func (p *positions) has(index int) bool {
-	return index/64 < len(*p) && (*p)[index/64]&(1<<(index%64)) != 0
-}
+func (p *positions) has(index int) bool { return index < len(*p) && (*p)[index] }
 
 // object applies n's own keywords to an object.
 func (v *validator) object(n *node, raw []byte, seen *positions) bool {
 	v.spend(stepWork + n.slots)
-	firstSlot := len(v.present)
-	v.present = append(v.present, make([]bool, n.slots)...)
+	present := make([]bool, n.slots+1)
 	valid := true
 	member := v.open(raw)
 	for v.continues(valid) && member.next() {
 		entry := n.properties[string(member.name)]
-		if entry.slot > 0 {
-			v.present[firstSlot+entry.slot-1] = true
-		}
+		present[entry.slot] = true
 		valid = v.member(n, entry, &member, seen) && valid
 	}
 	if v.continues(valid) {
 		valid = v.count(member.index+1, n.minProperties, n.maxProperties, "properties") && valid
-		valid = v.presence(n, firstSlot, raw, seen) && valid
+		valid = v.presence(n, present, raw, seen) && valid
 	}
-	v.present = v.present[:firstSlot]
 	return valid
 }
 
@@ -69,10 +54,10 @@ func (v *validator) member(n *node, entry property, member *cursor, seen *positi
 }
 
 // presence applies required, and the keywords that depend on a member being there.
-func (v *validator) presence(n *node, firstSlot int, raw []byte, seen *positions) bool {
+func (v *validator) presence(n *node, present []bool, raw []byte, seen *positions) bool {
 	has := func(name string) bool {
 		v.spend(stepWork + len(name)/8)
-		return v.present[firstSlot+n.properties[name].slot-1]
+		return present[n.properties[name].slot]
 	}
 	valid := true
 	require := func(names []string) {
@@ -126,16 +111,12 @@ func (v *validator) array(n *node, raw []byte, seen *positions) bool {
 // count checks a number of things against its bounds.
 func (v *validator) count(count int, least, most *int, things string) bool {
 	switch {
-	case !within(count, least, nil):
+	case least != nil && count < *least:
 		return !v.quiet && v.fail(fmt.Sprintf("has too few %s; the least is %d", things, *least))
-	case !within(count, nil, most):
+	case most != nil && count > *most:
 		return !v.quiet && v.fail(fmt.Sprintf("has too many %s; the most is %d", things, *most))
 	}
 	return true
-}
-
-func within(count int, least, most *int) bool {
-	return (least == nil || count >= *least) && (most == nil || count <= *most)
 }
 
 // unevaluated applies a schema to the members or items that are not in seen, and adds them to it.
