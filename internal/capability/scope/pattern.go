@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
+	"runtime"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/dlclark/regexp2/v2"
 	"github.com/santhosh-tekuri/jsonschema/v6"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -22,10 +24,9 @@ const (
 
 	// instructionWork is the cost of running one instruction on one character.
 	instructionWork = 10
-	// A backtracking match is given up after matchTimeout, or when its stack has maxBacktracking entries.
-	// A text of more than longText bytes may take as much time as the budget has left.
-	longText        = 256 << 10
-	matchTimeout    = 100 * time.Millisecond
+	// firstTimeout is the time that a backtracking match gets before its CPU time is measured.
+	firstTimeout = 10 * time.Millisecond
+	// maxBacktracking bounds the stack of a backtracking match.
 	maxBacktracking = 1 << 20
 )
 
@@ -70,28 +71,46 @@ func (p *pattern) match(text []byte, work *budget) bool {
 	return runCounted(p.program, text, work)
 }
 
-// backtrack charges for the time that a match takes, because regexp2 does not count its steps. A match may seem slow
-// only because the machine is busy, so a slow one is run again and is judged by the shorter time.
+// backtrack charges for the time that a match takes, because regexp2 does not count its steps. Reading the thread's CPU
+// time costs more than most matches do, so a quick match is charged by the ordinary clock.
 func (p *pattern) backtrack(text string, work *budget) bool {
-	engine := p.backtracking
-	if len(text) > longText {
-		// The timeout belongs to the compiled pattern, which is shared, so a longer one needs a copy.
-		engine, _ = compileBacktracking(p.text) // It has been compiled before.
-		work.spend(instructionBytes * parseCost(p.text))
-		engine.MatchTimeout = time.Duration(work.limit-work.spent) / 2
-	}
 	start := time.Now()
-	matched, err := engine.MatchString(text)
-	elapsed := time.Since(start)
-	if err != nil || elapsed > time.Duration(20_000+100*len(text)) {
-		start = time.Now()
-		matched, err = engine.MatchString(text)
-		elapsed = 2 * min(elapsed, time.Since(start))
+	matched, err := p.backtracking.MatchString(text)
+	if elapsed := time.Since(start); err == nil && elapsed < time.Duration(10_000+50*len(text)) {
+		return work.spend(int(elapsed)) && matched
 	}
-	if err != nil {
-		work.exhaust()
+	return p.backtrackOnCPUTime(text, work)
+}
+
+// backtrackOnCPUTime repeats a match that was slow, perhaps only because the machine is busy, and charges for its CPU
+// time. Only a timeout can stop regexp2. If the timeout passes and there is budget left, the thread had to wait for the
+// CPU, so the match is tried again with more time.
+func (p *pattern) backtrackOnCPUTime(text string, work *budget) bool {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	// The compiled pattern is shared, so the timeout is set on a copy.
+	engine := *p.backtracking
+	for slowdown := int64(1); !work.exhausted(); slowdown *= 2 {
+		engine.MatchTimeout = time.Duration(slowdown * (work.limit - work.spent))
+		before := threadCPUTime()
+		matched, err := engine.MatchString(text)
+		used := threadCPUTime() - before
+		work.spend(int(used))
+		if err == nil {
+			// The first try was not paid for. It took the same work, unless its timeout cut it short.
+			return work.spend(int(min(used, 2*firstTimeout))) && matched
+		}
+		if !errors.Is(err, regexp2.ErrMatchTimeout) {
+			work.exhaust()
+		}
 	}
-	return work.spend(int(elapsed)) && matched
+	return false
+}
+
+func threadCPUTime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now) // Linux and macOS both have this clock.
+	return time.Duration(now.Nano())
 }
 
 // patternCompiler compiles the patterns of one schema, and adds up the memory that they take.
@@ -153,7 +172,7 @@ func compileBacktracking(text string) (*regexp2.Regexp, error) {
 	if err != nil {
 		return nil, err
 	}
-	compiled.MatchTimeout = matchTimeout
+	compiled.MatchTimeout = firstTimeout
 	return compiled, nil
 }
 

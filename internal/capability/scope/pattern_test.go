@@ -1,7 +1,11 @@
 package scope
 
 import (
+	"runtime"
+	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -63,6 +67,25 @@ func TestPatternsFollowECMA262(t *testing.T) {
 		assert.True(t, p.MatchString(c.good), c.pattern)
 		assert.False(t, p.MatchString(c.bad), c.pattern)
 	}
+}
+
+// A timeout that passes while the thread waits for the CPU must not refuse a value.
+func TestBacktrackingIsChargedByCPUTime(t *testing.T) {
+	p, err := compilePattern(`^(?!(a+)+b)`)
+	require.NoError(t, err)
+	text := strings.Repeat("a", 15)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	before := threadCPUTime()
+	require.True(t, p.backtrackOnCPUTime(text, &budget{limit: int64(time.Minute)}))
+	needed := threadCPUTime() - before
+
+	p.backtracking.MatchTimeout = time.Nanosecond
+	var group sync.WaitGroup
+	for range 32 {
+		group.Go(func() { assert.True(t, p.match([]byte(text), &budget{limit: int64(20 * needed)})) })
+	}
+	group.Wait()
 }
 
 func FuzzPattern(f *testing.F) {
