@@ -67,6 +67,17 @@ func TestRefusedSchemas(t *testing.T) {
 	}
 }
 
+func TestSchemasThatAreSlowToCompileUseUpTheLimit(t *testing.T) {
+	for _, schema := range []string{
+		`{"anyOf":[` + repeat(2000, `{"$id":"a%[1]d","$ref":"#/x","x":{}}`) + `]}`,
+		strings.Repeat(`{"items":`, 160) + `{"anyOf":[` + repeat(3800, `{}`) + `]}` + strings.Repeat(`}`, 160),
+	} {
+		compiler := Compiler{MaxMemory: 16 << 20}
+		_, err := compiler.Input([]byte(schema))
+		assert.ErrorContains(t, err, "does not fit")
+	}
+}
+
 func TestSchemaWithByteOrderMark(t *testing.T) {
 	assertKeeps(t, "\ufeff\r\n{\"required\":\r\n[\"a\"]}\r\n", `{"a":1,"b":2}`, `{"a":1}`)
 }

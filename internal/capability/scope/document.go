@@ -36,6 +36,8 @@ type document struct {
 	objects map[string]keywords
 	// values counts all values, and parts counts the objects, arrays and booleans among them.
 	values, parts int
+	// refs counts the uses of $ref, and pointerBytes adds up the lengths of the parts' pointers.
+	refs, pointerBytes int
 }
 
 // readDocument returns a document even when it fails, so that the caller can see how much was read.
@@ -59,8 +61,13 @@ func readDocument(schemaJSON []byte) (*document, error) {
 // unlimitedScanner is for reading a schema, whose size is limited already.
 func unlimitedScanner() *scanner { return &scanner{budget: &budget{limit: math.MaxInt64}} }
 
-// memory estimates how many bytes the compiled schema will take, apart from its patterns.
-func (d *document) memory() int { return 1024*d.parts + 128*d.values }
+// memory estimates how many bytes the compiled schema will take, apart from its patterns. It adds a charge for the part
+// of the library's work that grows with the square of the size, so that a limit on memory also limits the time.
+func (d *document) memory() int {
+	kept := 1024*d.parts + 128*d.values + 4*d.pointerBytes
+	// The library searches its list of subschemas for each one that it adds, and may copy the list for each $ref.
+	return kept + d.parts*(d.parts/4+4*d.refs)
+}
 
 // index records the objects in a value, and checks the document's limits.
 func (d *document) index(value any, at jsontext.Pointer) error {
@@ -88,6 +95,9 @@ func (d *document) index(value any, at jsontext.Pointer) error {
 		}
 	case keywords:
 		d.objects[string(at)] = value
+		if value["$ref"] != nil {
+			d.refs++
+		}
 		for name, member := range value {
 			if err := d.index(member, at.AppendToken(name)); err != nil {
 				return err
@@ -95,6 +105,7 @@ func (d *document) index(value any, at jsontext.Pointer) error {
 		}
 	}
 	d.parts++
+	d.pointerBytes += len(at)
 	if d.parts > maxSchemaParts {
 		return problem("",
 			"has more than %d objects, arrays and booleans; share repeated parts through $defs", maxSchemaParts)
