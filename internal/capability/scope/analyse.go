@@ -86,13 +86,18 @@ func (g *graph) implyTypes(partsFirst []*node) {
 		} else if n.declared() != 0 {
 			n.ownKinds = n.declared() | n.stated | allowed | 1<<nullKind
 		}
+		var statedOnce, statedTwice kindSet
 		for _, part := range n.allOf {
-			allowed |= part.stated
+			statedTwice |= statedOnce & part.stated
+			statedOnce |= part.stated
 		}
 		for _, part := range n.sameValue() {
+			// A part inherits what the other parts of allOf state. What it states itself may come from one of its
+			// branches, and must not reach the other branches.
+			statedByOthers := statedTwice | statedOnce&^part.stated
 			// The target of a $ref may be used in other places too, so it inherits nothing.
 			if part != g.ref(n) {
-				inherited[part] |= allowed
+				inherited[part] |= allowed | statedByOthers
 			}
 		}
 		// These two only test the value.

@@ -123,7 +123,7 @@ func (c Context) Check(inputs []Input) (types []string, err *protocol.Error) {
 	var dropped withheld
 	pass := c.prune(inputs, budgetFor(c.data), &dropped)
 	if len(dropped.pointers) == 0 {
-		return pass.validateContext(c.object(), inputs)
+		return pass.validateContext(pass.output.bytes(), inputs)
 	}
 	var details []protocol.Detail
 	for _, pointer := range dropped.pointers[:min(len(dropped.pointers), maxDetails)] {
@@ -144,10 +144,11 @@ func (c Context) prune(inputs []Input, work *budget, dropped *withheld) *pruner 
 	data := c.object()
 	p := newPruner(data, newValidator(work), dropped)
 	p.lengths = maps.Clone(c.lengths)
+	p.inputs = make([]span, len(inputs))
 	object := objectCuts{end: 1}
 	for member := p.open(data); member.next(); {
 		p.path = append(p.path[:0], member.step())
-		index := indexOfType(inputs, member.name)
+		index := slices.IndexFunc(inputs, func(input Input) bool { return input.Type == string(member.name) })
 		if kindOf(member.value[0]) == nullKind {
 			p.output.dropMember(&object, member.end)
 			continue
@@ -158,18 +159,17 @@ func (c Context) prune(inputs []Input, work *budget, dropped *withheld) *pruner 
 			continue
 		}
 		p.output.keepMember(&object, member.start, member.end)
+		start := member.end - len(member.value)
+		p.inputs[index].start = p.output.offset(start)
 		if schema := inputs[index].Schema; schema != nil {
-			p.value(p.shapeOf(schema.root, member.value), member.value, member.end-len(member.value))
+			p.value(p.shapeOf(schema.root, member.value), member.value, start)
 		}
+		p.inputs[index].end = p.output.offset(member.end)
 		if p.validator.halted() {
 			break
 		}
 	}
 	return p
-}
-
-func indexOfType(inputs []Input, name []byte) int {
-	return slices.IndexFunc(inputs, func(input Input) bool { return input.Type == string(name) })
 }
 
 // validateContext validates the payload that p has produced, and lists its types.
@@ -180,20 +180,14 @@ func (p *pruner) validateContext(payload []byte, inputs []Input) ([]string, *pro
 		detail := protocol.Detail{Path: p.path.pointer(""), Message: v.haltReason()}
 		return nil, refusal(protocol.CodeContextInvalid, []protocol.Detail{detail})
 	}
-	values := make([][]byte, len(inputs))
-	for member := v.open(payload); member.next(); {
-		if index := indexOfType(inputs, member.name); index >= 0 && kindOf(member.value[0]) != nullKind {
-			values[index] = member.value
-		}
-	}
 	types := make([]string, 0, len(inputs))
 	for i, input := range inputs {
 		v.path = append(v.path[:0], memberStep([]byte(input.Type)))
-		switch {
-		case values[i] != nil:
+		switch value := payload[p.inputs[i].start:p.inputs[i].end]; {
+		case len(value) > 0:
 			types = append(types, input.Type)
 			if input.Schema != nil {
-				v.check(input.Schema.root, values[i], nil)
+				v.check(input.Schema.root, value, nil)
 			}
 		case input.Required:
 			v.fail("is required")

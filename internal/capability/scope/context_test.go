@@ -166,7 +166,7 @@ func TestManual(t *testing.T) {
 	assert.JSONEq(t, blocks[3][1], string(protocol.Marshal(scoped.Withheld)))
 
 	rules := regexp.MustCompile("\\| `([^`]+)` \\| `([^`]+)` \\| `([^`]+)` \\|\n").FindAllStringSubmatch(page, -1)
-	require.Len(t, rules, 16)
+	require.Len(t, rules, 17)
 	for _, rule := range rules {
 		assertKeeps(t, rule[1], rule[2], rule[3])
 	}

@@ -26,10 +26,8 @@ func describeInSchema(failure jsonschema.ErrorKind) string {
 			return k.Err.Error()
 		}
 	}
-	return fmt.Sprintf(
-		"is not valid: %q",
-		protocol.Label(failure.LocalizedString(message.NewPrinter(language.English))),
-	)
+	return fmt.Sprintf("is not valid: %q",
+		protocol.Label(failure.LocalizedString(message.NewPrinter(language.English))))
 }
 
 // firstCause returns the most specific of the first errors.

@@ -22,6 +22,8 @@ type dataType struct {
 	closed   bool
 	// parts holds the element of a map or an array, or the branches of a union.
 	parts []*dataType
+	// spelling chooses among schemas that mean the same for the values that are drawn.
+	spelling string
 }
 
 var fieldNames = []string{"a", "b", "c"}
@@ -31,6 +33,7 @@ func drawType(t *rapid.T, depth int) *dataType {
 		return &dataType{kind: pick(t, "integer", "string", "any")}
 	}
 	d := &dataType{kind: pick(t, "union", "object", "union", "object", "map", "array", "integer")}
+	d.spelling = pick(t, "plain", "no type", "type list", "oneOf", "allOf", "if", "not", "patterns")
 	switch d.kind {
 	case "object":
 		d.fields = map[string]*dataType{}
@@ -56,8 +59,42 @@ func drawType(t *rapid.T, depth int) *dataType {
 	return d
 }
 
-// schema writes the type as a JSON Schema. Every other object goes under definitions.
+// schema writes the type as a JSON Schema, in its spelling.
 func (d *dataType) schema(definitions keywords) keywords {
+	s := d.plainSchema(definitions)
+	if s["type"] != "object" && s["type"] != "array" {
+		return s
+	}
+	switch d.spelling {
+	case "no type":
+		delete(s, "type")
+	case "type list":
+		s["type"] = []any{s["type"], "boolean"}
+	case "oneOf":
+		s = keywords{"oneOf": []any{keywords{"type": "boolean"}, s}}
+	case "allOf":
+		s = keywords{"allOf": []any{keywords{"type": s["type"]}, s}}
+	case "if":
+		s = keywords{"if": keywords{"const": false}, "then": keywords{"required": []any{"z"}}, "else": s}
+	case "not":
+		s["not"] = keywords{"type": "object", "required": []any{"y", "z"}}
+	case "patterns":
+		patterns := keywords{}
+		for _, name := range slices.Sorted(maps.Keys(d.fields)) {
+			patterns["^"+name+"$"] = s["properties"].(keywords)[name]
+		}
+		s["patternProperties"] = patterns
+		delete(s, "properties")
+		if d.kind == "array" {
+			s["prefixItems"] = []any{s["items"], s["items"]}
+			delete(s, "items")
+		}
+	}
+	return s
+}
+
+// plainSchema writes the type as a generator would. Every other object goes under definitions.
+func (d *dataType) plainSchema(definitions keywords) keywords {
 	switch d.kind {
 	case "any":
 		return keywords{}

@@ -1,15 +1,16 @@
 package scope
 
 import (
+	"bytes"
 	"strconv"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"imdp/internal/protocol"
 )
 
 const maxPointerBytes = 512
+
+var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 
 // step is the index of an item or, when index is negative, the name of a member.
 type step struct {
@@ -33,7 +34,10 @@ func (p path) pointer(base string) string {
 			text = strconv.AppendInt(append(text, '/'), int64(s.index), 10)
 		} else {
 			name := s.name[:min(len(s.name), 2*maxPointerBytes)]
-			text = append(text, jsontext.Pointer("").AppendToken(string(name))...)
+			if bytes.IndexByte(name, '/') >= 0 || bytes.IndexByte(name, '~') >= 0 {
+				name = []byte(pointerEscaper.Replace(string(name)))
+			}
+			text = append(append(text, '/'), name...)
 		}
 	}
 	// A final ~ is the first half of an escape whose second half was cut off.

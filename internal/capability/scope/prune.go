@@ -20,7 +20,11 @@ type pruner struct {
 	fault *protocol.Detail
 	// tookDecision says that some shape depended on the contents of the value.
 	tookDecision bool
+	// inputs says where in the output the value of each context type is. The span of an absent type is empty.
+	inputs []span
 }
+
+type span struct{ start, end int }
 
 func newPruner(data []byte, v *validator, list *withheld) *pruner {
 	return &pruner{scanner: &v.scanner, validator: v, output: output{data: data}, withheld: list}
@@ -28,13 +32,14 @@ func newPruner(data []byte, v *validator, list *withheld) *pruner {
 
 // value prunes raw, which starts at the given offset in the data.
 func (p *pruner) value(s *shape, raw []byte, offset int) {
-	if s.isWhole() || !kindOf(raw[0]).isContainer() {
+	kind := kindOf(raw[0])
+	if s.isWhole() || !kind.isContainer() || kind == arrayKind && s.keepsItemsWhole() {
 		return
 	}
 	if len(p.path) > maxValueDepth {
 		p.exhaust()
 	}
-	isObject := kindOf(raw[0]) == objectKind
+	isObject := kind == objectKind
 	object := objectCuts{end: offset + 1}
 	for entry := p.open(raw); entry.next(); {
 		if !isObject && !kindOf(entry.value[0]).isContainer() {
@@ -175,6 +180,9 @@ func (o *output) cut(start, end int) {
 	o.kept = append(o.kept, o.data[o.copied:start]...)
 	o.copied = end
 }
+
+// offset converts an offset in the data, at or after the last cut, to one in what is left.
+func (o *output) offset(inData int) int { return len(o.kept) + inData - o.copied }
 
 func (o *output) changed() bool { return o.kept != nil }
 

@@ -86,6 +86,7 @@ func TestSchemaThatNamesPropertiesDescribesAnObject(t *testing.T) {
 		{`{"items":{"properties":{"name":{}}}}`, `{"card":"4111"}`},
 		{`{"allOf":[{"$ref":"#/$defs/a"}],"$defs":{"a":{"properties":{"name":{}}}}}`, card},
 		{`{"anyOf":[{"properties":{"name":{}}},{"type":"string","maxLength":3}]}`, card},
+		{`{"allOf":[{"anyOf":[{"properties":{"name":{}}},{"type":"string","maxLength":3}]}]}`, card},
 	} {
 		assertInvalid(t, c[0], c[1])
 	}
@@ -126,6 +127,16 @@ func TestConditionalDeclarations(t *testing.T) {
 		`{"required":["a"],"anyOf":[{"required":["b"],"minProperties":2},{"required":["z"]}]}`,
 	} {
 		assertKeeps(t, schema, `{"a":1,"c":3,"b":2}`, `{"a":1,"b":2}`)
+	}
+}
+
+func TestFailedConditionKeepsOnlyWhatMadeItFail(t *testing.T) {
+	for _, condition := range []string{
+		`{"properties":{"pay":{"const":"card"},"card":{"type":"string"}}}`,
+		`{"properties":{"pay":{"const":"card"}},"required":["card"]}`,
+	} {
+		assertKeeps(t, `{"if":`+condition+`,"then":{"required":["cvc"]}}`, `{"pay":"cash","card":"4111","cvc":1}`,
+			`{"pay":"cash"}`)
 	}
 }
 

@@ -26,7 +26,7 @@ type shapeOp uint8
 const (
 	// declarations keeps what the node's own keywords declare.
 	declarations shapeOp = iota
-	// testedOnly keeps the scalars that the node looks at. It is for an if that failed.
+	// testedOnly is for an if that failed. It keeps the scalars that made it fail.
 	testedOnly
 	// allParts combines schemas that describe the value together. They share their declarations, so a part that
 	// says nothing about a member's contents does not keep those contents.
@@ -42,6 +42,12 @@ var noMembers = &shape{op: allParts}
 
 // isWhole reports whether the shape keeps the value as it is.
 func (s *shape) isWhole() bool { return s == nil || s.open }
+
+// keepsItemsWhole reports whether the shape is that of a plain list, such as one of strings, which need not be read.
+func (s *shape) keepsItemsWhole() bool {
+	n := s.node
+	return s.op == declarations && n.items != nil && n.items.prunes == 0 && n.prefix == nil && n.contains == nil
+}
 
 // join combines two shapes by allParts or anyPart.
 func (p *pruner) join(op shapeOp, a, b *shape) *shape {
@@ -162,8 +168,8 @@ func (p *pruner) conditionalShape(n *node, raw []byte) *shape {
 	return result
 }
 
-// testedShape keeps the scalars that a failed condition looks at. Without them the condition might hold, and the
-// delegate would take the other branch.
+// testedShape keeps the scalars that made a condition fail. Without them the condition might hold, and the delegate
+// would take the other branch.
 func (p *pruner) testedShape(n *node, raw []byte) *shape {
 	if n == nil || kindOf(raw[0]) != objectKind || !n.prunes.has(objectKind) || !p.spend(4*stepWork) {
 		return nil
@@ -173,6 +179,22 @@ func (p *pruner) testedShape(n *node, raw []byte) *shape {
 		result = p.join(allParts, result, p.testedShape(part, raw))
 	}
 	return result
+}
+
+// testedMember keeps a scalar that breaks a failed condition, or that equals one of its constants. The condition fails
+// just as well without the other members.
+func (p *pruner) testedMember(n *node, at *cursor) (*shape, coverage) {
+	tested := n.properties[string(at.name)].schema
+	if inner := p.testedShape(tested, at.value); inner != nil {
+		return inner, named
+	}
+	if tested == nil || kindOf(at.value[0]).isContainer() {
+		return nil, undeclared
+	}
+	if tested.choices == nil && p.validator.try(tested, at.value, nil) {
+		return nil, undeclared
+	}
+	return nil, named
 }
 
 // dependentsShape applies the dependent schemas of the members that the object has.
@@ -213,12 +235,7 @@ func (p *pruner) child(s *shape, at *cursor) (*shape, coverage) {
 	case s.op == declarations:
 		return p.memberShape(s.node, at)
 	case s.op == testedOnly:
-		tested, isNamed := s.node.properties[string(at.name)]
-		inner := p.testedShape(tested.schema, at.value)
-		if isNamed && (inner != nil || !kindOf(at.value[0]).isContainer()) {
-			return inner, named
-		}
-		return nil, undeclared
+		return p.testedMember(s.node, at)
 	case s.op == withUnevaluated:
 		inner, covered := p.child(s.parts[0], at)
 		if covered == described {
@@ -242,6 +259,9 @@ func (p *pruner) child(s *shape, at *cursor) (*shape, coverage) {
 
 func (p *pruner) memberShape(n *node, at *cursor) (*shape, coverage) {
 	entry, isNamed := n.properties[string(at.name)]
+	if entry.schema != nil && entry.schema.kinds != 0 && len(n.patterns) == 0 {
+		return p.shapeOf(entry.schema, at.value), described
+	}
 	schemas := n.appendMemberSchemas(make([]*node, 0, 2), entry, at.name, p.budget)
 	if len(schemas) == 0 && isNamed {
 		return nil, named
