@@ -29,7 +29,8 @@ func (s *scanner) appendKey(key, raw []byte) []byte {
 	case booleanKind, nullKind:
 		return append(key, raw...)
 	}
-	// Each entry begins with the length of its name and ends with its own length, so no two lists of entries look alike.
+	// Each entry begins with the length of its name and ends with its own length, so different entries never look
+	// alike.
 	key = append(key, raw[0])
 	start := len(key)
 	var members [][]byte

@@ -70,11 +70,15 @@ func (d decimal) compare(other decimal) int {
 	return d.sign * cmp.Or(magnitude, bytes.Compare(d.digits, other.digits))
 }
 
-// isMultipleOf reports whether d divided by a positive factor is a whole number.
+// isMultipleOf reports whether d divided by a factor is a whole number.
 func (d decimal) isMultipleOf(factor decimal, work *budget) bool {
 	zeros := d.exponent - factor.exponent
-	if d.sign == 0 || zeros < 0 || !work.spend(stepWork+(len(d.digits)+zeros)*(10+len(factor.digits))) {
+	// The library lets a factor of 0 through in a place that it does not validate, such as an ignored keyword.
+	if d.sign == 0 || factor.sign == 0 || zeros < 0 {
 		return d.sign == 0
+	}
+	if !work.spend(stepWork + (len(d.digits)+zeros)*(10+len(factor.digits))) {
+		return false
 	}
 	dividend := append(make([]byte, 0, 32), d.digits...)
 	for range zeros {

@@ -1,9 +1,11 @@
 package scope
 
 import (
+	"math/big"
 	"strings"
 	"testing"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -33,6 +35,7 @@ func TestDetails(t *testing.T) {
 		{`{"uniqueItems":true}`, `[{"a":1,"b":2}, {"b":20e-1,"\u0061":1}]`, "", "must not hold the same item twice"},
 		{`{"minItems":1}`, `[]`, "", "has too few items; the least is 1"},
 		{`{"items":{}}`, `[1,`, "", "is not valid JSON"},
+		{`{"$ref":"#/additionalItems","additionalItems":{"multipleOf":0}}`, `1`, "", "must be a multiple of 0"},
 		{`{"minimum":0}`, `1e999999999`, "", tooLongNumber},
 		{`{"not":{"type":"integer"}}`, `1e999999999`, "", tooLongNumber},
 		{`{"uniqueItems":true}`, `[1,1e-999999999]`, "", tooLongNumber},
@@ -43,4 +46,27 @@ func TestDetails(t *testing.T) {
 	assert.Len(t, validate(t, `{"items":false}`, `[`+repeat(100, `1`)+`]`), maxDetails)
 	assert.Empty(t, validate(t, `{"type":"number"}`, `1e999999999`))
 	assert.Empty(t, (*Schema)(nil).Validate(protocol.Raw(`1`), ""))
+}
+
+func FuzzDecimal(f *testing.F) {
+	f.Add("1.50", "15e-1")
+	f.Add("-0.0", "0.01")
+	f.Add("12345678901234567890120", "3E+1")
+	f.Fuzz(func(t *testing.T, a, b string) {
+		read := func(text string) (decimal, *big.Rat) {
+			d, ok := parseDecimal([]byte(text), nil)
+			if !ok || !jsontext.Value(text).IsValid() || strings.Trim(text, "0123456789+-.eE") != "" {
+				t.Skip("not a JSON number of a usable size")
+			}
+			exact, _ := new(big.Rat).SetString(text)
+			return d, exact
+		}
+		first, exactFirst := read(a)
+		second, exactSecond := read(b)
+		require.Equal(t, exactFirst.Cmp(exactSecond), first.compare(second))
+		if second.sign > 0 {
+			quotient := new(big.Rat).Quo(exactFirst, exactSecond)
+			require.Equal(t, quotient.IsInt(), first.isMultipleOf(second, budgetFor(nil)))
+		}
+	})
 }
