@@ -39,10 +39,7 @@ func keysFor(originator string, id protocol.ID) []ledger.Key {
 
 // submit commits the steps of one message from signer.
 func (s *Service) submit(ctx context.Context, signer string, steps []step) error {
-	value, known := s.queued.Load(signer)
-	if !known {
-		value, _ = s.queued.LoadOrStore(signer, semaphore.NewWeighted(maxQueuedPerSigner))
-	}
+	value, _ := s.queued.LoadOrStore(signer, semaphore.NewWeighted(maxQueuedPerSigner))
 	room := value.(*semaphore.Weighted)
 	weight := int64(min(len(steps), maxQueuedPerSigner))
 	if err := room.Acquire(ctx, weight); err != nil {

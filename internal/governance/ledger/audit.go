@@ -83,7 +83,8 @@ func (s *Store) Head(ctx context.Context) (head audit.Head, err error) {
 
 // Audit reads a page of the log, oldest first. The page has no entry that is newer than its Head.
 func (s *Store) Audit(ctx context.Context, q AuditQuery) (page audit.Page[audit.Entry], err error) {
-	if page.Head, err = s.Head(ctx); err != nil {
+	page.Head, err = s.Head(ctx)
+	if err != nil {
 		return page, err
 	}
 	for began := time.Now(); q.After < page.Head.Seq; q.After += auditStep {

@@ -54,7 +54,8 @@ func whereKeyUnder(where *sqldb.Where, prefix string) {
 // spansOf uses the usage table to find the ranges of seq that can have matches, so that a search skips the hours
 // that have none.
 func (s *Store) spansOf(ctx context.Context, f Filter, status protocol.Status) ([]span, error) {
-	f.Since, f.Until = time.Time{}, time.Time{}
+	f.Since = time.Time{}
+	f.Until = time.Time{}
 	if f == (Filter{}) && status == "" {
 		return everything, nil
 	}

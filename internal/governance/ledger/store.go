@@ -25,10 +25,9 @@ type Store struct {
 }
 
 // Open opens the ledger, creating and migrating it as needed. It supplies opts.Migrations.
-func Open(ctx context.Context, opts sqldb.Options) (_ *Store, err error) {
-	if opts.Migrations, err = fs.Sub(migrations, "migrations"); err != nil {
-		return nil, err
-	}
+func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
+	// Sub fails only for a malformed name.
+	opts.Migrations, _ = fs.Sub(migrations, "migrations")
 	db, err := sqldb.Open(ctx, opts)
 	if err != nil {
 		return nil, err

@@ -29,14 +29,24 @@ type Outbound struct {
 func NewOutbound(tlsConfig *tls.Config, idle time.Duration, version string) *Outbound {
 	userAgent := "imdp/" + version
 	proxyFor := httpproxy.FromEnvironment().ProxyFunc()
-	transport := NewTransport(tlsConfig, idle)
-	transport.Proxy = func(request *http.Request) (*url.URL, error) {
-		// The library knows "localhost" only in lower case.
-		return proxyFor(&url.URL{Scheme: request.URL.Scheme, Host: strings.ToLower(request.URL.Host)})
-	}
-	transport.ProxyConnectHeader = http.Header{"User-Agent": {userAgent}}
-	transport.OnProxyConnectResponse = explainRefusedTunnel
-	return &Outbound{Transport: transport, userAgent: userAgent}
+	return &Outbound{userAgent: userAgent, Transport: &http.Transport{
+		Proxy: func(request *http.Request) (*url.URL, error) {
+			// The library knows "localhost" only in lower case.
+			return proxyFor(&url.URL{Scheme: request.URL.Scheme, Host: strings.ToLower(request.URL.Host)})
+		},
+		ProxyConnectHeader:     http.Header{"User-Agent": {userAgent}},
+		OnProxyConnectResponse: explainRefusedTunnel,
+		DialContext:            (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: 15 * time.Second}).DialContext,
+		TLSClientConfig:        tlsConfig,
+		TLSHandshakeTimeout:    5 * time.Second,
+		ExpectContinueTimeout:  2 * time.Second,
+		MaxIdleConnsPerHost:    256,
+		IdleConnTimeout:        idle,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxHeaderBytes,
+		// With this buffer an ordinary message is sent in one write.
+		WriteBufferSize: 16 << 10,
+	}}
 }
 
 // RoundTrip implements http.RoundTripper.
@@ -56,22 +66,6 @@ func explainRefusedTunnel(_ context.Context, proxy *url.URL, connect *http.Reque
 	}
 	return fmt.Errorf("the proxy %s answered %d to CONNECT %s (see HTTPS_PROXY and NO_PROXY)",
 		proxy.Host, answer.StatusCode, connect.Host)
-}
-
-// NewTransport returns a transport that uses no proxy, for tests. The product uses NewOutbound.
-func NewTransport(tlsConfig *tls.Config, idle time.Duration) *http.Transport {
-	return &http.Transport{
-		DialContext:            (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: 15 * time.Second}).DialContext,
-		TLSClientConfig:        tlsConfig,
-		TLSHandshakeTimeout:    5 * time.Second,
-		ExpectContinueTimeout:  2 * time.Second,
-		MaxIdleConnsPerHost:    256,
-		IdleConnTimeout:        idle,
-		DisableCompression:     true,
-		MaxResponseHeaderBytes: maxHeaderBytes,
-		// With this buffer an ordinary message is sent in one write.
-		WriteBufferSize: 16 << 10,
-	}
 }
 
 // RetryAfter reads an answer's Retry-After, in seconds or as a date. Zero means that it has none.

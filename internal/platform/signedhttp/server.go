@@ -1,6 +1,7 @@
 package signedhttp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -96,12 +97,9 @@ func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) er
 	}
 
 	// The headers are checked before any of the body is read.
-	signature, err := signing.ParseSignature(r.Header.Get(signing.HeaderSignature))
-	if err != nil {
-		return refuse("malformed", err)
-	}
-	sent, err := signing.ParseTimestamp(signed.Timestamp)
-	if err != nil {
+	signature, badSignature := signing.ParseSignature(r.Header.Get(signing.HeaderSignature))
+	sent, badTimestamp := signing.ParseTimestamp(signed.Timestamp)
+	if err := cmp.Or(badSignature, badTimestamp); err != nil {
 		return refuse("malformed", err)
 	}
 	if err := signing.CheckFresh(sent, time.Now()); err != nil {

@@ -51,10 +51,8 @@ func textWriter(w io.Writer, colour bool) io.Writer {
 		FormatPrepare: func(event map[string]any) error {
 			for name, v := range event {
 				switch name {
-				case zerolog.MessageFieldName,
-					zerolog.LevelFieldName,
-					zerolog.CallerFieldName,
-					zerolog.TimestampFieldName:
+				case zerolog.MessageFieldName, zerolog.LevelFieldName,
+					zerolog.CallerFieldName, zerolog.TimestampFieldName:
 					event[name] = escape(v)
 				}
 				if safe := plain.Line(name); safe != name {
