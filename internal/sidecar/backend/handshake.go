@@ -17,8 +17,8 @@ const (
 // Handshake runs a step that comes before any work, such as reading an agent's card. It may run the step up to three
 // times, and its error is either a *NotStarted or a Failure:
 //
-//   - An agent that is down or busy gives a *NotStarted, so the task waits for it. No work has been sent, so status 502,
-//     503 and 504 count as down here. So does a connection that is closed without a response, which is what a
+//   - An agent that is down or busy gives a *NotStarted, so the task waits for it. No work has been sent, so status
+//     502, 503 and 504 count as down here. So does a connection that is closed without a response, which is what a
 //     container's port forwarder does until its server listens.
 //   - A Failure of the step is returned at once.
 //   - Any other error is tried again, and the last one becomes a Failure with its text.

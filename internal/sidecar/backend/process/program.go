@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -136,14 +135,12 @@ func (t *tail) Write(written []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.kept = append(t.kept, written...)
-	if excess := len(t.kept) - backend.MaxCause; excess > 0 {
-		t.kept = append(t.kept[:0], t.kept[excess:]...)
-	}
+	t.kept = t.kept[max(len(t.kept)-backend.MaxCause, 0):]
 	return len(written), nil
 }
 
 func (t *tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return strings.TrimSpace(strings.ToValidUTF8(string(t.kept), ""))
+	return backend.Excerpt(t.kept)
 }
