@@ -164,7 +164,10 @@ paths:
   /v1/tasks/{id}:
     parameters: &task
       - {name: id, in: path, required: true, schema: {type: string}}
-      - {name: sender, in: query, schema: {type: string}, description: Needed only if several senders have used the id.}
+      - name: sender
+        in: query
+        schema: {type: string}
+        description: Needed only if several senders have used the id, or if the sender is no longer a peer.
     get:
       operationId: getInboundTask
       summary: Read one inbound task, with the cause of its failure

@@ -21,6 +21,8 @@ import (
 const secret = "078051120"
 
 func (w *world) lastReport(id protocol.ID) (last protocol.Report) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for _, report := range w.reports {
 		if report.DelegationID == id {
 			last = report.Report
@@ -42,6 +44,7 @@ func TestAnswers(t *testing.T) {
 			{`{"data": null, "tokens": {"total_tokens": 7.0}}`, "SUCCESS", "", "null", seven},
 			{`{"data": 1, "tokens": {}}`, "SUCCESS", "", "1", nil},
 			{`{"data": 1, "tokens": {"total_tokens": -1}}`, "SUCCESS", "", "1", nil},
+			{`{"data": 1, "tokens": {"input_tokens": 7}}`, "SUCCESS", "", "1", &protocol.Tokens{Input: 7, Total: 7}},
 			{`{"status": "REJECTED"}`, "REJECTED", protocol.CodeAgentError, "", nil},
 			{`{"status": "TIMEOUT", "tokens": 7}`, "FAILED", protocol.CodeResultInvalid, "", seven},
 			{`{"text": "not wrapped"}`, "FAILED", protocol.CodeResultInvalid, "", nil},

@@ -13,6 +13,7 @@ import (
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/store"
 )
 
 // follow waits for a delegation in the background. The function that it returns gives the final state.
@@ -96,6 +97,19 @@ func TestResults(t *testing.T) {
 			f.result("b", id, done)
 			f.result("b", id, protocol.Outcome{Status: protocol.StatusTimeout, Tokens: &protocol.Tokens{}})
 			assert.Nil(f, f.is(id, protocol.StatusSuccess, "").Tokens)
+		},
+		"a late result settles the tokens even if its contract has been deleted": func(f *fixture) {
+			now := f.store.Now()
+			d := &store.Delegation{
+				ID: "old", Originator: "a", Delegate: "b", CreatedAt: now, Deadline: now,
+				Terms: store.Terms{Contract: "deleted"}, Outcome: protocol.Outcome{Status: protocol.StatusRunning},
+			}
+			require.NoError(f, f.store.Create(d, store.Admission{}))
+			sleep(expiryPoll)
+			f.result("b", d.ID, success(`"unchecked"`))
+			late := f.is(d.ID, protocol.StatusTimeout, protocol.CodeDeadlineExceeded)
+			assert.Equal(f, tokens, late.Tokens)
+			assert.Nil(f, late.LateResult.Result)
 		},
 		"a refusal that a cancel overtook still settles the tokens": func(f *fixture) {
 			refused := problem(http.StatusUnprocessableEntity, protocol.CodeCancelled, "")
