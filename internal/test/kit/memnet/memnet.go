@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httptrace"
+	"os"
 	"path/filepath"
 	"strconv"
 	"sync"
@@ -159,8 +160,25 @@ func sleep(ctx context.Context, d time.Duration) error {
 // NewStore opens an empty SQLite store for the app self, and closes it when the test ends.
 func NewStore(t testing.TB, self string) *store.Store {
 	opts := sqldb.Options{Source: filepath.Join(t.TempDir(), "store.db"), Owner: self, Lease: time.Minute}
+	require.NoError(t, os.WriteFile(opts.Source, emptyStore(t, opts), 0o600))
 	s, err := store.Open(t.Context(), opts)
 	require.NoError(t, err)
 	t.Cleanup(s.Close)
 	return s
+}
+
+// emptyStores holds the bytes of a migrated store for each owner. Copying them is much faster than migrating.
+var emptyStores sync.Map
+
+func emptyStore(t testing.TB, opts sqldb.Options) []byte {
+	if file, ok := emptyStores.Load(opts.Owner); ok {
+		return file.([]byte)
+	}
+	s, err := store.Open(t.Context(), opts)
+	require.NoError(t, err)
+	s.Close()
+	file, err := os.ReadFile(opts.Source)
+	require.NoError(t, err)
+	emptyStores.Store(opts.Owner, file)
+	return file
 }
