@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -169,5 +170,25 @@ func TestAnswersTakeRoomFromTheBudget(t *testing.T) {
 			attempt.Memory.Release()
 			require.NoError(t, budget.Hold().Take(ended, 3*size/2))
 		})
+	}
+}
+
+func TestAnswersThatTogetherExceedTheBudgetAllArrive(t *testing.T) {
+	const size = 256 << 10
+	given := `{"text":"` + strings.Repeat("x", size) + `"}`
+	for _, name := range []string{"stdio", "sessions", "sse"} {
+		runner := backendtest.OpenWith(t, mcpagent.ToolServers[name](t, "", "echo"), 2*size)
+		budget := httpx.NewBudget(2*size, time.Minute, func(string) {})
+		var calls sync.WaitGroup
+		for range 8 {
+			calls.Go(func() {
+				attempt := &backend.Attempt{Task: backendtest.TaskOf(given), Memory: budget.Hold()}
+				defer attempt.Memory.Release()
+				if answer, err := runner.Run(t.Context(), attempt); assert.NoError(t, err, name) {
+					assert.Len(t, answer.Data, len(given), name)
+				}
+			})
+		}
+		calls.Wait()
 	}
 }
