@@ -5,14 +5,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/creack/pty"
@@ -23,6 +19,8 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
+	"imdp/internal/test/kit/backendtest"
+	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/pagetest"
@@ -36,38 +34,25 @@ originators:
       - {id: second, to: c, via: [b], capabilities: [echo], context_types: ["*"]}
 `
 
-// cliMesh is a mesh in which a asks b, and b may ask c. The tasks of `hold` come out of held.
-type cliMesh struct {
-	*meshtest.Mesh
-	held chan *localclient.Client
-}
+// cliMesh is a mesh in which a asks b, and b may ask c. The tasks of `hold` wait for the test.
+type cliMesh struct{ *meshtest.Mesh }
 
 func startCLIMesh(t *testing.T) *cliMesh {
-	m := &cliMesh{held: make(chan *localclient.Client, 8)}
-	agent := meshtest.Agent(func(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
+	// The capability `answer` gives its input as its answer, and `never` gives none.
+	agent := backendtest.Serve(t, meshtest.Agent(func(_ context.Context, task *agentapi.Task) *agentapi.Answer {
 		var told struct {
 			Input *agentapi.Answer `json:"input"`
 		}
-		switch task.CapabilityID {
-		case "hold":
-			m.held <- localclient.ForTask(task, m.Transport)
-			return nil
-		case "never":
-			return nil
-		case "answer":
+		if task.CapabilityID == "answer" {
 			assert.Nil(t, protocol.Unmarshal(task.Context, &told))
-			return told.Input
 		}
-		return meshtest.Echo(ctx, task)
-	})
-	m.Mesh = meshtest.New(t, meshtest.Spec{Policy: cliPolicy, Apps: []meshtest.App{
-		{ID: "a"},
-		{ID: "b", Agent: agent, Capabilities: meshtest.Capability("echo", `description: "Say $(it) \e[31magain"`) +
-			meshtest.Capability("answer") + meshtest.Capability("hold") + meshtest.Capability("never")},
-		{ID: "c", Agent: agent, Capabilities: meshtest.Capability("echo") + meshtest.Capability("secret")},
-	}})
-	m.Start()
-	return m
+		return told.Input
+	}))
+	ofB := meshtest.Capability("echo", `description: "Say $(it) \e[31magain"`) + meshtest.Capability("hold") +
+		strings.ReplaceAll(meshtest.Capability("answer")+meshtest.Capability("never"), "{{agent}}", agent)
+	return &cliMesh{meshtest.Start(t, meshtest.Spec{Policy: cliPolicy, Apps: []meshtest.App{
+		{ID: "a"}, {ID: "b", Capabilities: ofB}, meshtest.Offering("c", "echo", "secret"),
+	}})}
 }
 
 // cliRun is one run of imdp. Its output goes to files, which can be read while it runs.
@@ -131,11 +116,9 @@ func (r *cliRun) onTerminal() (await func(text string) (screen string)) {
 		screen.Close()
 	})
 	return func(text string) string {
-		meshtest.Eventually(
-			r.t,
-			"the terminal shows "+text,
-			func() bool { return strings.Contains(filetest.Read(r.t, r.err), text) },
-		)
+		meshtest.Eventually(r.t, "the terminal shows "+text, func() bool {
+			return strings.Contains(filetest.Read(r.t, r.err), text)
+		})
 		return filetest.Read(r.t, r.err)
 	}
 }
@@ -169,8 +152,7 @@ func TestClientCommands(t *testing.T) {
 		for status, code := range map[string]int{"PARTIAL": 3, "FAILED": 4, "REJECTED": 5} {
 			answer := fmt.Sprintf(
 				`{"input": {"status": %q, "data": 1, "error": {"code": "MINE", "message": "\u001b]0;title\u0007"}}}`,
-				status,
-			)
+				status)
 			_, remarks := m.command(t, answer, "delegate answer --context -").expect(code)
 			assert.Contains(t, remarks, `MINE: \x1b]0;title\a`)
 		}
@@ -211,20 +193,9 @@ func TestClientCommands(t *testing.T) {
 	})
 
 	t.Run("an answer that is lost makes no second delegation", func(t *testing.T) {
-		target, err := url.Parse(a.Client.URL)
-		require.NoError(t, err)
-		proxy := httputil.NewSingleHostReverseProxy(target)
-		proxy.Transport = m.Transport
-		var calls atomic.Int32
-		front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if calls.Add(1) > 1 {
-				proxy.ServeHTTP(w, r)
-				return
-			}
-			proxy.ServeHTTP(httptest.NewRecorder(), r)
-			w.WriteHeader(http.StatusBadGateway)
-		}))
-		defer front.Close()
+		front := faultproxy.New(t, "", a.Client.URL)
+		lost := faultproxy.Fault{Kind: faultproxy.ReplaceAnswer, Status: http.StatusBadGateway}
+		front.SetPlan(faultproxy.Script("/v1/delegations", lost))
 		_, remarks := m.command(t, input, "delegate echo --context - --user twice").
 			as(&localclient.Client{URL: front.URL, Token: a.Token}).
 			expect(0)
@@ -236,10 +207,8 @@ func TestClientCommands(t *testing.T) {
 	t.Run("Ctrl-C leaves the work running and says how to cancel it", func(t *testing.T) {
 		run := m.command(t, input, "delegate hold --context - --json --config a.yaml")
 		await := run.onTerminal()
-		require.NoError(
-			t,
-			(<-m.held).Progress(t.Context(), agentapi.Progress{Message: "page \u202e3", Fraction: new(0.5)}),
-		)
+		progress := agentapi.Progress{Message: "page \u202e3", Fraction: new(0.5)}
+		require.NoError(t, m.Detach(m.NextCall()).Progress(t.Context(), progress))
 		await(`50% page \u202e3`)
 		require.NoError(t, run.Process.Signal(os.Interrupt))
 		out, _ := run.expect(130)
@@ -256,7 +225,7 @@ func TestClientCommands(t *testing.T) {
 
 	t.Run("a task's token makes children, and explain shows them", func(t *testing.T) {
 		id := a.Ask("hold", "1").DelegationID
-		task := <-m.held
+		task := m.Detach(m.NextCall()).Client
 		m.command(t, input, "delegate echo --to c --context -").as(task).expect(0)
 		m.command(t, input, "delegate secret --context -").as(task).expect(5)
 		finish(t, task)
@@ -265,7 +234,8 @@ func TestClientCommands(t *testing.T) {
 			out, _ := m.command(t, "", "explain "+string(id)+" -c "+config).expect(0)
 			assert.Regexp(
 				t,
-				`(?s)^a -> b: hold .*\n├─ b -> c: echo .*\n└─ b -> c: secret  REJECTED.*refused by  governance\n.*NO_RULE: no rule of a .*via: \[b\], capabilities: \[secret\]`,
+				`(?s)^a -> b: hold .*\n├─ b -> c: echo .*\n└─ b -> c: secret  REJECTED`+
+					`.*refused by  governance\n.*NO_RULE: no rule of a .*via: \[b\], capabilities: \[secret\]`,
 				out,
 			)
 		}
@@ -304,7 +274,7 @@ func TestClientCommands(t *testing.T) {
 	t.Run("a wait outlasts a restart", func(t *testing.T) {
 		run := m.command(t, input, "delegate hold --context -")
 		await := run.onTerminal()
-		task := <-m.held
+		task := m.Detach(m.NextCall()).Client
 		await("RUNNING")
 		a.Kill()
 		await("reconnecting")
