@@ -204,40 +204,59 @@ func (b *Backend) readCard(ctx context.Context, place *url.URL, memory *httpx.Ho
 	return &card, nil
 }
 
-// Describe implements backend.Describer. A card without skills gives one offer, named after the agent.
+type skill struct {
+	ID          string     `json:"id"`
+	Name        string     `json:"name"`
+	Description string     `json:"description"`
+	InputModes  inputModes `json:"inputModes"`
+}
+
+// skills lists the card's skills, with the defaults filled in. A card without skills has one, named after the agent.
+func (c *card) skills() ([]skill, error) {
+	var skills []skill
+	if c.Skills != nil {
+		if problem := protocol.Unmarshal(c.Skills, &skills); problem != nil {
+			return nil, fmt.Errorf("the skills in the A2A agent's card cannot be read: %s", problem.Message)
+		}
+	}
+	if len(skills) == 0 {
+		skills = []skill{{Name: cmp.Or(c.Name, "agent"), Description: c.Description}}
+	}
+	for i := range skills {
+		skills[i].ID = cmp.Or(skills[i].ID, skills[i].Name)
+		if len(skills[i].InputModes) == 0 {
+			skills[i].InputModes = c.InputModes
+		}
+	}
+	return skills, nil
+}
+
+// modesOf returns the input modes of a skill. They are the card's defaults if the skill cannot be found or read.
+func (c *card) modesOf(skillID string) inputModes {
+	skills, _ := c.skills()
+	for _, skill := range skills {
+		if skillID != "" && skill.ID == skillID {
+			return skill.InputModes
+		}
+	}
+	return c.InputModes
+}
+
+// Describe implements backend.Describer.
 func (b *Backend) Describe(ctx context.Context) ([]backend.Offer, error) {
 	client, err := b.connect(ctx, nil)
 	if err != nil {
 		return nil, backend.RedactError(b.run, err)
 	}
-	type skill struct {
-		ID          string     `json:"id"`
-		Name        string     `json:"name"`
-		Description string     `json:"description"`
-		InputModes  inputModes `json:"inputModes"`
-	}
-	card := client.card
-	var skills []skill
-	if card.Skills != nil {
-		if problem := protocol.Unmarshal(card.Skills, &skills); problem != nil {
-			return nil, fmt.Errorf("the skills in the A2A agent's card cannot be read: %s", problem.Message)
-		}
-	}
-	if len(skills) == 0 {
-		skills = []skill{{Name: cmp.Or(card.Name, "agent"), Description: card.Description}}
-	}
+	skills, err := client.card.skills()
 	var offers []backend.Offer
 	for _, skill := range skills {
-		modes := skill.InputModes
-		if len(modes) == 0 {
-			modes = card.InputModes
-		}
 		offers = append(offers, backend.Offer{
-			Name:        cmp.Or(skill.ID, skill.Name),
+			Name:        skill.ID,
 			Description: cmp.Or(skill.Description, skill.Name),
-			TakesText:   modes.takesText() || !modes.takesData(),
-			TakesData:   modes.takesData(),
+			TakesText:   skill.InputModes.takesText() || !skill.InputModes.takesData(),
+			TakesData:   skill.InputModes.takesData(),
 		})
 	}
-	return offers, nil
+	return offers, err
 }

@@ -157,6 +157,22 @@ func TestAPassingFaultOfTheCardFailsNoTask(t *testing.T) {
 	assert.Equal(t, "/ message/send", backendtest.Text(t, runner, `{}`))
 }
 
+func TestTheInputModesOfTheSkillChooseThePart(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.Handle("GET /", backendtest.Reply(200, `{"url":"/","defaultInputModes":["text"],`+
+		`"skills":[{"id":"plan"},{"id":"book","inputModes":["application/json"]}]}`))
+	mux.HandleFunc("POST /", func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		fmt.Fprintf(w, `{"result":{"message":{"parts":[{"data":%s}]}}}`, body)
+	})
+	url := backendtest.Serve(t, mux)
+	for skill, kind := range map[string]string{"book": "data", "plan": "text", "gone": "text", "": "text"} {
+		run := a2aagent.AgentAt(url)
+		run.A2A.Skill = skill
+		assert.Contains(t, backendtest.Data(t, backendtest.Open(t, run), `{"a":1}`), `"kind":"`+kind+`"`, skill)
+	}
+}
+
 func TestDescribe(t *testing.T) {
 	for card, want := range map[string][]backend.Offer{
 		`{"name":"Planner","description":"Plans."}`: {{Name: "Planner", Description: "Plans.", TakesText: true}},

@@ -20,6 +20,8 @@ type client struct {
 	card    *card
 	made    time.Time
 	tenant  string
+	// modes are the media types that the capability's skill takes.
+	modes inputModes
 	// rest means the HTTP+JSON binding, as opposed to JSON-RPC. Legacy means A2A 0.3, as opposed to 1.0.
 	rest   bool
 	legacy bool
@@ -46,6 +48,7 @@ func newClient(b *Backend, home *url.URL, card *card) (*client, error) {
 		card:      card,
 		made:      time.Now(),
 		tenant:    chosen.Tenant,
+		modes:     card.modesOf(b.run.A2A.Skill),
 		rest:      chosen.Binding == sdk.TransportProtocolHTTPJSON,
 		legacy:    strings.HasPrefix(chosen.Version, "0"),
 		endpoints: endpoints(home, named),

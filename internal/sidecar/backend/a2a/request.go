@@ -101,14 +101,13 @@ func (c *client) content(context protocol.Raw) (content protocol.Raw, isData boo
 	if jsontext.Value(value).Kind() == '"' {
 		return value, false, nil
 	}
-	modes := c.card.InputModes
 	// Before 1.0, a data part could hold only an object.
-	if modes.takesData() && (value.IsObject() || !c.legacy) {
+	if c.modes.takesData() && (value.IsObject() || !c.legacy) {
 		at, what := firstInexact(value)
 		if what == "" {
 			return value, true, nil
 		}
-		if !modes.takesText() {
+		if !c.modes.takesText() {
 			path := strings.TrimSuffix("/"+contextType, "/") + string(at)
 			problem := "is " + what + ", and this A2A agent takes no text"
 			return nil, false, backend.Failure{Answer: backend.ContextRefused(path, problem)}
