@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"maps"
 	"math"
 	"net"
 	"net/http"
@@ -52,8 +53,9 @@ func NewOutbound(tlsConfig *tls.Config, idle time.Duration, version string) *Out
 // RoundTrip implements http.RoundTripper.
 func (o *Outbound) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Header.Get("User-Agent") == "" {
-		// A RoundTripper must not change the caller's request.
-		request = request.Clone(request.Context())
+		// A RoundTripper must not change the caller's request. Only the header map is copied, which is cheaper than Clone.
+		request = request.WithContext(request.Context())
+		request.Header = maps.Clone(request.Header)
 		request.Header.Set("User-Agent", o.userAgent)
 	}
 	return o.Transport.RoundTrip(request)

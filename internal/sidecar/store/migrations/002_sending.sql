@@ -3,6 +3,7 @@ ALTER TABLE delegations ADD COLUMN waiting_reason BYTES;
 
 -- Each kind of RECORD is a queue of its own. record_owed is 3 for a delegation that governance never allowed.
 CREATE INDEX delegations_records ON delegations (record_owed, seq) WHERE record_owed IS NOT NULL;
+DROP INDEX delegations_unrecorded;
 
 -- No delegation or task that uses the contract is created after this time.
 ALTER TABLE contracts ADD COLUMN used_until BIGINT NOT NULL DEFAULT 0;
