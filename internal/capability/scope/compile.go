@@ -19,6 +19,33 @@ const remoteRef = "points outside the schema; copy its target under $defs and re
 // A nil *Schema accepts any value and keeps it whole.
 type Schema struct{ root *node }
 
+// PropertyNames returns the set of names that the schema mentions for the properties of the value itself, in any of
+// its branches. A nil schema mentions none.
+func (s *Schema) PropertyNames() map[string]bool {
+	names := map[string]bool{}
+	visited := map[*node]bool{}
+	var visit func(nodes ...*node)
+	visit = func(nodes ...*node) {
+		for _, n := range nodes {
+			if visited[n] {
+				continue
+			}
+			visited[n] = true
+			for name := range n.properties {
+				names[name] = true
+			}
+			visit(n.allOf...)
+			for _, u := range n.unions {
+				visit(u.branches...)
+			}
+		}
+	}
+	if s != nil {
+		visit(s.root)
+	}
+	return names
+}
+
 // CompileInput is Compiler.Input without a limit on memory.
 func CompileInput(schemaJSON []byte) (*Schema, error) { return new(Compiler).Input(schemaJSON) }
 

@@ -35,11 +35,14 @@ type Part struct {
 	Group string
 }
 
-// readings are the ways to turn an Output into the data of a result, in order. Each returns the values that it finds.
-var readings = []struct {
+// reading is one way to turn an Output into the data of a result. Its function returns the values that it finds.
+type reading struct {
 	what   string
 	values func(Output) []protocol.Raw
-}{
+}
+
+// readings are in the order in which they are tried.
+var readings = []reading{
 	{"answers", wholeOutput},
 	{"data parts", dataValues},
 	{`values under "result"`, unwrappedValues},
@@ -47,6 +50,16 @@ var readings = []struct {
 	{"JSON values in its text", valuesInText},
 	{"lists", listOfParts},
 	{"empty answers", noOutput},
+}
+
+// readingsFor puts the protocol's own form last if the schema names properties of the agent's data. Such a schema may
+// accept that form by accident, for example because all its properties are optional.
+func readingsFor(schema *scope.Schema) []reading {
+	names := schema.PropertyNames()
+	if len(names) == 0 || names["structuredContent"] {
+		return readings
+	}
+	return slices.Concat(readings[1:], readings[:1])
 }
 
 // Read makes the answer of an agent that succeeded. Its data comes from the first reading that the output schema
@@ -58,7 +71,7 @@ func Read(output Output, schema *scope.Schema) *agentapi.Answer {
 		return &agentapi.Answer{Data: dataValues(output)[0]}
 	}
 	var literal protocol.Raw
-	for _, reading := range readings {
+	for _, reading := range readingsFor(schema) {
 		var accepted protocol.Raw
 		for _, value := range reading.values(output) {
 			if literal == nil {
@@ -76,7 +89,8 @@ func Read(output Output, schema *scope.Schema) *agentapi.Answer {
 		if accepted == nil {
 			continue
 		}
-		if output.Whole != nil && !bytes.Equal(accepted, output.Whole) && output.hasFile() {
+		// A value that the agent marked as its result is complete without the parts beside it.
+		if output.Result == nil && output.Whole != nil && !bytes.Equal(accepted, output.Whole) && output.hasFile() {
 			return Failed(protocol.CodeResultInvalid,
 				"the agent's answer has a file or an image, for which the output schema has no room; "+
 					"without a schema, the result holds all of its parts")
@@ -92,8 +106,8 @@ func refuse(output Output, literal protocol.Raw) *agentapi.Answer {
 		return Failed(protocol.CodeResultInvalid, "the agent finished with no data, but the output schema wants some")
 	}
 	// The faults of a lone value tell the caller more than those of the list around it.
-	for _, reading := range []func(Output) []protocol.Raw{dataValues, valuesInText} {
-		if values := reading(output); len(values) == 1 && jsontext.Value(values[0]).Kind() != '"' {
+	for _, read := range []func(Output) []protocol.Raw{dataValues, valuesInText} {
+		if values := read(output); len(values) == 1 && jsontext.Value(values[0]).Kind() != '"' {
 			return &agentapi.Answer{Data: values[0]}
 		}
 	}

@@ -43,6 +43,7 @@ func listOf(itemType string) string { return `{"type":"array","items":{"type":"`
 func fenced(language, content string) string { return "```" + language + "\n" + content + "\n```\n" }
 
 func TestTheFirstReadingThatFitsIsTaken(t *testing.T) {
+	withImage := Output{Whole: protocol.Raw(whole), Result: protocol.Raw(total), Parts: []Part{{}}}
 	wrapped := Output{Result: protocol.Raw(`{"result": [1.10] }`)}
 	for name, c := range map[string]struct {
 		output       Output
@@ -60,6 +61,8 @@ func TestTheFirstReadingThatFitsIsTaken(t *testing.T) {
 		"JSON on a line of its own": {parts(text("[note] The sum:\n" + total + "\n")), wantsTotal, total},
 		"all parts":                 {parts(text("caption"), data(total)), ``, whole},
 		"data beside a caption":     {parts(text("caption"), data(total)), wantsTotal, total},
+		"a result beside an image":  {withImage, wantsTotal, total},
+		"a schema without a type":   {parts(text("caption"), data(total)), `{"required":["total"]}`, total},
 		"the data that fits":        {parts(data(`{"other":1}`), data(total)), wantsTotal, total},
 		"the same data twice":       {parts(data(`{ "total": 2 }`), data(total)), wantsTotal, total},
 		"a wrapper that fits":       {wrapped, `{"type":"object"}`, `{"result": [1.10] }`},
@@ -80,7 +83,6 @@ func TestReadRefusesToGuess(t *testing.T) {
 	otherFile := text("b")
 	otherFile.Group = "b.txt"
 	otherFile.IsFile = true
-	withImage := Output{Whole: protocol.Raw(whole), Result: protocol.Raw(total), Parts: []Part{{}}}
 	for name, c := range map[string]struct {
 		output        Output
 		schema, words string
@@ -89,12 +91,11 @@ func TestReadRefusesToGuess(t *testing.T) {
 		"two large ids": {
 			parts(data(`{"total":9007199254740993}`), data(`{"total":9007199254740992}`)), wantsTotal, "ambiguous",
 		},
-		"two fences":               {parts(text(fenced("", total) + fenced("", `{"total":3}`))), wantsTotal, "ambiguous"},
-		"a file would be lost":     {parts(data(total), Part{}), wantsTotal, "a file or an image"},
-		"a text file beside data":  {parts(data(total), otherFile), wantsTotal, "a file or an image"},
-		"an image beside a result": {withImage, wantsTotal, "a file or an image"},
-		"two files as one text":    {parts(text("a"), otherFile), wantsString, "2 separate parts"},
-		"no output":                {Output{}, wantsTotal, "no data"},
+		"two fences":              {parts(text(fenced("", total) + fenced("", `{"total":3}`))), wantsTotal, "ambiguous"},
+		"a file would be lost":    {parts(data(total), Part{}), wantsTotal, "a file or an image"},
+		"a text file beside data": {parts(data(total), otherFile), wantsTotal, "a file or an image"},
+		"two files as one text":   {parts(text("a"), otherFile), wantsString, "2 separate parts"},
+		"no output":               {Output{}, wantsTotal, "no data"},
 	} {
 		answer := Read(c.output, compile(t, c.schema))
 		require.NotNil(t, answer.Error, name)

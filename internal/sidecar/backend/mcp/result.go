@@ -21,9 +21,6 @@ type block struct {
 		URI  string       `json:"uri"`
 		Text protocol.Raw `json:"text"`
 	} `json:"resource"`
-	Annotations struct {
-		Audience []string `json:"audience"`
-	} `json:"annotations"`
 }
 
 func (b block) part() backend.Part {
@@ -58,10 +55,7 @@ func (r *result) answer(schema *scope.Schema) *agentapi.Answer {
 	}
 	output := backend.Output{Result: r.StructuredContent}
 	for _, b := range blocks {
-		// A block that is only for people to look at is no part of a structured result.
-		if r.StructuredContent == nil || r.IsError || !slices.Equal(b.Annotations.Audience, []string{"user"}) {
-			output.Parts = append(output.Parts, b.part())
-		}
+		output.Parts = append(output.Parts, b.part())
 	}
 	if r.IsError {
 		return toolError(output)

@@ -26,7 +26,6 @@ func TestToolResultsFollowTheOutputSchema(t *testing.T) {
 	const (
 		report  = `{"structuredContent":{"n":1},"content":[{"text":"a report"}]}`
 		picture = `{"structuredContent":{"n":1},"content":[{"type":"image","data":"YWJj"}]}`
-		preview = `{"structuredContent":{"n":1},"content":[{"type":"image","annotations":{"audience":["user"]}}]}`
 		file    = `{"structuredContent":{"n":1},"content":[{"resource":{"uri":"a:b","text":"a report"}}]}`
 		mixed   = `[{"type":"text","text":"a cat"},{"type":"image","data":"YWJj"}]`
 		// Python's SDK answers in these ways for a list and for a string.
@@ -45,7 +44,11 @@ func TestToolResultsFollowTheOutputSchema(t *testing.T) {
 		{`{}`, `{"content":[]}`, `[]`},
 		{`{"type":"null"}`, `{"content":[]}`, `null`},
 		{`{"required":["n"]}`, report, `{"n":1}`},
-		{`{"required":["n"]}`, preview, `{"n":1}`},
+		{`{"required":["n"]}`, picture, `{"n":1}`},
+		{`{"required":["n"]}`, file, `{"n":1}`},
+		{`{"type":"object","properties":{"n":{}}}`, report, `{"n":1}`},
+		{`{"anyOf":[{"properties":{"n":{}}},{"type":"null"}]}`, report, `{"n":1}`},
+		{`{"required":["structuredContent"]}`, picture, picture},
 		{`{}`, `{"structuredContent":{"n":1,"a":2},"content":[{"text":"{\"a\": 2, \"n\": 1}"}]}`, `{"n":1,"a":2}`},
 		{`{}`, list, `{"result":["a",1]}`},
 		{`{"type":"array"}`, list, `["a",1]`},
@@ -58,9 +61,6 @@ func TestToolResultsFollowTheOutputSchema(t *testing.T) {
 	}
 	lost := answerOf(t, `{"content":`+mixed+`}`, `{"type":"string"}`)
 	assert.Equal(t, protocol.CodeResultInvalid, lost.Error.Code, "the image was dropped")
-	for _, result := range []string{picture, file} {
-		assert.NotNil(t, answerOf(t, result, `{"required":["n"]}`).Error, "a part of %s was dropped", result)
-	}
 }
 
 func TestToolErrorsKeepTheirWords(t *testing.T) {
