@@ -24,9 +24,8 @@ dist:
 		(cd '$(DIST)' && $(SHA256SUM) $$name.tar.gz >> SHA256SUMS); \
 	done
 
-# The race detector is kept out of SQLite's translated C code, where it would only slow the tests down.
 test:
-	go test -race -gcflags=modernc.org/...=-race=false -timeout 20m ./...
+	go test -race -timeout 20m ./...
 
 # Needs PostgreSQL, Chromium, Docker, promtool and Python. It fails if one is missing.
 test-integration:

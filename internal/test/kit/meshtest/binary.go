@@ -39,17 +39,13 @@ func Main(m *testing.M) {
 	}))
 }
 
-// withoutRaceInSQLite keeps the race detector out of SQLite, which is translated C code with its own locks. The
-// detector makes it many times slower. All other code, including database/sql, is still checked.
-const withoutRaceInSQLite = "-gcflags=modernc.org/...=-race=false"
-
 var build = sync.OnceValues(func() (string, error) {
 	if given := os.Getenv("MESHTEST_BINARY"); given != "" {
 		return given, nil
 	}
 	info, ok := debug.ReadBuildInfo()
 	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return goBuild("imdp", "-race", withoutRaceInSQLite)
+		return goBuild("imdp", "-race")
 	}
 	return goBuild("imdp")
 })
