@@ -21,8 +21,11 @@ const endOfLarge = `x end"`
 func largeAnswers(b *bench) {
 	b.section("Large answers", "Each row has fresh processes, and ends with an ordinary delegation that must succeed.")
 	b.table("load", "seconds", "sender's peak RSS MiB", "delegate's peak RSS MiB", "governance's peak RSS MiB")
+	capabilities := onAgent("echo") + onAgent("large") + onAgent("endless") + onAgent("wordy") +
+		capability("large_mcp", textSchema, `{mcp: {url: "{{agent}}/large/mcp", tool: large}}`) +
+		capability("large_a2a", textSchema, `{a2a: "{{agent}}/large"}`)
 	run := func(name string, load func(m *mesh)) {
-		m := startMesh(b, onAgent("echo")+onAgent("large")+onAgent("endless")+onAgent("wordy"), meshtest.Spec{})
+		m := startMesh(b, capabilities, meshtest.Spec{})
 		defer m.kill()
 		start := time.Now()
 		load(m)
@@ -33,9 +36,11 @@ func largeAnswers(b *bench) {
 	}
 
 	answers, endless, readers, failures := b.scaled(32), b.scaled(64), b.scaled(40), b.scaled(1000)
-	run(fmt.Sprintf("%d answers of 15 MiB at once", answers), func(m *mesh) {
-		measure(b, m.doing("large", delegateUntil("large", endOfLarge), 1), counted(answers, answers))
-	})
+	for _, via := range []struct{ key, id string }{{"http", "large"}, {"mcp", "large_mcp"}, {"a2a", "large_a2a"}} {
+		run(fmt.Sprintf("%d answers of 15 MiB at once, through `run.%s`", answers, via.key), func(m *mesh) {
+			measure(b, m.doing(via.id, delegateUntil(via.id, endOfLarge), 1), counted(answers, answers))
+		})
+	}
 	run(fmt.Sprintf("%d endless answers at once", endless), func(m *mesh) {
 		measure(b, m.doing("endless", delegateUntil("endless", "RESULT_INVALID"), 0), counted(endless, endless))
 	})
