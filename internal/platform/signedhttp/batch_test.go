@@ -61,7 +61,7 @@ func startEchoPeer(t *testing.T, offer bool, proxy func(http.ResponseWriter, *ht
 		}
 	}))
 	t.Cleanup(server.Close)
-	p.transport = &http.Transport{MaxIdleConnsPerHost: 256}
+	p.transport = httpx.NewOutbound(nil, time.Minute, "test").Transport
 	t.Cleanup(p.transport.CloseIdleConnections)
 	p.client = &Client{Self: "a", Transport: p.transport, MaxAnswer: 1 << 20}
 	p.party = NewParty("b", server.URL, keys)
