@@ -53,7 +53,7 @@ func NewOutbound(tlsConfig *tls.Config, idle time.Duration, version string) *Out
 // RoundTrip implements http.RoundTripper.
 func (o *Outbound) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Header.Get("User-Agent") == "" {
-		// A RoundTripper must not change the caller's request. Only the header map is copied, which is cheaper than Clone.
+		// A RoundTripper must not change the caller's request. This copies less than Clone does.
 		request = request.WithContext(request.Context())
 		request.Header = maps.Clone(request.Header)
 		request.Header.Set("User-Agent", o.userAgent)

@@ -91,7 +91,9 @@ func TestReadRefusesToGuess(t *testing.T) {
 		"two large ids": {
 			parts(data(`{"total":9007199254740993}`), data(`{"total":9007199254740992}`)), wantsTotal, "ambiguous",
 		},
-		"two fences":              {parts(text(fenced("", total) + fenced("", `{"total":3}`))), wantsTotal, "ambiguous"},
+		"two fences": {
+			parts(text(fenced("", total) + fenced("", `{"total":3}`))), wantsTotal, "ambiguous",
+		},
 		"a file would be lost":    {parts(data(total), Part{}), wantsTotal, "a file or an image"},
 		"a text file beside data": {parts(data(total), otherFile), wantsTotal, "a file or an image"},
 		"two files as one text":   {parts(text("a"), otherFile), wantsString, "2 separate parts"},

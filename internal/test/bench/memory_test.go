@@ -85,7 +85,7 @@ func contexts(b *bench) {
 			m.kill()
 		}
 	}
-	b.atMost("time per MiB at 10 MiB over that at 1 MiB (linear, give or take a quarter)", alone[2]/alone[1], 1.25, "×")
+	b.atMost("time per MiB at 10 MiB over that at 1 MiB", alone[2]/alone[1], 1.25, "×")
 }
 
 func burst(b *bench) {

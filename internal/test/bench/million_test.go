@@ -67,8 +67,9 @@ func auditLog(b *bench) {
 
 	binary, export := meshtest.Binary(b), filepath.Join(b.TempDir(), "audit.jsonl")
 	whole := fmt.Sprintf("The chain is whole: %s entries", humanize.Comma(int64(entries)))
+	verifyLive := command(binary, whole, "audit", "verify", "--config", governance.Config)
 	for _, step := range []system{
-		{name: "`imdp audit verify --config`", job: command(binary, whole, "audit", "verify", "--config", governance.Config)},
+		{name: "`imdp audit verify --config`", job: verifyLive},
 		{name: "`imdp audit export`", job: func(*client, []byte) error {
 			file, err := os.Create(export)
 			if err != nil {

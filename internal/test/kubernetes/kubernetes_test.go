@@ -184,7 +184,11 @@ func checkAgainstConfig(
 	assert.Equal(t, ":"+strconv.Itoa(int(port.ContainerPort)), config.Listen)
 	assert.Equal(t, port.ContainerPort, service.Spec.Ports[0].Port)
 	assert.Equal(t, pod.Labels, service.Spec.Selector)
-	for probe, path := range map[*corev1.Probe]string{container.StartupProbe: "/readyz", container.ReadinessProbe: "/readyz", container.LivenessProbe: "/healthz"} {
+	for probe, path := range map[*corev1.Probe]string{
+		container.StartupProbe:   "/readyz",
+		container.ReadinessProbe: "/readyz",
+		container.LivenessProbe:  "/healthz",
+	} {
 		assert.Equal(
 			t,
 			[]string{path, port.Name, "HTTPS"},

@@ -73,7 +73,8 @@ func launch() (ctx dbos.Context, err error) {
 func openSQLite() (*sql.DB, error) {
 	_, _ = sqlite.Fdatasync(true)
 	db, err := sql.Open("sqlite", "file:"+*store+
-		"?_txlock=immediate&_pragma=busy_timeout(5000)&_pragma=foreign_keys(ON)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)")
+		"?_txlock=immediate&_pragma=busy_timeout(5000)&_pragma=foreign_keys(ON)"+
+		"&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)")
 	if err == nil {
 		db.SetMaxOpenConns(*pool)
 		db.SetMaxIdleConns(*pool)
