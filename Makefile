@@ -24,8 +24,9 @@ dist:
 		(cd '$(DIST)' && $(SHA256SUM) $$name.tar.gz >> SHA256SUMS); \
 	done
 
+# -race also checks pointer arithmetic, which doubles the time of SQLite's translated C code. That is turned off there.
 test:
-	go test -race -timeout 20m ./...
+	go test -race -gcflags=modernc.org/...=-d=checkptr=0 -timeout 20m ./...
 
 # Needs PostgreSQL, Chromium, Docker, promtool and Python. It fails if one is missing.
 test-integration:

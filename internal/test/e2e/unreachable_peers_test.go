@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"slices"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/meshtest"
@@ -36,8 +38,13 @@ func TestADeadOrHangingPeerDelaysNoOther(t *testing.T) {
 		})
 	}
 	calling.Wait()
-	m.AwaitRequests("hangs", protocol.PathDelegate, 256)
-	m.AwaitRequests("hangs", protocol.PathResult, 256)
+	// The queues are then full of tries that hang or, on a slow machine, paused because the first tries have timed out.
+	m.AwaitRequests("hangs", protocol.PathDelegate, 1)
+	m.AwaitRequests("hangs", protocol.PathResult, 1)
+	meshtest.Eventually(t, "b has a result for each task", func() bool {
+		owesNothing := func(task agentapi.TaskSummary) bool { return !task.ResultOwed }
+		return len(slices.DeleteFunc(m.b.Tasks(), owesNothing)) == each
+	})
 
 	// A try hangs for 10 s, so a delegation that waited behind one would time out.
 	for range 10 {

@@ -39,13 +39,17 @@ func Main(m *testing.M) {
 	}))
 }
 
+// noPointerChecksInSQLite turns off the checks of pointer arithmetic that come with -race, in SQLite's translated C
+// code only. They double the time of a test, and the race detector works without them. The Makefile has the same flag.
+const noPointerChecksInSQLite = "-gcflags=modernc.org/...=-d=checkptr=0"
+
 var build = sync.OnceValues(func() (string, error) {
 	if given := os.Getenv("MESHTEST_BINARY"); given != "" {
 		return given, nil
 	}
 	info, ok := debug.ReadBuildInfo()
 	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return goBuild("imdp", "-race")
+		return goBuild("imdp", "-race", noPointerChecksInSQLite)
 	}
 	return goBuild("imdp")
 })
