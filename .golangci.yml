@@ -7,6 +7,9 @@ linters:
   exclusions:
     presets: [std-error-handling]
   settings:
+    errcheck:
+      # It fails the test itself, and returns the error only for further checks.
+      exclude-functions: [imdp/internal/test/kit/meshtest.RequireError]
     depguard:
       # Imports point down this list: cli, sidecar or governance, client, capability, platform, protocol.
       rules:
@@ -17,23 +20,32 @@ linters:
         sidecar:
           files: ["**/internal/sidecar/**", "!$test"]
           deny:
-            - &cli {pkg: imdp/internal/cli, desc: only cmd/imdp imports the commands}
+            # A name is a prefix unless it ends in $, and "cli" alone would match "client".
+            - &cli {pkg: imdp/internal/cli$, desc: only cmd/imdp imports the commands}
+            - &below-cli {pkg: imdp/internal/cli/, desc: only the commands import their helpers}
             - &governance {pkg: imdp/internal/governance, desc: only cli imports governance}
         governance:
           files: ["**/internal/governance/**", "!$test"]
           deny:
             - *cli
+            - *below-cli
             - &sidecar {pkg: imdp/internal/sidecar, desc: only cli imports the sidecar}
         client:
           files: ["**/internal/client/**", "!$test"]
-          deny: [*cli, *sidecar, *governance]
+          deny: [*cli, *below-cli, *sidecar, *governance]
         capability:
           files: ["**/internal/capability/**", "!$test"]
-          deny: [*cli, *sidecar, *governance, &client {pkg: imdp/internal/client, desc: client is a higher layer}]
+          deny:
+            - *cli
+            - *below-cli
+            - *sidecar
+            - *governance
+            - &client {pkg: imdp/internal/client, desc: client is a higher layer}
         platform:
           files: ["**/internal/platform/**", "!$test"]
           deny:
             - *cli
+            - *below-cli
             - *sidecar
             - *governance
             - *client

@@ -27,7 +27,7 @@ func TestAnEventIsDeliveredAsSoonAsItIsComplete(t *testing.T) {
 			reader, writer := io.Pipe()
 			defer reader.Close()
 			text := strings.ReplaceAll(": comment\n\nevent: e\nid: 7\ndata: a\ndata: b\n\n", "\n", newline)
-			go io.WriteString(writer, text)
+			go func() { _, _ = io.WriteString(writer, text) }()
 			for event, err := range Events(t.Context(), io.NopCloser(iotest.OneByteReader(reader)), 100, nil) {
 				require.NoError(t, err)
 				assert.Equal(t, Event{LastEventID: "7", Type: "e", Data: "a\nb"}, event)
@@ -73,7 +73,7 @@ func TestOnlyTheCurrentEventHoldsRoom(t *testing.T) {
 		go func() {
 			defer writer.Close()
 			for range 3 {
-				io.WriteString(writer, "data: "+strings.Repeat("x", mib)+"\n\n")
+				_, _ = io.WriteString(writer, "data: "+strings.Repeat("x", mib)+"\n\n")
 				time.Sleep(time.Minute)
 				assert.Zero(t, budget.inUse())
 			}

@@ -84,7 +84,7 @@ func (h *Hold) read(ctx context.Context, source io.Reader, limit int64, interrup
 	switch {
 	case total > limit:
 		return nil, ErrAnswerTooLarge
-	case err != io.EOF:
+	case err != io.EOF: //nolint:errorlint // A reader returns io.EOF itself. A wrapped one is a fault.
 		return nil, err
 	case len(chunks) == 1:
 		return chunks[0], nil

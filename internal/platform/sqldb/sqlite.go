@@ -255,7 +255,7 @@ func (s *statements) Query(each func(Row) error, query string, args ...any) erro
 	if err != nil {
 		return err
 	}
-	rows, err := stmt.Query(args...)
+	rows, err := stmt.Query(args...) //nolint:rowserrcheck // eachRow checks it.
 	if err != nil {
 		return err
 	}

@@ -119,7 +119,7 @@ func newFixture(t *testing.T) *fixture {
 
 func (f *fixture) start(opts Options) {
 	f.Service = New(opts)
-	f.Cleanup(f.Service.Close)
+	f.Cleanup(f.Close)
 	f.Start()
 }
 

@@ -104,7 +104,7 @@ func TestRetries(t *testing.T) {
 		"a new process sends what the last one left": func(f *fixture) {
 			f.net.Always("b", protocol.PathDelegate, down)
 			id := f.ask()
-			f.Service.Close()
+			f.Close()
 			f.net.Always("b", protocol.PathDelegate, accepted)
 			f.start(f.opts)
 			sleep(time.Second)

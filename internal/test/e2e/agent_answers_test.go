@@ -113,7 +113,7 @@ func TestWhatAnAgentAnswers(t *testing.T) {
 		id := a.Ask("relay", `{}`).DelegationID
 		large := &agentapi.Answer{Data: protocol.Raw(`"` + strings.Repeat("x", 100<<10) + `"`)}
 		large.Tokens = &protocol.Tokens{Total: 7}
-		_, err := m.Detach(m.NextCall()).Client.Result(t.Context(), large)
+		_, err := m.Detach(m.NextCall()).Result(t.Context(), large)
 		require.NoError(t, err)
 		d, err := a.Get(t.Context(), id, 10*time.Second)
 		require.NoError(t, err)

@@ -316,7 +316,7 @@ func TestHTTPGuards(t *testing.T) {
 		assert.Contains(t, (<-waiting).Content[0].(*mcp.TextContent).Text, task.DelegationID)
 		assert.Zero(t, a.Wait())
 		a.Start()
-		_, err := task.Client.Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`1`)})
+		_, err := task.Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`1`)})
 		require.NoError(t, err)
 		assert.Equal(t, protocol.StatusSuccess, c.call(t, "imdp_result", handle(task.DelegationID)).Status)
 	})

@@ -113,7 +113,9 @@ func TestStalledReadersDoNotHoldUpALargeResult(t *testing.T) {
 	t.Parallel()
 	// The result is larger than the sockets' buffers, so its writer has to wait for the reader.
 	data := "[\n\"" + strings.Repeat("x", 12<<20) + "\",\r\n1.10]"
-	agent := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, `{"data":`+data+`}`) })
+	agent := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"data":`+data+`}`)
+	})
 	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{
 		{ID: "a", Config: "limits: {bytes_in_flight: 16MiB}"},
 		{ID: "b", Agent: agent, Capabilities: meshtest.Capability("large")},

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -40,12 +41,12 @@ func converse(t *testing.T) func(string) string {
 	via := &echoSidecar{}
 	in, toServer := io.Pipe()
 	fromServer, out := io.Pipe()
-	served := make(chan error)
-	go func() { served <- serveLines(context.Background(), via, "1", Stdio{In: in, Out: out, Log: io.Discard}) }()
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = serveLines(context.Background(), via, "1", Stdio{In: in, Out: out, Log: io.Discard}) })
 	t.Cleanup(func() {
 		toServer.Close()
 		fromServer.Close()
-		<-served
+		serving.Wait()
 	})
 	lines := bufio.NewScanner(fromServer)
 	ask := func(line string) string {

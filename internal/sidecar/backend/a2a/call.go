@@ -145,7 +145,7 @@ func (c *call) readStream(ctx context.Context, response *http.Response) error {
 			continue
 		}
 		// A large event is not copied once more. Nothing writes to the bytes of a reply.
-		err = c.apply(ctx, unsafe.Slice(unsafe.StringData(data), len(data))) //nolint:gosec // See above.
+		err = c.apply(ctx, unsafe.Slice(unsafe.StringData(data), len(data)))
 		if failure, failed := errors.AsType[backend.Failure](err); failed && event.Type == "error" &&
 			failure.Answer.Error.Code == protocol.CodeResultInvalid {
 			return backend.AgentFault("the A2A agent's stream ended with an error: %s", protocol.Clip(data, 1000))

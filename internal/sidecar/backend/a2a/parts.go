@@ -72,7 +72,7 @@ func (w *wirePart) normalize(legacyREST bool) (*part, error) {
 		_ = protocol.Unmarshal(p.Metadata, &marks)
 	}
 	if string(marks.ADKThought) == "true" || string(marks.Thought) == "true" {
-		return nil, nil //nolint:nilnil // A thought is no part, and no error.
+		return nil, nil
 	}
 	if backend.SameJSON(p.Metadata, protocol.Raw(`{}`)) ||
 		backend.SameJSON(p.Metadata, protocol.Raw(`{"adk_thought":false}`)) {

@@ -158,7 +158,7 @@ func (t *task) answer(schema *scope.Schema) *agentapi.Answer {
 		return backend.Read(t.output(), schema)
 	}
 	said := cmp.Or(t.said.prose(), "it gave no reason")
-	switch t.state { //nolint:exhaustive // The task has stopped.
+	switch t.state {
 	case sdk.TaskStateRejected:
 		answer := backend.Failed(protocol.CodeAgentError, "the A2A agent rejected the task: %s", said)
 		answer.Status = protocol.StatusRejected

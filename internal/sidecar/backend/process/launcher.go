@@ -87,7 +87,7 @@ func newOrder(argv []string, dir string, env []string) (supervisor.Order, error)
 		}
 	}
 	// The command is never run. It serves to search PATH and to drop repeated variables.
-	command := exec.Command(name, argv[1:]...) //nolint:gosec,noctx // The operator's manifest names the program.
+	command := exec.Command(name, argv[1:]...)
 	command.Env = []string{}
 	for _, variable := range inheritedVariables {
 		if value, set := os.LookupEnv(variable); set {

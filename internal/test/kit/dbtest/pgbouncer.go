@@ -32,7 +32,7 @@ func StartPgBouncer(t testing.TB, source, settings string) string {
 	w := newWorkspace(t)
 	port := ports.Reserve(t, 1)
 	config := fmt.Sprintf(pgBouncerConfig, parseURL(t, source).Port(), port, settings)
-	//nolint:gosec // PgBouncer may run under another account, and the file holds no secret.
+	// PgBouncer may run under another account, and the file holds no secret.
 	require.NoError(t, os.WriteFile(filepath.Join(w.dir, "pgbouncer.ini"), []byte(config), 0o644))
 
 	var log bytes.Buffer

@@ -45,7 +45,7 @@ const killTime = 3 * time.Second
 
 // The check is made here and not in main, so that every binary that uses this package, such as a test, can serve as
 // its own supervisor.
-func init() { //nolint:gochecknoinits // See above.
+func init() {
 	if len(os.Args) == 1 && os.Args[0] == Name {
 		supervise()
 		os.Exit(0)
