@@ -162,7 +162,7 @@ func TestInABrowser(t *testing.T) {
 	o.finish("helpdesk", "translate", "UNSUPPORTED_LANGUAGE", "u-1047")
 	o.finish("helpdesk", "interpret", "", "u-1047")
 	o.finish("helpdesk", "translate", "", "u-1041")
-	for _, want := range []string{"AGENT_ERROR", "RUNNING", "u-1041"} {
+	for _, want := range []string{"UNSUPPORTED_LANGUAGE", "RUNNING", "u-1041"} {
 		b.await(want)
 	}
 
