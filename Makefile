@@ -25,8 +25,9 @@ dist:
 	done
 
 # -race also checks pointer arithmetic, which doubles the time of SQLite's translated C code. That is turned off there.
+# Without the GORACE setting, each package's tests would sleep for a second at the end.
 test:
-	go test -race -gcflags=modernc.org/...=-d=checkptr=0 -timeout 20m ./...
+	GORACE=atexit_sleep_ms=0 go test -race -gcflags=modernc.org/...=-d=checkptr=0 -timeout 20m ./...
 
 # Needs PostgreSQL, Chromium, Docker, promtool and Python. It fails if one is missing.
 test-integration:
