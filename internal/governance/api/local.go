@@ -73,7 +73,7 @@ func (h local) audit(w http.ResponseWriter, r *http.Request) error {
 		Filter: filter, DelegationID: protocol.ID(query.Get("delegation_id")), Signer: query.Get("signer"),
 		Event: string(event), Outcome: string(outcome), After: after, Limit: limit,
 	})
-	return reply(w, page, err)
+	return httpx.SendOK(w, page, err)
 }
 
 func (h local) usage(w http.ResponseWriter, r *http.Request) error {
@@ -83,7 +83,7 @@ func (h local) usage(w http.ResponseWriter, r *http.Request) error {
 	}
 	by := cmp.Or(ledger.Dimension(query.Get("by")), ledger.ByOriginator)
 	usage, err := h.service.Usage(r.Context(), by, filter, query.Get("after"))
-	return reply(w, usage, err)
+	return httpx.SendOK(w, usage, err)
 }
 
 func (h local) eraseUser(w http.ResponseWriter, r *http.Request) error {
@@ -100,12 +100,5 @@ func (h local) eraseUser(w http.ResponseWriter, r *http.Request) error {
 		return fault
 	}
 	erased, err := h.service.EraseUser(r.Context(), erase.UserID)
-	return reply(w, EraseAnswer{erased}, err)
-}
-
-func reply(w http.ResponseWriter, answer any, err error) error {
-	if err == nil {
-		httpx.Reply(http.StatusOK, answer).Send(w)
-	}
-	return err
+	return httpx.SendOK(w, EraseAnswer{erased}, err)
 }

@@ -2,7 +2,6 @@ package decision
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"golang.org/x/sync/semaphore"
@@ -52,7 +51,7 @@ func (s *Service) submit(ctx context.Context, signer string, steps []step) error
 // commitApartFromPanics commits the steps together. If one panics, it commits each alone, so that only that one fails.
 func (s *Service) commitApartFromPanics(ctx context.Context, steps []step) error {
 	err := s.commits.Do(ctx, steps, len(steps))
-	if _, panicked := errors.AsType[*async.PanicError](err); !panicked {
+	if !async.IsPanic(err) {
 		return err
 	}
 	if len(steps) == 1 {

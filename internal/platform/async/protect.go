@@ -1,6 +1,7 @@
 package async
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
 )
@@ -13,6 +14,12 @@ type PanicError struct {
 }
 
 func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v\n%s", e.Value, e.Stack) }
+
+// IsPanic reports whether err is or wraps a *PanicError.
+func IsPanic(err error) bool {
+	_, is := errors.AsType[*PanicError](err)
+	return is
+}
 
 // Protect calls work and returns its error. If work panics, Protect returns a *PanicError, so that a bug which
 // one item triggers fails that item and not the process.

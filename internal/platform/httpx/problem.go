@@ -89,6 +89,14 @@ type Answer struct {
 // Reply returns an answer whose body is v as JSON.
 func Reply(status int, v any) Answer { return Answer{Status: status, Body: protocol.Marshal(v)} }
 
+// SendOK ends a handler. It sends v as JSON with status 200, unless there is an error, which it returns.
+func SendOK(w http.ResponseWriter, v any, err error) error {
+	if err == nil {
+		Reply(http.StatusOK, v).Send(w)
+	}
+	return err
+}
+
 // Public returns the form of err that a caller may see. Any error other than a *protocol.Error comes from the
 // store or from a panic. It is logged, and the caller is told to try again.
 func Public(log *zerolog.Logger, err error) *protocol.Error {
@@ -98,7 +106,7 @@ func Public(log *zerolog.Logger, err error) *protocol.Error {
 	if !errors.Is(err, context.Canceled) {
 		log.Error().Err(err).Msg("a call failed")
 	}
-	if _, panicked := errors.AsType[*async.PanicError](err); panicked {
+	if async.IsPanic(err) {
 		return protocol.Errorf(protocol.CodeUnavailable, "an internal error occurred; the log has the cause").
 			RetryAfter(1)
 	}

@@ -69,8 +69,8 @@ type NoAnswer struct {
 func (e *NoAnswer) Error() string { return e.Cause.Error() }
 func (e *NoAnswer) Unwrap() error { return e.Cause }
 
-// statusOf returns the Status of the *NoAnswer in err, or zero.
-func statusOf(err error) int {
+// StatusOf returns the Status of the *NoAnswer in err, or zero.
+func StatusOf(err error) int {
 	if failed, ok := errors.AsType[*NoAnswer](err); ok {
 		return failed.Status
 	}
@@ -87,7 +87,7 @@ func RetryAfter(err error) time.Duration {
 
 // Unauthenticated returns an AUTHENTICATION_FAILED error if err is a 401, and otherwise nil.
 func Unauthenticated(err error) *protocol.Error {
-	if statusOf(err) == http.StatusUnauthorized {
+	if StatusOf(err) == http.StatusUnauthorized {
 		return protocol.Errorf(protocol.CodeAuthenticationFailed, "%s", err)
 	}
 	return nil
@@ -96,7 +96,7 @@ func Unauthenticated(err error) *protocol.Error {
 // TooLarge returns a LIMIT_EXCEEDED error if err is a 413, signed or not, and otherwise nil. Sending the same
 // message again cannot succeed. The error names the size of the message and who refused it.
 func TooLarge(err error) *protocol.Error {
-	if statusOf(err) == http.StatusRequestEntityTooLarge {
+	if StatusOf(err) == http.StatusRequestEntityTooLarge {
 		return protocol.Errorf(protocol.CodeLimitExceeded, "%s", err)
 	}
 	if refusal := protocol.AsError(err); refusal != nil && refusal.Code == protocol.CodeLimitExceeded {

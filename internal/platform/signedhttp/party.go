@@ -74,7 +74,7 @@ type Contact struct {
 }
 
 func (p *Party) noteContact(answer *Answer, err error) {
-	if statusOf(err) == http.StatusRequestEntityTooLarge {
+	if StatusOf(err) == http.StatusRequestEntityTooLarge {
 		// The fault is in one message, so it does not show whether the party is up.
 		return
 	}

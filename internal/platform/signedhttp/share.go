@@ -143,7 +143,7 @@ func (c *Client) sendBatch(
 // refusesBatch reports whether the answer to a batch is a redirect or a 4xx other than 429. It need not be
 // signed, because the worst that a forged one can do is to make messages go singly.
 func refusesBatch(answer *Answer, err error) bool {
-	status := statusOf(err)
+	status := StatusOf(err)
 	if answer != nil {
 		status = answer.Status
 	}

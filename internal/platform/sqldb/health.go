@@ -32,7 +32,7 @@ func (db *DB) observe(err error) error {
 	if err == nil {
 		return nil
 	}
-	if _, panicked := errors.AsType[*async.PanicError](err); panicked {
+	if async.IsPanic(err) {
 		db.log.Error().Err(err).Msg("a transaction was rolled back because of a bug in imdp")
 		return err
 	}

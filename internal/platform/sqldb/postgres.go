@@ -101,7 +101,7 @@ func countInto(changed *int64) func(pgconn.CommandTag) error {
 // markRolledBack marks panics and the server's own refusals. After a lost connection the outcome is unknown.
 func markRolledBack(err error) error {
 	refusal, refused := errors.AsType[*pgconn.PgError](err)
-	_, panicked := errors.AsType[*async.PanicError](err)
+	panicked := async.IsPanic(err)
 	if panicked || refused && refusal.SeverityUnlocalized == "ERROR" {
 		return rolledBackError{err}
 	}

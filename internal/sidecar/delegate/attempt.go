@@ -77,7 +77,7 @@ func (s *Service) callAgent(
 		}
 		return err
 	})
-	if _, panicked := errors.AsType[*async.PanicError](err); panicked {
+	if async.IsPanic(err) {
 		logFor(s.opts.Log.Error(), t).Err(err).Msg("the call to the agent failed because of a bug in imdp")
 	}
 	return answer, err

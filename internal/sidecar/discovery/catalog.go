@@ -105,7 +105,7 @@ func (c *Catalog) runFetch(ctx context.Context, peer string, old entry) {
 	if e.err != nil && old.err == nil {
 		c.log.Warn().Str("peer", peer).Err(e.err).Msg("cannot fetch a peer's manifest")
 	}
-	if _, panicked := errors.AsType[*async.PanicError](e.err); panicked {
+	if async.IsPanic(e.err) {
 		// Callers see this error, and must not see the stack.
 		e.err = errors.New("a bug in imdp was triggered by the manifest; see the log")
 	}

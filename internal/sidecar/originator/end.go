@@ -3,7 +3,6 @@ package originator
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -56,7 +55,7 @@ func (s *Service) expire(ctx context.Context) time.Duration {
 	}
 	err = cmp.Or(ending.Wait(), err)
 	// The store logs its own failures.
-	if _, panicked := errors.AsType[*async.PanicError](err); panicked {
+	if async.IsPanic(err) {
 		s.opts.Log.Error().Err(err).Msg("a bug in imdp interrupted the end of a delegation")
 	}
 	if err != nil || next.IsZero() {

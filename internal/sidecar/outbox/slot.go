@@ -49,7 +49,7 @@ func (p *Pump) Go(s *Slot, try func(context.Context) error) {
 	}
 	started := p.group.Go(func(ctx context.Context) {
 		err := async.Protect(func() error { return try(ctx) })
-		if _, panicked := errors.AsType[*async.PanicError](err); panicked {
+		if async.IsPanic(err) {
 			p.log.Error().Str("lane", s.lane.name).Err(err).Msg("a bug in imdp stopped a message from being sent")
 			err = ErrNotSent
 		}
@@ -100,7 +100,4 @@ func (s *Slot) finish(err error) {
 
 // throttled reports whether err is a 429. Recipients throttle only the messages that they would refuse, so a 429
 // delays its own message and must not slow down the rest of the lane.
-func throttled(err error) bool {
-	failed, ok := errors.AsType[*signedhttp.NoAnswer](err)
-	return ok && failed.Status == http.StatusTooManyRequests
-}
+func throttled(err error) bool { return signedhttp.StatusOf(err) == http.StatusTooManyRequests }

@@ -26,7 +26,7 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, caller originator.C
 	if dryRun {
 		return a.useSubmission(w, r, func(sub *originator.Submission) error {
 			answer, err := a.Originator.DryRun(r.Context(), caller, sub)
-			return reply(w, answer, err)
+			return httpx.SendOK(w, answer, err)
 		})
 	}
 	var d *agentapi.Delegation

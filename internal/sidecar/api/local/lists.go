@@ -40,11 +40,11 @@ func (a *API) capabilities(w http.ResponseWriter, r *http.Request, caller origin
 }
 
 func (a *API) peers(w http.ResponseWriter, _ *http.Request, _ originator.Caller) error {
-	return reply(w, a.Originator.Peers(), nil)
+	return httpx.SendOK(w, a.Originator.Peers(), nil)
 }
 
-// replyLarge is like reply for an answer that may be large. It takes room before the answer is built, and a client
-// that stalls while others need that room is disconnected.
+// replyLarge is like httpx.SendOK for an answer that may be large. It takes room before the answer is built, and a
+// client that stalls while others need that room is disconnected.
 func replyLarge(w http.ResponseWriter, r *http.Request, hold *httpx.Hold, room int64, build func() (any, error)) error {
 	if err := hold.Take(r.Context(), room); err != nil {
 		return err

@@ -113,11 +113,3 @@ func runningTaskOnly(c originator.Caller) error {
 	}
 	return appOrRunningTask(c)
 }
-
-// reply sends v with 200, unless there is an error.
-func reply(w http.ResponseWriter, v any, err error) error {
-	if err == nil {
-		httpx.Reply(http.StatusOK, v).Send(w)
-	}
-	return err
-}

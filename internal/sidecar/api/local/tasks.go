@@ -27,12 +27,12 @@ func oneTask(action func(ctx context.Context, id protocol.ID, sender string) (*a
 			return refusal
 		}
 		detail, err := action(r.Context(), pathID(r), query.Get("sender"))
-		return reply(w, detail, err)
+		return httpx.SendOK(w, detail, err)
 	}
 }
 
 func (a *API) task(w http.ResponseWriter, _ *http.Request, caller originator.Caller) error {
-	return reply(w, delegate.Summary(caller.Task), nil)
+	return httpx.SendOK(w, delegate.Summary(caller.Task), nil)
 }
 
 func (a *API) progress(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
@@ -43,14 +43,14 @@ func (a *API) progress(w http.ResponseWriter, r *http.Request, caller originator
 				return err
 			}
 		}
-		return reply(w, struct{}{}, a.Delegate.Progress(r.Context(), caller.Task, progress))
+		return httpx.SendOK(w, struct{}{}, a.Delegate.Progress(r.Context(), caller.Task, progress))
 	})
 }
 
 func (a *API) result(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
 	err := a.Bodies.Use(w, r, func(body []byte) error {
 		receipt, err := a.Delegate.Result(r.Context(), caller.Task, body)
-		return reply(w, receipt, err)
+		return httpx.SendOK(w, receipt, err)
 	})
 	if refusal := protocol.AsError(err); refusal != nil && refusal.Code == protocol.CodeLimitExceeded {
 		if err := a.Delegate.ResultTooLarge(r.Context(), caller.Task); err != nil {

@@ -140,7 +140,7 @@ func (s *server) watch(ctx context.Context, from sidecar) {
 			_, err := s.refresh(ctx, from)
 			return err
 		})
-		if _, panicked := errors.AsType[*async.PanicError](err); panicked {
+		if async.IsPanic(err) {
 			s.log.Error().Err(err).Msg("the list of MCP tools cannot be made")
 			return
 		}
