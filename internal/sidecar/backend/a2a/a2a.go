@@ -74,6 +74,10 @@ func (b *Backend) start(ctx context.Context, attempt *backend.Attempt) (*agentap
 func (b *Backend) Resume(ctx context.Context, attempt *backend.Attempt, handle string) (*agentapi.Answer, error) {
 	call, err := b.reconnect(ctx, attempt, handle)
 	if err != nil {
+		if ctx.Err() != nil && !errors.Is(context.Cause(ctx), backend.ErrHandOver) {
+			// The task ended before the agent was reached, and the agent is still working on it.
+			b.abandon(ctx, attempt, func(ctx context.Context) error { return b.Cancel(ctx, handle) })
+		}
 		return nil, backend.RedactError(b.run, err)
 	}
 	answer, err := call.finish(ctx, nil)
@@ -89,6 +93,18 @@ func (b *Backend) Cancel(ctx context.Context, handle string) error {
 		err = call.cancel(ctx)
 	}
 	return backend.RedactError(b.run, err)
+}
+
+// abandon calls cancel for a task that nobody is going to follow, even though ctx may have ended.
+func (b *Backend) abandon(ctx context.Context, attempt *backend.Attempt, cancel func(context.Context) error) {
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), backend.CancelTime)
+	defer stop()
+	// The error may quote the agent, so it is not logged.
+	if cancel(ctx) != nil {
+		b.opts.Log.Warn().
+			Str("delegation_id", string(attempt.Task.DelegationID)).
+			Msg("the A2A agent did not confirm a cancel, and may still be at work")
+	}
 }
 
 // Close implements backend.Backend.

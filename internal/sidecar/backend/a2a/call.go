@@ -236,33 +236,21 @@ func (c *call) finish(ctx context.Context, err error) (*agentapi.Answer, error) 
 	if err == nil && c.task.state == sdk.TaskStateCompleted {
 		err = c.fetchHistoryIfNeeded(ctx)
 	}
+	b := c.client.backend
 	handedOver := errors.Is(context.Cause(ctx), backend.ErrHandOver) && !backend.IsFailure(err) && err != nil
 	if c.task.id != "" && !c.task.state.Terminal() && !handedOver && !errors.Is(err, errTaskLost) {
-		c.abandon(ctx)
+		b.abandon(ctx, c.attempt, c.cancel)
 	}
 	if failure, failed := errors.AsType[backend.Failure](err); failed && c.task.id != "" {
 		// Work has begun, so not even a refused TLS handshake means that no tokens were used.
 		failure.Answer.Tokens = nil
 	}
-	b := c.client.backend
 	if err != nil {
 		// A new version of the agent may explain the failure, so the next task reads the card again.
 		b.cached.CompareAndSwap(c.client, nil)
 		return nil, err
 	}
 	return c.task.answer(b.schema), nil
-}
-
-// abandon cancels the task, even though ctx may have ended.
-func (c *call) abandon(ctx context.Context) {
-	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), backend.CancelTime)
-	defer stop()
-	// The error may quote the agent, so it is not logged.
-	if c.cancel(ctx) != nil {
-		c.client.backend.opts.Log.Warn().
-			Str("delegation_id", string(c.attempt.Task.DelegationID)).
-			Msg("the A2A agent did not confirm a cancel, and may still be at work")
-	}
 }
 
 // taskParams names a task to GetTask and CancelTask.

@@ -22,10 +22,11 @@ func Order(what string) string { return `{"input":"` + what + `"}` }
 // the executor, with a card that takes data and text.
 func CheckContract(t *testing.T, serve func(*Executor) http.Handler) {
 	for name, check := range map[string]func(*testing.T, *Executor, manifest.Run){
-		"results": checkResults,
-		"states":  checkStates,
-		"resume":  checkResume,
-		"cancel":  checkCancelByHandle,
+		"results":               checkResults,
+		"states":                checkStates,
+		"resume":                checkResume,
+		"cancel":                checkCancelByHandle,
+		"cancel while resuming": checkCancelWhileResuming,
 	} {
 		t.Run(name, func(t *testing.T) {
 			executor := &Executor{Dir: t.TempDir(), Proceed: make(chan struct{})}
@@ -101,5 +102,15 @@ func checkCancelByHandle(t *testing.T, executor *Executor, run manifest.Run) {
 	elsewhere := backendtest.Open(t, AgentAt(run.A2A.URL+"/another")).(backend.Resumer)
 	require.ErrorContains(t, elsewhere.Cancel(t.Context(), handle), "run.a2a has changed")
 	require.NoError(t, backendtest.Open(t, run).(backend.Resumer).Cancel(t.Context(), handle))
+	backendtest.AwaitFile(t, filepath.Join(executor.Dir, "cancelled"))
+}
+
+// checkCancelWhileResuming ends the task before the new process has read the agent's card.
+func checkCancelWhileResuming(t *testing.T, executor *Executor, run manifest.Run) {
+	handle := handOver(t, run)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := backendtest.Open(t, run).(backend.Resumer).Resume(ctx, backendtest.AttemptOf(""), handle)
+	require.Error(t, err)
 	backendtest.AwaitFile(t, filepath.Join(executor.Dir, "cancelled"))
 }
