@@ -13,12 +13,13 @@ const (
 	ReasonRate         ReasonCode = "RATE"
 	ReasonChain        ReasonCode = "CHAIN"
 	ReasonNotRequested ReasonCode = "NOT_REQUESTED"
+	ReasonSuspended    ReasonCode = "SUSPENDED"
 )
 
 // ReasonCodes lists every reason for a DENY.
 var ReasonCodes = []ReasonCode{
 	ReasonNoRule, ReasonContextType, ReasonConsentTier, ReasonModel,
-	ReasonBudget, ReasonRate, ReasonChain, ReasonNotRequested,
+	ReasonBudget, ReasonRate, ReasonChain, ReasonNotRequested, ReasonSuspended,
 }
 
 // Verdict is governance's answer: ALLOW or DENY.

@@ -15,6 +15,7 @@ const (
 	TypeCancel             MessageType = "CANCEL"
 	TypeProgress           MessageType = "PROGRESS"
 	TypeBatch              MessageType = "BATCH"
+	TypeWatch              MessageType = "WATCH"
 )
 
 // The signed routes.
@@ -29,6 +30,7 @@ const (
 	PathVerify       = "/aigp/v1/verify"
 	PathRecord       = "/aigp/v1/record"
 	PathBatch        = "/aigp/v1/batch"
+	PathWatch        = "/aigp/v1/watch"
 )
 
 // Status is one of the RFC's five final statuses (6.3), or PENDING or RUNNING.
