@@ -19,8 +19,8 @@ import (
 	govapi "imdp/internal/governance/api"
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/operator"
 	"imdp/internal/governance/policy"
-	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
@@ -59,7 +59,10 @@ func serveAuditLog(t *testing.T) *httptest.Server {
 	}
 
 	router := chi.NewRouter()
-	router.Use(httpx.RequireBearer(func(token string) bool { return token == filetest.Secret("token") }, func() {}))
+	holder := func(token string) (operator.Operator, bool) {
+		return operator.Operator{Name: "local", Roles: []operator.Role{operator.Admin}}, token == filetest.Secret("token")
+	}
+	router.Use(operator.Authenticate(holder, func() {}))
 	govapi.MountLocal(router, service, zerolog.Nop())
 	server := httptest.NewServer(router)
 	t.Cleanup(server.Close)

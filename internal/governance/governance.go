@@ -12,10 +12,10 @@ import (
 	"imdp/internal/governance/console"
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/operator"
 	"imdp/internal/governance/policy"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
-	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 )
@@ -28,6 +28,7 @@ type server struct {
 	policyPath string
 	service    *decision.Service
 	apps       signedhttp.Directory
+	operators  operator.Roster
 }
 
 // Start starts the governance server of the config file at path. It is ready when this returns.
@@ -75,7 +76,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 func (s *server) localRouter(store *ledger.Store) http.Handler {
 	d := s.daemon
 	router, guarded := d.LocalRouter()
-	govapi.MountLocal(guarded.With(httpx.RequireBearer(d.IsToken, d.ReportBadToken)), s.service, d.Log)
+	govapi.MountLocal(guarded.With(operator.Authenticate(s.operators.Holder, d.ReportBadToken)), s.service, d.Log)
 	pages := console.New(console.Options{
 		Ledger:         store,
 		Policy:         s.service.Policy,
@@ -110,6 +111,7 @@ func (s *server) loadConfig() (*daemon.Revision, error) {
 
 func (s *server) revision(cfg *config.Governance) *daemon.Revision {
 	return &daemon.Revision{Common: &cfg.Common, Files: cfg.Files(), Apply: func() {
+		s.operators.Replace(cfg.Access)
 		parties := make([]*signedhttp.Party, len(cfg.Apps))
 		for i, app := range cfg.Apps {
 			parties[i] = signedhttp.NewParty(app.AppID, "", app.Keys)

@@ -12,6 +12,7 @@ import (
 	"imdp/internal/governance/audit"
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/operator"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 )
@@ -21,6 +22,7 @@ const (
 	PathAudit     = "/v1/audit"
 	PathUsage     = "/v1/usage"
 	PathEraseUser = "/v1/audit/erase-user"
+	PathWhoAmI    = "/v1/whoami"
 )
 
 // MaxPage is the most entries on a page of the audit log. An entry's size is limited, so a page stays below 5 MiB.
@@ -47,12 +49,19 @@ type EraseAnswer struct {
 	Erased bool `json:"erased"`
 }
 
-// MountLocal adds the operator's routes to a router that already requires the local token.
+// MountLocal adds the operator's routes to a router that uses operator.Authenticate. Every route needs a role.
 func MountLocal(router chi.Router, service *decision.Service, log zerolog.Logger) {
 	h := local{service}
-	router.Get(PathAudit, httpx.Handle(&log, h.audit))
-	router.Get(PathUsage, httpx.Handle(&log, h.usage))
-	router.Post(PathEraseUser, httpx.Handle(&log, h.eraseUser))
+	viewer := router.With(operator.Require(operator.Viewer))
+	admin := router.With(operator.Require(operator.Admin))
+	viewer.Get(PathWhoAmI, whoAmI)
+	viewer.Get(PathAudit, httpx.Handle(&log, h.audit))
+	viewer.Get(PathUsage, httpx.Handle(&log, h.usage))
+	admin.Post(PathEraseUser, httpx.Handle(&log, h.eraseUser))
+}
+
+func whoAmI(w http.ResponseWriter, r *http.Request) {
+	httpx.Reply(http.StatusOK, operator.From(r.Context())).Send(w)
 }
 
 type local struct{ service *decision.Service }

@@ -24,6 +24,7 @@ import (
 	"imdp/internal/governance/audit"
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/operator"
 	"imdp/internal/governance/policy"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/signedhttp"
@@ -144,7 +145,10 @@ func (w *world) start() *server {
 	router.Use(signedhttp.OfferBatch)
 	router.Handle("/metrics", s.metrics.Handler())
 	verifier.Mount(router, govapi.SignedRoutes(s.service)...)
-	govapi.MountLocal(router, s.service, log)
+	anyone := func(string) (operator.Operator, bool) {
+		return operator.Operator{Name: "local", Roles: []operator.Role{operator.Admin}}, true
+	}
+	govapi.MountLocal(router.With(operator.Authenticate(anyone, nil)), s.service, log)
 	s.http = httptest.NewServer(router)
 	s.stop = sync.OnceFunc(func() {
 		s.http.Close()

@@ -28,7 +28,10 @@ var (
 		listen: "127.0.0.1:8701", localListen: "127.0.0.1:8711",
 		keys: []string{"app_id", "public_url", "manifest", "governance", "peers"},
 	}
-	governanceRole = role{listen: "127.0.0.1:8700", localListen: "127.0.0.1:8710", keys: []string{"policy", "apps"}}
+	governanceRole = role{
+		listen: "127.0.0.1:8700", localListen: "127.0.0.1:8710",
+		keys: []string{"policy", "apps", "operators", "sign_in"},
+	}
 )
 
 // common reads the shared settings of the party with the given name.

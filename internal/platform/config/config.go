@@ -91,6 +91,7 @@ type Peer struct {
 // Governance is the configuration of `imdp governance`.
 type Governance struct {
 	Common
+	Access
 	// Policy is an absolute path.
 	Policy string
 	Apps   []App

@@ -62,7 +62,7 @@ func LoadGovernance(path string, flags *pflag.FlagSet) (*Governance, error) {
 	if c.Policy == "" {
 		l.setting("policy").Problem("is missing; give the path of the policy file")
 	}
-	l.setting("local.token").Required("the audit log and the console need one, as file:PATH or env:NAME")
+	c.Access = l.access(c.Local.Token)
 	names := yamlfile.Distinct{}
 	for _, v := range l.root.Get("apps").List() {
 		id := v.Keys("app_id", "keys").Get("app_id")
