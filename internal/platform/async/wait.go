@@ -28,7 +28,7 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// Await polls done until it is true or ctx ends. Polling adds latency, so use it only during shutdown.
+// Await polls done until it is true or ctx ends. Polling adds latency, so use it only for rare events.
 func Await(ctx context.Context, done func() bool) {
 	for !done() && Sleep(ctx, 10*time.Millisecond) {
 	}

@@ -92,6 +92,10 @@ func (s *Service) refuse(t *store.Task, refusal *protocol.Error) (stored bool, e
 			"%s stores at most %d refused messages a second for each sender, and would refuse this one with %s",
 			s.opts.AppID, refusalsPerSecond, refusal.Code).RetryAfter(1)
 	}
+	return s.storeRefusal(t, refusal)
+}
+
+func (s *Service) storeRefusal(t *store.Task, refusal *protocol.Error) (stored bool, err error) {
 	t.State = agentapi.TaskRefused
 	t.Status = protocol.StatusRejected
 	t.Failure = refusal.Bounded()

@@ -8,7 +8,7 @@
 //	queued -> started -> ended                   (dispatch.go, attempt.go, end.go)
 //	          started -> detached -> ended       (the agent answered 202)
 //	          started or detached -> queued      (not started, or interrupted and idempotent)
-//	queued -> ended                              (cancelled, denied or out of time)
+//	queued -> ended                              (cancelled, stopped, denied or out of time; stop.go)
 //
 // Deadlines and other stored times are on the store's clock, which all replicas share.
 package delegate
@@ -57,9 +57,12 @@ type Options struct {
 	NewBackend func(*manifest.Capability) backend.Backend
 	// ChildrenCancelled is called with the open children that ended together with their parent task.
 	ChildrenCancelled func([]*store.Delegation)
-	Metrics           *telemetry.Metrics
-	Tracer            *telemetry.Tracer
-	Log               zerolog.Logger
+	// WatchedFor returns how long the watch has been able to bring governance's orders without a gap. It is zero while
+	// the watch is broken.
+	WatchedFor func() time.Duration
+	Metrics    *telemetry.Metrics
+	Tracer     *telemetry.Tracer
+	Log        zerolog.Logger
 }
 
 // Service serves this app's capabilities.
@@ -88,6 +91,8 @@ type Service struct {
 	reconciled atomic.Bool
 	// recovered is false until the first reconciliation. Before that, the lanes do not know how full they are.
 	recovered atomic.Bool
+	// lastStop is when this process last began to carry out an order to stop, or nil.
+	lastStop atomic.Pointer[time.Time]
 
 	// mu guards lanes and runs, and the fields of their values.
 	mu    sync.Mutex

@@ -66,7 +66,12 @@ func (s *Service) takeAnswer(
 
 // takeLate takes the tokens of the first answer for a task that ended without one. Otherwise the receipt is nil.
 func (s *Service) takeLate(t *store.Task, answer *agentapi.Answer) (*agentapi.ResultReceipt, error) {
-	settled, err := s.store.SettleTask(t, answer.Tokens.ReportedAgainst(t.Terms.Governance.MaxTokens))
+	tokens := answer.Tokens.ReportedAgainst(t.Terms.Governance.MaxTokens)
+	if s.opts.Peers.Peers.Find(t.Ref.Sender()) == nil {
+		// The sender has been removed, so there is nobody to send the tokens to.
+		tokens = nil
+	}
+	settled, err := s.store.SettleTask(t, tokens)
 	if settled == nil {
 		return nil, err
 	}
@@ -93,38 +98,6 @@ func outcomeOf(answer *agentapi.Answer, capability *manifest.Capability) protoco
 		o.Error = protocol.Errorf(protocol.CodeAgentError, "the agent answered %s and gave no error", o.Status)
 	}
 	return o
-}
-
-// Cancel takes a peer's CANCEL. If it arrives before its DELEGATE, that DELEGATE will be refused.
-func (s *Service) Cancel(ctx context.Context, sender string, m *protocol.Cancel) error {
-	ref := store.NewTaskRef(sender, m.DelegationID)
-	cause := protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", sender)
-	for {
-		known, err := s.stop(ctx, ref, protocol.Failed(cause))
-		if known != nil || err != nil {
-			return err
-		}
-		t := &store.Task{Ref: ref, Originator: m.DelegationID.Chain(sender)[0], CreatedAt: s.store.Now()}
-		stored, err := s.refuse(t, cause)
-		if stored || err != nil {
-			return err
-		}
-		// The DELEGATE was stored in the meantime.
-	}
-}
-
-// stop ends a task in any state, unless it has ended already. It returns the task, or nil if there is none.
-func (s *Service) stop(ctx context.Context, ref store.TaskRef, outcome protocol.Outcome) (*store.Task, error) {
-	for {
-		t, err := s.store.Task(ctx, ref)
-		if t == nil || !t.Open() {
-			return t, err
-		}
-		ended, err := s.end(t, store.Ending{Guard: store.WhileOpen(t)}, withKnownUsage(t, outcome))
-		if ended != nil || err != nil {
-			return ended, err
-		}
-	}
 }
 
 // withKnownUsage reports zero tokens for a task that its agent never began, so that the originator is not charged.

@@ -2,10 +2,9 @@ package delegate
 
 import (
 	"context"
-	"slices"
-	"sync"
 	"time"
 
+	"imdp/internal/platform/async"
 	"imdp/internal/sidecar/store"
 )
 
@@ -52,13 +51,10 @@ func (s *Service) handleDue(ctx context.Context, t *store.Task) error {
 	return s.interrupt(t, capability, store.Silent(t, s.store.Now()), what, what)
 }
 
-// concurrently does the work for a batch of items at a time, so that their writes share commits.
+// concurrently does the work for many items at a time, so that their writes share commits.
 func concurrently[T any](s *Service, items []T, work func(T)) {
-	for batch := range slices.Chunk(items, sweepBatch) {
-		var running sync.WaitGroup
-		for _, item := range batch {
-			running.Go(func() { s.protect(func() { work(item) }) })
-		}
-		running.Wait()
-	}
+	_ = async.Each(items, sweepBatch, func(item T) error {
+		s.protect(func() { work(item) })
+		return nil
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"time"
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/capability/scope"
@@ -54,10 +55,19 @@ func (s *Service) governanceUnavailable(err error) *protocol.Error {
 }
 
 // recentlyVerified reports whether the VERIFY that accepted a queued task is enough to start it. That is so for the
-// first attempt, if this process accepted the task and has had the store without a break since. Otherwise the row may
-// come from a restored backup, and its work may be done already.
+// first attempt, if this process accepted the task and none of these has happened since:
+//   - The store failed. The row may then come from a restored backup, and its work may be done already.
+//   - The watch had a gap, in which governance may have stopped the task.
+//   - An order to stop came. It may have freed the task's slot just before the task's own order is carried out.
 func (s *Service) recentlyVerified(t *store.Task, epoch int64) bool {
-	return t.Attempt == 0 && t.Terms.AcceptedBy == epoch && s.age(t) <= s.store.HealthyFor()
+	undisturbed := s.store.HealthyFor()
+	if s.opts.WatchedFor != nil {
+		undisturbed = min(undisturbed, s.opts.WatchedFor())
+	}
+	if last := s.lastStop.Load(); last != nil {
+		undisturbed = min(undisturbed, time.Since(*last))
+	}
+	return t.Attempt == 0 && t.Terms.AcceptedBy == epoch && undisturbed > 0 && s.age(t) <= undisturbed
 }
 
 // verifyQueued reports whether a queued task may start. Governance denies a delegation whose end its sender has

@@ -5,8 +5,6 @@ import (
 	"context"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/telemetry"
@@ -15,7 +13,8 @@ import (
 )
 
 const (
-	expiryBatch = 256
+	// endBatch is how many delegations are ended at once, so that their writes share a commit.
+	endBatch = 256
 	// expiryPoll is how often new deadlines are looked for. No timeout is shorter, so each is found before it passes.
 	expiryPoll = time.Second
 )
@@ -27,15 +26,22 @@ func (s *Service) Cancel(ctx context.Context, caller Caller, id protocol.ID) (*a
 	if err != nil {
 		return nil, err
 	}
+	cause := protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", s.opts.AppID)
+	if err := s.cancel(d, cause); err != nil {
+		return nil, err
+	}
+	return s.Wait(ctx, caller, id, 0)
+}
+
+func (s *Service) cancel(d *store.Delegation, cause *protocol.Error) error {
 	if !d.Status.Ended() {
-		cause := protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", s.opts.AppID)
 		if err := s.withdraw(d, protocol.Failed(cause)); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	// Another call may have committed the end and not yet have stopped the DELEGATE.
-	s.watchers.withdraw(id)
-	return s.Wait(ctx, caller, id, 0)
+	// Another call or another replica may have committed the end, and not yet have stopped the DELEGATE.
+	s.watchers.withdraw(d.ID)
+	return nil
 }
 
 // ChildrenCancelled must be called with the children that the store ended together with their parent task.
@@ -47,13 +53,9 @@ func (s *Service) ChildrenCancelled(children []*store.Delegation) {
 
 // expire ends each delegation whose deadline has passed (RFC 8.5), and returns how long to wait before looking again.
 func (s *Service) expire(ctx context.Context) time.Duration {
-	overdue, next, err := s.store.Overdue(ctx, expiryBatch)
-	// The ends run concurrently so that they share a commit.
-	var ending errgroup.Group
-	for _, d := range overdue {
-		ending.Go(func() error { return async.Protect(func() error { return s.withdraw(d, s.timeoutOutcome(d)) }) })
-	}
-	err = cmp.Or(ending.Wait(), err)
+	overdue, next, err := s.store.Overdue(ctx, endBatch)
+	timeOut := func(d *store.Delegation) error { return s.withdraw(d, s.timeoutOutcome(d)) }
+	err = cmp.Or(async.Each(overdue, endBatch, timeOut), err)
 	// The store logs its own failures.
 	if async.IsPanic(err) {
 		s.opts.Log.Error().Err(err).Msg("a bug in imdp interrupted the end of a delegation")

@@ -131,7 +131,12 @@ func (t *try) delegate(ctx context.Context) error {
 		if suggestsOldManifest(refusal.Code) {
 			t.opts.Catalog.Invalidate(t.d.Delegate)
 		}
-		return t.conclude(asAllowed(t.d), protocol.Rejected(refusal.Bounded()))
+		outcome := protocol.Rejected(refusal.Bounded())
+		if refusal.Code == protocol.CodeCancelled {
+			// The peer got governance's order to stop before this sidecar did.
+			outcome.Status = protocol.StatusFailed
+		}
+		return t.conclude(asAllowed(t.d), outcome)
 	}
 	return t.postpone(ctx, protocol.TypeDelegate, agentapi.WaitingForPeer, err)
 }

@@ -236,7 +236,8 @@ func (s *Store) Late(id protocol.ID, late protocol.Outcome) (news bool, err erro
 
 // PostponeCancel sets the time of the next try at a CANCEL. The zero time means that no more tries are needed.
 func (s *Store) PostponeCancel(id protocol.ID, at time.Time) error {
-	const query = `UPDATE delegations SET send_at = ?, tries = tries + 1 WHERE ref = ? AND outcome IS NOT NULL`
+	const query = `UPDATE delegations SET send_at = ?, tries = tries + 1
+		WHERE ref = ? AND outcome IS NOT NULL AND send_at IS NOT NULL`
 	_, err := s.db.Exec(query, millis(at), string(id))
 	return err
 }

@@ -1,0 +1,90 @@
+package delegate
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"imdp/internal/platform/async"
+	"imdp/internal/protocol"
+	"imdp/internal/sidecar/store"
+)
+
+// Cancel takes a peer's CANCEL.
+func (s *Service) Cancel(ctx context.Context, sender string, m *protocol.Cancel) error {
+	ref := store.NewTaskRef(sender, m.DelegationID)
+	cause := protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", sender)
+	return s.stopOrRefuse(ctx, ref, cause, s.refuse)
+}
+
+// ApplyStops carries out governance's orders for the delegations that were sent to this app, and ignores the others.
+// It returns nil once all are stored. An order for a task that has ended costs one read.
+func (s *Service) ApplyStops(ctx context.Context, stops []protocol.Stop) error {
+	return async.Each(stops, sweepBatch, func(order protocol.Stop) error {
+		// A ref names its originator: a root's originator is its sender, and the id of a child holds its chain.
+		sender := order.Sender()
+		if sender == "" || sender == s.opts.AppID {
+			return nil
+		}
+		s.lastStop.Store(new(time.Now()))
+		// Governance bounds the number of orders, so they are not throttled as a sender's refusals are.
+		return s.stopOrRefuse(ctx, store.NewTaskRef(sender, order.DelegationID), order.Cause(), s.storeRefusal)
+	})
+}
+
+// DropApps cancels the open tasks that have, anywhere in their chain, an app that has left the directory.
+func (s *Service) DropApps(ctx context.Context, apps []string) error {
+	s.lastStop.Store(new(time.Now()))
+	open, err := s.store.OpenTasks(ctx)
+	if err != nil {
+		return err
+	}
+	return async.Each(open, sweepBatch, func(t *store.Task) error {
+		for _, app := range t.Chain() {
+			if slices.Contains(apps, app) {
+				_, err := s.stop(ctx, t.Ref, protocol.Failed(protocol.LeftDirectory(app)))
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// stopOrRefuse ends a task. If there is none yet, it stores a refusal under the task's ref. So a DELEGATE that is on
+// its way, or that any replica has verified and not yet stored, never starts.
+func (s *Service) stopOrRefuse(
+	ctx context.Context, ref store.TaskRef, cause *protocol.Error,
+	refuse func(*store.Task, *protocol.Error) (stored bool, err error),
+) error {
+	for {
+		known, err := s.stop(ctx, ref, protocol.Failed(cause))
+		if known != nil || err != nil {
+			return err
+		}
+		t := &store.Task{Ref: ref, Originator: ref.ID().Chain(ref.Sender())[0], CreatedAt: s.store.Now()}
+		stored, err := refuse(t, cause)
+		if stored || err != nil {
+			return err
+		}
+		// The DELEGATE was stored in the meantime.
+	}
+}
+
+// stop ends a task in any state, unless it has ended already. It returns the task, or nil if there is none.
+func (s *Service) stop(ctx context.Context, ref store.TaskRef, outcome protocol.Outcome) (*store.Task, error) {
+	for {
+		t, err := s.store.Task(ctx, ref)
+		if t == nil {
+			return nil, err
+		}
+		if !t.Open() {
+			// Another replica may have ended it, and its notice may be late or lost.
+			s.abort(ref)
+			return t, nil
+		}
+		ended, err := s.end(t, store.Ending{Guard: store.WhileOpen(t)}, withKnownUsage(t, outcome))
+		if ended != nil || err != nil {
+			return ended, err
+		}
+	}
+}
