@@ -112,9 +112,10 @@ func (s *server) loadConfig() (*daemon.Revision, error) {
 func (s *server) revision(cfg *config.Governance) *daemon.Revision {
 	return &daemon.Revision{Common: &cfg.Common, Files: cfg.Files(), Apply: func() {
 		s.operators.Replace(cfg.Access)
+		self := signedhttp.Self{AppID: protocol.GovernanceID, Identity: cfg.Identity}
 		parties := make([]*signedhttp.Party, len(cfg.Apps))
 		for i, app := range cfg.Apps {
-			parties[i] = signedhttp.NewParty(app.AppID, "", app.Keys)
+			parties[i] = self.Party(app.AppID, app.Endpoint(), &s.apps)
 		}
 		s.apps.Replace(parties...)
 	}}

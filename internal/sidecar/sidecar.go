@@ -199,13 +199,16 @@ func (s *sidecar) revision(files sidecarFiles) *daemon.Revision {
 		Files:  append(c.Files(), files.manifest.Files()...),
 		Fixed:  map[string]string{"public_url": c.PublicURL},
 		Apply: func() {
-			peers := make([]*signedhttp.Party, len(c.Peers))
-			for i, peer := range c.Peers {
-				peers[i] = signedhttp.NewParty(peer.AppID, peer.URL, peer.Keys)
-				peers[i].CallbackURLs = peer.CallbackURLs
+			self := signedhttp.Self{AppID: c.AppID, Identity: c.Identity}
+			var peers []*signedhttp.Party
+			for _, peer := range c.Peers {
+				if party := self.Party(peer.AppID, peer.Endpoint, &s.peers); party != nil {
+					party.CallbackURLs = peer.CallbackURLs
+					peers = append(peers, party)
+				}
 			}
 			s.peers.Replace(peers...)
-			s.governance.Replace(signedhttp.NewParty(protocol.GovernanceID, c.Governance.URL, c.Governance.Keys))
+			s.governance.Replace(self.Party(protocol.GovernanceID, c.Governance, &s.governance))
 			s.delegate.SetManifest(files.manifest)
 		},
 	}

@@ -23,6 +23,7 @@ type role struct {
 var (
 	commonKeys = []string{
 		"listen", "store", "local", "tls", "allow_plaintext", "shutdown_grace", "retention", "lease", "log", "limits",
+		"identity",
 	}
 	sidecarRole = role{
 		listen: "127.0.0.1:8701", localListen: "127.0.0.1:8711",
@@ -55,7 +56,8 @@ func (l *loader) common(r role, name string) Common {
 			Level:  l.setting("log.level").OneOf("info", "debug", "warn", "error"),
 			Format: l.setting("log.format").OneOf("auto", "json", "text"),
 		},
-		Limits: l.limits(name),
+		Limits:   l.limits(name),
+		Identity: l.identities(),
 	}
 	c.TLS.CA = l.caFile()
 	if Clash(c.Listen, c.Local.Listen) {

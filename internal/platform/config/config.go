@@ -3,7 +3,11 @@
 // yamlfile.Problems.
 package config
 
-import "time"
+import (
+	"time"
+
+	"imdp/internal/protocol/identity"
+)
 
 // Common holds the settings that a sidecar and the governance server share.
 type Common struct {
@@ -21,6 +25,8 @@ type Common struct {
 	Limits         Limits
 	// Lease is how long other replicas wait for a silent replica before they take over its work.
 	Lease time.Duration
+	// Identity is empty for a party that only shares secrets. The first key signs; any verifies.
+	Identity []identity.Private
 
 	files []string
 }
@@ -73,14 +79,17 @@ type Sidecar struct {
 	Peers      []Peer
 }
 
-// Endpoint is another party's address and the keys shared with it. The first key signs; any verifies.
+// Endpoint is another party's address, the keys shared with it, and its public keys. In each list the first key
+// signs, and any verifies.
 type Endpoint struct {
 	// URL has no trailing slash.
-	URL  string
-	Keys []Secret
+	URL        string
+	Keys       []Secret
+	PublicKeys []identity.Public
 }
 
-// Peer is another app's sidecar.
+// Peer is another app's sidecar. Its public keys come from the directory, and never from this entry. It may lack Keys
+// if this sidecar has an identity, and then only replaces the URL that the directory gives.
 type Peer struct {
 	AppID string
 	Endpoint
@@ -97,8 +106,15 @@ type Governance struct {
 	Apps   []App
 }
 
-// App is a sidecar that may call the governance server.
+// App is a sidecar that may call the governance server. It has Keys, PublicKeys or both.
 type App struct {
 	AppID string
-	Keys  []Secret
+	// URL has no trailing slash. It may be empty for an app without public keys.
+	URL        string
+	Keys       []Secret
+	PublicKeys []identity.Public
+	Labels     map[string]string
 }
+
+// Endpoint returns the app's address and keys.
+func (a App) Endpoint() Endpoint { return Endpoint{URL: a.URL, Keys: a.Keys, PublicKeys: a.PublicKeys} }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/viper"
 
 	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol/identity"
 )
 
 // AddFlags defines the flags that override a config file.
@@ -41,6 +42,10 @@ type loader struct {
 	layers *viper.Viper
 	// holders maps each secret to where it was first used.
 	holders map[Secret]holder
+	// owners does the same for public keys.
+	owners map[identity.Public]holder
+	// lacksIdentity is set once a missing `identity` has been reported.
+	lacksIdentity bool
 }
 
 func newLoader(path string, flags *pflag.FlagSet) (*loader, error) {
@@ -48,7 +53,14 @@ func newLoader(path string, flags *pflag.FlagSet) (*loader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &loader{file: file, root: file.Root(), flags: flags, layers: viper.New(), holders: map[Secret]holder{}}, nil
+	return &loader{
+		file:    file,
+		root:    file.Root(),
+		flags:   flags,
+		layers:  viper.New(),
+		holders: map[Secret]holder{},
+		owners:  map[identity.Public]holder{},
+	}, nil
 }
 
 // setting returns the value of a dotted key: from a flag, else from a variable, else from the file. The file's value is

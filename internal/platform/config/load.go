@@ -9,6 +9,7 @@ import (
 
 	"imdp/internal/platform/yamlfile"
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/identity"
 )
 
 // LoadSidecar reads a sidecar's config. Flags may be nil.
@@ -25,15 +26,20 @@ func LoadSidecar(path string, flags *pflag.FlagSet) (*Sidecar, error) {
 	c := &Sidecar{AppID: appID(l.setting("app_id")), Manifest: l.setting("manifest").Path()}
 	c.Common = l.common(sidecarRole, c.AppID)
 	c.PublicURL = l.publicURL(&c.Common)
-	governance := l.root.Get("governance").Keys("url", "keys")
-	c.Governance = l.endpoint(l.setting("governance.url"), governance.Get("keys"))
+	c.Governance.URL = l.endpointURL(l.setting("governance.url"))
+	c.Governance.Keys, c.Governance.PublicKeys = l.credentials(
+		l.root.Get("governance").Keys("url", "keys", "public_keys"),
+	)
 	names := yamlfile.Distinct{}
 	for _, v := range l.root.Get("peers").List() {
 		id := v.Keys("app_id", "url", "keys", "callback_urls").Get("app_id")
 		peer := Peer{
 			AppID:        appID(id),
-			Endpoint:     l.endpoint(v.Get("url"), v.Get("keys")),
+			Endpoint:     Endpoint{URL: l.endpointURL(v.Get("url")), Keys: l.keys(v.Get("keys"))},
 			CallbackURLs: v.Get("callback_urls").Strings(l.callbackURL),
+		}
+		if len(peer.Keys) == 0 && !l.hasIdentity() {
+			v.Get("keys").Problem(needsSharedKey + ", since this sidecar has no `identity`")
 		}
 		if peer.AppID == c.AppID {
 			id.Problem("is this sidecar's own app_id; an app is not its own peer, so remove the entry")
@@ -63,13 +69,7 @@ func LoadGovernance(path string, flags *pflag.FlagSet) (*Governance, error) {
 		l.setting("policy").Problem("is missing; give the path of the policy file")
 	}
 	c.Access = l.access(c.Local.Token)
-	names := yamlfile.Distinct{}
-	for _, v := range l.root.Get("apps").List() {
-		id := v.Keys("app_id", "keys").Get("app_id")
-		app := App{AppID: appID(id), Keys: l.keys(v.Get("keys"))}
-		names.Add(id, app.AppID)
-		c.Apps = append(c.Apps, app)
-	}
+	c.Apps = l.apps()
 	if err := l.finish(&c.Common); err != nil {
 		return nil, err
 	}
@@ -165,11 +165,19 @@ func (l *loader) publicURL(c *Common) string {
 	return l.checkURL(l.setting("listen"), listenerURL(c.Listen, c.TLS))
 }
 
-func (l *loader) endpoint(url, keys yamlfile.Value) Endpoint {
-	return Endpoint{
-		URL:  l.baseURL(url.Required("give the URL of the other party's `listen` address")),
-		Keys: l.keys(keys),
+func (l *loader) endpointURL(v yamlfile.Value) string {
+	return l.baseURL(v.Required("give the URL of the other party's `listen` address"))
+}
+
+const needsSharedKey = "needs the key shared with that party, as [file:PATH] or [env:NAME]"
+
+// credentials reads the `keys` and `public_keys` of a party, which needs at least one of the two.
+func (l *loader) credentials(party yamlfile.Value) ([]Secret, []identity.Public) {
+	shared, public := party.Get("keys"), party.Get("public_keys")
+	if !given(shared) && !given(public) {
+		shared.Problem(needsSharedKey + ", unless `public_keys` has that party's public key")
 	}
+	return l.keys(shared), l.publicKeys(public)
 }
 
 func (l *loader) callbackURL(v yamlfile.Value) string {
@@ -203,9 +211,6 @@ func (l *loader) keys(list yamlfile.Value) []Secret {
 	for _, v := range list.List() {
 		keys = append(keys,
 			l.claim(v, l.secret(v.Required("write file:PATH or env:NAME"), MinSecretLength), list.Key()))
-	}
-	if len(keys) == 0 {
-		list.Problem("needs the key shared with that party, as [file:PATH] or [env:NAME]")
 	}
 	return keys
 }

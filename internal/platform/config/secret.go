@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol/identity"
 )
 
 // MinSecretLength is the fewest characters of a key or a token.
@@ -96,6 +97,11 @@ func (r *Resolver) secret(v yamlfile.Value, minLength int) Secret {
 		return ""
 	}
 	secret := trim(r.Text(v))
+	if identity.HoldsPrivate(secret) {
+		v.Problem("is a private key, which is never shared; name it under `identity`")
+	} else if _, err := identity.ParsePublic(secret); err == nil {
+		v.Problem("is a public key, which is no secret; list it under `public_keys`")
+	}
 	if n := utf8.RuneCountInString(secret); n < minLength {
 		v.Problem("has %d characters and needs at least %d; `openssl rand -hex 32` makes a good secret", n, minLength)
 	}

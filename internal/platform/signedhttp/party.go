@@ -93,9 +93,11 @@ func (p *Party) Down() bool {
 	return last != nil && last.Err != nil
 }
 
-// Key is a shared key, with the times at which this process last used it.
+// Key is a shared or derived key, with the times at which this process last used it.
 type Key struct {
 	signing.Key
+	// From is nil for a shared key.
+	From *Pair
 	// Both times are in Unix milliseconds, and zero means never.
 	received, sent atomic.Int64
 }

@@ -123,7 +123,7 @@ func (f *File) Err() error {
 
 func (f *File) add(p Problem) {
 	if len(f.problems) < maxProblems {
-		f.problems = append(f.problems, p)
+		f.problems = append(f.problems, p.redacted())
 	} else if len(f.problems) == maxProblems {
 		f.problems = append(f.problems, Problem{
 			File:    f.name,
@@ -175,5 +175,5 @@ func syntaxProblem(path string, data []byte, err error) Problem {
 			break
 		}
 	}
-	return p
+	return p.redacted()
 }

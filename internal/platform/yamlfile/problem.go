@@ -9,6 +9,7 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"imdp/internal/platform/plain"
+	"imdp/internal/protocol/identity"
 )
 
 // Problem is one mistake in a file. Its message says how to fix it, and never repeats a value that may be a secret.
@@ -31,6 +32,13 @@ func (p Problem) String() string {
 		where += ": " + p.Key
 	}
 	return plain.Line(where + ": " + p.Message)
+}
+
+// redacted hides a private key that was pasted where a message repeats it, such as in a key or the name of an alias.
+func (p Problem) redacted() Problem {
+	p.Key = identity.Redact(p.Key)
+	p.Message = identity.Redact(p.Message)
+	return p
 }
 
 // Problems is the error of every loader. It lists all that is wrong, with one problem on each line.

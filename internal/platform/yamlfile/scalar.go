@@ -12,12 +12,19 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/identity"
 )
 
 // Text returns a scalar as it was spelt, so 1.10 and 007 are not changed. It returns "" if the value is absent.
+// A private key is a problem wherever it stands, so that it cannot be published as a label or a URL.
 func (v Value) Text() string {
 	const problem = "must be one value, not a list or a mapping; quote text that holds `: ` or starts with [ or {"
 	if !v.expect(yaml.ScalarNode, problem) {
+		return ""
+	}
+	if !v.Overridden() && identity.HoldsPrivate(v.node.source.Value) {
+		v.Problem("is a private key, which is never written in this file; `identity` takes file:PATH or env:NAME, " +
+			"and `public_keys` takes what `imdp keygen --public FILE` prints")
 		return ""
 	}
 	return v.node.source.Value

@@ -67,7 +67,7 @@ func (v Value) Describe(format string, args ...any) Problem {
 	if v.Overridden() {
 		p.File = v.origin
 	}
-	return p
+	return p.redacted()
 }
 
 // Required records a problem if the value is absent. fix tells the user what to write.
