@@ -5,6 +5,7 @@ import (
 
 	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/rules"
 )
 
 // checkPolicy applies the originator's policy, whoever the sender is (RFC 8.3), and sets the rule and the terms of d.
@@ -29,22 +30,28 @@ func (j *judge) checkPolicy(c provenChain, r *protocol.Request, d *ledger.Delega
 			"the policy has no entry for %s; add one under originators, with a rule that allows %s",
 			r.AppID, describeHop(r, via))
 	}
-	match := o.Match(via, r.Delegate, r.CapabilityID, d.Terms.ContextTypes)
+	match, models := o.Judge(via, rules.Hop{
+		To:           r.Delegate,
+		Capability:   r.CapabilityID,
+		ContextTypes: d.Terms.ContextTypes,
+		ConsentTier:  r.ConsentTier,
+		Models:       r.Models,
+	})
 	d.RuleID = match.RuleID
-	models, anyModel := o.AllowedModels(r.Models)
-	switch {
-	case match.Reason == protocol.ReasonNoRule:
+	switch match.Reason {
+	case "":
+	case protocol.ReasonNoRule:
 		return deny(match.Reason, "no rule of %s allows %s; add one to its may_delegate", r.AppID, describeHop(r, via))
-	case match.Reason != "":
+	case protocol.ReasonContextType:
 		return deny(match.Reason,
 			"rule %s of %s does not allow the context %s; "+
 				"add that to the rule's context_types, or leave it out of the context",
 			match.RuleID, r.AppID, shortList(match.Missing))
-	case r.ConsentTier > o.ConsentTier:
+	case protocol.ReasonConsentTier:
 		return deny(protocol.ReasonConsentTier,
 			"%s needs consent tier %d and %s has %d; raise its consent_tier",
 			r.CapabilityID, r.ConsentTier, r.AppID, o.ConsentTier)
-	case !anyModel:
+	default:
 		return deny(protocol.ReasonModel,
 			"%s may use none of the models of %s (%s); add one of them to its models",
 			r.AppID, r.CapabilityID, shortList(r.Models))

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"imdp/internal/governance/ledger"
-	"imdp/internal/governance/policy"
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/rules"
 )
 
 // verify tells a delegate whether it may accept a delegation. It stops a sender from skipping its REQUEST, and from
@@ -107,7 +107,7 @@ func statedTimeout(d *ledger.Delegation) int {
 // coverNeeds checks that the ALLOW gives what the delegate's own manifest needs, and narrows the ALLOW to that.
 func coverNeeds(d *ledger.Delegation, need *protocol.Request) *protocol.Decision {
 	terms := &d.Terms
-	models, anyModel := (&policy.Originator{Models: terms.Models}).AllowedModels(need.Models)
+	models, anyModel := rules.AllowedModels(terms.Models, need.Models)
 	tokens := cmp.Or(need.MaxTokens, terms.DefaultMaxTokens, terms.MaxTokens)
 	switch {
 	case need.ConsentTier > terms.ConsentTier:

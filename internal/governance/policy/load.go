@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 	"time"
 
 	"imdp/internal/platform/yamlfile"
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/rules"
 )
 
 // Load reads a policy file. Its error is yamlfile.Problems. An empty file denies everything.
@@ -27,12 +29,14 @@ func Load(path string) (*Policy, error) {
 	if err := file.Err(); err != nil {
 		return nil, err
 	}
+	p.parts = sync.OnceValue(func() *parts { return newParts(p) })
 	return p, nil
 }
 
 func readOriginator(v yamlfile.Value) *Originator {
 	v.Keys("app_id", "consent_tier", "models", "budget", "rate", "may_delegate")
-	o := &Originator{
+	o := &Originator{}
+	permissions := protocol.Permissions{
 		AppID:       pattern(v.Get("app_id")),
 		ConsentTier: v.Get("consent_tier").Int(0, 0, math.MaxInt32),
 		Models:      v.Get("models").Strings(model),
@@ -56,9 +60,9 @@ func readOriginator(v yamlfile.Value) *Originator {
 	for i, item := range v.Get("may_delegate").List() {
 		rule := readRule(item, i)
 		ids.Add(item.Get("id"), rule.ID)
-		o.Rules = append(o.Rules, rule)
+		permissions.Rules = append(permissions.Rules, rule)
 	}
-	o.index = indexRules(o.Rules)
+	o.Set = rules.NewSet(permissions)
 	return o
 }
 

@@ -3,12 +3,14 @@
 package policy
 
 import (
-	"slices"
 	"time"
+
+	"imdp/internal/protocol"
+	"imdp/internal/protocol/rules"
 )
 
 // Any is the wildcard, which matches every name.
-const Any = "*"
+const Any = rules.Any
 
 // Policy is a loaded policy file. It never changes, so it is safe to share.
 type Policy struct {
@@ -17,6 +19,8 @@ type Policy struct {
 
 	originators []*Originator
 	byAppID     map[string]*Originator
+	// parts is built by the first call, so that a command that only checks the file does not pay for it.
+	parts func() *parts
 }
 
 // Originator returns the entry for appID. If there is none, it returns the entry for "*", or nil.
@@ -32,16 +36,10 @@ func (p *Policy) Originators() []*Originator { return p.originators }
 
 // Originator is what one app is allowed to do. It applies to every hop of the chains that the app starts.
 type Originator struct {
-	// AppID is "*" for the entry that covers the apps without one of their own.
-	AppID       string
-	ConsentTier int
-	Models      []string
+	*rules.Set
 	// Budget and Rate are nil when unlimited.
 	Budget *Budget
 	Rate   *Rate
-	Rules  []Rule
-
-	index map[target][]int
 }
 
 // Budget limits the tokens that may be charged in one window of time.
@@ -58,31 +56,5 @@ type Rate struct {
 	Per         time.Duration
 }
 
-// Rule allows some capabilities of one delegate, with some context types.
-type Rule struct {
-	ID string
-	To string
-	// Via lists the apps whose sub-delegations the rule is for. Nil means any depth.
-	Via          []string
-	Capabilities []string
-	ContextTypes []string
-}
-
-// AllowedModels returns the models that an agent may use, given the models that its capability names. If the
-// capability names none, they are all of the originator's. If it names some and none is allowed, ok is false.
-func (o *Originator) AllowedModels(wanted []string) (models []string, ok bool) {
-	models = []string{}
-	if len(wanted) == 0 || slices.Contains(wanted, Any) {
-		return append(models, o.Models...), len(wanted) == 0 || len(o.Models) > 0
-	}
-	for _, model := range wanted {
-		if covers(o.Models, model) {
-			models = append(models, model)
-		}
-	}
-	return models, len(models) > 0
-}
-
-func covers(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return pattern == name || pattern == Any })
-}
+// Rule is one item of may_delegate.
+type Rule = protocol.Rule

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/rules"
 	"imdp/internal/test/kit/filetest"
 )
 
@@ -35,10 +36,10 @@ func TestPolicy(t *testing.T) {
 	o := p.Originator("a")
 	assert.Equal(t, &Budget{100, 24 * time.Hour, new(int64(10))}, o.Budget)
 	assert.Equal(t, &Rate{5, time.Minute}, o.Rate)
-	assert.Equal(t, Match{RuleID: "two"}, o.Match("", "b", "x", []string{"q"}))
-	assert.Equal(t, Match{"two", protocol.ReasonContextType, []string{"p"}},
+	assert.Equal(t, rules.Match{RuleID: "two"}, o.Match("", "b", "x", []string{"q"}))
+	assert.Equal(t, rules.Match{RuleID: "two", Reason: protocol.ReasonContextType, Missing: []string{"p"}},
 		o.Match("", "b", "x", []string{"p", "q", "r"}), "rules do not add up")
-	assert.Equal(t, Match{RuleID: "#3"}, o.Match("b", "c", "y", []string{"z"}))
+	assert.Equal(t, rules.Match{RuleID: "#3"}, o.Match("b", "c", "y", []string{"z"}))
 	assert.Equal(t, protocol.ReasonNoRule, o.Match("", "c", "y", nil).Reason, "via never covers depth 1")
 }
 
@@ -66,40 +67,6 @@ func TestMistakesNeverWidenAPolicy(t *testing.T) {
 		_, err := load(t, "originators:\n- app_id: a\n  "+entry)
 		assert.ErrorContains(t, err, want)
 	}
-}
-
-func TestAllowedModels(t *testing.T) {
-	for _, c := range []struct {
-		allowed, wanted, want string
-		ok                    bool
-	}{
-		{"s l", "", "s l", true}, {"", "", "", true}, {"s", "l s", "s", true}, {"s", "l", "", false},
-		{"", "s", "", false}, {"*", "l s", "l s", true}, {"s", "*", "s", true}, {"", "*", "", false},
-	} {
-		got, ok := (&Originator{Models: strings.Fields(c.allowed)}).AllowedModels(strings.Fields(c.wanted))
-		assert.Equal(t, strings.Fields(c.want), got, c)
-		assert.Equal(t, c.ok, ok, c)
-	}
-}
-
-func TestTheFirstRuleThatCoversAHopAllowsIt(t *testing.T) {
-	o := &Originator{Rules: []Rule{
-		{ID: "via-b", To: "c", Via: []string{"b"}, Capabilities: []string{"x"}, ContextTypes: []string{Any}},
-		{ID: "to-any", To: Any, Capabilities: []string{"x"}, ContextTypes: []string{"p"}},
-		{ID: "to-c", To: "c", Capabilities: []string{Any}, ContextTypes: []string{"p", "q"}},
-	}}
-	o.index = indexRules(o.Rules)
-	for _, c := range []struct{ via, to, capability, types, want string }{
-		{"b", "c", "x", "p q r", "via-b"},
-		{"a", "c", "x", "p", "to-any"},
-		{"", "c", "x", "p", "to-any"},
-		{"", "d", "x", "", "to-any"},
-		{"", "c", "x", "q", "to-c"},
-		{"b", "c", "y", "p", "to-c"},
-	} {
-		assert.Equal(t, Match{RuleID: c.want}, o.Match(c.via, c.to, c.capability, strings.Fields(c.types)), c)
-	}
-	assert.Equal(t, Match{Reason: protocol.ReasonNoRule}, o.Match("b", "d", "y", nil))
 }
 
 // BenchmarkMatch tries the last of n rules that differ in just one field.

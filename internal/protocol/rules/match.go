@@ -1,0 +1,63 @@
+package rules
+
+import (
+	"slices"
+
+	"imdp/internal/protocol"
+)
+
+// Match is the result of checking one hop against an originator's rules.
+type Match struct {
+	// RuleID is the first rule that allows the hop or, for CONTEXT_TYPE, the one that lacks the fewest types.
+	RuleID string
+	// Reason is "" when the hop is allowed, and otherwise NO_RULE or CONTEXT_TYPE. Judge adds CONSENT_TIER and MODEL.
+	Reason protocol.ReasonCode
+	// Missing lists, for CONTEXT_TYPE, the context types that the rule lacks.
+	Missing []string
+}
+
+// maxNearMisses is the most rules that are compared to find the most helpful denial.
+const maxNearMisses = 8
+
+// Match checks a hop to a delegate's capability. Via is the app that sub-delegates, or "" for the first hop.
+// A single rule must allow all the context types: the types of two rules are not combined.
+func (s *Set) Match(via, to, capability string, contextTypes []string) Match {
+	positions := slices.Concat(
+		s.index[target{to, capability}], s.index[target{to, Any}],
+		s.index[target{Any, capability}], s.index[target{Any, Any}],
+	)
+	slices.Sort(positions)
+	var nearMisses []*protocol.Rule
+	for _, i := range positions {
+		rule := &s.Rules[i]
+		if !AllowsVia(rule, via) {
+			continue
+		}
+		if !slices.ContainsFunc(contextTypes, func(t string) bool { return !covers(rule.ContextTypes, t) }) {
+			return Match{RuleID: rule.ID}
+		}
+		if len(nearMisses) < maxNearMisses {
+			nearMisses = append(nearMisses, rule)
+		}
+	}
+	denial := Match{Reason: protocol.ReasonNoRule}
+	for i, rule := range nearMisses {
+		missing := slices.DeleteFunc(
+			slices.Clone(contextTypes),
+			func(t string) bool { return covers(rule.ContextTypes, t) },
+		)
+		if i == 0 || len(missing) < len(denial.Missing) {
+			denial = Match{RuleID: rule.ID, Reason: protocol.ReasonContextType, Missing: missing}
+		}
+	}
+	return denial
+}
+
+// AllowsVia reports whether a rule is for the hops that via sends. Via is "" for the first hop.
+func AllowsVia(r *protocol.Rule, via string) bool {
+	return r.Via == nil || via != "" && covers(r.Via, via)
+}
+
+func covers(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return pattern == name || pattern == Any })
+}
