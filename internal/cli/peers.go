@@ -67,6 +67,7 @@ func newPeersCommand() *cobra.Command {
 		Use:   "peers",
 		Short: "Show how governance and each peer last answered, and which keys are in use",
 		Long: `Show how governance and each peer last answered, and how long ago each key was used.
+OURS and THEIRS begin the two public keys that a key is derived from, or say that it is shared.
 It calls none of them; ` + "`imdp check --live`" + ` does.`,
 		Args: cobra.NoArgs,
 	}, func(ctx context.Context, c *clientCommand, _ []string) error {

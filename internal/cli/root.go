@@ -30,7 +30,7 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	addGroup(root, "Get started:",
-		newDemoCommand(), newInitCommand(), newAddCommand(), newCheckCommand(), newUpCommand())
+		newDemoCommand(), newInitCommand(), newAddCommand(), newKeygenCommand(), newCheckCommand(), newUpCommand())
 	addGroup(root, "Delegate:",
 		newDelegateCommand(), newGetCommand(), newListCommand(), newCancelCommand(), newExplainCommand(),
 		newCapabilitiesCommand(), newMCPCommand())

@@ -114,11 +114,16 @@ func Peers(w io.Writer, peers *agentapi.Peers) {
 		}
 		for _, key := range p.Keys {
 			use := map[bool]string{true: "signs", false: "verifies"}[key.Signs]
-			rows = append(rows,
-				[]string{p.AppID, p.URL, state, key.Fingerprint, use, age(key.LastSent), age(key.LastReceived)})
+			ours, theirs := "shared", "shared"
+			if key.Identity != nil && key.PublicKey != nil {
+				ours, theirs = key.Identity.Short(), key.PublicKey.Short()
+			}
+			rows = append(rows, []string{
+				p.AppID, p.URL, state, key.Fingerprint, use, age(key.LastSent), age(key.LastReceived), ours, theirs,
+			})
 		}
 	}
-	table(w, "PEER URL STATE KEY USE SENT RECEIVED", rows)
+	table(w, "PEER URL STATE KEY USE SENT RECEIVED OURS THEIRS", rows)
 	for _, p := range parties {
 		if p.LastError != "" {
 			fmt.Fprintf(w, "\n%s\n", plain.Line(p.AppID+": "+p.LastError))

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"imdp/internal/capability/manifest"
+	"imdp/internal/protocol/identity"
 )
 
 // Offer is one capability of one peer.
@@ -42,10 +43,15 @@ type Peer struct {
 	Keys        []PeerKey `json:"keys"`
 }
 
-// PeerKey is one shared key. An old key can be removed once it does not sign and the party has stopped using it.
+// PeerKey is one shared or derived key. An old key can be removed once it does not sign and the party has stopped
+// using it.
 type PeerKey struct {
 	Fingerprint string `json:"fingerprint"`
 	Signs       bool   `json:"signs"`
+	// A derived key comes from the sidecar's identity with the public key Identity, and from the party's PublicKey.
+	// Both are nil for a shared key.
+	Identity  *identity.Public `json:"identity,omitzero"`
+	PublicKey *identity.Public `json:"public_key,omitzero"`
 	// LastReceived is when the party last signed a request with this key.
 	LastReceived time.Time `json:"last_received,omitzero"`
 	// LastSent is when the party last accepted a request signed with it.

@@ -38,8 +38,17 @@ type Call struct {
 }
 
 // Do signs the call and sends it once. Its error is a *NoAnswer.
+//
+// If the party has both a shared and a derived key, and answers 401 to one, the call is sent again with the other. So
+// two parties need not drop their shared key at the same moment. A forged 401 gains nothing: both keys are in force.
 func (c *Client) Do(ctx context.Context, to *Party, call Call) (*Answer, error) {
-	answer, err := c.exchange(ctx, to, call)
+	key := to.SigningKey()
+	answer, err := c.exchange(ctx, to, key, call)
+	if other := to.otherForm(key); other != nil && StatusOf(err) == http.StatusUnauthorized {
+		if answer, err = c.exchange(ctx, to, other, call); err == nil {
+			to.preferForm(other)
+		}
+	}
 	// A call that was cancelled says nothing about the party, but one that ran out of time does.
 	if !errors.Is(ctx.Err(), context.Canceled) || errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 		to.noteContact(answer, err)
@@ -47,10 +56,9 @@ func (c *Client) Do(ctx context.Context, to *Party, call Call) (*Answer, error) 
 	return answer, err
 }
 
-func (c *Client) exchange(ctx context.Context, to *Party, call Call) (*Answer, error) {
+func (c *Client) exchange(ctx context.Context, to *Party, key *Key, call Call) (*Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, httpx.TransferTime(len(call.Body)))
 	defer cancel()
-	key := to.Keys[0]
 	request, signature, err := c.sign(ctx, to.AppID, key, call)
 	if err != nil {
 		return nil, &NoAnswer{Cause: err}
@@ -64,7 +72,7 @@ func (c *Client) exchange(ctx context.Context, to *Party, call Call) (*Answer, e
 	if err != nil {
 		// The body is read only so that the connection can be used again.
 		_, _ = httpx.ReadAnswer(response, maxUnsigned)
-		return nil, c.unsigned(to, call, response)
+		return nil, c.unsigned(to, key, call, response)
 	}
 	hold := c.Budget.Hold()
 	defer hold.Release()
@@ -73,7 +81,7 @@ func (c *Client) exchange(ctx context.Context, to *Party, call Call) (*Answer, e
 		return nil, &NoAnswer{Cause: fmt.Errorf("reading the answer of %s: %w", to.AppID, err)}
 	}
 	if !key.SignAnswer(signature, response.StatusCode, body).Equal(claimed) {
-		return nil, c.unsigned(to, call, response)
+		return nil, c.unsigned(to, key, call, response)
 	}
 	key.sent.Store(time.Now().UnixMilli())
 	return newAnswer(to, call, response.StatusCode, httpx.RetryAfter(response.Header), body), nil
@@ -145,7 +153,7 @@ func (c *Client) sign(
 }
 
 // unsigned returns the error for an answer without a valid signature, with its most likely cause.
-func (c *Client) unsigned(from *Party, call Call, response *http.Response) *NoAnswer {
+func (c *Client) unsigned(from *Party, key *Key, call Call, response *http.Response) *NoAnswer {
 	failed := &NoAnswer{Status: response.StatusCode, RetryAfter: httpx.RetryAfter(response.Header)}
 	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
 		failed.Skew = time.Until(date).Round(time.Second)
@@ -154,6 +162,9 @@ func (c *Client) unsigned(from *Party, call Call, response *http.Response) *NoAn
 	case failed.Status == http.StatusUnauthorized && failed.Skew.Abs() >= signing.MaxSkew:
 		failed.Cause = fmt.Errorf("%s answered 401, and its clock is %s from this one; set both clocks right",
 			from.AppID, failed.Skew.Abs())
+	case failed.Status == http.StatusUnauthorized && key.From != nil:
+		failed.Cause = fmt.Errorf("%s answered 401: most likely it does not list %s with the public key %s, "+
+			"or its own identity is not %s; its log gives the cause", from.AppID, c.Self, key.From.Own, key.From.Theirs)
 	case failed.Status == http.StatusUnauthorized:
 		failed.Cause = fmt.Errorf("%s answered 401: most likely it has another key for %s or does not list that app; "+
 			"its log gives the cause", from.AppID, c.Self)

@@ -4,6 +4,7 @@ package signedhttp
 
 import (
 	"bytes"
+	"cmp"
 	"net/http"
 	"slices"
 	"strconv"
@@ -19,14 +20,14 @@ import (
 // the batch route.
 const batchPause = 10 * time.Minute
 
-// Party is another app, or governance, with the keys that are shared with it.
+// Party is another app, or governance, with the keys that are shared with it or derived for it.
 type Party struct {
 	AppID string
 	// URL has no trailing slash. It is empty for a party that is never called.
 	URL string
 	// CallbackURLs are where the party may ask for results to be sent, beside the result route under URL.
 	CallbackURLs []string
-	// Keys are all accepted on incoming requests. The first signs outgoing ones.
+	// Keys are all accepted on incoming requests. SigningKey says which one signs outgoing ones.
 	Keys []*Key
 
 	state *partyState
@@ -40,6 +41,8 @@ type partyState struct {
 	// pausedUntil is the Unix time until which no batch is sent.
 	pausedUntil atomic.Int64
 	queues      batchQueues
+	// dropped is a shared key that the party refused, while it accepted a derived one.
+	dropped atomic.Pointer[Key]
 }
 
 // NewParty returns a party that has not been called yet.
@@ -49,6 +52,42 @@ func NewParty[S ~string](appID, url string, keys []S) *Party {
 		p.Keys = append(p.Keys, &Key{Key: signing.Key(key)})
 	}
 	return p
+}
+
+// SigningKey returns the key for outgoing requests. That is the first, unless the party no longer accepts it.
+func (p *Party) SigningKey() *Key {
+	if first := p.Keys[0]; first != p.state.dropped.Load() {
+		return first
+	}
+	return cmp.Or(p.firstDerived(), p.Keys[0])
+}
+
+// otherForm returns the first derived key for a shared one, and the first shared key for a derived one. It returns nil
+// unless the party has keys of both forms.
+func (p *Party) otherForm(key *Key) *Key {
+	switch {
+	case key.From == nil:
+		return p.firstDerived()
+	case p.Keys[0].From == nil:
+		return p.Keys[0]
+	}
+	return nil
+}
+
+// preferForm makes the form of the given key the one that signs from now on.
+func (p *Party) preferForm(key *Key) {
+	if key.From == nil {
+		p.state.dropped.Store(nil)
+	} else {
+		p.state.dropped.Store(p.Keys[0])
+	}
+}
+
+func (p *Party) firstDerived() *Key {
+	if at := slices.IndexFunc(p.Keys, func(k *Key) bool { return k.From != nil }); at >= 0 {
+		return p.Keys[at]
+	}
+	return nil
 }
 
 // maxBatch returns the most items that a batch to the party may hold at present.

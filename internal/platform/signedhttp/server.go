@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -110,9 +111,9 @@ func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) er
 		return refuse("unknown_app", errUnknownApp)
 	}
 	return v.Bodies.Use(w, r, func(body []byte) error {
-		key := sender.signingKey(signed, body, signature)
+		key := sender.matchingKey(signed, body, signature)
 		if key == nil {
-			return refuse("wrong_signature", errWrongSignature)
+			return refuse("wrong_signature", sender.wrongSignature())
 		}
 		httpx.Authenticated(r.Context())
 		key.received.Store(time.Now().UnixMilli())
@@ -124,8 +125,18 @@ func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) er
 	})
 }
 
-// signingKey returns the party's key that made the signature, or nil if none did.
-func (p *Party) signingKey(signed signing.Request, body []byte, signature signing.Signature) *Key {
+// wrongSignature says why no key matched. It names the public keys in force, so that an operator can compare them.
+func (p *Party) wrongSignature() error {
+	derived := p.firstDerived()
+	if derived == nil {
+		return errWrongSignature
+	}
+	return fmt.Errorf("%w; that app is listed with the public key %s, and this process has the identity %s",
+		errWrongSignature, derived.From.Theirs, derived.From.Own)
+}
+
+// matchingKey returns the party's key that made the signature, or nil if none did.
+func (p *Party) matchingKey(signed signing.Request, body []byte, signature signing.Signature) *Key {
 	for _, key := range p.Keys {
 		if key.SignRequest(signed, body).Equal(signature) {
 			return key

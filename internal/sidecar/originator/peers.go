@@ -24,13 +24,19 @@ func (s *Service) Peers() agentapi.Peers {
 
 func describe(party *signedhttp.Party) agentapi.Peer {
 	peer := agentapi.Peer{AppID: party.AppID, URL: party.URL}
-	for i, key := range party.Keys {
-		peer.Keys = append(peer.Keys, agentapi.PeerKey{
+	signing := party.SigningKey()
+	for _, key := range party.Keys {
+		described := agentapi.PeerKey{
 			Fingerprint:  key.Fingerprint(),
-			Signs:        i == 0,
+			Signs:        key == signing,
 			LastReceived: key.LastReceived(),
 			LastSent:     key.LastSent(),
-		})
+		}
+		if key.From != nil {
+			described.Identity = &key.From.Own
+			described.PublicKey = &key.From.Theirs
+		}
+		peer.Keys = append(peer.Keys, described)
 	}
 	if last := party.LastContact(); last != nil {
 		peer.Reachable = new(last.Err == nil)

@@ -65,13 +65,18 @@ func goBuild(name string, flags ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	cmd := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-w", "-o", path}, flags)...)
-	cmd.Args = append(cmd.Args, "./cmd/imdp")
-	cmd.Dir = strings.TrimSpace(string(root))
+	args := slices.Concat([]string{"build", "-ldflags=-w", "-o", path}, flags, []string{"./cmd/imdp"})
+	return path, run(strings.TrimSpace(string(root)), "go", args...)
+}
+
+// run runs a program in a folder. Its error includes what the program printed.
+func run(dir, program string, args ...string) error {
+	cmd := exec.Command(program, args...)
+	cmd.Dir = dir
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("%w\n%s", err, out)
+		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 	}
-	return path, nil
+	return nil
 }
 
 // Binary builds imdp once, with the race detector if the test has it. MESHTEST_BINARY names one to use instead.

@@ -21,7 +21,7 @@ func (n *Node) SkewClock(skew time.Duration) {
 	n.mesh.t.Helper()
 	binary, err := buildWithSkewedClock()
 	require.NoError(n.mesh.t, err)
-	n.binary = binary
+	n.Binary = binary
 	n.Env = append(n.Env, fmt.Sprint("MESHTEST_CLOCK_SKEW=", int64(skew.Seconds())))
 }
 

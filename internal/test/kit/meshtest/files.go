@@ -29,49 +29,75 @@ func (m *Mesh) writeManifest(app App) {
 	m.Write(app.ID+".manifest.yaml", manifest)
 }
 
+func (m *Mesh) writeConfigs() {
+	for _, app := range m.spec.Apps {
+		if app.URL == "" {
+			m.writeSidecarConfig(app)
+		}
+	}
+	m.writeGovernanceConfig()
+}
+
+func (m *Mesh) urlOf(app App) string {
+	if app.URL != "" {
+		return app.URL
+	}
+	return m.Node(app.ID).PublicURL
+}
+
 func (m *Mesh) writeSidecarConfig(app App) {
+	n, keys := m.Node(app.ID), m.keys[app.ID]
+	governance := fmt.Sprintf("url: %q", m.Governance.PublicURL)
+	if keys.Shared {
+		governance += ", " + m.sharedKeys(app.ID, protocol.GovernanceID)
+	}
+	if len(keys.Identity) > 0 {
+		governance += ", " + m.publicKeys(protocol.GovernanceID)
+	}
+	config := fmt.Sprintf("app_id: %s\npublic_url: %s\nmanifest: %[1]s.manifest.yaml\n", app.ID, n.PublicURL)
+	config += "governance: {" + governance + "}\n"
 	peers := ""
 	for _, peer := range m.spec.Apps {
-		if peer.ID == app.ID {
-			continue
+		if peer.ID != app.ID && (keys.Shared || peer.URL != "") {
+			peers += fmt.Sprintf(
+				"  - {app_id: %s, url: %q, %s}\n",
+				peer.ID,
+				m.urlOf(peer),
+				m.sharedKeys(app.ID, peer.ID),
+			)
 		}
-		url := peer.URL
-		if url == "" {
-			url = m.Node(peer.ID).PublicURL
-		}
-		peers += fmt.Sprintf("  - {app_id: %s, url: %q, keys: [%q]}\n", peer.ID, url, m.keyFile(app.ID, peer.ID))
 	}
-	n := m.Node(app.ID)
-	governanceKey := m.keyFile(app.ID, protocol.GovernanceID)
-	config := fmt.Sprintf("app_id: %s\npublic_url: %s\nmanifest: %[1]s.manifest.yaml\n", app.ID, n.PublicURL)
-	config += fmt.Sprintf("governance: {url: %q, keys: [%q]}\n", m.Governance.PublicURL, governanceKey)
-	config += "peers:\n" + cmp.Or(peers, "  []\n")
+	if keys.Shared || peers != "" {
+		config += "peers:\n" + cmp.Or(peers, "  []\n")
+	}
 	m.writeConfig(n, config+app.Config)
 }
 
 func (m *Mesh) writeGovernanceConfig() {
-	m.Write("policy.yaml", cmp.Or(m.spec.Policy, AllowAll))
 	config := "policy: policy.yaml\napps:\n"
 	for _, app := range m.spec.Apps {
-		config += fmt.Sprintf("  - {app_id: %s, keys: [%q]}\n", app.ID, m.keyFile(app.ID, protocol.GovernanceID))
+		entry := "app_id: " + app.ID
+		if m.keys[app.ID].SharedListed {
+			entry += ", " + m.sharedKeys(app.ID, protocol.GovernanceID)
+		}
+		if len(m.keys[app.ID].Listed) > 0 {
+			entry += fmt.Sprintf(", url: %q, %s", m.urlOf(app), m.publicKeys(app.ID))
+		}
+		if app.Labels != "" {
+			entry += ", labels: " + app.Labels
+		}
+		config += "  - {" + entry + "}\n"
 	}
 	m.writeConfig(m.Governance, config+m.spec.Governance)
 }
 
 func (m *Mesh) writeConfig(n *Node, rest string) {
 	m.Write("keys/"+n.ID+".token", n.Token)
-	m.Write(n.ID+".yaml", fmt.Sprintf("listen: %s\nstore: %q\nlocal:\n  listen: %s\n  token: file:keys/%s.token\n%s\n",
-		ports.Address(n.port), n.Store, ports.Address(n.port+1), n.ID, rest))
-}
-
-// Key returns the key that two parties share. Its file is keys/A--B, with the names in alphabetical order.
-func Key(a, b string) string { return "key-for-tests-only-0123456789-" + pair(a, b) }
-
-func pair(a, b string) string { return min(a, b) + "--" + max(a, b) }
-
-func (m *Mesh) keyFile(a, b string) string {
-	m.Write("keys/"+pair(a, b), Key(a, b)+"\n")
-	return "file:keys/" + pair(a, b)
+	m.Write(
+		n.ID+".yaml",
+		fmt.Sprintf("listen: %s\nstore: %q\nlocal:\n  listen: %s\n  token: file:keys/%s.token\n%s%s\n",
+			ports.Address(n.port), n.Store, ports.Address(n.port+1), n.ID, m.ownIdentity(n.ID), rest),
+	)
 }
 
 // Write replaces a file of the mesh atomically.

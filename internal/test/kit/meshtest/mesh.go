@@ -1,6 +1,7 @@
 package meshtest
 
 import (
+	"cmp"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -24,6 +25,7 @@ type Mesh struct {
 	t     testing.TB
 	spec  Spec
 	nodes []*Node
+	keys  map[string]*Keys
 }
 
 // Start calls New, and then starts every process.
@@ -47,6 +49,10 @@ func New(t testing.TB, spec Spec) *Mesh {
 		Transport: transport,
 		t:         t,
 		spec:      spec,
+		keys:      map[string]*Keys{protocol.GovernanceID: spec.firstKeys(App{})},
+	}
+	for _, app := range spec.Apps {
+		m.keys[app.ID] = spec.firstKeys(app)
 	}
 	sidecars := slices.DeleteFunc(slices.Clone(spec.Apps), func(app App) bool { return app.URL != "" })
 	// The agents are started before the nodes are made, so that they are closed after the processes have stopped.
@@ -57,10 +63,8 @@ func New(t testing.TB, spec Spec) *Mesh {
 	for _, app := range sidecars {
 		m.addNode(app.ID)
 	}
-	for _, app := range sidecars {
-		m.writeSidecarConfig(app)
-	}
-	m.writeGovernanceConfig()
+	m.Write("policy.yaml", cmp.Or(spec.Policy, AllowAll))
+	m.writeConfigs()
 	return m
 }
 
@@ -87,7 +91,7 @@ func (m *Mesh) addNode(id string) *Node {
 	return n
 }
 
-// Start starts every process, and waits until all are ready.
+// Start starts every process, and waits until all are ready and each sidecar with an identity has the directory.
 func (m *Mesh) Start() {
 	m.t.Helper()
 	for _, n := range m.nodes {
@@ -95,6 +99,9 @@ func (m *Mesh) Start() {
 	}
 	for _, n := range m.nodes {
 		n.AwaitReady()
+	}
+	for _, n := range m.nodes {
+		n.AwaitDirectory()
 	}
 }
 

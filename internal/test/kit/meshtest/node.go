@@ -30,16 +30,16 @@ type Node struct {
 	Config, Store string
 	// Env is added to its environment at its next start.
 	Env []string
+	// Binary, if set, runs in place of the mesh's program from its next start.
+	Binary string
 	// Client calls its local listener with its local.token.
 	*localclient.Client
 
 	mesh    *Mesh
 	port    int
 	logFile string
-	// binary, if set, runs in place of the mesh's program.
-	binary string
-	cmd    *exec.Cmd
-	exited chan struct{}
+	cmd     *exec.Cmd
+	exited  chan struct{}
 }
 
 func (m *Mesh) newNode(id string) *Node {
@@ -99,7 +99,7 @@ func (n *Node) Launch() {
 	if n.ID == protocol.GovernanceID {
 		command = "governance"
 	}
-	binary := cmp.Or(n.binary, n.mesh.spec.Binary)
+	binary := cmp.Or(n.Binary, n.mesh.spec.Binary)
 	if binary == "" {
 		binary = Binary(t)
 	}

@@ -30,6 +30,9 @@ func Capability(id string, extra ...string) string {
 // Spec describes a mesh in which every app is a peer of every other.
 type Spec struct {
 	Apps []App
+	// Identities gives each party an identity in place of shared keys, so that the sidecars learn their peers from the
+	// directory. Mesh.ChangeKeys gives any mix of the two forms.
+	Identities bool
 	// Policy is the text of the policy file. The default is AllowAll.
 	Policy string
 	// Governance is more YAML for governance's config.
@@ -62,7 +65,10 @@ type App struct {
 	Agent http.Handler
 	// Config is more YAML for its config, such as "limits: {max_children: 2}".
 	Config string
-	// URL is set for a peer that the test plays itself. The mesh starts no sidecar for such an app.
+	// Labels are its labels in governance's `apps`, as YAML such as "{team: payments}".
+	Labels string
+	// URL is set for a peer that the test plays itself. The mesh starts no sidecar for such an app, and the
+	// others share a Key with it even under Spec.Identities.
 	URL string
 }
 
