@@ -56,7 +56,8 @@ func (c *connection) client() (*localclient.Client, error) {
 		return nil, err
 	}
 	if token == "" {
-		return nil, fmt.Errorf("%s has no local.token, so its local API admits nobody; add one", path)
+		return nil, fmt.Errorf("%s has no local.token; add one or, if you are one of its `operators`, leave out "+
+			"--config and set IMDP_URL=%s and IMDP_TOKEN", path, address)
 	}
 	return newClient(address, string(token), ca)
 }

@@ -16,6 +16,7 @@ import (
 	"imdp/internal/governance/policy"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
+	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 )
@@ -42,7 +43,14 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 	if err != nil {
 		return nil, err
 	}
+	clientTLS, err := cfg.TLS.Client()
+	if err != nil {
+		return nil, err
+	}
 	build := func(d *daemon.Daemon) (daemon.Service, error) {
+		// Governance calls nobody but the issuer of sign_in.
+		outbound := httpx.NewOutbound(clientTLS, time.Minute, env.Version)
+		d.OnClose(outbound.CloseIdleConnections)
 		store, err := ledger.Open(ctx, d.StoreOptions())
 		if err != nil {
 			return daemon.Service{}, err
@@ -65,7 +73,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 
 		return daemon.Service{
 			Signed:  d.SignedRouter(&s.apps, govapi.SignedRoutes(service)),
-			Local:   s.localRouter(store),
+			Local:   s.localRouter(store, outbound),
 			Healthy: store.Healthy,
 		}, nil
 	}
@@ -73,14 +81,16 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 }
 
 // localRouter serves the operator's API and the console.
-func (s *server) localRouter(store *ledger.Store) http.Handler {
+func (s *server) localRouter(store *ledger.Store, outbound http.RoundTripper) http.Handler {
 	d := s.daemon
 	router, guarded := d.LocalRouter()
 	govapi.MountLocal(guarded.With(operator.Authenticate(s.operators.Holder, d.ReportBadToken)), s.service, d.Log)
 	pages := console.New(console.Options{
 		Ledger:         store,
 		Policy:         s.service.Policy,
-		Token:          d.Token,
+		Operators:      &s.operators,
+		Issuer:         &operator.Issuer{Transport: outbound},
+		PublicURL:      d.LocalURL,
 		ReloadFailures: d.ReloadFailures,
 		Refused:        d.ReportBadToken,
 		Log:            d.Log,

@@ -30,7 +30,7 @@ var (
 	screenshots = flag.String("screenshots", "", "a folder for pictures of every page, at each width and in each theme")
 )
 
-// browser is headless Chromium, which can reach nothing but 127.0.0.1.
+// browser is headless Chromium, which can reach nothing but this machine.
 type browser struct {
 	t    *testing.T
 	ctx  context.Context
@@ -46,7 +46,7 @@ func newBrowser(t *testing.T, base string) *browser {
 		chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("disable-background-networking", true),
 		chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"))
 	allocator, stopAllocator := chromedp.NewExecAllocator(context.Background(), options...)
 	tab, stopTab := chromedp.NewContext(allocator)
 	ctx, cancel := context.WithTimeout(tab, 10*meshtest.Patience)
@@ -221,7 +221,7 @@ func TestInABrowser(t *testing.T) {
 	b.await("Live")
 	o.Write("keys/governance.token", token)
 	o.Governance.Signal(syscall.SIGHUP)
-	b.await("Paste governance’s local token")
+	b.await("Paste your operator’s token")
 	b.signIn(token)
 	b.follow(`header button`)
 	b.open("")

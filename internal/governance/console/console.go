@@ -1,16 +1,19 @@
-// Package console serves governance's read-only web pages: delegations, chains, the graph of apps, denials, budgets
-// and the state of the audit log. It reads the ledger and the policy, and changes neither.
+// Package console serves governance's web pages: delegations, chains, the fleet, the graph of apps, denials, budgets
+// and the state of the audit log. It reads the ledger, and its forms call the same service as the local API.
 package console
 
 import (
 	"embed"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/rs/zerolog"
+	"golang.org/x/time/rate"
 
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/operator"
 	"imdp/internal/governance/policy"
 	"imdp/internal/platform/daemon"
 	"imdp/internal/protocol"
@@ -29,9 +32,12 @@ var files embed.FS
 // Options are what a Console depends on.
 type Options struct {
 	Ledger *ledger.Store
-	// Policy and Token return the current values, which a reload may change.
-	Policy func() *policy.Policy
-	Token  func() string
+	// Policy returns the current policy, which a reload may change.
+	Policy    func() *policy.Policy
+	Operators *operator.Roster
+	Issuer    *operator.Issuer
+	// PublicURL is local.public_url. The issuer sends browsers back to it.
+	PublicURL string
 	// ReloadFailures returns the parts of the settings that could not be reloaded. Every page shows them.
 	ReloadFailures func() []daemon.ReloadFailure
 	// Refused is called for each sign-in with a wrong token.
@@ -45,6 +51,8 @@ type Options struct {
 type Console struct {
 	opts    Options
 	checker *checker
+	// issuerWarning limits the log lines that visitors can cause without signing in.
+	issuerWarning rate.Sometimes
 }
 
 // New makes a console.
@@ -52,7 +60,7 @@ func New(opts Options) *Console {
 	if opts.Clock == nil {
 		opts.Clock = opts.Ledger.Now
 	}
-	return &Console{opts, newChecker(opts)}
+	return &Console{opts: opts, checker: newChecker(opts), issuerWarning: rate.Sometimes{Interval: time.Second}}
 }
 
 // Close stops any check of the audit log.
@@ -84,25 +92,38 @@ const menuLength = 5
 func (c *Console) Mount(router chi.Router) {
 	router.Method(http.MethodGet, "/", http.RedirectHandler(Path, http.StatusFound))
 	router.Route(Path[:len(Path)-1], func(router chi.Router) {
-		router.Use(securityHeaders)
-		router.NotFound(func(w http.ResponseWriter, r *http.Request) {
-			c.fail(w, c.signedIn(r), protocol.Errorf(protocol.CodeNotFound, "the console has no such page"))
-		})
+		router.Use(securityHeaders, c.crossOriginProtection().Handler)
+		router.NotFound(c.readSession(c.refuse(protocol.CodeNotFound, "the console has no such page")).ServeHTTP)
 		for _, name := range []string{"console.css", "live.js", "icon.svg"} {
 			router.Get("/assets/"+name, func(w http.ResponseWriter, r *http.Request) {
 				http.ServeFileFS(w, r, files, "assets/"+name)
 			})
 		}
-		router.Get("/sign-in", c.signInForm)
 		router.Post("/sign-in", c.signIn)
-		router.Post("/sign-out", c.signOut)
+		router.Get("/"+beginName, c.withSignIn(c.beginSignIn))
+		router.Get("/"+callbackName, c.withSignIn(c.finishSignIn))
 
-		private := router.With(c.requireSession)
+		router = router.With(c.readSession)
+		router.Get("/sign-in", c.signInForm)
+		router.Post("/sign-out", c.signOut)
+		viewer := router.With(c.require(operator.Viewer))
 		for _, p := range pages {
-			private.Get("/"+p.Name, c.serve(p))
+			viewer.Get("/"+p.Name, c.serve(p))
 		}
-		private.Post("/audit/recheck", c.recheck)
+		viewer.Post("/audit/recheck", c.recheck)
 	})
+}
+
+// crossOriginProtection refuses a form that the browser says is from another origin, such as another port of this
+// host. It also covers the form for signing in, which has no session and so no key.
+func (c *Console) crossOriginProtection() *http.CrossOriginProtection {
+	protection := http.NewCrossOriginProtection()
+	if public, err := url.Parse(c.opts.PublicURL); err == nil {
+		// This fails only if there is no public URL.
+		_ = protection.AddTrustedOrigin(public.Scheme + "://" + public.Host)
+	}
+	protection.SetDenyHandler(c.refuse(protocol.CodeForbidden, "the form came from another site, so nothing was done"))
+	return protection
 }
 
 func securityHeaders(next http.Handler) http.Handler {

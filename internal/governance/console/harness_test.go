@@ -24,7 +24,9 @@ import (
 	"imdp/internal/governance/console"
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/operator"
 	"imdp/internal/governance/policy"
+	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/sqldb"
@@ -63,10 +65,38 @@ type site struct {
 	store          *ledger.Store
 	service        *decision.Service
 	handler        http.Handler
+	operators      operator.Roster
 	clock          atomic.Int64
 	refused        atomic.Int64
 	close          func()
 	reloadFailures []daemon.ReloadFailure
+}
+
+// tokenOf returns the token of one of the staff, other than local.
+func tokenOf(name string) string { return "the-token-of-" + name + "-in-these-tests-0123456789" }
+
+// staff returns local, an operator named after each role, and nobody, who has no role.
+func staff() config.Access {
+	operators := []config.Operator{
+		{Name: config.LocalOperator, Token: token, Roles: []config.Role{config.RoleAdmin}},
+		{Name: "nobody", Token: config.Secret(tokenOf("nobody"))},
+	}
+	for _, role := range config.Roles {
+		name := string(role)
+		operators = append(operators,
+			config.Operator{Name: name, Token: config.Secret(tokenOf(name)), Roles: []config.Role{role}})
+	}
+	return config.Access{Operators: operators}
+}
+
+// stranger returns a client that has not signed in.
+func (s *site) stranger() *client { return newClient(s.t, s.url, s.http.Transport) }
+
+// as returns a client that has signed in as one of the staff.
+func (s *site) as(name string) *client {
+	c := s.stranger()
+	c.signIn(tokenOf(name))
+	return c
 }
 
 func onEach(t *testing.T, test func(t *testing.T, s *site)) {
@@ -93,18 +123,22 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 		Clock:       s.now,
 		RefusalRate: 1e9,
 	})
+	s.operators.Replace(staff())
+	router := chi.NewRouter()
+	server := httptest.NewUnstartedServer(router)
 	pages := console.New(console.Options{
 		Ledger:         s.store,
 		Policy:         s.service.Policy,
-		Token:          func() string { return token },
+		Operators:      &s.operators,
+		Issuer:         &operator.Issuer{Transport: http.DefaultTransport},
+		PublicURL:      "http://" + server.Listener.Addr().String(),
 		ReloadFailures: func() []daemon.ReloadFailure { return s.reloadFailures },
 		Refused:        func() { s.refused.Add(1) },
 		Log:            zerolog.New(zerolog.NewTestWriter(t)),
 		Clock:          s.now,
 	})
-	router := chi.NewRouter()
 	pages.Mount(router.With(httpx.SameSite("")))
-	server := httptest.NewServer(router)
+	server.Start()
 	s.handler, s.client = router, newClient(t, server.URL, server.Client().Transport)
 	s.close = sync.OnceFunc(func() {
 		server.Close()
@@ -235,6 +269,24 @@ func (c *client) do(method, path string, form url.Values, headers ...string) ans
 
 func (c *client) get(path string, headers ...string) answer {
 	return c.do(http.MethodGet, path, nil, headers...)
+}
+
+// formKey returns the key that the session's forms carry.
+func (c *client) formKey() string {
+	c.t.Helper()
+	keys := find(`name="form_key" value="(\w+)"`, c.get("/console/no-such-page").body)
+	require.NotEmpty(c.t, keys, "the client has no session")
+	return keys[0]
+}
+
+// post sends a form to an address below /console/, with the session's key. fields holds pairs of a name and a value.
+func (c *client) post(address string, fields ...string) answer {
+	c.t.Helper()
+	form := url.Values{"form_key": {c.formKey()}}
+	for i := 0; i < len(fields); i += 2 {
+		form.Set(fields[i], fields[i+1])
+	}
+	return c.do(http.MethodPost, console.Path+strings.TrimPrefix(address, console.Path), form)
 }
 
 func (c *client) signIn(token string, headers ...string) *http.Cookie {

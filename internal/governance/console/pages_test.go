@@ -288,7 +288,7 @@ func TestAuditCheck(t *testing.T) {
 		assert.Contains(t, s.text("audit"), head.Hash)
 
 		recheck := func() {
-			require.Equal(t, http.StatusSeeOther, s.do(http.MethodPost, "/console/audit/recheck", nil).StatusCode)
+			require.Equal(t, http.StatusSeeOther, s.post("audit/recheck").StatusCode)
 		}
 		s.tamper(`DELETE FROM audit WHERE seq = 511`)
 		recheck()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"imdp/internal/governance/operator"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 )
@@ -35,23 +36,28 @@ func (c *Console) serve(p page) http.HandlerFunc {
 			v.Data, err = p.load(c, v)
 		}
 		if err != nil {
-			c.fail(w, true, err)
+			c.fail(w, r, err)
 			return
 		}
 		c.render(w, http.StatusOK, v)
 	}
 }
 
-func (c *Console) fail(w http.ResponseWriter, signedIn bool, err error) {
+// refuse returns a handler that shows an error.
+func (c *Console) refuse(code protocol.Code, message string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) { c.fail(w, r, protocol.Errorf(code, "%s", message)) }
+}
+
+func (c *Console) fail(w http.ResponseWriter, r *http.Request, err error) {
 	public := httpx.Public(&c.opts.Log, err)
 	status := httpx.StatusOf(public)
 	errorPage := page{Name: "error", Title: http.StatusText(status), template: "error"}
-	c.render(w, status, &visit{Page: errorPage, SignedIn: signedIn, Data: public.Message})
+	c.render(w, status, &visit{Page: errorPage, Session: sessionOf(r), Data: public.Message, ctx: r.Context()})
 }
 
 // render sends nothing until the page is complete, so that a failure halfway does not look like a short list.
 func (c *Console) render(w http.ResponseWriter, status int, v *visit) {
-	if v.SignedIn {
+	if v.May(operator.Viewer) {
 		v.ReloadFailures = c.opts.ReloadFailures()
 	}
 	var body bytes.Buffer

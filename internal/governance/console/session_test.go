@@ -18,7 +18,7 @@ import (
 
 func TestSession(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
-		stranger := func() *client { return newClient(t, s.url, s.http.Transport) }
+		stranger := s.stranger
 
 		t.Run("every page needs one", func(t *testing.T) {
 			for _, name := range append([]string{"chain?id=x&originator=a"}, everyPage...) {
@@ -75,7 +75,7 @@ func TestSession(t *testing.T) {
 			c := stranger()
 			c.signIn(token)
 			c.page("")
-			c.do(http.MethodPost, "/console/sign-out", nil)
+			c.post("sign-out")
 			assert.Equal(t, http.StatusSeeOther, c.get("/console/").StatusCode)
 		})
 		t.Run("ends after eight hours", func(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"imdp/internal/governance/operator"
 	"imdp/internal/platform/daemon"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
@@ -19,13 +20,14 @@ const formTime = "2006-01-02T15:04"
 
 // visit is one request for a page. It is also the data that the page's template gets.
 type visit struct {
-	Page     page
-	SignedIn bool
+	Page page
+	// Session is nil unless the visitor has signed in.
+	Session *session
 	// Query holds the parameters that have a value.
 	Query url.Values
 	// Live makes the page refresh itself.
 	Live bool
-	// ReloadFailures is empty unless the visitor has signed in.
+	// ReloadFailures is empty unless the visitor has a role.
 	ReloadFailures []daemon.ReloadFailure
 	Data           any
 
@@ -36,7 +38,7 @@ type visit struct {
 }
 
 func newVisit(r *http.Request, p page, now time.Time) (*visit, error) {
-	v := &visit{Page: p, SignedIn: true, Query: url.Values{}, ctx: r.Context(), now: now}
+	v := &visit{Page: p, Session: sessionOf(r), Query: url.Values{}, ctx: r.Context(), now: now}
 	query, fault := httpx.Query(r, p.params...)
 	if fault != nil {
 		return v, fault
@@ -61,6 +63,9 @@ func newVisit(r *http.Request, p page, now time.Time) (*visit, error) {
 	}
 	return v, nil
 }
+
+// May reports whether the visitor has a role.
+func (v *visit) May(role operator.Role) bool { return v.Session != nil && v.Session.Has(role) }
 
 // With returns the address of this list's first page, with one parameter changed. An empty value removes it.
 func (v *visit) With(name, value string) string {

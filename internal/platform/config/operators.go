@@ -51,6 +51,8 @@ type SignIn struct {
 	GroupsClaim string
 	// Roles maps a group to its roles.
 	Roles map[string][]Role
+	// AllowPlaintext is allow_plaintext, which also applies to the endpoints that the issuer names.
+	AllowPlaintext bool
 }
 
 // access reads `operators` and `sign_in`. The token is local.token, which may be empty.
@@ -114,10 +116,11 @@ func (l *loader) signIn(v yamlfile.Value) *SignIn {
 		Issuer:   l.partyURL(v.Get("issuer").Required("give the URL of the OpenID Connect issuer")),
 		ClientID: v.Get("client_id").Required("give the id under which the issuer knows the console").Label(),
 		// The issuer chooses this secret, and so its length.
-		ClientSecret: l.claim(secret, l.Token(secret, 1), secret.Key()),
-		Scopes:       v.Get("scopes").Strings(yamlfile.Value.Label),
-		GroupsClaim:  "groups",
-		Roles:        map[string][]Role{},
+		ClientSecret:   l.claim(secret, l.Token(secret, 1), secret.Key()),
+		Scopes:         v.Get("scopes").Strings(yamlfile.Value.Label),
+		GroupsClaim:    "groups",
+		Roles:          map[string][]Role{},
+		AllowPlaintext: l.AllowPlaintext,
 	}
 	if claim := v.Get("groups_claim"); claim.IsSet() {
 		s.GroupsClaim = claim.Label()

@@ -1,4 +1,4 @@
-// Keeps #live and #alerts up to date by fetching the page again. Everything else works without this script.
+// Keeps #live, #alerts and #session up to date by fetching the page again. Everything else works without this script.
 "use strict";
 
 const interval = 2000;
@@ -20,16 +20,18 @@ function inUse(region) {
 
 function show(request) {
   if (paused) return;
-  if (request.responseURL && new URL(request.responseURL).pathname !== location.pathname) {
-    location.reload(); // The session has ended.
+  if (request.status === 403 || (request.responseURL && new URL(request.responseURL).pathname !== location.pathname)) {
+    location.reload(); // The session has ended, or has lost its role.
     return;
   }
   const region = document.getElementById("live");
   const fresh = request.status === 200 && request.response?.getElementById("live");
   if (!fresh) return say("Out of date; retrying");
-  const alerts = document.getElementById("alerts");
-  const freshAlerts = request.response.getElementById("alerts");
-  if (freshAlerts.innerHTML !== alerts.innerHTML) alerts.replaceWith(freshAlerts);
+  for (const id of ["alerts", "session"]) {
+    const part = document.getElementById(id);
+    const freshPart = request.response.getElementById(id);
+    if (freshPart.innerHTML !== part.innerHTML) part.replaceWith(freshPart);
+  }
   if (fresh.innerHTML !== shown) {
     if (inUse(region)) return say("Held while in use");
     shown = fresh.innerHTML;
