@@ -373,7 +373,13 @@ components:
           items:
             type: object
             required: [fingerprint, signs]
-            properties: {fingerprint: {type: string}, signs: {type: boolean}, last_received: *time, last_sent: *time}
+            properties:
+              fingerprint: {type: string}
+              signs: {type: boolean}
+              identity: {type: string, description: "For a derived key, the public key of this sidecar's identity."}
+              public_key: {type: string, description: "For a derived key, the other party's public key."}
+              last_received: *time
+              last_sent: *time
     Task:
       type: object
       required: [delegation_id, originator, chain, capability_id, delegation_depth, deadline, attempt, can_delegate,
