@@ -17,16 +17,23 @@ import (
 const (
 	pathCapabilities = "/v1/capabilities"
 	pathPeers        = "/v1/peers"
+
+	allHint = "What no rule could allow is left out; add --all to see it."
 )
 
 func newCapabilitiesCommand() *cobra.Command {
+	var withLeftOut bool
 	c := newClientCommand(&cobra.Command{
 		Use:     "capabilities [CAPABILITY]",
-		Short:   "List what the peers offer, or show one capability with its schemas",
-		Example: "  imdp capabilities\n  imdp capabilities echo",
+		Short:   "List the offers that a rule could allow, or show one capability with its schemas",
+		Example: "  imdp capabilities\n  imdp capabilities echo\n  imdp capabilities --all",
 		Args:    cobra.MaximumNArgs(1),
 	}, func(ctx context.Context, c *clientCommand, args []string) error {
-		all, err := localclient.Get[agentapi.Capabilities](ctx, c.client, pathCapabilities)
+		path, hint := pathCapabilities, "\n"+allHint
+		if withLeftOut {
+			path, hint = path+"?all=true", ""
+		}
+		all, err := localclient.Get[agentapi.Capabilities](ctx, c.client, path)
 		if err != nil {
 			return err
 		}
@@ -35,6 +42,9 @@ func newCapabilitiesCommand() *cobra.Command {
 		}
 		if len(args) == 0 {
 			c.show(all, func() { showPage(c, all.Capabilities, "", "capabilities", render.Offers) })
+			if len(all.Capabilities) == 0 && !c.asJSON && !withLeftOut {
+				fmt.Fprintln(c.remarks, allHint)
+			}
 			return nil
 		}
 		var names []string
@@ -43,7 +53,7 @@ func newCapabilitiesCommand() *cobra.Command {
 		}
 		all.Capabilities = slices.DeleteFunc(all.Capabilities, func(o agentapi.Offer) bool { return o.ID != args[0] })
 		if len(all.Capabilities) == 0 {
-			return fmt.Errorf("no peer is known to offer %s%s", args[0], yamlfile.Suggest(args[0], names))
+			return fmt.Errorf("no peer is known to offer %s%s%s", args[0], yamlfile.Suggest(args[0], names), hint)
 		}
 		c.show(all, func() {
 			for _, offer := range all.Capabilities {
@@ -52,6 +62,7 @@ func newCapabilitiesCommand() *cobra.Command {
 		})
 		return nil
 	})
+	c.Flags().BoolVar(&withLeftOut, "all", false, "also list what no rule could allow, and say why")
 	c.ValidArgsFunction = firstArgument(c.completer(capabilityNames))
 	return c.Command
 }

@@ -57,8 +57,12 @@ func Tasks(w io.Writer, list []agentapi.TaskSummary) {
 
 // Offers writes one row for each capability of each peer.
 func Offers(w io.Writer, offers []agentapi.Offer) {
-	var rows [][]string
+	var rows, leftOut [][]string
 	for _, o := range offers {
+		if o.LeftOut != nil {
+			leftOut = append(leftOut, []string{o.ID, o.AppID, string(o.LeftOut.ReasonCode), o.LeftOut.Reason})
+			continue
+		}
 		var inputs []string
 		for _, input := range o.Inputs {
 			if input.Required {
@@ -71,11 +75,18 @@ func Offers(w io.Writer, offers []agentapi.Offer) {
 			[]string{o.ID, o.AppID, strings.Join(inputs, ","), o.Output.ContextType, shortFirstLine(o.Description)})
 	}
 	table(w, "CAPABILITY PEER TAKES GIVES DESCRIPTION", rows)
+	if leftOut != nil {
+		fmt.Fprintln(w, "\nLeft out:")
+		table(w, "CAPABILITY PEER CODE REASON", leftOut)
+	}
 }
 
 // Offer writes all that a caller needs to know of one capability.
 func Offer(w io.Writer, o agentapi.Offer) {
 	fmt.Fprintln(w, plain.Line(o.ID+" at "+o.AppID))
+	if o.LeftOut != nil {
+		field(w, "  ", "left out", o.LeftOut.Reason)
+	}
 	field(w, "  ", "does", o.Description)
 	for _, input := range o.Inputs {
 		version := input.SchemaVersion

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"imdp/internal/capability/manifest"
+	"imdp/internal/protocol"
 	"imdp/internal/protocol/identity"
 )
 
@@ -11,6 +12,14 @@ import (
 type Offer struct {
 	AppID string `json:"app_id"`
 	*manifest.Capability
+	// LeftOut is set, in the answer to ?all=true, for an offer that the caller could never be allowed to use.
+	LeftOut *LeftOut `json:"left_out,omitzero"`
+}
+
+// LeftOut says why governance would deny every delegation of an offer by one caller.
+type LeftOut struct {
+	ReasonCode protocol.ReasonCode `json:"reason_code"`
+	Reason     string              `json:"reason"`
 }
 
 // Capabilities answers GET /v1/capabilities.

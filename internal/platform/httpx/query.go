@@ -42,6 +42,15 @@ func QueryInt(query url.Values, name string, fallback, low, high int64) (int64, 
 	return n, nil
 }
 
+// QueryBool reads a parameter that is true or false. If it is absent, the result is false.
+func QueryBool(query url.Values, name string) (bool, *protocol.Error) {
+	value, err := strconv.ParseBool(query.Get(name))
+	if err != nil && query.Has(name) {
+		return false, badQuery("?%s must be true or false", name)
+	}
+	return value, nil
+}
+
 func badQuery(format string, args ...any) *protocol.Error {
 	return protocol.Errorf(protocol.CodeInvalidMessage, format, args...)
 }

@@ -7,7 +7,7 @@ package discovery
 import (
 	"bytes"
 	"context"
-	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -15,6 +15,7 @@ import (
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/platform/async"
+	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/peerclient"
 	"imdp/internal/sidecar/store"
@@ -24,6 +25,12 @@ const (
 	fetchTimeout = 5 * time.Second
 	// A peer whose fetch took slowFailure or longer to fail is taken to hang. Nobody waits for its next fetch.
 	slowFailure = time.Second
+	// The manifests of all peers may take maxMemory together. One of up to smallManifest is kept even beyond that, so
+	// that a few large ones cannot crowd out the others.
+	maxMemory     = 512 << 20
+	smallManifest = 256 << 10
+	// maxParsing is how many manifests are compiled at once.
+	maxParsing = 4
 )
 
 // Catalog is what a sidecar knows of its peers' capabilities. It fetches a manifest only when a caller needs it.
@@ -32,6 +39,9 @@ type Catalog struct {
 	store  *store.Store
 	log    zerolog.Logger
 	group  *async.Group
+	// fetching and parsing hold one value for each slot that is taken.
+	fetching, parsing chan struct{}
+	maxMemory         int
 
 	mu      sync.RWMutex
 	entries map[string]entry
@@ -39,26 +49,56 @@ type Catalog struct {
 
 // entry is what is known of one peer. Its zero value means that the peer has never been asked.
 type entry struct {
+	// url is where the peer was last asked.
+	url string
 	// manifest is the last one that could be read. A failed fetch does not remove it.
 	manifest *manifest.Manifest
 	document []byte
+	// memory estimates the bytes that the manifest takes.
+	memory int
 	// fetched is when the last fetch ended. Invalidate sets it to zero.
 	fetched time.Time
-	// err and hangs describe the last fetch, if it failed.
-	err   error
-	hangs bool
+	// err and took describe the last fetch.
+	err  error
+	took time.Duration
 	// inFlight is the fetch that is running, or nil.
 	inFlight *fetch
 }
 
-type fetch struct {
-	started time.Time
-	done    chan struct{}
+func (e entry) hangs() bool { return e.err != nil && e.took >= slowFailure }
+
+// outdated returns an entry that is due for a fetch, and that keeps the manifest in case the fetch fails.
+func (e entry) outdated() entry {
+	return entry{url: e.url, manifest: e.manifest, document: e.document, memory: e.memory}
+}
+
+// at returns the entry for a peer that is now at url. How it answered at another address says nothing any more.
+func (e entry) at(url string) entry {
+	if e.url != url {
+		e = e.outdated()
+		e.url = url
+	}
+	return e
 }
 
 // New makes an empty catalog.
 func New(client *peerclient.Client, store *store.Store, log zerolog.Logger) *Catalog {
-	return &Catalog{client: client, store: store, log: log, group: async.NewGroup(), entries: map[string]entry{}}
+	c := &Catalog{
+		client:    client,
+		store:     store,
+		log:       log,
+		group:     async.NewGroup(),
+		fetching:  make(chan struct{}, fetchSlots),
+		parsing:   make(chan struct{}, maxParsing),
+		maxMemory: maxMemory,
+		entries:   map[string]entry{},
+	}
+	c.group.Go(func(ctx context.Context) {
+		for async.Sleep(ctx, maxAge) {
+			c.forgetFormerPeers(ctx)
+		}
+	})
+	return c
 }
 
 // Close aborts the fetches in flight.
@@ -68,50 +108,30 @@ func (c *Catalog) Close() { c.group.Close() }
 func (c *Catalog) Invalidate(peer string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	old := c.entries[peer]
-	c.entries[peer] = entry{manifest: old.manifest, document: old.document, inFlight: old.inFlight}
+	e := c.entries[peer].outdated()
+	e.inFlight = c.entries[peer].inFlight
+	c.entries[peer] = e
 }
 
-func (c *Catalog) entry(peer string) entry {
+func (c *Catalog) entry(peer *signedhttp.Party) entry {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.entries[peer]
+	return c.entries[peer.AppID].at(peer.URL)
 }
 
-// refresh starts to fetch a peer's manifest, unless a fetch is in flight already, and returns the fetch.
-func (c *Catalog) refresh(peer string) *fetch {
+// forgetFormerPeers removes the manifests of apps that are not peers any more, from memory and from the store. No
+// search finds them in the meantime, because each is given the peers to look at.
+func (c *Catalog) forgetFormerPeers(ctx context.Context) {
+	left := func(appID string) bool { return c.client.Peers.Find(appID) == nil }
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	e := c.entries[peer]
-	if e.inFlight != nil {
-		return e.inFlight
+	for appID := range c.entries {
+		if left(appID) {
+			delete(c.entries, appID)
+		}
 	}
-	f := &fetch{started: time.Now(), done: make(chan struct{})}
-	e.inFlight = f
-	c.entries[peer] = e
-	if !c.group.Go(func(ctx context.Context) { c.runFetch(ctx, peer, e) }) {
-		close(f.done)
-	}
-	return f
-}
-
-// runFetch fetches a manifest, and replaces the peer's entry.
-func (c *Catalog) runFetch(ctx context.Context, peer string, old entry) {
-	defer close(old.inFlight.done)
-	e := entry{manifest: old.manifest, document: old.document}
-	e.err = async.Protect(func() error { return c.load(ctx, peer, &e) })
-	e.fetched = time.Now()
-	e.hangs = e.err != nil && time.Since(old.inFlight.started) >= slowFailure
-	if e.err != nil && old.err == nil {
-		c.log.Warn().Str("peer", peer).Err(e.err).Msg("cannot fetch a peer's manifest")
-	}
-	if async.IsPanic(e.err) {
-		// Callers see this error, and must not see the stack.
-		e.err = errors.New("a bug in imdp was triggered by the manifest; see the log")
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.entries[peer] = e
+	c.mu.Unlock()
+	// The store logs its own failures, and the next run tries again.
+	_ = c.store.ForgetManifests(ctx, left)
 }
 
 // load asks the peer for its manifest and puts that in e. If that fails and e has none, it uses the one that was stored
@@ -121,17 +141,43 @@ func (c *Catalog) load(ctx context.Context, peer string, e *entry) error {
 	defer cancel()
 	document, err := c.client.Capabilities(query, peer, string(protocol.NewID(time.Now())))
 	if err == nil && (e.manifest == nil || !bytes.Equal(document, e.document)) {
-		var parsed *manifest.Manifest
-		if parsed, err = manifest.Parse(document, peer); err == nil {
-			e.manifest = parsed
-			e.document = document
+		if err = c.parse(document, peer, e); err == nil {
 			c.store.KeepManifest(peer, document)
 		}
 	}
 	if e.manifest == nil {
 		if stored, _ := c.store.Manifest(ctx, peer); stored != nil {
-			e.manifest, _ = manifest.Parse(stored, peer)
+			_ = c.parse(stored, peer, e) // The error of the fetch is the one to report.
 		}
 	}
 	return err
+}
+
+// parse puts a manifest in e, if it can be read and there is room for it.
+func (c *Catalog) parse(document []byte, peer string, e *entry) error {
+	c.parsing <- struct{}{}
+	defer func() { <-c.parsing }()
+	parsed, err := manifest.Parse(document, peer)
+	if err != nil {
+		return err
+	}
+	memory := len(document)
+	for _, capability := range parsed.Capabilities {
+		memory += capability.Memory()
+	}
+	if memory > smallManifest && c.memoryInUse()-e.memory+memory > c.maxMemory {
+		return fmt.Errorf("it takes %d KiB, and the manifests of all peers may take only %d MiB",
+			memory>>10, c.maxMemory>>20)
+	}
+	e.manifest, e.document, e.memory = parsed, document, memory
+	return nil
+}
+
+func (c *Catalog) memoryInUse() (total int) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, e := range c.entries {
+		total += e.memory
+	}
+	return total
 }

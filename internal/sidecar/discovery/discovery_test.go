@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -45,13 +46,16 @@ func (f *fixture) offers(peer string, delay time.Duration, ids ...string) {
 
 func (f *fixture) queries(peer string) int { return f.net.Tries(peer, protocol.PathCapabilities) }
 
-func anyOffer(agentapi.Offer) bool { return true }
+func anyOfferOf(id string) Wanted {
+	anyOffer := func(agentapi.Offer) bool { return true }
+	return Wanted{CapabilityID: id, Usable: anyOffer, Listed: anyOffer}
+}
 
 // finds checks who offers a capability, and how long the search takes.
 func (f *fixture) finds(id string, took time.Duration, peers ...string) {
 	f.Helper()
 	began := time.Now()
-	offers, refusal := f.catalog.Find(f.Context(), f.net.Peers.Peers.All(), id, anyOffer)
+	offers, refusal := f.catalog.Find(f.Context(), f.net.Peers.Peers.All(), anyOfferOf(id))
 	assert.Nil(f, refusal)
 	var found []string
 	for _, offer := range offers {
@@ -63,7 +67,7 @@ func (f *fixture) finds(id string, took time.Duration, peers ...string) {
 
 func (f *fixture) misses(id string, code protocol.Code, message string) {
 	f.Helper()
-	_, refusal := f.catalog.Find(f.Context(), f.net.Peers.Peers.All(), id, anyOffer)
+	_, refusal := f.catalog.Find(f.Context(), f.net.Peers.Peers.All(), anyOfferOf(id))
 	if assert.NotNil(f, refusal) {
 		assert.Equal(f, code, refusal.Code)
 		assert.Contains(f, refusal.Message, message)
@@ -114,7 +118,7 @@ var transitions = map[string]func(f *fixture){
 	"a slow peer is waited for if no other offer is usable": func(f *fixture) {
 		f.offers("c", 3*time.Second, "x")
 		onlyC := func(o agentapi.Offer) bool { return o.AppID == "c" }
-		offers, _ := f.catalog.Find(f.Context(), f.net.Peers.Peers.All(), "x", onlyC)
+		offers, _ := f.catalog.Find(f.Context(), f.net.Peers.Peers.All(), Wanted{CapabilityID: "x", Usable: onlyC})
 		assert.Len(f, offers, 2)
 	},
 	"an old manifest is used if its peer hangs": func(f *fixture) {
@@ -156,6 +160,38 @@ var transitions = map[string]func(f *fixture){
 		f.net.On("c", protocol.PathCapabilities, func([]byte) memnet.Reply { panic("a bug") })
 		f.finds("x", 0, "b")
 		f.misses("y", protocol.CodeCapabilityUnavailable, "see the log")
+	},
+	"a peer that moves is asked at once, even if it hung before": func(f *fixture) {
+		f.offers("b", time.Hour, "x")
+		f.finds("y", slowPeerWait, "c")
+		f.answers("new-b", memnet.Reply{Status: http.StatusOK, Body: testpeer.Manifest("b", "y")})
+		peers := f.net.Peers.Peers
+		moved := *peers.Find("b")
+		moved.URL = "memnet://new-b"
+		peers.Replace(&moved, peers.Find("c"))
+		f.finds("y", 0, "b", "c")
+		time.Sleep(2 * fetchTimeout)
+		assert.NoError(f, f.catalog.entry(&moved).err, "the fetch from the old address must not count")
+	},
+	"a peer that has left is forgotten": func(f *fixture) {
+		f.finds("x", 0, "b")
+		f.net.Peers.Peers.Replace(f.net.Peers.Peers.Find("c"))
+		f.misses("x", protocol.CodeCapabilityNotFound, "on offer: y")
+		time.Sleep(maxAge + time.Second)
+		assert.Len(f, f.catalog.entries, 1)
+		for peer, kept := range map[string]bool{"b": false, "c": true} {
+			stored, err := f.store.Manifest(f.Context(), peer)
+			assert.NoError(f, err)
+			assert.Equal(f, kept, stored != nil, peer)
+		}
+	},
+	"a large manifest is refused once memory is used up, and a small one is not": func(f *fixture) {
+		f.catalog.maxMemory = 0
+		large := testpeer.Manifest("c", "y")
+		large["padding"] = strings.Repeat("x", smallManifest)
+		f.answers("c", memnet.Reply{Status: http.StatusOK, Body: large})
+		f.finds("x", 0, "b")
+		f.misses("y", protocol.CodeCapabilityUnavailable, "the manifests of all peers may take only")
 	},
 	"the list of all names the peers that it lacks": func(f *fixture) {
 		f.answers("c", down)

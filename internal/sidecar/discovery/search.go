@@ -21,62 +21,80 @@ const (
 	slowPeerWait = 250 * time.Millisecond
 	// staleWait is how long a search waits for a fetch before it uses a manifest that is older than maxAge.
 	staleWait = 2 * time.Second
+	// longestWait is how long a search that has found nothing waits for a fetch, which may have had to queue.
+	longestWait = 2 * fetchTimeout
 	// missInterval limits the queries that misses cause, to about one in this time over all peers. With a few peers,
 	// every miss asks again. With hundreds, a caller that keeps missing cannot flood them.
 	missInterval = 2 * time.Millisecond
 )
 
+// Wanted is what a search looks for.
+type Wanted struct {
+	CapabilityID string
+	// Usable says whether the search can end with an offer.
+	Usable func(agentapi.Offer) bool
+	// Listed says whether the error of a miss may suggest an offer of another capability.
+	Listed func(agentapi.Offer) bool
+}
+
 // Find returns the offers of a capability among the given peers or, if there is none, the reason. It keeps looking
 // until one offer is usable, but it also returns those that are not.
 func (c *Catalog) Find(
-	ctx context.Context, peers []*signedhttp.Party, capabilityID string, usable func(agentapi.Offer) bool,
+	ctx context.Context, peers []*signedhttp.Party, wanted Wanted,
 ) ([]agentapi.Offer, *protocol.Error) {
 	began := time.Now()
-	foundUsable := func() bool {
+	found := false
+	enough := func(f *fetch) bool {
 		var fetchedSince time.Time
 		if time.Since(began) < staleWait {
 			fetchedSince = began.Add(-maxAge)
 		}
-		return slices.ContainsFunc(c.offers(peers, capabilityID, fetchedSince), usable)
+		found = found || slices.ContainsFunc(c.offers(peers, wanted.CapabilityID, fetchedSince), wanted.Usable)
+		return found || time.Since(f.created) > longestWait
 	}
-	await(ctx, c.refreshOld(peers), foundUsable)
-	offers := c.offers(peers, capabilityID, time.Time{})
-	if slices.ContainsFunc(offers, usable) {
+	wait := func(fetches []*fetch) []agentapi.Offer {
+		if len(peers) == 1 && len(fetches) == 1 {
+			// A delegation to one peer does not queue behind a list of the whole fleet.
+			fetches[0].urgent.Raise()
+		}
+		found = false
+		await(ctx, fetches, enough)
+		return c.offers(peers, wanted.CapabilityID, time.Time{})
+	}
+	if offers := wait(c.refreshOld(peers)); slices.ContainsFunc(offers, wanted.Usable) {
 		return offers, nil
 	}
 
 	// A peer may have added or changed the capability since its manifest was fetched.
 	var fetches []*fetch
 	for _, peer := range peers {
-		e := c.entry(peer.AppID)
+		e := c.entry(peer)
 		if began.Sub(e.fetched) <= time.Duration(len(peers)-1)*missInterval {
 			continue
 		}
-		if f := c.refresh(peer.AppID); !e.hangs {
+		if f := c.refresh(peer); !e.hangs() {
 			fetches = append(fetches, f)
 		}
 	}
-	await(ctx, fetches, foundUsable)
-	if offers = c.offers(peers, capabilityID, time.Time{}); offers != nil {
+	if offers := wait(fetches); offers != nil {
 		return offers, nil
 	}
-	return nil, c.explainMiss(peers, capabilityID)
+	return nil, c.explainMiss(peers, wanted)
 }
 
-// All lists every capability of the given peers, and the peers whose manifests are not known.
+// Known returns the offers of a capability in the manifests that were fetched lately. It asks no peer.
+func (c *Catalog) Known(peers []*signedhttp.Party, capabilityID string) []agentapi.Offer {
+	return c.offers(peers, capabilityID, time.Now().Add(-maxAge))
+}
+
+// All lists every capability of the given peers, and the peers whose manifests are not known. The time that it waits
+// counts from the start of each fetch, so a peer that begins to hang delays lists for staleWait in all.
 func (c *Catalog) All(ctx context.Context, peers []*signedhttp.Party) agentapi.Capabilities {
-	began := time.Now()
-	fetches := c.refreshOld(peers)
-	for _, peer := range peers {
-		// A peer whose last fetch failed at once may have come up since, and asking it costs little.
-		if e := c.entry(peer.AppID); e.err != nil && !e.hangs {
-			fetches = append(fetches, c.refresh(peer.AppID))
-		}
-	}
-	await(ctx, fetches, func() bool { return time.Since(began) > staleWait })
+	fetches := append(c.refreshOld(peers), c.retryDown(peers)...)
+	await(ctx, fetches, func(f *fetch) bool { return time.Since(f.created) >= staleWait })
 	var all agentapi.Capabilities
 	for _, peer := range peers {
-		e := c.entry(peer.AppID)
+		e := c.entry(peer)
 		if e.manifest == nil {
 			all.Unavailable = append(all.Unavailable, agentapi.PeerProblem{AppID: peer.AppID, Message: e.problem()})
 			continue
@@ -92,7 +110,7 @@ func (c *Catalog) All(ctx context.Context, peers []*signedhttp.Party) agentapi.C
 func (c *Catalog) offers(peers []*signedhttp.Party, capabilityID string, fetchedSince time.Time) []agentapi.Offer {
 	var found []agentapi.Offer
 	for _, peer := range peers {
-		e := c.entry(peer.AppID)
+		e := c.entry(peer)
 		if capability := e.manifest.Find(capabilityID); capability != nil && !e.fetched.Before(fetchedSince) {
 			found = append(found, agentapi.Offer{AppID: peer.AppID, Capability: capability})
 		}
@@ -102,35 +120,34 @@ func (c *Catalog) offers(peers []*signedhttp.Party, capabilityID string, fetched
 
 // refreshOld starts the fetches that are due, and returns those that are worth waiting for.
 func (c *Catalog) refreshOld(peers []*signedhttp.Party) (fetches []*fetch) {
+	now := time.Now()
 	for _, peer := range peers {
-		e := c.entry(peer.AppID)
-		age := time.Since(e.fetched)
-		if age > maxAge && !e.hangs {
-			fetches = append(fetches, c.refresh(peer.AppID))
+		e := c.entry(peer)
+		age := now.Sub(e.fetched)
+		if age > maxAge && !e.hangs() {
+			fetches = append(fetches, c.refresh(peer))
 		} else if age > retryAge && e.err != nil {
-			c.refresh(peer.AppID)
+			c.refresh(peer)
 		}
 	}
 	return fetches
 }
 
-// await waits for the fetches. It stops waiting for one that has run for slowPeerWait, as soon as enough is true.
-func await(ctx context.Context, fetches []*fetch, enough func() bool) {
-	for _, f := range fetches {
-		f.await(ctx, enough)
-	}
-}
-
-func (f *fetch) await(ctx context.Context, enough func() bool) {
-	for time.Since(f.started) < slowPeerWait || !enough() {
-		select {
-		case <-ctx.Done():
-			return
-		case <-f.done:
-			return
-		case <-time.After(slowPeerWait / 10):
+// retryDown asks again the peers whose last fetch failed at once. They may have come up since, and asking costs little.
+// If there are many, it pauses as misses do.
+func (c *Catalog) retryDown(peers []*signedhttp.Party) (fetches []*fetch) {
+	var down []*signedhttp.Party
+	for _, peer := range peers {
+		if e := c.entry(peer); e.err != nil && e.took < slowPeerWait {
+			down = append(down, peer)
 		}
 	}
+	for _, peer := range down {
+		if time.Since(c.entry(peer).fetched) >= time.Duration(len(down)-1)*missInterval {
+			fetches = append(fetches, c.refresh(peer))
+		}
+	}
+	return fetches
 }
 
 // problem says why the entry has no manifest.
@@ -142,11 +159,12 @@ func (e entry) problem() string {
 }
 
 // explainMiss returns the most useful reason why no peer offers a capability.
-func (c *Catalog) explainMiss(peers []*signedhttp.Party, capabilityID string) *protocol.Error {
+func (c *Catalog) explainMiss(peers []*signedhttp.Party, wanted Wanted) *protocol.Error {
+	capabilityID := wanted.CapabilityID
 	var unavailable *protocol.Error
 	var offered []string
 	for _, peer := range peers {
-		e := c.entry(peer.AppID)
+		e := c.entry(peer)
 		if refused := signedhttp.Unauthenticated(e.err); refused != nil {
 			return refused
 		}
@@ -161,7 +179,9 @@ func (c *Catalog) explainMiss(peers []*signedhttp.Party, capabilityID string) *p
 				"%s offers %s in a form that cannot be used: %s", peer.AppID, capabilityID, err).Bounded()
 		}
 		for _, capability := range e.manifest.Capabilities {
-			offered = append(offered, capability.ID)
+			if wanted.Listed(agentapi.Offer{AppID: peer.AppID, Capability: capability}) {
+				offered = append(offered, capability.ID)
+			}
 		}
 	}
 	if unavailable != nil {

@@ -18,6 +18,7 @@ import (
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/rules"
 	"imdp/internal/sidecar/discovery"
 	"imdp/internal/sidecar/govclient"
 	"imdp/internal/sidecar/outbox"
@@ -51,6 +52,8 @@ type Service struct {
 	ranking   *ranking
 	watchers  watchers
 	replicas  *sqldb.Channel
+	// policy is this app's part of the policy, or nil while that is not known.
+	policy atomic.Pointer[rules.Part]
 	// quotas holds an *outbox.Quota for each lane.
 	quotas sync.Map
 	// creating counts the new delegations that are being stored.

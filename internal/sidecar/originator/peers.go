@@ -1,17 +1,10 @@
 package originator
 
 import (
-	"context"
-
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 )
-
-// Capabilities lists what all the peers offer.
-func (s *Service) Capabilities(ctx context.Context) agentapi.Capabilities {
-	return s.opts.Catalog.All(ctx, s.opts.Peers.Peers.All())
-}
 
 // Peers says how the last call to each peer and to governance went, and which keys are in use.
 func (s *Service) Peers() agentapi.Peers {

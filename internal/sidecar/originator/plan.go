@@ -3,7 +3,6 @@ package originator
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"imdp/internal/capability/manifest"
@@ -59,7 +58,7 @@ func (s *Service) newDraft(caller Caller, sub *Submission) (*draft, *protocol.Er
 		Terms:        store.Terms{UserID: sub.UserID, CallbackURL: s.opts.CallbackURL},
 	}
 	if task := caller.Task; task != nil {
-		d.ID = task.Ref.ID().Child(append(task.Chain(), s.opts.AppID))
+		d.ID = task.Ref.ID().Child(s.Chain(caller))
 		d.Originator = task.Originator
 		d.Parent = task.Ref
 		// Governance takes a child's user from the root.
@@ -96,46 +95,6 @@ func (s *Service) makePlan(ctx context.Context, draft *draft) (plan, error) {
 		return p, ctx.Err()
 	}
 	return p, nil
-}
-
-// candidates returns the offers that could take the draft, best first.
-func (s *Service) candidates(ctx context.Context, draft *draft) ([]agentapi.Offer, *protocol.Error) {
-	chain := draft.Chain()
-	// If no delegate is named, this checks only the depth.
-	if refusal := chain.CheckHop(draft.Delegate); refusal != nil {
-		return nil, refusal
-	}
-	peers := s.opts.Peers.Peers.All()
-	if draft.Delegate != "" {
-		peer := s.opts.Peers.Peers.Find(draft.Delegate)
-		if peer == nil {
-			return nil, protocol.Errorf(protocol.CodeCapabilityNotFound,
-				"%s is not among the `peers` of %s", draft.Delegate, s.opts.AppID)
-		}
-		peers = []*signedhttp.Party{peer}
-	}
-	circular := func(o agentapi.Offer) bool { return !protocol.ValidateNoCircular(chain, o.AppID) }
-	missing := func(in manifest.InputType) bool { return in.Required && !draft.context.Has(in.ContextType) }
-	usable := func(o agentapi.Offer) bool { return !circular(o) && !slices.ContainsFunc(o.Inputs, missing) }
-
-	offers, refusal := s.opts.Catalog.Find(ctx, peers, draft.CapabilityID, usable)
-	if refusal != nil {
-		return nil, refusal
-	}
-	if !slices.ContainsFunc(offers, usable) {
-		for _, offer := range offers {
-			if !circular(offer) {
-				// Scoping for this offer will say which input is missing.
-				return []agentapi.Offer{offer}, nil
-			}
-		}
-		return nil, chain.CheckHop(offers[0].AppID)
-	}
-	offers = slices.DeleteFunc(offers, func(o agentapi.Offer) bool { return !usable(o) })
-	if len(offers) > 1 {
-		s.ranking.sort(ctx, offers)
-	}
-	return offers, nil
 }
 
 // choose returns the plan for the first offer that a dry run allows. If none is allowed, it returns the best plan

@@ -16,12 +16,9 @@ import (
 
 func (a *API) create(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
 	query, wait, refusal := waitQuery(r, "dry_run")
-	if refusal != nil {
-		return refusal
-	}
-	dryRun, err := strconv.ParseBool(query.Get("dry_run"))
-	if query.Has("dry_run") && err != nil {
-		return protocol.Errorf(protocol.CodeInvalidMessage, "?dry_run must be true or false")
+	dryRun, badDryRun := httpx.QueryBool(query, "dry_run")
+	if err := protocol.First(refusal, badDryRun); err != nil {
+		return err
 	}
 	if dryRun {
 		return a.useSubmission(w, r, func(sub *originator.Submission) error {
@@ -30,7 +27,7 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, caller originator.C
 		})
 	}
 	var d *agentapi.Delegation
-	err = a.useSubmission(w, r, func(sub *originator.Submission) (err error) {
+	err := a.useSubmission(w, r, func(sub *originator.Submission) (err error) {
 		d, err = a.Originator.Create(r.Context(), caller, sub)
 		return err
 	})

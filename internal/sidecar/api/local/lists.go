@@ -29,14 +29,19 @@ func (a *API) list(w http.ResponseWriter, r *http.Request, caller originator.Cal
 }
 
 func (a *API) capabilities(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
-	all := a.Originator.Capabilities(r.Context())
+	// Unlike other routes, this one has always ignored parameters that it does not know.
+	all, refusal := httpx.QueryBool(r.URL.Query(), "all")
+	if refusal != nil {
+		return refusal
+	}
+	list := a.Originator.Capabilities(r.Context(), caller, all)
 	var size int64
-	for _, offer := range all.Capabilities {
+	for _, offer := range list.Capabilities {
 		_, document := offer.Contract()
 		size += int64(len(document))
 	}
 	// The offers are in memory already, so only their encoding needs room: its buffer and the copy that is sent.
-	return replyLarge(w, r, caller.Hold, 2*size, func() (any, error) { return all, nil })
+	return replyLarge(w, r, caller.Hold, 2*size, func() (any, error) { return list, nil })
 }
 
 func (a *API) peers(w http.ResponseWriter, _ *http.Request, _ originator.Caller) error {

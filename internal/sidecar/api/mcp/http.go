@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/rs/zerolog"
 
@@ -20,6 +21,8 @@ import (
 const (
 	headerSession = "Mcp-Session-Id"
 	eventStream   = "text/event-stream"
+	// maxServers bounds the lists of tools that are kept. One that was dropped is built again when it is needed.
+	maxServers = 32
 )
 
 // Options are what /mcp needs from its sidecar.
@@ -35,7 +38,11 @@ type Options struct {
 // Handler is /mcp. It keeps no sessions: each request is checked by its own token, and any replica can answer it.
 type Handler struct {
 	opts Options
+	// life ends when stop is called.
+	life context.Context
 	stop context.CancelFunc
+	// servers has a server for each chain of callers, since each gets other tools and other notices of change.
+	servers *lru.Cache[string, *server]
 	// streaming and plain are the SDK's handlers that answer with a stream of events and with one JSON body.
 	streaming, plain http.Handler
 	// calls maps the callKey of each running tools/call to its *exchange.
@@ -45,13 +52,18 @@ type Handler struct {
 // callKey identifies a call for the notifications/cancelled of MCP before 2026-07-28, which is a request of its own.
 type callKey struct{ token, session, id string }
 
-// NewHandler makes the handler. The MCP server behind it is built by the first request.
+// serverKey is the key of the *mcp.Server in the context of a request that goes to the SDK.
+type serverKey struct{}
+
+// NewHandler makes the handler.
 func NewHandler(opts Options) *Handler {
-	life, stop := context.WithCancel(context.Background())
-	server := sync.OnceValue(func() *mcp.Server { return newServer(life, opts.Version, opts.Log).Server })
+	h := &Handler{opts: opts}
+	h.life, h.stop = context.WithCancel(context.Background())
+	// New fails only for a size below one.
+	h.servers, _ = lru.New[string, *server](maxServers)
 	sdkHandler := func(plain bool) http.Handler {
 		return mcp.NewStreamableHTTPHandler(
-			func(*http.Request) *mcp.Server { return server() },
+			func(r *http.Request) *mcp.Server { return r.Context().Value(serverKey{}).(*mcp.Server) },
 			&mcp.StreamableHTTPOptions{
 				Stateless:                    true,
 				JSONResponse:                 plain,
@@ -61,7 +73,20 @@ func NewHandler(opts Options) *Handler {
 			},
 		)
 	}
-	return &Handler{opts: opts, stop: stop, streaming: sdkHandler(false), plain: sdkHandler(true)}
+	h.streaming, h.plain = sdkHandler(false), sdkHandler(true)
+	return h
+}
+
+func (h *Handler) serverFor(c originator.Caller) *server {
+	chain := h.opts.Originator.Chain(c).String()
+	if known, ok := h.servers.Get(chain); ok {
+		return known
+	}
+	made := newServer(h.life, h.opts.Version, h.opts.Log)
+	if earlier, ok, _ := h.servers.PeekOrAdd(chain, made); ok {
+		return earlier
+	}
+	return made
 }
 
 // Close ends the requests that are waiting. It cancels no delegation.
@@ -98,7 +123,7 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 		go func() {
 			defer e.releaseBody()
 			served <- async.Protect(func() error {
-				h.serveSDK(r, token, &caller{sidecar: via, exchange: e})
+				h.serveSDK(r, token, h.serverFor(via.caller), &caller{sidecar: via, exchange: e})
 				return nil
 			})
 		}()
@@ -111,7 +136,7 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 	return <-served
 }
 
-func (h *Handler) serveSDK(r *http.Request, token string, c *caller) {
+func (h *Handler) serveSDK(r *http.Request, token string, s *server, c *caller) {
 	e := c.exchange
 	defer h.trackCall(e, token, r.Header.Get(headerSession))()
 
@@ -119,7 +144,7 @@ func (h *Handler) serveSDK(r *http.Request, token string, c *caller) {
 	if acceptsEvents(r.Header) {
 		sdk = h.streaming
 	}
-	r = r.Clone(withCaller(r.Context(), c))
+	r = r.Clone(context.WithValue(withCaller(r.Context(), c), serverKey{}, s.Server))
 	r.Body = io.NopCloser(bytes.NewReader(e.envelope))
 	r.ContentLength = int64(len(e.envelope))
 	// The SDK insists on these values. The body has been read as JSON already, and the type of the answer is chosen.

@@ -9,6 +9,7 @@ package mcp
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -32,7 +33,8 @@ const watchInterval = 2 * time.Second
 // errStopWaiting ends a request's wait without cancelling its delegation.
 var errStopWaiting = errors.New("the server is stopping, or the token has expired")
 
-// server is the MCP server for both transports. The context of each request says who is calling: see withCaller.
+// server is the MCP server for both transports. It has one list of tools, so it serves only callers that get the same
+// offers. The context of each request says who is calling: see withCaller.
 type server struct {
 	*mcp.Server
 	// life ends when the server stops.
@@ -158,7 +160,7 @@ func tokenExpired(err error) bool {
 
 // refresh returns the tools of the current manifests, and tells listening clients if they have changed.
 func (s *server) refresh(ctx context.Context, from sidecar) (*toolSet, error) {
-	offers, err := from.offers(ctx)
+	offers, err := from.offers(ctx, false)
 	if err != nil {
 		return nil, err
 	}
@@ -177,7 +179,8 @@ func (s *server) refresh(ctx context.Context, from sidecar) (*toolSet, error) {
 }
 
 // find returns what a tool delegates. An unknown name that could be a capability's id is tried as one, so that the
-// sidecar asks its peers again, and explains what is on offer if it finds nothing.
+// sidecar asks its peers again, and explains what is on offer if it finds nothing. A tool that is left out of the list
+// is found too, because it is for governance to deny the call.
 func (s *server) find(ctx context.Context, from sidecar, name string) (*target, error) {
 	s.mu.Lock()
 	tools := s.tools
@@ -194,6 +197,19 @@ func (s *server) find(ctx context.Context, from sidecar, name string) (*target, 
 	}
 	if toolName(name, "") == name {
 		return newTarget(&manifest.Capability{ID: name}, ""), nil
+	}
+	if strings.Contains(name, "__") {
+		offers, err := from.offers(ctx, true)
+		if err != nil {
+			return nil, err
+		}
+		for _, offer := range offers {
+			for _, delegate := range []string{"", offer.AppID} {
+				if toolName(offer.ID, delegate) == name {
+					return newTarget(offer.Capability, delegate), nil
+				}
+			}
+		}
 	}
 	return nil, protocol.Errorf(protocol.CodeCapabilityNotFound, "there is no tool named %q", protocol.Label(name))
 }

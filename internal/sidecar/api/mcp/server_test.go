@@ -21,7 +21,7 @@ import (
 // It panics for any other capability.
 type echoSidecar struct{ sidecar }
 
-func (s *echoSidecar) offers(context.Context) ([]agentapi.Offer, error) {
+func (s *echoSidecar) offers(context.Context, bool) ([]agentapi.Offer, error) {
 	input := manifest.InputType{ContextType: "input"}
 	return []agentapi.Offer{offerOf("b", "work", input)}, nil
 }

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"context"
+	"strconv"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -15,7 +16,8 @@ import (
 
 // sidecar is what one caller may do with delegations. Its errors are safe for that caller to read.
 type sidecar interface {
-	offers(ctx context.Context) ([]agentapi.Offer, error)
+	// offers lists what a rule could allow for the caller or, with all, whatever the peers offer.
+	offers(ctx context.Context, all bool) ([]agentapi.Offer, error)
 	create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error)
 	// follow returns a delegation once it has ended, or after wait.
 	follow(ctx context.Context, id protocol.ID, wait time.Duration, seen onReport) (*agentapi.Delegation, error)
@@ -36,11 +38,11 @@ type inProcess struct {
 }
 
 // offers checks the token each time, because a client that listens for changes keeps one request open.
-func (p *inProcess) offers(ctx context.Context) ([]agentapi.Offer, error) {
+func (p *inProcess) offers(ctx context.Context, all bool) ([]agentapi.Offer, error) {
 	if _, err := p.identify(ctx); err != nil {
 		return nil, httpx.Public(p.log, err)
 	}
-	return p.originator.Capabilities(ctx).Capabilities, ctx.Err()
+	return p.originator.Capabilities(ctx, p.caller, all).Capabilities, ctx.Err()
 }
 
 func (p *inProcess) create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error) {
@@ -74,12 +76,12 @@ func (p *inProcess) public(d *agentapi.Delegation, err error) (*agentapi.Delegat
 // remote is a sidecar that is reached through its local API.
 type remote struct{ client *localclient.Client }
 
-func (r remote) offers(ctx context.Context) ([]agentapi.Offer, error) {
-	all, err := localclient.Get[agentapi.Capabilities](ctx, r.client, "/v1/capabilities")
+func (r remote) offers(ctx context.Context, all bool) ([]agentapi.Offer, error) {
+	list, err := localclient.Get[agentapi.Capabilities](ctx, r.client, "/v1/capabilities?all="+strconv.FormatBool(all))
 	if err != nil {
 		return nil, err
 	}
-	return all.Capabilities, nil
+	return list.Capabilities, nil
 }
 
 func (r remote) create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error) {

@@ -1,0 +1,103 @@
+package discovery
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"imdp/internal/platform/async"
+	"imdp/internal/platform/signedhttp"
+)
+
+// A fetch takes one of fetchSlots, and gives it back after slotTime even if it has no answer yet, so that peers that
+// hang do not hold up the others. With fetchTimeout, that allows about 320 fetches at once.
+const (
+	fetchSlots = 32
+	slotTime   = 500 * time.Millisecond
+)
+
+// fetch is one query for a manifest, which may still be waiting for a slot.
+type fetch struct {
+	created time.Time
+	done    chan struct{}
+	// urgent, once it is raised, lets the fetch start without a slot.
+	urgent async.Signal
+}
+
+// refresh starts to fetch a peer's manifest, unless a fetch is in flight already, and returns the fetch.
+func (c *Catalog) refresh(peer *signedhttp.Party) *fetch {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.entries[peer.AppID].at(peer.URL)
+	if e.inFlight != nil {
+		return e.inFlight
+	}
+	f := &fetch{created: time.Now(), done: make(chan struct{}), urgent: async.NewSignal()}
+	e.inFlight = f
+	c.entries[peer.AppID] = e
+	if !c.group.Go(func(ctx context.Context) { c.runFetch(ctx, peer.AppID, e) }) {
+		close(f.done)
+	}
+	return f
+}
+
+// runFetch fetches a manifest, and replaces the peer's entry.
+func (c *Catalog) runFetch(ctx context.Context, peer string, old entry) {
+	f := old.inFlight
+	defer close(f.done)
+	select {
+	case c.fetching <- struct{}{}:
+		release := sync.OnceFunc(func() { <-c.fetching })
+		defer release()
+		defer time.AfterFunc(slotTime, release).Stop()
+	case <-f.urgent:
+	case <-ctx.Done():
+		return
+	}
+	started := time.Now()
+	e := old.outdated()
+	e.err = async.Protect(func() error { return c.load(ctx, peer, &e) })
+	e.fetched = time.Now()
+	e.took = e.fetched.Sub(started)
+	if e.err != nil && old.err == nil {
+		c.log.Warn().Str("peer", peer).Err(e.err).Msg("cannot fetch a peer's manifest")
+	}
+	if async.IsPanic(e.err) {
+		// Callers see this error, and must not see the stack.
+		e.err = errors.New("a bug in imdp was triggered by the manifest; see the log")
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// The peer may have moved or left in the meantime.
+	if c.entries[peer].inFlight == f {
+		c.entries[peer] = e
+	}
+}
+
+// await waits for the fetches. It stops waiting for one that is older than slowPeerWait, as soon as enough is true.
+func await(ctx context.Context, fetches []*fetch, enough func(*fetch) bool) {
+	for _, f := range fetches {
+		f.await(ctx, enough)
+	}
+}
+
+func (f *fetch) await(ctx context.Context, enough func(*fetch) bool) {
+	for !f.ended() && (time.Since(f.created) < slowPeerWait || !enough(f)) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.done:
+		case <-time.After(slowPeerWait / 10):
+		}
+	}
+}
+
+func (f *fetch) ended() bool {
+	select {
+	case <-f.done:
+		return true
+	default:
+		return false
+	}
+}
