@@ -41,6 +41,7 @@ const (
 const (
 	CodeNotFound      Code = "NOT_FOUND"
 	CodeForbidden     Code = "FORBIDDEN"
+	CodeConflict      Code = "CONFLICT"
 	CodeTaskEnded     Code = "TASK_ENDED"
 	CodeLimitExceeded Code = "LIMIT_EXCEEDED"
 	CodeChildLimit    Code = "CHILD_LIMIT"

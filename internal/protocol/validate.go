@@ -41,6 +41,11 @@ func RequireSeconds(seconds int, path string) *Error {
 	return Require(seconds >= 1, path, "must be a whole number of seconds, 1 or more")
 }
 
+// RequireCount returns an error unless the field at path is given, and is a possible number of tokens.
+func RequireCount(tokens *int64, path string) *Error {
+	return Require(tokens != nil && validCount(*tokens), path, "must be a number from 0 to 1000000000000")
+}
+
 func requireEach(list []string, path string, require func(item, path string) *Error) *Error {
 	if len(list) > MaxListLength {
 		return Invalid(path, "may list at most %d entries", MaxListLength)

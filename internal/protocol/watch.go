@@ -75,8 +75,12 @@ type DirectoryApp struct {
 type Stop struct {
 	// Seq rises with each order, even after governance's store is restored from a backup.
 	Seq          int64  `json:"seq"`
-	Originator   string `json:"originator"`
-	DelegationID ID     `json:"delegation_id"`
+	Originator   string `json:"originator,omitzero"`
+	DelegationID ID     `json:"delegation_id,omitzero"`
+	// Recheck marks an order that names no delegation. It asks the sidecar to send a dry-run VERIFY for each of its
+	// open tasks, and to end those that are denied as SUSPENDED. This reaches work that a sender has recorded as ended
+	// while its delegate still runs it.
+	Recheck bool `json:"recheck,omitzero"`
 	// Reason is written by governance. It holds no text of an operator's, since it travels up the chain.
 	Reason string `json:"reason"`
 }

@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"io"
 	"math"
 	"net/http"
 
@@ -23,15 +22,16 @@ const (
 	PathUsage     = "/v1/usage"
 	PathEraseUser = "/v1/audit/erase-user"
 	PathWhoAmI    = "/v1/whoami"
+	// PathSuspensions is followed by /{id} to lift one.
+	PathSuspensions = "/v1/suspensions"
+	// PathDelegations is followed by /{id}/cancel or /{id}/charge.
+	PathDelegations = "/v1/delegations"
 )
 
 // MaxPage is the most entries on a page of the audit log. An entry's size is limited, so a page stays below 5 MiB.
 const MaxPage = 1000
 
-const (
-	defaultPage  = 100
-	maxEraseBody = 4 << 10
-)
+const defaultPage = 100
 
 // outcomes lists every outcome that an audit entry can have.
 var outcomes = []protocol.Status{
@@ -39,24 +39,20 @@ var outcomes = []protocol.Status{
 	protocol.StatusFailed, protocol.StatusTimeout, protocol.StatusRejected, ledger.StatusExpired,
 }
 
-// EraseRequest is the body of PathEraseUser. The id is not in the URL, because proxies log URLs.
-type EraseRequest struct {
-	UserID string `json:"user_id"`
-}
-
-// EraseAnswer says whether the user was known.
-type EraseAnswer struct {
-	Erased bool `json:"erased"`
-}
-
 // MountLocal adds the operator's routes to a router that uses operator.Authenticate. Every route needs a role.
 func MountLocal(router chi.Router, service *decision.Service, log zerolog.Logger) {
 	h := local{service}
 	viewer := router.With(operator.Require(operator.Viewer))
+	stopper := router.With(operator.Require(operator.Stopper))
 	admin := router.With(operator.Require(operator.Admin))
 	viewer.Get(PathWhoAmI, whoAmI)
 	viewer.Get(PathAudit, httpx.Handle(&log, h.audit))
 	viewer.Get(PathUsage, httpx.Handle(&log, h.usage))
+	viewer.Get(PathSuspensions, httpx.Handle(&log, h.suspensions))
+	stopper.Post(PathSuspensions, httpx.Handle(&log, h.suspend))
+	stopper.Delete(PathSuspensions+"/{id}", httpx.Handle(&log, h.resume))
+	stopper.Post(PathDelegations+"/{id}/cancel", httpx.Handle(&log, h.cancel))
+	admin.Post(PathDelegations+"/{id}/charge", httpx.Handle(&log, h.charge))
 	admin.Post(PathEraseUser, httpx.Handle(&log, h.eraseUser))
 }
 
@@ -93,21 +89,4 @@ func (h local) usage(w http.ResponseWriter, r *http.Request) error {
 	by := cmp.Or(ledger.Dimension(query.Get("by")), ledger.ByOriginator)
 	usage, err := h.service.Usage(r.Context(), by, filter, query.Get("after"))
 	return httpx.SendOK(w, usage, err)
-}
-
-func (h local) eraseUser(w http.ResponseWriter, r *http.Request) error {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxEraseBody))
-	if err != nil {
-		return protocol.Invalid("", "must arrive whole, and be at most %d bytes", maxEraseBody)
-	}
-	var erase EraseRequest
-	if fault := protocol.UnmarshalStrict(body, &erase); fault != nil {
-		return fault
-	}
-	required := protocol.Require(erase.UserID != "", "/user_id", "is required")
-	if fault := protocol.First(required, protocol.RequireLabel(erase.UserID, "/user_id")); fault != nil {
-		return fault
-	}
-	erased, err := h.service.EraseUser(r.Context(), erase.UserID)
-	return httpx.SendOK(w, EraseAnswer{erased}, err)
 }

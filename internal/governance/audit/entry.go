@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"strconv"
+	"strings"
 	"time"
 
 	"imdp/internal/protocol"
@@ -27,22 +28,54 @@ const (
 	EventExpiry     Event = "EXPIRY"
 	EventErasure    Event = "ERASURE"
 	EventThrottled  Event = "THROTTLED"
+	EventDirectory  Event = "DIRECTORY"
+)
+
+// The events of stopping work. In those of a suspension, RuleID is its id, and Delegate the app that it names.
+const (
+	EventSuspend Event = "SUSPEND"
+	EventResume  Event = "RESUME"
+	EventLapse   Event = "LAPSE"
+	EventRemoval Event = "REMOVAL"
+	EventCancel  Event = "CANCEL"
+	// EventStop is the end of one delegation that a suspension, a removal or a cancel has stopped.
+	EventStop Event = "STOP"
+	// EventCharge is an operator's correction of a charge.
+	EventCharge Event = "CHARGE"
 )
 
 // Events lists every event.
 var Events = []Event{
-	EventRequest, EventVerify, EventRecord, EventCorrection, EventExpiry, EventErasure, EventThrottled,
+	EventRequest, EventVerify, EventRecord, EventCorrection, EventExpiry, EventErasure, EventThrottled, EventDirectory,
+	EventSuspend, EventResume, EventLapse, EventRemoval, EventCancel, EventStop, EventCharge,
+}
+
+// operatorPrefix has a character that no app id can have, so no app can pass for an operator.
+const operatorPrefix = "operator:"
+
+// OperatorSigner returns the Signer of what the operator with this name does.
+func OperatorSigner(name string) string { return operatorPrefix + protocol.Label(name) }
+
+// Operator returns the name of the operator who caused the entry, or "" if none did.
+func (e Entry) Operator() string {
+	if name, found := strings.CutPrefix(e.Signer, operatorPrefix); found {
+		return name
+	}
+	return ""
 }
 
 // Settlement says how an ALLOW's tokens count against its budget. It is empty where there was no ALLOW.
 type Settlement string
 
-// An ALLOW starts Reserved. Only Reported is final: a late report replaces Assumed and Released.
+// An ALLOW starts Reserved. A late report replaces Assumed and Released. Only an operator can replace Reported or
+// Corrected.
 const (
 	Reserved Settlement = "RESERVED"
 	Reported Settlement = "REPORTED"
 	Assumed  Settlement = "ASSUMED"
 	Released Settlement = "RELEASED"
+	// Corrected is a charge that an operator has set.
+	Corrected Settlement = "CORRECTED"
 )
 
 // Entry is one line of the log. No field holds a line break, and digests are in lower-case hexadecimal.

@@ -162,7 +162,7 @@ func TestPages(t *testing.T) {
 			}
 		})
 		t.Run("an erased user is gone", func(t *testing.T) {
-			_, err := s.service.EraseUser(t.Context(), "u-1")
+			_, err := s.service.EraseUser(t.Context(), "local", "u-1", "")
 			require.NoError(t, err)
 			for _, address := range []string{"", "denials", "chain?originator=a&id=root"} {
 				assert.NotContains(t, s.text(address), " u-1 ")

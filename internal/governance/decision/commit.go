@@ -74,13 +74,21 @@ func (s *Service) commit(calls [][]step) error {
 	for _, step := range steps {
 		keys = append(keys, step.keys...)
 	}
-	var j *judge
-	err := s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
-		j = &judge{Batch: b, policy: s.Policy(), limits: s.limits}
-		b.Load(keys...)
+	return s.update(func(j *judge) {
+		j.Load(keys...)
 		for _, step := range steps {
 			step.apply(j)
 		}
+	})
+}
+
+// update runs fn in a transaction of the ledger, and logs and counts what it committed. It may run fn again after a
+// rollback.
+func (s *Service) update(fn func(*judge)) error {
+	var j *judge
+	err := s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
+		j = &judge{Batch: b, policy: s.Policy(), limits: s.limits}
+		fn(j)
 	})
 	if err == nil {
 		s.observe(j)

@@ -25,11 +25,18 @@ func (s *Service) observe(j *judge) {
 	entries := j.Entries()
 	for i := range entries {
 		e := &entries[i]
-		if e.Event == audit.EventThrottled {
+		switch e.Event {
+		case audit.EventThrottled:
 			continue // It has a log line of its own.
-		}
-		if e.Event == audit.EventRequest || e.Event == audit.EventVerify {
+		case audit.EventSuspend, audit.EventResume, audit.EventLapse, audit.EventCancel, audit.EventCharge,
+			audit.EventErasure:
+			// The reason is left to the audit log, because an operator may have named a user in it.
+			s.opts.Log.Info().Str("by", e.Signer).Int64("audit_seq", e.Seq).Msg(string(e.Event))
+			continue
+		case audit.EventRequest, audit.EventVerify:
 			s.opts.Metrics.Decided(protocol.MessageType(e.Event), e.Originator, e.ReasonCode)
+		case audit.EventStop:
+			s.opts.Metrics.Stopped(e.Originator)
 		}
 		level := zerolog.DebugLevel
 		if e.ReasonCode != "" || e.Event == audit.EventExpiry {

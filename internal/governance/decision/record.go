@@ -31,13 +31,22 @@ func (j *judge) record(signer string, r *protocol.Record) *protocol.Error {
 	}
 	settles := d.Open() || correctsCharge(d, r.Tokens)
 	event := audit.EventCorrection
-	if d.RecordedAt == 0 {
+	note := ""
+	switch {
+	case wasStopped(d):
+		// The end that governance gave it stands. The record only settles its tokens.
+		event = audit.EventRecord
+		d.RecordedAt = j.Now.UnixMilli()
+		if r.ErrorCode != protocol.CodeCancelled {
+			note = "governance had stopped it; its sender recorded " + string(r.Status)
+		}
+	case d.RecordedAt == 0:
 		event = audit.EventRecord
 		d.RecordedAt = j.Now.UnixMilli()
 		d.Status = r.Status
 		d.ErrorCode = r.ErrorCode.Public()
 		d.DurationMS = r.DurationMS
-	} else if !settles {
+	case !settles:
 		return nil
 	}
 	if settles {
@@ -46,13 +55,14 @@ func (j *judge) record(signer string, r *protocol.Record) *protocol.Error {
 	e := j.entry(event, signer, d, string(d.Status))
 	e.ErrorCode = d.ErrorCode.Public() // An earlier version may have stored an agent's own code.
 	e.DurationMS = d.DurationMS
+	e.Reason = note
 	e.ResultSHA256 = strings.ToLower(r.ResultSHA256)
 	j.Append(e)
 	return nil
 }
 
-// correctsCharge reports whether tokens change the charge of a closed delegation. Readable tokens replace any charge
-// that was not reported. Unreadable ones replace only a released charge.
+// correctsCharge reports whether tokens change the charge of a closed delegation. Readable tokens replace an assumed
+// or a released charge. Unreadable ones replace only a released charge.
 func correctsCharge(d *ledger.Delegation, tokens *protocol.Tokens) bool {
 	return d.Settlement == audit.Released && tokens != nil || d.Settlement == audit.Assumed && tokens.Reported() != nil
 }

@@ -279,7 +279,7 @@ func TestARootThatItsSidecarRefusedHasAnErasableUser(t *testing.T) {
 		assert.Equal(t, []string{"RECORD FAILED"}, s.events("user_id=u-1"), "a record cannot change a known user")
 		assert.Equal(t, []string{"u-1:1 0 0 0"}, s.usageLines("by=user&user_id=u-1"))
 
-		erased, err := s.service.EraseUser(t.Context(), "u-1")
+		erased, err := s.service.EraseUser(t.Context(), "local", "u-1", "")
 		require.NoError(t, err)
 		assert.True(t, erased)
 		assert.True(t, s.audit("delegation_id=refused").Entries[0].Erased())

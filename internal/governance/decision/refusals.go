@@ -25,6 +25,15 @@ const (
 var ErrThrottled = protocol.Errorf(protocol.CodeOverloaded,
 	"this app has had too many refusals, and this would be another; try again later").RetryAfter(1)
 
+// throttled answers a message whose denial is not stored, because its signer is over the rate for refusals. Work that
+// is suspended is denied all the same, so that a busy app's delegations end and do not queue up behind that rate.
+func throttled(denial *protocol.Decision) protocol.Ruling {
+	if denial.ReasonCode == protocol.ReasonSuspended {
+		return protocol.Ruling{Decision: denial}
+	}
+	return protocol.Ruling{Error: ErrThrottled}
+}
+
 // refusalLimits holds a throttle for each kind of refusal. They are separate so that a flood of denials cannot stop a
 // sidecar from delivering its records.
 type refusalLimits struct {

@@ -73,7 +73,7 @@ func TestDenialsBeyondTheRateGet429AndOneCountedEntry(t *testing.T) {
 	s.end(hop("a", "good", "b"), 1)
 	s.end(hop("a", "refused-by-its-sidecar", "b"), 0)
 
-	erased, err := s.service.EraseUser(t.Context(), "u-1")
+	erased, err := s.service.EraseUser(t.Context(), "local", "u-1", "")
 	require.NoError(t, err)
 	assert.False(t, erased, "a throttled request does not store its user")
 

@@ -1,6 +1,7 @@
 package decision
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"slices"
@@ -21,7 +22,7 @@ const maxDeniedTypes = 16
 // request answers a REQUEST (RFC 5.1, steps 4 and 5).
 func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 	if d := j.findSentBy(signer, r.AppID, r.DelegationID); d != nil && !r.DryRun {
-		return answerRepeat(d, r)
+		return j.answerRepeat(d, r)
 	}
 	c, ok := j.proveChain(signer, r.AppID, r.DelegationID)
 	if !ok {
@@ -36,7 +37,10 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 	if c.root == nil {
 		d.User.UserID = r.UserID
 	}
-	denial := j.checkPolicy(c, r, d)
+	denial := j.checkNotStopped(d)
+	if denial == nil {
+		denial = j.checkPolicy(c, r, d)
+	}
 	if denial != nil {
 		d.Decision = protocol.Deny
 		d.ReasonCode = denial.ReasonCode
@@ -47,7 +51,7 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 		return protocol.Ruling{Decision: decisionOf(d)}
 	}
 	if denial != nil && !j.limits.denials.Allow(signer) {
-		return protocol.Ruling{Error: ErrThrottled}
+		return throttled(denial)
 	}
 	if c.root == nil {
 		d.User = j.User(r.UserID)
@@ -75,8 +79,9 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 	return j.appendDecision(signer, r, d, decisionOf(d))
 }
 
-// answerRepeat answers a REQUEST for a delegation that is already known. It changes nothing.
-func answerRepeat(d *ledger.Delegation, r *protocol.Request) protocol.Ruling {
+// answerRepeat answers a REQUEST for a delegation that is already known. It changes nothing, and gives the first
+// answer again unless the work has since been suspended or stopped.
+func (j *judge) answerRepeat(d *ledger.Delegation, r *protocol.Request) protocol.Ruling {
 	switch {
 	case d.Decision == "":
 		// The delegation's record arrived before its REQUEST.
@@ -85,6 +90,8 @@ func answerRepeat(d *ledger.Delegation, r *protocol.Request) protocol.Ruling {
 	case d.Terms.Fingerprint != fingerprint(r) || d.Terms.ParentID == "" && !isForUser(d, r.UserID):
 		const message = "this delegation_id was already requested on other terms; repeat those, or use a new id"
 		return protocol.Ruling{Error: protocol.Errorf(protocol.CodeDelegationConflict, message)}
+	case d.Decision == protocol.Allow:
+		return protocol.Ruling{Decision: cmp.Or(j.checkNotStopped(d), decisionOf(d))}
 	}
 	return protocol.Ruling{Decision: decisionOf(d)}
 }

@@ -2,6 +2,7 @@
 // tokens, and writes the audit log. It uses the ledger and the policy, and knows nothing of HTTP.
 //
 // Each kind of message has a file: request.go, verify.go and record.go. The budget and rate checks are in budget.go.
+// What operators do is in suspend.go and actions.go, and stop.go ends the work that they stop.
 package decision
 
 import (
@@ -30,6 +31,8 @@ type Options struct {
 	Metrics   *telemetry.Metrics
 	Tracer    *telemetry.Tracer
 	Log       zerolog.Logger
+	// KnownApp reports whether the directory lists an app. It may be nil.
+	KnownApp func(appID string) bool
 	// Clock replaces the database's clock in tests. It may be nil.
 	Clock func() time.Time
 	// RefusalRate, unless zero, replaces defaultRefusalRate in tests and benchmarks.
@@ -44,7 +47,9 @@ type Service struct {
 	limits  refusalLimits
 	// queued holds a *semaphore.Weighted for each signer, which counts its steps in commits.
 	queued sync.Map
-	group  *async.Group
+	// stopping is held while this process carries out the jobs that stop work.
+	stopping sync.Mutex
+	group    *async.Group
 }
 
 // New starts a service.
@@ -58,6 +63,11 @@ func New(opts Options) *Service {
 	s.limits.denials = s.newThrottle("refused REQUESTs and VERIFYs")
 	s.limits.records = s.newThrottle("records of work that was never requested")
 	s.group.Loop(nil, s.sweep)
+	s.group.Loop(opts.Ledger.StopJobAdded(), s.followUpActions)
+	opts.Metrics.WatchSuspensions(func(ctx context.Context) (int, error) {
+		list, err := s.Suspensions(ctx)
+		return len(list), err
+	})
 	return s
 }
 
@@ -125,19 +135,4 @@ func (s *Service) Audit(ctx context.Context, q ledger.AuditQuery) (audit.Page[au
 // Usage sums up delegations and their tokens. It returns the page of groups whose keys come after the given one.
 func (s *Service) Usage(ctx context.Context, by ledger.Dimension, f ledger.Filter, after string) (ledger.Usage, error) {
 	return s.opts.Ledger.Usage(ctx, by, f, after)
-}
-
-// EraseUser removes a user's id from the store, and reports whether it was there.
-func (s *Service) EraseUser(ctx context.Context, userID string) (erased bool, err error) {
-	err = s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
-		var user audit.User
-		user, erased = b.Erase(userID)
-		if erased {
-			b.Append(audit.Entry{Event: audit.EventErasure, Signer: protocol.GovernanceID, User: user})
-		}
-	})
-	if err != nil {
-		return false, err
-	}
-	return erased, s.opts.Ledger.Scrub(ctx)
 }

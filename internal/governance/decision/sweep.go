@@ -8,9 +8,13 @@ import (
 // sweepPause is not longer than grace, so an ALLOW that is given during a pause cannot expire before the pause ends.
 const sweepPause = grace
 
-// sweep expires the ALLOWs that are overdue and applies retention. It only reads unless there is work.
+// sweep expires the ALLOWs that are overdue, deletes old orders to stop, and applies retention. It only reads unless
+// there is work.
 func (s *Service) sweep(ctx context.Context) time.Duration {
 	pause, err := s.expireOverdue(ctx)
+	if err == nil {
+		err = s.opts.Ledger.PruneStops(ctx, s.opts.Clock())
+	}
 	if err == nil && s.opts.Retention > 0 {
 		err = s.opts.Ledger.Prune(ctx, s.opts.Clock().Add(-s.opts.Retention))
 		pause = min(pause, max(s.opts.Retention, time.Second))

@@ -30,7 +30,7 @@ func (j *judge) verify(signer string, r *protocol.Request) protocol.Ruling {
 		d.Status = protocol.StatusRunning
 		d.VerifiedAt = j.Now.UnixMilli()
 	} else if !j.limits.denials.Allow(signer) {
-		return protocol.Ruling{Error: ErrThrottled}
+		return throttled(decision)
 	}
 	return j.appendDecision(signer, r, d, decision)
 }
@@ -43,6 +43,9 @@ const omitted = "the REQUEST stated %s and the delegate's manifest does not; " +
 
 // compareWithAllow answers a VERIFY by the delegate of d.
 func (j *judge) compareWithAllow(d *ledger.Delegation, r *protocol.Request) *protocol.Decision {
+	if denial := j.checkNotStopped(d); denial != nil {
+		return denial
+	}
 	if !d.Open() {
 		return deny(protocol.ReasonNotRequested,
 			"this delegation was denied or has ended; the sender must get an ALLOW for a new one")

@@ -75,12 +75,6 @@ type AuditQuery struct {
 	After, Limit           int64
 }
 
-// Head returns the audit log's head.
-func (s *Store) Head(ctx context.Context) (head audit.Head, err error) {
-	_, err = sqldb.Get(s.db.Read(ctx), []any{&head.Seq, &head.Hash}, `SELECT seq, hash FROM audit_head`)
-	return head, err
-}
-
 // Audit reads a page of the log, oldest first. The page has no entry that is newer than its Head.
 func (s *Store) Audit(ctx context.Context, q AuditQuery) (page audit.Page[audit.Entry], err error) {
 	page.Head, err = s.Head(ctx)

@@ -27,12 +27,19 @@ type Batch struct {
 	err   error
 	cache *cache
 	head  audit.Head
+	// headMoved says which table holds the head; see head.go.
+	headMoved       bool
+	suspensionCount int64
 	// entryTime is Now as audit entries show it.
 	entryTime string
 	// rows holds every delegation that the batch has looked up or added.
 	rows    map[Key]loadedRow
 	spent   map[Window]int64
 	entries []audit.Entry
+
+	orders       []order
+	lastStopSeq  int64
+	addedStopJob bool
 }
 
 // loadedRow is a delegation in a batch.
@@ -53,7 +60,7 @@ func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 		b = &Batch{tx: tx, cache: s.cache, rows: map[Key]loadedRow{}, spent: map[Window]int64{}}
 		// The batch changes the cache, so the store gets it back only after a commit.
 		s.cache = nil
-		if !b.get([]any{&b.head.Seq, &b.head.Hash}, `SELECT seq, hash FROM audit_head`+s.db.ForUpdate()) {
+		if !s.lockHead(b) {
 			return cmp.Or(b.err, errors.New("the audit log's head is missing"))
 		}
 		if b.cache == nil || b.cache.head != b.head {
@@ -68,6 +75,7 @@ func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 	if err == nil {
 		b.cache.update(b)
 		s.cache = b.cache
+		s.announce(b)
 	}
 	return err
 }
@@ -150,6 +158,7 @@ func (b *Batch) Entries() []audit.Entry { return b.entries }
 
 // flush writes each changed row once. Usage is computed from the changes to the delegations, so the two always agree.
 func (b *Batch) flush() {
+	b.writeOrders()
 	if len(b.entries) == 0 || b.err != nil {
 		return
 	}
@@ -169,5 +178,5 @@ func (b *Batch) flush() {
 	sums.write(b.tx)
 	b.writeWindows()
 	writeEntries(b.tx, b.Now, b.entries)
-	b.tx.Queue(`UPDATE audit_head SET seq = ?, hash = ?`, b.head.Seq, b.head.Hash)
+	b.writeHead()
 }

@@ -13,6 +13,8 @@ type cache struct {
 	open  map[Key]*Delegation
 	used  map[Window]int64
 	users map[string]audit.User
+	// suspensions is nil until they are needed.
+	suspensions []Suspension
 }
 
 func newCache() *cache {

@@ -69,7 +69,7 @@ func countsOf(decision protocol.Verdict, s *State) Counts {
 		Rejected:    oneIf(s.Status == protocol.StatusRejected),
 		Expired:     oneIf(s.Status == StatusExpired),
 		Reserved:    oneIf(s.Settlement == audit.Reserved) * s.Tokens,
-		Reported:    oneIf(s.Settlement == audit.Reported) * s.Tokens,
+		Reported:    oneIf(s.Settlement == audit.Reported || s.Settlement == audit.Corrected) * s.Tokens,
 		Assumed:     oneIf(s.Settlement == audit.Assumed) * s.Tokens,
 	}
 }

@@ -1,5 +1,6 @@
 // Package ledger is governance's store, on SQLite or PostgreSQL. It holds the delegations and their charges, the
-// budget and rate windows, hourly usage and the audit log. It makes no decisions, and imports no transport.
+// budget and rate windows, hourly usage, suspensions, orders to stop work, and the audit log. It makes no decisions,
+// and imports no transport.
 package ledger
 
 import (
@@ -9,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"imdp/internal/platform/async"
 	"imdp/internal/platform/sqldb"
 )
 
@@ -19,9 +21,15 @@ var migrations embed.FS
 type Store struct {
 	db *sqldb.DB
 
-	// writing guards cache, which is nil after a failed update.
-	writing sync.Mutex
-	cache   *cache
+	// writing guards headMoved and cache, which is nil after a failed update.
+	writing   sync.Mutex
+	headMoved bool
+	cache     *cache
+
+	listeners    stopListeners
+	stopNotices  *sqldb.Channel
+	stopJobAdded async.Signal
+	group        *async.Group
 }
 
 // Open opens the ledger, creating and migrating it as needed. It supplies opts.Migrations.
@@ -32,7 +40,12 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{db: db}, nil
+	s := &Store{db: db, stopJobAdded: async.NewSignal(), group: async.NewGroup()}
+	s.stopNotices = db.Channel("stops", s.listeners.tell)
+	if db.Shared() {
+		s.group.Loop(nil, s.pollStops)
+	}
+	return s, nil
 }
 
 // Healthy reports whether the store is taking writes.
@@ -45,4 +58,7 @@ func (s *Store) Now() time.Time { return s.db.Time() }
 func (s *Store) Secret() []byte { return s.db.Secret() }
 
 // Close closes the store.
-func (s *Store) Close() { s.db.Close() }
+func (s *Store) Close() {
+	s.group.Close()
+	s.db.Close()
+}

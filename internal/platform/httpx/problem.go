@@ -36,6 +36,7 @@ var statuses = map[protocol.Code]int{
 	protocol.CodeNotFound:              http.StatusNotFound,
 	protocol.CodeCapabilityNotFound:    http.StatusNotFound,
 	protocol.CodeDelegationConflict:    http.StatusConflict,
+	protocol.CodeConflict:              http.StatusConflict,
 	protocol.CodeTaskEnded:             http.StatusGone,
 	protocol.CodeLimitExceeded:         http.StatusRequestEntityTooLarge,
 	protocol.CodeOverloaded:            http.StatusTooManyRequests,

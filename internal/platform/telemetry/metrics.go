@@ -17,7 +17,7 @@ type Metrics struct {
 	registry *prometheus.Registry
 
 	delegations, tasks                     outcomes
-	tokens, decisions, denials             *counters
+	tokens, decisions, denials, stopped    *counters
 	authFailures, shed, abandoned, retries *counters
 	reloadFailed                           *prometheus.GaugeVec
 }
@@ -67,6 +67,8 @@ func NewMetrics() *Metrics {
 			question, open("originator"), closed("decision", protocol.Allow, protocol.Deny)),
 		denials: newCounters(r, "imdp_denials_total", "Denials by governance.",
 			question, open("originator"), closed("reason", protocol.ReasonCodes...)),
+		stopped: newCounters(r, "imdp_stopped_total", "Open delegations that governance has stopped.",
+			open("originator")),
 		authFailures: newCounters(r, "imdp_auth_failures_total", "Calls that failed authentication.",
 			open("listener"), open("cause")),
 		shed:      newCounters(r, "imdp_shed_total", "Calls refused for overload.", open("limit")),
@@ -149,6 +151,9 @@ func (m *Metrics) Decided(kind protocol.MessageType, originator string, reason p
 	}
 	m.decisions.with(labelValues{string(kind), originator, string(verdict)}).Inc()
 }
+
+// Stopped counts an open delegation that governance has stopped.
+func (m *Metrics) Stopped(originator string) { m.stopped.with(labelValues{originator}).Inc() }
 
 // AuthFailed counts a call that failed authentication. cause is a fixed word, never the caller's text.
 func (m *Metrics) AuthFailed(listener, cause string) {

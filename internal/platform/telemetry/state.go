@@ -33,6 +33,7 @@ type Owed struct {
 var (
 	storeHealthy    = newGauge("imdp_store_healthy", "1 if the store takes writes.")
 	backlogReadable = newGauge("imdp_backlog_readable", "1 if this scrape could read the backlog from the store.")
+	suspensions     = newGauge("imdp_suspensions", "Suspensions in force.")
 	tasksQueued     = newGauge("imdp_tasks_queued", "Accepted tasks that wait for the agent.", "capability")
 	tasksRunning    = newGauge("imdp_tasks_running", "Tasks that the agent is working on.", "capability")
 	owedMessages    = newGauge("imdp_owed_messages", "Messages not yet delivered.", "kind")
@@ -42,6 +43,17 @@ var (
 // WatchStore makes each scrape call healthy, for imdp_store_healthy.
 func (m *Metrics) WatchStore(healthy func() bool) {
 	m.registry.MustRegister(collector(func(ch chan<- prometheus.Metric) { ch <- storeHealthy.at(oneIf(healthy())) }))
+}
+
+// WatchSuspensions makes each scrape call count, for imdp_suspensions. If that fails, the scrape leaves it out.
+func (m *Metrics) WatchSuspensions(count func(context.Context) (int, error)) {
+	m.registry.MustRegister(collector(func(ch chan<- prometheus.Metric) {
+		ctx, cancel := context.WithTimeout(context.Background(), backlogTimeout)
+		defer cancel()
+		if n, err := count(ctx); err == nil {
+			ch <- suspensions.at(float64(n))
+		}
+	}))
 }
 
 // WatchBacklog makes each scrape call read. If that fails, imdp_backlog_readable is 0 and the scrape continues.
