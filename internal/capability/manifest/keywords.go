@@ -39,6 +39,7 @@ func checkKeywords(schema yamlfile.Value) {
 	if !schema.IsMapping() {
 		return
 	}
+	checkType(schema)
 	for keyword, value := range schema.Members() {
 		switch {
 		case slices.Contains(scope.SchemaKeywords, keyword):
@@ -50,6 +51,27 @@ func checkKeywords(schema yamlfile.Value) {
 		case !slices.Contains(knownKeywords, keyword) && !strings.HasPrefix(keyword, "x-"):
 			checkUnknownKeyword(schema, keyword, value)
 		}
+	}
+}
+
+// checkType refuses an array that declares only `properties`, and an object that declares only `items`. JSON Schema
+// ignores those keywords for that type, so the whole value would be sent.
+func checkType(schema yamlfile.Value) {
+	types := string(schema.Get("type").JSON())
+	isArray, isObject := strings.Contains(types, `"array"`), strings.Contains(types, `"object"`)
+	declares := func(keywords ...string) bool {
+		return slices.ContainsFunc(keywords, func(keyword string) bool { return schema.Get(keyword).IsSet() })
+	}
+	saysSomething := func(v yamlfile.Value) bool { return holdsSchemas(v) && string(v.JSON()) != "{}" }
+	properties, items := schema.Get("properties"), schema.Get("items")
+	switch {
+	case declares("$ref", "allOf", "anyOf", "oneOf"):
+	case isArray && !isObject && saysSomething(properties) && !declares("items", "prefixItems", "contains"):
+		properties.Problem("does not apply to an array, whose items would be sent whole; move it under `items`")
+	case isObject && !isArray && saysSomething(items) && !declares("properties", "required", "additionalProperties"):
+		items.Problem(
+			"does not apply to an object, which would be sent whole; write `type: array`, or use `properties`",
+		)
 	}
 }
 
