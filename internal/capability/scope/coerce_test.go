@@ -24,7 +24,7 @@ const coercedSchema = `{"type":"object","$defs":{"place":{"type":"object","prope
 		"any":{}}}`
 
 func coercedInputs(t testing.TB) []scope.Input {
-	schema, err := scope.CompileInput([]byte(coercedSchema))
+	schema, err := new(scope.Compiler).Input([]byte(coercedSchema))
 	require.NoError(t, err)
 	return []scope.Input{{Type: "in", Schema: schema}, {Type: "free"}}
 }

@@ -46,12 +46,6 @@ func (s *Schema) PropertyNames() map[string]bool {
 	return names
 }
 
-// CompileInput is Compiler.Input without a limit on memory.
-func CompileInput(schemaJSON []byte) (*Schema, error) { return new(Compiler).Input(schemaJSON) }
-
-// CompileOutput is Compiler.Output without a limit on memory.
-func CompileOutput(schemaJSON []byte) (*Schema, error) { return new(Compiler).Output(schemaJSON) }
-
 // Compiler compiles schemas that share a limit on memory, such as those of one manifest. It never loads a file or a
 // URL. Its errors give the pointer of the keyword at fault and say how to fix it. It is not safe for concurrent use.
 type Compiler struct {

@@ -62,7 +62,7 @@ func TestRefusedSchemas(t *testing.T) {
 		{`{"pattern":"[` + strings.Repeat(`\\pL`, 1300) + `]"}`, `too large`},
 		{chain(40, `{"$ref":"#/$defs/%[2]d"}`, `{}`), `chain of more than 32`},
 	} {
-		_, err := CompileInput([]byte(tc[0]))
+		_, err := new(Compiler).Input([]byte(tc[0]))
 		assert.ErrorContains(t, err, tc[1])
 	}
 }
@@ -165,7 +165,7 @@ func TestOfficialSuite(t *testing.T) {
 			if strings.Contains(file, "draft7") && strings.Contains(text, ":") && !strings.Contains(text, "$schema") {
 				text = "{" + draft7 + "," + text[1:]
 			}
-			schema, err := CompileOutput([]byte(text))
+			schema, err := new(Compiler).Output([]byte(text))
 			if err != nil {
 				assert.Regexp(t, "points outside|no fixed target|no known draft", err.Error(), group.Description)
 				continue

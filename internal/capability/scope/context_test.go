@@ -23,7 +23,7 @@ func readFile(t testing.TB, name string) string {
 
 // declare returns the inputs of a capability whose only context type is "t".
 func declare(t require.TestingT, schema string) []Input {
-	compiled, err := CompileInput([]byte(schema))
+	compiled, err := new(Compiler).Input([]byte(schema))
 	require.NoError(t, err)
 	return []Input{{Type: "t", Required: true, Schema: compiled}}
 }
@@ -174,9 +174,9 @@ func TestManual(t *testing.T) {
 	refusals := regexp.MustCompile("\\| `([^`]+)` \\| (all|inputs) \\|\n").FindAllStringSubmatch(page, -1)
 	require.Len(t, refusals, 5)
 	for _, row := range refusals {
-		_, err := CompileInput([]byte(row[1]))
+		_, err := new(Compiler).Input([]byte(row[1]))
 		assert.Error(t, err, row[1])
-		_, err = CompileOutput([]byte(row[1]))
+		_, err = new(Compiler).Output([]byte(row[1]))
 		assert.Equal(t, row[2] == "all", err != nil, row[1])
 	}
 }

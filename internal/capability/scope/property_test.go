@@ -154,7 +154,7 @@ func reference(t require.TestingT, schema string) *jsonschema.Schema {
 func TestVerdictIsTheLibrarys(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		schema := drawDocument(t)
-		ours, err := CompileOutput([]byte(schema))
+		ours, err := new(Compiler).Output([]byte(schema))
 		require.NoError(t, err, schema)
 		theirs := reference(t, schema)
 		for range 25 {
@@ -260,7 +260,7 @@ func FuzzPrune(f *testing.F) {
 		`{"t":{"a":[],"b":{}}}`,
 	)
 	f.Fuzz(func(t *testing.T, schema, object string) {
-		compiled, err := CompileInput([]byte(schema))
+		compiled, err := new(Compiler).Input([]byte(schema))
 		if err != nil {
 			compiled = nil
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 func validate(t require.TestingT, schema, value string) []protocol.Detail {
-	compiled, err := CompileOutput([]byte(schema))
+	compiled, err := new(Compiler).Output([]byte(schema))
 	require.NoError(t, err)
 	return compiled.Validate(protocol.Raw(value), "/data")
 }

@@ -23,7 +23,7 @@ const (
 )
 
 func compile(t testing.TB, schema string) *scope.Schema {
-	compiled, err := scope.CompileOutput([]byte(cmp.Or(schema, "{}")))
+	compiled, err := new(scope.Compiler).Output([]byte(cmp.Or(schema, "{}")))
 	require.NoError(t, err)
 	return compiled
 }

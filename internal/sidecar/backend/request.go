@@ -34,14 +34,6 @@ const (
 // errNoResponse marks the error of a request whose connection ended before the first byte of a response.
 var errNoResponse = errors.New("the agent sent no response")
 
-// SetHeaders adds run.headers and run.token to a request.
-func SetHeaders(request *http.Request, run manifest.Run) {
-	maps.Copy(request.Header, run.Headers)
-	if run.Token != "" {
-		request.Header.Set("Authorization", "Bearer "+string(run.Token))
-	}
-}
-
 // NewRequest makes a POST of a JSON body, or a GET if body is nil. It has the headers of run, and the traceparent
 // unless that is empty. The error is a *NotStarted.
 func NewRequest(
@@ -62,7 +54,10 @@ func NewRequest(
 	if traceparent != "" {
 		request.Header.Set("Traceparent", traceparent)
 	}
-	SetHeaders(request, run)
+	maps.Copy(request.Header, run.Headers)
+	if run.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+string(run.Token))
+	}
 	return request, nil
 }
 

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"maps"
@@ -32,15 +31,12 @@ type endpoint struct {
 func (e *endpoint) do(
 	ctx context.Context, method, url string, header http.Header, body []byte,
 ) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	request, err := backend.NewRequest(ctx, e.run, url, body, "")
 	if err != nil {
 		return nil, errInvalidURL
 	}
-	backend.SetHeaders(request, e.run)
+	request.Method = method
 	maps.Copy(request.Header, header)
-	if body != nil {
-		request.Header.Set("Content-Type", httpx.JSON)
-	}
 	response, err := backend.Send(e.transport, request)
 	if err != nil || response.StatusCode/100 == 2 {
 		return response, err

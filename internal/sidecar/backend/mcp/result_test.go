@@ -15,7 +15,7 @@ import (
 )
 
 func answerOf(t *testing.T, text, schema string) *agentapi.Answer {
-	compiled, err := scope.CompileOutput([]byte(schema))
+	compiled, err := new(scope.Compiler).Output([]byte(schema))
 	require.NoError(t, err)
 	var res result
 	require.Nil(t, protocol.Unmarshal([]byte(text), &res))
