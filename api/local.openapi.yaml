@@ -119,10 +119,13 @@ paths:
   /v1/capabilities:
     get:
       operationId: listCapabilities
-      summary: What the peers offer
+      summary: The offers that a rule could allow for the caller
+      parameters:
+        - {name: all, in: query, schema: {type: boolean}, description: "Also list the others, each with `left_out`."}
       responses:
-        "200": {description: Every known capability.,
+        "200": {description: The offers.,
           content: {application/json: {schema: {$ref: "#/components/schemas/Capabilities"}}}}
+        "400": *problem
         "401": *problem
         "403": *problem
         "410": *problem
@@ -346,8 +349,19 @@ components:
       properties:
         capabilities:
           type: array
-          items: {type: object, allOf: [{$ref: "components.yaml#/components/schemas/Capability"}], required: [app_id],
-            properties: {app_id: *name}}
+          items:
+            type: object
+            allOf: [{$ref: "components.yaml#/components/schemas/Capability"}]
+            required: [app_id]
+            properties:
+              app_id: *name
+              left_out:
+                type: object
+                description: Why governance would deny every delegation of this offer by the caller.
+                required: [reason_code, reason]
+                properties:
+                  reason_code: {enum: [CHAIN, NO_RULE, CONTEXT_TYPE, CONSENT_TIER, MODEL]}
+                  reason: {type: string}
         unavailable:
           type: array
           description: The peers whose manifests are not known.

@@ -93,7 +93,7 @@ func (n *Node) Peers() *agentapi.Peers {
 func (n *Node) AwaitManifests() {
 	n.mesh.t.Helper()
 	Eventually(n.mesh.t, n.ID+" has the manifests of its peers", func() bool {
-		return len(Read[agentapi.Capabilities](n.mesh, n.Client, "/v1/capabilities").Unavailable) == 0
+		return len(Read[agentapi.Capabilities](n.mesh, n.Client, "/v1/capabilities?all=true").Unavailable) == 0
 	})
 }
 
