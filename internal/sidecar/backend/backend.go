@@ -71,8 +71,11 @@ type Attempt struct {
 	// answer. It may be nil.
 	Memory *httpx.Hold
 	// SaveHandle stores the handle by which a Resumer can find this attempt's work again. It is called at most once,
-	// and may block until the handle is stored. It may be nil.
+	// and may block until the handle is stored. Run waits for it before it returns. It may be nil.
 	SaveHandle func(handle string)
+	// CancelLater says that the work had to be cancelled, and that the agent could not be reached. The caller then
+	// keeps the handle, and repeats the cancel through Resumer.Cancel. It may be nil.
+	CancelLater func()
 }
 
 // Options are the settings that all back ends share.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"imdp/internal/capability/manifest"
@@ -18,37 +17,63 @@ import (
 // maxAttempts is how often an idempotent task may run.
 const maxAttempts = 3
 
+// workHandle is what a back end has said, during one call, about the agent's own name for the work.
+type workHandle struct {
+	name string
+	// stored means that another process can read the name.
+	stored bool
+	// cancelLater means that a cancel did not reach the agent.
+	cancelLater bool
+}
+
 // attempt has the agent do a task whose start is committed (RFC 5.1, step 7), and stores the outcome.
 // If the task has a handle, it follows the work that an earlier process started.
 func (s *Service) attempt(r *run, t *store.Task) {
 	s.markStarted(r, t.Attempt)
 	detached := false
-	defer func() { s.endCall(r, detached) }()
+	work := &workHandle{name: string(t.Handle), stored: t.Handle != nil}
+	defer func() {
+		s.endCall(r, detached)
+		if work.cancelLater {
+			// Now that the run is over, the next sweep adopts the handle and repeats the cancel.
+			s.reconciled.Store(false)
+		}
+	}()
 	memory := s.answers.Hold()
 	defer memory.Release()
 	ctx, cancel := context.WithTimeout(r.ctx, s.store.Until(t.Deadline))
 	defer cancel()
 
-	var hasHandle atomic.Bool
-	hasHandle.Store(t.Handle != nil)
 	stopWatching := s.watchRecovery(r)
 	answer, err := s.callAgent(ctx, r, t, &backend.Attempt{
 		Task:     s.agentTask(t),
 		Memory:   memory,
 		Progress: func(p agentapi.Progress) { s.relayProgress(t.Ref, p) },
 		SaveHandle: func(handle string) {
-			hasHandle.Store(retry(ctx, func() error { return s.store.SetHandle(t, []byte(handle)) }))
+			work.name = handle
+			retry(ctx, func() (err error) {
+				work.stored, err = s.store.SetHandle(t, []byte(handle))
+				return err
+			})
 		},
+		CancelLater: func() { work.cancelLater = true },
 	})
 	wasWaiting := stopWatching()
 	t.Payload = nil
-	if err != nil && hasHandle.Load() && errors.Is(context.Cause(ctx), backend.ErrHandOver) {
-		// The task stays started, and the process that takes it over resumes it.
-		return
+	if err != nil && work.name != "" && errors.Is(context.Cause(ctx), backend.ErrHandOver) {
+		if work.stored {
+			// The task stays started, and the process that takes it over resumes it.
+			return
+		}
+		// The store failed or the lease was lost before the handle was stored, so no other process can find the work.
+		work.cancelLater = s.cancelOnce(s.group.Context(), r, work.name) != nil
+	}
+	if work.cancelLater && !work.stored {
+		s.logUnconfirmed(t)
 	}
 
 	notStarted, _ := errors.AsType[*backend.NotStarted](err)
-	if notStarted != nil && !hasHandle.Load() {
+	if notStarted != nil && work.name == "" {
 		if ctx.Err() == nil {
 			s.pause(r, s.notStartedReason(err), notStarted.RetryAfter)
 		}
@@ -60,8 +85,8 @@ func (s *Service) attempt(r *run, t *store.Task) {
 	}
 	s.markWorking(r.lane)
 	detached = s.storeOutcome(t, answer, err)
-	if hasHandle.Load() {
-		retry(s.group.Context(), func() error { return s.store.SetHandle(t, nil) })
+	if work.stored && !work.cancelLater {
+		retry(s.group.Context(), func() error { return s.store.DeleteHandle(t) })
 	}
 }
 

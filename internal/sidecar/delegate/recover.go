@@ -106,7 +106,7 @@ func (s *Service) adopt(ctx context.Context, ref store.TaskRef, epoch int64) err
 		keepSlot = err == nil
 	case t.Handle != nil:
 		logFor(s.opts.Log.Warn(), t).Msg("cannot cancel the agent's work, because the capability's `run` has changed")
-		err = s.store.SetHandle(t, nil)
+		err = s.store.DeleteHandle(t)
 	}
 	return err
 }
@@ -125,17 +125,23 @@ func (s *Service) cancelWork(r *run, t *store.Task) {
 	defer s.endCall(r, false)
 	ctx, cancel := context.WithTimeout(s.calls, cancelPatience)
 	defer cancel()
-	cancelled := retry(ctx, func() error {
-		try, cancel := context.WithTimeout(ctx, backend.CancelTime)
-		defer cancel()
-		return r.resumer().Cancel(try, string(t.Handle))
-	})
+	cancelled := retry(ctx, func() error { return s.cancelOnce(ctx, r, string(t.Handle)) })
 	if s.calls.Err() != nil {
 		// The handle stays in the store, so the next process tries again.
 		return
 	}
 	if !cancelled {
-		logFor(s.opts.Log.Warn(), t).Msg("the agent did not confirm the cancellation of a task that has ended")
+		s.logUnconfirmed(t)
 	}
-	retry(s.calls, func() error { return s.store.SetHandle(t, nil) })
+	retry(s.calls, func() error { return s.store.DeleteHandle(t) })
+}
+
+func (s *Service) cancelOnce(ctx context.Context, r *run, handle string) error {
+	ctx, cancel := context.WithTimeout(ctx, backend.CancelTime)
+	defer cancel()
+	return r.resumer().Cancel(ctx, handle)
+}
+
+func (s *Service) logUnconfirmed(t *store.Task) {
+	logFor(s.opts.Log.Warn(), t).Msg("the agent did not confirm the cancellation of a task that has ended")
 }

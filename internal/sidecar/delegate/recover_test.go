@@ -13,6 +13,7 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
+	"imdp/internal/sidecar/store"
 	"imdp/internal/test/kit/filetest"
 )
 
@@ -99,6 +100,27 @@ func TestWorkWithAHandle(t *testing.T) {
 			w.restart()
 			assert.Equal(w.t, []string{"job-1"}, w.cancelled)
 			w.call(1)
+		}},
+		{"is cancelled again if the first cancel did not reach the agent", "", func(w *world) {
+			follow(w)
+			w.call(1).CancelLater()
+			w.cancel("t")
+			w.sleep(pollInterval)
+			assert.Equal(w.t, []string{"job-1"}, w.cancelled)
+			w.restart()
+			assert.Len(w.t, w.cancelled, 1)
+		}},
+		{"is cancelled at a hand-over if the handle could not be stored", "", func(w *world) {
+			w.accept("t")
+			task, err := w.store.Task(w.t.Context(), store.NewTaskRef("a", "t"))
+			require.NoError(w.t, err)
+			// This is what another replica does to an idempotent task that it has taken over.
+			w.draining.Store(true)
+			_, err = w.store.Requeue(task, store.AsOwner(task), true, "")
+			require.NoError(w.t, err)
+			w.call(1).SaveHandle("job-1")
+			w.Flush(w.t.Context())
+			assert.Equal(w.t, []string{"job-1"}, w.cancelled)
 		}},
 		{"does not pass its handle to the next attempt", idempotent, func(w *world) {
 			follow(w)

@@ -31,7 +31,9 @@ func TestATasksCauseAndHandleOutliveItsEndAndItsProcess(t *testing.T) {
 		require.NoError(t, err)
 		task, err = s.Start(ref, epoch)
 		require.NoError(t, err)
-		require.NoError(t, s.SetHandle(task, []byte("job")))
+		stored, setErr := s.SetHandle(task, []byte("job"))
+		require.NoError(t, setErr)
+		require.True(t, stored)
 		_, _, err = s.EndTask(task, store.Ending{
 			Guard: store.WhileOpen(task),
 			Seal: func([]protocol.SubDelegation) (protocol.Outcome, []byte) {
@@ -54,7 +56,7 @@ func TestATasksCauseAndHandleOutliveItsEndAndItsProcess(t *testing.T) {
 		assert.Equal(t, []store.TaskRef{ref}, found)
 
 		task.Owner = epoch
-		require.NoError(t, s.SetHandle(task, nil))
+		require.NoError(t, s.DeleteHandle(task))
 		found, err = s.EndedWithHandle(t.Context(), epoch)
 		require.NoError(t, err)
 		assert.Empty(t, found)

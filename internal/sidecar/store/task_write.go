@@ -98,10 +98,15 @@ func (s *Store) Heartbeat(t *Task, wakeAt time.Time) error {
 	return err
 }
 
-// SetHandle stores the handle of t's attempt, or deletes it if handle is nil. It does so even if the task has
-// ended, because its work may still have to be cancelled.
-func (s *Store) SetHandle(t *Task, handle []byte) error {
-	_, err := Guard{}.and(`attempt = ? AND owner = ?`, t.Attempt, t.Owner).update(s.db, t.Ref, `handle = ?`, handle)
+// SetHandle stores the handle of t's attempt, and reports false if another attempt or another replica has the task.
+// It does so even if the task has ended, because its work may still have to be cancelled.
+func (s *Store) SetHandle(t *Task, handle []byte) (bool, error) {
+	return Guard{}.and(`attempt = ? AND owner = ?`, t.Attempt, t.Owner).update(s.db, t.Ref, `handle = ?`, handle)
+}
+
+// DeleteHandle deletes the handle of t's attempt.
+func (s *Store) DeleteHandle(t *Task) error {
+	_, err := s.SetHandle(t, nil)
 	return err
 }
 

@@ -99,8 +99,14 @@ func (b *Backend) Cancel(ctx context.Context, handle string) error {
 func (b *Backend) abandon(ctx context.Context, attempt *backend.Attempt, cancel func(context.Context) error) {
 	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), backend.CancelTime)
 	defer stop()
-	// The error may quote the agent, so it is not logged.
-	if cancel(ctx) != nil {
+	err := cancel(ctx)
+	refused, isRefusal := errors.AsType[refusal](err)
+	switch {
+	case err == nil, errors.Is(err, errTaskLost):
+	case (!isRefusal || refused.mayPass) && attempt.CancelLater != nil:
+		attempt.CancelLater()
+	default:
+		// The error may quote the agent, so it is not logged.
 		b.opts.Log.Warn().
 			Str("delegation_id", string(attempt.Task.DelegationID)).
 			Msg("the A2A agent did not confirm a cancel, and may still be at work")

@@ -42,6 +42,8 @@ type call struct {
 	named chan struct{}
 	// saving waits for the handle to be stored.
 	saving sync.WaitGroup
+	// handleTooLong means that no other process can resume the task.
+	handleTooLong bool
 }
 
 func newCall(client *client, attempt *backend.Attempt) *call {
@@ -207,7 +209,8 @@ func (c *call) holdMemory(ctx context.Context) error {
 // saveHandle has the handle stored in the background, so that a short task does not wait for the store twice.
 func (c *call) saveHandle() {
 	handle := c.client.backend.handle(c.endpoint.Path, c.task.id)
-	if c.attempt.SaveHandle != nil && !c.task.stopped() && len(handle) <= maxHandle {
+	c.handleTooLong = len(handle) > maxHandle
+	if c.attempt.SaveHandle != nil && !c.task.stopped() && !c.handleTooLong {
 		c.saving.Go(func() { c.attempt.SaveHandle(handle) })
 	}
 }
@@ -237,7 +240,8 @@ func (c *call) finish(ctx context.Context, err error) (*agentapi.Answer, error) 
 		err = c.fetchHistoryIfNeeded(ctx)
 	}
 	b := c.client.backend
-	handedOver := errors.Is(context.Cause(ctx), backend.ErrHandOver) && !backend.IsFailure(err) && err != nil
+	handedOver := errors.Is(context.Cause(ctx), backend.ErrHandOver) && !backend.IsFailure(err) && err != nil &&
+		!c.handleTooLong
 	if c.task.id != "" && !c.task.state.Terminal() && !handedOver && !errors.Is(err, errTaskLost) {
 		b.abandon(ctx, c.attempt, c.cancel)
 	}
