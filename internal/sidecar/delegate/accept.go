@@ -131,6 +131,7 @@ func (s *Service) checkAndAdmit(
 		seconds = min(seconds, *m.MaxExecutionSeconds)
 	}
 	t.Deadline = t.CreatedAt.Add(time.Duration(seconds) * time.Second)
+	rechecks := s.rechecks.Load()
 	granted, refusal, err := s.verify(ctx, t, capability, types, contextSHA256)
 	if granted == nil {
 		return false, refusal, err
@@ -151,6 +152,10 @@ func (s *Service) checkAndAdmit(
 	} else {
 		leaveQueue()
 		stored, err = s.admitStarted(t, r)
+	}
+	if stored && s.rechecks.Load() != rechecks {
+		// The open tasks were listed for a recheck after this one's VERIFY, and perhaps before its commit.
+		s.spawn(func() { retry(s.calls, func() error { return s.recheck(s.calls, t) }) })
 	}
 	return stored, nil, err
 }

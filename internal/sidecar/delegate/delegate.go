@@ -93,6 +93,8 @@ type Service struct {
 	recovered atomic.Bool
 	// lastStop is when this process last began to carry out an order to stop, or nil.
 	lastStop atomic.Pointer[time.Time]
+	// rechecks counts the orders to check all open tasks again.
+	rechecks atomic.Int64
 
 	// mu guards lanes and runs, and the fields of their values.
 	mu    sync.Mutex

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -53,6 +54,12 @@ type world struct {
 	// verifies are the VERIFYs that governance has answered. It denies them while denying is set.
 	verifies []protocol.Request
 	denying  bool
+	// suspended lists the delegations whose VERIFY is denied as SUSPENDED.
+	suspended []protocol.ID
+	// afterVerify, unless it is nil, is called once, between governance's decision and its answer.
+	afterVerify func()
+	// watchBroken makes the watch count as having a gap.
+	watchBroken bool
 	// intercept, if it returns a status, answers a request with it in place of the recipient.
 	intercept func(*http.Request) int
 	// refuseWork is returned by the back end at once, unless it is nil.
@@ -133,6 +140,7 @@ func (w *world) start() {
 		Governance:        govclient.New(signed, directory(protocol.GovernanceID)),
 		NewBackend:        func(*manifest.Capability) backend.Backend { return fakeBackend{w} },
 		ChildrenCancelled: func([]*store.Delegation) {},
+		WatchedFor:        w.watchedFor,
 		Metrics:           telemetry.NewMetrics(),
 		Tracer:            &telemetry.Tracer{},
 		Log:               zerolog.New(w),
@@ -140,6 +148,15 @@ func (w *world) start() {
 	w.SetManifest(w.manifest)
 	w.Start()
 	synctest.Wait()
+}
+
+func (w *world) watchedFor() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.watchBroken {
+		return 0
+	}
+	return time.Hour
 }
 
 // stopProcess is like kill -9: the store is closed first, so nothing more is written.
@@ -226,13 +243,22 @@ func (w *world) decide(_ context.Context, signed signedhttp.Message) (httpx.Answ
 	if err := protocol.Unmarshal(signed.Body, &request); err != nil {
 		return httpx.Answer{}, err
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.verifies = append(w.verifies, request)
-	if w.denying {
-		return httpx.Reply(http.StatusOK, protocol.Decision{Decision: protocol.Deny, Reason: "it has ended"}), nil
+	decision := protocol.Decision{Decision: protocol.Allow}
+	var after func()
+	w.set(func() {
+		w.verifies = append(w.verifies, request)
+		after, w.afterVerify = w.afterVerify, nil
+		if w.denying {
+			decision = protocol.Decision{Decision: protocol.Deny, Reason: "it has ended"}
+		}
+		if slices.Contains(w.suspended, request.DelegationID) {
+			decision = protocol.Decision{Decision: protocol.Deny, Reason: reason, ReasonCode: protocol.ReasonSuspended}
+		}
+	})
+	if after != nil {
+		after()
 	}
-	return httpx.Reply(http.StatusOK, protocol.Decision{Decision: protocol.Allow}), nil
+	return httpx.Reply(http.StatusOK, decision), nil
 }
 
 // arrival is a valid DELEGATE from a.

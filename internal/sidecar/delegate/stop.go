@@ -20,7 +20,7 @@ func (s *Service) Cancel(ctx context.Context, sender string, m *protocol.Cancel)
 // ApplyStops carries out governance's orders for the delegations that were sent to this app, and ignores the others.
 // It returns nil once all are stored. An order for a task that has ended costs one read.
 func (s *Service) ApplyStops(ctx context.Context, stops []protocol.Stop) error {
-	return async.Each(stops, sweepBatch, func(order protocol.Stop) error {
+	err := async.Each(stops, sweepBatch, func(order protocol.Stop) error {
 		// A ref names its originator: a root's originator is its sender, and the id of a child holds its chain.
 		sender := order.Sender()
 		if sender == "" || sender == s.opts.AppID {
@@ -30,6 +30,45 @@ func (s *Service) ApplyStops(ctx context.Context, stops []protocol.Stop) error {
 		// Governance bounds the number of orders, so they are not throttled as a sender's refusals are.
 		return s.stopOrRefuse(ctx, store.NewTaskRef(sender, order.DelegationID), order.Cause(), s.storeRefusal)
 	})
+	if err != nil || !slices.ContainsFunc(stops, func(order protocol.Stop) bool { return order.Recheck }) {
+		return err
+	}
+	return s.recheckAll(ctx)
+}
+
+// recheckAll asks governance whether a suspension matches any open task. Governance sends no order for a delegation
+// whose sender has recorded its end, and a hostile sender could do that while the task is still running.
+func (s *Service) recheckAll(ctx context.Context) error {
+	s.lastStop.Store(new(time.Now()))
+	s.rechecks.Add(1)
+	open, err := s.store.OpenTasks(ctx)
+	if err != nil {
+		return err
+	}
+	return async.Each(open, sweepBatch, func(t *store.Task) error { return s.recheck(ctx, t) })
+}
+
+// recheck stops a task if a dry run of its VERIFY is denied because of a suspension. Other answers change nothing.
+func (s *Service) recheck(ctx context.Context, t *store.Task) error {
+	decision, err := s.opts.Governance.Decide(ctx, &protocol.Request{
+		Envelope:       protocol.NewEnvelope(protocol.TypeVerify),
+		DelegationID:   t.Ref.ID(),
+		AppID:          t.Originator,
+		Delegate:       s.opts.AppID,
+		CapabilityID:   t.CapabilityID,
+		TimeoutSeconds: 1,
+		DryRun:         true,
+	})
+	if protocol.AsError(err) != nil {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if cause := stoppedBy(decision); cause != nil {
+		_, err = s.stop(ctx, t.Ref, protocol.Failed(cause))
+	}
+	return err
 }
 
 // DropApps cancels the open tasks that have, anywhere in their chain, an app that has left the directory.

@@ -39,10 +39,22 @@ func (s *Service) verify(
 		logFor(s.sampledLog.Warn(), t).Err(err).Msg("cannot VERIFY with governance, so the task cannot start yet")
 		return nil, nil, s.governanceUnavailable(err)
 	}
+	if cause := stoppedBy(decision); cause != nil {
+		return nil, cause, nil
+	}
 	if denial = decision.Denial(); denial != nil {
 		return nil, denial.Bounded(), nil
 	}
 	return decision.Governance, nil, nil
+}
+
+// stoppedBy returns the error of work that the answer to its VERIFY shows to be stopped, and otherwise nil.
+// It is the same error as that of governance's order, so it does not matter which of the two comes first.
+func stoppedBy(decision *protocol.Decision) *protocol.Error {
+	if decision.Decision == protocol.Allow || decision.ReasonCode != protocol.ReasonSuspended {
+		return nil
+	}
+	return protocol.Stop{Reason: decision.Reason}.Cause()
 }
 
 // governanceUnavailable tells the sender why a VERIFY got no decision. It leaves out the addresses of this network.
@@ -98,13 +110,17 @@ func (s *Service) verifyQueued(r *run) (allowed bool, err error) {
 		return granted != nil, err
 	}
 
-	outcome := protocol.Rejected(denial)
-	if t.Attempt > 0 {
+	// Unless it was stopped, the work may have run before a restore, so its usage must not be reported as zero.
+	outcome := protocol.Failed(denial)
+	switch {
+	case denial.Code == protocol.CodeCancelled:
+		outcome = withKnownUsage(t, outcome)
+	case t.Attempt > 0:
 		outcome = interrupted("an attempt was interrupted")
 		outcome.Error.Message += "; it is not run again, since governance denies it: " + denial.Message
+	default:
+		outcome.Status = protocol.StatusRejected
 	}
-	// The work may have run before a restore, so its usage is unknown, and must not be reported as zero.
-	outcome.Tokens = nil
 	_, err = s.end(t, store.Ending{Guard: store.WhileOpen(t)}, outcome)
 	return false, err
 }

@@ -133,7 +133,7 @@ func (t *try) delegate(ctx context.Context) error {
 		}
 		outcome := protocol.Rejected(refusal.Bounded())
 		if refusal.Code == protocol.CodeCancelled {
-			// The peer got governance's order to stop before this sidecar did.
+			// The peer learnt before this sidecar did that governance has stopped the delegation.
 			outcome.Status = protocol.StatusFailed
 		}
 		return t.conclude(asAllowed(t.d), outcome)

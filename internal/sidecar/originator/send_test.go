@@ -185,6 +185,12 @@ func TestNothingIsSentAfterAnEnd(t *testing.T) {
 			f.cancel(id)
 			return id
 		},
+		"an order to stop": func(f *fixture) protocol.ID {
+			id := f.ask()
+			sleep(time.Second)
+			f.order("a", id)
+			return id
+		},
 		"a timeout": func(f *fixture) protocol.ID {
 			sub := request("b")
 			sub.TimeoutSeconds = new(2)
