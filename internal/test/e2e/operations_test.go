@@ -5,9 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -17,25 +15,12 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/meshtest"
-	"imdp/internal/test/kit/project"
 )
 
-// runOperation runs a shell block from docs/guides/operations.md in dir, and returns what it prints. The block is
-// chosen by its heading and its position under that heading.
+// runOperation runs a shell block from docs/guides/operations.md.
 func runOperation(t *testing.T, heading string, block int, dir string, env ...string) string {
 	t.Helper()
-	page, err := os.ReadFile(project.Path("docs/guides/operations.md"))
-	require.NoError(t, err)
-	_, section, _ := strings.Cut(string(page), "# "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n#")
-	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1)
-	require.Greater(t, len(blocks), block, heading)
-
-	shell := exec.CommandContext(t.Context(), "sh", "-euc", `imdp() { "$BINARY" "$@"; }`+"\n"+blocks[block][1])
-	shell.Dir, shell.Env = dir, append(append(os.Environ(), env...), "BINARY="+meshtest.Binary(t))
-	out, err := shell.CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	return string(out)
+	return runBlock(t, "docs/guides/operations.md", heading, block, dir, env...)
 }
 
 func (m *pairMesh) operate(heading string, block int, n *meshtest.Node) string {
