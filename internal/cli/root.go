@@ -36,7 +36,7 @@ func newRootCommand() *cobra.Command {
 		newCapabilitiesCommand(), newMCPCommand())
 	addGroup(root, "Operate:",
 		newServeCommand(), newGovernanceCommand(), newHealthCommand(), newPeersCommand(), newUsageCommand(),
-		newAuditCommand(), newBackupCommand(), newTokenCommand(), newWhoAmICommand())
+		newAuditCommand(), newBackupCommand(), newTokenCommand(), newWhoAmICommand(), newAppsCommand())
 	root.AddCommand(newEchoAgentCommand(), newVersionCommand())
 	return root
 }

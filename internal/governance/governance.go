@@ -17,7 +17,6 @@ import (
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
 	"imdp/internal/platform/httpx"
-	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 )
 
@@ -28,7 +27,7 @@ type server struct {
 	// policyPath is the latest path of the policy that could be read from the config.
 	policyPath string
 	service    *decision.Service
-	apps       signedhttp.Directory
+	apps       *apps
 	operators  operator.Roster
 }
 
@@ -56,10 +55,15 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 			return daemon.Service{}, err
 		}
 		d.OnClose(store.Close)
+		apps, err := openApps(ctx, d, store)
+		if err != nil {
+			return daemon.Service{}, err
+		}
 		service := decision.New(decision.Options{
 			Ledger:    store,
 			Policy:    rules,
 			Retention: cfg.Retention,
+			KnownApp:  func(appID string) bool { return apps.parties.Find(appID) != nil },
 			Metrics:   d.Metrics,
 			Tracer:    d.Tracer,
 			Log:       d.Log,
@@ -67,14 +71,16 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 		d.OnClose(service.Close)
 
 		// The policy reloads on its own, so that a fault in the config cannot keep a stricter policy out of force.
-		s := &server{daemon: d, configPath: path, policyPath: cfg.Policy, service: service}
+		s := &server{daemon: d, configPath: path, policyPath: cfg.Policy, service: service, apps: apps}
 		d.Watch("policy", []string{path, cfg.Policy}, readAt, s.reloadPolicy)
 		d.BeginReloads(s.revision(cfg), readAt, s.loadConfig)
 
 		return daemon.Service{
-			Signed:  d.SignedRouter(&s.apps, govapi.SignedRoutes(service)),
+			Signed:  d.SignedRouter(&apps.parties, append(govapi.SignedRoutes(service), govapi.WatchRoute(apps.hub))),
 			Local:   s.localRouter(store, outbound),
 			Healthy: store.Healthy,
+			// The listener would wait for the watches that are being held.
+			Drain: func(context.Context) { apps.hub.Close() },
 		}, nil
 	}
 	return daemon.Start(ctx, protocol.GovernanceID, &cfg.Common, env, build)
@@ -84,7 +90,9 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 func (s *server) localRouter(store *ledger.Store, outbound http.RoundTripper) http.Handler {
 	d := s.daemon
 	router, guarded := d.LocalRouter()
-	govapi.MountLocal(guarded.With(operator.Authenticate(s.operators.Holder, d.ReportBadToken)), s.service, d.Log)
+	operators := guarded.With(operator.Authenticate(s.operators.Holder, d.ReportBadToken))
+	govapi.MountLocal(operators, s.service, d.Log)
+	govapi.MountApps(operators, store, d.Log)
 	pages := console.New(console.Options{
 		Ledger:         store,
 		Policy:         s.service.Policy,
@@ -122,11 +130,6 @@ func (s *server) loadConfig() (*daemon.Revision, error) {
 func (s *server) revision(cfg *config.Governance) *daemon.Revision {
 	return &daemon.Revision{Common: &cfg.Common, Files: cfg.Files(), Apply: func() {
 		s.operators.Replace(cfg.Access)
-		self := signedhttp.Self{AppID: protocol.GovernanceID, Identity: cfg.Identity}
-		parties := make([]*signedhttp.Party, len(cfg.Apps))
-		for i, app := range cfg.Apps {
-			parties[i] = self.Party(app.AppID, app.Endpoint(), &s.apps)
-		}
-		s.apps.Replace(parties...)
+		s.apps.setConfig(cfg)
 	}}
 }

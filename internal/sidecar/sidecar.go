@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"imdp/internal/capability/manifest"
+	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
@@ -25,6 +26,7 @@ import (
 	"imdp/internal/sidecar/originator"
 	"imdp/internal/sidecar/peerclient"
 	"imdp/internal/sidecar/store"
+	"imdp/internal/sidecar/watch"
 )
 
 const (
@@ -61,6 +63,7 @@ type sidecar struct {
 	*daemon.Daemon
 	store             *store.Store
 	peers, governance signedhttp.Directory
+	watch             *watch.Service
 	originator        *originator.Service
 	delegate          *delegate.Service
 	mcp               *mcpapi.Handler
@@ -82,6 +85,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 		d.BeginReloads(s.revision(files), readAt, func() (*daemon.Revision, error) { return s.loadRevision(path) })
 		s.originator.Start()
 		s.delegate.Start()
+		s.watch.Start()
 		s.startRetention()
 		return daemon.Service{
 			Signed:  d.SignedRouter(&s.peers, peerapi.Routes(s.originator, s.delegate, d.Log)),
@@ -115,6 +119,23 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 		MaxAnswer: c.Limits.MaxBody,
 		Budget:    s.NewBudget(peerPatience),
 	}
+	s.watch, err = watch.Open(ctx, watch.Options{
+		Version:    s.Env.Version,
+		Transport:  transport,
+		Store:      s.store,
+		Peers:      &s.peers,
+		Governance: &s.governance,
+		ApplyStops: s.applyStops,
+		DropApps:   s.dropApps,
+		Log:        s.Log,
+	})
+	if err != nil {
+		return err
+	}
+	s.Metrics.ReportWatch(func() (up bool, version int64, problems int) {
+		status := s.watch.Status()
+		return status.State == agentapi.WatchUp, status.DirectoryVersion, len(status.Problems)
+	})
 	peers := &peerclient.Client{Signed: signed, Peers: &s.peers}
 	governance := govclient.New(signed, &s.governance)
 	catalog := discovery.New(peers, s.store, s.Log)
@@ -128,6 +149,7 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 		Catalog:     catalog,
 		Peers:       peers,
 		Governance:  governance,
+		Watch:       s.watch,
 		Metrics:     s.Metrics,
 		Tracer:      s.Tracer,
 		Log:         s.Log,
@@ -153,8 +175,11 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 		Log:               s.Log,
 		NewBackend:        func(offered *manifest.Capability) backend.Backend { return NewBackend(offered, backends) },
 		ChildrenCancelled: s.originator.ChildrenCancelled,
+		WatchedFor:        s.watch.WatchedFor,
 	})
 	s.OnClose(s.delegate.Close)
+	// The watch calls both services, so it closes before them.
+	s.OnClose(s.watch.Close)
 	return nil
 }
 
@@ -199,16 +224,7 @@ func (s *sidecar) revision(files sidecarFiles) *daemon.Revision {
 		Files:  append(c.Files(), files.manifest.Files()...),
 		Fixed:  map[string]string{"public_url": c.PublicURL},
 		Apply: func() {
-			self := signedhttp.Self{AppID: c.AppID, Identity: c.Identity}
-			var peers []*signedhttp.Party
-			for _, peer := range c.Peers {
-				if party := self.Party(peer.AppID, peer.Endpoint, &s.peers); party != nil {
-					party.CallbackURLs = peer.CallbackURLs
-					peers = append(peers, party)
-				}
-			}
-			s.peers.Replace(peers...)
-			s.governance.Replace(self.Party(protocol.GovernanceID, c.Governance, &s.governance))
+			s.watch.Configure(c)
 			s.delegate.SetManifest(files.manifest)
 		},
 	}

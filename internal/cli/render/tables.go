@@ -131,10 +131,12 @@ func Peers(w io.Writer, peers *agentapi.Peers) {
 			}
 			rows = append(rows, []string{
 				p.AppID, p.URL, state, key.Fingerprint, use, age(key.LastSent), age(key.LastReceived), ours, theirs,
+				string(p.Source),
 			})
 		}
 	}
-	table(w, "PEER URL STATE KEY USE SENT RECEIVED OURS THEIRS", rows)
+	table(w, "PEER URL STATE KEY USE SENT RECEIVED OURS THEIRS FROM", rows)
+	watch(w, peers.Watch)
 	for _, p := range parties {
 		if p.LastError != "" {
 			fmt.Fprintf(w, "\n%s\n", plain.Line(p.AppID+": "+p.LastError))

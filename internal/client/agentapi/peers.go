@@ -39,12 +39,15 @@ type PeerProblem struct {
 type Peers struct {
 	Peers      []Peer `json:"peers"`
 	Governance Peer   `json:"governance"`
+	// Watch is nil from a sidecar of the first release.
+	Watch *Watch `json:"watch,omitzero"`
 }
 
 // Peer is the state of a peer, or of governance, at the last call to it.
 type Peer struct {
-	AppID string `json:"app_id"`
-	URL   string `json:"url"`
+	AppID  string     `json:"app_id"`
+	URL    string     `json:"url"`
+	Source PeerSource `json:"source,omitzero"`
 	// Reachable is nil until the party has been called.
 	Reachable   *bool     `json:"reachable"`
 	LastContact time.Time `json:"last_contact,omitzero"`

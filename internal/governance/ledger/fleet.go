@@ -42,6 +42,8 @@ type FleetApp struct {
 	LastHeard time.Time `json:"last_heard,omitzero"`
 	// DirectoryVersion is the lowest that those processes hold. It is nil if none of them has an identity.
 	DirectoryVersion *int64 `json:"directory_version,omitzero"`
+	// SignsWith lists the keys with which those processes signed their watches.
+	SignsWith []KeyPair `json:"signs_with,omitempty"`
 	// OpenOriginated counts the open delegations in chains that the app started, and OpenReceived those sent to it.
 	OpenOriginated int64 `json:"open_originated"`
 	OpenReceived   int64 `json:"open_received"`
@@ -77,10 +79,12 @@ func (s *Store) presenceByApp(ctx context.Context) (map[string][]Presence, error
 	byApp := map[string][]Presence{}
 	err := s.db.Read(ctx).Query(func(row sqldb.Row) error {
 		var p Presence
-		err := row.Scan(&p.AppID, &p.Process, &p.Version, &p.DirectoryVersion, &p.HeardAt, &p.LiveUntil)
+		err := row.Scan(&p.AppID, &p.Process, &p.Version, &p.DirectoryVersion,
+			&p.SignsWith.PublicKey, &p.SignsWith.GovernanceKey, &p.HeardAt, &p.LiveUntil)
 		byApp[p.AppID] = append(byApp[p.AppID], p)
 		return err
-	}, `SELECT app_id, process, version, directory_version, heard_at, live_until FROM presence ORDER BY heard_at DESC`)
+	}, `SELECT app_id, process, version, directory_version, public_key, governance_key, heard_at, live_until
+		FROM presence ORDER BY heard_at DESC`)
 	return byApp, err
 }
 
@@ -120,6 +124,9 @@ func (a *FleetApp) setPresence(rows []Presence, now int64) {
 	for _, p := range shown {
 		if p.Version != "" && !slices.Contains(a.Versions, p.Version) {
 			a.Versions = append(a.Versions, p.Version)
+		}
+		if !slices.Contains(a.SignsWith, p.SignsWith) {
+			a.SignsWith = append(a.SignsWith, p.SignsWith)
 		}
 		if p.DirectoryVersion != NoDirectory &&
 			(a.DirectoryVersion == nil || p.DirectoryVersion < *a.DirectoryVersion) {

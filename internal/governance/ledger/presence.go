@@ -13,6 +13,12 @@ const NoDirectory = -1
 
 const presencePerInsert = 32
 
+// KeyPair names the public keys of an app and of governance from which a key was derived. It is zero for a shared key.
+type KeyPair struct {
+	PublicKey     string `json:"public_key,omitzero"`
+	GovernanceKey string `json:"governance_key,omitzero"`
+}
+
 // Presence is the last sign of life of one process of a sidecar. Times are Unix milliseconds.
 type Presence struct {
 	AppID string
@@ -20,6 +26,7 @@ type Presence struct {
 	Process          string
 	Version          string
 	DirectoryVersion int64
+	SignsWith        KeyPair
 	HeardAt          int64
 	// LiveUntil is when the process stops counting as watching, unless it is heard from again.
 	LiveUntil int64
@@ -32,17 +39,20 @@ func (s *Store) NotePresence(all []Presence) error {
 	slices.SortFunc(all, func(a, b Presence) int {
 		return strings.Compare(a.AppID+" "+a.Process, b.AppID+" "+b.Process)
 	})
-	row := placeholders(6)
+	row := placeholders(8)
 	return s.db.Tx(func(tx sqldb.Tx) error {
 		for some := range slices.Chunk(all, presencePerInsert) {
 			var values []any
 			for _, p := range some {
-				values = append(values, p.AppID, p.Process, p.Version, p.DirectoryVersion, p.HeardAt, p.LiveUntil)
+				values = append(values, p.AppID, p.Process, p.Version, p.DirectoryVersion,
+					p.SignsWith.PublicKey, p.SignsWith.GovernanceKey, p.HeardAt, p.LiveUntil)
 			}
-			tx.Queue(`INSERT INTO presence (app_id, process, version, directory_version, heard_at, live_until)
+			tx.Queue(`INSERT INTO presence
+				(app_id, process, version, directory_version, public_key, governance_key, heard_at, live_until)
 				VALUES `+row+strings.Repeat(", "+row, len(some)-1)+`
 				ON CONFLICT (app_id, process) DO UPDATE SET version = excluded.version,
 					directory_version = excluded.directory_version,
+					public_key = excluded.public_key, governance_key = excluded.governance_key,
 					heard_at = excluded.heard_at, live_until = excluded.live_until
 				WHERE excluded.heard_at >= presence.heard_at`, values...)
 		}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"net"
 	"net/netip"
 	"net/url"
@@ -25,31 +26,47 @@ func (r *Resolver) partyURL(v yamlfile.Value) string {
 	if !v.IsSet() {
 		return ""
 	}
-	if strings.Contains(v.Text(), "?") {
-		v.Problem("must have no query, since routes are appended to it; remove that part")
-	}
-	return r.checkURL(v, v.Text())
+	return reportURL(v, v.Text(), CheckPartyURL(v.Text(), r.AllowPlaintext))
 }
 
 func (r *Resolver) checkURL(v yamlfile.Value, text string) string {
+	return reportURL(v, text, urlProblem(text, r.AllowPlaintext))
+}
+
+// reportURL returns text if there is no problem. Otherwise it reports the problem and returns "".
+func reportURL(v yamlfile.Value, text string, problem error) string {
+	if problem != nil {
+		v.Problem("%v", problem)
+		return ""
+	}
+	return text
+}
+
+// CheckPartyURL returns an error unless text can be the URL of a sidecar or of governance. The error has no subject.
+func CheckPartyURL(text string, allowPlaintext bool) error {
+	if strings.Contains(text, "?") {
+		return errors.New("must have no query, since routes are appended to it; remove that part")
+	}
+	return urlProblem(text, allowPlaintext)
+}
+
+func urlProblem(text string, allowPlaintext bool) error {
 	u, err := url.Parse(text)
 	switch {
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.Contains(text, " "):
-		v.Problem("must be a URL such as https://host:8701")
+		return errors.New("must be a URL such as https://host:8701")
 	case u.User != nil || strings.Contains(text, "#"):
-		v.Problem("must have no user, password or fragment; remove that part")
+		return errors.New("must have no user, password or fragment; remove that part")
 	case !validPort(cmp.Or(u.Port(), "0")):
-		v.Problem("has a port above 65535")
+		return errors.New("has a port above 65535")
 	case isWildcard(u.Hostname()):
-		v.Problem("has a wildcard host, which can be listened on but not called; " +
+		return errors.New("has a wildcard host, which can be listened on but not called; " +
 			"give the name or address that callers use")
-	case u.Scheme == "http" && !IsLoopback(text) && !r.AllowPlaintext:
-		v.Problem("would send plain text to a host that is not loopback; " +
+	case u.Scheme == "http" && !IsLoopback(text) && !allowPlaintext:
+		return errors.New("would send plain text to a host that is not loopback; " +
 			"use https://, or set `allow_plaintext: true` in the config if the network is already private")
-	default:
-		return text
 	}
-	return ""
+	return nil
 }
 
 // baseURL reads a URL to which routes are appended, and removes any final slash.

@@ -33,7 +33,7 @@ type Revision struct {
 
 // ReloadFailure says why a part of the settings could not be reloaded. That part's previous settings stay in force.
 type ReloadFailure struct {
-	// Part is "config" or "policy".
+	// Part is "config", "policy" or "directory".
 	Part  string
 	Cause string
 	// Since is when the part first failed to reload.
@@ -44,6 +44,7 @@ type ReloadFailure struct {
 type part struct {
 	name string
 	// load reads the files and puts them in force, or changes nothing. It returns the files to watch from now on.
+	// It is nil for the part of a Reporter.
 	load    func() (files []string, err error)
 	stamps  stamps
 	failure atomic.Pointer[ReloadFailure]
@@ -98,6 +99,16 @@ func (d *Daemon) Watch(name string, files []string, readAt time.Time, load func(
 	d.Metrics.ReloadFailed(name, false)
 }
 
+// Reporter adds a part of the settings that has no files of its own, and that its owner puts in force. The owner
+// calls the function with the outcome of each try, one call at a time. Reporter must be called while the daemon is
+// being built.
+func (d *Daemon) Reporter(name string) func(error) {
+	p := &part{name: name}
+	d.parts = append(d.parts, p)
+	d.Metrics.ReloadFailed(name, false)
+	return func(err error) { d.noteOutcome(p, err, false) }
+}
+
 // ReloadFailures lists the parts whose latest reload failed.
 func (d *Daemon) ReloadFailures() (failures []ReloadFailure) {
 	for _, p := range d.parts {
@@ -134,7 +145,7 @@ func (d *Daemon) forEachPart(reload func(*part) bool) {
 	defer d.reloading.Unlock()
 	var reloaded []string
 	for _, p := range d.parts {
-		if reload(p) {
+		if p.load != nil && reload(p) {
 			reloaded = append(reloaded, p.name)
 		}
 	}
@@ -148,17 +159,8 @@ func (d *Daemon) reloadPart(p *part, logRepeat bool) bool {
 	// The stamps are taken before the files are read, so that a file that changes in between is read again.
 	p.stamps = p.stamps.again()
 	files, err := p.load()
-	d.Metrics.ReloadFailed(p.name, err != nil)
+	d.noteOutcome(p, err, logRepeat)
 	if err != nil {
-		failure := &ReloadFailure{Part: p.name, Cause: err.Error(), Since: time.Now()}
-		previous := p.failure.Load()
-		if previous != nil {
-			failure.Since = previous.Since
-		}
-		p.failure.Store(failure)
-		if logRepeat || previous == nil || previous.Cause != failure.Cause {
-			d.Log.Error().Str("part", p.name).Err(err).Msg("reload failed; the settings in force stay")
-		}
 		return false
 	}
 	fresh := stamp(files)
@@ -168,8 +170,25 @@ func (d *Daemon) reloadPart(p *part, logRepeat bool) bool {
 		}
 	}
 	p.stamps = fresh
-	p.failure.Store(nil)
 	return true
+}
+
+// noteOutcome records how the latest reload of p went.
+func (d *Daemon) noteOutcome(p *part, err error, logRepeat bool) {
+	d.Metrics.ReloadFailed(p.name, err != nil)
+	if err == nil {
+		p.failure.Store(nil)
+		return
+	}
+	failure := &ReloadFailure{Part: p.name, Cause: err.Error(), Since: time.Now()}
+	previous := p.failure.Load()
+	if previous != nil {
+		failure.Since = previous.Since
+	}
+	p.failure.Store(failure)
+	if logRepeat || previous == nil || previous.Cause != failure.Cause {
+		d.Log.Error().Str("part", p.name).Err(err).Msg("reload failed; the settings in force stay")
+	}
 }
 
 // applyRevision puts next in force, or changes nothing if it returns an error.

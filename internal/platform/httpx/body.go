@@ -24,6 +24,9 @@ const (
 	bytesPerTimeout = 1 << 20
 )
 
+// FreeBody is the size up to which a request's body counts against no budget.
+const FreeBody = firstChunk - 1
+
 // TooLarge returns the error for something that is over limits.max_body.
 func TooLarge(what string, limit int64) *protocol.Error {
 	size := humanize.IBytes(uint64(limit))

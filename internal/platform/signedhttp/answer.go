@@ -62,8 +62,10 @@ type NoAnswer struct {
 	Status     int
 	RetryAfter time.Duration
 	// Skew is how far the other side's Date header was ahead of this clock.
-	Skew  time.Duration
-	Cause error
+	Skew time.Duration
+	// MayLag marks a 401 that may pass by itself, once the peer has the latest directory.
+	MayLag bool
+	Cause  error
 }
 
 func (e *NoAnswer) Error() string { return e.Cause.Error() }
@@ -85,9 +87,16 @@ func RetryAfter(err error) time.Duration {
 	return 0
 }
 
-// Unauthenticated returns an AUTHENTICATION_FAILED error if err is a 401, and otherwise nil.
+// MayLag reports whether err is a 401 from a peer that may not have the latest directory yet.
+func MayLag(err error) bool {
+	failed, ok := errors.AsType[*NoAnswer](err)
+	return ok && failed.MayLag
+}
+
+// Unauthenticated returns an AUTHENTICATION_FAILED error if err is a 401 that will not pass by itself, and otherwise
+// nil.
 func Unauthenticated(err error) *protocol.Error {
-	if StatusOf(err) == http.StatusUnauthorized {
+	if StatusOf(err) == http.StatusUnauthorized && !MayLag(err) {
 		return protocol.Errorf(protocol.CodeAuthenticationFailed, "%s", err)
 	}
 	return nil

@@ -35,6 +35,10 @@ type Call struct {
 	Depth       string
 	Traceparent string
 	Body        []byte
+	// Hold is how long the party may hold the call before it answers.
+	Hold time.Duration
+	// Background marks a call that no work waits for. It changes neither LastContact nor the offer of batches.
+	Background bool
 }
 
 // Do signs the call and sends it once. Its error is a *NoAnswer.
@@ -49,6 +53,9 @@ func (c *Client) Do(ctx context.Context, to *Party, call Call) (*Answer, error) 
 			to.preferForm(other)
 		}
 	}
+	if call.Background {
+		return answer, err
+	}
 	// A call that was cancelled says nothing about the party, but one that ran out of time does.
 	if !errors.Is(ctx.Err(), context.Canceled) || errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 		to.noteContact(answer, err)
@@ -57,7 +64,7 @@ func (c *Client) Do(ctx context.Context, to *Party, call Call) (*Answer, error) 
 }
 
 func (c *Client) exchange(ctx context.Context, to *Party, key *Key, call Call) (*Answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, httpx.TransferTime(len(call.Body)))
+	ctx, cancel := context.WithTimeout(ctx, call.Hold+httpx.TransferTime(len(call.Body)))
 	defer cancel()
 	request, signature, err := c.sign(ctx, to.AppID, key, call)
 	if err != nil {
@@ -67,7 +74,9 @@ func (c *Client) exchange(ctx context.Context, to *Party, key *Key, call Call) (
 	if err != nil {
 		return nil, &NoAnswer{Cause: fmt.Errorf("%s is unreachable: %w", to.AppID, err)}
 	}
-	to.noteBatchOffer(response.Header)
+	if !call.Background {
+		to.noteBatchOffer(response.Header)
+	}
 	claimed, err := signing.ParseSignature(response.Header.Get(signing.HeaderSignature))
 	if err != nil {
 		// The body is read only so that the connection can be used again.
@@ -163,6 +172,8 @@ func (c *Client) unsigned(from *Party, key *Key, call Call, response *http.Respo
 		failed.Cause = fmt.Errorf("%s answered 401, and its clock is %s from this one; set both clocks right",
 			from.AppID, failed.Skew.Abs())
 	case failed.Status == http.StatusUnauthorized && key.From != nil:
+		// A peer learns public keys from the directory, and its copy may be older than this one.
+		failed.MayLag = from.AppID != protocol.GovernanceID && from.Keys[0].From != nil
 		failed.Cause = fmt.Errorf("%s answered 401: most likely it does not list %s with the public key %s, "+
 			"or its own identity is not %s; its log gives the cause", from.AppID, c.Self, key.From.Own, key.From.Theirs)
 	case failed.Status == http.StatusUnauthorized:

@@ -29,6 +29,8 @@ type Party struct {
 	CallbackURLs []string
 	// Keys are all accepted on incoming requests. SigningKey says which one signs outgoing ones.
 	Keys []*Key
+	// FromDirectory marks a peer that the config does not name.
+	FromDirectory bool
 
 	state *partyState
 }
@@ -52,6 +54,20 @@ func NewParty[S ~string](appID, url string, keys []S) *Party {
 		p.Keys = append(p.Keys, &Key{Key: signing.Key(key)})
 	}
 	return p
+}
+
+// SameAs reports whether another party has the same URL and keys. Both must have been in the same Directory.
+func (p *Party) SameAs(other *Party) bool {
+	return p.URL == other.URL && slices.Equal(p.Keys, other.Keys)
+}
+
+// LastReceived returns when the party last sent a request under any of its keys. The zero time means never.
+func (p *Party) LastReceived() time.Time {
+	var last int64
+	for _, key := range p.Keys {
+		last = max(last, key.received.Load())
+	}
+	return fromMillis(last)
 }
 
 // SigningKey returns the key for outgoing requests. That is the first, unless the party no longer accepts it.

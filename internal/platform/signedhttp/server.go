@@ -26,6 +26,8 @@ var (
 // Message is a request whose signature has been verified.
 type Message struct {
 	Sender *Party
+	// Key is the sender's key that signed it.
+	Key *Key
 	// Depth is the depth header as it was sent.
 	Depth       string
 	Traceparent string
@@ -117,7 +119,13 @@ func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) er
 		}
 		httpx.Authenticated(r.Context())
 		key.received.Store(time.Now().UnixMilli())
-		m := Message{Sender: sender, Depth: signed.Depth, Traceparent: r.Header.Get(headerTraceparent), Body: body}
+		m := Message{
+			Sender:      sender,
+			Key:         key,
+			Depth:       signed.Depth,
+			Traceparent: r.Header.Get(headerTraceparent),
+			Body:        body,
+		}
 		answer := route.answer(r.Context(), &v.Log, signed.RequestID, m)
 		w.Header().Set(signing.HeaderSignature, key.SignAnswer(signature, answer.Status, answer.Body).Header())
 		answer.Send(w)

@@ -17,6 +17,10 @@ const (
 	slotTime   = 500 * time.Millisecond
 )
 
+// lagTime is how long a fetch is repeated at a peer that has not heard of this app yet. A new app may get the directory
+// a moment before its peers do. It is below slowFailure, so that such a peer is not taken to hang.
+const lagTime = 800 * time.Millisecond
+
 // fetch is one query for a manifest, which may still be waiting for a slot.
 type fetch struct {
 	created time.Time
@@ -57,7 +61,14 @@ func (c *Catalog) runFetch(ctx context.Context, peer string, old entry) {
 	}
 	started := time.Now()
 	e := old.outdated()
-	e.err = async.Protect(func() error { return c.load(ctx, peer, &e) })
+	load := func() error { return async.Protect(func() error { return c.load(ctx, peer, &e) }) }
+	e.err = load()
+	for signedhttp.MayLag(e.err) && !signedhttp.MayLag(old.err) && time.Since(started) < lagTime {
+		if !async.Sleep(ctx, lagTime/8) {
+			return
+		}
+		e.err = load()
+	}
 	e.fetched = time.Now()
 	e.took = e.fetched.Sub(started)
 	if e.err != nil && old.err == nil {

@@ -31,8 +31,13 @@ func (s *Service) Chain(caller Caller) protocol.Chain {
 // Capabilities lists the offers that a rule could allow for the caller. It asks no peer that the caller cannot reach.
 // With all, it asks every peer, and lists the other offers too, each with the reason why it is left out.
 func (s *Service) Capabilities(ctx context.Context, caller Caller, all bool) agentapi.Capabilities {
+	noDirectory := s.awaitPeers(ctx, "")
 	filter := s.policy.Load().Filter(s.Chain(caller))
 	list := s.opts.Catalog.All(ctx, s.peersWhere(func(appID string) bool { return all || filter.Reaches(appID) }))
+	if noDirectory != nil {
+		problem := agentapi.PeerProblem{AppID: protocol.GovernanceID, Message: noDirectory.Message}
+		list.Unavailable = append(list.Unavailable, problem)
+	}
 	for i, offer := range list.Capabilities {
 		list.Capabilities[i].LeftOut = leftOut(filter, offer)
 	}
@@ -115,7 +120,8 @@ func (q search) find(ctx context.Context) ([]agentapi.Offer, *protocol.Error) {
 		peer := directory.Find(q.draft.Delegate)
 		if peer == nil {
 			return nil, protocol.Errorf(protocol.CodeCapabilityNotFound,
-				"%s is not among the `peers` of %s", q.draft.Delegate, q.opts.AppID)
+				"%s is not among the `peers` of %s, nor usable in its directory; `imdp peers` lists both",
+				q.draft.Delegate, q.opts.AppID)
 		}
 		return catalog.Find(ctx, []*signedhttp.Party{peer}, wanted)
 	}

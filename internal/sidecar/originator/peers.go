@@ -1,22 +1,49 @@
 package originator
 
 import (
+	"context"
+
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 )
 
+// Watch is the sidecar's long poll to governance, which brings the directory of peers.
+type Watch interface {
+	Status() agentapi.Watch
+	// AwaitDirectory returns an error if the first directory is still missing after a brief wait.
+	AwaitDirectory(context.Context) *protocol.Error
+}
+
+// awaitPeers returns a retryable error while the sidecar cannot know whether it has the given peer. The id is empty
+// for a caller that needs all peers.
+func (s *Service) awaitPeers(ctx context.Context, appID string) *protocol.Error {
+	if s.opts.Watch == nil || s.opts.Peers.Peers.Find(appID) != nil {
+		return nil
+	}
+	return s.opts.Watch.AwaitDirectory(ctx)
+}
+
 // Peers says how the last call to each peer and to governance went, and which keys are in use.
 func (s *Service) Peers() agentapi.Peers {
 	peers := agentapi.Peers{Governance: describe(s.opts.Governance.Server())}
 	for _, party := range s.opts.Peers.Peers.All() {
-		peers.Peers = append(peers.Peers, describe(party))
+		peer := describe(party)
+		if party.FromDirectory {
+			peer.Source = agentapi.FromDirectory
+		} else if party.Keys[len(party.Keys)-1].From != nil {
+			peer.Source = agentapi.FromBoth
+		}
+		peers.Peers = append(peers.Peers, peer)
+	}
+	if s.opts.Watch != nil {
+		peers.Watch = new(s.opts.Watch.Status())
 	}
 	return peers
 }
 
 func describe(party *signedhttp.Party) agentapi.Peer {
-	peer := agentapi.Peer{AppID: party.AppID, URL: party.URL}
+	peer := agentapi.Peer{AppID: party.AppID, URL: party.URL, Source: agentapi.FromConfig}
 	signing := party.SigningKey()
 	for _, key := range party.Keys {
 		described := agentapi.PeerKey{

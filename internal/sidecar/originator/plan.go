@@ -82,7 +82,11 @@ func (s *Service) checkForm(caller Caller, sub *Submission) *protocol.Error {
 
 // makePlan chooses the delegate and scopes the context for it. An error means that no delegation is to be stored.
 func (s *Service) makePlan(ctx context.Context, draft *draft) (plan, error) {
+	noDirectory := s.awaitPeers(ctx, draft.Delegate)
 	offers, refusal := s.candidates(ctx, draft)
+	if noDirectory != nil && refusal != nil && refusal.Code == protocol.CodeCapabilityNotFound {
+		return plan{}, noDirectory
+	}
 	p := plan{Delegation: &draft.Delegation, refusal: refusal}
 	if refusal == nil {
 		p = s.choose(ctx, draft, offers)

@@ -23,6 +23,9 @@ CREATE TABLE presence (
     version           TEXT   NOT NULL,
     -- -1 for a process that has no use for a directory.
     directory_version BIGINT NOT NULL,
+    -- The public keys of the app and of governance from which the watch's key was derived. Empty for a shared key.
+    public_key        TEXT   NOT NULL,
+    governance_key    TEXT   NOT NULL,
     heard_at          BIGINT NOT NULL,
     -- The process counts as watching until this time.
     live_until        BIGINT NOT NULL,

@@ -117,7 +117,13 @@ func (p *Proxy) decide(path string) (fault Fault) {
 func hangUp() { panic(http.ErrAbortHandler) }
 
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
-	defer p.begin()()
+	// As on a real network, a request that has left arrives even if its sender has died. A watch is always open, so it
+	// does not count as under way, and it ends with its sender's connection.
+	ctx := r.Context()
+	if r.URL.Path != p.prefix+protocol.PathWatch {
+		ctx = p.group.Context()
+		defer p.begin()()
+	}
 	if !strings.HasPrefix(r.URL.Path, p.prefix+"/") {
 		http.NotFound(w, r)
 		return
@@ -145,8 +151,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	case Duplicate:
 		p.repeat(m, fault.Delay)
 	}
-	// As on a real network, a request that has left arrives even if its sender has died.
-	response, answer, err := p.forward(p.group.Context(), m, fault.Kind == CutRequest)
+	response, answer, err := p.forward(ctx, m, fault.Kind == CutRequest)
 	if err != nil || fault.Kind == DropAnswer || fault.Kind == CutRequest {
 		hangUp()
 	}
@@ -181,7 +186,10 @@ type message struct {
 }
 
 func (p *Proxy) repeat(m message, after time.Duration) {
-	end := p.begin()
+	end := func() {}
+	if m.uri != protocol.PathWatch {
+		end = p.begin()
+	}
 	p.group.Go(func(ctx context.Context) {
 		defer end()
 		if async.Sleep(ctx, after) {
