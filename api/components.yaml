@@ -95,7 +95,8 @@ components:
     End: {type: string, enum: [SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED],
       description: The five statuses of RFC-013 section 6.3.}
     Verdict: {type: string, enum: [ALLOW, DENY]}
-    ReasonCode: {type: string, enum: [NO_RULE, CONTEXT_TYPE, CONSENT_TIER, MODEL, BUDGET, RATE, CHAIN, NOT_REQUESTED]}
+    ReasonCode: {type: string, enum: [NO_RULE, CONTEXT_TYPE, CONSENT_TIER, MODEL, BUDGET, RATE, CHAIN, NOT_REQUESTED,
+      SUSPENDED]}
     Context: {type: object, description: Values keyed by context type. Numbers and strings travel as they were written.}
 
     Details:
@@ -115,7 +116,7 @@ components:
         code:
           type: string
           enum: [INVALID_MESSAGE, UNSUPPORTED_VERSION, AUTHENTICATION_FAILED, FORBIDDEN, NOT_FOUND,
-            DELEGATION_CONFLICT, TASK_ENDED,
+            DELEGATION_CONFLICT, CONFLICT, TASK_ENDED,
             LIMIT_EXCEEDED, CHILD_LIMIT, OVERLOADED, GOVERNANCE_UNAVAILABLE, UNAVAILABLE]
         retryable: {type: boolean}
         retry_after_seconds: {$ref: "#/components/schemas/Count"}

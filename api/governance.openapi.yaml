@@ -120,15 +120,141 @@ paths:
       requestBody:
         required: true
         content: {application/json: {schema: {type: object, additionalProperties: false, required: [user_id],
-          properties: {user_id: {type: string}}}}}
+          properties: {user_id: {type: string}, reason: &reason {$ref: "#/components/schemas/Reason"}}}}}
       responses:
         "200":
           description: Whether the user was known.
           content: {application/json: {schema: {type: object, required: [erased],
             properties: {erased: {type: boolean}}}}}
+        "409": *problem
         "400": *problem
         "401": *problem
         "403": *problem
+        "503": *problem
+
+  /v1/suspensions:
+    get:
+      operationId: listSuspensions
+      summary: List the suspensions in force, oldest first
+      responses:
+        "200":
+          description: All of them.
+          content: {application/json: {schema: {type: object, required: [suspensions],
+            properties: {suspensions: {type: array, items: &suspension {$ref: "#/components/schemas/Suspension"}}}}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "503": *problem
+    post:
+      operationId: suspend
+      summary: Deny new work that matches, and stop the open work that does
+      description: >-
+        It needs the role `operator`. Give either `all: true`, or some of `app`, `capability_id` and `user_id`, which
+        must then all match. A field that is null or empty is refused. With 1,000 suspensions in force it gets 409.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [reason]
+              properties:
+                app: &appID {$ref: "components.yaml#/components/schemas/Name"}
+                capability_id: *appID
+                user_id: {type: string, minLength: 1, maxLength: 256}
+                all: {type: boolean}
+                reason: *reason
+                seconds: {type: integer, minimum: 1, maximum: 31622400, description: It lapses after this time.}
+      responses:
+        "200":
+          description: It is in force on every replica.
+          content:
+            application/json:
+              schema:
+                type: object
+                allOf: [*suspension]
+                required: [stopped]
+                properties:
+                  stopped: &stopped {type: integer, minimum: 0, description: How many open delegations were ended.}
+                  warnings: {type: array, items: {type: string}, description: Such as a name that may be misspelt.}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "409": *problem
+        "503": *problem
+
+  /v1/suspensions/{id}:
+    delete:
+      operationId: resume
+      summary: Lift a suspension
+      description: It needs the role `operator`. The reason may also be given as the field `reason` of a JSON body.
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: string}}
+        - {name: reason, in: query, schema: *reason}
+      responses:
+        "200": {description: The suspension that was lifted., content: {application/json: {schema: *suspension}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "404": *problem
+        "503": *problem
+
+  /v1/delegations/{id}/cancel:
+    parameters: &oneDelegation
+      - {name: id, in: path, required: true, schema: &delegationID
+          {$ref: "components.yaml#/components/schemas/DelegationID"}}
+      - {name: originator, in: query, schema: *appID,
+        description: "Here or in the body. Without it, an id that several originators have used gets 400."}
+    post:
+      operationId: cancel
+      summary: Stop a delegation and all below it
+      description: It needs the role `operator`. A delegation that has ended keeps its status.
+      requestBody:
+        content: {application/json: {schema: {type: object, additionalProperties: false,
+          properties: {originator: *appID, reason: *reason}}}}
+      responses:
+        "200":
+          description: How the delegation stands.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [delegation_id, originator, status, stopped]
+                properties:
+                  delegation_id: *delegationID
+                  originator: *appID
+                  status: {$ref: "#/components/schemas/EntryOutcome"}
+                  error_code: {type: string}
+                  stopped: *stopped
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "404": *problem
+        "503": *problem
+
+  /v1/delegations/{id}/charge:
+    parameters: *oneDelegation
+    post:
+      operationId: correctCharge
+      summary: Replace the charge of one delegation
+      description: It needs the role `admin`. A delegation that is open, or was never allowed, gets 409.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, additionalProperties: false, required: [tokens, reason],
+          properties: {originator: *appID, reason: *reason,
+            tokens: &tokens {$ref: "components.yaml#/components/schemas/Count"}}}}}
+      responses:
+        "200":
+          description: The new charge, and the one before.
+          content: {application/json: {schema: {type: object,
+            required: [delegation_id, originator, tokens, previous_tokens],
+            properties: {delegation_id: *delegationID, originator: *appID, tokens: *tokens, previous_tokens: *tokens}}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "404": *problem
+        "409": *problem
         "503": *problem
 
   /v1/usage:
@@ -246,7 +372,8 @@ components:
         refused: {type: array,
           items: {type: object, required: [index, error], properties: {index: *count, error: *error}}}
 
-    Event: {type: string, enum: [REQUEST, VERIFY, RECORD, CORRECTION, EXPIRY, ERASURE, THROTTLED]}
+    Event: {type: string, enum: [REQUEST, VERIFY, RECORD, CORRECTION, EXPIRY, ERASURE, THROTTLED, DIRECTORY,
+      SUSPEND, RESUME, LAPSE, REMOVAL, CANCEL, STOP, CHARGE]}
     EntryOutcome: {type: string, enum: [ALLOW, DENY, SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED, EXPIRED]}
     Entry:
       type: object
@@ -257,7 +384,7 @@ components:
         seq: *count
         time: &time {$ref: "components.yaml#/components/schemas/Time"}
         event: {$ref: "#/components/schemas/Event"}
-        signer: {type: string}
+        signer: {type: string, description: "An app, `governance` or `operator:NAME`."}
         delegation_id: *id
         parent_id: *id
         originator: *name
@@ -269,7 +396,7 @@ components:
         rule_id: {type: string}
         error_code: {type: string}
         duration_ms: *count
-        settlement: {type: string, enum: [RESERVED, REPORTED, ASSUMED, RELEASED]}
+        settlement: {type: string, enum: [RESERVED, REPORTED, ASSUMED, RELEASED, CORRECTED]}
         tokens: *count
         policy_sha256: *digest
         context_sha256: *digest
@@ -325,3 +452,17 @@ components:
             properties: {key: {type: string, description: "Empty for no delegate, no user or an erased user."}}
         next: {type: string, description: "Absent on the last page. A page has at most 5,000 groups."}
         total: {$ref: "#/components/schemas/Counts"}
+    Reason: {type: string, minLength: 1, maxLength: 256, description: One line of at most 256 bytes.}
+    Suspension:
+      type: object
+      required: [id, operator, reason, created_at]
+      properties:
+        id: {type: string}
+        app: *name
+        capability_id: *name
+        user_id: {type: string}
+        all: {type: boolean}
+        operator: {type: string}
+        reason: {$ref: "#/components/schemas/Reason"}
+        created_at: *time
+        ends_at: *time

@@ -134,7 +134,8 @@ func describeAuditHead(head audit.Head) string {
 }
 
 func newEraseUserCommand(server *connection) *cobra.Command {
-	return &cobra.Command{
+	var reason string
+	cmd := &cobra.Command{
 		Use:   "erase-user USER_ID --config FILE",
 		Short: "Remove a user's id from the audit log, the ledger and usage",
 		Long: `Remove a user's id from the governance server's store, for good. The entries stay,
@@ -147,7 +148,7 @@ and the chain still verifies. The exit status is 1 if the store holds no such us
 				return err
 			}
 			answer, err := localclient.Post[govapi.EraseAnswer](cmd.Context(), client, govapi.PathEraseUser,
-				govapi.EraseRequest{UserID: args[0]})
+				govapi.EraseRequest{UserID: args[0], Reason: reason})
 			if err != nil {
 				return governanceFault(client, err)
 			}
@@ -158,6 +159,8 @@ and the chain still verifies. The exit status is 1 if the store holds no such us
 			return nil
 		},
 	}
+	cmd.Flags().StringVar(&reason, "reason", "", reasonUsage+"; do not put the user's id in it")
+	return cmd
 }
 
 // readAuditLog calls each with the JSON of every entry. It returns the head that the server reported with the last

@@ -106,12 +106,8 @@ func (f *delegateFlags) run(_ context.Context, c *clientCommand, args []string) 
 func (f *delegateFlags) request(capability string) (*agentapi.Request, error) {
 	request := &agentapi.Request{CapabilityID: capability, Delegate: f.to, UserID: f.user}
 	if f.timeout != "" {
-		text := f.timeout
-		if _, err := strconv.Atoi(text); err == nil {
-			text += "s"
-		}
-		timeout, err := time.ParseDuration(text)
-		if err != nil || timeout < time.Second || timeout > protocol.MaxTimeoutSeconds*time.Second {
+		timeout, ok := parseSeconds(f.timeout, protocol.MaxTimeoutSeconds*time.Second)
+		if !ok {
 			return nil, errors.New("--timeout must be from 1s to 24h, written like 90, 90s or 5m")
 		}
 		request.TimeoutSeconds = new(async.Seconds(timeout))
@@ -196,4 +192,13 @@ func showDelegation(c *clientCommand, d *agentapi.Delegation) error {
 		}
 	})
 	return exitFor(d.Status)
+}
+
+// parseSeconds reads a duration from one second up to most. A bare number is seconds.
+func parseSeconds(text string, most time.Duration) (time.Duration, bool) {
+	if _, err := strconv.Atoi(text); err == nil {
+		text += "s"
+	}
+	duration, err := time.ParseDuration(text)
+	return duration, err == nil && duration >= time.Second && duration <= most
 }

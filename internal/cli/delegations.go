@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"imdp/internal/cli/render"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
+	"imdp/internal/governance/decision"
 	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
 )
@@ -62,17 +64,29 @@ standard error. For a task that this app was sent, it also shows why the agent f
 }
 
 func newCancelCommand() *cobra.Command {
+	var request decision.CancelRequest
 	c := newClientCommand(&cobra.Command{
 		Use:   "cancel ID",
 		Short: "Cancel a delegation, or a task that this app was sent, and the work under it",
 		Long: `Cancel a delegation, or a task that this app was sent, and the work under it.
-One that has ended stays as it is, which is no error.`,
+One that has ended stays as it is, which is no error.
+
+With the governance server's config it stops any app's delegation, even if its sender is down.`,
 		Example: "  imdp cancel " + exampleID,
 		Args:    oneID,
 	}, func(ctx context.Context, c *clientCommand, args []string) error {
 		id := protocol.ID(args[0])
-		if c.Flags().Changed("sender") {
+		switch {
+		case c.Flags().Changed("sender") && request != (decision.CancelRequest{}):
+			return errors.New("--sender is for a sidecar, and --originator and --reason are for the governance server")
+		case c.Flags().Changed("sender"):
 			return cancelTask(ctx, c, id)
+		case c.atGovernance():
+			return cancelAtGovernance(ctx, c, id, request)
+		case request != (decision.CancelRequest{}):
+			// A sidecar has the same route, and would drop the reason without a word. This call finds what is wrong.
+			_, err := readSuspensions(ctx, c.client)
+			return c.actionFault(cmp.Or(err, errors.New("the governance server did not answer; try again")))
 		}
 		d, err := c.client.Cancel(ctx, id)
 		if isNotFound(err) {
@@ -85,6 +99,8 @@ One that has ended stays as it is, which is no error.`,
 		return nil
 	})
 	addSenderFlag(c)
+	c.single(&request.Originator, "originator", "at governance: "+originatorUsage)
+	c.single(&request.Reason, "reason", "at governance: "+reasonUsage)
 	c.ValidArgsFunction = firstArgument(c.completer(recentIDs(protocol.StatusRunning, protocol.StatusPending)))
 	return c.Command
 }

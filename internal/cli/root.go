@@ -37,6 +37,7 @@ func newRootCommand() *cobra.Command {
 	addGroup(root, "Operate:",
 		newServeCommand(), newGovernanceCommand(), newHealthCommand(), newPeersCommand(), newUsageCommand(),
 		newAuditCommand(), newBackupCommand(), newTokenCommand(), newWhoAmICommand(), newAppsCommand())
+	addGroup(root, "Stop work:", newSuspendCommand(), newResumeCommand(), newSuspensionsCommand())
 	root.AddCommand(newEchoAgentCommand(), newVersionCommand())
 	return root
 }

@@ -55,6 +55,7 @@ and RESERVED are held for work under way. A period is widened to whole hours.`,
 	c.filter("delegate", "delegate", "only work sent to this `APP`", none)
 	c.filter("capability", "capability_id", "only this `CAPABILITY`", none)
 	c.filter("user", "user_id", "only work done for the user with this `ID`", none)
+	c.AddCommand(newCorrectCommand())
 	return c.Command
 }
 

@@ -76,6 +76,8 @@ var denialFixes = map[protocol.ReasonCode]string{
 		"or lower max_tokens of {capability} in the manifest of {to}",
 	protocol.ReasonRate:  "in the policy, raise rate.delegations of {originator}",
 	protocol.ReasonChain: "{from} must sub-delegate with its task's token, before that task ends",
+	protocol.ReasonSuspended: "`imdp suspensions` with governance's config says who suspended it and why; " +
+		"`imdp resume` lifts that",
 	protocol.ReasonNotRequested: "{from} and {to} must use the same governance server, " +
 		"and agree on the terms of {capability}; try again if its manifest just changed",
 }

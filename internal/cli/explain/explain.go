@@ -31,10 +31,21 @@ type Hop struct {
 	Error     *protocol.Error `json:"error,omitzero"`
 	RefusedBy string          `json:"refused_by,omitzero"`
 	Fix       string          `json:"mend,omitzero"`
-	Children  []*Hop          `json:"children"`
+	// Only the audit log knows Actions.
+	Actions  []Action `json:"actions,omitempty"`
+	Children []*Hop   `json:"children"`
 
 	// offered means that the sender is known to have found the capability at To.
 	offered bool
+}
+
+// Action is something that an operator, or governance itself, did to a hop: STOP, CANCEL or CHARGE.
+type Action struct {
+	Event        audit.Event `json:"event"`
+	Time         string      `json:"time"`
+	By           string      `json:"by"`
+	SuspensionID string      `json:"suspension_id,omitzero"`
+	Reason       string      `json:"reason,omitzero"`
 }
 
 // FromDelegation returns the chain as the sender's sidecar knows it. That sidecar learns of children only when the
@@ -142,6 +153,7 @@ func (h *Hop) apply(e audit.Entry) {
 			h.Status, h.Error = protocol.StatusRunning, nil
 		}
 	default:
+		h.noteAction(e)
 		h.Status = cmp.Or(protocol.Status(e.Outcome), h.Status)
 		h.DurationMS = cmp.Or(e.DurationMS, h.DurationMS)
 		h.Tokens = e.Tokens
@@ -150,6 +162,18 @@ func (h *Hop) apply(e audit.Entry) {
 		if e.ErrorCode != "" && (h.Error == nil || h.Error.Code != e.ErrorCode) {
 			h.Error = &protocol.Error{Code: e.ErrorCode}
 		}
+	}
+}
+
+func (h *Hop) noteAction(e audit.Entry) {
+	action := Action{Event: e.Event, Time: e.Time, By: cmp.Or(e.Operator(), e.Signer), Reason: e.Reason}
+	switch e.Event {
+	case audit.EventStop:
+		action.SuspensionID = e.RuleID
+		// A hop is stopped once, so it can have no earlier action but the cancel that this entry repeats.
+		h.Actions = []Action{action}
+	case audit.EventCancel, audit.EventCharge:
+		h.Actions = append(h.Actions, action)
 	}
 }
 

@@ -70,6 +70,7 @@ func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
 	field(w, indent, "waiting", h.WaitingReason)
 	field(w, indent, "refused by", h.RefusedBy)
 	errorFields(w, indent, h.Error)
+	actionFields(w, indent, h.Actions)
 	field(w, indent, "to fix", h.Fix)
 	for i, child := range h.Children {
 		if i < len(h.Children)-1 {

@@ -97,6 +97,11 @@ func Post[T any](ctx context.Context, c *Client, path string, body any) (*T, err
 	return call[T](ctx, c, http.MethodPost, path, nil, body)
 }
 
+// Delete calls any JSON route of a local listener with DELETE.
+func Delete[T any](ctx context.Context, c *Client, path string) (*T, error) {
+	return call[T](ctx, c, http.MethodDelete, path, nil, nil)
+}
+
 func delegationPath(id protocol.ID) string { return "/v1/delegations/" + url.PathEscape(string(id)) }
 
 func waitQuery(wait time.Duration) string {

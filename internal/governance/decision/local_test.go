@@ -160,7 +160,7 @@ func TestErasingAUserKeepsTheChainWhole(t *testing.T) {
 		s.end(open, 1)
 		s.allow(hop("a", "dry", "b", forUser(user), dryRun))
 		assert.EqualValues(t, 16, s.wholeChain())
-		assert.Equal(t, []string{"ERASURE"}, s.events("signer=governance"))
+		assert.Equal(t, []string{"ERASURE"}, s.events("signer=operator:local"))
 		_, log := s.local(http.MethodGet, "/v1/audit", "")
 		assert.NotContains(t, string(log), user)
 		assert.Contains(t, string(log), `"user_id":"u-2"`)

@@ -205,6 +205,15 @@ func (m *conformanceMesh) useGovernance() {
 	m.p.Post(m.Governance, testpeer.Record,
 		envelope(testpeer.Record).With("records", []testpeer.Object{record, record.With("app_id", "a")}))
 
+	open := testpeer.RequestFor(m.p.NewDelegate("b", "echo", emptyInput))
+	m.p.Post(m.Governance, testpeer.Request, open)
+	m.sendOK(m.Governance.Client, "POST /v1/delegations/"+open.ID()+"/cancel", `{"originator":"p","reason":"r"}`)
+	m.sendOK(m.Governance.Client, "POST /v1/delegations/"+open.ID()+"/charge?originator=p", `{"tokens":1,"reason":"r"}`)
+	suspension := m.sendOK(m.Governance.Client, "POST /v1/suspensions",
+		`{"app":"absent","capability_id":"echo","user_id":"u-1","reason":"r","seconds":600}`).Text("id")
+	m.sendOK(m.Governance.Client, "GET /v1/suspensions", nil)
+	m.sendOK(m.Governance.Client, "DELETE /v1/suspensions/"+suspension+"?reason=r", nil)
+
 	m.sendOK(m.Governance.Client, "GET /v1/audit?user_id=u-1&limit=2", nil)
 	m.sendOK(m.Governance.Client, "GET /v1/usage?by=user&since=2020-01-01&until=2200-01-01", nil)
 	assert.Equal(m.t, true,
