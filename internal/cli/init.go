@@ -19,7 +19,8 @@ func newInitCommand() *cobra.Command {
 		Use:   "init DIR APP...",
 		Short: "Write a working mesh, or add apps to one",
 		Long: `Write the configs, manifests, policy, keys and tokens of a mesh into DIR. Every app
-is a peer of the others and offers a starter capability, echo, that needs no agent.
+has one key of its own, can reach the others, and offers a starter capability, echo,
+that needs no agent.
 
 Run it again with another name to add that app. Keys, edits and comments are kept,
 and if anything stands in the way, nothing is changed.`,

@@ -2,8 +2,6 @@ package scaffold
 
 import (
 	"cmp"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -52,19 +50,6 @@ func (c *changes) claim(name string) string {
 	}
 	c.planned[strings.ToLower(name)] = path
 	return path
-}
-
-// secret makes a random secret in the keys folder, unless it is there, and returns the reference to it.
-func (c *changes) secret(name string) string {
-	name = keysFolder + "/" + name
-	path := c.join(name)
-	if _, err := os.Lstat(path); err != nil && c.planned[strings.ToLower(name)] != path {
-		random := make([]byte, 32)
-		_, _ = rand.Read(random) // It never fails.
-		c.list = append(c.list,
-			change{path: c.claim(name), data: []byte(hex.EncodeToString(random) + "\n"), mode: secretMode})
-	}
-	return "file:" + name
 }
 
 // commit writes all the changes. If one fails, it undoes the earlier ones.

@@ -14,6 +14,7 @@ import (
 	"imdp/internal/cli/check"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol"
 )
 
 // DefaultBasePort is governance's port in a new mesh.
@@ -32,6 +33,9 @@ type app struct {
 	config  *document
 	// echoes is whether it offers the starter capability.
 	echoes bool
+	// inDirectory is whether it has an identity, and governance lists its public key and URL. Two such apps need no
+	// shared secret.
+	inDirectory bool
 }
 
 // document is a YAML file that exists or is about to be written, and the items that are being added to it.
@@ -49,6 +53,10 @@ type folder struct {
 	documents          []*document
 	governance, policy *document
 	governanceURL      string
+	// governanceKeys are governance's public keys. There are none in a mesh that only shares secrets.
+	governanceKeys []string
+	// listed holds governance's entry for each app that it had before.
+	listed map[string]yamlfile.Value
 	apps               []*app
 	basePort           int
 	usedPorts          map[int]bool
@@ -78,6 +86,7 @@ func openFolder(dir string, basePort int) (*folder, error) {
 	f.basePort = cmp.Or(f.basePort, DefaultBasePort)
 	listen, local := f.nextAddresses()
 	f.secret("governance.token")
+	f.governanceKeys = []string{f.identity(protocol.GovernanceID)}
 	f.governanceURL = "http://" + listen
 	f.governance = f.create("governance.yaml", fill("governance.yaml", "{listen}", listen, "{local}", local))
 	f.policy = f.create("policy.yaml", fill("policy.yaml"))
@@ -90,6 +99,7 @@ func (f *folder) read(layout check.Layout) (err error) {
 		return err
 	}
 	f.governanceURL = f.notePorts(f.governance)
+	f.listed = byKey(f.governance.Root().Get("apps"), "app_id")
 	policyPath := f.governance.Root().Get("policy").Required("give the path of the policy file").Path()
 	if err := f.governance.Err(); err != nil {
 		return err
@@ -104,15 +114,20 @@ func (f *folder) read(layout check.Layout) (err error) {
 			return err
 		}
 		root := d.Root()
+		id := root.Get("app_id").Name()
+		entry := f.listed[id]
 		f.apps = append(f.apps, &app{
-			id:     root.Get("app_id").Name(),
+			id:     id,
 			url:    f.notePorts(d),
 			config: d,
 			echoes: echoes(root.Get("manifest").Path()),
+			inDirectory: len(root.Get("identity").List()) > 0 &&
+				len(entry.Get("public_keys").List()) > 0 && entry.Get("url").IsSet(),
 		})
 		f.governanceURL = cmp.Or(root.Get("governance").Get("url").Text(), f.governanceURL)
 	}
-	return nil
+	f.governanceKeys, err = f.findGovernanceKeys()
+	return err
 }
 
 func (f *folder) open(path string) (*document, error) {

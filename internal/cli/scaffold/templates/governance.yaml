@@ -4,11 +4,12 @@
 listen: {listen}
 store: governance.db
 policy: policy.yaml
+identity: [file:keys/governance.key]
 
 # The audit log, usage and the console.
 local:
   listen: {local}
   token: file:keys/governance.token
 
-# The sidecars that may call. Each shares a key of its own with this server.
+# The directory. Each sidecar learns its peers from this list. `imdp keygen` makes a key and prints its public half.
 apps:

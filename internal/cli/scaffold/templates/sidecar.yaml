@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=schemas/sidecar.json
 # The sidecar of {app}. Run it with `imdp serve --config` and this file.
-# Paths are relative to this file. The manifest, peers and keys reload when they change.
+# Paths are relative to this file. The manifest and keys reload when they change.
 app_id: {app_id}
 listen: {listen}
 # Where peers reach `listen`. Off loopback it must be https://, or need `allow_plaintext: true`.
@@ -13,9 +13,6 @@ local:
   listen: {local}
   token: file:keys/{app}.token
 
-governance:
+{identity}governance:
   url: {governance_url}
-  keys: [{governance_key}]
-
-# The apps that this one delegates to or works for. The first key signs and any key verifies.
-peers:
+  {governance_keys}
