@@ -21,7 +21,7 @@ x-agent: &agent
     test: [CMD, imdp, health, --url, "http://127.0.0.1:9000"]
 
 services:
-  # Writes the secrets that do not exist yet, and exits. Each other container mounts only its own.
+  # Writes the keys and tokens that do not exist yet, and exits. Each other container mounts only its own.
   keys:
     <<: *imdp
     build: .

@@ -9,13 +9,7 @@ local:
   listen: 0.0.0.0:8711
   public_url: http://analytics-service:8711
   token: file:/keys/analytics-service.token
+identity: [file:/keys/analytics-service.key]
 governance:
   url: http://governance:8700
-  keys: [file:/keys/analytics-service--governance]
-peers:
-  - app_id: identity-service
-    url: http://identity-service:8701
-    keys: [file:/keys/analytics-service--identity-service]
-  - app_id: runbook-service
-    url: http://runbook-service:8701
-    keys: [file:/keys/analytics-service--runbook-service]
+  public_keys: [file:/keys/governance.pub]

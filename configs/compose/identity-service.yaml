@@ -8,10 +8,7 @@ local:
   listen: 0.0.0.0:8711
   public_url: http://identity-service:8711
   token: file:/keys/identity-service.token
+identity: [file:/keys/identity-service.key]
 governance:
   url: http://governance:8700
-  keys: [file:/keys/governance--identity-service]
-peers:
-  - app_id: analytics-service
-    url: http://analytics-service:8701
-    keys: [file:/keys/analytics-service--identity-service]
+  public_keys: [file:/keys/governance.pub]

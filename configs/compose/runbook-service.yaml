@@ -9,10 +9,7 @@ local:
   listen: 0.0.0.0:8711
   public_url: http://runbook-service:8711
   token: file:/keys/runbook-service.token
+identity: [file:/keys/runbook-service.key]
 governance:
   url: http://governance:8700
-  keys: [file:/keys/governance--runbook-service]
-peers:
-  - app_id: analytics-service
-    url: http://analytics-service:8701
-    keys: [file:/keys/analytics-service--runbook-service]
+  public_keys: [file:/keys/governance.pub]

@@ -23,7 +23,7 @@ func newCheckCommand() *cobra.Command {
 manifest or policy that it names. In a folder, keys, URLs and ports are also compared
 between the files, and the policy's rules with the manifests.
 
-The exit status is 0 if all is well, and 1 if not.`,
+The exit status is 1 if there is a problem. A warning leaves it 0.`,
 		Example: "  imdp check mesh\n  imdp check mesh/planner.yaml --live",
 		Args:    oneArgument("one file or folder"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -65,6 +65,10 @@ func printCheck(w io.Writer, report *check.Report) {
 	table.Flush()
 	if len(report.Files) > 0 {
 		fmt.Fprintln(w)
+	}
+	for _, warning := range report.Warnings {
+		warning.Message = "warning: " + warning.Message
+		fmt.Fprintln(w, warning)
 	}
 	switch {
 	case len(report.Problems) > 0:

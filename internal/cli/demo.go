@@ -74,7 +74,7 @@ The exit status is 1 if one of them is not stopped.`,
 func newDemoKeysCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "keys DIR",
-		Short:  "Write the example mesh's secrets that do not exist yet, in a folder for each party",
+		Short:  "Write the example mesh's keys and tokens that do not exist yet, in a folder for each party",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		// Only root can write to a new volume. The files are readable by their group, so that the other containers can

@@ -20,13 +20,15 @@ type Report struct {
 	// Files lists the files that load.
 	Files    []File            `json:"files"`
 	Problems yamlfile.Problems `json:"problems"`
+	// Warnings do not make the check fail.
+	Warnings yamlfile.Problems `json:"warnings,omitempty"`
 	// Live is filled by TryLive.
 	Live []Probe `json:"live,omitzero"`
 
 	sidecars   []*sidecarFile
 	governance *governanceFile
 	// seen holds the absolute path of each manifest and policy that a config names.
-	seen []string
+	seen map[string]bool
 }
 
 // File is a file that loads.
@@ -43,6 +45,12 @@ type sidecarFile struct {
 	root yamlfile.Value
 	// offers is nil if the manifest does not load; a sidecar without one has an empty manifest.
 	offers *manifest.Manifest
+	peers map[string]*config.Peer
+	// inDirectory is whether it has an identity and governance lists a public key for it. If governance's config is
+	// elsewhere, it is taken to do so.
+	inDirectory bool
+	// plaintext is whether its peers need allow_plaintext to call it.
+	plaintext bool
 }
 
 type governanceFile struct {
@@ -52,17 +60,29 @@ type governanceFile struct {
 	// rules is nil if the policy does not load.
 	rules      *policy.Policy
 	policyRoot yamlfile.Value
+	apps map[string]listedApp
+}
+
+// listedApp is an entry of governance's `apps`.
+type listedApp struct {
+	*config.App
+	at yamlfile.Value
+}
+
+func (g *governanceFile) listsKeysOf(appID string) bool {
+	app, ok := g.apps[appID]
+	return ok && len(app.PublicKeys) > 0
 }
 
 // Check finds every problem in one file, and in the manifest or policy that the file names. Given a folder, it checks
 // all its files and also compares them with one another. It makes no calls.
 func Check(path string) *Report {
-	r := &Report{}
+	r := &Report{seen: map[string]bool{}}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		layout, err := Discover(path)
 		r.failed(path, err)
 		for _, file := range slices.Concat([]string{layout.Governance}, layout.Sidecars, layout.others) {
-			if abs, _ := filepath.Abs(file); file != "" && !slices.Contains(r.seen, abs) {
+			if abs, _ := filepath.Abs(file); file != "" && !r.seen[abs] {
 				r.load(file)
 			}
 		}
@@ -70,7 +90,7 @@ func Check(path string) *Report {
 		r.load(path)
 	}
 	r.crossCheck()
-	r.Problems = r.Problems.Sorted()
+	r.Problems, r.Warnings = r.Problems.Sorted(), r.Warnings.Sorted()
 	r.OK = r.Faults() == 0
 	return r
 }
@@ -96,6 +116,10 @@ func (r *Report) problem(at yamlfile.Value, format string, args ...any) {
 	r.Problems = append(r.Problems, at.Describe(format, args...))
 }
 
+func (r *Report) warn(at yamlfile.Value, format string, args ...any) {
+	r.Warnings = append(r.Warnings, at.Describe(format, args...))
+}
+
 func (r *Report) load(path string) {
 	file, err := yamlfile.Read(path)
 	if r.failed(path, err) {
@@ -110,6 +134,8 @@ func (r *Report) load(path string) {
 		r.loadManifest(path, allowsPlaintext(file.Path))
 	case KindPolicy:
 		r.loadPolicy(path)
+	case kindEmpty:
+		r.problem(root, "is empty, so if it was a config, nothing runs from it; restore it, or remove the file")
 	default:
 		r.problem(root,
 			"is none of the four kinds of file; "+
@@ -119,16 +145,18 @@ func (r *Report) load(path string) {
 }
 
 func (r *Report) loadSidecar(path string, root yamlfile.Value) {
-	s := &sidecarFile{path: path, root: root, offers: &manifest.Manifest{}}
+	s := &sidecarFile{path: path, root: root, offers: &manifest.Manifest{}, peers: map[string]*config.Peer{}}
 	// The manifest is checked even if the config does not load.
 	manifestPath, plaintext := root.Get("manifest").Path(), root.Get("allow_plaintext").Bool(false)
 	loaded, err := config.LoadSidecar(path, nil)
 	if !r.failed(path, err) {
-		s.Sidecar = loaded
+		s.Sidecar, s.plaintext = loaded, isPlaintext(loaded.PublicURL)
 		manifestPath, plaintext = s.Manifest, s.AllowPlaintext
 		r.sidecars = append(r.sidecars, s)
-		summary := fmt.Sprintf("%s at %s, %s", s.AppID, s.PublicURL, english.Plural(len(s.Peers), "peer", ""))
-		r.Files = append(r.Files, File{path, KindSidecar, summary})
+		for i, peer := range s.Peers {
+			s.peers[peer.AppID] = &s.Peers[i]
+		}
+		r.Files = append(r.Files, File{path, KindSidecar, s.summary()})
 	}
 	if manifestPath != "" {
 		s.offers = nil
@@ -138,13 +166,27 @@ func (r *Report) loadSidecar(path string, root yamlfile.Value) {
 	}
 }
 
+func (s *sidecarFile) summary() string {
+	peers := english.Plural(len(s.Peers), "peer", "")
+	switch {
+	case len(s.Identity) > 0 && len(s.Peers) == 0:
+		peers = "peers from the directory"
+	case len(s.Identity) > 0:
+		peers += " and those of the directory"
+	}
+	return fmt.Sprintf("%s at %s, %s", s.AppID, s.PublicURL, peers)
+}
+
 func (r *Report) loadGovernance(path string, root yamlfile.Value) {
-	g := &governanceFile{path: path, root: root}
+	g := &governanceFile{path: path, root: root, apps: map[string]listedApp{}}
 	policyPath := root.Get("policy").Path()
 	loaded, err := config.LoadGovernance(path, nil)
 	if !r.failed(path, err) {
 		g.Governance = loaded
 		r.governance = g
+		for i, at := range root.Get("apps").List() {
+			g.apps[g.Apps[i].AppID] = listedApp{&g.Apps[i], at}
+		}
 		policyPath = g.Policy
 		r.Files = append(r.Files,
 			File{path, KindGovernance, fmt.Sprintf("on %s, %s", g.Listen, english.Plural(len(g.Apps), "app", ""))})
@@ -162,7 +204,7 @@ func (r *Report) loadGovernance(path string, root yamlfile.Value) {
 
 // findNamed returns the path of the manifest or policy that a config names, and whether that file exists.
 func (r *Report) findNamed(at yamlfile.Value, abs string) (string, bool) {
-	r.seen = append(r.seen, abs)
+	r.seen[abs] = true
 	if _, err := os.Stat(abs); err != nil {
 		r.problem(at, "%s cannot be read: %s; paths are relative to the file that names them",
 			abs, problemsOf(abs, err)[0].Message)

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"net"
 	"net/url"
 	"path/filepath"
 	"slices"
@@ -20,6 +21,7 @@ func (r *Report) crossCheck() {
 		} else {
 			byID[s.AppID] = s
 		}
+		s.inDirectory = len(s.Identity) > 0 && (r.governance == nil || r.governance.listsKeysOf(s.AppID))
 	}
 	for _, s := range r.sidecars {
 		for i, at := range s.root.Get("peers").List() {
@@ -28,21 +30,16 @@ func (r *Report) crossCheck() {
 			}
 		}
 		if r.governance != nil {
-			r.checkGovernance(s, r.governance)
+			r.checkEntry(s, r.governance)
+			r.checkGovernanceURL(s, r.governance)
 		}
 	}
 	r.checkSharedMachine()
 	r.checkSharedSecrets()
+	r.checkIdentities()
 	if g := r.governance; g != nil && g.rules != nil {
 		r.checkPolicy(g, byID)
 	}
-}
-
-func (s *sidecarFile) peer(appID string) *config.Peer {
-	if i := slices.IndexFunc(s.Peers, func(p config.Peer) bool { return p.AppID == appID }); i >= 0 {
-		return &s.Peers[i]
-	}
-	return nil
 }
 
 // checkPeer compares what s says about a peer with that peer's own config.
@@ -52,24 +49,30 @@ func (r *Report) checkPeer(s *sidecarFile, peer *config.Peer, at yamlfile.Value,
 			"differs from the public_url in %s; write %s or, if this is a proxy for it, add %s to callback_urls",
 			other.path, other.PublicURL, other.PublicURL+protocol.PathResult)
 	}
-	if back := other.peer(s.AppID); back == nil {
-		r.problem(at.Get("app_id"), "%s does not list %s under `peers`, so it will refuse every call; add it there",
-			other.path, s.AppID)
-	} else if !slices.Contains(back.Keys, peer.Keys[0]) {
-		r.problem(at.Get("keys"), "the first key is not among those that %s has for %s; give both the same key",
-			other.path, s.AppID)
+	r.checkPeerKeys(s, peer, at, other)
+}
+
+// checkEntry compares a sidecar with governance's entry for it.
+func (r *Report) checkEntry(s *sidecarFile, g *governanceFile) {
+	app, ok := g.apps[s.AppID]
+	if !ok {
+		r.problem(s.root.Get("app_id"), "is not under `apps` in %s, so it can neither delegate nor serve; add it there",
+			g.path)
+		return
+	}
+	r.checkGovernanceKeys(s, g, app)
+	serves := s.offers != nil && len(s.offers.Capabilities) > 0
+	switch {
+	case app.URL != "" && app.URL != s.PublicURL:
+		r.problem(app.at.Get("url"), "differs from the public_url in %s; write %s", s.path, s.PublicURL)
+	case len(s.Identity) > 0 && len(app.PublicKeys) == 0 && len(s.Peers) == 0 && serves:
+		r.problem(app.at, "needs `url` and `public_keys`, or no peer can reach the capabilities of %s; "+
+			"write url: %s and public_keys: [%s]", s.AppID, s.PublicURL, s.Identity[0].Public())
 	}
 }
 
-func (r *Report) checkGovernance(s *sidecarFile, g *governanceFile) {
+func (r *Report) checkGovernanceURL(s *sidecarFile, g *governanceFile) {
 	at := s.root.Get("governance")
-	if i := slices.IndexFunc(g.Apps, func(app config.App) bool { return app.AppID == s.AppID }); i < 0 {
-		r.problem(s.root.Get("app_id"), "is not under `apps` in %s, so it can neither delegate nor serve; add it there",
-			g.path)
-	} else if !slices.Contains(g.Apps[i].Keys, s.Governance.Keys[0]) {
-		r.problem(at.Get("keys"), "the first key is not among those that %s has for %s; give both the same key",
-			g.path, s.AppID)
-	}
 	// The URL is compared only on loopback. Elsewhere, a DNS name or a proxy may stand between the two.
 	_, _, want := config.Addresses(g.root)
 	given, _ := url.Parse(s.Governance.URL)
@@ -80,13 +83,18 @@ func (r *Report) checkGovernance(s *sidecarFile, g *governanceFile) {
 	}
 }
 
+// isPlaintext reports whether a sidecar needs allow_plaintext to call a URL.
+func isPlaintext(url string) bool {
+	return strings.HasPrefix(strings.ToLower(url), "http:") && !config.IsLoopback(url)
+}
+
 func onLoopback(c *config.Common) bool { return config.IsLoopback("//" + c.Listen) }
 
 // checkSharedMachine finds ports and stores that two parties on loopback both use. Other parties are skipped, because
 // each may run in a container of its own.
 func (r *Report) checkSharedMachine() {
 	type claim struct{ value, by string }
-	var addresses []claim
+	byPort := map[string][]claim{}
 	stores := map[string]string{}
 	check := func(c *config.Common, path string, root yamlfile.Value) {
 		if !onLoopback(c) {
@@ -97,11 +105,13 @@ func (r *Report) checkSharedMachine() {
 			c.Local.Listen: root.Get("local").Get("listen"),
 		}
 		for address, at := range listeners {
+			_, port, _ := net.SplitHostPort(address)
+			addresses := byPort[port]
 			i := slices.IndexFunc(addresses, func(other claim) bool { return config.Clash(other.value, address) })
 			if i >= 0 {
 				r.problem(at, "%s is also used by %s; choose another port", address, addresses[i].by)
 			}
-			addresses = append(addresses, claim{address, path})
+			byPort[port] = append(addresses, claim{address, path})
 		}
 		if first, ok := stores[c.Store]; ok && filepath.IsAbs(c.Store) {
 			r.problem(root.Get("store"), "is also the store of %s; give each its own file", first)
@@ -116,28 +126,3 @@ func (r *Report) checkSharedMachine() {
 	}
 }
 
-// checkSharedSecrets finds a secret that is used for two purposes: a key that two different pairs hold, or a token that
-// is also a key or another party's token.
-func (r *Report) checkSharedSecrets() {
-	holders := map[config.Secret]string{}
-	claim := func(at yamlfile.Value, secrets []config.Secret, parties ...string) {
-		holder := strings.Join(slices.Sorted(slices.Values(parties)), " and ")
-		for _, secret := range secrets {
-			if first, ok := holders[secret]; !ok {
-				holders[secret] = holder
-			} else if secret != "" && first != holder {
-				r.problem(at, "is also a secret of %s, who could then pose as another; make a new one", first)
-			}
-		}
-	}
-	if g := r.governance; g != nil {
-		claim(g.root.Get("local").Get("token"), []config.Secret{g.Local.Token}, protocol.GovernanceID)
-	}
-	for _, s := range r.sidecars {
-		claim(s.root.Get("local").Get("token"), []config.Secret{s.Local.Token}, s.AppID)
-		claim(s.root.Get("governance").Get("keys"), s.Governance.Keys, s.AppID, protocol.GovernanceID)
-		for i, at := range s.root.Get("peers").List() {
-			claim(at.Get("keys"), s.Peers[i].Keys, s.AppID, s.Peers[i].AppID)
-		}
-	}
-}

@@ -23,6 +23,9 @@ const (
 	KindPolicy     Kind = "policy"
 )
 
+// kindEmpty is a file with nothing in it but comments, which may have been of any kind.
+const kindEmpty Kind = "empty"
+
 // kindOf recognises a file by its keys, not by its name. It returns "" for a file of some other program.
 func kindOf(root yamlfile.Value) Kind {
 	switch {
@@ -34,6 +37,8 @@ func kindOf(root yamlfile.Value) Kind {
 		return KindManifest
 	case root.Get("originators").Written():
 		return KindPolicy
+	case !root.IsSet():
+		return kindEmpty
 	}
 	return ""
 }
@@ -45,7 +50,7 @@ type Layout struct {
 	// Sidecars is sorted by file name.
 	Sidecars []string
 
-	// others holds the manifests and policies.
+	// others holds the manifests, the policies and the empty files.
 	others []string
 }
 

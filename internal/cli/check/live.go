@@ -2,21 +2,14 @@ package check
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
-	"fmt"
-	"net/http"
+	"maps"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"imdp/internal/capability/manifest"
-	"imdp/internal/platform/config"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/signedhttp"
-	"imdp/internal/protocol"
-	"imdp/internal/protocol/signing"
 )
 
 const (
@@ -60,10 +53,12 @@ type Probe struct {
 type probeFunc func(context.Context) []Probe
 
 // TryLive makes calls that change nothing, for each sidecar whose config loads: a dry run at governance, a capability
-// query at each peer, and a query for the tools or skills of each MCP server and A2A agent.
+// query at each peer, and a query for the tools or skills of each MCP server and A2A agent. An app that is known only
+// from the directory is called by one sidecar, not by all, so that the calls do not grow with the square of the mesh.
 // version is this program's, for the User-Agent.
 func (r *Report) TryLive(ctx context.Context, version string) {
-	var calls []probeFunc
+	var callers []caller
+	var greetings []probeFunc
 	for _, s := range r.sidecars {
 		tlsConfig, err := s.TLS.Client()
 		if r.failed(s.path, err) {
@@ -71,13 +66,59 @@ func (r *Report) TryLive(ctx context.Context, version string) {
 		}
 		transport := httpx.NewOutbound(tlsConfig, probeTimeout, version)
 		defer transport.CloseIdleConnections()
-		client := &signedhttp.Client{Self: s.AppID, Transport: transport, MaxAnswer: s.Limits.MaxBody}
-		calls = append(calls, partyProbe(client, protocol.GovernanceID, s.Governance))
-		for _, peer := range s.Peers {
-			calls = append(calls, partyProbe(client, peer.AppID, peer.Endpoint))
-		}
-		calls = append(calls, agentProbes(s, version)...)
+		c := caller{s, &signedhttp.Client{Self: s.AppID, Transport: transport, MaxAnswer: s.Limits.MaxBody}}
+		callers = append(callers, c)
+		greetings = append(greetings, func(ctx context.Context) []Probe {
+			// A connection left open for each of a thousand sidecars could use up the limit on open files.
+			defer transport.CloseIdleConnections()
+			return []Probe{c.tryGovernance(ctx)}
+		})
 	}
+	var calls []probeFunc
+	// Both maps are keyed by governance's URL. uncalled holds the apps of its directory that have no probe yet.
+	directories, uncalled := map[string]directory{}, map[string]directory{}
+	for i, greeting := range runProbes(ctx, greetings) {
+		c, url := callers[i], callers[i].Governance.URL
+		// Only a sidecar that governance accepts would have the directory.
+		var listed directory
+		if greeting.Outcome == OutcomeOK && len(c.Identity) > 0 {
+			if directories[url] == nil {
+				apps, err := c.fetchDirectory(ctx)
+				if err != nil {
+					greeting.Outcome = OutcomeBadAnswer
+					greeting.Message = "the key is accepted, but the directory cannot be fetched: " + err.Error()
+				}
+				directories[url], uncalled[url] = apps, maps.Clone(apps)
+			}
+			listed = directories[url]
+		}
+		calls = append(calls, func(context.Context) []Probe { return []Probe{greeting} })
+		for _, peer := range c.Peers {
+			peer.PublicKeys = listed[peer.AppID].PublicKeys
+			calls = append(calls, c.peerProbe(peer.AppID, peer.Endpoint))
+		}
+		if _, ok := listed[c.AppID]; ok {
+			calls = append(calls, c.takeUncalled(uncalled[url])...)
+		}
+		calls = append(calls, agentProbes(c.sidecarFile, version)...)
+	}
+	r.Live = runProbes(ctx, calls)
+	r.OK = r.Faults() == 0
+}
+
+// takeUncalled returns a probe for each of the apps that c knows only from the directory, and removes those apps.
+func (c caller) takeUncalled(apps directory) (calls []probeFunc) {
+	for _, appID := range slices.Sorted(maps.Keys(apps)) {
+		if appID != c.AppID && c.peers[appID] == nil {
+			calls = append(calls, c.peerProbe(appID, apps[appID]))
+			delete(apps, appID)
+		}
+	}
+	return calls
+}
+
+// runProbes makes several calls at a time, and returns their probes in the order of the calls.
+func runProbes(ctx context.Context, calls []probeFunc) []Probe {
 	answers := make([][]Probe, len(calls))
 	var group errgroup.Group
 	group.SetLimit(probesAtOnce)
@@ -88,66 +129,5 @@ func (r *Report) TryLive(ctx context.Context, version string) {
 		})
 	}
 	_ = group.Wait() // A call that fails is a Probe, not an error.
-	r.Live = append([]Probe{}, slices.Concat(answers...)...)
-	r.OK = r.Faults() == 0
-}
-
-func partyProbe(client *signedhttp.Client, appID string, at config.Endpoint) probeFunc {
-	return func(ctx context.Context) []Probe {
-		outcome, message := callParty(ctx, client, signedhttp.NewParty(appID, at.URL, at.Keys))
-		return []Probe{{From: client.Self, To: appID, URL: at.URL, Outcome: outcome, Message: message}}
-	}
-}
-
-func callParty(ctx context.Context, client *signedhttp.Client, to *signedhttp.Party) (Outcome, string) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	call := signedhttp.Call{
-		Kind:      protocol.TypeCapabilityQuery,
-		URL:       to.URL + protocol.PathCapabilities,
-		RequestID: probeName,
-	}
-	if to.AppID == protocol.GovernanceID {
-		id := protocol.NewID(time.Now())
-		call = signedhttp.Call{
-			Kind:      protocol.TypeRequest,
-			URL:       to.URL + protocol.PathRequest,
-			RequestID: string(id),
-			Body: protocol.Marshal(protocol.Request{
-				Envelope: protocol.NewEnvelope(protocol.TypeRequest), DelegationID: id, AppID: client.Self,
-				Delegate: probeName, CapabilityID: probeName, TimeoutSeconds: 1, DryRun: true,
-			}),
-		}
-	}
-	answer, err := client.Do(ctx, to, call)
-	if failed, ok := errors.AsType[*signedhttp.NoAnswer](err); ok {
-		return diagnose(failed, client.Self, to)
-	}
-	if err := answer.Err(); err != nil {
-		return OutcomeBadAnswer, "the key is right, but " + err.Error()
-	}
-	if to.AppID == protocol.GovernanceID {
-		return OutcomeOK, "the key is accepted"
-	}
-	offers, err := manifest.Parse(answer.Body, to.AppID)
-	if err != nil {
-		return OutcomeBadAnswer, "the key is right, but the manifest is not: " + err.Error()
-	}
-	return OutcomeOK, "offers " + countCapabilities(offers)
-}
-
-func diagnose(failed *signedhttp.NoAnswer, self string, to *signedhttp.Party) (Outcome, string) {
-	if certificate, ok := errors.AsType[*tls.CertificateVerificationError](failed); ok {
-		return OutcomeCertificate, fmt.Sprintf("%v; check tls.ca, and the names in the certificate", certificate.Err)
-	}
-	switch {
-	case failed.Status == 0:
-		return OutcomeUnreachable, failed.Error() + "; check that it runs, and the URL"
-	case failed.Status != http.StatusUnauthorized:
-		return OutcomeBadAnswer, failed.Error() + "; check that the URL is its `listen` address"
-	case failed.Skew.Abs() >= signing.MaxSkew:
-		return OutcomeClockSkew, failed.Error()
-	}
-	return OutcomeWrongKey, fmt.Sprintf("the clocks agree, so it lacks the key with fingerprint %s for %s, or the "+
-		"URL is not that of %s", to.Keys[0].Fingerprint(), self, to.AppID)
+	return append([]Probe{}, slices.Concat(answers...)...)
 }

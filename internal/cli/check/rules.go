@@ -1,6 +1,7 @@
 package check
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -16,7 +17,7 @@ func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile
 		apps = append(apps, app.AppID)
 	}
 	known := func(at yamlfile.Value) {
-		if name := at.Text(); name != policy.Any && !slices.Contains(apps, name) {
+		if name := at.Text(); name != policy.Any && g.apps[name].App == nil {
 			r.problem(at, "%s is not under `apps` in %s%s; add it there, or correct the name",
 				name, g.path, yamlfile.Suggest(name, apps))
 		}
@@ -30,18 +31,89 @@ func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile
 			for _, via := range at.Get("via").List() {
 				known(via)
 			}
-			delegate, ok := sidecars[rule.To]
-			if !ok {
-				continue
-			}
-			for _, name := range rule.Via {
-				if sender, ok := sidecars[name]; ok && sender.peer(rule.To) == nil {
-					r.problem(at.Get("via"), "%s does not list %s under `peers`; add it there", sender.path, rule.To)
+			if rule.To == policy.Any {
+				r.checkWildcard(o, rule, at, sidecars)
+			} else if delegate, ok := sidecars[rule.To]; ok {
+				r.checkSenders(o, rule, at, delegate, sidecars)
+				if delegate.offers != nil {
+					r.checkRule(o, rule, at, delegate.offers)
 				}
 			}
-			if delegate.offers != nil {
-				r.checkRule(o, rule, at, delegate.offers)
+		}
+	}
+}
+
+// obstacle says why s cannot send work to the delegate, or returns "" if it can. Whether the keys that they have for
+// each other are the right ones is checked elsewhere.
+func (s *sidecarFile) obstacle(delegate *sidecarFile) string {
+	switch {
+	case s.peers[delegate.AppID] != nil:
+		return ""
+	case !s.inDirectory || !delegate.inDirectory:
+		return fmt.Sprintf("%s and %s have no key in common; give each an `identity` whose public key governance lists, "+
+			"or list each under the other's `peers`", s.AppID, delegate.AppID)
+	case delegate.plaintext && !s.AllowPlaintext:
+		return s.refusesURLOf(delegate)
+	case s.plaintext && !delegate.AllowPlaintext && delegate.peers[s.AppID] == nil:
+		return delegate.refusesURLOf(s)
+	}
+	return ""
+}
+
+func (s *sidecarFile) refusesURLOf(other *sidecarFile) string {
+	return fmt.Sprintf("%s will not send plain text to %s at %s; use https://, or set `allow_plaintext: true` in %s",
+		s.AppID, other.AppID, other.PublicURL, s.path)
+}
+
+// checkSenders finds a rule whose sender cannot reach its delegate.
+func (r *Report) checkSenders(
+	o *policy.Originator, rule *policy.Rule, at yamlfile.Value, delegate *sidecarFile, sidecars map[string]*sidecarFile,
+) {
+	for _, name := range rule.Via {
+		if sender, ok := sidecars[name]; ok && sender != delegate && sender.obstacle(delegate) != "" {
+			r.problem(at.Get("via"), "%s", sender.obstacle(delegate))
+		}
+	}
+	originator, ok := sidecars[o.AppID]
+	if !ok || rule.Via != nil || originator == delegate || originator.obstacle(delegate) == "" {
+		return
+	}
+	// A rule without `via` also covers sub-delegations, so it is of use if another delegate can send the work on.
+	leadsThere := func(other policy.Rule) bool {
+		first, known := sidecars[other.To]
+		return other.Via == nil && first != delegate && (!known || first.obstacle(delegate) == "")
+	}
+	if !slices.ContainsFunc(o.Rules, leadsThere) {
+		r.problem(at.Get("to"), "%s", originator.obstacle(delegate))
+	}
+}
+
+// checkWildcard warns of the first app for which a rule with `to: "*"` cannot work, though the app offers a capability
+// that the rule names. It is no error, since the rule may be meant for the other apps.
+func (r *Report) checkWildcard(
+	o *policy.Originator, rule *policy.Rule, at yamlfile.Value, sidecars map[string]*sidecarFile,
+) {
+	originator, found := sidecars[o.AppID], &Report{}
+	for _, delegate := range r.sidecars {
+		if delegate == originator || delegate.offers == nil {
+			continue
+		}
+		for _, name := range rule.Capabilities {
+			c := delegate.offers.Find(name)
+			if c == nil {
+				continue
 			}
+			found.checkTerms(o, rule, at, c)
+			if originator != nil && rule.Via == nil && originator.obstacle(delegate) != "" {
+				found.problem(at.Get("to"), "%s", originator.obstacle(delegate))
+			}
+		}
+		for _, p := range found.Problems {
+			p.Message = "at " + delegate.AppID + ": " + p.Message
+			r.Warnings = append(r.Warnings, p)
+		}
+		if len(found.Problems) > 0 {
+			return
 		}
 	}
 }

@@ -118,13 +118,24 @@ func TestADeniedDelegationFails(t *testing.T) {
 func TestKeysAreKeptAndRestored(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, WriteKeys(dir, 0o600))
-	path := filepath.Join(dir, governance, "governance--identity-service")
-	key := filetest.Read(t, path)
+	read := func(party, name string) string { return filetest.Read(t, filepath.Join(dir, party, name)) }
+	key, public := read(analytics, identityOf(analytics)), read(governance, publicKeyOf(analytics))
+	token, lost := read(AnalyticsAgent, tokenOf(AnalyticsAgent)), read(analytics, publicKeyOf(governance))
 	require.NoError(t, os.RemoveAll(filepath.Join(dir, governance)))
+	require.NoError(t, os.RemoveAll(filepath.Join(dir, AnalyticsAgent)))
 	require.NoError(t, WriteKeys(dir, 0o600))
-	assert.Equal(t, key, filetest.Read(t, path))
-	assert.Equal(t, key, filetest.Read(t, filepath.Join(dir, identity, "governance--identity-service")))
-	info, err := os.Stat(path)
+	assert.Equal(t, key, read(analytics, identityOf(analytics)))
+	assert.Equal(t, public, read(governance, publicKeyOf(analytics)))
+	assert.Equal(t, token, read(AnalyticsAgent, tokenOf(AnalyticsAgent)))
+	assert.NotEqual(t, lost, read(analytics, publicKeyOf(governance)), "governance has a new identity")
+
+	private, err := filepath.Glob(filepath.Join(dir, "*", "*.key"))
 	require.NoError(t, err)
-	assert.EqualValues(t, 0o600, info.Mode())
+	require.Len(t, private, 4)
+	for _, path := range private {
+		assert.Equal(t, identityOf(filepath.Base(filepath.Dir(path))), filepath.Base(path))
+		info, err := os.Stat(path)
+		require.NoError(t, err)
+		assert.EqualValues(t, 0o600, info.Mode())
+	}
 }

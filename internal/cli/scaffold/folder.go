@@ -33,7 +33,7 @@ type app struct {
 	config  *document
 	// echoes is whether it offers the starter capability.
 	echoes bool
-	// inDirectory is whether it has an identity, and governance lists its public key and URL. Two such apps need no
+	// inDirectory is whether it has an identity, and governance lists its public key. Two such apps need no
 	// shared secret.
 	inDirectory bool
 }
@@ -115,14 +115,12 @@ func (f *folder) read(layout check.Layout) (err error) {
 		}
 		root := d.Root()
 		id := root.Get("app_id").Name()
-		entry := f.listed[id]
 		f.apps = append(f.apps, &app{
 			id:     id,
 			url:    f.notePorts(d),
 			config: d,
 			echoes: echoes(root.Get("manifest").Path()),
-			inDirectory: len(root.Get("identity").List()) > 0 &&
-				len(entry.Get("public_keys").List()) > 0 && entry.Get("url").IsSet(),
+			inDirectory: len(root.Get("identity").List()) > 0 && len(f.listed[id].Get("public_keys").List()) > 0,
 		})
 		f.governanceURL = cmp.Or(root.Get("governance").Get("url").Text(), f.governanceURL)
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"imdp/internal/platform/config"
@@ -35,15 +36,28 @@ func (c *changes) identity(party string) string {
 	name := identityFile(party)
 	if _, err := os.Lstat(c.join(name)); err != nil {
 		key := identity.Generate()
-		c.addSecret(name, key.Text())
+		c.addSecret(name, key.Reveal())
 		return key.Public().String()
 	}
-	key, err := config.ReadIdentity(c.join(name))
+	public, err := publicKeyOf("file:"+name, c.join("governance.yaml"))
 	if err != nil {
-		c.fail(err)
-		return ""
+		c.fail(fmt.Errorf("%s %w", c.join(name), err))
 	}
-	return key.Public().String()
+	return public
+}
+
+// publicKeyOf returns the public half of the private key that a reference in the given config names.
+func publicKeyOf(reference, configPath string) (string, error) {
+	// The reference is read from a copy, so that a key that is missing does not become a problem of the config.
+	file, err := yamlfile.Parse(configPath, []byte(strconv.Quote(reference)))
+	if err != nil {
+		return "", err
+	}
+	key, err := identity.ParsePrivate(new(config.Resolver).Text(file.Root()))
+	if err != nil {
+		return "", err
+	}
+	return key.Public().String(), nil
 }
 
 // findGovernanceKeys returns governance's public keys, or nil if it has no identity. If its private keys are not on
@@ -51,14 +65,11 @@ func (c *changes) identity(party string) string {
 func (f *folder) findGovernanceKeys() ([]string, error) {
 	var keys []string
 	for _, reference := range f.governance.Root().Get("identity").List() {
-		// The text is read through a scratch file, so that a key that is missing is not a problem of the real one.
-		scratch, _ := yamlfile.Parse(f.governance.Path, nil)
-		text := new(config.Resolver).Text(scratch.Root().Override("", reference.Text()))
-		key, err := identity.ParsePrivate(text)
+		key, err := publicKeyOf(reference.Text(), f.governance.Path)
 		if err != nil {
 			return f.copyGovernanceKeys()
 		}
-		keys = append(keys, key.Public().String())
+		keys = append(keys, key)
 	}
 	return keys, nil
 }

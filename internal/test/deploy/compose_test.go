@@ -148,29 +148,11 @@ func (s *stack) testContainers(t *testing.T) {
 func secretsOf() map[string][]string {
 	return map[string][]string{
 		"governance": {
-			"governance.token",
-			"governance--identity-service",
-			"analytics-service--governance",
-			"governance--runbook-service",
+			"governance.key", "governance.token", "identity-service.pub", "analytics-service.pub", "runbook-service.pub",
 		},
-		"identity-service": {
-			"identity-service.token",
-			"governance--identity-service",
-			"analytics-service--identity-service",
-		},
-		"analytics-service": {
-			"analytics-service.token",
-			"analytics-agent.token",
-			"analytics-service--governance",
-			"analytics-service--identity-service",
-			"analytics-service--runbook-service",
-		},
-		"runbook-service": {
-			"runbook-service.token",
-			"runbook-agent.token",
-			"governance--runbook-service",
-			"analytics-service--runbook-service",
-		},
+		"identity-service": {"identity-service.key", "identity-service.token", "governance.pub"},
+		"analytics-service": {"analytics-service.key", "analytics-service.token", "analytics-agent.token", "governance.pub"},
+		"runbook-service": {"runbook-service.key", "runbook-service.token", "runbook-agent.token", "governance.pub"},
 		"identity-agent":  {"identity-service.token"},
 		"analytics-agent": {"analytics-agent.token"},
 		"runbook-agent":   {"runbook-agent.token"},

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"imdp/internal/protocol/identity"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/project"
 	"imdp/internal/test/kit/testpeer"
@@ -151,10 +152,15 @@ func TestTheExampleMeshRunsAsItStands(t *testing.T) {
 		content, err := os.ReadFile(file)
 		require.NoError(t, err)
 		m.Write(filepath.Base(file), strings.NewReplacer(moves...).Replace(string(content)))
-		for _, name := range regexp.MustCompile(`keys/[\w.-]+`).FindAllString(string(content), -1) {
+		for _, name := range regexp.MustCompile(`keys/[\w.-]+token`).FindAllString(string(content), -1) {
 			secrets[name] = rand.Text() + rand.Text()
 			m.Write(name, secrets[name]+"\n")
 		}
+	}
+	for _, party := range []string{"governance", "identity-service", "analytics-service", "runbook-service"} {
+		key := identity.Generate()
+		m.Write("keys/"+party+".key", key.Reveal())
+		m.Write("keys/"+party+".pub", key.Public().String())
 	}
 	for _, n := range []*meshtest.Node{m.Governance, m.a, m.b} {
 		n.Token = secrets["keys/"+n.ID+".token"]

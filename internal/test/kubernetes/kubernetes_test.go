@@ -69,6 +69,10 @@ func TestManifests(t *testing.T) {
 				checkStore(t, variant, deployment, objects)
 
 				dir := mount(t, volume(t, &pod.Spec, container, "/etc/imdp"), objects, secrets)
+				keys, err := filepath.Glob(filepath.Join(dir, "*.key"))
+				require.NoError(t, err)
+				own := []string{filepath.Join(dir, name+".key"), filepath.Join(dir, "tls.key")}
+				assert.ElementsMatch(t, own, keys, "a pod has no other party's private key")
 				var env []string
 				for _, variable := range container.Env {
 					env = append(env, variable.Name+"="+strings.Replace(variable.Value, "/etc/imdp", dir, 1))

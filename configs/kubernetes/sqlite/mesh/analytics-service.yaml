@@ -8,7 +8,5 @@ shutdown_grace: 25s
 local:
   listen: 127.0.0.1:8711
   token: file:analytics-service.token
-governance: {url: "https://governance:8700", keys: ["file:analytics-service--governance"]}
-peers:
-  - {app_id: identity-service, url: "https://identity-service:8701", keys: ["file:analytics-service--identity-service"]}
-  - {app_id: runbook-service, url: "https://runbook-service:8701", keys: ["file:analytics-service--runbook-service"]}
+identity: ["file:analytics-service.key"]
+governance: {url: "https://governance:8700", public_keys: ["file:governance.pub"]}

@@ -7,7 +7,8 @@ shutdown_grace: 25s
 local:
   listen: 127.0.0.1:8710
   token: file:governance.token
+identity: ["file:governance.key"]
 apps:
-  - {app_id: identity-service, keys: ["file:governance--identity-service"]}
-  - {app_id: analytics-service, keys: ["file:analytics-service--governance"]}
-  - {app_id: runbook-service, keys: ["file:governance--runbook-service"]}
+  - {app_id: identity-service, url: "https://identity-service:8701", public_keys: ["file:identity-service.pub"]}
+  - {app_id: analytics-service, url: "https://analytics-service:8701", public_keys: ["file:analytics-service.pub"]}
+  - {app_id: runbook-service, url: "https://runbook-service:8701", public_keys: ["file:runbook-service.pub"]}

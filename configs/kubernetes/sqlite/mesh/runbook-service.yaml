@@ -8,6 +8,5 @@ shutdown_grace: 25s
 local:
   listen: 127.0.0.1:8711
   token: file:runbook-service.token
-governance: {url: "https://governance:8700", keys: ["file:governance--runbook-service"]}
-peers:
-  - {app_id: analytics-service, url: "https://analytics-service:8701", keys: ["file:analytics-service--runbook-service"]}
+identity: ["file:runbook-service.key"]
+governance: {url: "https://governance:8700", public_keys: ["file:governance.pub"]}
