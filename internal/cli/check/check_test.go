@@ -58,7 +58,7 @@ func TestFilesAreComparedWithOneAnother(t *testing.T) {
 		{"b.manifest.yaml", "max_tokens: 0", "models: [large]", "needs one of the models large"},
 		{"b.manifest.yaml", "max_tokens: 0", "max_tokens: 2000000", "more than the whole budget"},
 	} {
-		dir := newMesh(t)
+		dir := filetest.SharedSecretMesh(t)
 		filetest.Replace(t, filepath.Join(dir, c.file), c.old, c.with)
 		report := check.Check(dir)
 		assert.False(t, report.OK)
@@ -66,8 +66,26 @@ func TestFilesAreComparedWithOneAnother(t *testing.T) {
 	}
 }
 
-func TestAKeyInRotationAndAProxyPass(t *testing.T) {
+func TestAnEmptiedConfigIsAProblem(t *testing.T) {
+	for _, text := range []string{"", "\ufeff\r\n", "# only a comment\n---\n"} {
+		dir := newMesh(t)
+		filetest.Write(t, dir, "b.yaml", text)
+		report := check.Check(dir)
+		filetest.RequireProblems(t, report.Problems, "is empty")
+		assert.Equal(t, filepath.Join(dir, "b.yaml"), report.Problems[0].File)
+	}
+}
+
+func TestAWildcardRuleThatCannotWorkAtOneAppIsAWarning(t *testing.T) {
 	dir := newMesh(t)
+	filetest.Replace(t, filepath.Join(dir, "b.manifest.yaml"), "max_tokens: 0", "consent_tier: 1")
+	report := check.Check(dir)
+	assert.True(t, report.OK)
+	filetest.RequireProblems(t, report.Warnings, "at b: echo needs consent tier 1 and a has 0")
+}
+
+func TestAKeyInRotationAndAProxyPass(t *testing.T) {
+	dir := filetest.SharedSecretMesh(t)
 	filetest.Replace(t, filepath.Join(dir, "a.yaml"), "keys/a--b", "keys/a--b, file:keys/next")
 	filetest.Replace(t, filepath.Join(dir, "a.yaml"), "url: http://127.0.0.1:8702",
 		"url: https://proxy.test/b\n    callback_urls: [http://127.0.0.1:8702/imdp/v1/result]")

@@ -14,16 +14,18 @@ import (
 // checkGovernanceKeys compares the keys of a sidecar with those of governance, whose entry for it is app.
 func (r *Report) checkGovernanceKeys(s *sidecarFile, g *governanceFile, app listedApp) {
 	at, shared := s.root.Get("governance"), s.Governance.Keys
+	given, own := s.Governance.PublicKeys, identity.PublicKeys(g.Identity)
 	switch {
+	case len(given) > 0 && len(app.PublicKeys) > 0:
+		// A sidecar whose shared key is refused tries the derived one, which is checked below.
 	case len(shared) > 0 && !slices.Contains(app.Keys, shared[0]):
 		r.problem(at.Get("keys"), "the first key is not among those that %s has for %s; give both the same key",
 			g.path, s.AppID)
-	case len(shared) == 0 && len(app.PublicKeys) == 0:
+	case len(shared) == 0:
 		r.problem(app.at, "has no `public_keys`, and %s shares no key with governance; add public_keys: [%s]",
 			s.path, s.Identity[0].Public())
 	}
 	// A sidecar that still signs with a shared key may be given governance's public key before governance has it.
-	given, own := s.Governance.PublicKeys, identity.PublicKeys(g.Identity)
 	switch {
 	case len(given) == 0:
 	case len(own) == 0 && len(shared) == 0:
@@ -55,18 +57,14 @@ func (r *Report) checkListedKeys(s *sidecarFile, g *governanceFile, app listedAp
 	}
 }
 
-// checkPeerKeys finds out whether a peer accepts the key with which s signs. Both directions matter, because a result
-// comes back as a call of its own.
+// checkPeerKeys finds out whether a peer accepts a key with which s signs.
 func (r *Report) checkPeerKeys(s *sidecarFile, peer *config.Peer, at yamlfile.Value, other *sidecarFile) {
-	back, derived := other.peers[s.AppID], s.inDirectory && other.inDirectory
-	switch {
-	case len(peer.Keys) == 0 && derived:
+	switch back := other.peers[s.AppID]; {
+	case s.inDirectory && other.inDirectory:
+		// A sender whose shared key is refused tries the derived one, so either side may drop the shared key first.
 	case len(peer.Keys) == 0:
 		r.problem(at, "has no `keys`, so %s and %s each need an `identity` whose public key governance lists; "+
 			"add those, or give both a shared key", s.AppID, other.AppID)
-	case back == nil && derived:
-		r.problem(at.Get("keys"), "%s no longer has this key for %s, so it will refuse every call; "+
-			"remove this entry too, or put that one back", other.path, s.AppID)
 	case back == nil:
 		r.problem(at.Get("app_id"), "%s does not list %s under `peers`, so it will refuse every call; add it there",
 			other.path, s.AppID)
