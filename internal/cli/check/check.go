@@ -210,6 +210,9 @@ func (r *Report) findNamed(at yamlfile.Value, abs string) (string, bool) {
 			abs, problemsOf(abs, err)[0].Message)
 		return "", false
 	}
+	if file, err := yamlfile.Read(abs); err == nil && kindOf(file.Root()) == kindEmpty {
+		r.warn(at, "%s is empty, so it allows no work; restore it if that is not meant", at.Shown(abs))
+	}
 	return at.Shown(abs), true
 }
 

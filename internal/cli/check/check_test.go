@@ -76,12 +76,23 @@ func TestAnEmptiedConfigIsAProblem(t *testing.T) {
 	}
 }
 
-func TestAWildcardRuleThatCannotWorkAtOneAppIsAWarning(t *testing.T) {
+func TestAnEmptiedPolicyIsAWarning(t *testing.T) {
 	dir := newMesh(t)
-	filetest.Replace(t, filepath.Join(dir, "b.manifest.yaml"), "max_tokens: 0", "consent_tier: 1")
-	report := check.Check(dir)
-	assert.True(t, report.OK)
-	filetest.RequireProblems(t, report.Warnings, "at b: echo needs consent tier 1 and a has 0")
+	filetest.Write(t, dir, "policy.yaml", "")
+	filetest.RequireProblems(t, check.Check(dir).Warnings, "policy.yaml is empty")
+}
+
+func TestAWildcardRuleThatCannotWorkIsAWarning(t *testing.T) {
+	for _, c := range []struct{ file, old, with, want string }{
+		{"b.manifest.yaml", "max_tokens: 0", "consent_tier: 1", "at b: echo needs consent tier 1 and a has 0"},
+		{"policy.yaml", "[echo]", "[ecko]", `no app offers ecko (did you mean "echo"?)`},
+	} {
+		dir := newMesh(t)
+		filetest.Replace(t, filepath.Join(dir, c.file), c.old, c.with)
+		report := check.Check(dir)
+		assert.True(t, report.OK)
+		filetest.RequireProblems(t, report.Warnings, c.want)
+	}
 }
 
 func TestAKeyInRotationAndAProxyPass(t *testing.T) {

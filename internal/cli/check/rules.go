@@ -16,6 +16,7 @@ func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile
 	for _, app := range g.Apps {
 		apps = append(apps, app.AppID)
 	}
+	offered := offeredByAny(apps, sidecars)
 	known := func(at yamlfile.Value) {
 		if name := at.Text(); name != policy.Any && g.apps[name].App == nil {
 			r.problem(at, "%s is not under `apps` in %s%s; add it there, or correct the name",
@@ -33,6 +34,7 @@ func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile
 			}
 			if rule.To == policy.Any {
 				r.checkWildcard(o, rule, at, sidecars)
+				r.checkOffered(at, offered)
 			} else if delegate, ok := sidecars[rule.To]; ok {
 				r.checkSenders(o, rule, at, delegate, sidecars)
 				if delegate.offers != nil {
@@ -85,6 +87,32 @@ func (r *Report) checkSenders(
 	}
 	if !slices.ContainsFunc(o.Rules, leadsThere) {
 		r.problem(at.Get("to"), "%s", originator.obstacle(delegate))
+	}
+}
+
+// offeredByAny returns the sorted ids of the apps' capabilities, or nil unless all their manifests are here.
+func offeredByAny(apps []string, sidecars map[string]*sidecarFile) []string {
+	var ids []string
+	for _, name := range apps {
+		s, ok := sidecars[name]
+		if !ok || s.offers == nil {
+			return nil
+		}
+		for _, c := range s.offers.Capabilities {
+			ids = append(ids, c.ID)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// checkOffered warns of a capability, in a rule with `to: "*"`, that no app offers.
+func (r *Report) checkOffered(rule yamlfile.Value, offered []string) {
+	for _, at := range rule.Get("capabilities").List() {
+		name := at.Text()
+		if _, found := slices.BinarySearch(offered, name); !found && name != policy.Any && len(offered) > 0 {
+			r.warn(at, "no app offers %s%s; correct the name, or remove it", name, yamlfile.Suggest(name, offered))
+		}
 	}
 }
 
