@@ -33,7 +33,8 @@ func newDemoCommand() *cobra.Command {
 		Short: "Watch three agents delegate, and five anti-patterns get stopped",
 		Long: `Start governance and three example agents with their sidecars, on free loopback ports
 and in a temporary folder. One agent has another convert access policies to IAM policy
-documents, and each step is shown. Then each anti-pattern is tried.
+documents, and each step is shown. Then each anti-pattern is tried, and an agent that
+does not stop is suspended.
 
 The exit status is 1 if one of them is not stopped.`,
 		Example: "  imdp demo\n  imdp demo --keep\n  imdp demo --input policies.yaml --output documents.json",

@@ -1,5 +1,5 @@
 // Package demo runs the example mesh in one process, in a temporary folder and on free loopback ports. It runs the
-// example of RFC 5.2, and then tries the anti-patterns of section 8. It prints only what it has observed.
+// example of RFC 5.2, tries the anti-patterns of section 8, and suspends an app. It prints only what it has observed.
 package demo
 
 import (
@@ -79,6 +79,9 @@ func run(ctx context.Context, files fs.FS, opts Options) (err error) {
 		s.line("\n  The documents are in %q.", opts.Output)
 	}
 	if err := runTrials(bounded, m, s); err != nil {
+		return err
+	}
+	if err := showStop(bounded, m, s); err != nil {
 		return err
 	}
 	if !opts.Keep {

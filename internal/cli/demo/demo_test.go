@@ -56,6 +56,7 @@ func TestTenStepsAndFiveRefusals(t *testing.T) {
 	assert.Contains(t, out, "runbook_lookup under identity's authority")
 	assert.Contains(t, out, "SUCCESS  Converted 47 policies: 42 clean, 3 with gaps, 2 for manual review.")
 	assert.Equal(t, 5, strings.Count(out, "✓ stopped"), out)
+	assert.Regexp(t, `aborted after \d+ ms, and identity got FAILED CANCELLED`, out)
 	assert.NotContains(t, out, "\x1b")
 
 	var state agents.ConversionState
