@@ -92,6 +92,11 @@ func decode[T any](data []byte) *T {
 }
 
 func (n *narrator) narrate(s observation) {
+	// A sidecar also asks other peers what they offer. Only the hops of the example are shown.
+	onPath := s.from == identity && s.to == analytics || s.from == analytics && s.to == runbook
+	if s.path == protocol.PathCapabilities && !onPath {
+		return
+	}
 	if task := s.task; task != nil {
 		n.step(7, task.DelegationDepth > 1, short(s.to), "Execute",
 			fmt.Sprintf("%s under %s's authority", task.CapabilityID, short(task.Governance.AppID)))
