@@ -45,7 +45,7 @@ type sidecarFile struct {
 	root yamlfile.Value
 	// offers is nil if the manifest does not load; a sidecar without one has an empty manifest.
 	offers *manifest.Manifest
-	peers map[string]*config.Peer
+	peers  map[string]*config.Peer
 	// inDirectory is whether it has an identity and governance lists a public key for it. If governance's config is
 	// elsewhere, it is taken to do so.
 	inDirectory bool
@@ -60,7 +60,7 @@ type governanceFile struct {
 	// rules is nil if the policy does not load.
 	rules      *policy.Policy
 	policyRoot yamlfile.Value
-	apps map[string]listedApp
+	apps       map[string]listedApp
 }
 
 // listedApp is an entry of governance's `apps`.

@@ -125,4 +125,3 @@ func (r *Report) checkSharedMachine() {
 		check(&s.Common, s.path, s.root)
 	}
 }
-

@@ -67,7 +67,7 @@ func TestTheStepsOfAMigrationAndOfARotationPass(t *testing.T) {
 		"an app is listed before it has one": {
 			entryA: urlA + keysA + ", public_keys: [<a>]", entryB: keysB, a: sharedA + peerB, b: sharedB + peerA,
 		},
-		"one app has moved": {entryB: keysB, a: "identity: [{a}]\n" + toGovernance + peerB, b: sharedB + peerA},
+		"one app has moved":                       {entryB: keysB, a: "identity: [{a}]\n" + toGovernance + peerB, b: sharedB + peerA},
 		"governance dropped the shared key first": {a: "identity: [{a}]\n" + bothA},
 		"one peer dropped the shared key first":   {a: "identity: [{a}]\n" + toGovernance + peerB},
 		"all have moved":                          {},

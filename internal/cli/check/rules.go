@@ -52,8 +52,12 @@ func (s *sidecarFile) obstacle(delegate *sidecarFile) string {
 	case s.peers[delegate.AppID] != nil:
 		return ""
 	case !s.inDirectory || !delegate.inDirectory:
-		return fmt.Sprintf("%s and %s have no key in common; give each an `identity` whose public key governance lists, "+
-			"or list each under the other's `peers`", s.AppID, delegate.AppID)
+		return fmt.Sprintf(
+			"%s and %s have no key in common; give each an `identity` whose public key governance lists, "+
+				"or list each under the other's `peers`",
+			s.AppID,
+			delegate.AppID,
+		)
 	case delegate.plaintext && !s.AllowPlaintext:
 		return s.refusesURLOf(delegate)
 	case s.plaintext && !delegate.AllowPlaintext && delegate.peers[s.AppID] == nil:

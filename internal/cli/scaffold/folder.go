@@ -56,10 +56,10 @@ type folder struct {
 	// governanceKeys are governance's public keys. There are none in a mesh that only shares secrets.
 	governanceKeys []string
 	// listed holds governance's entry for each app that it had before.
-	listed map[string]yamlfile.Value
-	apps               []*app
-	basePort           int
-	usedPorts          map[int]bool
+	listed    map[string]yamlfile.Value
+	apps      []*app
+	basePort  int
+	usedPorts map[int]bool
 }
 
 func openFolder(dir string, basePort int) (*folder, error) {
@@ -116,10 +116,10 @@ func (f *folder) read(layout check.Layout) (err error) {
 		root := d.Root()
 		id := root.Get("app_id").Name()
 		f.apps = append(f.apps, &app{
-			id:     id,
-			url:    f.notePorts(d),
-			config: d,
-			echoes: echoes(root.Get("manifest").Path()),
+			id:          id,
+			url:         f.notePorts(d),
+			config:      d,
+			echoes:      echoes(root.Get("manifest").Path()),
 			inDirectory: len(root.Get("identity").List()) > 0 && len(f.listed[id].Get("public_keys").List()) > 0,
 		})
 		f.governanceURL = cmp.Or(root.Get("governance").Get("url").Text(), f.governanceURL)

@@ -148,10 +148,19 @@ func (s *stack) testContainers(t *testing.T) {
 func secretsOf() map[string][]string {
 	return map[string][]string{
 		"governance": {
-			"governance.key", "governance.token", "identity-service.pub", "analytics-service.pub", "runbook-service.pub",
+			"governance.key",
+			"governance.token",
+			"identity-service.pub",
+			"analytics-service.pub",
+			"runbook-service.pub",
 		},
 		"identity-service": {"identity-service.key", "identity-service.token", "governance.pub"},
-		"analytics-service": {"analytics-service.key", "analytics-service.token", "analytics-agent.token", "governance.pub"},
+		"analytics-service": {
+			"analytics-service.key",
+			"analytics-service.token",
+			"analytics-agent.token",
+			"governance.pub",
+		},
 		"runbook-service": {"runbook-service.key", "runbook-service.token", "runbook-agent.token", "governance.pub"},
 		"identity-agent":  {"identity-service.token"},
 		"analytics-agent": {"analytics-agent.token"},
