@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -86,6 +87,7 @@ func (w *world) pass(d time.Duration) { w.elapsed.Add(int64(d)) }
 // server is a governance server behind real signed HTTP.
 type server struct {
 	*world
+	store   *ledger.Store
 	service *decision.Service
 	metrics *telemetry.Metrics
 	log     *logBuffer
@@ -122,6 +124,8 @@ func (w *world) start() *server {
 	store, err := ledger.Open(context.Background(), opts)
 	require.NoError(w.t, err)
 	tracer := telemetry.StartTracer(context.Background(), protocol.GovernanceID, "test", log)
+	s.store = store
+	apps := []string{"a", "b", "c", "d", "slow", "planner"}
 	s.service = decision.New(decision.Options{
 		Ledger:      store,
 		Policy:      w.policy,
@@ -129,11 +133,12 @@ func (w *world) start() *server {
 		Metrics:     s.metrics,
 		Tracer:      tracer,
 		Log:         log,
+		KnownApp:    func(appID string) bool { return slices.Contains(apps, appID) },
 		Clock:       w.now,
 		RefusalRate: w.refusalRate,
 	})
 	var parties []*signedhttp.Party
-	for _, app := range []string{"a", "b", "c", "d", "slow", "planner"} {
+	for _, app := range apps {
 		parties = append(parties, signedhttp.NewParty(app, "", keyOf(app)))
 	}
 	verifier := &signedhttp.Verifier{
