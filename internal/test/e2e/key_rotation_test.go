@@ -34,7 +34,7 @@ func (m *pairMesh) keepBusy(callers int) (awaitMore, stop func()) {
 				}
 				select {
 				case succeeded <- struct{}{}:
-				case <-time.After(20 * time.Millisecond):
+				case <-time.After(50 * time.Millisecond):
 				}
 			}
 		})
