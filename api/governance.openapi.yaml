@@ -318,6 +318,9 @@ components:
         rule_id: {type: string}
         retry_after_seconds: *count
         governance: {$ref: "components.yaml#/components/schemas/Governance"}
+        stopped:
+          type: boolean
+          description: The REQUEST was allowed before. Its work may have begun, so the sender must cancel it.
     Batch:
       type: object
       required: [protocol_version, message_type, requests]

@@ -61,6 +61,8 @@ type Decision struct {
 	RuleID            string      `json:"rule_id,omitzero"`
 	RetryAfterSeconds int         `json:"retry_after_seconds,omitzero"`
 	Governance        *Governance `json:"governance,omitzero"`
+	// Stopped marks the denial of a repeated REQUEST that was allowed before, so its work may have begun.
+	Stopped bool `json:"stopped,omitzero"`
 }
 
 // Denial returns the error that a delegation ends with after a DENY. It returns nil for an ALLOW.

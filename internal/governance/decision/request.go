@@ -1,7 +1,6 @@
 package decision
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"slices"
@@ -91,7 +90,10 @@ func (j *judge) answerRepeat(d *ledger.Delegation, r *protocol.Request) protocol
 		const message = "this delegation_id was already requested on other terms; repeat those, or use a new id"
 		return protocol.Ruling{Error: protocol.Errorf(protocol.CodeDelegationConflict, message)}
 	case d.Decision == protocol.Allow:
-		return protocol.Ruling{Decision: cmp.Or(j.checkNotStopped(d), decisionOf(d))}
+		if denial := j.checkNotStopped(d); denial != nil {
+			denial.Stopped = true
+			return protocol.Ruling{Decision: denial}
+		}
 	}
 	return protocol.Ruling{Decision: decisionOf(d)}
 }

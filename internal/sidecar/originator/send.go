@@ -99,6 +99,9 @@ func (t *try) request(ctx context.Context) (allowed bool, err error) {
 		refusal = cmp.Or(refusal, signedhttp.Unauthenticated(err))
 	}
 	switch {
+	case refusal != nil && err == nil && decision.Stopped:
+		// The ALLOW was not stored before a crash, and the peer may be working.
+		return false, t.cancel(asAllowed(t.d), protocol.Stop{Reason: decision.Reason}.Cause())
 	case refusal != nil:
 		return false, t.conclude(t.d, protocol.Rejected(refusal.Bounded()))
 	case err != nil:

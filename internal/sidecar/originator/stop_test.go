@@ -49,6 +49,12 @@ func TestOrdersToStop(t *testing.T) {
 			f.net.Always("b", protocol.PathDelegate, memnet.Reply{Status: http.StatusConflict, Body: refusal})
 			f.is(f.ask(), protocol.StatusFailed, protocol.CodeCancelled)
 		},
+		"give the same end, and no count of tokens, if a repeated REQUEST hears first": func(f *fixture) {
+			stopped := protocol.Decision{Decision: protocol.Deny, ReasonCode: protocol.ReasonSuspended, Stopped: true}
+			f.net.Always(governance, protocol.PathRequest, memnet.Reply{Status: http.StatusOK, Body: stopped})
+			assert.Nil(f, f.is(f.ask(), protocol.StatusFailed, protocol.CodeCancelled).Tokens)
+			assert.Equal(f, 1, f.atB(protocol.PathCancel))
+		},
 		"are not needed for a peer that has left the directory": func(f *fixture) {
 			f.net.Always("b", protocol.PathCancel, after(time.Second, unsigned(http.StatusBadGateway)))
 			toB, toC := f.ask(), f.submit(request("c"))
