@@ -30,6 +30,8 @@ var scenarios = []scenario{
 	{"postgres", postgres},
 	{"idle", idle},
 	{"open", openTasks},
+	{"stop", stopChain},
+	{"stop-many", stopMany},
 	{"burst", burst},
 	{"overload", overload},
 	{"answers", largeAnswers},

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -67,6 +68,7 @@ func main() {
 	handle("/forward", forward)
 	handle("/digest", digest)
 	holdUntilReleased()
+	blockUntilAborted()
 	handleOversized()
 	plain.Serve()
 }
@@ -119,6 +121,7 @@ func digest(t *recordsTask) ([]byte, error) {
 func holdUntilReleased() {
 	held := make(chan *task, 100_000)
 	handle("/hold", func(t *task) ([]byte, error) {
+		calls.Add(1)
 		held <- t
 		return nil, nil
 	})
@@ -132,4 +135,17 @@ func holdUntilReleased() {
 		}
 		return body, nil
 	})
+}
+
+// calls counts the tasks that /hold and /block have been given. /calls answers with it.
+var calls atomic.Int64
+
+// blockUntilAborted has /block keep each call open until the sidecar gives it up.
+func blockUntilAborted() {
+	plain.Handle("/block", func(r *http.Request, _ []byte) ([]byte, error) {
+		calls.Add(1)
+		<-r.Context().Done()
+		return nil, nil
+	})
+	plain.Handle("/calls", func(*http.Request, []byte) ([]byte, error) { return fmt.Append(nil, calls.Load()), nil })
 }
