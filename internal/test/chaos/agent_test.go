@@ -20,6 +20,7 @@ type start struct {
 	capability string
 	attempt    int
 	job        job
+	at         time.Time
 }
 
 // product is the data that an agent returns. It names its delegation and attempt, so that no other result can be
@@ -41,7 +42,8 @@ func (w *world) agent(app string) http.Handler {
 		}
 		j := given.Input
 		w.note(func(seen *witnessed) {
-			seen.starts = append(seen.starts, start{task.DelegationID, app, task.CapabilityID, task.Attempt, j})
+			call := start{task.DelegationID, app, task.CapabilityID, task.Attempt, j, time.Now()}
+			seen.starts = append(seen.starts, call)
 		})
 		if j.Fate == breakOff && task.Attempt == 1 && task.DelegationDepth == 1 {
 			panic(http.ErrAbortHandler)
@@ -68,6 +70,9 @@ func (w *world) work(ctx context.Context, app string, task *agentapi.Task, j job
 		if child != nil && child.Result != nil {
 			made.Child = child.Result.Data
 		}
+	}
+	if j.held() {
+		w.hold(ctx, app, task, j)
 	}
 	async.Sleep(ctx, j.work())
 	if root && j.Fate == stall {

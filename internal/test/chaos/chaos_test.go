@@ -24,6 +24,7 @@ var (
 	kills       = flag.Int("kills", 8, "kill -9s, spread evenly over the processes")
 	callers     = flag.Int("callers", 16, "root delegations open at once")
 	faultShare  = flag.Float64("faults", 0.1, "the share of messages that are harmed")
+	holdSeconds = flag.Int("hold", 45, "the timeout, in seconds, of work that only an order to stop ends sooner")
 )
 
 func TestMain(m *testing.M) { meshtest.Main(m) }
@@ -35,12 +36,13 @@ func TestNothingIsLostOnSQLite(t *testing.T) {
 	}
 }
 
-// run does the jobs while it kills processes and harms messages. It then waits until the mesh is idle, and checks it.
-// halfway, unless it is nil, is called once when half of the jobs have been started.
+// run does the jobs while it kills processes, harms messages and suspends work. It then waits until the mesh is idle,
+// and checks it. halfway, unless it is nil, is called once when half of the jobs have been started.
 func (w *world) run(halfway func()) *evidence {
 	t, started := w.t, time.Now()
 	random := rand.New(rand.NewPCG(*seed, 1))
 	jobs := newJobs(random, *delegations)
+	operate := w.planSuspensions(jobs, *kills)
 	for i, role := range roles {
 		plan := faultproxy.Seeded(*seed+uint64(i)<<32, *faultShare, 500*time.Millisecond, faultproxy.Mixed...)
 		w.proxies[role].SetPlan(plan)
@@ -69,6 +71,9 @@ func (w *world) run(halfway func()) *evidence {
 	killed, victims := map[string]int{}, []*meshtest.Node{}
 	for i, done := 0, 0; i < len(jobs); i++ {
 		queue <- jobs[i]
+		if step := operate[i]; step != nil {
+			step()
+		}
 		if halfway != nil && i == len(jobs)/2 {
 			w.awaitReady()
 			halfway()

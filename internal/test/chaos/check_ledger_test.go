@@ -29,6 +29,10 @@ type account struct {
 func accountsOf(entries []audit.Entry) map[protocol.ID]*account {
 	accounts := map[protocol.ID]*account{}
 	for _, entry := range entries {
+		if entry.DelegationID == "" {
+			// It is about a suspension.
+			continue
+		}
 		a := accounts[entry.DelegationID]
 		if a == nil {
 			a = &account{events: map[audit.Event]int{}}
@@ -42,6 +46,7 @@ func accountsOf(entries []audit.Entry) map[protocol.ID]*account {
 			a.verified = a.verified || allow
 		case audit.EventRecord:
 			a.record, a.charge = entry, entry
+		case audit.EventCancel:
 		default:
 			a.charge = entry
 		}
@@ -66,7 +71,7 @@ func (c complaints) checkLedger(e *evidence) {
 			continue
 		}
 		once := a.events[audit.EventRecord] == 1 && a.events[audit.EventRequest] <= 1 &&
-			a.events[audit.EventCorrection] <= 1
+			a.events[audit.EventCorrection] <= 1 && a.events[audit.EventStop] <= 1
 		c.unless(once, notSettled, "%s has %v", id, a.events)
 		digest := ""
 		if d.Result != nil {
@@ -74,6 +79,10 @@ func (c complaints) checkLedger(e *evidence) {
 		}
 		agrees := a.record.Outcome == string(d.Status) && a.record.ErrorCode == codeOf(d.Error) &&
 			a.record.ResultSHA256 == digest
+		if a.events[audit.EventStop] > 0 {
+			// Its work may have ended before the order came, but the ledger keeps governance's end.
+			agrees = a.record.Outcome == string(protocol.StatusFailed) && a.record.ErrorCode == protocol.CodeCancelled
+		}
 		c.unless(agrees, notSettled, "%s ended %s and is recorded as %+v", id, d.Status, a.record)
 
 		sum := usage[d.Originator]

@@ -14,17 +14,19 @@ import (
 type breach string
 
 const (
-	lost         breach = "an acknowledged delegation or answer was lost"
-	endedTwice   breach = "a delegation ended more than once"
-	wrongEnd     breach = "a delegation did not end as its work did"
-	wrongData    breach = "a result is not what the agent produced"
-	startedTwice breach = "work was started too often"
-	ungoverned   breach = "work was started without a verified ALLOW"
-	notSettled   breach = "a delegation was not settled exactly once"
-	unbalanced   breach = "a budget does not balance"
-	chainBroken  breach = "the audit chain is not whole"
-	leftOwed     breach = "something is still owed"
-	vacuous      breach = "too little succeeded for the run to show anything"
+	lost                breach = "an acknowledged delegation or answer was lost"
+	endedTwice          breach = "a delegation ended more than once"
+	wrongEnd            breach = "a delegation did not end as its work did"
+	wrongData           breach = "a result is not what the agent produced"
+	startedTwice        breach = "work was started too often"
+	ungoverned          breach = "work was started without a verified ALLOW"
+	notSettled          breach = "a delegation was not settled exactly once"
+	unbalanced          breach = "a budget does not balance"
+	chainBroken         breach = "the audit chain is not whole"
+	leftOwed            breach = "something is still owed"
+	allowedInSuspension breach = "work was allowed during a suspension that matches it"
+	leftRunning         breach = "stopped work was left running"
+	vacuous             breach = "too little succeeded for the run to show anything"
 )
 
 type complaints map[breach][]string
@@ -43,6 +45,8 @@ func check(e *evidence) complaints {
 		c.checkData(e, d)
 	}
 	c.checkStarts(e)
+	c.checkSuspensions(e)
+	c.checkStopped(e)
 	c.checkChain(e)
 	c.checkLedger(e)
 	c.checkSubstance(e)
@@ -90,6 +94,7 @@ func (c complaints) checkEnd(e *evidence, j job, d *agentapi.Delegation) {
 		parentCut = parent.Status != protocol.StatusSuccess && codeOf(parent.Error) != codeRefused || j.Fate == stall ||
 			j.Fate == cancel
 	}
+	stopped := e.mayBeStopped(d)
 	explained, ownEnd := false, true
 	switch code {
 	case "":
@@ -99,11 +104,13 @@ func (c complaints) checkEnd(e *evidence, j job, d *agentapi.Delegation) {
 	case protocol.CodeExecutionInterrupted:
 		explained = !idempotent(d.CapabilityID) || task.Attempt == 3
 	case protocol.CodeCancelled:
-		explained, ownEnd = root && j.Fate == cancel || parentCut, false
+		explained, ownEnd = root && j.Fate == cancel || parentCut || stopped, false
 	case protocol.CodeDeadlineExceeded:
 		explained, ownEnd = j.Fate == stall, false
 	case protocol.CodeGovernanceDenied:
-		explained, ownEnd = parentCut && d.Error.ReasonCode == protocol.ReasonChain, false
+		explained = (parentCut || stopped) && d.Error.ReasonCode == protocol.ReasonChain ||
+			stopped && d.Error.ReasonCode == protocol.ReasonSuspended
+		ownEnd = false
 	}
 	c.unless(explained, wrongEnd, "%s (%+v) ended %s %v, and its task is %+v", id, j, d.Status, d.Error, task)
 	c.unless(!ownEnd || task.Status == d.Status && codeOf(task.Error) == code, wrongEnd,
@@ -169,15 +176,18 @@ func (c complaints) checkStarts(e *evidence) {
 
 // checkSubstance checks that enough work succeeded. A mesh that fails every delegation would pass all other checks.
 func (c complaints) checkSubstance(e *evidence) {
-	succeeded, seen := 0, map[string]bool{}
+	succeeded, stopped, seen := 0, 0, map[string]bool{}
 	for _, d := range e.delegations {
 		seen[string(d.Status)] = true
 		if d.Status == protocol.StatusSuccess {
 			succeeded++
 			seen[d.CapabilityID], seen[fmt.Sprint("depth ", d.DelegationDepth)] = true, true
+		} else if e.mayBeStopped(d) {
+			stopped++
 		}
 	}
-	c.unless(3*succeeded >= 2*len(e.delegations), vacuous, "%d of %d", succeeded, len(e.delegations))
+	c.unless(3*succeeded >= 2*(len(e.delegations)-stopped) && stopped < succeeded, vacuous,
+		"%d of %d, with %d stopped", succeeded, len(e.delegations), stopped)
 	wanted := []string{"depth 2", string(protocol.StatusTimeout), string(protocol.StatusFailed)}
 	for _, what := range append(wanted, capabilities...) {
 		c.unless(seen[what], vacuous, "there was no %s", what)

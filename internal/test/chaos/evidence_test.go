@@ -11,9 +11,7 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/governance/audit"
 	"imdp/internal/governance/ledger"
-	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
-	"imdp/internal/sidecar/govclient"
 	"imdp/internal/test/kit/meshtest"
 )
 
@@ -134,10 +132,7 @@ func (w *world) readSidecar(n *meshtest.Node, e *evidence) {
 
 // spent finds, by dry runs, the largest reservation that the app's budget still allows.
 func (w *world) spent(app string) int64 {
-	var server signedhttp.Directory
-	keys := []string{meshtest.Key(app, protocol.GovernanceID)}
-	server.Replace(signedhttp.NewParty(protocol.GovernanceID, w.mesh.Governance.URL, keys))
-	client := govclient.New(&signedhttp.Client{Self: app, Transport: w.mesh.Transport, MaxAnswer: 1 << 20}, &server)
+	client := w.mesh.GovernanceAs(app)
 	fits, tooMuch := int64(0), int64(2*budget)
 	for tooMuch-fits > 1 {
 		tokens := (fits + tooMuch) / 2

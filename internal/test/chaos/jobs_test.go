@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"time"
 
 	"imdp/internal/client/agentapi"
@@ -29,6 +30,9 @@ const (
 	cancel fate = "cancel"
 	// stall has the agent outlast a timeout of one second.
 	stall fate = "stall"
+	// stop and suspend have the last agent work until it is stopped, by a cancel at governance or by a suspension.
+	stop    fate = "stop"
+	suspend fate = "suspend"
 )
 
 const codeRefused protocol.Code = "AGENT_SAYS_NO"
@@ -39,6 +43,7 @@ type job struct {
 	From       string `json:"from"`
 	To         string `json:"to"`
 	Capability string `json:"capability"`
+	User       string `json:"user"`
 	// Child, unless empty, is the capability that the agent asks of the other worker.
 	Child  string `json:"child"`
 	Fate   fate   `json:"fate"`
@@ -55,6 +60,7 @@ func newJobs(random *rand.Rand, count int) []job {
 			From:       "a",
 			To:         []string{"b", "c"}[random.IntN(2)],
 			Capability: capabilities[random.IntN(4)],
+			User:       fmt.Sprint("user-", n%5),
 			Fate:       succeed,
 			WorkMS:     random.IntN(20),
 		}
@@ -64,13 +70,16 @@ func newJobs(random *rand.Rand, count int) []job {
 		case route < 4:
 			j.From = otherWorker(j.To)
 		}
-		if at := random.IntN(100); at < 16 {
-			j.Fate = []fate{fail, breakOff, cancel, stall}[at/4]
+		if at := random.IntN(100); at < 18 {
+			j.Fate = []fate{fail, breakOff, cancel, stall, stop}[at/4]
 		}
 		jobs[n] = j
 	}
 	return jobs
 }
+
+// held reports whether only governance can end the job in time.
+func (j job) held() bool { return j.Fate == stop || j.Fate == suspend }
 
 func (j job) work() time.Duration { return time.Duration(j.WorkMS) * time.Millisecond }
 
@@ -93,8 +102,11 @@ func (j job) options() localclient.Options {
 // call submits the job until it is acknowledged, and then polls until it has ended.
 func (w *world) call(j job) {
 	request := j.request(j.To, j.Capability)
+	request.UserID = j.User
 	if j.Fate == stall {
 		request.TimeoutSeconds = new(1)
+	} else if j.held() {
+		request.TimeoutSeconds = holdSeconds
 	}
 	token := w.replicas[j.From][0].Token
 	d := w.delegate(j, j.From, token, request)
@@ -104,7 +116,13 @@ func (w *world) call(j job) {
 			return c.Cancel(w.ctx, d.DelegationID)
 		}))
 	}
+	var cancelling sync.WaitGroup
+	if d != nil && j.Fate == stop {
+		cancelling.Go(func() { w.cancelAtGovernance(j, d.DelegationID) })
+	}
 	w.await(j.From, token, d)
+	w.note(func(seen *witnessed) { seen.finished[j.N] = true })
+	cancelling.Wait()
 }
 
 func (w *world) delegate(j job, app, token string, request *agentapi.Request) *agentapi.Delegation {

@@ -27,8 +27,10 @@ var mutations = []struct {
 		"case !capability.Idempotent && false:",
 		startedTwice,
 	},
-	{"governance/decision/record.go", "if d.RecordedAt == 0 {", "if true {", notSettled},
+	{"governance/decision/record.go", "case d.RecordedAt == 0:", "case true:", notSettled},
 	{"governance/ledger/window.go", "tokens-d.Tokens", "tokens", unbalanced},
+	{"governance/decision/suspend.go", "j.suspensions(); len(list) > 0 {", "j.suspensions(); false {", allowedInSuspension},
+	{"sidecar/stops.go", "s.delegate.ApplyStops(ctx, stops), s.originator.ApplyStops(ctx, stops)", "", leftRunning},
 }
 
 // This runs the SQLite test in a child process, whose `go build` applies the mutations. That run must fail.
@@ -48,7 +50,7 @@ func TestTheCheckerCatchesBrokenGuards(t *testing.T) {
 	overlay := filepath.Join(dir, "overlay.json")
 	require.NoError(t, os.WriteFile(overlay, protocol.Marshal(map[string]map[string]string{"Replace": replace}), 0o600))
 
-	args := []string{"-test.run=^TestNothingIsLostOnSQLite$", "-delegations=150", "-kills=4", "-faults=0.3"}
+	args := []string{"-test.run=^TestNothingIsLostOnSQLite$", "-delegations=150", "-kills=4", "-faults=0.3", "-hold=5"}
 	run := exec.CommandContext(t.Context(), os.Args[0], args...)
 	run.Env = append(os.Environ(), "MESHTEST_BINARY=", "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+overlay)
 	out, err := run.CombinedOutput()

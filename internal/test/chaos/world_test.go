@@ -58,6 +58,9 @@ type witnessed struct {
 	// answers holds all that agents produced, and taken those that POST /v1/task/result acknowledged.
 	answers map[protocol.ID][]*agentapi.Answer
 	taken   map[protocol.ID][]takenAnswer
+	// held marks the jobs that an agent has begun to hold, and finished those whose caller has stopped waiting.
+	held, finished map[int]bool
+	suspensions    []*suspension
 	// refusals holds the errors that no caller or agent should get.
 	refusals []string
 }
@@ -77,11 +80,13 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 		seen: witnessed{
 			acknowledged: map[protocol.ID]job{}, ends: map[protocol.ID][]string{},
 			answers: map[protocol.ID][]*agentapi.Answer{}, taken: map[protocol.ID][]takenAnswer{},
+			held: map[int]bool{}, finished: map[int]bool{},
 		},
 	}
 	w.mesh = meshtest.New(t, meshtest.Spec{
-		NewStore: newStore,
-		Env:      []string{"IMDP_LEASE=2s"},
+		Identities: true,
+		NewStore:   newStore,
+		Env:        []string{"IMDP_LEASE=2s"},
 		Policy: meshtest.AllowAll + fmt.Sprintf("    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n",
 			budget, reservation),
 		Apps: []meshtest.App{
@@ -109,9 +114,8 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 	// Wait until each sidecar has stored its peers' manifests. Until then, a lost query would rightly refuse a job.
 	for _, app := range apps {
 		for _, n := range w.replicas[app] {
-			meshtest.Eventually(t, app+" knows its peers", func() bool {
-				return len(get[agentapi.Capabilities](w, n, "/v1/capabilities").Unavailable) == 0
-			})
+			n.AwaitDirectory()
+			n.AwaitManifests()
 		}
 	}
 	return w
