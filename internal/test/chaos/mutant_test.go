@@ -29,7 +29,12 @@ var mutations = []struct {
 	},
 	{"governance/decision/record.go", "case d.RecordedAt == 0:", "case true:", notSettled},
 	{"governance/ledger/window.go", "tokens-d.Tokens", "tokens", unbalanced},
-	{"governance/decision/suspend.go", "j.suspensions(); len(list) > 0 {", "j.suspensions(); false {", allowedInSuspension},
+	{
+		"governance/decision/suspend.go",
+		"j.suspensions(); len(list) > 0 {",
+		"j.suspensions(); false {",
+		allowedInSuspension,
+	},
 	{"sidecar/stops.go", "s.delegate.ApplyStops(ctx, stops), s.originator.ApplyStops(ctx, stops)", "", leftRunning},
 }
 

@@ -57,7 +57,14 @@ func (w *world) planSuspensions(jobs []job, kills int) map[int]func() {
 		}
 		// The next job asks for the same work, so every suspension has something to deny.
 		denied := &jobs[at-suspensionLead+1]
-		*denied = job{N: denied.N, From: held.From, To: held.To, Capability: held.Capability, User: held.User, Fate: succeed}
+		*denied = job{
+			N:          denied.N,
+			From:       held.From,
+			To:         held.To,
+			Capability: held.Capability,
+			User:       held.User,
+			Fate:       succeed,
+		}
 		steps[at+suspensionLead] = func() {
 			w.awaitHeldOrEnded(*denied)
 			w.resume(s)
