@@ -59,6 +59,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 		if err != nil {
 			return daemon.Service{}, err
 		}
+		apps.hub.SetPolicy(rules)
 		service := decision.New(decision.Options{
 			Ledger:    store,
 			Policy:    rules,
@@ -116,6 +117,7 @@ func (s *server) reloadPolicy() (files []string, err error) {
 		return nil, err
 	}
 	s.service.SetPolicy(rules)
+	s.apps.hub.SetPolicy(rules)
 	return []string{s.configPath, s.policyPath}, nil
 }
 

@@ -23,6 +23,9 @@ type Watch struct {
 	DirectoryVersion int64 `json:"directory_version,omitzero"`
 	// DirectoryStoreID is the StoreID of that directory.
 	DirectoryStoreID string `json:"directory_store_id,omitzero"`
+	// WantsPolicy asks for the app's part of the policy. PolicyDigest is that of the part that it has, if any.
+	WantsPolicy  bool   `json:"wants_policy,omitzero"`
+	PolicyDigest string `json:"policy_digest,omitzero"`
 	// StopsAfter is the Seq of the last Stop that this process has carried out, or zero.
 	StopsAfter int64 `json:"stops_after,omitzero"`
 }
@@ -34,13 +37,15 @@ func (w *Watch) Validate() *Error {
 		RequireLabel(w.Version, "/version"),
 		Require(w.Process == "" || ValidName(w.Process), "/process", "must be "+NameRule),
 		Require(w.DirectoryVersion >= 0, "/directory_version", "must not be negative"),
+		RequireLabel(w.PolicyDigest, "/policy_digest"),
 		Require(w.StopsAfter >= 0, "/stops_after", "must not be negative"),
 	)
 }
 
 // WatchAnswer holds what the sender of a Watch lacks. It is empty if nothing changed while the Watch was held.
 type WatchAnswer struct {
-	Directory *Directory `json:"directory,omitzero"`
+	Directory *Directory  `json:"directory,omitzero"`
+	Policy    *PolicyPart `json:"policy,omitzero"`
 	// Stops are in the order of their Seq. If there are more than one answer holds, the next Watch brings them.
 	Stops []Stop `json:"stops,omitempty"`
 }

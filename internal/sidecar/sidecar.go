@@ -127,6 +127,7 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 		Governance: &s.governance,
 		ApplyStops: s.applyStops,
 		DropApps:   s.dropApps,
+		SetPolicy:  func(part *protocol.PolicyPart) { s.originator.SetPolicy(part) },
 		Log:        s.Log,
 	})
 	if err != nil {

@@ -14,6 +14,11 @@ import (
 // PartDigest returns the digest of Part(appID). It is computed once for each app.
 func (p *Policy) PartDigest(appID string) string { return p.parts().summary(appID).digest }
 
+// PartSize returns about how many bytes Part(appID) takes once it is encoded.
+func (p *Policy) PartSize(appID string) int {
+	return min(p.parts().summary(appID).size, protocol.MaxPolicyPart)
+}
+
 // Part returns the part of the policy that concerns an app. The caller must not change it.
 func (p *Policy) Part(appID string) *protocol.PolicyPart {
 	all := p.parts()

@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
 
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/policy"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/signedhttp"
@@ -53,6 +55,8 @@ type Hub struct {
 	group     *async.Group
 	presence  *presence
 	directory atomic.Pointer[encodedDirectory]
+	policy    atomic.Pointer[policy.Policy]
+	partsRoom *semaphore.Weighted
 	// sent counts the answers that had the directory.
 	sent atomic.Int64
 
@@ -76,6 +80,7 @@ type held struct {
 // New starts a hub. Call SetDirectory before the first Watch.
 func New(opts Options) *Hub {
 	h := &Hub{opts: opts, group: async.NewGroup(), presence: newPresence(opts), held: map[string][]*held{}}
+	h.partsRoom = semaphore.NewWeighted(partsRoom)
 	h.group.Go(h.presence.run)
 	opts.Ledger.OnStops(h.Wake)
 	return h
@@ -137,13 +142,14 @@ func (h *Hub) Watch(ctx context.Context, appID string, key *signedhttp.Key, w *p
 	this := h.register(appID)
 	defer h.unregister(appID, this)
 	arrival := h.presence.arrived(appID, key, w)
+	part := h.newPartWait(appID, w)
 	timeout := time.NewTimer(protocol.WatchHold)
 	defer timeout.Stop()
 	for h.group.Context().Err() == nil {
 		if this.evicted.Load() {
 			return httpx.Answer{}, errTooMany
 		}
-		answer, err := h.news(ctx, appID, key, w)
+		answer, err := h.news(ctx, appID, key, w, part)
 		switch {
 		case err != nil:
 			return httpx.Answer{}, err
@@ -154,6 +160,7 @@ func (h *Hub) Watch(ctx context.Context, appID string, key *signedhttp.Key, w *p
 		}
 		select {
 		case <-this.wake:
+		case <-part.again:
 		case <-h.group.Context().Done():
 		case <-timeout.C:
 			return nothingNew, nil
@@ -167,18 +174,22 @@ func (h *Hub) Watch(ctx context.Context, appID string, key *signedhttp.Key, w *p
 
 // news returns what the sender of w lacks, or nil. An answer has either the directory, which is the same for all apps,
 // or what is meant for this app alone. The sidecar's next watch brings the other.
-func (h *Hub) news(ctx context.Context, appID string, key *signedhttp.Key, w *protocol.Watch) (*httpx.Answer, error) {
+func (h *Hub) news(
+	ctx context.Context, appID string, key *signedhttp.Key, w *protocol.Watch, part *partWait,
+) (*httpx.Answer, error) {
 	// The directory is read before the key is checked. Apps changes before the directory does, so an app never gets
 	// the directory that removes it.
 	directory := h.directoryFor(w)
 	if app := h.opts.Apps.Find(appID); app == nil || !slices.Contains(app.Keys, key) {
 		return nil, errWithdrawn
 	}
-	if directory != nil {
+	// The policy goes first, so that a new sidecar does not ask the whole directory for manifests.
+	rules := part.take(ctx)
+	if directory != nil && rules == nil {
 		h.sent.Add(1)
 		return &directory.answer, nil
 	}
-	own, err := h.forApp(ctx, appID, w)
+	own, err := h.forApp(ctx, appID, w, rules)
 	if own == nil {
 		return nil, err
 	}
@@ -195,16 +206,18 @@ func (h *Hub) directoryFor(w *protocol.Watch) *encodedDirectory {
 }
 
 // forApp returns the news that is meant for one app, or nil if there is none.
-func (h *Hub) forApp(ctx context.Context, appID string, w *protocol.Watch) (*protocol.WatchAnswer, error) {
+func (h *Hub) forApp(
+	ctx context.Context, appID string, w *protocol.Watch, rules *protocol.PolicyPart,
+) (*protocol.WatchAnswer, error) {
 	stops, err := h.opts.Ledger.Stops(ctx, appID, w.StopsAfter, maxStops)
 	if err != nil {
 		// The store logs its own failure. Passing it on would log it again for every sidecar.
 		return nil, errStore
 	}
-	if len(stops) == 0 {
+	if len(stops) == 0 && rules == nil {
 		return nil, nil
 	}
-	return &protocol.WatchAnswer{Stops: stops}, nil
+	return &protocol.WatchAnswer{Stops: stops, Policy: rules}, nil
 }
 
 // register adds a watch. If the app has too many, the oldest ends, since its connection is the most likely to be dead.

@@ -1,5 +1,6 @@
 // Package watch keeps a sidecar's long poll to governance open, and applies what it brings: the directory, from which
-// the sidecar learns its peers, and orders to stop. It also stores the directory, and merges it with `peers`.
+// the sidecar learns its peers, its part of the policy, and orders to stop. It stores the first two, and merges the
+// directory with `peers`.
 package watch
 
 import (
@@ -48,7 +49,9 @@ type Options struct {
 	ApplyStops func(context.Context, []protocol.Stop) error
 	// DropApps ends the work that involves apps which have left the directory. It may be called again for the same apps.
 	DropApps func(ctx context.Context, appIDs []string) error
-	Log      zerolog.Logger
+	// SetPolicy is given the app's part of the policy, or nil if that is not known. Without it, none is asked for.
+	SetPolicy func(*protocol.PolicyPart)
+	Log       zerolog.Logger
 }
 
 // Service is the watch of one process.
@@ -59,6 +62,9 @@ type Service struct {
 	wake    async.Signal
 	peers   *peers
 	health  *health
+	// policyDigest is that of the part of the policy in force. After Start, only the loop uses it.
+	policyDigest string
+	storedPolicy *protocol.PolicyPart
 
 	mu      sync.Mutex
 	session *session
@@ -85,9 +91,13 @@ func Open(ctx context.Context, opts Options) (*Service, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the stored directory: %w", err)
 	}
+	part, err := opts.Store.Policy(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the stored part of the policy: %w", err)
+	}
 	return &Service{
 		opts: opts, process: rand.Text(), group: async.NewGroup(), wake: async.NewSignal(),
-		peers: newPeers(opts, kept), health: newHealth(opts.Log),
+		peers: newPeers(opts, kept), health: newHealth(opts.Log), storedPolicy: part,
 	}, nil
 }
 
@@ -112,8 +122,12 @@ func (s *Service) Configure(c *config.Sidecar) {
 	s.session = &session{ctx: ctx, cancel: cancel, client: client, server: server, issuer: issuer(c)}
 }
 
-// Start opens the watch.
-func (s *Service) Start() { s.group.Loop(s.wake, s.round) }
+// Start puts the stored part of the policy in force, and opens the watch.
+func (s *Service) Start() {
+	s.usePolicy(s.storedPolicy)
+	s.storedPolicy = nil
+	s.group.Loop(s.wake, s.round)
+}
 
 // Close ends the watch.
 func (s *Service) Close() { s.group.Close() }
@@ -138,6 +152,8 @@ func (s *Service) round(ctx context.Context) time.Duration {
 		return minRound - time.Since(began)
 	case signedhttp.StatusOf(err) == http.StatusNotFound:
 		s.health.unsupported()
+		// Rules that can no longer be kept up to date would hide what a newer policy allows.
+		s.takePolicy(nil)
 		return jittered(unsupportedPause)
 	case err != nil:
 		current.failures++
@@ -172,6 +188,7 @@ func (s *Service) ask(current *session, held bool) (*protocol.WatchAnswer, error
 		NoWait:     !held,
 		StopsAfter: current.stopsAfter,
 	}
+	watch.WantsPolicy, watch.PolicyDigest = s.opts.SetPolicy != nil, s.policyDigest
 	s.peers.describe(&watch)
 	call := signedhttp.Call{
 		Kind:       protocol.TypeWatch,
@@ -209,6 +226,9 @@ func (s *Service) apply(ctx context.Context, current *session, answer *protocol.
 			current.stopsAfter = last
 			progress = true
 		}
+	}
+	if answer.Policy != nil && s.takePolicy(answer.Policy) {
+		progress = true
 	}
 	if answer.Directory != nil {
 		directoryErr = s.peers.take(ctx, answer.Directory, current.issuer)

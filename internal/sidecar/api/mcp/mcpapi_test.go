@@ -58,6 +58,7 @@ func TestOfficialClient(t *testing.T) {
 	t.Parallel()
 	m := startMesh(t, "")
 	a := m.Node("a")
+	awaitOffers(t, m, a.Client, "echo", "hold", "typed.v1", "either", "either", "leaf")
 	for _, version := range []string{"2026-07-28", older} {
 		t.Run("http "+version, func(t *testing.T) { testTools(t, m, connect(t, overHTTP(a.Client), version)) })
 		t.Run("stdio "+version, func(t *testing.T) {
@@ -144,9 +145,9 @@ func TestReplicasShareHandles(t *testing.T) {
 func testTools(t *testing.T, m *meshtest.Mesh, c *client) {
 	a := m.Node("a")
 	names := c.toolNames(t)
-	require.Len(t, names, 8)
-	require.Equal(t, []string{"imdp_result", "imdp_cancel", "echo", "either", "hold", "leaf", "secret"}, names[:7])
-	typedTool := names[7]
+	require.Len(t, names, 7)
+	require.Equal(t, []string{"imdp_result", "imdp_cancel", "echo", "either", "hold", "leaf"}, names[:6])
+	typedTool := names[6]
 
 	t.Run("values are unchanged", func(t *testing.T) {
 		const input = `{"input":{"big":9007199254740993,"price":1.10,"half":"\ud800","html":"<&>"}}`

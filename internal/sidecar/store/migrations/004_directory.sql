@@ -6,3 +6,10 @@ CREATE TABLE directory (
     -- JSON: store.KeptDirectory.
     document BYTES  NOT NULL
 );
+
+-- The last part of the policy that governance sent.
+CREATE TABLE policy_part (
+    id       INTEGER PRIMARY KEY,
+    -- JSON: protocol.PolicyPart.
+    document BYTES NOT NULL
+);
