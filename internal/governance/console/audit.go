@@ -32,7 +32,7 @@ func (c *Console) audit(v *visit) (any, error) {
 	page, err := c.opts.Ledger.Audit(v.ctx, ledger.AuditQuery{After: head.Seq - latestEntries, Limit: latestEntries})
 	view := auditView{
 		Head: head, Check: check, Whole: check.Good == head,
-		Share: share(check.Good.Seq, head.Seq), Policy: c.opts.Policy().SHA256,
+		Share: share(check.Good.Seq, head.Seq), Policy: c.opts.Service.Policy().SHA256,
 	}
 	for _, e := range slices.Backward(page.Entries) {
 		view.Latest = append(view.Latest, entryOf(e))

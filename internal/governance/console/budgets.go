@@ -72,7 +72,7 @@ func (c *Console) budgets(v *visit) (any, error) {
 	}
 
 	// The apps that fall under "*" are known only by what they have used.
-	rules := c.opts.Policy()
+	rules := c.opts.Service.Policy()
 	tokens := map[string]int64{}
 	for _, o := range rules.Originators() {
 		tokens[o.AppID] = 0

@@ -3,6 +3,7 @@ package console
 import (
 	"cmp"
 
+	"imdp/internal/governance/audit"
 	"imdp/internal/protocol"
 )
 
@@ -18,6 +19,8 @@ type chainView struct {
 	Start, Length int64
 	Tokens        int64
 	Ticks         []tick
+	// Open is set while any of the hops is open.
+	Open bool
 }
 
 // timedHop is a delegation's place in the tree and on the timeline.
@@ -30,6 +33,8 @@ type timedHop struct {
 	Waiting, Working bar
 	// These are milliseconds since the chain began.
 	Began, Verified, Ended int64
+	// Actions say who stopped it, and who corrected its charge.
+	Actions []action
 }
 
 type bar struct{ X, Width percent }
@@ -41,8 +46,7 @@ type tick struct {
 }
 
 func (c *Console) chain(v *visit) (any, error) {
-	originator := v.Query.Get("originator")
-	id := protocol.ID(v.Query.Get("id"))
+	originator, id := v.namedDelegation()
 	if originator == "" || id == "" {
 		return nil, protocol.Errorf(protocol.CodeInvalidMessage,
 			"a chain needs both ?originator and ?id; with only an id, search the delegations for it")
@@ -71,6 +75,14 @@ func (c *Console) chain(v *visit) (any, error) {
 			Verified: cmp.Or(d.VerifiedAt, end) - view.Start,
 			Ended:    end - view.Start,
 		}
+		if d.ErrorCode == protocol.CodeCancelled || d.Settlement == audit.Corrected {
+			entries, err := c.opts.Ledger.ActionsOn(v.ctx, d, shownCorrections)
+			if err != nil {
+				return nil, err
+			}
+			h.Actions = actionsOf(entries)
+		}
+		view.Open = view.Open || d.Open()
 		view.Length = max(view.Length, h.Ended)
 		view.Tokens += d.Tokens
 		parent := d.Terms.ParentID

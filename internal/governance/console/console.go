@@ -3,6 +3,7 @@
 package console
 
 import (
+	"cmp"
 	"embed"
 	"net/http"
 	"net/url"
@@ -12,9 +13,9 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/time/rate"
 
+	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/operator"
-	"imdp/internal/governance/policy"
 	"imdp/internal/platform/daemon"
 	"imdp/internal/protocol"
 )
@@ -31,9 +32,8 @@ var files embed.FS
 
 // Options are what a Console depends on.
 type Options struct {
-	Ledger *ledger.Store
-	// Policy returns the current policy, which a reload may change.
-	Policy    func() *policy.Policy
+	Ledger    *ledger.Store
+	Service   *decision.Service
 	Operators *operator.Roster
 	Issuer    *operator.Issuer
 	// PublicURL is local.public_url. The issuer sends browsers back to it.
@@ -74,19 +74,42 @@ type page struct {
 	// params are the query parameters that it takes.
 	params []string
 	load   func(*Console, *visit) (any, error)
+	// submit is nil unless the page is a form that changes something.
+	submit func(*Console, *visit) (outcome, error)
+	role   operator.Role
+}
+
+func newPage(name, title string, load func(*Console, *visit) (any, error), params ...string) page {
+	return page{
+		Name: name, Title: title, template: cmp.Or(name, "delegations"), params: params, load: load, role: operator.Viewer,
+	}
+}
+
+// form returns the page as a form that only the role may see and send.
+func (p page) form(role operator.Role, submit func(*Console, *visit) (outcome, error)) page {
+	p.role, p.submit = role, submit
+	return p
 }
 
 // pages lists every page. The first menuLength of them are in the menu.
 var pages = []page{
-	{"", "Delegations", "delegations", append([]string{"status", "id"}, searchParams...), (*Console).delegations},
-	{"graph", "Graph", "graph", []string{"app", "period", "until"}, (*Console).graph},
-	{"denials", "Denials", "denials", append([]string{"reason"}, searchParams...), (*Console).denials},
-	{"budgets", "Budgets", "budgets", []string{"originator", "period", "until"}, (*Console).budgets},
-	{"audit", "Audit log", "audit", nil, (*Console).audit},
-	{"chain", "Chain", "chain", []string{"originator", "id"}, (*Console).chain},
+	newPage("", "Delegations", (*Console).delegations, append([]string{"status", "id"}, searchParams...)...),
+	newPage("fleet", "Fleet", (*Console).fleet, "q", "state", "order", "before"),
+	newPage("graph", "Graph", (*Console).graph, "app", "period", "until"),
+	newPage("denials", "Denials", (*Console).denials, append([]string{"reason"}, searchParams...)...),
+	newPage("budgets", "Budgets", (*Console).budgets, "originator", "period", "until"),
+	newPage("actions", "Actions", (*Console).actions),
+	newPage("audit", "Audit log", (*Console).audit),
+	newPage("chain", "Chain", (*Console).chain, "originator", "id"),
+	newPage("suspend", "Suspend", (*Console).suspendForm, "kind", "name").form(operator.Stopper, (*Console).suspend),
+	newPage("resume", "Resume", (*Console).resumeForm, "id").form(operator.Stopper, (*Console).resume),
+	newPage("cancel", "Cancel", (*Console).delegationForm, "originator", "id").
+		form(operator.Stopper, (*Console).cancel),
+	newPage("charge", "Correct a charge", (*Console).delegationForm, "originator", "id").
+		form(operator.Admin, (*Console).correctCharge),
 }
 
-const menuLength = 5
+const menuLength = 7
 
 // Mount adds the console to a router that already checks Host and Origin, and redirects / to it.
 func (c *Console) Mount(router chi.Router) {
@@ -106,11 +129,15 @@ func (c *Console) Mount(router chi.Router) {
 		router = router.With(c.readSession)
 		router.Get("/sign-in", c.signInForm)
 		router.Post("/sign-out", c.signOut)
-		viewer := router.With(c.require(operator.Viewer))
 		for _, p := range pages {
-			viewer.Get("/"+p.Name, c.serve(p))
+			allowed := router.With(c.require(p.role))
+			allowed.Get("/"+p.Name, c.serve(p))
+			if p.submit != nil {
+				allowed.Post("/"+p.Name, c.receive(p))
+			}
 		}
-		viewer.Post("/audit/recheck", c.recheck)
+		// The check changes nothing in the store, so it needs no higher role than the page.
+		router.With(c.require(operator.Viewer)).Post("/audit/recheck", c.recheck)
 	})
 }
 

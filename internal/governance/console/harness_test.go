@@ -128,7 +128,7 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 	server := httptest.NewUnstartedServer(router)
 	pages := console.New(console.Options{
 		Ledger:         s.store,
-		Policy:         s.service.Policy,
+		Service:        s.service,
 		Operators:      &s.operators,
 		Issuer:         &operator.Issuer{Transport: http.DefaultTransport},
 		PublicURL:      "http://" + server.Listener.Addr().String(),
@@ -328,4 +328,4 @@ func (c *client) rows(address string) []string { return find(`<tr>\s*(<td.*?)</t
 // ids lists the delegations that a page's rows link to.
 func ids(page string) []string { return find(`<td class="lead"><a href="[^"]*" title="([^"]*)"`, page) }
 
-var everyPage = []string{"", "graph", "denials", "budgets", "audit"}
+var everyPage = []string{"", "fleet", "graph", "denials", "budgets", "actions", "audit"}

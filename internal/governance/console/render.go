@@ -8,7 +8,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"imdp/internal/governance/operator"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 )
@@ -31,7 +30,7 @@ var templates = sync.OnceValues(func() (*template.Template, error) {
 
 func (c *Console) serve(p page) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		v, err := newVisit(r, p, c.opts.Clock())
+		v, err := c.newVisit(r, p)
 		if err == nil {
 			v.Data, err = p.load(c, v)
 		}
@@ -39,6 +38,7 @@ func (c *Console) serve(p page) http.HandlerFunc {
 			c.fail(w, r, err)
 			return
 		}
+		v.Note = c.takeNote(w, r)
 		c.render(w, http.StatusOK, v)
 	}
 }
@@ -52,14 +52,14 @@ func (c *Console) fail(w http.ResponseWriter, r *http.Request, err error) {
 	public := httpx.Public(&c.opts.Log, err)
 	status := httpx.StatusOf(public)
 	errorPage := page{Name: "error", Title: http.StatusText(status), template: "error"}
-	c.render(w, status, &visit{Page: errorPage, Session: sessionOf(r), Data: public.Message, ctx: r.Context()})
+	// If the store is failing, the first error is the one to show.
+	v, _ := c.frame(r, errorPage)
+	v.Data = public.Message
+	c.render(w, status, v)
 }
 
 // render sends nothing until the page is complete, so that a failure halfway does not look like a short list.
 func (c *Console) render(w http.ResponseWriter, status int, v *visit) {
-	if v.May(operator.Viewer) {
-		v.ReloadFailures = c.opts.ReloadFailures()
-	}
 	var body bytes.Buffer
 	all, err := templates()
 	if err == nil {

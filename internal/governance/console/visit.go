@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/operator"
 	"imdp/internal/platform/daemon"
 	"imdp/internal/platform/httpx"
@@ -29,7 +30,14 @@ type visit struct {
 	Live bool
 	// ReloadFailures is empty unless the visitor has a role.
 	ReloadFailures []daemon.ReloadFailure
-	Data           any
+	// Suspensions are those in force, newest first. It is empty unless the visitor has a role.
+	Suspensions []ledger.Suspension
+	// Note says what the last form did. It may be nil.
+	Note *note
+	// Form holds what was posted, and Problem says why it was refused.
+	Form    url.Values
+	Problem string
+	Data    any
 
 	ctx context.Context
 	now time.Time
@@ -37,8 +45,22 @@ type visit struct {
 	until time.Time
 }
 
-func newVisit(r *http.Request, p page, now time.Time) (*visit, error) {
-	v := &visit{Page: p, Session: sessionOf(r), Query: url.Values{}, ctx: r.Context(), now: now}
+// frame returns a visit with what every page shows around its content. The visit is usable even after an error.
+func (c *Console) frame(r *http.Request, p page) (v *visit, err error) {
+	v = &visit{Page: p, Session: sessionOf(r), Query: url.Values{}, ctx: r.Context(), now: c.opts.Clock()}
+	if v.May(operator.Viewer) {
+		v.ReloadFailures = c.opts.ReloadFailures()
+		v.Suspensions, err = c.opts.Service.Suspensions(v.ctx)
+		slices.Reverse(v.Suspensions)
+	}
+	return v, err
+}
+
+func (c *Console) newVisit(r *http.Request, p page) (*visit, error) {
+	v, err := c.frame(r, p)
+	if err != nil {
+		return v, err
+	}
 	query, fault := httpx.Query(r, p.params...)
 	if fault != nil {
 		return v, fault
@@ -66,6 +88,22 @@ func newVisit(r *http.Request, p page, now time.Time) (*visit, error) {
 
 // May reports whether the visitor has a role.
 func (v *visit) May(role operator.Role) bool { return v.Session != nil && v.Session.Has(role) }
+
+// AllSuspended reports whether a suspension of all work is in force.
+func (v *visit) AllSuspended() bool {
+	return slices.ContainsFunc(v.Suspensions, func(s ledger.Suspension) bool { return s.All })
+}
+
+// listing is a table of suspensions.
+type listing struct {
+	Suspensions []ledger.Suspension
+	MayResume   bool
+}
+
+// Listing returns the table for some suspensions.
+func (v *visit) Listing(some []ledger.Suspension) listing {
+	return listing{some, v.May(operator.Stopper)}
+}
 
 // With returns the address of this list's first page, with one parameter changed. An empty value removes it.
 func (v *visit) With(name, value string) string {
