@@ -38,6 +38,12 @@ func TestSession(t *testing.T) {
 			}
 			assert.EqualValues(t, 3, s.refused.Load())
 		})
+		t.Run("an operator with no role gets none", func(t *testing.T) {
+			a := stranger().do(http.MethodPost, "/console/sign-in", url.Values{"token": {tokenOf("nobody")}})
+			assert.Equal(t, http.StatusForbidden, a.StatusCode)
+			assert.Empty(t, a.Cookies())
+			assert.Contains(t, a.body, "The operator nobody has no role")
+		})
 		t.Run("a token in the address is neither taken nor passed on", func(t *testing.T) {
 			assert.Empty(t, stranger().do(http.MethodPost, "/console/sign-in?token="+token, nil).Cookies())
 			assert.NotContains(t, stranger().get("/console/?token="+token).Header.Get("Location"), token)
