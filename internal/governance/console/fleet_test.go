@@ -159,7 +159,7 @@ func TestSuspendAndResume(t *testing.T) {
 			assert.NotContains(t, viewer.page(name), "/console/resume")
 			assert.NotContains(t, viewer.page(name), "<img src=x")
 		}
-		assert.Contains(t, viewer.text("chain?originator=a&id=one"), "Stopped By operator at 2027-03-01 09:15:00 : "+markup)
+		assert.Contains(t, viewer.text("chain?originator=a&id=one"), "Stopped By operator at 2027-03-01 09:15:00: "+markup)
 		assert.NotContains(t, s.stranger().page("sign-in"), "suspension")
 
 		resume := "resume?id=" + s.suspensions()[0].ID
@@ -192,7 +192,7 @@ func TestCancelAndCorrect(t *testing.T) {
 		assert.Contains(t, stopper.text("cancel"+about), "a → b, work RUNNING")
 		text := stopper.follow(stopper.post("cancel"+about, "reason", "a loop"))
 		assert.Contains(t, text, "Stopped 2 open delegations.")
-		assert.Equal(t, 2, strings.Count(text, "By operator at 2027-03-01 09:15:00 : a loop"))
+		assert.Equal(t, 2, strings.Count(text, "By operator at 2027-03-01 09:15:00: a loop"))
 
 		assert.Empty(t, buttons(stopper))
 		assert.Equal(t, []string{"Correct the charge…", "Correct the charge…"}, buttons(admin))
@@ -201,7 +201,7 @@ func TestCancelAndCorrect(t *testing.T) {
 		}
 		text = admin.follow(admin.post("charge"+about, "tokens", "12", "reason", "it did little"))
 		assert.Contains(t, text, "Corrected the charge from 100 to 12 tokens.")
-		assert.Contains(t, text, "To 12 tokens, by admin at 2027-03-01 09:15:00 : it did little")
+		assert.Contains(t, text, "To 12 tokens, by admin at 2027-03-01 09:15:00: it did little")
 		assert.Contains(t, viewer.rows("actions")[0], "Corrected work at b to 12 tokens admin it did little")
 		assert.Equal(t, http.StatusNotFound, admin.get("/console/charge?originator=b&id=one").StatusCode)
 	})

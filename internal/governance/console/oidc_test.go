@@ -1,11 +1,16 @@
 package console_test
 
 import (
+	"crypto/tls"
+	"encoding/pem"
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +20,9 @@ import (
 
 	"imdp/internal/governance/ledger"
 	"imdp/internal/platform/config"
+	"imdp/internal/test/kit/dbtest"
+	"imdp/internal/test/kit/filetest"
+	"imdp/internal/test/kit/meshtest"
 )
 
 // startIssuer serves an issuer under the name localhost, so that it is on another site than a console on 127.0.0.1.
@@ -187,5 +195,63 @@ func TestSignInAtAnIssuer(t *testing.T) {
 			c.signInAt(issuer, person("ann", "sre"))
 			assert.True(t, c.signedIn(), "the failure is not remembered")
 		})
+	})
+}
+
+// withSignIn gives governance's config an issuer, whose group sre has the role operator, and more YAML.
+func withSignIn(t *testing.T, m *meshtest.Mesh, issuer *mockoidc.MockOIDC, more string) {
+	m.Write("keys/oidc", issuer.ClientSecret)
+	const format = "%s\nsign_in: {issuer: %q, client_id: %q, client_secret: file:keys/oidc, roles: {sre: [operator]}}\n%s"
+	m.Write("governance.yaml", fmt.Sprintf(format, filetest.Read(t, m.Governance.Config), issuer.Issuer(), issuer.ClientID, more))
+}
+
+func TestSignInThroughATLSProxyAndTwoProcesses(t *testing.T) {
+	t.Parallel()
+	dbtest.Each(t, func(t *testing.T, newStore func() string) {
+		var backend atomic.Pointer[meshtest.Node]
+		m := meshtest.New(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{{ID: "a"}}})
+		proxy := httptest.NewTLSServer(&httputil.ReverseProxy{Transport: m.Transport, Rewrite: func(r *httputil.ProxyRequest) {
+			target, _ := url.Parse(backend.Load().Client.URL)
+			r.SetURL(target)
+		}})
+		defer proxy.Close()
+
+		// The issuer has the proxy's certificate, which only tls.ca makes trusted.
+		issuer, err := mockoidc.NewServer(nil)
+		require.NoError(t, err)
+		listener, err := tls.Listen("tcp", "127.0.0.1:0", proxy.TLS)
+		require.NoError(t, err)
+		require.NoError(t, issuer.Start(listener, proxy.TLS.Clone()))
+		defer issuer.Server.Close()
+		m.Write("ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw})))
+		withSignIn(t, m, issuer, "tls: {ca: ca.pem}")
+		start := func(n *meshtest.Node) {
+			n.Env = append(n.Env, "IMDP_LOCAL_PUBLIC_URL="+proxy.URL)
+			n.Start()
+			backend.Store(n)
+		}
+
+		start(m.Governance)
+		c := newClient(t, proxy.URL, proxy.Client().Transport)
+		issuer.QueueUser(person("ann", "sre"))
+		address := c.begin()
+		assert.Equal(t, proxy.URL+"/console/sign-in/callback", address.Query().Get("redirect_uri"))
+
+		// On SQLite the first process must stop before another starts.
+		if !strings.HasPrefix(m.Governance.Store, "postgres://") {
+			m.Governance.Kill()
+		}
+		replica := m.Governance.Replica()
+		start(replica)
+		a := c.get(c.authorize(address))
+		require.Equal(t, http.StatusOK, a.StatusCode, replica.Log())
+		assert.True(t, a.Cookies()[1].Secure)
+		if strings.HasPrefix(m.Governance.Store, "postgres://") {
+			backend.Store(m.Governance)
+		}
+		form := url.Values{"form_key": {c.formKey()}, "name": {"a"}, "reason": {"a test"}}
+		text := c.follow(c.do(http.MethodPost, "/console/suspend", form, "Origin", proxy.URL))
+		assert.Contains(t, text, "app a a test oidc:ann@example.com")
+		assert.NotContains(t, m.Governance.Log()+replica.Log(), issuer.ClientSecret)
 	})
 }
