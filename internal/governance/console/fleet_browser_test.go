@@ -57,7 +57,7 @@ func TestAnOperatorSignsInAtAnIssuerAndStopsWork(t *testing.T) {
 	b.signInAt(issuer, person("cy", "sales"))
 	b.await("you have no role here")
 	b.signInAt(issuer, person("ann", "sre"))
-	b.await("Watching ")
+	b.await("Name or label")
 	assert.Equal(t, b.base+"fleet?q=payments", run(b, chromedp.Location()))
 	assert.Contains(t, b.text(), "oidc:ann@example.com")
 
