@@ -133,7 +133,11 @@ func TestTheFleetFits(t *testing.T) {
 		b.look(name, address)
 	}
 
+	_, err := s.service.Resume(t.Context(), "on-call", id, "The fix is deployed")
+	require.NoError(t, err)
 	s.enlistMany(500)
+	suspend(decision.SuspendRequest{App: "indexer-435", Reason: "It retries without end"})
+	b.look("actions", "actions")
 	for i := range 90 {
 		to := fmt.Sprintf("indexer-%03d", 429+i*i%17)
 		s.ask(request(fmt.Sprintf("indexer-%03d", 446+i%3), protocol.ID(fmt.Sprint("many-", i)), to, "work", ""))

@@ -1,4 +1,4 @@
-// Keeps #live, #alerts and #session up to date by fetching the page again. Everything else works without this script.
+// Keeps #live and each .refreshed up to date by fetching the page again. Everything else works without this script.
 "use strict";
 
 const interval = 2000;
@@ -27,9 +27,8 @@ function show(request) {
   const region = document.getElementById("live");
   const fresh = request.status === 200 && request.response?.getElementById("live");
   if (!fresh) return say("Out of date; retrying");
-  for (const id of ["alerts", "session"]) {
-    const part = document.getElementById(id);
-    const freshPart = request.response.getElementById(id);
+  for (const part of document.querySelectorAll(".refreshed")) {
+    const freshPart = request.response.getElementById(part.id);
     if (freshPart.innerHTML !== part.innerHTML) part.replaceWith(freshPart);
   }
   if (fresh.innerHTML !== shown) {
