@@ -96,7 +96,7 @@ func (s *server) localRouter(store *ledger.Store, outbound http.RoundTripper) ht
 	govapi.MountApps(operators, store, d.Log)
 	pages := console.New(console.Options{
 		Ledger:         store,
-		Policy:         s.service.Policy,
+		Service:        s.service,
 		Operators:      &s.operators,
 		Issuer:         &operator.Issuer{Transport: outbound},
 		PublicURL:      d.LocalURL,
