@@ -49,7 +49,8 @@ func (s state) write(t *testing.T) string {
 		"a.yaml": "app_id: a\n" + cmp.Or(s.a, "identity: [{a}]\n"+toGovernance),
 		"b.yaml": "app_id: b\nlisten: 127.0.0.1:8702\nlocal: {listen: '127.0.0.1:8712'}\nmanifest: offers.yaml\n" +
 			cmp.Or(s.b, "identity: [{b}]\n"+toGovernance),
-		"offers.yaml": "capabilities: [{capability_id: c, output_context_type: {context_type: r}, run: {command: [sh]}}]",
+		"offers.yaml": "capabilities: [{capability_id: c, output_context_type: {context_type: r}, " +
+			"run: {command: [sh]}}]",
 		"policy.yaml": "originators: [{app_id: a, may_delegate: [{to: b, capabilities: [c]}, " + s.rules + "]}]",
 	} {
 		filetest.Write(t, dir, name, strings.NewReplacer(names...).Replace(text))
@@ -67,18 +68,22 @@ func TestTheStepsOfAMigrationAndOfARotationPass(t *testing.T) {
 		"an app is listed before it has one": {
 			entryA: urlA + keysA + ", public_keys: [<a>]", entryB: keysB, a: sharedA + peerB, b: sharedB + peerA,
 		},
-		"one app has moved":                       {entryB: keysB, a: "identity: [{a}]\n" + toGovernance + peerB, b: sharedB + peerA},
+		"one app has moved": {
+			entryB: keysB, a: "identity: [{a}]\n" + toGovernance + peerB, b: sharedB + peerA,
+		},
 		"governance dropped the shared key first": {a: "identity: [{a}]\n" + bothA},
 		"one peer dropped the shared key first":   {a: "identity: [{a}]\n" + toGovernance + peerB},
 		"all have moved":                          {},
 		"a next identity is added":                {a: "identity: [{a}, {next}]\n" + toGovernance},
-		"a next public key is listed":             {entryA: urlA + "public_keys: [<a>, <next>]"},
-		"the app signs with the next": {
-			a: "identity: [{next}, {a}]\n" + toGovernance, entryA: urlA + "public_keys: [<a>, <next>]",
+		"peers sign for the next": {
+			a: "identity: [{a}, {next}]\n" + toGovernance, entryA: urlA + "public_keys: [<next>, <a>]",
 		},
-		"sidecars move to governance's next": {
+		"the app signs with the next": {
+			a: "identity: [{next}]\n" + toGovernance, entryA: urlA + "public_keys: [<next>, <a>]",
+		},
+		"one sidecar signs for governance's next": {
 			governance: "identity: [{g}, {next}]",
-			a:          "identity: [{a}]\n" + strings.Replace(toGovernance, "<g>", "<next>", 1),
+			a:          "identity: [{a}]\n" + strings.Replace(toGovernance, "<g>", "<next>, <g>", 1),
 		},
 		"the rule serves a sub-delegation": {entryA: keysA, a: sharedA, rules: "{to: elsewhere, capabilities: [c]}"},
 	} {

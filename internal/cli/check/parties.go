@@ -141,7 +141,8 @@ func diagnose(failed *signedhttp.NoAnswer, self string, to *signedhttp.Party) (O
 	key := to.SigningKey()
 	if key.From != nil {
 		return OutcomeWrongKey, fmt.Sprintf("the clocks agree, so %s lacks %s among the `public_keys` of %s, "+
-			"or does not have the identity %s, or the URL is not its own", to.AppID, key.From.Own, self, key.From.Theirs)
+			"or does not have the identity %s, or the URL is not its own",
+			to.AppID, key.From.Own, self, key.From.Theirs)
 	}
 	return OutcomeWrongKey, fmt.Sprintf("the clocks agree, so it lacks the key with fingerprint %s for %s, or the "+
 		"URL is not that of %s", key.Fingerprint(), self, to.AppID)

@@ -11,8 +11,8 @@ import (
 
 const starterCapability = "echo"
 
-// addRules lets the new apps use everyone's starter capability, and the old apps use theirs. The new apps are those from
-// index old on. An old app that has no entry in the policy does not get one.
+// addRules lets the new apps use everyone's starter capability, and the old apps use theirs. The new apps are those
+// from index old on. An old app that has no entry in the policy does not get one.
 func (f *folder) addRules(old int) {
 	root := f.policy.Root()
 	entries := byKey(root.Get("originators"), "app_id")

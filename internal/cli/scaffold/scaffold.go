@@ -120,7 +120,7 @@ func checkNames(names []string) error {
 		case name == protocol.GovernanceID:
 			return fmt.Errorf("%q is the governance server's name; choose another for the app", name)
 		case strings.Contains(name, "--") || strings.Trim(name, ".-") != name:
-			// The shared secret of two apps is named A--B. With such names, two different pairs could get the same file.
+			// The shared secret of two apps is named A--B. With such names, two pairs could get the same file.
 			return fmt.Errorf("the app name %q is part of file names, so it must not hold -- nor start or end with "+
 				". or -", name)
 		}
