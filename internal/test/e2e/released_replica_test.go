@@ -1,0 +1,67 @@
+//go:build integration
+
+package e2e
+
+import (
+	"net/http"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/platform/signedhttp"
+	"imdp/internal/protocol"
+	"imdp/internal/test/kit/dbtest"
+	"imdp/internal/test/kit/meshtest"
+)
+
+func TestAReleasedReplicaDecidesNothingOnceWorkIsSuspended(t *testing.T) {
+	t.Parallel()
+	server := dbtest.StartPostgres(t)
+	// No sidecar is started: the test signs as a.
+	m := meshtest.New(t, meshtest.Spec{
+		Apps:     []meshtest.App{{ID: "a"}, {ID: "b"}},
+		NewStore: func() string { return server.NewDatabase(t) },
+	})
+	old, upgraded := m.Governance, m.Governance.Replica()
+	old.Binary = meshtest.Released(t)
+	old.Start()
+	upgraded.Start()
+
+	request := func(at *meshtest.Node, id protocol.ID, dryRun bool) *signedhttp.Answer {
+		client := signedhttp.Client{Self: "a", Transport: at.Client.Transport, MaxAnswer: 1 << 20}
+		party := signedhttp.NewParty(protocol.GovernanceID, at.URL, []string{meshtest.Key("a", protocol.GovernanceID)})
+		answer, err := client.Do(t.Context(), party, signedhttp.Call{
+			Kind: protocol.TypeRequest, URL: at.URL + protocol.PathRequest,
+			Body: protocol.Marshal(protocol.Request{
+				Envelope: protocol.NewEnvelope(protocol.TypeRequest), DelegationID: id, AppID: "a", Delegate: "b",
+				CapabilityID: "work", TimeoutSeconds: 600, UserID: "u-1", DryRun: dryRun,
+			}),
+		})
+		require.NoError(t, err)
+		return answer
+	}
+	assert.Contains(t, string(request(upgraded, "at-new", false).Body), "ALLOW")
+	assert.Contains(t, string(request(old, "at-old", false).Body), "ALLOW", "a rolling upgrade works")
+
+	suspended := m.AssertStatus(http.StatusOK, upgraded.Client, "POST /v1/suspensions",
+		`{"user_id": "u-1", "reason": "a test", "seconds": 600}`)
+	assert.Contains(t, suspended, `"stopped":2`)
+	assert.Equal(t, http.StatusServiceUnavailable, request(old, "new", false).Status)
+	assert.Equal(t, http.StatusServiceUnavailable, request(old, "at-old", false).Status, "a repeat")
+	assert.Equal(t, http.StatusServiceUnavailable, request(old, "dry", true).Status, "a dry run")
+	old.AwaitLog("the audit log's head is missing")
+	assert.Contains(t, string(request(upgraded, "new", false).Body), "SUSPENDED")
+
+	m.AssertStatus(http.StatusOK, upgraded.Client, "POST /v1/delegations/at-old/cancel", "")
+	m.AssertStatus(http.StatusOK, upgraded.Client, "POST /v1/delegations/at-old/charge", `{"tokens": 1, "reason": "r"}`)
+	export, err := exec.Command(meshtest.Binary(t), "audit", "export", "--config", upgraded.Config).Output()
+	require.NoError(t, err)
+	assert.Contains(t, string(export), `"signer":"operator:local"`)
+	verify := exec.Command(meshtest.Released(t), "audit", "verify", "-")
+	verify.Stdin = strings.NewReader(string(export))
+	out, err := verify.CombinedOutput()
+	assert.NoError(t, err, "the released imdp verifies a new export: %s", out)
+}

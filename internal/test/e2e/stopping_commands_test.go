@@ -1,0 +1,67 @@
+package e2e
+
+import (
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/protocol"
+	"imdp/internal/test/kit/filetest"
+	"imdp/internal/test/kit/meshtest"
+	"imdp/internal/test/kit/pagetest"
+	"imdp/internal/test/kit/project"
+)
+
+func TestTheStoppingGuideHolds(t *testing.T) {
+	t.Parallel()
+	pagetest.Follow(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/guides/stopping.md")))
+}
+
+func TestTheCommandsThatStopWork(t *testing.T) {
+	t.Parallel()
+	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{{ID: "a"}, meshtest.Offering("b", "work")}})
+	run := func(args ...string) string {
+		t.Helper()
+		out, err := meshtest.RunCommand(t, append(args, "--config", m.Governance.Config)...)
+		require.NoError(t, err, out)
+		return out
+	}
+	hold := func() string { return string(m.Hold(m.Client("a"), meshtest.RequestTo("b", "work")).DelegationID) }
+	cancelled, suspended := hold(), hold()
+
+	assert.Contains(t, run("cancel", cancelled, "--reason", "a mistake"), "and stopped 1 open delegation.")
+	assert.Regexp(t, `(?s)FAILED.*stopped by  local: a mistake\n`, run("explain", cancelled))
+
+	out := run("suspend", "--app", "b", "--reason", "it loops \u202e", "--for", "1h")
+	assert.Contains(t, out, "Suspended app b, and stopped 1 open delegation.")
+	id := regexp.MustCompile(`sus-\w+`).FindString(out)
+	assert.Contains(t, run("explain", suspended), "stopped by  local ("+id+"): it loops")
+	refused := m.RequireRejected(m.Client("a"), meshtest.RequestTo("b", "work"), protocol.CodeGovernanceDenied)
+	assert.Contains(t, run("explain", string(refused.DelegationID)), "`imdp resume` lifts that")
+
+	assert.Contains(t, run("suspend", "--app", "bb", "--reason", "r"), "Warning: the directory has no app bb")
+	out = run("suspensions")
+	assert.Regexp(t, id+` +\S+ +\d{4}-\S+Z +local +app b +it loops`, out)
+	assert.NotContains(t, out, "\u202e")
+	assert.Contains(t, run("resume", id), "1 suspension is still in force")
+
+	atGovernance, atSidecar := "--config="+m.Governance.Config, "--config="+m.Node("a").Config
+	for want, args := range map[string][]string{
+		"say what to suspend":           {"suspend", "--reason", "r", atGovernance},
+		"--app is empty":                {"suspend", "--app", "", "--user", "u", "--reason", "r", atGovernance},
+		"only once":                     {"suspend", "--app", "a", "--app", "b", "--reason", "r", atGovernance},
+		"--reason is required":          {"suspend", "--all", atGovernance},
+		"--for must be":                 {"suspend", "--all", "--reason", "r", "--for", "0", atGovernance},
+		"no suspension with this id":    {"resume", id, atGovernance},
+		"has no such delegation":        {"cancel", "del-1", atGovernance},
+		"give --tokens":                 {"usage", "correct", cancelled, "--reason", "r", atGovernance},
+		"is not a governance server":    {"suspensions", atSidecar},
+		"give that server's config, no": {"cancel", cancelled, "--reason", "r", atSidecar},
+	} {
+		out, err := meshtest.RunCommand(t, args...)
+		assert.Error(t, err, "%q", args)
+		assert.Contains(t, out, want)
+	}
+}
