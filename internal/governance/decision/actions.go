@@ -75,7 +75,7 @@ type ChargeRequest struct {
 	// Originator is needed only if several originators have used the id.
 	Originator string `json:"originator,omitzero"`
 	Tokens     *int64 `json:"tokens"`
-	Reason     string `json:"reason"`
+	Reason     string `json:"reason,omitzero"`
 }
 
 // Charged says what a delegation costs after a correction, and what it cost before.

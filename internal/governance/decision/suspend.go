@@ -29,7 +29,7 @@ type SuspendRequest struct {
 	CapabilityID string `json:"capability_id,omitzero"`
 	UserID       string `json:"user_id,omitzero"`
 	All          bool   `json:"all,omitzero"`
-	Reason       string `json:"reason"`
+	Reason       string `json:"reason,omitzero"`
 	// Seconds is nil for a suspension that lasts until it is lifted.
 	Seconds *int64 `json:"seconds,omitzero"`
 }
