@@ -40,6 +40,7 @@ func openApps(ctx context.Context, d *daemon.Daemon, store *ledger.Store) (*apps
 	var err error
 	a.directory, err = directory.Open(ctx, directory.Options{
 		Ledger: store,
+		Shared: store.Shared(),
 		Lease:  d.Config.Lease,
 		Apply:  a.setDirectory,
 		Report: d.Reporter("directory"),

@@ -23,6 +23,8 @@ const pollEvery = time.Second
 // Options are what a Service depends on.
 type Options struct {
 	Ledger *ledger.Store
+	// Shared says that other replicas may be using the ledger.
+	Shared bool
 	// Lease is how long a replica may be silent before the others take it for gone.
 	Lease time.Duration
 	// Apply puts a stored directory in force. Calls never overlap.
@@ -68,7 +70,7 @@ func Open(ctx context.Context, opts Options) (*Service, error) {
 	s.group.Loop(s.wake, func(ctx context.Context) time.Duration {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if settled := s.syncAndReport(ctx); settled && !opts.Ledger.Shared() {
+		if settled := s.syncAndReport(ctx); settled && !opts.Shared {
 			// With no other replica, only this process can change the directory.
 			return time.Hour
 		}
@@ -173,7 +175,7 @@ func (s *Service) apply(stored *protocol.Directory) {
 
 // confirm shows the other replicas, once in each lease, that a running replica's file has the stored directory.
 func (s *Service) confirm() {
-	if s.opts.Ledger.Shared() && s.file.digest == s.digest && time.Since(s.confirmedAt) >= s.opts.Lease {
+	if s.opts.Shared && s.file.digest == s.digest && time.Since(s.confirmedAt) >= s.opts.Lease {
 		s.confirmedAt = time.Now()
 		s.opts.Ledger.ConfirmDirectory(s.digest)
 	}

@@ -64,7 +64,7 @@ func (s *Service) publicationDue(
 		return false, fmt.Errorf("`apps` removes %d of %d apps; in case the file is incomplete, "+
 			"it is published only when it has stayed the same for %s", removed, len(stored.Apps), s.opts.Lease)
 	}
-	if f.edited || !s.opts.Ledger.Shared() {
+	if f.edited || !s.opts.Shared {
 		return true, nil
 	}
 	replaced, err := s.opts.Ledger.WasPublished(ctx, f.digest)

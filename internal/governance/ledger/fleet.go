@@ -88,6 +88,9 @@ func (s *Store) presenceByApp(ctx context.Context) (map[string][]Presence, error
 	return byApp, err
 }
 
+const countOpenWork = `SELECT originator, delegate, count(*) FROM delegations
+	WHERE expires_at > 0 GROUP BY originator, delegate`
+
 func (s *Store) openWorkByApp(ctx context.Context) (originated, received map[string]int64, err error) {
 	originated, received = map[string]int64{}, map[string]int64{}
 	err = s.db.Read(ctx).Query(func(row sqldb.Row) error {
@@ -97,7 +100,7 @@ func (s *Store) openWorkByApp(ctx context.Context) (originated, received map[str
 		originated[originator] += count
 		received[delegate] += count
 		return err
-	}, `SELECT originator, delegate, count(*) FROM delegations WHERE expires_at > 0 GROUP BY originator, delegate`)
+	}, countOpenWork)
 	return originated, received, err
 }
 
