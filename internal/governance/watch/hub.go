@@ -138,9 +138,12 @@ func (h *Hub) Watch(ctx context.Context, appID string, key *signedhttp.Key, w *p
 	if directory := h.directory.Load(); w.DirectoryVersion > directory.Version {
 		h.opts.Ahead(w.DirectoryVersion)
 	}
-	// The watch is registered before it looks for news, so that no change can fall between the two.
-	this := h.register(appID)
-	defer h.unregister(appID, this)
+	this := &held{wake: async.NewSignal()}
+	if !w.NoWait {
+		// The watch is registered before it looks for news, so that no change can fall between the two.
+		h.register(appID, this)
+		defer h.unregister(appID, this)
+	}
 	arrival := h.presence.arrived(appID, key, w)
 	part := h.newPartWait(appID, w)
 	timeout := time.NewTimer(protocol.WatchHold)
@@ -221,8 +224,7 @@ func (h *Hub) forApp(
 }
 
 // register adds a watch. If the app has too many, the oldest ends, since its connection is the most likely to be dead.
-func (h *Hub) register(appID string) *held {
-	this := &held{wake: async.NewSignal()}
+func (h *Hub) register(appID string, this *held) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	watches := h.held[appID]
@@ -232,7 +234,6 @@ func (h *Hub) register(appID string) *held {
 		watches = watches[1:]
 	}
 	h.held[appID] = append(watches, this)
-	return this
 }
 
 func (h *Hub) unregister(appID string, this *held) {

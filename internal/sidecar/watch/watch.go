@@ -30,8 +30,8 @@ const (
 	maxPause = 750 * time.Millisecond
 	// minRound is the least time between two held watches that brought nothing, however quickly they were answered.
 	minRound = 500 * time.Millisecond
-	// unsupportedPause is the longest pause before a governance server without the route is asked again.
-	unsupportedPause = 4 * time.Second
+	// longPause is the longest pause after governance has said that it has no such route, or too many watches.
+	longPause = 4 * time.Second
 )
 
 var errUnsupported = errors.New("governance has no route for the watch (404): " +
@@ -146,7 +146,10 @@ func (s *Service) round(ctx context.Context) time.Duration {
 	switch {
 	case current.ctx.Err() != nil:
 		return 0
-	case err != nil && held && signedhttp.StatusOf(err) != http.StatusTooManyRequests:
+	case signedhttp.StatusOf(err) == http.StatusTooManyRequests:
+		s.health.failed(err)
+		return min(max(signedhttp.RetryAfter(err), maxPause), longPause)
+	case err != nil && held:
 		// A proxy may have cut it only because it took long. The next watch does not wait, and will show that.
 		s.health.interrupted()
 		return minRound - time.Since(began)
@@ -154,7 +157,7 @@ func (s *Service) round(ctx context.Context) time.Duration {
 		s.health.unsupported()
 		// Rules that can no longer be kept up to date would hide what a newer policy allows.
 		s.takePolicy(nil)
-		return jittered(unsupportedPause)
+		return jittered(longPause)
 	case err != nil:
 		current.failures++
 		s.health.failed(err)

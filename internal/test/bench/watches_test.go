@@ -66,7 +66,7 @@ func (f *fleet) watch(ctx context.Context, id string, governance *signedhttp.Par
 	defer transport.CloseIdleConnections()
 	client := &signedhttp.Client{Self: id, Transport: transport, MaxAnswer: 16 * mib}
 	watch := protocol.Watch{
-		Envelope: protocol.NewEnvelope(protocol.TypeWatch), Process: "bench", WantsDirectory: true, NoWait: true,
+		Envelope: protocol.NewEnvelope(protocol.TypeWatch), Process: "bench", WantsDirectory: true, WantsPolicy: true, NoWait: true,
 	}
 	for {
 		held := int64(1)
@@ -90,6 +90,9 @@ func (f *fleet) watch(ctx context.Context, id string, governance *signedhttp.Par
 		}
 		if signed.Err() != nil || protocol.Unmarshal(signed.Body, &answer) != nil {
 			return fmt.Errorf("the answer was %d %.200s", signed.Status, signed.Body)
+		}
+		if answer.Policy != nil {
+			watch.PolicyDigest = answer.Policy.Digest
 		}
 		watch.NoWait = answer.Directory != nil
 		if answer.Directory != nil {

@@ -14,7 +14,10 @@ import (
 	govapi "imdp/internal/governance/api"
 	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
+	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
+	"imdp/internal/test/kit/pagetest"
+	"imdp/internal/test/kit/project"
 )
 
 // awaitFleet waits until governance's list of apps meets the condition, and returns it.
@@ -104,4 +107,9 @@ func TestTheDirectoryFollowsGovernancesFile(t *testing.T) {
 			return len(a.Peers().Peers) == 0 && b.Peers().Watch.State == agentapi.WatchDown
 		})
 	})
+}
+
+func TestTheDirectoryPageHolds(t *testing.T) {
+	t.Parallel()
+	pagetest.Follow(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/guides/directory.md")))
 }
