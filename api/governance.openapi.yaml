@@ -88,6 +88,25 @@ paths:
         "429": *unread
         "503": *signedProblem
 
+  /aigp/v1/watch:
+    parameters: *signed
+    post:
+      operationId: watch
+      summary: WATCH, a long poll for the directory, orders to stop and the app's part of the policy
+      description: >-
+        The body, of under 4 KiB, says what the sidecar has. Governance answers as soon as it has something else, and
+        after 20 seconds with an empty object. An answer with the directory has nothing else.
+      security: *hmac
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Watch"}}}}
+      responses:
+        "200": {description: What the sidecar lacks., headers: *headers,
+          content: {application/json: {schema: {$ref: "#/components/schemas/WatchAnswer"}}}}
+        "400": *unread
+        "401": *unauthenticated
+        "413": *unread
+        "429": *unread
+        "503": *signedProblem
+
   /v1/audit:
     get:
       operationId: readAudit
@@ -257,6 +276,16 @@ paths:
         "409": *problem
         "503": *problem
 
+  /v1/apps:
+    get:
+      operationId: listApps
+      summary: List the directory, with the state and the open work of each app
+      responses:
+        "200": {description: All apps., content: {application/json: {schema: {$ref: "#/components/schemas/Fleet"}}}}
+        "401": *problem
+        "403": *problem
+        "503": *problem
+
   /v1/usage:
     get:
       operationId: readUsage
@@ -374,6 +403,96 @@ components:
       properties:
         refused: {type: array,
           items: {type: object, required: [index, error], properties: {index: *count, error: *error}}}
+    Watch:
+      type: object
+      required: [protocol_version, message_type]
+      properties:
+        protocol_version: *version
+        message_type: {type: string, enum: [WATCH]}
+        version: {type: string, maxLength: 256, description: The sidecar's release.}
+        process: *name
+        no_wait: {type: boolean, description: Answer at once.}
+        dry_run: {type: boolean, description: "For tools. Answer at once, with no orders, and note nothing."}
+        wants_directory: {type: boolean}
+        directory_version: *count
+        directory_store_id: {type: string}
+        wants_policy: {type: boolean}
+        policy_digest: {type: string, maxLength: 256}
+        stops_after: *count
+    WatchAnswer:
+      type: object
+      properties:
+        directory:
+          type: object
+          required: [version, apps]
+          properties:
+            version: *count
+            store_id: {type: string, description: Versions from different stores cannot be compared.}
+            apps: {type: array, items: {$ref: "#/components/schemas/App"}}
+        stops:
+          type: array
+          maxItems: 1000
+          items:
+            type: object
+            required: [seq, reason]
+            properties:
+              seq: *count
+              originator: *name
+              delegation_id: *id
+              recheck: {type: boolean, description: It names no delegation. Send a dry-run VERIFY for each open task.}
+              reason: {type: string}
+        policy:
+          type: object
+          description: The rules that concern this app. They narrow its lists, and decide nothing.
+          required: [digest]
+          properties:
+            digest: {type: string}
+            too_large: {type: boolean}
+            omitted: {type: array, items: *name}
+            originators:
+              type: array
+              items:
+                type: object
+                required: [app_id]
+                properties:
+                  app_id: {type: string}
+                  consent_tier: *count
+                  models: &texts {type: array, items: {type: string}}
+                  rules:
+                    type: array
+                    items: {type: object, required: [to],
+                      properties: {to: {type: string}, via: *texts, capabilities: *texts, context_types: *texts}}
+    App:
+      type: object
+      required: [app_id]
+      properties:
+        app_id: *name
+        url: {type: string}
+        public_keys: *texts
+        labels: {type: object, additionalProperties: {type: string}}
+    Fleet:
+      type: object
+      required: [directory_version, apps]
+      properties:
+        directory_version: *count
+        apps:
+          type: array
+          items:
+            type: object
+            allOf: [{$ref: "#/components/schemas/App"}]
+            required: [state, processes, open_originated, open_received]
+            properties:
+              state: {type: string, enum: [watching, away, no_watch, never_seen]}
+              processes: *count
+              versions: *texts
+              last_heard: {$ref: "components.yaml#/components/schemas/Time"}
+              directory_version: {type: integer, description: The lowest that its processes hold.}
+              signs_with:
+                type: array
+                description: The public keys from which its watches' keys are derived. Empty objects are shared keys.
+                items: {type: object, properties: {public_key: {type: string}, governance_key: {type: string}}}
+              open_originated: *count
+              open_received: *count
 
     Event: {type: string, enum: [REQUEST, VERIFY, RECORD, CORRECTION, EXPIRY, ERASURE, THROTTLED, DIRECTORY,
       SUSPEND, RESUME, LAPSE, REMOVAL, CANCEL, STOP, CHARGE]}

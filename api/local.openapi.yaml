@@ -372,12 +372,23 @@ components:
       properties:
         peers: {type: array, items: {$ref: "#/components/schemas/Peer"}}
         governance: {$ref: "#/components/schemas/Peer"}
+        watch:
+          type: object
+          description: The long poll to governance, which brings the directory and orders to stop.
+          required: [state, since]
+          properties:
+            state: {type: string, enum: [connecting, up, down, unsupported]}
+            since: *time
+            last_error: {type: string}
+            directory_version: {type: integer, description: Absent if no directory is in force.}
+            problems: {type: array, items: {type: string}, description: Entries of the directory that cannot be used.}
     Peer:
       type: object
       required: [app_id, url, reachable, keys]
       properties:
         app_id: *name
         url: {type: string}
+        source: {type: string, enum: [config, directory, both]}
         reachable: {type: [boolean, "null"],
           description: "Null until it has been called. False after no signed answer, or a signed 5xx."}
         last_contact: *time

@@ -46,6 +46,20 @@ groups:
         annotations:
           summary: "Delegations of {{ $labels.job }} are refused because governance does not answer."
 
+      - alert: ImdpWatchDown
+        expr: imdp_watch_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} gets no directory and no order to stop. Run `imdp peers`."
+
+      - alert: ImdpDirectoryUnusable
+        expr: imdp_directory_problems > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use part of the directory. Run `imdp peers`."
+
       - alert: ImdpQueueLong
         expr: max by (job, capability) (imdp_tasks_queued) > 1000
         for: 10m

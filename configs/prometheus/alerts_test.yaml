@@ -16,6 +16,34 @@ tests:
             exp_annotations:
               summary: "a cannot write to its store. Check the disk or the database."
 
+  - name: a watch that stays down
+    interval: 1m
+    input_series:
+      - series: 'imdp_watch_up{job="imdp", instance="a"}'
+        values: 1 0 1 0x5
+    alert_rule_test:
+      - {alertname: ImdpWatchDown, eval_time: 3m}
+      - alertname: ImdpWatchDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: imdp, instance: a}
+            exp_annotations:
+              summary: "a gets no directory and no order to stop. Run `imdp peers`."
+
+  - name: an entry of the directory that stays unusable
+    interval: 1m
+    input_series:
+      - series: 'imdp_directory_problems{job="imdp", instance="a"}'
+        values: 0 1x10
+    alert_rule_test:
+      - {alertname: ImdpDirectoryUnusable, eval_time: 3m}
+      - alertname: ImdpDirectoryUnusable
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: imdp, instance: a}
+            exp_annotations:
+              summary: "a cannot use part of the directory. Run `imdp peers`."
+
   - name: a backlog that stays unreadable
     interval: 1m
     input_series:

@@ -38,6 +38,7 @@ var scenarios = []scenario{
 	{"floods", floods},
 	{"paths", paths},
 	{"audit", auditLog},
+	{"watches", watches},
 }
 
 // settings say how long and how large the scenarios are.

@@ -66,7 +66,13 @@ func (f *fleet) watch(ctx context.Context, id string, governance *signedhttp.Par
 	defer transport.CloseIdleConnections()
 	client := &signedhttp.Client{Self: id, Transport: transport, MaxAnswer: 16 * mib}
 	watch := protocol.Watch{
-		Envelope: protocol.NewEnvelope(protocol.TypeWatch), Process: "bench", WantsDirectory: true, WantsPolicy: true, NoWait: true,
+		Envelope: protocol.NewEnvelope(
+			protocol.TypeWatch,
+		),
+		Process:        "bench",
+		WantsDirectory: true,
+		WantsPolicy:    true,
+		NoWait:         true,
 	}
 	for {
 		held := int64(1)

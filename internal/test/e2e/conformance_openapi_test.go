@@ -34,6 +34,8 @@ func TestEveryServedRouteIsDocumented(t *testing.T) {
 	new(signedhttp.Verifier).Mount(routers["peer"], peerapi.Routes(nil, nil, zerolog.Nop())...)
 	new(localapi.API).Mount(routers["local"])
 	new(signedhttp.Verifier).Mount(routers["governance"], govapi.SignedRoutes(nil)...)
+	new(signedhttp.Verifier).Mount(routers["governance"], govapi.WatchRoute(nil))
+	govapi.MountApps(routers["governance"], nil, zerolog.Nop())
 	govapi.MountLocal(routers["governance"], nil, zerolog.Nop())
 	for name, router := range routers {
 		assertDocumented := func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
@@ -214,6 +216,9 @@ func (m *conformanceMesh) useGovernance() {
 	m.sendOK(m.Governance.Client, "GET /v1/suspensions", nil)
 	m.sendOK(m.Governance.Client, "DELETE /v1/suspensions/"+suspension+"?reason=r", nil)
 
+	watch := envelope(testpeer.Watch).With("wants_directory", true)
+	assert.NotEmpty(m.t, m.p.Post(m.Governance, testpeer.Watch, watch).JSON().List("directory.apps"))
+	m.sendOK(m.Governance.Client, "GET /v1/apps", nil)
 	m.sendOK(m.Governance.Client, "GET /v1/audit?user_id=u-1&limit=2", nil)
 	m.sendOK(m.Governance.Client, "GET /v1/usage?by=user&since=2020-01-01&until=2200-01-01", nil)
 	assert.Equal(m.t, true,

@@ -110,7 +110,8 @@ func TestDryRunAnswersAndLeavesNoTrace(t *testing.T) {
 
 	assert.Empty(t, meshtest.Read[agentapi.DelegationPage](m, a, "/v1/delegations").Delegations)
 	assert.Empty(t, meshtest.Read[agentapi.TaskPage](m, m.Client("b"), "/v1/tasks").Tasks)
-	assert.Contains(t, m.AssertStatus(http.StatusOK, m.Governance.Client, "GET /v1/audit", ""), `"entries":[]`)
+	// The first entry is the directory.
+	assert.Contains(t, m.AssertStatus(http.StatusOK, m.Governance.Client, "GET /v1/audit?after=1", ""), `"entries":[]`)
 	m.RequireSucceeds(a, order)
 	assert.Equal(t, protocol.ReasonRate, dryRun(order).Error.ReasonCode)
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -214,11 +215,23 @@ func (m *releasedMesh) loadStore(n *meshtest.Node, recorded releasedRecording) {
 func (m *releasedMesh) checkAnswers(recorded releasedRecording) {
 	for party, answers := range recorded.Answers {
 		for path, want := range answers {
-			assertKeepsFields(m.t, want, m.get(party, path), party+" "+path)
+			assertKeepsFields(m.t, withoutPublication(want), withoutPublication(m.get(party, path)), party+" "+path)
 		}
 	}
 	assert.Equal(m.t, recorded.IDs["succeeded"], m.ask("work", "succeeded"), "the idempotency key is known")
 	assert.Equal(m.t, recorded.IDs["detached"], m.ask("work", "detached"), "the idempotency key is known")
+}
+
+// withoutPublication removes from a page of the audit log what changes when governance publishes its first directory.
+func withoutPublication(answer any) any {
+	page, _ := answer.(map[string]any)
+	if entries, ok := page["entries"].([]any); ok {
+		delete(page, "head")
+		page["entries"] = slices.DeleteFunc(entries, func(entry any) bool {
+			return entry.(map[string]any)["event"] == string(audit.EventDirectory)
+		})
+	}
+	return answer
 }
 
 // assertKeepsFields asserts that the JSON value got has all that want has. Its objects may have more fields.

@@ -39,12 +39,14 @@ type Reply struct {
 }
 
 // New starts a peer that offers the given capabilities, each from `input` to `output`.
-// Until On says otherwise it answers a DELEGATE with 202, sends no result, and answers the rest with 200.
+// Until On says otherwise it answers a DELEGATE with 202, sends no result, has no route for WATCH, and answers the
+// rest with 200.
 func New(t testing.TB, id string, capabilityIDs ...string) *Peer {
 	transport := &http.Transport{}
 	p := &Peer{ID: id, Transport: transport, t: t, state: &state{scripts: map[string]func(Message) Reply{}}}
 	p.Always(Query, Reply{Status: http.StatusOK, Body: Manifest(id, capabilityIDs...)})
 	p.Always(Delegate, Reply{Status: http.StatusAccepted})
+	p.Always(Watch, Reply{Status: http.StatusNotFound, Unsigned: true})
 	server := httptest.NewServer(http.HandlerFunc(p.serve))
 	p.URL = server.URL
 	t.Cleanup(server.Close)
