@@ -96,7 +96,7 @@ var fixes = map[protocol.Code]string{
 	protocol.CodeCallbackNotAllowed: "in the config of {to}, the url of the peer {from}, " +
 		"or one of its callback_urls, must match the public_url of {from}",
 	protocol.CodeCapabilityNotFound: "{capability} must be in the manifest of one of the peers of {from}; " +
-		"`imdp capabilities` lists what they offer",
+		"`imdp capabilities --all` lists what they offer",
 	protocol.CodeCapabilityUnavailable: "{to} must be up and offer {capability}; " +
 		"`imdp peers` at {from} shows who does not answer",
 	protocol.CodeContextNotAllowed: "send only the context that {to} declares; " +

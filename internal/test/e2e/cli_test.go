@@ -262,7 +262,7 @@ func TestClientCommands(t *testing.T) {
 	t.Run("completion asks the sidecar", func(t *testing.T) {
 		for line, want := range map[string]string{
 			"delegate e":              "echo\tSay it x1b31magain\n:",
-			"delegate secret --to ":   "c\n:",
+			"delegate hold --to ":     "b\n:",
 			"list -c b.yaml --peer ":  "a\nc\n:",
 			"delegate -c gone.yaml e": ":",
 		} {
