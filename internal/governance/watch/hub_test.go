@@ -2,11 +2,14 @@ package watch
 
 import (
 	"context"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/go-chi/chi/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -16,6 +19,7 @@ import (
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
+	"imdp/internal/test/kit/meshtest"
 )
 
 // fixture is a hub on a real ledger and a fake clock. Version 5 of its directory lists the apps a, b and c.
@@ -70,6 +74,27 @@ func (f *fixture) send(appID string, w protocol.Watch) *call {
 	}()
 	synctest.Wait()
 	return c
+}
+
+// sendRecord has a message other than a watch authenticated.
+func (f *fixture) sendRecord(appID string) {
+	router := chi.NewRouter()
+	verifier := signedhttp.Verifier{
+		Self: protocol.GovernanceID, Parties: &f.apps, Bodies: httpx.NewBodies(1<<20, 1<<20, time.Second, nil),
+	}
+	verifier.Mount(router, signedhttp.Route{
+		Kind: protocol.TypeRecord, Method: http.MethodPost, Path: protocol.PathRecord,
+		Handle: func(context.Context, signedhttp.Message) (httpx.Answer, error) { return nothingNew, nil },
+	})
+	client := signedhttp.Client{Self: appID, MaxAnswer: 1 << 10}
+	client.Transport = meshtest.RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+		w := httptest.NewRecorder()
+		router.ServeHTTP(w, r)
+		return w.Result(), nil
+	})
+	_, err := client.Do(f.Context(), signedhttp.NewParty(protocol.GovernanceID, "", []string{"key of " + appID}),
+		signedhttp.Call{Kind: protocol.TypeRecord, URL: protocol.PathRecord, Body: []byte("{}")})
+	require.NoError(f, err)
 }
 
 func (f *fixture) answerTo(c *call) (answer protocol.WatchAnswer) {
@@ -164,6 +189,14 @@ func TestHub(t *testing.T) {
 			synctest.Wait()
 			require.ErrorIs(f, c.err, errClosing)
 			require.ErrorIs(f, f.send("a", holding(5)).err, errClosing)
+		},
+		"an app that sends only other messages is shown as having no watch": func(f *fixture) {
+			f.pass(time.Second)
+			f.sendRecord("a")
+			sent := time.Now()
+			f.pass(3 * storeEvery)
+			assert.Equal(f, ledger.AppNoWatch, f.firstApp().State)
+			assert.WithinDuration(f, sent, f.firstApp().LastHeard, 0)
 		},
 		"presence follows the connection": func(f *fixture) {
 			f.send("a", protocol.Watch{DryRun: true})

@@ -17,9 +17,9 @@ const (
 	slotTime   = 500 * time.Millisecond
 )
 
-// lagTime is how long a fetch is repeated at a peer that has not heard of this app yet. A new app may get the directory
-// a moment before its peers do. It is below slowFailure, so that such a peer is not taken to hang.
-const lagTime = 800 * time.Millisecond
+// lagTries is how often a fetch is sent to a peer that has not heard of this app yet, which takes about 2.5 s in all.
+// A new app may get the directory a moment before its peers do.
+const lagTries = 7
 
 // fetch is one query for a manifest, which may still be waiting for a slot.
 type fetch struct {
@@ -63,10 +63,11 @@ func (c *Catalog) runFetch(ctx context.Context, peer string, old entry) {
 	e := old.outdated()
 	load := func() error { return async.Protect(func() error { return c.load(ctx, peer, &e) }) }
 	e.err = load()
-	for signedhttp.MayLag(e.err) && !signedhttp.MayLag(old.err) && time.Since(started) < lagTime {
-		if !async.Sleep(ctx, lagTime/8) {
+	for tries := 1; signedhttp.MayLag(e.err) && !signedhttp.MayLag(old.err) && tries < lagTries; tries++ {
+		if !async.Sleep(ctx, async.Backoff(tries)) {
 			return
 		}
+		started = time.Now()
 		e.err = load()
 	}
 	e.fetched = time.Now()

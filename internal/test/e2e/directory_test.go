@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,7 +14,9 @@ import (
 	"imdp/internal/client/localclient"
 	govapi "imdp/internal/governance/api"
 	"imdp/internal/governance/ledger"
+	"imdp/internal/platform/async"
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/signing"
 	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/pagetest"
@@ -56,7 +59,22 @@ func withoutApp(config, appID string) string {
 func TestTheDirectoryFollowsGovernancesFile(t *testing.T) {
 	t.Parallel()
 	apps := []meshtest.App{{ID: "a", Labels: "{team: payments}"}, meshtest.Offering("b", "work")}
-	m := meshtest.New(t, meshtest.Spec{Identities: true, Apps: apps})
+	// While lag is locked, the answers to b's watch do not reach it.
+	var lag sync.Mutex
+	refused := async.NewSignal()
+	intercept := func(_ string, next http.RoundTripper) http.RoundTripper {
+		return meshtest.RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+			response, err := next.RoundTrip(r)
+			if r.URL.Path == protocol.PathWatch && r.Header.Get(signing.HeaderAppID) == "b" {
+				lag.Lock()
+				defer lag.Unlock()
+			} else if err == nil && r.URL.Path == protocol.PathCapabilities && response.StatusCode != http.StatusOK {
+				refused.Raise()
+			}
+			return response, err
+		})
+	}
+	m := meshtest.New(t, meshtest.Spec{Identities: true, Apps: apps, Intercept: intercept})
 	a, b := m.Node("a"), m.Node("b")
 	written, err := os.ReadFile(m.Governance.Config)
 	require.NoError(t, err)
@@ -69,12 +87,29 @@ func TestTheDirectoryFollowsGovernancesFile(t *testing.T) {
 	m.Run(t, "an app that is not listed yet is told to try again", func(t *testing.T, m *meshtest.Mesh) {
 		m.AssertStatus(http.StatusServiceUnavailable, a.Client, "POST /v1/delegations",
 			`{"delegate": "b", "capability_id": "work", "context": {"input": 1}}`)
-		assert.Contains(t, a.Peers().Watch.LastError, "401")
+		meshtest.Eventually(t, "a says why", func() bool { return strings.Contains(a.Peers().Watch.LastError, "401") })
 	})
-	m.Run(t, "one entry adds it", func(t *testing.T, m *meshtest.Mesh) {
+	m.Run(t, "one entry adds it, even if its peer hears of that late", func(t *testing.T, m *meshtest.Mesh) {
+		lag.Lock()
+		release := sync.OnceFunc(lag.Unlock)
+		defer release()
 		m.Write("governance.yaml", whole)
 		m.Governance.Reload()
 		a.AwaitDirectory()
+		go func() {
+			defer release()
+			select {
+			case <-refused:
+			case <-t.Context().Done():
+			}
+		}()
+		// On a loaded machine b may be too late for the first delegation, which must then be worth another try.
+		meshtest.Eventually(t, "b answers", func() bool {
+			answer, err := a.DryRun(t.Context(), meshtest.RequestTo("b", "work"))
+			require.NoError(t, err)
+			require.True(t, answer.Allowed || answer.Error.Retryable, "%v", answer.Error)
+			return answer.Allowed
+		})
 		call := m.Hold(a.Client, meshtest.RequestTo("b", "work"))
 		fleet := awaitFleet(t, m.Governance, "both have the directory", allCurrent)
 		assert.Equal(t, map[string]string{"team": "payments"}, fleet.Apps[0].Labels)
