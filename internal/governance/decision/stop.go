@@ -30,7 +30,7 @@ type cause struct {
 	public string
 }
 
-func causeOf(job ledger.StopJob) cause {
+func causeOf(job *ledger.StopJob) cause {
 	public := job.Reason
 	if job.Event == audit.EventSuspend {
 		public = "an operator has suspended this work (" + job.RuleID + ")"
@@ -86,42 +86,37 @@ func (s *Service) liftLapsed(ctx context.Context) error {
 	return s.update(func(j *judge) { j.suspensions() })
 }
 
-// finishStopJobs carries out every stored job. If two replicas do so at once, each delegation is still stopped once.
+// finishStopJobs carries out all stored jobs together, so that a suspension does not wait behind the removal of many
+// apps. If two replicas do so at once, each delegation is still stopped once.
 func (s *Service) finishStopJobs(ctx context.Context) error {
 	s.stopping.Lock()
 	defer s.stopping.Unlock()
 	jobs, err := s.opts.Ledger.StopJobs(ctx)
-	if err != nil {
+	if err != nil || len(jobs) == 0 {
 		return err
 	}
-	for _, job := range jobs {
-		// A root can get a child until it is stopped itself, so the job ends with a pass that finds nothing.
-		for found := true; found; {
-			if found, err = s.stopMatching(ctx, job); err != nil {
-				return err
-			}
-		}
-		err := s.update(func(j *judge) {
-			// A sender may have recorded work as ended which its delegate still runs. Only the delegate knows.
-			if j.EndStopJob(job) && job.Event == audit.EventSuspend {
-				j.OrderRecheck(causeOf(job).public, j.Now.Add(longestRun))
-			}
-		})
-		if err != nil {
+	// A root can get a child until it is stopped itself, so the jobs end with a pass that finds nothing.
+	for found := true; found; {
+		if found, err = s.stopMatching(ctx, jobs); err != nil {
 			return err
 		}
 	}
-	return nil
+	return s.update(func(j *judge) {
+		suspended := false
+		for _, job := range jobs {
+			if j.EndStopJob(job) && job.Event == audit.EventSuspend {
+				suspended = true
+			}
+		}
+		if suspended {
+			// A sender may have recorded work as ended which its delegate still runs. Only the delegate knows.
+			j.OrderRecheck("an operator has suspended some work", j.Now.Add(longestRun))
+		}
+	})
 }
 
 // stopMatching goes once through the open delegations, and reports whether it stopped any.
-func (s *Service) stopMatching(ctx context.Context, job ledger.StopJob) (found bool, _ error) {
-	why := causeOf(job)
-	t := target{job.Delegate, job.CapabilityID, job.UserID}
-	// Work that began after the job's entry is left alone: the suspension was lifted, or the app has come back.
-	matches := func(d *ledger.Delegation) bool {
-		return t.matches(d) && d.Seq < job.Seq && (job.UserHash == "" || job.UserHash == d.User.UserHash)
-	}
+func (s *Service) stopMatching(ctx context.Context, jobs []ledger.StopJob) (found bool, _ error) {
 	var cursor ledger.OpenCursor
 	for {
 		keys, last, err := s.opts.Ledger.OpenAfter(ctx, cursor, stopStep)
@@ -131,8 +126,7 @@ func (s *Service) stopMatching(ctx context.Context, job ledger.StopJob) (found b
 		err = s.update(func(j *judge) {
 			j.loadWithRoots(keys)
 			for _, key := range keys {
-				if d := j.find(key); d != nil && d.Open() && (matches(d) || matches(j.rootOf(d))) {
-					j.stop(d, why)
+				if d := j.find(key); d != nil && d.Open() && j.stopIfCovered(d, jobs) {
 					found = true
 				}
 			}
@@ -142,6 +136,25 @@ func (s *Service) stopMatching(ctx context.Context, job ledger.StopJob) (found b
 		}
 		cursor = last
 	}
+}
+
+// stopIfCovered stops d if one of the jobs covers it or its root, and reports whether it did.
+func (j *judge) stopIfCovered(d *ledger.Delegation, jobs []ledger.StopJob) bool {
+	root := j.rootOf(d)
+	for i := range jobs {
+		if job := &jobs[i]; covers(job, d) || covers(job, root) {
+			j.stop(d, causeOf(job))
+			return true
+		}
+	}
+	return false
+}
+
+// covers reports whether a job is about the hop d itself. Work that began after the job's entry is left alone, because
+// the suspension was lifted or the app has come back. The hashes are compared in case the job's user has been erased.
+func covers(job *ledger.StopJob, d *ledger.Delegation) bool {
+	return target{job.Delegate, job.CapabilityID, job.UserID}.matches(d) && d.Seq < job.Seq &&
+		(job.UserHash == "" || job.UserHash == d.User.UserHash)
 }
 
 func (j *judge) loadWithRoots(keys []ledger.Key) {

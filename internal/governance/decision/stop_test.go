@@ -140,7 +140,10 @@ func TestRemovingAnAppStopsItsOpenWork(t *testing.T) {
 		s.run(hop("a", "root", "b"))
 		s.run(hop("a", "root~a~b~1", "c"))
 		s.run(hop("b", "own", "c"))
-		require.NoError(t, s.store.Update(s.now, func(b *ledger.Batch) { b.RemoveApp("a") }))
+		require.NoError(t, s.store.Update(s.now, func(b *ledger.Batch) {
+			b.RemoveApp("d")
+			b.RemoveApp("a")
+		}))
 		s.service.Sweep(t.Context())
 		assert.ElementsMatch(t, []protocol.ID{"root", "root~a~b~1"}, s.stopped())
 		assert.Equal(t, []protocol.ID{"root~a~b~1"}, s.orders("c", 9))

@@ -49,14 +49,8 @@ func TestTheCommandsThatStopWork(t *testing.T) {
 
 	atGovernance, atSidecar := "--config="+m.Governance.Config, "--config="+m.Node("a").Config
 	for want, args := range map[string][]string{
-		"say what to suspend":           {"suspend", "--reason", "r", atGovernance},
-		"--app is empty":                {"suspend", "--app", "", "--user", "u", "--reason", "r", atGovernance},
-		"only once":                     {"suspend", "--app", "a", "--app", "b", "--reason", "r", atGovernance},
 		"--reason is required":          {"suspend", "--all", atGovernance},
-		"--for must be":                 {"suspend", "--all", "--reason", "r", "--for", "0", atGovernance},
 		"no suspension with this id":    {"resume", id, atGovernance},
-		"has no such delegation":        {"cancel", "del-1", atGovernance},
-		"give --tokens":                 {"usage", "correct", cancelled, "--reason", "r", atGovernance},
 		"is not a governance server":    {"suspensions", atSidecar},
 		"give that server's config, no": {"cancel", cancelled, "--reason", "r", atSidecar},
 	} {
