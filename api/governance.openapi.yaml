@@ -286,6 +286,20 @@ paths:
         "403": *problem
         "503": *problem
 
+  /v1/whoami:
+    get:
+      operationId: whoAmI
+      summary: The operator who holds the token
+      responses:
+        "200":
+          description: The operator, as the config in force lists them.
+          content: {application/json: {schema: {type: object, required: [name, roles, groups], properties: {
+            name: {type: string},
+            roles: {type: array, items: {type: string, enum: [viewer, operator, admin]}},
+            groups: {type: array, items: {type: string}}}}}}
+        "401": *problem
+        "403": *problem
+
   /v1/usage:
     get:
       operationId: readUsage
@@ -314,7 +328,12 @@ paths:
 components:
   securitySchemes:
     signature: {$ref: "components.yaml#/components/securitySchemes/signature"}
-    operator: {type: http, scheme: bearer, description: Governance's `local.token`.}
+    operator:
+      type: http
+      scheme: bearer
+      description: >-
+        The token of one of `operators`, or `local.token`, which is an admin's. A route needs the role `viewer` unless
+        it names another. Without the role, the answer is 403.
 
   schemas:
     Request:
