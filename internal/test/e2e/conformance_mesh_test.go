@@ -59,9 +59,13 @@ var apiDocuments = sync.OnceValues(func() (map[string]*apitest.Document, error) 
 // documentFor returns the document that has the exchange's operation. If none has, it returns one whose checks fail.
 func documentFor(e apitest.Exchange) *apitest.Document {
 	documents, _ := apiDocuments()
-	for _, document := range documents {
-		if document.Operation(e) != "" {
-			return document
+	// A sidecar and governance both have a route that cancels. The token shows which of them was called.
+	if strings.HasSuffix(e.Request.Header.Get("Authorization"), "-"+protocol.GovernanceID) {
+		return documents["governance"]
+	}
+	for _, name := range []string{"local", "peer", "governance"} {
+		if documents[name].Operation(e) != "" {
+			return documents[name]
 		}
 	}
 	return documents["local"]

@@ -57,7 +57,9 @@ func TestAReleasedReplicaDecidesNothingOnceWorkIsSuspended(t *testing.T) {
 
 	m.AssertStatus(http.StatusOK, upgraded.Client, "POST /v1/delegations/at-old/cancel", "")
 	m.AssertStatus(http.StatusOK, upgraded.Client, "POST /v1/delegations/at-old/charge", `{"tokens": 1, "reason": "r"}`)
-	export, err := exec.Command(meshtest.Binary(t), "audit", "export", "--config", upgraded.Config).Output()
+	exporter := exec.Command(meshtest.Binary(t), "audit", "export")
+	exporter.Env = []string{"IMDP_URL=" + upgraded.Client.URL, "IMDP_TOKEN=" + upgraded.Client.Token}
+	export, err := exporter.Output()
 	require.NoError(t, err)
 	assert.Contains(t, string(export), `"signer":"operator:local"`)
 	verify := exec.Command(meshtest.Released(t), "audit", "verify", "-")
