@@ -17,6 +17,7 @@ import (
 	"imdp/internal/governance/policy"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol/identity"
 	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/project"
 )
@@ -97,6 +98,11 @@ func TestSchemasAcceptWhatInitWrites(t *testing.T) { requireSchemasAccept(t, new
 
 func TestTheManualsExamplesMakeAMesh(t *testing.T) {
 	dir := t.TempDir()
+	for _, party := range []string{"planner", "governance"} {
+		private := identity.Generate()
+		filetest.Write(t, dir, "keys/"+party+".key", private.Reveal())
+		filetest.Write(t, dir, "keys/"+party+".pub", private.Public().String())
+	}
 	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(filetest.Read(t, manual), -1)
 	for i, name := range []string{"planner.yaml", "governance.yaml", "planner.manifest.yaml", "policy.yaml"} {
 		filetest.Write(t, dir, name, examples[i][1])
