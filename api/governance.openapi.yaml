@@ -136,6 +136,7 @@ paths:
     post:
       operationId: eraseUser
       summary: Erase a user's id without breaking the log's hash chain
+      description: It needs the role `admin`.
       requestBody:
         required: true
         content: {application/json: {schema: {type: object, additionalProperties: false, required: [user_id],
