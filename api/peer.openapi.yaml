@@ -96,7 +96,7 @@ paths:
     parameters: *signed
     post:
       operationId: batchMessages
-      summary: BATCH, of DELEGATEs or DELEGATE_RESULTs
+      summary: BATCH, of DELEGATEs, DELEGATE_RESULTs or CANCELs
       description: >-
         A sidecar sends a batch only to a peer whose answers carry `X-IMDP-Batch`. Each message is answered as it would
         be on its own route.
@@ -215,11 +215,15 @@ components:
             type: object
             required: [kind, request_id, message]
             properties:
-              kind: {type: string, enum: [DELEGATE, DELEGATE_RESULT]}
+              kind: {type: string, enum: [DELEGATE, DELEGATE_RESULT, CANCEL]}
               request_id: {type: string, description: In place of `X-IMDP-Request-Id`.}
               depth: {type: string, description: In place of `X-IMDP-Delegation-Depth`.}
               traceparent: {type: string}
-              message: {oneOf: [{$ref: "#/components/schemas/Delegate"}, {$ref: "#/components/schemas/DelegateResult"}]}
+              message:
+                oneOf:
+                  - $ref: "#/components/schemas/Delegate"
+                  - $ref: "#/components/schemas/DelegateResult"
+                  - $ref: "#/components/schemas/Cancel"
     Answers:
       type: object
       required: [answers]

@@ -25,7 +25,7 @@ type Ruling struct {
 	Error    *Error    `json:"error,omitzero"`
 }
 
-// PeerBatch carries several DELEGATEs or DELEGATE_RESULTs to a peer in one request.
+// PeerBatch carries several DELEGATEs, DELEGATE_RESULTs or CANCELs to a peer in one request.
 type PeerBatch struct {
 	Envelope
 	Messages List[Parcel] `json:"messages"`

@@ -51,7 +51,8 @@ func startEchoPeer(t *testing.T, offer bool, proxy func(http.ResponseWriter, *ht
 	}
 	route := Route{Kind: protocol.TypeDelegate, Method: http.MethodPost, Path: protocol.PathDelegate, Handle: echo}
 	verifier := &Verifier{Self: "b", Parties: &senders, Bodies: httpx.NewBodies(1<<20, 1<<20, time.Minute, nil)}
-	verifier.Mount(router, route, BatchRoute(zerolog.Nop(), route))
+	cancel := Route{Kind: protocol.TypeCancel, Method: http.MethodPost, Path: protocol.PathCancel, Handle: echo}
+	verifier.Mount(router, route, cancel, BatchRoute(zerolog.Nop(), route))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == protocol.PathPeerBatch {
 			p.batches.Add(1)
@@ -84,6 +85,28 @@ func echo(_ context.Context, m Message) (httpx.Answer, error) {
 
 func (p *echoPeer) call(depth string, body []byte) Call {
 	return Call{Kind: protocol.TypeDelegate, URL: p.party.URL + protocol.PathDelegate, Depth: depth, Body: body}
+}
+
+// The echo peer's batches take only DELEGATEs, as those of the first release take no CANCEL.
+func TestACancelThatABatchRefusesIsSentAlone(t *testing.T) {
+	p := startEchoPeer(t, true, nil)
+	cancel := func() {
+		call := p.call("1", []byte(`{}`))
+		call.Kind = protocol.TypeCancel
+		call.URL = p.party.URL + protocol.PathCancel
+		answer, err := p.client.Share(t.Context(), p.party, call)
+		if assert.NoError(t, err) {
+			assert.Equal(t, http.StatusAccepted, answer.Status)
+		}
+	}
+	for round := 0; p.batches.Load() == 0; round++ {
+		require.Less(t, round, 100, "no batch was sent")
+		var calls sync.WaitGroup
+		for range 16 {
+			calls.Go(cancel)
+		}
+		calls.Wait()
+	}
 }
 
 func TestEachSharedCallGetsItsOwnAnswer(t *testing.T) {

@@ -24,14 +24,14 @@ const (
 )
 
 var (
-	errSendAlone = errors.New("the batch was refused as a whole")
+	errSendAlone = errors.New("the message was refused in a batch")
 	errSendAgain = errors.New("the batch was withdrawn before it was written")
 )
 
-// batchQueues are the queues of one party. Results have their own, so that they never wait behind DELEGATEs,
-// which are slower to answer.
+// batchQueues are the queues of one party. Results and CANCELs have their own, so that they never wait behind
+// DELEGATEs, which are slower to answer.
 type batchQueues struct {
-	delegates, results, decisions async.Coalescer[*sharedCall]
+	delegates, results, cancels, decisions async.Coalescer[*sharedCall]
 }
 
 // forKind returns a nil queue for a kind of message that is never batched.
@@ -41,6 +41,8 @@ func (q *batchQueues) forKind(kind protocol.MessageType) (*async.Coalescer[*shar
 		return &q.delegates, peerFormat
 	case protocol.TypeDelegateResult:
 		return &q.results, peerFormat
+	case protocol.TypeCancel:
+		return &q.cancels, peerFormat
 	case protocol.TypeRequest, protocol.TypeVerify:
 		return &q.decisions, governanceFormat
 	}
@@ -90,6 +92,11 @@ func (c *Client) sendShared(ctx context.Context, to *Party, format batchFormat, 
 	for i, call := range calls {
 		if err != nil {
 			call.err = err
+			continue
+		}
+		if call.Kind == protocol.TypeCancel && parts[i].Status != http.StatusOK {
+			// The first release takes no CANCEL in a batch, and its refusal would count as final.
+			call.err = errSendAlone
 			continue
 		}
 		retryAfter := httpx.RetryAfterSeconds(int64(parts[i].RetryAfterSeconds))

@@ -33,6 +33,9 @@ type try struct {
 
 // sendStored is the pump's outbox.Send.
 func (s *Service) sendStored(ctx context.Context, lane, ref string) error {
+	if peer, ok := store.PeerOfCancelLane(lane); ok {
+		return s.sendCancel(ctx, peer, protocol.ID(ref))
+	}
 	watch := s.watchers.open(protocol.ID(ref))
 	defer watch.close()
 	d, err := s.store.DelegationToSend(ctx, protocol.ID(ref))
@@ -40,8 +43,6 @@ func (s *Service) sendStored(ctx context.Context, lane, ref string) error {
 	switch {
 	case d == nil || d.SendAt.IsZero():
 		return cmp.Or(err, outbox.ErrNotSent)
-	case d.Status.Ended() && lane == store.CancelLane(d.Delegate):
-		return s.sendCancel(ctx, d)
 	case d.Status.Ended():
 		// It ended after it was claimed, and its CANCEL is due in another lane.
 		return outbox.ErrNotSent
@@ -248,13 +249,16 @@ func suggestsOldManifest(code protocol.Code) bool {
 		code == protocol.CodeContextInvalid || code == protocol.CodeGovernanceDenied
 }
 
-func (s *Service) sendCancel(ctx context.Context, d *store.Delegation) error {
-	err := s.opts.Peers.Cancel(ctx, d.Delegate, d.ID)
+// sendCancel reads the delegation only after a failure, because a suspension can make thousands of CANCELs due at once.
+func (s *Service) sendCancel(ctx context.Context, peer string, id protocol.ID) error {
+	err := s.opts.Peers.Cancel(ctx, peer, id)
 	if err == nil || protocol.AsError(err) != nil {
-		return s.store.PostponeCancel(d.ID, time.Time{})
+		return s.store.PostponeCancel(id, time.Time{})
 	}
 	s.opts.Metrics.Retried(protocol.TypeCancel)
-	// If this write fails, the message is due again when the store recovers.
-	_ = s.store.PostponeCancel(d.ID, s.store.Now().Add(outbox.RetryDelay(d.Tries+1, err)))
+	// If this read or write fails, the message is due again when the store recovers.
+	if d, _ := s.store.DelegationBrief(ctx, id); d != nil {
+		_ = s.store.PostponeCancel(id, s.store.Now().Add(outbox.RetryDelay(d.Tries+1, err)))
+	}
 	return err
 }

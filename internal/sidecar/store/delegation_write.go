@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"imdp/internal/client/agentapi"
@@ -17,7 +18,12 @@ const stillOpen = ` AND status IN ('PENDING', 'RUNNING')`
 const LaneGovernance = protocol.GovernanceID
 
 // CancelLane returns the name of the lane of a peer's CANCELs.
-func CancelLane(peer string) string { return "cancel " + peer }
+func CancelLane(peer string) string { return cancelLanePrefix + peer }
+
+// PeerOfCancelLane reports whether a lane holds CANCELs, and for which peer.
+func PeerOfCancelLane(lane string) (string, bool) { return strings.CutPrefix(lane, cancelLanePrefix) }
+
+const cancelLanePrefix = "cancel "
 
 // Admission says how, and under which conditions, a new delegation is stored.
 type Admission struct {

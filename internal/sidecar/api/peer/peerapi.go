@@ -19,13 +19,14 @@ import (
 func Routes(sender *originator.Service, receiver *delegate.Service, log zerolog.Logger) []signedhttp.Route {
 	work := delegateRoute(receiver)
 	result := acknowledgedRoute(protocol.TypeDelegateResult, protocol.PathResult, sender.Result)
+	cancel := acknowledgedRoute(protocol.TypeCancel, protocol.PathCancel, receiver.Cancel)
 	return []signedhttp.Route{
 		capabilitiesRoute(receiver),
 		work,
 		result,
-		signedhttp.BatchRoute(log, work, result),
+		cancel,
+		signedhttp.BatchRoute(log, work, result, cancel),
 		acknowledgedRoute(protocol.TypeProgress, protocol.PathProgress, sender.Progress),
-		acknowledgedRoute(protocol.TypeCancel, protocol.PathCancel, receiver.Cancel),
 	}
 }
 
