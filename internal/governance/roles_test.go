@@ -145,12 +145,15 @@ func TestEveryLocalRouteNeedsItsRole(t *testing.T) {
 	var served []string
 	routes, ok := o.LocalHandler().(chi.Routes)
 	require.True(t, ok)
-	require.NoError(t, chi.Walk(routes, func(method, path string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
-		if route := method + " " + path; !slices.Contains(withoutRole, route) {
-			served = append(served, route)
-		}
-		return nil
-	}))
+	require.NoError(
+		t,
+		chi.Walk(routes, func(method, path string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
+			if route := method + " " + path; !slices.Contains(withoutRole, route) {
+				served = append(served, route)
+			}
+			return nil
+		}),
+	)
 
 	names := []string{"nobody", "viewer", "operator", "admin"}
 	callers := map[string]*caller{}

@@ -81,7 +81,12 @@ type page struct {
 
 func newPage(name, title string, load func(*Console, *visit) (any, error), params ...string) page {
 	return page{
-		Name: name, Title: title, template: cmp.Or(name, "delegations"), params: params, load: load, role: operator.Viewer,
+		Name:     name,
+		Title:    title,
+		template: cmp.Or(name, "delegations"),
+		params:   params,
+		load:     load,
+		role:     operator.Viewer,
 	}
 }
 

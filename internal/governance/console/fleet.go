@@ -31,7 +31,12 @@ type appState struct {
 var appStates = []appState{
 	{ledger.AppWatching, "Watching", "success", "An order to stop reaches it at once."},
 	{ledger.AppAway, "Away", "timeout", "It gets orders to stop when it comes back."},
-	{ledger.AppNoWatch, "No watch", "failed", "It takes no orders from governance. Only its senders can stop its work."},
+	{
+		ledger.AppNoWatch,
+		"No watch",
+		"failed",
+		"It takes no orders from governance. Only its senders can stop its work.",
+	},
 	{ledger.AppNeverSeen, "Never seen", "pending", "It has never called governance."},
 }
 
@@ -82,7 +87,10 @@ func (c *Console) fleet(v *visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	view := &fleetView{Total: int64(len(fleet.Apps)), Suspensions: v.Suspensions[:min(len(v.Suspensions), fleetSuspensions)]}
+	view := &fleetView{
+		Total:       int64(len(fleet.Apps)),
+		Suspensions: v.Suspensions[:min(len(v.Suspensions), fleetSuspensions)],
+	}
 	view.MoreSuspensions = int64(len(v.Suspensions) - len(view.Suspensions))
 
 	var apps []fleetApp
@@ -161,7 +169,10 @@ func (a fleetApp) HiddenTags() []string { return a.Tags[len(a.ShownTags()):] }
 // whole label. So may the whole filter, since a label's value can have spaces.
 func (a fleetApp) matches(filter string) bool {
 	isTag := func(text string) bool {
-		return slices.ContainsFunc(a.Tags, func(tag string) bool { return strings.EqualFold(strings.TrimSpace(tag), text) })
+		return slices.ContainsFunc(
+			a.Tags,
+			func(tag string) bool { return strings.EqualFold(strings.TrimSpace(tag), text) },
+		)
 	}
 	if filter == "" || isTag(filter) {
 		return true

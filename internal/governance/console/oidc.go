@@ -113,7 +113,12 @@ func (c *Console) startStoredSession(
 ) {
 	cookie := storedPrefix + rand.Text()
 	stored := ledger.Session{Subject: o.Subject, Name: o.Name, Groups: o.Groups}
-	if err := c.opts.Ledger.AddSession(c.storedID(settings, cookie), stored, c.opts.Clock(), sessionLength); err != nil {
+	if err := c.opts.Ledger.AddSession(
+		c.storedID(settings, cookie),
+		stored,
+		c.opts.Clock(),
+		sessionLength,
+	); err != nil {
 		c.fail(w, r, err)
 		return
 	}

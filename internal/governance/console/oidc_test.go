@@ -184,7 +184,10 @@ func TestSignInAtAnIssuer(t *testing.T) {
 			for range ledger.MaxSessions {
 				assert.True(t, c.signedIn())
 				s.advance(time.Second)
-				require.NoError(t, s.store.AddSession(s.now().String(), ledger.Session{Subject: "id-di"}, s.now(), 8*time.Hour))
+				require.NoError(
+					t,
+					s.store.AddSession(s.now().String(), ledger.Session{Subject: "id-di"}, s.now(), 8*time.Hour),
+				)
 			}
 			assert.False(t, c.signedIn())
 		})
@@ -202,7 +205,10 @@ func TestSignInAtAnIssuer(t *testing.T) {
 func withSignIn(t *testing.T, m *meshtest.Mesh, issuer *mockoidc.MockOIDC, more string) {
 	m.Write("keys/oidc", issuer.ClientSecret)
 	const format = "%s\nsign_in: {issuer: %q, client_id: %q, client_secret: file:keys/oidc, roles: {sre: [operator]}}\n%s"
-	m.Write("governance.yaml", fmt.Sprintf(format, filetest.Read(t, m.Governance.Config), issuer.Issuer(), issuer.ClientID, more))
+	m.Write(
+		"governance.yaml",
+		fmt.Sprintf(format, filetest.Read(t, m.Governance.Config), issuer.Issuer(), issuer.ClientID, more),
+	)
 }
 
 func TestSignInThroughATLSProxyAndTwoProcesses(t *testing.T) {
@@ -210,10 +216,12 @@ func TestSignInThroughATLSProxyAndTwoProcesses(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		var backend atomic.Pointer[meshtest.Node]
 		m := meshtest.New(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{{ID: "a"}}})
-		proxy := httptest.NewTLSServer(&httputil.ReverseProxy{Transport: m.Transport, Rewrite: func(r *httputil.ProxyRequest) {
-			target, _ := url.Parse(backend.Load().Client.URL)
-			r.SetURL(target)
-		}})
+		proxy := httptest.NewTLSServer(
+			&httputil.ReverseProxy{Transport: m.Transport, Rewrite: func(r *httputil.ProxyRequest) {
+				target, _ := url.Parse(backend.Load().Client.URL)
+				r.SetURL(target)
+			}},
+		)
 		defer proxy.Close()
 
 		// The issuer has the proxy's certificate, which only tls.ca makes trusted.

@@ -111,10 +111,13 @@ func (l *loader) signIn(v yamlfile.Value) *SignIn {
 		return nil
 	}
 	v.Keys("issuer", "client_id", "client_secret", "roles", "groups_claim", "scopes")
-	secret := l.setting("sign_in.client_secret").Required("give the secret that the issuer made, as file:PATH or env:NAME")
+	secret := l.setting("sign_in.client_secret").
+		Required("give the secret that the issuer made, as file:PATH or env:NAME")
 	s := &SignIn{
-		Issuer:   l.partyURL(l.setting("sign_in.issuer").Required("give the URL of the OpenID Connect issuer")),
-		ClientID: l.setting("sign_in.client_id").Required("give the id under which the issuer knows the console").Label(),
+		Issuer: l.partyURL(l.setting("sign_in.issuer").Required("give the URL of the OpenID Connect issuer")),
+		ClientID: l.setting("sign_in.client_id").
+			Required("give the id under which the issuer knows the console").
+			Label(),
 		// The issuer chooses this secret, and so its length.
 		ClientSecret:   l.claim(secret, l.Token(secret, 1), secret.Key()),
 		Scopes:         v.Get("scopes").Strings(yamlfile.Value.Label),

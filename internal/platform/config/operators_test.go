@@ -20,7 +20,12 @@ func TestOperators(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []config.Operator{
 		{Name: "local", Token: secret("t"), Roles: []config.Role{config.RoleAdmin}},
-		{Name: "ann@example.com", Token: secret("ann"), Roles: []config.Role{config.RoleViewer}, Groups: []string{"finance"}},
+		{
+			Name:   "ann@example.com",
+			Token:  secret("ann"),
+			Roles:  []config.Role{config.RoleViewer},
+			Groups: []string{"finance"},
+		},
 	}, c.Operators)
 
 	c, err = config.LoadGovernance(write(t, "policy: p.yaml\n"+ann), nil)
