@@ -20,7 +20,8 @@ func (s *Store) KeepDirectory(kept *KeptDirectory, replaced int64) error {
 	_, err := s.db.Exec(`INSERT INTO directory (id, store_id, version, document) VALUES (1, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE
 		SET store_id = excluded.store_id, version = excluded.version, document = excluded.document
-		WHERE directory.version <= excluded.version OR directory.store_id <> excluded.store_id OR directory.version = ?`,
+		WHERE directory.version <= excluded.version OR directory.store_id <> excluded.store_id
+			OR directory.version = ?`,
 		kept.StoreID, kept.Version, protocol.Marshal(kept), replaced)
 	return err
 }

@@ -24,7 +24,10 @@ func TestABadEntryIsReportedAndBlocksNoOther(t *testing.T) {
 		"b: its url must be a URL":        func(b *protocol.DirectoryApp) { b.URL = "" },
 		"b: its url must have no query":   func(b *protocol.DirectoryApp) { b.URL += "?x" },
 		"a: peers sign for":               func(b *protocol.DirectoryApp) { b.AppID = "a" },
-		"refuse its callback":             func(b *protocol.DirectoryApp) { b.AppID, b.PublicKeys = "a", entry("a").PublicKeys },
+		"refuse its callback": func(b *protocol.DirectoryApp) {
+			b.AppID = "a"
+			b.PublicKeys = entry("a").PublicKeys
+		},
 	} {
 		bad := entry("b")
 		change(&bad)

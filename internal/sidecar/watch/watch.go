@@ -47,7 +47,7 @@ type Options struct {
 	Peers, Governance *signedhttp.Directory
 	// ApplyStops carries out orders. If it fails, it is given them again.
 	ApplyStops func(context.Context, []protocol.Stop) error
-	// DropApps ends the work that involves apps which have left the directory. It may be called again for the same apps.
+	// DropApps ends the work that involves apps which have left the directory. It may be repeated.
 	DropApps func(ctx context.Context, appIDs []string) error
 	// SetPolicy is given the app's part of the policy, or nil if that is not known. Without it, none is asked for.
 	SetPolicy func(*protocol.PolicyPart)

@@ -240,7 +240,8 @@ func TestTheLoop(t *testing.T) {
 			assert.Len(f, f.stops, 2)
 		},
 		"answers that come at once do not make it spin": func(f *fixture) {
-			for _, answer := range []protocol.WatchAnswer{{}, {Stops: []protocol.Stop{order}}, {Directory: listing(1)}} {
+			answers := []protocol.WatchAnswer{{}, {Stops: []protocol.Stop{order}}, {Directory: listing(1)}}
+			for _, answer := range answers {
 				f.start(func(protocol.Watch) reply { return reply{status: http.StatusOK, answer: answer} })
 				assert.LessOrEqual(f, f.pass(10*time.Second), 21)
 			}
