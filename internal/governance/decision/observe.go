@@ -30,8 +30,7 @@ func (s *Service) observe(j *judge) {
 			continue // It has a log line of its own.
 		case audit.EventSuspend, audit.EventResume, audit.EventLapse, audit.EventCancel, audit.EventCharge,
 			audit.EventErasure:
-			// The reason is left to the audit log, because an operator may have named a user in it.
-			s.opts.Log.Info().Str("by", e.Signer).Int64("audit_seq", e.Seq).Msg(string(e.Event))
+			s.logAction(e)
 			continue
 		case audit.EventRequest, audit.EventVerify:
 			s.opts.Metrics.Decided(protocol.MessageType(e.Event), e.Originator, e.ReasonCode)
@@ -53,6 +52,17 @@ func (s *Service) observe(j *judge) {
 			line.Msg(string(e.Event) + " " + e.Outcome)
 		}
 	}
+}
+
+// logAction leaves the reason to the audit log, because an operator may have named a user in it.
+func (s *Service) logAction(e *audit.Entry) {
+	line := s.opts.Log.Info().Str("by", e.Signer).Int64("audit_seq", e.Seq)
+	if e.DelegationID != "" {
+		line.Str("delegation_id", string(e.DelegationID))
+	} else if e.RuleID != "" {
+		line.Str("suspension_id", e.RuleID)
+	}
+	line.Msg(string(e.Event))
 }
 
 func (s *Service) traceDecision(start time.Time, signer string, r *protocol.Request, ruling protocol.Ruling) {

@@ -42,6 +42,15 @@ func startMeshWithEveryMetric(t *testing.T) *meshtest.Mesh {
 	p.Always(testpeer.Delegate, testpeer.Reply{Status: http.StatusServiceUnavailable})
 	delegateToPeer(m, "a", p)
 
+	stopped := m.Hold(a, meshtest.RequestTo("b", "work"))
+	m.AssertStatus(
+		http.StatusOK,
+		m.Governance.Client,
+		"POST /v1/delegations/"+string(stopped.DelegationID)+"/cancel",
+		"",
+	)
+	m.AwaitAbort(stopped)
+
 	broken := m.Hold(a, meshtest.RequestTo("b", "work"))
 	broken.Disconnect()
 	m.AwaitCall(broken.DelegationID, 2)
@@ -86,6 +95,7 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 			m.Governance: {
 				`imdp_denials_total{kind="REQUEST",originator="a",reason="CONSENT_TIER"} 1`,
 				`imdp_tokens_total{kind="reported",originator="a"} 7`,
+				`imdp_stopped_total{originator="a"} 1`, `imdp_suspensions 0`,
 			},
 		} {
 			page := node.Scrape()
