@@ -298,3 +298,28 @@ func TestProgressLeavesOutThoughtsAndRepeats(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"step 1"}, reports)
 }
+
+func TestACancelIsRepeatedOnlyIfThatMayHelp(t *testing.T) {
+	for name, c := range map[string]struct {
+		reply http.Handler
+		later bool
+	}{
+		"confirmed":     {result(finishedTask), false},
+		"refused":       {rpcError(-32002, "it cannot be cancelled"), false},
+		"a proxy's 502": {backendtest.Reply(http.StatusBadGateway, ""), true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, run := script(t, stream(events(working, says("ROLE_AGENT", `{"text":"busy"}`))), c.reply)
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			later := false
+			attempt := backendtest.AttemptOf(`{"input":"x"}`)
+			// The task ends before its first poll, so the second request is the cancel.
+			attempt.Progress = func(agentapi.Progress) { cancel() }
+			attempt.CancelLater = func() { later = true }
+			_, err := backendtest.Open(t, run).Run(ctx, attempt)
+			require.ErrorIs(t, err, context.Canceled)
+			assert.Equal(t, c.later, later)
+		})
+	}
+}
