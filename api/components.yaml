@@ -96,7 +96,8 @@ components:
       description: The five statuses of RFC-013 section 6.3.}
     Verdict: {type: string, enum: [ALLOW, DENY]}
     ReasonCode: {type: string, enum: [NO_RULE, CONTEXT_TYPE, CONSENT_TIER, MODEL, BUDGET, RATE, CHAIN, NOT_REQUESTED,
-      SUSPENDED]}
+      SUSPENDED, CONDITION, DENY_RULE, APPROVAL_REQUIRED]}
+    Facts: {type: object, maxProperties: 16, description: "Values from the scoped context, by name. At most 4 KiB."}
     Context: {type: object, description: Values keyed by context type. Numbers and strings travel as they were written.}
 
     Details:
@@ -223,3 +224,5 @@ components:
         heartbeat_seconds: {$ref: "#/components/schemas/Count"}
         max_concurrency: {$ref: "#/components/schemas/Count"}
         max_queue: {$ref: "#/components/schemas/Count"}
+        facts: {type: object, maxProperties: 16, additionalProperties: {type: string, description: A JSON Pointer.}}
+        inputs_sha256: {$ref: "#/components/schemas/Digest"}

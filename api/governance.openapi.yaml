@@ -355,6 +355,8 @@ components:
         consent_tier: *count
         user_id: {type: string, maxLength: 256}
         context_sha256: &digest {$ref: "components.yaml#/components/schemas/Digest"}
+        inputs_sha256: *digest
+        facts: {$ref: "components.yaml#/components/schemas/Facts"}
         dry_run: {type: boolean, description: Store and reserve nothing.}
         traceparent: {type: string}
     Decision:
@@ -469,6 +471,13 @@ components:
             digest: {type: string}
             too_large: {type: boolean}
             omitted: {type: array, items: *name}
+            denies:
+              type: array
+              description: The items of `deny` that have no condition.
+              items:
+                type: object
+                required: [to, capabilities]
+                properties: {to: {type: string}, capabilities: {type: array, items: {type: string}}}
             originators:
               type: array
               items:
@@ -515,14 +524,14 @@ components:
               open_received: *count
 
     Event: {type: string, enum: [REQUEST, VERIFY, RECORD, CORRECTION, EXPIRY, ERASURE, THROTTLED, DIRECTORY,
-      SUSPEND, RESUME, LAPSE, REMOVAL, CANCEL, STOP, CHARGE]}
+      SUSPEND, RESUME, LAPSE, REMOVAL, CANCEL, STOP, CHARGE, INPUTS]}
     EntryOutcome: {type: string, enum: [ALLOW, DENY, SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED, EXPIRED]}
     Entry:
       type: object
       description: "`settlement` and `tokens` are the delegation's whole charge after the event."
       required: [version, seq, time, event, signer, hash]
       properties:
-        version: {type: integer, enum: [1]}
+        version: {type: integer, enum: [1, 2]}
         seq: *count
         time: &time {$ref: "components.yaml#/components/schemas/Time"}
         event: {$ref: "#/components/schemas/Event"}
@@ -543,6 +552,7 @@ components:
         policy_sha256: *digest
         context_sha256: *digest
         result_sha256: *digest
+        facts_sha256: *digest
         user_hash: *digest
         user_id: {type: string, description: Absent once erased.}
         user_salt: {type: string, description: Absent once erased.}

@@ -14,12 +14,17 @@ const (
 	ReasonChain        ReasonCode = "CHAIN"
 	ReasonNotRequested ReasonCode = "NOT_REQUESTED"
 	ReasonSuspended    ReasonCode = "SUSPENDED"
+	ReasonCondition    ReasonCode = "CONDITION"
+	ReasonDenyRule     ReasonCode = "DENY_RULE"
+	// ReasonApprovalRequired is for a request that needs approval and cannot get it, as when its sender cannot wait.
+	ReasonApprovalRequired ReasonCode = "APPROVAL_REQUIRED"
 )
 
 // ReasonCodes lists every reason for a DENY.
 var ReasonCodes = []ReasonCode{
 	ReasonNoRule, ReasonContextType, ReasonConsentTier, ReasonModel,
 	ReasonBudget, ReasonRate, ReasonChain, ReasonNotRequested, ReasonSuspended,
+	ReasonCondition, ReasonDenyRule, ReasonApprovalRequired,
 }
 
 // Verdict is governance's answer: ALLOW or DENY.
@@ -47,7 +52,10 @@ type Request struct {
 	ConsentTier   int          `json:"consent_tier"`
 	UserID        string       `json:"user_id,omitzero"`
 	ContextSHA256 string       `json:"context_sha256,omitzero"`
-	DryRun        bool         `json:"dry_run,omitzero"`
+	// InputsSHA256 identifies the schemas and pointers by which Facts were read from the context.
+	InputsSHA256 string `json:"inputs_sha256,omitzero"`
+	Facts        Facts  `json:"facts,omitzero"`
+	DryRun       bool   `json:"dry_run,omitzero"`
 	// Traceparent is in the body because the requests of one batch belong to different traces. It does not affect
 	// the decision.
 	Traceparent string `json:"traceparent,omitzero"`
@@ -138,6 +146,7 @@ func (m *Request) Validate(t MessageType) *Error {
 		Require(m.ConsentTier >= 0, "/consent_tier", "must not be negative"),
 		RequireLabel(m.UserID, "/user_id"),
 		requireDigest(m.ContextSHA256, "/context_sha256"),
+		requireDigest(m.InputsSHA256, "/inputs_sha256"),
 	)
 }
 

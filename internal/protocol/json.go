@@ -139,6 +139,9 @@ func unmarshal(data []byte, v any, options json.Options) *Error {
 	if err == nil {
 		return nil
 	}
+	if fault := AsError(err); fault != nil {
+		return fault
+	}
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		if errors.Is(err, jsontext.ErrDuplicateName) {
 			return Invalid(clipPointer(syntax.JSONPointer), "is a duplicate key")

@@ -31,6 +31,8 @@ type PolicyPart struct {
 	// Omitted names the other apps that have an entry of their own, so that the entry "*" is not taken for theirs. It
 	// is empty unless that entry is among Originators.
 	Omitted []string `json:"omitted,omitempty"`
+	// Denies are the items of `deny` that have no condition. They hold for every originator.
+	Denies []Rule `json:"denies,omitempty"`
 	// TooLarge says that the part is too large to send. Only Digest is set then.
 	TooLarge bool `json:"too_large,omitzero"`
 }

@@ -97,8 +97,10 @@ func (c *Capability) checkAndCompile(compiler *scope.Compiler) faults {
 	f.name(c.Output.ContextType, "/output_context_type/context_type")
 	f.label(c.Output.SchemaVersion, "/output_context_type/schema_version")
 	c.outputSchema = f.schema(c.Output.Schema, compiler.Output, "/output_context_type/schema")
+	c.compileFacts(&f)
 	c.schemaMemory = compiler.Memory() - memoryBefore
 	if len(f) == 0 {
+		c.InputsSHA256 = c.inputsDigest()
 		c.document = protocol.Marshal(c)
 		c.digest = protocol.Raw(c.document).SHA256()[:digestLength]
 	}

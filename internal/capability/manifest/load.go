@@ -58,7 +58,7 @@ type loader struct {
 func (l *loader) capability(v yamlfile.Value) *Capability {
 	v.Keys("capability_id", "description", "input_context_types", "output_context_type", "max_execution_seconds",
 		"max_tokens", "models", "consent_tier", "idempotent", "heartbeat_seconds", "max_concurrency", "max_queue",
-		"run")
+		"facts", "run")
 	output := v.Get("output_context_type").Keys("context_type", "schema_version", "description", "schema")
 	c := &Capability{
 		ID:                  v.Get("capability_id").Name(),
@@ -72,6 +72,7 @@ func (l *loader) capability(v yamlfile.Value) *Capability {
 		HeartbeatSeconds:    v.Get("heartbeat_seconds").Int(0, 0, protocol.MaxTimeoutSeconds),
 		MaxConcurrency:      v.Get("max_concurrency").Int(defaultConcurrency, 1, maxNumber),
 		MaxQueue:            v.Get("max_queue").Int(defaultQueue, 1, maxNumber),
+		Facts:               readFactPointers(v.Get("facts")),
 	}
 	for _, item := range v.Get("input_context_types").List() {
 		t := contextType(item.Keys("context_type", "schema_version", "description", "required", "schema"))

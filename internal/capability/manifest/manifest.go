@@ -65,15 +65,19 @@ type Capability struct {
 	ConsentTier int      `json:"consent_tier"`
 	Idempotent  bool     `json:"idempotent"`
 	// HeartbeatSeconds is 0 when silence does not count as an interruption.
-	HeartbeatSeconds int `json:"heartbeat_seconds,omitzero"`
-	MaxConcurrency   int `json:"max_concurrency"`
-	MaxQueue         int `json:"max_queue"`
+	HeartbeatSeconds int          `json:"heartbeat_seconds,omitzero"`
+	MaxConcurrency   int          `json:"max_concurrency"`
+	MaxQueue         int          `json:"max_queue"`
+	Facts            FactPointers `json:"facts,omitempty"`
+	// InputsSHA256 covers Inputs and Facts. It is always computed, whatever a peer's document says.
+	InputsSHA256 string `json:"inputs_sha256"`
 	// Run is zero for a capability that was parsed.
 	Run Run `json:"-"`
 
 	digest       string
 	document     []byte
 	scopeInputs  []scope.Input
+	factFinder   scope.FactFinder
 	outputSchema *scope.Schema
 	schemaMemory int
 }

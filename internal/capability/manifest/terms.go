@@ -12,6 +12,7 @@ func (c *Capability) Request(kind protocol.MessageType) *protocol.Request {
 		MaxTokens:    c.MaxTokens,
 		Models:       c.Models,
 		ConsentTier:  c.ConsentTier,
+		InputsSHA256: c.InputsSHA256,
 	}
 }
 

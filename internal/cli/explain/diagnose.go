@@ -76,6 +76,11 @@ var denialFixes = map[protocol.ReasonCode]string{
 		"or lower max_tokens of {capability} in the manifest of {to}",
 	protocol.ReasonRate:  "in the policy, raise rate.delegations of {originator}",
 	protocol.ReasonChain: "{from} must sub-delegate with its task's token, before that task ends",
+	protocol.ReasonCondition: "send a context that meets the condition, with each fact present and of the right type; " +
+		"or change that `when` in the policy",
+	protocol.ReasonDenyRule: "`deny` wins over every rule of {originator}; " +
+		"send a request that it does not cover, or change that item of `deny` in the policy",
+	protocol.ReasonApprovalRequired: "upgrade the sidecar of {from}, so that it can wait for an approval",
 	protocol.ReasonSuspended: "`imdp suspensions` with governance's config says who suspended it and why; " +
 		"`imdp resume` lifts that",
 	protocol.ReasonNotRequested: "{from} and {to} must use the same governance server, " +

@@ -13,8 +13,9 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Version is the format of the entries that this program writes and checks.
-const Version = 1
+// Version is the newest format of entries. Format 2 adds FactsSHA256. An entry without that keeps format 1, so the log
+// of a mesh that uses no facts can still be checked by the first release.
+const Version = 2
 
 // Event says what an entry is about.
 type Event string
@@ -29,6 +30,8 @@ const (
 	EventErasure    Event = "ERASURE"
 	EventThrottled  Event = "THROTTLED"
 	EventDirectory  Event = "DIRECTORY"
+	// EventInputs is a change of a capability's inputs_sha256.
+	EventInputs Event = "INPUTS"
 )
 
 // The events of stopping work. In those of a suspension, RuleID is its id, and Delegate the app that it names.
@@ -47,7 +50,7 @@ const (
 // Events lists every event.
 var Events = []Event{
 	EventRequest, EventVerify, EventRecord, EventCorrection, EventExpiry, EventErasure, EventThrottled, EventDirectory,
-	EventSuspend, EventResume, EventLapse, EventRemoval, EventCancel, EventStop, EventCharge,
+	EventSuspend, EventResume, EventLapse, EventRemoval, EventCancel, EventStop, EventCharge, EventInputs,
 }
 
 // operatorPrefix has a character that no app id can have, so no app can pass for an operator.
@@ -107,6 +110,8 @@ type Entry struct {
 	PolicySHA256  string `json:"policy_sha256,omitzero"`
 	ContextSHA256 string `json:"context_sha256,omitzero"`
 	ResultSHA256  string `json:"result_sha256,omitzero"`
+	// FactsSHA256 is the FactsDigest of a REQUEST that stated facts.
+	FactsSHA256 string `json:"facts_sha256,omitzero"`
 
 	User
 	Hash string `json:"hash"`
@@ -132,6 +137,12 @@ func (u User) Erased() bool { return u.UserHash != "" && u.UserID == "" }
 
 func (u User) sum() string { return protocol.Raw(u.UserSalt + "\n" + u.UserID).SHA256() }
 
+// FactsDigest is what the log holds of facts. The salt is stored with the facts, so once they are gone, nobody can
+// find them again by trying likely values.
+func FactsDigest(salt string, facts protocol.Facts) string {
+	return protocol.Raw(salt + "\n" + string(facts)).SHA256()
+}
+
 // Head identifies the last entry of a log. For an empty log it is the zero value.
 type Head struct {
 	Seq  int64  `json:"seq"`
@@ -143,10 +154,18 @@ func Time(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z"
 
 // Append sets the number and the hash of e as the entry that follows h, and then moves h to e.
 func (h *Head) Append(e *Entry) {
-	e.Version = Version
+	e.Version = e.format()
 	e.Seq = h.Seq + 1
 	e.Hash = e.sum(h.Hash)
 	*h = Head{e.Seq, e.Hash}
+}
+
+// format returns the oldest format that can hold e.
+func (e *Entry) format() int {
+	if e.FactsSHA256 == "" {
+		return 1
+	}
+	return 2
 }
 
 // sum hashes the fields, one to a line. It covers values and not their JSON,
@@ -154,13 +173,16 @@ func (h *Head) Append(e *Entry) {
 func (e *Entry) sum(previous string) string {
 	text := make([]byte, 0, 1024)
 	for _, field := range [...]string{
-		"IMDP-AUDIT-V1", previous, strconv.FormatInt(e.Seq, 10), e.Time, string(e.Event), e.Signer,
+		"IMDP-AUDIT-V" + strconv.Itoa(e.format()), previous, strconv.FormatInt(e.Seq, 10), e.Time, string(e.Event), e.Signer,
 		string(e.DelegationID), string(e.ParentID), e.Originator, e.Delegate, e.CapabilityID,
 		e.Outcome, string(e.ReasonCode), e.Reason, e.RuleID, string(e.ErrorCode),
 		strconv.FormatInt(e.DurationMS, 10), string(e.Settlement), strconv.FormatInt(e.Tokens, 10),
 		e.PolicySHA256, e.ContextSHA256, e.ResultSHA256, e.UserHash,
 	} {
 		text = append(append(text, field...), '\n')
+	}
+	if e.FactsSHA256 != "" {
+		text = append(append(text, e.FactsSHA256...), '\n')
 	}
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:])

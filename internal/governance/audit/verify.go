@@ -39,7 +39,7 @@ func (v *Verifier) Check(line []byte) error {
 		return fmt.Errorf("entry %d is missing: entry %d stands in its place", want, e.Seq)
 	case e.Seq < want:
 		return fmt.Errorf("entry %d is missing or out of order: entry %d stands in its place", want, e.Seq)
-	case e.Version != Version || e.Hash != e.sum(v.Head.Hash):
+	case e.Version != e.format() || e.Hash != e.sum(v.Head.Hash):
 		return fmt.Errorf(
 			"entry %d was altered, or the one before was and got a new hash: its own does not follow from them",
 			want,

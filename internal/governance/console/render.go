@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"imdp/internal/platform/httpx"
+	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
 )
 
@@ -18,6 +19,7 @@ var templates = sync.OnceValues(func() (*template.Template, error) {
 		"statuses": func() []protocol.Status { return statuses },
 		"reasons":  func() []protocol.ReasonCode { return protocol.ReasonCodes },
 		"clip":     protocol.Clip,
+		"fact":     plain.JSON,
 		"link":     link,
 		"number":   humanize.Comma,
 		"short":    short,

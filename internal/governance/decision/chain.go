@@ -49,6 +49,8 @@ func (c provenChain) newDelegation(id protocol.ID, delegate, capabilityID string
 	}
 	if c.root != nil {
 		d.User = c.root.User
+		d.Claims = c.root.Claims
+		d.Terms.UserVerified = c.root.Terms.UserVerified
 	}
 	return d
 }

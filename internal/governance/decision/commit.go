@@ -88,6 +88,9 @@ func (s *Service) update(fn func(*judge)) error {
 	var j *judge
 	err := s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
 		j = &judge{Batch: b, policy: s.Policy(), limits: s.limits}
+		if j.policy.BeyondRules() {
+			b.ShutOutFirstRelease()
+		}
 		fn(j)
 	})
 	if err == nil {

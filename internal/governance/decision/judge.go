@@ -63,6 +63,9 @@ func (j *judge) appendDecision(
 	e.ReasonCode = decision.ReasonCode
 	e.Reason = decision.Reason
 	e.ContextSHA256 = strings.ToLower(r.ContextSHA256)
+	if r.MessageType == protocol.TypeRequest {
+		e.FactsSHA256 = d.FactsSHA256
+	}
 	j.Append(e)
 	return protocol.Ruling{Decision: decision}
 }
@@ -86,13 +89,4 @@ func (j *judge) denyOutsider(signer string, r *protocol.Request, denial *protoco
 
 func deny(code protocol.ReasonCode, format string, args ...any) *protocol.Decision {
 	return &protocol.Decision{Decision: protocol.Deny, ReasonCode: code, Reason: fmt.Sprintf(format, args...)}
-}
-
-// shortList joins the first few names, so that a stored reason stays short however many names a request lists.
-func shortList(names []string) string {
-	const most = 5
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
 }

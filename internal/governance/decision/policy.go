@@ -2,72 +2,90 @@ package decision
 
 import (
 	"cmp"
+	"time"
 
+	"imdp/internal/governance/condition"
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/policy"
 	"imdp/internal/protocol"
-	"imdp/internal/protocol/rules"
 )
 
 // checkPolicy applies the originator's policy, whoever the sender is (RFC 8.3), and sets the rule and the terms of d.
 // It returns a denial, or nil. The budget and the rate are checked last, so that a sender is told to wait only when
 // waiting can help.
-func (j *judge) checkPolicy(c provenChain, r *protocol.Request, d *ledger.Delegation) *protocol.Decision {
-	if broken := c.apps.CheckHop(r.Delegate); broken != nil { // RFC 8.1, 8.2
+func (j *judge) checkPolicy(c provenChain, d *ledger.Delegation) *protocol.Decision {
+	if broken := c.apps.CheckHop(d.Delegate); broken != nil { // RFC 8.1, 8.2
 		return deny(protocol.ReasonChain,
 			"%s; the work needs a shorter chain, in which no app comes twice",
 			broken.Message)
 	}
-	via := ""
-	if c.root != nil {
-		if !c.root.Open() {
-			return parentEnded()
-		}
-		via = c.apps.Sender()
+	if c.root != nil && !c.root.Open() {
+		return parentEnded()
 	}
-	o := j.policy.Originator(r.AppID)
-	if o == nil {
-		return deny(protocol.ReasonNoRule,
-			"the policy has no entry for %s; add one under originators, with a rule that allows %s",
-			r.AppID, describeHop(r, via))
+	var labels ledger.Labels
+	if j.policy.ReadsLabels() {
+		labels = j.Labels()
 	}
-	match, models := o.Judge(via, rules.Hop{
-		To:           r.Delegate,
-		Capability:   r.CapabilityID,
-		ContextTypes: d.Terms.ContextTypes,
-		ConsentTier:  r.ConsentTier,
-		Models:       r.Models,
-	})
-	d.RuleID = match.RuleID
-	switch match.Reason {
-	case "":
-	case protocol.ReasonNoRule:
-		return deny(match.Reason, "no rule of %s allows %s; add one to its may_delegate", r.AppID, describeHop(r, via))
-	case protocol.ReasonContextType:
-		return deny(match.Reason,
-			"rule %s of %s does not allow the context %s; "+
-				"add that to the rule's context_types, or leave it out of the context",
-			match.RuleID, r.AppID, shortList(match.Missing))
-	case protocol.ReasonConsentTier:
-		return deny(protocol.ReasonConsentTier,
-			"%s needs consent tier %d and %s has %d; raise its consent_tier",
-			r.CapabilityID, r.ConsentTier, r.AppID, o.ConsentTier)
-	default:
-		return deny(protocol.ReasonModel,
-			"%s may use none of the models of %s (%s); add one of them to its models",
-			r.AppID, r.CapabilityID, shortList(r.Models))
+	verdict := j.policy.Judge(new(PolicyRequest(d, labels, j.Now)))
+	d.RuleID = verdict.RuleID
+	if verdict.ReasonCode != "" {
+		return deny(verdict.ReasonCode, "%s", verdict.Reason)
 	}
-	d.Terms.Models = models
+	if verdict.Approval != nil {
+		return deny(protocol.ReasonApprovalRequired,
+			"rule %s of %s needs approval by %s, and the sender cannot wait for it",
+			verdict.RuleID, d.Originator, verdict.Approval.By)
+	}
+	o := verdict.Originator
+	d.Terms.ReadFacts = verdict.ReadFacts
+	d.Terms.Models = verdict.Models
 	d.Terms.ConsentTier = o.ConsentTier
 	if o.Budget != nil {
 		d.Terms.DefaultMaxTokens = o.Budget.DefaultMaxTokens
 	}
-	d.Terms.MaxTokens = cmp.Or(r.MaxTokens, d.Terms.DefaultMaxTokens)
-	return j.checkBudgetAndRate(o, r.AppID, reservation(d))
+	d.Terms.MaxTokens = cmp.Or(d.Terms.Needs.MaxTokens, d.Terms.DefaultMaxTokens)
+	return j.checkBudgetAndRate(o, d.Originator, reservation(d))
 }
 
-func describeHop(r *protocol.Request, via string) string {
-	if via != "" {
-		via = " via " + via
+// PolicyRequest returns what a policy judges of a delegation. It uses only what the ledger keeps, so a past request can
+// be judged again. That is exact unless d.Terms.Needs is nil or d.FactsErased().
+func PolicyRequest(d *ledger.Delegation, labels ledger.Labels, now time.Time) policy.Request {
+	app := func(id string) condition.App {
+		own, listed := labels[id]
+		return condition.App{ID: id, Labels: own, Unlisted: !listed}
 	}
-	return r.CapabilityID + " at " + r.Delegate + via
+	chain := d.Key.ID().Chain(d.Originator)
+	r := policy.Request{
+		Input: condition.Input{
+			Facts: d.Facts,
+			User: condition.User{
+				ID: d.User.UserID, Verified: d.Terms.UserVerified, Claims: d.Claims, Erased: d.User.Erased(),
+			},
+			Originator: app(d.Originator),
+			Sender:     app(chain.Sender()),
+			Delegate:   app(d.Delegate),
+			Capability: condition.Capability{ID: d.CapabilityID, InputsSHA256: d.Terms.InputsSHA256},
+			Depth:      len(chain),
+			Now:        now,
+		},
+		ContextTypes: d.Terms.ContextTypes,
+	}
+	if needs := d.Terms.Needs; needs != nil {
+		r.ConsentTier = needs.ConsentTier
+		r.Models = needs.Models
+	}
+	return r
+}
+
+// SetPolicy applies p to new requests. Delegations that were already allowed keep their terms.
+func (s *Service) SetPolicy(p *policy.Policy) {
+	s.policy.Store(p)
+	if !p.BeyondRules() {
+		return
+	}
+	// A replica of the first release cannot load this policy, and would go on with its last one. Each transaction
+	// shuts such replicas out, and this one does so without waiting for a request.
+	if err := s.update(func(*judge) {}); err != nil {
+		s.opts.Log.Warn().Err(err).Msg("cannot shut out replicas that know no conditions; the next decision will")
+	}
 }

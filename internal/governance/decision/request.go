@@ -15,8 +15,8 @@ import (
 // grace is how long an ALLOW waits for its record after its timeout has passed.
 const grace = time.Minute
 
-// maxDeniedTypes is how many context types are stored with a denial. Only the console reads them.
-const maxDeniedTypes = 16
+// maxDeniedNames is the most context types, and the most models, that are stored with a denial.
+const maxDeniedNames = 16
 
 // request answers a REQUEST (RFC 5.1, steps 4 and 5).
 func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
@@ -33,12 +33,13 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 	d.ContextSHA256 = strings.ToLower(r.ContextSHA256)
 	d.Terms.Fingerprint = fingerprint(r)
 	d.Terms.ContextTypes = asSet(r.ContextTypes)
+	keepStated(d, r)
 	if c.root == nil {
 		d.User.UserID = r.UserID
 	}
 	denial := j.checkNotStopped(d)
 	if denial == nil {
-		denial = j.checkPolicy(c, r, d)
+		denial = j.checkPolicy(c, d)
 	}
 	if denial != nil {
 		d.Decision = protocol.Deny
@@ -60,7 +61,10 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 		d.Status = protocol.StatusRejected
 		d.ErrorCode = protocol.CodeGovernanceDenied
 		d.ClosedAt = d.CreatedAt
-		d.Terms.ContextTypes = d.Terms.ContextTypes[:min(len(d.Terms.ContextTypes), maxDeniedTypes)]
+		if max(len(d.Terms.ContextTypes), len(r.Models)) > maxDeniedNames {
+			d.Terms.ContextTypes = d.Terms.ContextTypes[:min(len(d.Terms.ContextTypes), maxDeniedNames)]
+			d.Terms.Needs = nil
+		}
 		return j.appendDecision(signer, r, d, decisionOf(d))
 	}
 	d.Status = protocol.StatusPending
@@ -86,7 +90,8 @@ func (j *judge) answerRepeat(d *ledger.Delegation, r *protocol.Request) protocol
 		// The delegation's record arrived before its REQUEST.
 		const reason = "this delegation is already recorded as ended; new work needs a new delegation_id"
 		return protocol.Ruling{Decision: deny(protocol.ReasonChain, reason)}
-	case d.Terms.Fingerprint != fingerprint(r) || d.Terms.ParentID == "" && !isForUser(d, r.UserID):
+	case d.Terms.Fingerprint != fingerprint(r) || !repeatsFacts(d, r) ||
+		d.Terms.ParentID == "" && !isForUser(d, r.UserID):
 		const message = "this delegation_id was already requested on other terms; repeat those, or use a new id"
 		return protocol.Ruling{Error: protocol.Errorf(protocol.CodeDelegationConflict, message)}
 	case d.Decision == protocol.Allow:

@@ -71,9 +71,6 @@ func New(opts Options) *Service {
 	return s
 }
 
-// SetPolicy applies p to new requests. Delegations that were already allowed keep their terms.
-func (s *Service) SetPolicy(p *policy.Policy) { s.policy.Store(p) }
-
 // Policy returns the current policy.
 func (s *Service) Policy() *policy.Policy { return s.policy.Load() }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/policy"
 	"imdp/internal/protocol"
 	"imdp/internal/protocol/rules"
 )
@@ -32,6 +33,7 @@ func (j *judge) verify(signer string, r *protocol.Request) protocol.Ruling {
 	} else if !j.limits.denials.Allow(signer) {
 		return throttled(decision)
 	}
+	j.noteInputs(d, r)
 	return j.appendDecision(signer, r, d, decision)
 }
 
@@ -56,7 +58,7 @@ func (j *judge) compareWithAllow(d *ledger.Delegation, r *protocol.Request) *pro
 			return parentEnded()
 		}
 	}
-	if denial := checkSameWork(d, r); denial != nil {
+	if denial := cmp.Or(checkSameWork(d, r), checkSameFacts(d, r)); denial != nil {
 		return denial
 	}
 	return coverNeeds(d, r)
@@ -74,7 +76,7 @@ func checkSameWork(d *ledger.Delegation, r *protocol.Request) *protocol.Decision
 		return deny(protocol.ReasonContextType,
 			"the context types that were sent are not those of the ALLOW (%s); "+
 				"the sender must request the ones that it sends",
-			cmp.Or(shortList(d.Terms.ContextTypes), "none"))
+			cmp.Or(policy.ShortList(d.Terms.ContextTypes), "none"))
 	case d.ContextSHA256 != "" && !strings.EqualFold(d.ContextSHA256, r.ContextSHA256):
 		return deny(protocol.ReasonNotRequested,
 			"context_sha256 is not that of the ALLOW; the sender must send the context that it requested")
@@ -120,7 +122,7 @@ func coverNeeds(d *ledger.Delegation, need *protocol.Request) *protocol.Decision
 	case !anyModel:
 		return deny(protocol.ReasonModel,
 			"the ALLOW gives none of the models of %s (%s); "+requestAgain,
-			d.CapabilityID, shortList(need.Models))
+			d.CapabilityID, policy.ShortList(need.Models))
 	case terms.MaxTokens != nil && *tokens > *terms.MaxTokens:
 		return deny(protocol.ReasonBudget,
 			"%s needs %d tokens reserved and the ALLOW has %d; "+requestAgain,

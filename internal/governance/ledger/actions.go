@@ -72,6 +72,6 @@ func (b *Batch) AllowedBelow(d *Delegation) []Key {
 
 // Correct replaces the charge of a closed ALLOW for good.
 func (b *Batch) Correct(d *Delegation, tokens int64) {
-	b.shutOutFirstRelease()
+	b.ShutOutFirstRelease()
 	b.Charge(d, audit.Corrected, tokens)
 }

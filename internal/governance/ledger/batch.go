@@ -64,7 +64,7 @@ func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 			return cmp.Or(b.err, errors.New("the audit log's head is missing"))
 		}
 		if b.cache == nil || b.cache.head != b.head {
-			b.cache = newCache()
+			b.cache = b.cache.renewed()
 		}
 		b.Now = clock()
 		b.entryTime = audit.Time(b.Now)

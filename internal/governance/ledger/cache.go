@@ -14,11 +14,29 @@ type cache struct {
 	used  map[Window]int64
 	users map[string]audit.User
 	// suspensions is nil until they are needed.
-	suspensions []Suspension
+	suspensions      []Suspension
+	labelsAreCurrent bool
+
+	// labels and inputs are checked by other means than the head, so renewed keeps them.
+	labels publishedLabels
+	inputs map[capabilityKey]seenInputs
 }
 
 func newCache() *cache {
-	return &cache{open: map[Key]*Delegation{}, used: map[Window]int64{}, users: map[string]audit.User{}}
+	return &cache{
+		open: map[Key]*Delegation{}, used: map[Window]int64{}, users: map[string]audit.User{},
+		inputs: map[capabilityKey]seenInputs{},
+	}
+}
+
+// renewed returns the cache to use after another replica has written. c may be nil.
+func (c *cache) renewed() *cache {
+	fresh := newCache()
+	if c != nil {
+		fresh.labels = c.labels
+		fresh.inputs = c.inputs
+	}
+	return fresh
 }
 
 // update takes over the head and the delegations of a batch that has been committed.

@@ -43,6 +43,9 @@ type Delegation struct {
 	CreatedAt    int64
 	// ContextSHA256 is the digest that its REQUEST stated, or "". It is stored only in its first audit entry.
 	ContextSHA256 string
+	// FactsSHA256 is the salted digest of the facts, or "" if there were none. It is stored in the same place.
+	FactsSHA256 string
+	Personal
 
 	// Decision is empty for a delegation that was only recorded.
 	Decision   protocol.Verdict
@@ -90,6 +93,20 @@ type Terms struct {
 	RetryAfterSeconds int    `json:"r,omitzero"`
 	// Stated is zero for a denial, and for an ALLOW that an earlier version stored.
 	Stated Stated `json:"s,omitzero"`
+	// Needs is nil if the REQUEST was not stored whole: by an earlier version, or as a denial with very long lists.
+	Needs        *Needs `json:"n,omitzero"`
+	InputsSHA256 string `json:"i,omitzero"`
+	// ReadFacts says that the ALLOW depends on the facts or on InputsSHA256.
+	ReadFacts bool `json:"rf,omitzero"`
+	// UserVerified says that the user of the chain was named by a token that governance has checked.
+	UserVerified bool `json:"v,omitzero"`
+}
+
+// Needs is what a REQUEST said that its capability needs.
+type Needs struct {
+	Models      []string `json:"m,omitempty"`
+	ConsentTier int      `json:"t,omitzero"`
+	MaxTokens   *int64   `json:"x,omitzero"`
 }
 
 // Stated is the part of a REQUEST that its VERIFY must agree with and that the other terms do not show.
@@ -105,8 +122,9 @@ type Stated struct {
 const selectDelegations = `SELECT a.seq, a.chain_key, a.originator, a.delegate, a.capability_id, a.user_hash, u.user_id,
 	a.created_at, a.decision, a.rule_id, a.reason_code, a.reason, a.terms, a.budget_ms, a.status, a.error_code,
 	a.duration_ms, a.verified_at, a.recorded_at, a.closed_at, a.expires_at, a.settlement, a.tokens,
-	(SELECT context_sha256 FROM audit WHERE seq = a.seq)
-	FROM delegations a LEFT JOIN users u ON u.user_hash = a.user_hash`
+	(SELECT context_sha256 FROM audit WHERE seq = a.seq), (SELECT facts_sha256 FROM audit WHERE seq = a.seq),
+	f.facts, f.salt, f.claims
+	FROM delegations a LEFT JOIN users u ON u.user_hash = a.user_hash LEFT JOIN facts f ON f.seq = a.seq`
 
 func scanDelegation(row sqldb.Row) (*Delegation, error) {
 	d := &Delegation{}
@@ -115,7 +133,8 @@ func scanDelegation(row sqldb.Row) (*Delegation, error) {
 		&d.Seq, &key, &d.Originator, &d.Delegate, &d.CapabilityID, digest(&d.User.UserHash), text(&d.User.UserID),
 		&d.CreatedAt, text(&d.Decision), text(&d.RuleID), text(&d.ReasonCode), text(&d.Reason), &terms, &d.BudgetMS,
 		text(&d.Status), text(&d.ErrorCode), &d.DurationMS, &d.VerifiedAt, &d.RecordedAt, &d.ClosedAt, &d.ExpiresAt,
-		text(&d.Settlement), &d.Tokens, digest(&d.ContextSHA256),
+		text(&d.Settlement), &d.Tokens, digest(&d.ContextSHA256), digest(&d.FactsSHA256),
+		text(&d.Facts), text(&d.FactsSalt), (*[]byte)(&d.Claims),
 	)
 	if err != nil {
 		return nil, err
@@ -159,4 +178,5 @@ func (d *Delegation) write(tx sqldb.Tx, before *State) {
 		protocol.Marshal(&d.Terms), d.BudgetMS,
 	}
 	tx.Queue(insertDelegation, append(state, fixed...)...)
+	d.writePersonal(tx)
 }

@@ -79,8 +79,9 @@ func (b *Batch) DirectoryVersion() (version int64) {
 	return version
 }
 
-// PutDirectory replaces the directory. It must come with an audit entry.
+// PutDirectory replaces the directory. The next audit entry must be that of its publication.
 func (b *Batch) PutDirectory(version int64, apps []protocol.DirectoryApp) {
+	b.putLabels(version, apps)
 	digest := DirectoryDigest(apps)
 	b.tx.Queue(`INSERT INTO directory (id, version, apps, digest, confirmations) VALUES (1, ?, ?, ?, 0)
 		ON CONFLICT (id) DO UPDATE SET version = excluded.version, apps = excluded.apps, digest = excluded.digest`,

@@ -36,8 +36,8 @@ func (s *Store) lockHead(b *Batch) bool {
 	return false
 }
 
-// shutOutFirstRelease moves the head, unless it has been moved already.
-func (b *Batch) shutOutFirstRelease() {
+// ShutOutFirstRelease moves the head, unless it has been moved already.
+func (b *Batch) ShutOutFirstRelease() {
 	if !b.headMoved {
 		b.tx.Queue(`INSERT INTO moved_head SELECT seq, hash, 0 FROM audit_head`)
 		b.tx.Queue(`DELETE FROM audit_head`)

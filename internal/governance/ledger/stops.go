@@ -31,7 +31,7 @@ type order struct {
 
 // OrderStop tells the sender and the delegate of d to end it. The order is kept until the given time.
 func (b *Batch) OrderStop(d *Delegation, reason string, until time.Time) {
-	b.shutOutFirstRelease()
+	b.ShutOutFirstRelease()
 	id := d.Key.ID()
 	stop := protocol.Stop{Seq: b.nextStopSeq(), Originator: d.Originator, DelegationID: id, Reason: reason}
 	// The two differ, because no app comes twice in an allowed chain.

@@ -36,6 +36,8 @@ type Store struct {
 func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 	// Sub fails only for a malformed name.
 	opts.Migrations, _ = fs.Sub(migrations, "migrations")
+	// Facts can fill whole pages, which SQLite would otherwise free without overwriting them.
+	opts.Erases = true
 	db, err := sqldb.Open(ctx, opts)
 	if err != nil {
 		return nil, err

@@ -81,7 +81,7 @@ func (b *Batch) Suspensions() []Suspension {
 
 // Suspend stores a suspension with its audit entry, and a job that stops the open work which it matches.
 func (b *Batch) Suspend(s Suspension, e audit.Entry) StopJob {
-	b.shutOutFirstRelease()
+	b.ShutOutFirstRelease()
 	b.setSuspensions(append(b.Suspensions(), s))
 	var endsAt int64
 	if !s.EndsAt.IsZero() {

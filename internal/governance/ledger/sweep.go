@@ -50,7 +50,6 @@ func (s *Store) Prune(ctx context.Context, cutoff time.Time) error {
 // pruneDelegations needs no index by age. Rows are numbered in order of arrival, so it reads from the first row until
 // it reaches rows that were created after the cutoff.
 func (s *Store) pruneDelegations(ctx context.Context, cutoff int64) error {
-	const remove = `DELETE FROM delegations WHERE seq > ? AND seq <= ? AND closed_at > 0 AND closed_at < ?`
 	var last int64
 	for more := true; more; {
 		after := last
@@ -64,11 +63,23 @@ func (s *Store) pruneDelegations(ctx context.Context, cutoff int64) error {
 			return err
 		}, `SELECT seq, created_at, closed_at FROM delegations WHERE seq > ? ORDER BY seq LIMIT ?`, after, sweepSize)
 		if err == nil && due {
-			_, err = s.db.Exec(remove, after, last, cutoff)
+			err = s.deleteClosed(after, last, cutoff)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// deleteClosed deletes the delegations in a range that closed before the cutoff, and what was kept only for them.
+func (s *Store) deleteClosed(after, last, cutoff int64) error {
+	return s.db.Tx(func(tx sqldb.Tx) error {
+		tx.Queue(`DELETE FROM delegations WHERE seq > ? AND seq <= ? AND closed_at > 0 AND closed_at < ?`,
+			after, last, cutoff)
+		tx.Queue(`DELETE FROM facts WHERE seq > ? AND seq <= ?
+			AND NOT EXISTS (SELECT 1 FROM delegations d WHERE d.seq = facts.seq)`, after, last)
+		tx.Queue(pruneLabels, last)
+		return nil
+	})
 }

@@ -31,12 +31,13 @@ func (b *Batch) findUser(id string) (user audit.User, found bool) {
 	return user, found
 }
 
-// Erase deletes a user's id and salt. It returns the user's hash, and whether the user was known.
+// Erase deletes a user's id, salt, facts and claims. It returns the user's hash, and whether the user was known.
 // It needs a batch of its own. It also needs an audit entry, which makes other replicas drop their caches.
 func (b *Batch) Erase(id string) (audit.User, bool) {
 	user, found := b.findUser(id)
 	if found {
 		b.cache = newCache()
+		b.tx.Queue(`DELETE FROM facts WHERE user_hash = ?`, binary(user.UserHash))
 		b.tx.Queue(`DELETE FROM users WHERE user_id = ?`, id)
 	}
 	return audit.User{UserHash: user.UserHash}, found

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"imdp/internal/governance/condition"
 	"imdp/internal/platform/yamlfile"
 	"imdp/internal/protocol"
 	"imdp/internal/protocol/rules"
@@ -20,8 +21,11 @@ func Load(path string) (*Policy, error) {
 	}
 	p := &Policy{SHA256: protocol.Raw(file.Data).SHA256(), byAppID: map[string]*Originator{}}
 	names := yamlfile.Distinct{}
-	for _, v := range file.Root().Keys("originators").Get("originators").List() {
-		o := readOriginator(v)
+	l := &loader{Policy: p, compiled: map[string]*condition.Condition{}}
+	root := file.Root().Keys("deny", "originators")
+	l.readDenies(root.Get("deny"))
+	for _, v := range root.Get("originators").List() {
+		o := l.readOriginator(v)
 		names.Add(v.Get("app_id"), o.AppID)
 		p.originators = append(p.originators, o)
 		p.byAppID[o.AppID] = o
@@ -33,7 +37,7 @@ func Load(path string) (*Policy, error) {
 	return p, nil
 }
 
-func readOriginator(v yamlfile.Value) *Originator {
+func (l *loader) readOriginator(v yamlfile.Value) *Originator {
 	v.Keys("app_id", "consent_tier", "models", "budget", "rate", "may_delegate")
 	o := &Originator{}
 	permissions := protocol.Permissions{
@@ -61,13 +65,14 @@ func readOriginator(v yamlfile.Value) *Originator {
 		rule := readRule(item, i)
 		ids.Add(item.Get("id"), rule.ID)
 		permissions.Rules = append(permissions.Rules, rule)
+		o.Guards = append(o.Guards, l.readGuard(item))
 	}
 	o.Set = rules.NewSet(permissions)
 	return o
 }
 
 func readRule(v yamlfile.Value, position int) Rule {
-	v.Keys("id", "to", "via", "capabilities", "context_types")
+	v.Keys("id", "to", "via", "capabilities", "context_types", "when", "approval")
 	rule := Rule{
 		ID:           fmt.Sprintf("#%d", position+1),
 		To:           pattern(v.Get("to")),

@@ -27,6 +27,7 @@ func (p *Policy) Part(appID string) *protocol.PolicyPart {
 	if part.TooLarge {
 		return part
 	}
+	part.Denies = all.denied.Rules
 	var entries []*entry
 	entries, part.Omitted = all.concerning(appID)
 	for _, e := range entries {
@@ -45,6 +46,8 @@ type parts struct {
 	policy *Policy
 	// entries are in the order of their app ids, so that moving one in the file changes no part.
 	entries []*entry
+	// denied has the items of `deny` that have no condition. It is in every part.
+	denied piece
 	// summaries holds a summary for each app that has asked.
 	summaries sync.Map
 }
@@ -70,7 +73,8 @@ type summary struct {
 }
 
 func newParts(p *Policy) *parts {
-	all := &parts{policy: p}
+	all := &parts{policy: p, denied: piece{Permissions: protocol.Permissions{Rules: p.unconditionalDenies()}}}
+	all.denied.measure()
 	for _, o := range p.originators {
 		all.entries = append(all.entries, newEntry(o))
 	}
@@ -138,7 +142,8 @@ func (all *parts) summary(appID string) summary {
 	names := protocol.Marshal(omitted)
 	hash := sha256.New()
 	hash.Write(names)
-	s := summary{size: len(names)}
+	hash.Write(all.denied.digest[:])
+	s := summary{size: len(names) + all.denied.size}
 	for _, e := range entries {
 		for _, p := range []*piece{&e.shared, e.byVia[appID]} {
 			if p != nil {

@@ -1,5 +1,6 @@
 // Package policy reads the policy file, which says what each originator may delegate and on what terms (RFC-013
-// section 8.3). Whatever the file does not allow is denied. The package keeps no state and does not use the store.
+// section 8.3). Whatever the file does not allow is denied. Judge applies it to a request. The package keeps no state
+// and does not use the store.
 package policy
 
 import (
@@ -17,8 +18,10 @@ type Policy struct {
 	// SHA256 is the digest of the file, in hexadecimal.
 	SHA256 string
 
-	originators []*Originator
-	byAppID     map[string]*Originator
+	originators              []*Originator
+	byAppID                  map[string]*Originator
+	denies                   []Deny
+	beyondRules, readsLabels bool
 	// parts is built by the first call, so that a command that only checks the file does not pay for it.
 	parts func() *parts
 }
@@ -34,9 +37,17 @@ func (p *Policy) Originator(appID string) *Originator {
 // Originators lists the entries in the file's order.
 func (p *Policy) Originators() []*Originator { return p.originators }
 
+// BeyondRules reports whether the policy has a `deny`, a `when` or an `approval`.
+func (p *Policy) BeyondRules() bool { return p.beyondRules }
+
+// ReadsLabels reports whether some condition needs the labels of an app.
+func (p *Policy) ReadsLabels() bool { return p.readsLabels }
+
 // Originator is what one app is allowed to do. It applies to every hop of the chains that the app starts.
 type Originator struct {
 	*rules.Set
+	// Guards has one item for each of the rules.
+	Guards []Guard
 	// Budget and Rate are nil when unlimited.
 	Budget *Budget
 	Rate   *Rate

@@ -2,9 +2,11 @@
 package plain
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 )
 
 // Acts reports whether a terminal would act on r: start an escape sequence, move the cursor or reorder a line.
@@ -20,6 +22,23 @@ func Line(s string) string {
 			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}
+
+// JSON returns compact JSON, such as a fact, for a person who decides by it. The value stays the same, but each
+// character that acts, is invisible or looks like a space is written as an escape.
+func JSON(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) &&
+			!unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector) {
+			b.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&b, `\u%04x`, unit)
 		}
 	}
 	return b.String()

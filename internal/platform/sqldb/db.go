@@ -31,7 +31,9 @@ type Options struct {
 	Migrations fs.FS
 	// Lease is how long a stalled process may keep a transaction open on PostgreSQL. Zero means for ever.
 	Lease time.Duration
-	Log   zerolog.Logger
+	// Erases makes SQLite overwrite all that is deleted, also where that needs an extra write.
+	Erases bool
+	Log    zerolog.Logger
 }
 
 // Row is one row of a query's answer.

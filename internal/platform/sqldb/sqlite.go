@@ -89,6 +89,11 @@ func (s *sqlite) open(ctx context.Context, opts Options) (secret []byte, err err
 		return nil, err
 	}
 	s.resources = append(s.resources, writerConn)
+	if opts.Erases {
+		if _, err := writerConn.ExecContext(ctx, "PRAGMA secure_delete = ON"); err != nil {
+			return nil, err
+		}
+	}
 	s.writer.prepare = writerConn.PrepareContext
 
 	readerPool, err := s.connect(path, readerPragmas)

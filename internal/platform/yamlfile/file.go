@@ -35,6 +35,8 @@ type File struct {
 	problems Problems
 	// faulty holds the keys that already have a problem, so that one mistake is reported only once.
 	faulty map[string]bool
+	// lines is nil until a place inside a value is needed.
+	lines []string
 }
 
 // Read parses the file at path. It fails only if the file cannot be read or is not valid YAML. Other problems are

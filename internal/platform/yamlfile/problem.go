@@ -17,16 +17,21 @@ type Problem struct {
 	// File is the path as it was given, or the variable or flag that overrides the file.
 	File string `json:"file"`
 	// Line is 0 when the problem has no place in the file.
-	Line    int    `json:"line,omitzero"`
+	Line int `json:"line,omitzero"`
+	// Column is set only for a mistake inside a value, such as a condition.
+	Column  int    `json:"column,omitzero"`
 	Key     string `json:"key,omitzero"`
 	Message string `json:"message"`
 }
 
-// String has the form FILE:LINE: KEY: MESSAGE, which editors can jump to.
+// String has the form FILE:LINE[:COLUMN]: KEY: MESSAGE, which editors can jump to.
 func (p Problem) String() string {
 	where := p.File
 	if p.Line > 0 {
 		where = fmt.Sprintf("%s:%d", where, p.Line)
+	}
+	if p.Column > 0 {
+		where = fmt.Sprintf("%s:%d", where, p.Column)
 	}
 	if p.Key != "" {
 		where += ": " + p.Key

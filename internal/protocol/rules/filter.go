@@ -10,7 +10,8 @@ import (
 // Part is a sidecar's part of the policy, ready for matching. A nil *Part knows no rules.
 type Part struct {
 	// sets has nil for an originator whose entry was omitted.
-	sets map[string]*Set
+	sets   map[string]*Set
+	denies Denies
 }
 
 // NewPart indexes what governance has sent. It returns nil if that holds no rules to go by.
@@ -18,7 +19,7 @@ func NewPart(sent *protocol.PolicyPart) *Part {
 	if sent == nil || sent.TooLarge {
 		return nil
 	}
-	p := &Part{sets: map[string]*Set{}}
+	p := &Part{sets: map[string]*Set{}, denies: sent.Denies}
 	for _, appID := range sent.Omitted {
 		p.sets[appID] = nil
 	}
@@ -29,12 +30,14 @@ func NewPart(sent *protocol.PolicyPart) *Part {
 }
 
 // Filter says which hops could be allowed as the next one of a chain. Where it does not know the originator's rules,
-// it goes only by the shape of the chain, so it never hides what could be allowed.
+// it goes only by the shape of the chain and by `deny`. It takes every condition to be met, so it never hides what
+// could be allowed.
 type Filter struct {
 	chain protocol.Chain
 	via   string
 	// set is nil if the originator's rules are not known.
-	set *Set
+	set    *Set
+	denies Denies
 }
 
 // Filter returns the filter for a chain that ends with the sidecar's own app.
@@ -56,23 +59,28 @@ func (p *Part) Filter(chain protocol.Chain) Filter {
 		set = &Set{}
 	}
 	f.set = set
+	f.denies = p.denies
 	return f
 }
 
 // Reaches reports whether some capability of a peer could be allowed.
 func (f Filter) Reaches(to string) bool {
-	return f.chain.CheckHop(to) == nil && (f.set == nil || f.set.Reaches(f.via, to))
+	return f.chain.CheckHop(to) == nil && !f.denies.Cover(to, Any) && (f.set == nil || f.set.Reaches(f.via, to))
 }
 
 // MayAsk reports whether one capability of a peer could be allowed, whatever its manifest says.
 func (f Filter) MayAsk(to, capability string) bool {
-	return f.Reaches(to) && (f.set == nil || f.set.Match(f.via, to, capability, nil).Reason == "")
+	return f.Reaches(to) && !f.denies.Cover(to, capability) &&
+		(f.set == nil || f.set.Match(f.via, to, capability, nil).Reason == "")
 }
 
 // Check returns the reason for which governance would deny a hop, or "" if it could allow it.
 func (f Filter) Check(hop Hop) (code protocol.ReasonCode, reason string) {
 	if broken := f.chain.CheckHop(hop.To); broken != nil {
 		return protocol.ReasonChain, broken.Message
+	}
+	if f.denies.Cover(hop.To, hop.Capability) {
+		return protocol.ReasonDenyRule, "a `deny` of the policy covers it"
 	}
 	if f.set == nil {
 		return "", ""

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"iter"
 	"slices"
 
 	"imdp/internal/protocol"
@@ -22,18 +23,13 @@ const maxNearMisses = 8
 // Match checks a hop to a delegate's capability. Via is the app that sub-delegates, or "" for the first hop.
 // A single rule must allow all the context types: the types of two rules are not combined.
 func (s *Set) Match(via, to, capability string, contextTypes []string) Match {
-	positions := slices.Concat(
-		s.index[target{to, capability}], s.index[target{to, Any}],
-		s.index[target{Any, capability}], s.index[target{Any, Any}],
-	)
-	slices.Sort(positions)
 	var nearMisses []*protocol.Rule
-	for _, i := range positions {
+	for _, i := range s.naming(to, capability) {
 		rule := &s.Rules[i]
 		if !AllowsVia(rule, via) {
 			continue
 		}
-		if !slices.ContainsFunc(contextTypes, func(t string) bool { return !covers(rule.ContextTypes, t) }) {
+		if coversAll(rule.ContextTypes, contextTypes) {
 			return Match{RuleID: rule.ID}
 		}
 		if len(nearMisses) < maxNearMisses {
@@ -53,9 +49,35 @@ func (s *Set) Match(via, to, capability string, contextTypes []string) Match {
 	return denial
 }
 
+// Allowing yields, in order, the position of every rule that would on its own let Match allow a hop.
+func (s *Set) Allowing(via string, hop Hop) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for _, i := range s.naming(hop.To, hop.Capability) {
+			if rule := &s.Rules[i]; AllowsVia(rule, via) && coversAll(rule.ContextTypes, hop.ContextTypes) &&
+				!yield(i) {
+				return
+			}
+		}
+	}
+}
+
+// naming returns the positions of the rules for a capability of a delegate, in order.
+func (s *Set) naming(to, capability string) []int {
+	positions := slices.Concat(
+		s.index[target{to, capability}], s.index[target{to, Any}],
+		s.index[target{Any, capability}], s.index[target{Any, Any}],
+	)
+	slices.Sort(positions)
+	return slices.Compact(positions)
+}
+
 // AllowsVia reports whether a rule is for the hops that via sends. Via is "" for the first hop.
 func AllowsVia(r *protocol.Rule, via string) bool {
 	return r.Via == nil || via != "" && covers(r.Via, via)
+}
+
+func coversAll(patterns, names []string) bool {
+	return !slices.ContainsFunc(names, func(name string) bool { return !covers(patterns, name) })
 }
 
 func covers(patterns []string, name string) bool {

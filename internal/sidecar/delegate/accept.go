@@ -132,7 +132,7 @@ func (s *Service) checkAndAdmit(
 	}
 	t.Deadline = t.CreatedAt.Add(time.Duration(seconds) * time.Second)
 	rechecks := s.rechecks.Load()
-	granted, refusal, err := s.verify(ctx, t, capability, types, contextSHA256)
+	granted, refusal, err := s.verify(ctx, t, capability, arrivedContext{m.Context.Payload, types, contextSHA256})
 	if granted == nil {
 		return false, refusal, err
 	}

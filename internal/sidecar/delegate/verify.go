@@ -14,18 +14,28 @@ import (
 	"imdp/internal/sidecar/store"
 )
 
+// arrivedContext is a context that has passed its checks.
+type arrivedContext struct {
+	payload protocol.Raw
+	types   []string
+	sha256  string
+}
+
 // verify asks governance whether the task may run, and returns the terms that it grants. They are nil if there is
 // a denial, which is final, or an error, which is safe to show to the sender and worth another try.
 func (s *Service) verify(
-	ctx context.Context, t *store.Task, capability *manifest.Capability, types []string, contextSHA256 string,
+	ctx context.Context, t *store.Task, capability *manifest.Capability, sent arrivedContext,
 ) (granted *protocol.Governance, denial *protocol.Error, err error) {
-	// The costs come from this app's own manifest, so the sender cannot understate them.
+	// The costs come from this app's own manifest and the facts from what arrived, so the sender cannot understate them.
 	request := capability.Request(protocol.TypeVerify)
 	request.DelegationID = t.Ref.ID()
 	request.AppID = t.Originator
 	request.Delegate = s.opts.AppID
-	request.ContextTypes = types
-	request.ContextSHA256 = contextSHA256
+	request.ContextTypes = sent.types
+	request.ContextSHA256 = sent.sha256
+	if request.Facts, denial = capability.ReadFacts(sent.payload); denial != nil {
+		return nil, denial, nil
+	}
 	request.TimeoutSeconds = async.Seconds(t.Deadline.Sub(t.CreatedAt))
 	request.Traceparent = t.Terms.Span.Self
 
@@ -105,7 +115,8 @@ func (s *Service) verifyQueued(r *run) (allowed bool, err error) {
 			types = append(types, input.ContextType)
 		}
 	}
-	granted, denial, err := s.verify(r.ctx, t, capability, types, protocol.Raw(t.Payload).SHA256())
+	sent := arrivedContext{t.Payload, types, protocol.Raw(t.Payload).SHA256()}
+	granted, denial, err := s.verify(r.ctx, t, capability, sent)
 	if denial == nil {
 		return granted != nil, err
 	}

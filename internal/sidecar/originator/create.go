@@ -150,7 +150,7 @@ func (s *Service) storeAndSend(p plan, admit store.Admission) (err error) {
 	}
 	s.pump.Go(slot, func(ctx context.Context) error {
 		defer watch.close()
-		return (&try{Service: s, d: d, watch: watch, first: true}).requestAndDelegate(ctx)
+		return (&try{Service: s, d: d, watch: watch, first: true, facts: p.facts}).requestAndDelegate(ctx)
 	})
 	return nil
 }

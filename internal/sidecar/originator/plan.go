@@ -35,6 +35,7 @@ type plan struct {
 	*store.Delegation
 	// capability is nil if no delegate was found.
 	capability *manifest.Capability
+	facts      protocol.Facts
 	refusal    *protocol.Error
 }
 
@@ -154,18 +155,22 @@ func (draft *draft) planFor(offer agentapi.Offer) plan {
 	}
 	scoped, refusal := draft.context.Scope(offer.ScopeInputs())
 	d.Withheld = scoped.Withheld
+	var facts protocol.Facts
+	if refusal == nil {
+		facts, refusal = offer.ReadFacts(scoped.Payload)
+	}
 	if refusal == nil {
 		d.Context = scoped.Payload
 		d.Terms.ContextTypes = scoped.Types
 		d.Terms.ContextSHA256 = scoped.Payload.SHA256()
 	}
-	return plan{Delegation: &d, capability: offer.Capability, refusal: refusal}
+	return plan{Delegation: &d, capability: offer.Capability, facts: facts, refusal: refusal}
 }
 
 // askDryRun asks what governance would decide. If it gives no decision, the result is a DENY, with an error that
 // says why.
 func (s *Service) askDryRun(ctx context.Context, p plan) (*protocol.Decision, *protocol.Error) {
-	request := governanceRequest(p.Delegation, p.capability)
+	request := governanceRequest(p.Delegation, p.capability, p.facts)
 	request.DryRun = true
 	decision, err := s.opts.Governance.Decide(ctx, request)
 	if err == nil {

@@ -29,6 +29,8 @@ type try struct {
 	watch *watch
 	// first means that the try directly follows the creation, so no earlier DELEGATE can have reached the peer.
 	first bool
+	// facts are set for the first try. They are not stored, so a later one reads them from the context again.
+	facts protocol.Facts
 }
 
 // sendStored is the pump's outbox.Send.
@@ -92,7 +94,11 @@ func (t *try) request(ctx context.Context) (allowed bool, err error) {
 	if err != nil || t.store.Until(t.d.Deadline) <= 0 {
 		return false, cmp.Or(err, outbox.ErrNotSent)
 	}
-	decision, err := t.opts.Governance.Decide(ctx, governanceRequest(t.d, capability))
+	if !t.first {
+		// They were read without an error when the delegation was made.
+		t.facts, _ = capability.ReadFacts(t.d.Context)
+	}
+	decision, err := t.opts.Governance.Decide(ctx, governanceRequest(t.d, capability, t.facts))
 	refusal := protocol.AsError(err)
 	if err == nil {
 		refusal = decision.Denial()
@@ -230,13 +236,14 @@ func (t *try) delegateMessage(capability *manifest.Capability, secondsLeft int) 
 }
 
 // governanceRequest makes the REQUEST, which names the originator at every depth (RFC 8.3).
-func governanceRequest(d *store.Delegation, capability *manifest.Capability) *protocol.Request {
+func governanceRequest(d *store.Delegation, capability *manifest.Capability, facts protocol.Facts) *protocol.Request {
 	request := capability.Request(protocol.TypeRequest)
 	request.DelegationID = d.ID
 	request.AppID = d.Originator
 	request.Delegate = d.Delegate
 	request.ContextTypes = d.Terms.ContextTypes
 	request.ContextSHA256 = d.Terms.ContextSHA256
+	request.Facts = facts
 	request.TimeoutSeconds = d.Terms.TimeoutSeconds
 	request.UserID = d.Terms.UserID
 	request.Traceparent = d.Terms.Span.Self
