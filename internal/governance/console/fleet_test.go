@@ -68,12 +68,13 @@ func TestTheFleet(t *testing.T) {
 		assert.Contains(t, s.text("fleet"), "No apps yet")
 		behind := s.watching("b", markup)
 		behind.DirectoryVersion--
+		unwatched := ledger.Presence{AppID: "c", HeardAt: s.now().Add(-90 * time.Minute).UnixMilli()}
 		s.enlist([]protocol.DirectoryApp{
 			{AppID: "a", Labels: map[string]string{"team": "pay", "site": "New York"}},
 			{AppID: "b", Labels: map[string]string{"team": "payments", "note": markup}},
 			{AppID: "c"},
 			{AppID: "d"},
-		}, s.watching("a", "v1"), behind, ledger.Presence{AppID: "c", HeardAt: s.now().Add(-90 * time.Minute).UnixMilli()})
+		}, s.watching("a", "v1"), behind, unwatched)
 		s.ask(request("b", "one", "c", "work", ""))
 		s.ask(request("a", "two", "c", "work", ""))
 

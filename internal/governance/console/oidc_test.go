@@ -174,7 +174,9 @@ func TestSignInAtAnIssuer(t *testing.T) {
 		})
 		run("signing out ends a copied cookie too", func(t *testing.T, c *client) {
 			cookie := c.signInAt(issuer, person("ann", "sre")).Cookies()[1]
-			copied := func() int { return s.stranger().get("/console/", "Cookie", cookie.Name+"="+cookie.Value).StatusCode }
+			copied := func() int {
+				return s.stranger().get("/console/", "Cookie", cookie.Name+"="+cookie.Value).StatusCode
+			}
 			assert.Equal(t, http.StatusOK, copied())
 			c.post("sign-out")
 			assert.Equal(t, http.StatusSeeOther, copied())
@@ -204,7 +206,8 @@ func TestSignInAtAnIssuer(t *testing.T) {
 // withSignIn gives governance's config an issuer, whose group sre has the role operator, and more YAML.
 func withSignIn(t *testing.T, m *meshtest.Mesh, issuer *mockoidc.MockOIDC, more string) {
 	m.Write("keys/oidc", issuer.ClientSecret)
-	const format = "%s\nsign_in: {issuer: %q, client_id: %q, client_secret: file:keys/oidc, roles: {sre: [operator]}}\n%s"
+	const format = "%s\nsign_in: {issuer: %q, client_id: %q, client_secret: file:keys/oidc, " +
+		"roles: {sre: [operator]}}\n%s"
 	m.Write(
 		"governance.yaml",
 		fmt.Sprintf(format, filetest.Read(t, m.Governance.Config), issuer.Issuer(), issuer.ClientID, more),

@@ -54,7 +54,8 @@ func suspendRequest(v *visit) (r decision.SuspendRequest, _ *protocol.Error) {
 		r.UserID = v.Form.Get("name") // Only a user's id can really begin or end with a space.
 	case "all":
 		r.All = true
-		incomplete = protocol.Require(typed(v.Form, "confirm") == allPhrase, "/confirmation", "must be “"+allPhrase+"”")
+		confirmed := typed(v.Form, "confirm") == allPhrase
+		incomplete = protocol.Require(confirmed, "/confirmation", "must be “"+allPhrase+"”")
 	}
 	r.Reason = typed(v.Form, "reason")
 	var badLength *protocol.Error

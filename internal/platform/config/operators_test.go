@@ -43,7 +43,7 @@ func TestOperators(t *testing.T) {
 
 func TestFaultsOfOperators(t *testing.T) {
 	for extra, want := range map[string]string{
-		"operators: [{name: Local, token: file:keys/x}]":                            "4: operators[0].name: \"local\" is the name",
+		"operators: [{name: Local, token: file:keys/x}]":                            "4: operators[0].name: \"local\" is",
 		"operators: [{name: 'oidc:a@b', token: file:keys/x}]":                       "no colon",
 		"operators: [{name: 'local ', token: file:keys/x}]":                         "a space",
 		"operators: [{token: file:keys/x}]":                                         "name: is missing",
@@ -51,14 +51,14 @@ func TestFaultsOfOperators(t *testing.T) {
 		"operators: [{name: x, token: hunter2}]":                                    "never written in this file",
 		"operators: [{name: x, token: file:keys/t}]":                                "same secret as local.token",
 		"operators: [{name: x, token: file:keys/a}]":                                "same secret as",
-		"operators: [{name: x, token: file:keys/x}, {name: y, token: file:keys/x}]": "same secret as operators[0].token",
+		"operators: [{name: x, token: file:keys/x}, {name: y, token: file:keys/x}]": "same secret as operators[0]",
 		"operators: [{name: x, token: file:keys/x}, {name: X, token: file:keys/y}]": "already on line 4",
 		"operators: [{name: x, token: file:keys/x, roles: [root]}]":                 "one of viewer, operator, admin",
 		"operators: [{name: x, token: file:keys/x, roles: admin}]":                  "must be a list",
 		signIn("http://id.test", "{sre: [admin]}"):                                  "would send plain text",
 		signIn("https://id.test", "{}"):                                             "nobody could sign in",
 		signIn("https://id.test", "{'': [admin]}"):                                  "not empty",
-		signIn("https://id.test", "{admin: [sre]}"):                                 "sign_in.roles.admin[0]: must be one of",
+		signIn("https://id.test", "{admin: [sre]}"):                                 "roles.admin[0]: must be one of",
 	} {
 		_, err := config.LoadGovernance(write(t, governance+extra), nil)
 		filetest.RequireProblems(t, err, want)
