@@ -229,12 +229,13 @@ func (s *Store) Late(id protocol.ID, late protocol.Outcome) (news bool, err erro
 		if !news {
 			return err
 		}
-		tx.Queue(`UPDATE delegations SET late = ? WHERE ref = ?`, protocol.Marshal(&late), string(id))
-		if d.Tokens == nil && late.Tokens != nil {
-			d.Tokens = late.Tokens
-			tx.Queue(`UPDATE delegations SET outcome = ?, record_owed = ?, recorder = ? WHERE ref = ?`,
-				protocol.Marshal(&d.Outcome), int(RecordLateTokens), epoch, string(id))
+		if d.Tokens != nil || late.Tokens == nil {
+			tx.Queue(`UPDATE delegations SET late = ? WHERE ref = ?`, protocol.Marshal(&late), string(id))
+			return nil
 		}
+		d.Tokens = late.Tokens
+		tx.Queue(`UPDATE delegations SET late = ?, outcome = ?, record_owed = ?, recorder = ? WHERE ref = ?`,
+			protocol.Marshal(&late), protocol.Marshal(&d.Outcome), int(RecordLateTokens), epoch, string(id))
 		return nil
 	})
 	return news && err == nil, err
