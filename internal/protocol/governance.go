@@ -18,22 +18,29 @@ const (
 	ReasonDenyRule     ReasonCode = "DENY_RULE"
 	// ReasonApprovalRequired is for a request that needs approval and cannot get it, as when its sender cannot wait.
 	ReasonApprovalRequired ReasonCode = "APPROVAL_REQUIRED"
+	ReasonApprovalDenied   ReasonCode = "APPROVAL_DENIED"
+	ReasonApprovalExpired  ReasonCode = "APPROVAL_EXPIRED"
+	// ReasonApprovalLimit is for an originator that has too many approvals waiting. It is retryable.
+	ReasonApprovalLimit ReasonCode = "APPROVAL_LIMIT"
 )
 
 // ReasonCodes lists every reason for a DENY.
 var ReasonCodes = []ReasonCode{
 	ReasonNoRule, ReasonContextType, ReasonConsentTier, ReasonModel,
 	ReasonBudget, ReasonRate, ReasonChain, ReasonNotRequested, ReasonSuspended,
-	ReasonCondition, ReasonDenyRule, ReasonApprovalRequired,
+	ReasonCondition, ReasonDenyRule, ReasonApprovalRequired, ReasonApprovalDenied, ReasonApprovalExpired,
+	ReasonApprovalLimit,
 }
 
-// Verdict is governance's answer: ALLOW or DENY.
+// Verdict is governance's answer.
 type Verdict string
 
-// The two verdicts (RFC 5.1, step 5).
+// The verdicts. The RFC has the first two (5.1, step 5).
 const (
 	Allow Verdict = "ALLOW"
 	Deny  Verdict = "DENY"
+	// Wait says that a person must approve first. It answers only a REQUEST that has CanWait.
+	Wait Verdict = "WAIT"
 )
 
 // Request is the body of both REQUEST (by the sender) and VERIFY (by the delegate).
@@ -56,6 +63,11 @@ type Request struct {
 	InputsSHA256 string `json:"inputs_sha256,omitzero"`
 	Facts        Facts  `json:"facts,omitzero"`
 	DryRun       bool   `json:"dry_run,omitzero"`
+	// CanWait says that the sender understands the verdict Wait.
+	CanWait bool `json:"can_wait,omitzero"`
+	// MaxWaitSeconds is how long the sender will wait at most, or zero if it has no limit of its own. Only the first
+	// REQUEST's value counts, so a repeat may have another.
+	MaxWaitSeconds int `json:"max_wait_seconds,omitzero"`
 	// Traceparent is in the body because the requests of one batch belong to different traces. It does not affect
 	// the decision.
 	Traceparent string `json:"traceparent,omitzero"`
@@ -71,9 +83,22 @@ type Decision struct {
 	Governance        *Governance `json:"governance,omitzero"`
 	// Stopped marks the denial of a repeated REQUEST that was allowed before, so its work may have begun.
 	Stopped bool `json:"stopped,omitzero"`
+	// Approval is set if the verdict is Wait.
+	Approval *Approval `json:"approval,omitzero"`
 }
 
-// Denial returns the error that a delegation ends with after a DENY. It returns nil for an ALLOW.
+// Approval is what a delegation waits for. Its sender repeats the REQUEST when the watch brings a Stop with AskAgain,
+// and in any case after ExpiresInSeconds.
+type Approval struct {
+	// ID is empty in the answer to a dry run, which opens no approval.
+	ID string `json:"id,omitzero"`
+	// Groups are those of the operators who may decide.
+	Groups           []string `json:"groups"`
+	ExpiresInSeconds int      `json:"expires_in_seconds"`
+}
+
+// Denial returns the error that a delegation ends with after a DENY. It returns nil only for an ALLOW, so a
+// caller that does not look for Wait is refused.
 func (d *Decision) Denial() *Error {
 	if d.Decision == Allow {
 		return nil
@@ -144,6 +169,7 @@ func (m *Request) Validate(t MessageType) *Error {
 		Require(m.MaxTokens == nil || validCount(*m.MaxTokens), "/max_tokens", "must be from 0 to 1000000000000"),
 		requireEach(m.Models, "/models", RequireLabel),
 		Require(m.ConsentTier >= 0, "/consent_tier", "must not be negative"),
+		Require(m.MaxWaitSeconds >= 0, "/max_wait_seconds", "must not be negative"),
 		RequireLabel(m.UserID, "/user_id"),
 		requireDigest(m.ContextSHA256, "/context_sha256"),
 		requireDigest(m.InputsSHA256, "/inputs_sha256"),

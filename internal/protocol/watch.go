@@ -86,6 +86,9 @@ type Stop struct {
 	// open tasks, and to end those that are denied as SUSPENDED. This reaches work that a sender has recorded as ended
 	// while its delegate still runs it.
 	Recheck bool `json:"recheck,omitzero"`
+	// AskAgain marks an order that stops nothing. It tells the sender of a delegation that waits for approval to repeat
+	// its REQUEST, because the answer is no longer Wait.
+	AskAgain bool `json:"ask_again,omitzero"`
 	// Reason is written by governance. It holds no text of an operator's, since it travels up the chain.
 	Reason string `json:"reason"`
 }
