@@ -8,6 +8,7 @@ import (
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/signedhttp"
+	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/store"
 )
@@ -146,7 +147,7 @@ func (s *Service) checkAndAdmit(
 	t.Payload = m.Context.Payload
 
 	// If the agent has room, one commit both accepts the task and starts it.
-	r := s.reserve(t.CapabilityID, store.Item{Ref: string(t.Ref), Size: int64(len(t.Payload))}, false)
+	r := s.reserve(t.CapabilityID, sqldb.Item{Ref: string(t.Ref), Size: int64(len(t.Payload))}, false)
 	if r == nil {
 		stored, err = s.admitQueued(t)
 	} else {

@@ -25,12 +25,12 @@ import (
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/httpx"
+	"imdp/internal/platform/outbox"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 	"imdp/internal/sidecar/govclient"
-	"imdp/internal/sidecar/outbox"
 	"imdp/internal/sidecar/peerclient"
 	"imdp/internal/sidecar/store"
 )

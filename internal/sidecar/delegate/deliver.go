@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 
+	"imdp/internal/platform/outbox"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
-	"imdp/internal/sidecar/outbox"
 	"imdp/internal/sidecar/store"
 )
 

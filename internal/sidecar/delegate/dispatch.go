@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"imdp/internal/platform/async"
+	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/store"
 )
@@ -54,7 +55,7 @@ func (s *Service) dispatchLane(ctx context.Context, capabilityID string) time.Du
 }
 
 // claimInOrder starts the tasks in order, and reports whether all of them got a slot.
-func (s *Service) claimInOrder(capabilityID string, tasks []store.Item) bool {
+func (s *Service) claimInOrder(capabilityID string, tasks []sqldb.Item) bool {
 	all := true
 	for _, task := range tasks {
 		if r := s.reserve(capabilityID, task, true); r != nil {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"imdp/internal/capability/manifest"
+	"imdp/internal/platform/outbox"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
-	"imdp/internal/sidecar/outbox"
 )
 
 // lane holds what this replica knows about one capability. The capability's queue is in the store.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"imdp/internal/platform/sqldb"
 	"imdp/internal/sidecar/store"
 )
 
@@ -30,7 +31,7 @@ type run struct {
 }
 
 // reserve returns a run if the task may start now, and otherwise nil.
-func (s *Service) reserve(capabilityID string, task store.Item, fromQueue bool) *run {
+func (s *Service) reserve(capabilityID string, task sqldb.Item, fromQueue bool) *run {
 	epoch, leaseHeld := s.store.Epoch()
 	if !leaseHeld || !s.recovered.Load() {
 		return nil

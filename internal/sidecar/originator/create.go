@@ -7,8 +7,8 @@ import (
 	"encoding/hex"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/outbox"
 	"imdp/internal/protocol"
-	"imdp/internal/sidecar/outbox"
 	"imdp/internal/sidecar/store"
 )
 

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"imdp/internal/platform/async"
+	"imdp/internal/platform/outbox"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
-	"imdp/internal/sidecar/outbox"
 	"imdp/internal/sidecar/store"
 )
 

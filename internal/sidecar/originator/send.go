@@ -8,9 +8,9 @@ import (
 	"imdp/internal/capability/manifest"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/async"
+	"imdp/internal/platform/outbox"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
-	"imdp/internal/sidecar/outbox"
 	"imdp/internal/sidecar/store"
 )
 

@@ -22,8 +22,8 @@ func (s *Store) OpenTasks(ctx context.Context) ([]*Task, error) {
 func (s *Store) Owed(ctx context.Context, peers []string) ([]string, error) {
 	requests, requestsErr := s.Requests.Lanes(ctx)
 	results, resultsErr := s.Results.Lanes(ctx)
-	has := func(lanes []Lane, name string) bool {
-		return slices.ContainsFunc(lanes, func(l Lane) bool { return l.Name == name })
+	has := func(lanes []sqldb.Lane, name string) bool {
+		return slices.ContainsFunc(lanes, func(l sqldb.Lane) bool { return l.Name == name })
 	}
 	return slices.DeleteFunc(slices.Clone(peers), func(peer string) bool {
 		return !has(requests, CancelLane(peer)) && !has(results, peer)

@@ -19,9 +19,9 @@ var migrations embed.FS
 // Store is one process's handle on a sidecar's database.
 type Store struct {
 	// Requests holds the REQUESTs, DELEGATEs and CANCELs that are still to be sent.
-	Requests *Outbox
+	Requests *sqldb.Outbox
 	// Results holds the DELEGATE_RESULTs that are still to be sent.
-	Results *Outbox
+	Results *sqldb.Outbox
 
 	db        *sqldb.DB
 	replica   *replica
@@ -37,8 +37,8 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{
-		Requests:  &Outbox{db: db, table: "delegations"},
-		Results:   &Outbox{db: db, table: "tasks"},
+		Requests:  db.Outbox("delegations"),
+		Results:   db.Outbox("tasks"),
 		db:        db,
 		contracts: newContractCache(),
 	}

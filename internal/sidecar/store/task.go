@@ -148,10 +148,10 @@ func (s *Store) QueuedCapabilities(ctx context.Context) ([]string, error) {
 }
 
 // Queue lists the first tasks in a capability's queue.
-func (s *Store) Queue(ctx context.Context, capabilityID string, limit int) ([]Item, error) {
+func (s *Store) Queue(ctx context.Context, capabilityID string, limit int) ([]sqldb.Item, error) {
 	const query = `SELECT ref, COALESCE(length(payload), 0)` + fromQueue + `
 		AND capability_id = ? ORDER BY turn LIMIT ?`
-	return sqldb.Select(s.db.Read(ctx), scanItem, query, capabilityID, limit)
+	return sqldb.Select(s.db.Read(ctx), sqldb.ScanItem, query, capabilityID, limit)
 }
 
 // QueueLength counts the tasks in a capability's queue.

@@ -15,15 +15,15 @@ import (
 
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/signedhttp"
-	"imdp/internal/sidecar/store"
+	"imdp/internal/platform/sqldb"
 )
 
 const (
-	// laneSlots is how many messages one lane may have in flight.
+	// laneSlots is the default of Pump.LaneSlots.
 	laneSlots = 256
-	// claimTime is how long a message is not due while it is being sent. If a try takes longer, the message is sent
+	// ClaimTime is how long a message is not due while it is being sent. If a try takes longer, the message is sent
 	// twice, which is harmless.
-	claimTime = 30 * time.Second
+	ClaimTime = 30 * time.Second
 	// After failuresToTrip failed tries in a row, a lane is tripped. It then sends one message at a time as a probe,
 	// at most maxProbePause apart, until one gets through.
 	failuresToTrip = 8
@@ -42,9 +42,19 @@ var ErrNotSent = errors.New("the message was not sent")
 // next one and returns the error.
 type Send func(ctx context.Context, lane, ref string) error
 
+// Box holds the messages. A *sqldb.Outbox is one, and describes the methods.
+type Box interface {
+	Now() time.Time
+	Lanes(ctx context.Context) ([]sqldb.Lane, error)
+	Claim(lane string, limit int, until time.Time) ([]sqldb.Item, error)
+}
+
 // Pump sends the due messages of one outbox.
 type Pump struct {
-	box       *store.Outbox
+	// LaneSlots is how many messages one lane may have in flight. It may be changed before Start.
+	LaneSlots int
+
+	box       Box
 	send      Send
 	laneBytes int64
 	log       zerolog.Logger
@@ -65,13 +75,16 @@ type lane struct {
 	// failures counts the failed tries since the last success.
 	failures  int
 	nextProbe time.Time
+	// pausedUntil is set by Pause.
+	pausedUntil time.Time
 }
 
 func (l *lane) tripped() bool { return l.failures >= failuresToTrip }
 
 // New makes a pump whose lanes each hold at most laneBytes of payloads in memory.
-func New(box *store.Outbox, send Send, laneBytes int64, log zerolog.Logger) *Pump {
+func New(box Box, send Send, laneBytes int64, log zerolog.Logger) *Pump {
 	return &Pump{
+		LaneSlots: laneSlots,
 		box:       box,
 		send:      send,
 		laneBytes: laneBytes,
@@ -110,6 +123,16 @@ func (p *Pump) Tripped(name string) bool {
 	return p.lane(name).tripped()
 }
 
+// Pause keeps the pump from claiming a lane's messages for the given time.
+func (p *Pump) Pause(name string, d time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l := p.lane(name)
+	if until := time.Now().Add(d); until.After(l.pausedUntil) {
+		l.pausedUntil = until
+	}
+}
+
 // RetryDelay returns the pause after the given number of failed tries, the last of which ended in err.
 func RetryDelay(failures int, err error) time.Duration {
 	return max(async.Backoff(failures), signedhttp.RetryAfter(err))
@@ -136,7 +159,7 @@ func (p *Pump) startDue(ctx context.Context) time.Duration {
 			pause = min(pause, wait)
 			continue
 		}
-		items, err := p.box.Claim(next.Name, free, p.box.Now().Add(claimTime))
+		items, err := p.box.Claim(next.Name, free, p.box.Now().Add(ClaimTime))
 		if err != nil {
 			return pollInterval
 		}
@@ -149,15 +172,15 @@ func (p *Pump) startDue(ctx context.Context) time.Duration {
 }
 
 // freeSlots returns how many of a lane's messages may start now. If none may, it also returns how long to wait.
-func (p *Pump) freeSlots(stored store.Lane) (free int, wait time.Duration) {
+func (p *Pump) freeSlots(stored sqldb.Lane) (free int, wait time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l := p.lane(stored.Name)
-	wait = max(stored.Due.Sub(p.box.Now()), time.Until(l.nextProbe))
+	wait = max(stored.Due.Sub(p.box.Now()), time.Until(l.nextProbe), time.Until(l.pausedUntil))
 	if wait > 0 {
 		return 0, wait
 	}
-	free = max(laneSlots-l.inFlight, 0)
+	free = max(p.LaneSlots-l.inFlight, 0)
 	if l.tripped() {
 		// The next probe does not wait for this one to finish, so a probe that hangs does not delay recovery.
 		free = min(free, 1)
@@ -168,7 +191,7 @@ func (p *Pump) freeSlots(stored store.Lane) (free int, wait time.Duration) {
 }
 
 // startClaimed starts a try that first waits until the lane has room for the message's payload.
-func (p *Pump) startClaimed(name string, item store.Item) {
+func (p *Pump) startClaimed(name string, item sqldb.Item) {
 	p.mu.Lock()
 	slot := &Slot{pump: p, lane: p.lane(name)}
 	slot.lane.inFlight++

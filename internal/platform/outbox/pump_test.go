@@ -96,7 +96,7 @@ var transitions = map[string]func(f *fixture){
 	"a message is sent at once, and once": func(f *fixture) {
 		f.add("b", 1, 1)
 		assert.Zero(f, f.waiting("b"))
-		time.Sleep(2 * claimTime)
+		time.Sleep(2 * ClaimTime)
 		assert.EqualValues(f, 1, f.tries.Load())
 	},
 	"a failed try is repeated after Retry-After": func(f *fixture) {
@@ -164,7 +164,7 @@ var transitions = map[string]func(f *fixture){
 		f.always(nil)
 		f.add("b", 1, laneBytes)
 		assert.Equal(f, 1, f.waiting("b"))
-		time.Sleep(claimTime + pollInterval)
+		time.Sleep(ClaimTime + pollInterval)
 		assert.Zero(f, f.waiting("b"))
 	},
 	"closing aborts the tries and keeps their messages": func(f *fixture) {

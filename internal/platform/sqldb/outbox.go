@@ -1,17 +1,19 @@
-package store
+package sqldb
 
 import (
 	"context"
 	"time"
-
-	"imdp/internal/platform/sqldb"
 )
 
 // Outbox is the rows of one table that have a message to send. They are grouped in lanes, one for each recipient.
+// The table has the columns seq, ref, lane, send_at and payload, and an index on lane and send_at.
 type Outbox struct {
-	db    *sqldb.DB
+	db    *DB
 	table string
 }
+
+// Outbox returns the outbox of a table.
+func (db *DB) Outbox(table string) *Outbox { return &Outbox{db: db, table: table} }
 
 // Lane is a lane that has messages to send, with the time at which the first is due.
 type Lane struct {
@@ -25,7 +27,8 @@ type Item struct {
 	Size int64
 }
 
-func scanItem(row sqldb.Row) (item Item, err error) {
+// ScanItem scans a ref and a size, for Select.
+func ScanItem(row Row) (item Item, err error) {
 	err = row.Scan(&item.Ref, &item.Size)
 	return item, err
 }
@@ -39,20 +42,21 @@ func (o *Outbox) Lanes(ctx context.Context) ([]Lane, error) {
 	query := `SELECT lane, send_at FROM ` + o.table + ` WHERE send_at IS NOT NULL AND lane > ?
 		ORDER BY lane, send_at LIMIT 1`
 	var lanes []Lane
-	var lane Lane
+	var name string
+	var due int64
 	for {
-		found, err := sqldb.Get(o.db.Read(ctx), []any{&lane.Name, moment{&lane.Due}}, query, lane.Name)
+		found, err := Get(o.db.Read(ctx), []any{&name, &due}, query, name)
 		if !found || err != nil {
 			return lanes, err
 		}
-		lanes = append(lanes, lane)
+		lanes = append(lanes, Lane{Name: name, Due: time.UnixMilli(due).UTC()})
 	}
 }
 
 // Count returns the number of messages in a lane.
 func (o *Outbox) Count(ctx context.Context, lane string) (n int, err error) {
 	query := `SELECT COUNT(*) FROM ` + o.table + ` WHERE send_at IS NOT NULL AND lane = ?`
-	_, err = sqldb.Get(o.db.Read(ctx), []any{&n}, query, lane)
+	_, err = Get(o.db.Read(ctx), []any{&n}, query, lane)
 	return n, err
 }
 
@@ -63,8 +67,8 @@ func (o *Outbox) Claim(lane string, limit int, until time.Time) (items []Item, e
 			SELECT seq FROM ` + o.table + ` WHERE lane = ? AND send_at <= ?
 			ORDER BY send_at LIMIT ?` + o.db.SkipLocked() + `)
 		RETURNING ref, COALESCE(length(payload), 0)`
-	err = o.db.Tx(func(tx sqldb.Tx) (err error) {
-		items, err = sqldb.Select(tx, scanItem, query, millis(until), lane, millis(o.Now()), limit)
+	err = o.db.Tx(func(tx Tx) (err error) {
+		items, err = Select(tx, ScanItem, query, until.UnixMilli(), lane, o.Now().UnixMilli(), limit)
 		return err
 	})
 	return items, err

@@ -25,7 +25,7 @@ func (p *Pump) Reserve(name string, size int) *Slot {
 	defer p.mu.Unlock()
 	l := p.lane(name)
 	slot := &Slot{pump: p, lane: l, size: min(int64(size), p.laneBytes)}
-	if l.inFlight >= laneSlots || l.backlogged || l.tripped() || !l.bytes.TryAcquire(slot.size) {
+	if l.inFlight >= p.LaneSlots || l.backlogged || l.tripped() || !l.bytes.TryAcquire(slot.size) {
 		return nil
 	}
 	l.inFlight++
@@ -37,7 +37,7 @@ func (p *Pump) SendAt(s *Slot) time.Time {
 	if s == nil {
 		return p.box.Now()
 	}
-	return p.box.Now().Add(claimTime)
+	return p.box.Now().Add(ClaimTime)
 }
 
 // Go runs try in the slot, or wakes the pump if the slot is nil. Try has the same duties as a Send. If it panics, its
