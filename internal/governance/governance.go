@@ -47,7 +47,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 		return nil, err
 	}
 	build := func(d *daemon.Daemon) (daemon.Service, error) {
-		// Governance calls nobody but the issuer of sign_in.
+		// Governance calls only the issuers of tokens and the receivers of notifications.
 		outbound := httpx.NewOutbound(clientTLS, time.Minute, env.Version)
 		d.OnClose(outbound.CloseIdleConnections)
 		store, err := ledger.Open(ctx, d.StoreOptions())
@@ -55,6 +55,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 			return daemon.Service{}, err
 		}
 		d.OnClose(store.Close)
+		d.SendNotifications(store.Notifications(), outbound)
 		apps, err := openApps(ctx, d, store)
 		if err != nil {
 			return daemon.Service{}, err

@@ -113,6 +113,7 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 
 	transport := httpx.NewOutbound(tlsConfig, peerIdle, s.Env.Version)
 	s.OnClose(transport.CloseIdleConnections)
+	s.SendNotifications(s.store.Notifications, transport)
 	signed := &signedhttp.Client{
 		Self:      c.AppID,
 		Transport: transport,

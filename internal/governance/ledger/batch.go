@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"imdp/internal/governance/audit"
+	"imdp/internal/platform/notify"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
 )
@@ -37,6 +38,9 @@ type Batch struct {
 	spent   map[Window]int64
 	entries []audit.Entry
 
+	notifications *notify.Queue
+	notified      bool
+
 	orders       []order
 	lastStopSeq  int64
 	addedStopJob bool
@@ -58,6 +62,7 @@ func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 	var b *Batch
 	err := s.db.Tx(func(tx sqldb.Tx) error {
 		b = &Batch{tx: tx, cache: s.cache, rows: map[Key]loadedRow{}, spent: map[Window]int64{}}
+		b.notifications = s.notifications
 		// The batch changes the cache, so the store gets it back only after a commit.
 		s.cache = nil
 		if !s.lockHead(b) {
@@ -76,6 +81,9 @@ func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 		b.cache.update(b)
 		s.cache = b.cache
 		s.announce(b)
+		if b.notified {
+			s.notifications.Added.Raise()
+		}
 	}
 	return err
 }

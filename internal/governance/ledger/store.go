@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"imdp/internal/platform/async"
+	"imdp/internal/platform/notify"
 	"imdp/internal/platform/sqldb"
 )
 
@@ -19,7 +20,8 @@ var migrations embed.FS
 
 // Store is an open ledger.
 type Store struct {
-	db *sqldb.DB
+	db            *sqldb.DB
+	notifications *notify.Queue
 
 	// writing guards headMoved and cache, which is nil after a failed update.
 	writing   sync.Mutex
@@ -43,6 +45,7 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{db: db, stopJobAdded: async.NewSignal(), group: async.NewGroup()}
+	s.notifications = notify.NewQueue(db)
 	s.stopNotices = db.Channel("stops", s.listeners.tell)
 	if db.Shared() {
 		s.group.Loop(nil, s.pollStops)

@@ -18,20 +18,23 @@ const maxPEMFileSize = 4 << 20
 type role struct {
 	listen, localListen string
 	keys                []string
+	events              []protocol.EventType
 }
 
 var (
 	commonKeys = []string{
 		"listen", "store", "local", "tls", "allow_plaintext", "shutdown_grace", "retention", "lease", "log", "limits",
-		"identity",
+		"identity", "notify",
 	}
 	sidecarRole = role{
 		listen: "127.0.0.1:8701", localListen: "127.0.0.1:8711",
-		keys: []string{"app_id", "public_url", "manifest", "governance", "peers"},
+		keys:   []string{"app_id", "public_url", "manifest", "governance", "peers"},
+		events: []protocol.EventType{protocol.EventDelegationEnded},
 	}
 	governanceRole = role{
 		listen: "127.0.0.1:8700", localListen: "127.0.0.1:8710",
-		keys: []string{"policy", "apps", "operators", "sign_in"},
+		keys:   []string{"policy", "apps", "operators", "sign_in"},
+		events: []protocol.EventType{protocol.EventApprovalRequested},
 	}
 )
 
@@ -58,6 +61,7 @@ func (l *loader) common(r role, name string) Common {
 		},
 		Limits:   l.limits(name),
 		Identity: l.identities(),
+		Notify:   l.receivers(r.events),
 	}
 	c.TLS.CA = l.caFile()
 	if Clash(c.Listen, c.Local.Listen) {

@@ -27,6 +27,8 @@ type Common struct {
 	Lease time.Duration
 	// Identity is empty for a party that only shares secrets. The first key signs; any verifies.
 	Identity []identity.Private
+	// Notify lists the receivers of notifications.
+	Notify []Receiver
 
 	files []string
 }

@@ -20,6 +20,7 @@ import (
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/httpx"
+	"imdp/internal/platform/notify/webhook"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
 )
@@ -63,6 +64,8 @@ type Daemon struct {
 	service  Service
 	secrets  atomic.Pointer[secrets]
 	warnings *httpx.Warnings
+	// webhooks is nil until SendNotifications is called.
+	webhooks *webhook.Sender
 	closers  []func()
 	stopping atomic.Bool
 	stop     sync.Once

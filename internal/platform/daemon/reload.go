@@ -202,6 +202,9 @@ func (d *Daemon) applyRevision(first, next *Revision) error {
 		return errors.New("turning TLS on or off takes a restart")
 	}
 	d.secrets.Store(loaded)
+	if d.webhooks != nil {
+		d.webhooks.SetReceivers(next.Common.Notify)
+	}
 	next.Apply()
 	if waiting := needRestart(first, next); len(waiting) > 0 {
 		d.Log.Warn().Strs("keys", waiting).Msg("these settings have changed, and take effect only at the next start")

@@ -75,10 +75,27 @@ func (m *Metrics) WatchBacklog(read func(context.Context) (Backlog, error)) {
 		}
 		maps.Copy(owed, backlog.Owed)
 		for kind, o := range owed {
-			ch <- owedMessages.at(float64(o.Count), string(kind))
-			ch <- owedOldest.at(o.Oldest.Seconds(), string(kind))
+			o.collect(ch, kind)
 		}
 	}))
+}
+
+// WatchNotifications makes each scrape call read, for the owed messages of the kind NOTIFICATION. If that fails, the
+// scrape leaves them out.
+func (m *Metrics) WatchNotifications(read func(context.Context) (Owed, error)) {
+	m.Abandoned(protocol.TypeNotification, 0)
+	m.registry.MustRegister(collector(func(ch chan<- prometheus.Metric) {
+		ctx, cancel := context.WithTimeout(context.Background(), backlogTimeout)
+		defer cancel()
+		if owed, err := read(ctx); err == nil {
+			owed.collect(ch, protocol.TypeNotification)
+		}
+	}))
+}
+
+func (o Owed) collect(ch chan<- prometheus.Metric, kind protocol.MessageType) {
+	ch <- owedMessages.at(float64(o.Count), string(kind))
+	ch <- owedOldest.at(o.Oldest.Seconds(), string(kind))
 }
 
 // collectTasks applies the bounds of an open label to the capabilities, and counts the excess ones under "other".

@@ -39,13 +39,24 @@ type Admission struct {
 // If a condition of the admission does not hold, the error is a *protocol.Error for the caller.
 func (s *Store) Create(d *Delegation, admit Admission) error {
 	var refusal, err error
-	if d.Parent == "" {
+	notifies := d.Status.Ended() && s.notifiesEnds()
+	if d.Parent == "" && !notifies {
 		refusal, err = s.insert(s.db, d, admit)
-	} else {
-		err = s.db.Tx(func(tx sqldb.Tx) (err error) {
+		return cmp.Or(err, refusal)
+	}
+	err = s.db.Tx(func(tx sqldb.Tx) (err error) {
+		if d.Parent == "" {
+			refusal, err = s.insert(tx, d, admit)
+		} else {
 			refusal, err = s.insertChild(tx, d, admit)
-			return err
-		})
+		}
+		if notifies && refusal == nil {
+			s.notifyEnd(tx, d)
+		}
+		return err
+	})
+	if notifies {
+		s.wakeNotifications()
 	}
 	return cmp.Or(err, refusal)
 }
@@ -149,7 +160,21 @@ func (s *Store) Report(id protocol.ID, report *protocol.Report) (bool, error) {
 // End ends an open delegation, which then owes a RECORD, and also a CANCEL if owesCancel is set. It returns a copy of
 // d with the outcome, or nil if the delegation had already ended: the first end wins.
 func (s *Store) End(d *Delegation, outcome protocol.Outcome, owesCancel bool) (*Delegation, error) {
-	return s.end(s.db, d, outcome, owesCancel)
+	if !s.notifiesEnds() {
+		return s.end(s.db, d, outcome, owesCancel)
+	}
+	var ended *Delegation
+	err := s.db.Tx(func(tx sqldb.Tx) (err error) {
+		if ended, err = s.end(tx, d, outcome, owesCancel); ended != nil {
+			s.notifyEnd(tx, ended)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.wakeNotifications()
+	return ended, nil
 }
 
 func (s *Store) end(to execer, open *Delegation, outcome protocol.Outcome, owesCancel bool) (*Delegation, error) {

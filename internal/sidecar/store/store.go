@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"time"
 
+	"imdp/internal/platform/notify"
 	"imdp/internal/platform/sqldb"
 )
 
@@ -22,6 +23,8 @@ type Store struct {
 	Requests *sqldb.Outbox
 	// Results holds the DELEGATE_RESULTs that are still to be sent.
 	Results *sqldb.Outbox
+	// Notifications holds the webhooks that are still to be posted.
+	Notifications *notify.Queue
 
 	db        *sqldb.DB
 	replica   *replica
@@ -37,10 +40,11 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{
-		Requests:  db.Outbox("delegations"),
-		Results:   db.Outbox("tasks"),
-		db:        db,
-		contracts: newContractCache(),
+		Requests:      db.Outbox("delegations"),
+		Results:       db.Outbox("tasks"),
+		Notifications: notify.NewQueue(db),
+		db:            db,
+		contracts:     newContractCache(),
 	}
 	if s.replica, err = join(db, opts); err != nil {
 		db.Close()

@@ -52,6 +52,7 @@ func (s *Store) EndTask(t *Task, e Ending) (ended *Task, cancelled []*Delegation
 				if err != nil {
 					return err
 				}
+				s.notifyEnd(tx, child)
 				cancelled = append(cancelled, child)
 			}
 			summaries[i] = protocol.SubDelegation{
@@ -70,6 +71,7 @@ func (s *Store) EndTask(t *Task, e Ending) (ended *Task, cancelled []*Delegation
 	if err != nil {
 		return nil, nil, err
 	}
+	s.wakeNotifications()
 	return ended, cancelled, nil
 }
 
