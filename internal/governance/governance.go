@@ -14,6 +14,7 @@ import (
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/operator"
 	"imdp/internal/governance/policy"
+	"imdp/internal/governance/users"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
 	"imdp/internal/platform/httpx"
@@ -61,9 +62,12 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 			return daemon.Service{}, err
 		}
 		apps.hub.SetPolicy(rules)
+		checker := &users.Checker{Transport: outbound, Log: d.Log}
+		d.OnClose(checker.Close)
 		service := decision.New(decision.Options{
 			Ledger:    store,
 			Policy:    rules,
+			Users:     checker,
 			Retention: cfg.Retention,
 			KnownApp:  func(appID string) bool { return apps.parties.Find(appID) != nil },
 			Metrics:   d.Metrics,
@@ -134,5 +138,6 @@ func (s *server) revision(cfg *config.Governance) *daemon.Revision {
 	return &daemon.Revision{Common: &cfg.Common, Files: cfg.Files(), Apply: func() {
 		s.operators.Replace(cfg.Access)
 		s.apps.setConfig(cfg)
+		s.service.SetUsers(cfg.Users)
 	}}
 }

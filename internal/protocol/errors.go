@@ -46,6 +46,8 @@ const (
 	CodeLimitExceeded Code = "LIMIT_EXCEEDED"
 	CodeChildLimit    Code = "CHILD_LIMIT"
 	CodeUnavailable   Code = "UNAVAILABLE"
+	// CodeIssuerUnavailable answers a REQUEST whose user_token cannot be checked at present.
+	CodeIssuerUnavailable Code = "ISSUER_UNAVAILABLE"
 )
 
 // Error is the `error` of a DELEGATE_RESULT (RFC 6.3), and the type of every error that is safe to show to a caller.

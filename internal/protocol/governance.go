@@ -16,6 +16,8 @@ const (
 	ReasonSuspended    ReasonCode = "SUSPENDED"
 	ReasonCondition    ReasonCode = "CONDITION"
 	ReasonDenyRule     ReasonCode = "DENY_RULE"
+	ReasonUserToken    ReasonCode = "USER_TOKEN"
+	ReasonUserRequired ReasonCode = "USER_REQUIRED"
 	// ReasonApprovalRequired is for a request that needs approval and cannot get it, as when its sender cannot wait.
 	ReasonApprovalRequired ReasonCode = "APPROVAL_REQUIRED"
 	ReasonApprovalDenied   ReasonCode = "APPROVAL_DENIED"
@@ -28,6 +30,7 @@ const (
 var ReasonCodes = []ReasonCode{
 	ReasonNoRule, ReasonContextType, ReasonConsentTier, ReasonModel,
 	ReasonBudget, ReasonRate, ReasonChain, ReasonNotRequested, ReasonSuspended,
+	ReasonUserToken, ReasonUserRequired,
 	ReasonCondition, ReasonDenyRule, ReasonApprovalRequired, ReasonApprovalDenied, ReasonApprovalExpired,
 	ReasonApprovalLimit,
 }
@@ -58,6 +61,7 @@ type Request struct {
 	Models        List[string] `json:"models,omitempty"`
 	ConsentTier   int          `json:"consent_tier"`
 	UserID        string       `json:"user_id,omitzero"`
+	UserToken     UserToken    `json:"user_token,omitzero"`
 	ContextSHA256 string       `json:"context_sha256,omitzero"`
 	// InputsSHA256 identifies the schemas and pointers by which Facts were read from the context.
 	InputsSHA256 string `json:"inputs_sha256,omitzero"`
@@ -81,6 +85,8 @@ type Decision struct {
 	RuleID            string      `json:"rule_id,omitzero"`
 	RetryAfterSeconds int         `json:"retry_after_seconds,omitzero"`
 	Governance        *Governance `json:"governance,omitzero"`
+	// VerifiedUserID is the subject of a valid user_token. It is set only in a dry run, whatever the verdict.
+	VerifiedUserID string `json:"verified_user_id,omitzero"`
 	// Stopped marks the denial of a repeated REQUEST that was allowed before, so its work may have begun.
 	Stopped bool `json:"stopped,omitzero"`
 	// Approval is set if the verdict is Wait.
@@ -113,6 +119,8 @@ func (d *Decision) Denial() *Error {
 type Governance struct {
 	AppID  string `json:"app_id"`
 	UserID string `json:"user_id,omitzero"`
+	// UserVerified says that governance took UserID from a token that it checked, and not from the caller's word.
+	UserVerified bool `json:"user_verified,omitzero"`
 	// MaxTokens is what was reserved; nil means that neither capability nor budget names a figure.
 	MaxTokens   *int64   `json:"max_tokens,omitzero"`
 	Models      []string `json:"models"`
@@ -171,6 +179,9 @@ func (m *Request) Validate(t MessageType) *Error {
 		Require(m.ConsentTier >= 0, "/consent_tier", "must not be negative"),
 		Require(m.MaxWaitSeconds >= 0, "/max_wait_seconds", "must not be negative"),
 		RequireLabel(m.UserID, "/user_id"),
+		m.UserToken.Validate(),
+		Require(m.UserToken == "" || t == TypeRequest && m.DelegationID.Root() == m.DelegationID,
+			"/user_token", "belongs only in the REQUEST of a root delegation"),
 		requireDigest(m.ContextSHA256, "/context_sha256"),
 		requireDigest(m.InputsSHA256, "/inputs_sha256"),
 	)

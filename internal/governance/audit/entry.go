@@ -13,8 +13,8 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Version is the newest format of entries. Format 2 adds FactsSHA256. An entry without that keeps format 1, so the log
-// of a mesh that uses no facts can still be checked by the first release.
+// Version is the newest format of entries. Format 2 adds FactsSHA256 and UserVerified. An entry with neither keeps
+// format 1, so the log of a mesh that uses neither can still be checked by the first release.
 const Version = 2
 
 // Event says what an entry is about.
@@ -114,7 +114,9 @@ type Entry struct {
 	FactsSHA256 string `json:"facts_sha256,omitzero"`
 
 	User
-	Hash string `json:"hash"`
+	// UserVerified says that governance took the user from a token that it checked.
+	UserVerified bool   `json:"user_verified,omitzero"`
+	Hash         string `json:"hash"`
 }
 
 // User is the person on whose behalf a delegation was made. Only UserHash is part of an entry's hash, so the other
@@ -162,7 +164,7 @@ func (h *Head) Append(e *Entry) {
 
 // format returns the oldest format that can hold e.
 func (e *Entry) format() int {
-	if e.FactsSHA256 == "" {
+	if e.FactsSHA256 == "" && !e.UserVerified {
 		return 1
 	}
 	return 2
@@ -181,8 +183,9 @@ func (e *Entry) sum(previous string) string {
 	} {
 		text = append(append(text, field...), '\n')
 	}
-	if e.FactsSHA256 != "" {
+	if e.format() > 1 {
 		text = append(append(text, e.FactsSHA256...), '\n')
+		text = append(strconv.AppendBool(text, e.UserVerified), '\n')
 	}
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:])

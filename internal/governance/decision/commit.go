@@ -87,8 +87,8 @@ func (s *Service) commit(calls [][]step) error {
 func (s *Service) update(fn func(*judge)) error {
 	var j *judge
 	err := s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
-		j = &judge{Batch: b, policy: s.Policy(), limits: s.limits}
-		if j.policy.BeyondRules() {
+		j = &judge{Batch: b, policy: s.Policy(), limits: s.limits, usersRequired: s.opts.Users.Required()}
+		if j.policy.BeyondRules() || j.usersRequired {
 			b.ShutOutFirstRelease()
 		}
 		fn(j)

@@ -16,13 +16,15 @@ type judge struct {
 	policy  *policy.Policy
 	limits  refusalLimits
 	charges []charge
+	// usersRequired is users.required.
+	usersRequired bool
 }
 
-func (j *judge) decide(signer string, r *protocol.Request) protocol.Ruling {
+func (j *judge) decide(signer string, r *protocol.Request, proof userProof) protocol.Ruling {
 	if r.MessageType == protocol.TypeVerify {
 		return j.verify(signer, r)
 	}
-	return j.request(signer, r)
+	return j.request(signer, r, proof)
 }
 
 // find returns a delegation, or nil. It first expires a delegation that is overdue, so that no answer depends on when
@@ -51,7 +53,7 @@ func (j *judge) entry(event audit.Event, signer string, d *ledger.Delegation, ou
 		Event: event, Signer: signer, DelegationID: d.Key.ID(), ParentID: d.Terms.ParentID,
 		Originator: d.Originator, Delegate: d.Delegate, CapabilityID: d.CapabilityID,
 		Outcome: outcome, RuleID: d.RuleID, Settlement: d.Settlement, Tokens: d.Tokens, PolicySHA256: j.policy.SHA256,
-		User: audit.User{UserHash: d.User.UserHash},
+		User: audit.User{UserHash: d.User.UserHash}, UserVerified: d.Terms.UserVerified,
 	}
 }
 

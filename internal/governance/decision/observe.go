@@ -6,6 +6,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"imdp/internal/governance/audit"
+	"imdp/internal/governance/users"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
@@ -100,6 +101,8 @@ func (s *Service) trace(traceparent string, end telemetry.SpanEnd, refusal *prot
 		end.Code = string(refusal.Code)
 		if refusal == ErrThrottled {
 			s.opts.Metrics.Shed("refusals")
+		} else if refusal == users.ErrNoKey {
+			s.opts.Metrics.Shed("users.issuer")
 		} else if limit.Allow(end.Peer) {
 			s.opts.Log.Warn().Str("delegation_id", string(end.DelegationID)).Str("peer", end.Peer).Err(refusal).
 				Msg(end.Name + " refused")

@@ -1,6 +1,7 @@
 package decision
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/users"
 	"imdp/internal/protocol"
 )
 
@@ -19,9 +21,12 @@ const grace = time.Minute
 const maxDeniedNames = 16
 
 // request answers a REQUEST (RFC 5.1, steps 4 and 5).
-func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
+func (j *judge) request(signer string, r *protocol.Request, proof userProof) protocol.Ruling {
 	if d := j.findSentBy(signer, r.AppID, r.DelegationID); d != nil && !r.DryRun {
-		return j.answerRepeat(d, r)
+		return j.answerRepeat(d, r, proof)
+	}
+	if proof.undecided() {
+		return protocol.Ruling{Error: users.ErrNoKey}
 	}
 	c, ok := j.proveChain(signer, r.AppID, r.DelegationID)
 	if !ok {
@@ -35,9 +40,9 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 	d.Terms.ContextTypes = asSet(r.ContextTypes)
 	keepStated(d, r)
 	if c.root == nil {
-		d.User.UserID = r.UserID
+		nameUser(d, r, proof)
 	}
-	denial := j.checkNotStopped(d)
+	denial := cmp.Or(j.checkNotStopped(d), j.checkUser(c, proof))
 	if denial == nil {
 		denial = j.checkPolicy(c, d)
 	}
@@ -48,13 +53,19 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 		d.Terms.RetryAfterSeconds = denial.RetryAfterSeconds
 	}
 	if r.DryRun {
-		return protocol.Ruling{Decision: decisionOf(d)}
+		decision := decisionOf(d)
+		decision.VerifiedUserID = proof.ID
+		return protocol.Ruling{Decision: decision}
 	}
 	if denial != nil && !j.limits.denials.Allow(signer) {
 		return throttled(denial)
 	}
 	if c.root == nil {
-		d.User = j.User(r.UserID)
+		d.User = j.User(d.User.UserID)
+	}
+	if d.Terms.UserVerified {
+		// The first release would treat the rest of the chain as that of an unverified user.
+		j.ShutOutFirstRelease()
 	}
 	j.Add(d)
 	if denial != nil {
@@ -84,14 +95,14 @@ func (j *judge) request(signer string, r *protocol.Request) protocol.Ruling {
 
 // answerRepeat answers a REQUEST for a delegation that is already known. It changes nothing, and gives the first
 // answer again unless the work has since been suspended or stopped.
-func (j *judge) answerRepeat(d *ledger.Delegation, r *protocol.Request) protocol.Ruling {
+func (j *judge) answerRepeat(d *ledger.Delegation, r *protocol.Request, proof userProof) protocol.Ruling {
 	switch {
 	case d.Decision == "":
 		// The delegation's record arrived before its REQUEST.
 		const reason = "this delegation is already recorded as ended; new work needs a new delegation_id"
 		return protocol.Ruling{Decision: deny(protocol.ReasonChain, reason)}
 	case d.Terms.Fingerprint != fingerprint(r) || !repeatsFacts(d, r) ||
-		d.Terms.ParentID == "" && !isForUser(d, r.UserID):
+		d.Terms.ParentID == "" && !repeatsUser(d, r, proof):
 		const message = "this delegation_id was already requested on other terms; repeat those, or use a new id"
 		return protocol.Ruling{Error: protocol.Errorf(protocol.CodeDelegationConflict, message)}
 	case d.Decision == protocol.Allow:
@@ -119,11 +130,12 @@ func decisionOf(d *ledger.Delegation) *protocol.Decision {
 	}
 	if d.Decision == protocol.Allow {
 		decision.Governance = &protocol.Governance{
-			AppID:       d.Originator,
-			UserID:      d.User.UserID,
-			MaxTokens:   d.Terms.MaxTokens,
-			Models:      d.Terms.Models,
-			ConsentTier: d.Terms.ConsentTier,
+			AppID:        d.Originator,
+			UserID:       d.User.UserID,
+			UserVerified: d.Terms.UserVerified,
+			MaxTokens:    d.Terms.MaxTokens,
+			Models:       d.Terms.Models,
+			ConsentTier:  d.Terms.ConsentTier,
 		}
 	}
 	return decision

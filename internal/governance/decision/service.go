@@ -16,6 +16,7 @@ import (
 	"imdp/internal/governance/audit"
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/policy"
+	"imdp/internal/governance/users"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
@@ -26,6 +27,8 @@ import (
 type Options struct {
 	Ledger *ledger.Store
 	Policy *policy.Policy
+	// Users checks user tokens. Nil refuses them all.
+	Users *users.Checker
 	// Retention is how long closed delegations stay in the ledger. Zero means for ever.
 	Retention time.Duration
 	Metrics   *telemetry.Metrics
@@ -56,6 +59,9 @@ type Service struct {
 func New(opts Options) *Service {
 	if opts.Clock == nil {
 		opts.Clock = opts.Ledger.Now
+	}
+	if opts.Users == nil {
+		opts.Users = &users.Checker{}
 	}
 	s := &Service{opts: opts, group: async.NewGroup()}
 	s.SetPolicy(opts.Policy)
@@ -88,9 +94,10 @@ func (s *Service) Decide(ctx context.Context, signer string, requests []*protoco
 	rulings := make([]protocol.Ruling, len(requests))
 	steps := make([]step, len(requests))
 	for i, r := range requests {
+		proof := s.proveUser(ctx, r)
 		steps[i] = step{
 			keys:  keysFor(r.AppID, r.DelegationID),
-			apply: func(j *judge) { rulings[i] = j.decide(signer, r) },
+			apply: func(j *judge) { rulings[i] = j.decide(signer, r, proof) },
 			fail:  func(fault *protocol.Error) { rulings[i] = protocol.Ruling{Error: fault} },
 		}
 	}

@@ -24,18 +24,22 @@ type Counts struct {
 	Reserved    int64 `json:"reserved_tokens"`
 	Reported    int64 `json:"reported_tokens"`
 	Assumed     int64 `json:"assumed_tokens"`
+	// Verified counts the delegations whose user was verified, and VerifiedTokens is their share of all three kinds of
+	// tokens. The rest of a user's usage is only a caller's word.
+	Verified       int64 `json:"verified,omitzero"`
+	VerifiedTokens int64 `json:"verified_tokens,omitzero"`
 }
 
 // countColumns are the columns of the usage table for Counts.fields, in the same order.
 var countColumns = []string{
 	"delegations", "allowed", "denied", "success", "partial", "failed", "timeout", "rejected", "expired",
-	"reserved", "reported", "assumed",
+	"reserved", "reported", "assumed", "verified", "verified_tokens",
 }
 
-func (c *Counts) fields() [12]*int64 {
+func (c *Counts) fields() [14]*int64 {
 	return [...]*int64{
 		&c.Delegations, &c.Allowed, &c.Denied, &c.Success, &c.Partial, &c.Failed, &c.Timeout, &c.Rejected, &c.Expired,
-		&c.Reserved, &c.Reported, &c.Assumed,
+		&c.Reserved, &c.Reported, &c.Assumed, &c.Verified, &c.VerifiedTokens,
 	}
 }
 
@@ -103,6 +107,10 @@ func (r rollUps) add(d *Delegation, before *State) {
 	if before != nil {
 		change.add(countsOf(d.Decision, before), -1)
 	}
+	if d.Terms.UserVerified {
+		change.Verified = change.Delegations
+		change.VerifiedTokens = change.Reserved + change.Reported + change.Assumed
+	}
 	if change == (Counts{}) {
 		return
 	}
@@ -124,7 +132,7 @@ func (r rollUps) add(d *Delegation, before *State) {
 const usageKey = `user_hash, hour, originator, delegate, capability_id, sender`
 
 var upsertUsage = `INSERT INTO usage (` + usageKey + `, first_seq, last_seq, ` + eachCount("#") + `)` +
-	` VALUES ` + placeholders(20) +
+	` VALUES ` + placeholders(8+len(countColumns)) +
 	` ON CONFLICT (` + usageKey + `) DO UPDATE SET ` + eachCount("# = usage.# + excluded.#") +
 	`, last_seq = CASE WHEN excluded.last_seq > usage.last_seq THEN excluded.last_seq ELSE usage.last_seq END`
 

@@ -14,17 +14,13 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/sync/singleflight"
 
+	"imdp/internal/governance/issuer"
 	"imdp/internal/platform/config"
 	"imdp/internal/protocol"
 )
 
-const (
-	issuerTimeout = 10 * time.Second
-	// maxIssuerAnswer leaves room for an ID token with thousands of groups.
-	maxIssuerAnswer = 1 << 20
-	// discoveryLife is how long the issuer's endpoints are used before they are fetched again.
-	discoveryLife = 10 * time.Minute
-)
+// discoveryLife is how long the issuer's endpoints are used before they are fetched again.
+const discoveryLife = 10 * time.Minute
 
 // Issuer signs people in with OpenID Connect, by the code flow with PKCE. It calls the issuer only when someone signs
 // in, so nothing else depends on the issuer being up.
@@ -113,7 +109,7 @@ func (i *Issuer) discover(settings *config.SignIn) (*discovery, error) {
 }
 
 func (i *Issuer) fetch(settings *config.SignIn) (*discovery, error) {
-	client := &http.Client{Transport: guardedTransport{i.Transport, settings}, Timeout: issuerTimeout}
+	client := issuer.NewClient(i.Transport, settings.AllowPlaintext)
 	provider, err := oidc.NewProvider(oidc.ClientContext(context.Background(), client), settings.Issuer)
 	if err != nil {
 		return nil, err
@@ -123,7 +119,7 @@ func (i *Issuer) fetch(settings *config.SignIn) (*discovery, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkScheme(settings, authorize); err != nil {
+	if err := issuer.CheckScheme(authorize, settings.AllowPlaintext); err != nil {
 		return nil, err
 	}
 	var offered struct {
@@ -146,30 +142,4 @@ func scopes(settings *config.SignIn, offered []string) []string {
 	}
 	wanted = slices.DeleteFunc(wanted, func(scope string) bool { return scope == oidc.ScopeOpenID })
 	return append([]string{oidc.ScopeOpenID}, wanted...)
-}
-
-// guardedTransport applies the plaintext rule to each URL that the issuer names or redirects to, and limits the size of
-// its answers.
-type guardedTransport struct {
-	next     http.RoundTripper
-	settings *config.SignIn
-}
-
-func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if err := checkScheme(t.settings, request.URL); err != nil {
-		return nil, err
-	}
-	response, err := t.next.RoundTrip(request)
-	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxIssuerAnswer)
-	}
-	return response, err
-}
-
-func checkScheme(settings *config.SignIn, u *url.URL) error {
-	if u.Scheme == "https" || u.Scheme == "http" && (settings.AllowPlaintext || config.IsLoopback(u.String())) {
-		return nil
-	}
-	return fmt.Errorf("the issuer names %q, which is not https://; plain text needs `allow_plaintext: true`",
-		protocol.Label(u.Redacted()))
 }

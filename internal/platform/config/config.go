@@ -106,6 +106,8 @@ type Governance struct {
 	// Policy is an absolute path.
 	Policy string
 	Apps   []App
+	// Users is nil unless callers may prove their user with a token.
+	Users *Users
 }
 
 // App is a sidecar that may call the governance server. It has Keys, PublicKeys or both.

@@ -70,6 +70,7 @@ func LoadGovernance(path string, flags *pflag.FlagSet) (*Governance, error) {
 	}
 	c.Access = l.access(c.Local.Token)
 	c.Apps = l.apps()
+	c.Users = l.users(l.root.Get("users"))
 	if err := l.finish(&c.Common); err != nil {
 		return nil, err
 	}

@@ -42,6 +42,8 @@ var statuses = map[protocol.Code]int{
 	protocol.CodeOverloaded:            http.StatusTooManyRequests,
 	protocol.CodeGovernanceUnavailable: http.StatusServiceUnavailable,
 	protocol.CodeUnavailable:           http.StatusServiceUnavailable,
+	// A 503 would tell senders and proxies that governance is down, and so delay work that needs no issuer.
+	protocol.CodeIssuerUnavailable: http.StatusTooManyRequests,
 }
 
 // StatusOf returns the HTTP status of an error. A request that is well formed but breaks a rule gets 422.

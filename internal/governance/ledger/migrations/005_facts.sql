@@ -13,6 +13,11 @@ CREATE TABLE facts (
 CREATE INDEX facts_by_user ON facts (user_hash) WHERE user_hash IS NOT NULL;
 
 ALTER TABLE audit ADD COLUMN facts_sha256 BYTES;
+ALTER TABLE audit ADD COLUMN user_verified BIGINT NOT NULL DEFAULT 0;
+
+-- The part of the delegations, and of their tokens, whose user was verified.
+ALTER TABLE usage ADD COLUMN verified BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE usage ADD COLUMN verified_tokens BIGINT NOT NULL DEFAULT 0;
 
 -- The labels of all apps from one publication of the directory on. The last row is in force.
 CREATE TABLE labels (
