@@ -27,6 +27,9 @@ func drawPolicy(t *rapid.T) string {
 	}
 	anyApp := rapid.SampledFrom(append([]string{rules.Any}, fleet...))
 	var text strings.Builder
+	if rapid.Bool().Draw(t, "has deny") {
+		fmt.Fprintf(&text, "deny: [{to: %q, capabilities: %s}]\n", anyApp.Draw(t, "to"), list(1, "x", "y"))
+	}
 	text.WriteString("originators:\n")
 	for _, appID := range rapid.SliceOfNDistinct(anyApp, 1, 4, rapid.ID).Draw(t, "originators") {
 		fmt.Fprintf(&text, "- app_id: %q\n  consent_tier: %d\n  models: %s\n  may_delegate:\n",
@@ -88,7 +91,10 @@ func TestTheFilterOfOffersAgreesWithDecisions(t *testing.T) {
 				needs.To = to
 				want := rulings[j].Decision.ReasonCode
 				got, _ := filter.Check(needs)
-				if isCurrent || got != "" || slices.Contains(chain, to) {
+				if !isCurrent && got == protocol.ReasonDenyRule {
+					// The filter may lack the rules, which governance would name first.
+					require.NotEmpty(rt, want, "%s -> %s", chain, to)
+				} else if isCurrent || got != "" || slices.Contains(chain, to) {
 					require.Equal(rt, want, got, "%s -> %s", chain, to)
 					seen[want] = true
 				}
@@ -98,5 +104,5 @@ func TestTheFilterOfOffersAgreesWithDecisions(t *testing.T) {
 			}
 		}
 	})
-	assert.Len(t, seen, 6, "an ALLOW and each of five reasons must come up")
+	assert.Len(t, seen, 7, "an ALLOW and each of six reasons must come up")
 }

@@ -79,12 +79,16 @@ func (f Filter) Check(hop Hop) (code protocol.ReasonCode, reason string) {
 	if broken := f.chain.CheckHop(hop.To); broken != nil {
 		return protocol.ReasonChain, broken.Message
 	}
-	if f.denies.Cover(hop.To, hop.Capability) {
+	if f.set != nil {
+		code, reason = f.checkRules(hop)
+	}
+	if code == "" && f.denies.Cover(hop.To, hop.Capability) {
 		return protocol.ReasonDenyRule, "a `deny` of the policy covers it"
 	}
-	if f.set == nil {
-		return "", ""
-	}
+	return code, reason
+}
+
+func (f Filter) checkRules(hop Hop) (code protocol.ReasonCode, reason string) {
 	originator := f.chain[0]
 	match, _ := f.set.Judge(f.via, hop)
 	switch match.Reason {
