@@ -18,7 +18,7 @@ func TestFacts(t *testing.T) {
 			offered := testpeer.Manifest("b", "x")
 			offered["capabilities"].([]testpeer.Object)[0]["facts"] = testpeer.Object{"n": "/input"}
 			f.net.Always("b", protocol.PathCapabilities, memnet.Reply{Status: http.StatusOK, Body: offered})
-			f.net.Always(governance, protocol.PathRequest, down)
+			f.net.Always(governance, protocol.PathRequest, unsigned(http.StatusBadGateway))
 			f.ask()
 			sleep(timeout / 2)
 
