@@ -30,6 +30,11 @@ func newKeygenCommand() *cobra.Command {
 			if identity.HoldsPrivate(path) {
 				return errors.New("give the path of the key's file, not the key itself")
 			}
+			if path == "-" {
+				return errors.New(
+					"give the path of a file; a private key is never printed, nor read from standard input",
+				)
+			}
 			obtain := createIdentity
 			if existing {
 				obtain = readIdentity

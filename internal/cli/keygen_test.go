@@ -37,6 +37,8 @@ func TestKeygen(t *testing.T) {
 	_, err = keygen("--public", filepath.Join(dir, "absent"))
 	assert.ErrorContains(t, err, "no such file")
 	assert.NoFileExists(t, filepath.Join(dir, "absent"))
+	_, err = keygen("-")
+	assert.ErrorContains(t, err, "never printed")
 	_, err = keygen("--public", private.Reveal())
 	assert.EqualError(t, err, "give the path of the key's file, not the key itself")
 }
