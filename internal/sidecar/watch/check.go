@@ -41,7 +41,7 @@ type checker struct {
 	// entries counts the entries of each app id, and owners lists the parties that have each key.
 	entries map[string]int
 	owners  map[identity.Public][]string
-	// parsed saves reading a key twice, which takes a key exchange.
+	// parsed holds each key that could be read, by its text.
 	parsed     map[string]identity.Public
 	configured map[string]bool
 }

@@ -94,6 +94,7 @@ type fixture struct {
 	hosts   []string
 	stops   []protocol.Stop
 	dropped []string
+	policy  *protocol.PolicyPart
 	// fault is the error of ApplyStops and DropApps.
 	fault error
 	log   strings.Builder
@@ -165,6 +166,7 @@ func (f *fixture) start(s script) {
 			f.locked(func() { f.stops, err = append(f.stops, stops...), f.fault })
 			return err
 		},
+		SetPolicy: func(part *protocol.PolicyPart) { f.locked(func() { f.policy = part }) },
 		DropApps: func(_ context.Context, appIDs []string) (err error) {
 			f.locked(func() { f.dropped, err = append(f.dropped, appIDs...), f.fault })
 			return err
@@ -272,6 +274,20 @@ func TestTheLoop(t *testing.T) {
 			assert.Equal(f, 1, strings.Count(f.log.String(), "\n"))
 			assert.Equal(f, time.Minute, f.WatchedFor())
 			assert.False(f, f.governance.Find(protocol.GovernanceID).Down())
+		},
+		"the rules outlive an outage, but not a governance server without the route": func(f *fixture) {
+			part := &protocol.PolicyPart{Digest: "rules-1"}
+			f.start(func(protocol.Watch) reply {
+				return reply{status: http.StatusOK, answer: protocol.WatchAnswer{Policy: part}}
+			})
+			f.pass(time.Second)
+			f.start(down)
+			require.NotNil(f, f.policy)
+			f.play(func(protocol.Watch) reply { return reply{status: http.StatusNotFound, unsigned: true} })
+			f.pass(2 * time.Second)
+			assert.Nil(f, f.policy)
+			f.start(down)
+			assert.Nil(f, f.policy, "the stored rules are gone too")
 		},
 		"only a reload that changes governance restarts the watch": func(f *fixture) {
 			f.start(serving(nil))
