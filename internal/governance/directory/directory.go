@@ -82,14 +82,15 @@ func Open(ctx context.Context, opts Options) (*Service, error) {
 // Close stops following the store.
 func (s *Service) Close() { s.group.Close() }
 
-// SetFile takes the apps of the config file, in the order of their ids. If they may be published at once and the
-// store works, they are in force when it returns. Otherwise it keeps trying.
+// SetFile takes the apps of the config file, in the order of their ids, or nil if it has no list. If they may be
+// published at once and the store works, they are in force when it returns. Otherwise it keeps trying.
 func (s *Service) SetFile(apps []protocol.DirectoryApp) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if digest := ledger.DirectoryDigest(apps); s.file == nil || s.file.digest != digest {
-		s.file = &file{apps: apps, digest: digest, readAt: time.Now(), edited: s.file.editsDirectory(s.digest)}
+		s.file = &file{digest: digest, edited: s.file.editsDirectory(s.digest)}
 	}
+	s.file.apps = apps
 	if !s.syncAndReport(s.group.Context()) {
 		s.wake.Raise()
 	}
@@ -142,6 +143,9 @@ func (s *Service) sync(ctx context.Context) error {
 		apps := stored.Apps
 		if due {
 			apps = s.file.apps
+		} else if stored.Version < s.inForce.Version {
+			// The store has been restored from a backup, which may list apps that were removed since.
+			apps = s.inForce.Apps
 		}
 		if err := s.publish(stored, apps); err != nil {
 			return s.storeFailed(err)

@@ -142,7 +142,7 @@ func TestPublishing(t *testing.T) {
 			r.Close()
 			assert.Equal(f, "a", f.alone("a").apps())
 		},
-		"an empty file is never published": func(f *fixture) {
+		"a file with no list is never published": func(f *fixture) {
 			r := f.alone("a b")
 			r.edit("")
 			f.pass(10 * patience)
@@ -151,6 +151,29 @@ func TestPublishing(t *testing.T) {
 			r.edit("a")
 			assert.Equal(f, "a", r.apps())
 			assert.NoError(f, r.problem())
+		},
+		"an empty list removes every app at once": func(f *fixture) {
+			r := f.alone("a b c d")
+			r.SetFile(nil)
+			r.SetFile([]protocol.DirectoryApp{})
+			assert.Empty(f, r.apps())
+			assert.NoError(f, r.problem())
+		},
+		"a first start needs no list": func(f *fixture) {
+			r := f.alone("")
+			require.NoError(f, r.problem())
+			r.edit("a")
+			assert.Equal(f, "a", r.apps())
+		},
+		"a removal outlives the replica that published it": func(f *fixture) {
+			edited, forgotten := f.among("a b"), f.among("a b")
+			edited.edit("a")
+			edited.Close()
+			f.pass(patience / 2)
+			require.NoError(f, forgotten.problem())
+			f.pass(3 * patience)
+			require.ErrorIs(f, forgotten.problem(), errOvertaken)
+			assert.Equal(f, "a", forgotten.apps())
 		},
 		"a file that removes most apps must last": func(f *fixture) {
 			r := f.alone("a b c d e")
@@ -180,10 +203,8 @@ func TestPublishing(t *testing.T) {
 			fresh := f.among("a")
 			fresh.edit("a b")
 			stale := f.among("a")
-			f.pass(patience)
-			require.NoError(f, stale.problem())
-			f.pass(2 * patience)
-			require.ErrorIs(f, stale.problem(), errOtherFile)
+			require.ErrorContains(f, stale.problem(), "is an earlier directory")
+			f.pass(3 * patience)
 			assert.Equal(f, "a b", stale.apps())
 			stale.edit("a b")
 			require.NoError(f, stale.problem())
@@ -245,6 +266,16 @@ func TestPublishing(t *testing.T) {
 			assert.Greater(f, r.current().Version, handedOut)
 			assert.Len(f, r.applied, 4, "the restored directory is never in force")
 			assert.Equal(f, "a b", r.apps())
+		},
+		"a restore under a running replica does not bring back an app that was removed": func(f *fixture) {
+			r := f.among("a")
+			r.edit("a b")
+			f.exec(`CREATE TABLE d AS SELECT * FROM directory`)
+			r.edit("a")
+			f.exec(`DELETE FROM directory; INSERT INTO directory SELECT * FROM d`)
+			f.pass(2 * pollEvery)
+			assert.Equal(f, "a", r.apps())
+			assert.Equal(f, []string{"added a", "added b", "removed b", "removed b"}, f.publications())
 		},
 		"a sidecar that is ahead of a restored store causes one new version": func(f *fixture) {
 			f.alone("a").Close()

@@ -18,17 +18,21 @@ const (
 )
 
 var (
-	errNoApps = errors.New("`apps` is empty, so the last directory stays in force; " +
-		"list at least one app, or use `imdp suspend --all` to stop all work")
-	errOtherFile = errors.New("`apps` differs from the directory, which another running replica has published; " +
-		"give every replica the same file")
+	errNoApps = errors.New("`apps` is missing or has no value, so the last directory stays in force; " +
+		"to remove every app, write `apps: []`")
+	errOvertaken = errors.New("another replica has published a directory that differs from `apps`; " +
+		"give every replica the same file, or restart this one to go back to its file")
 )
 
 // file is what this replica's config says that the directory should be.
 type file struct {
+	// apps is nil if the file has no list, not even an empty one.
 	apps   []protocol.DirectoryApp
 	digest string
-	readAt time.Time
+	// since is when the file began to differ from the stored directory, or zero.
+	since time.Time
+	// matched means that the stored directory has had these apps since this process read them.
+	matched bool
 	// edited means that the file had the directory in force until it was changed to this. It is cleared once the
 	// change is in the store.
 	edited bool
@@ -49,18 +53,27 @@ func (s *Service) publicationDue(
 ) (due bool, held error) {
 	f := s.file
 	if f.digest == head.Digest {
-		*f = file{apps: f.apps, digest: f.digest}
+		*f = file{apps: f.apps, digest: f.digest, matched: true}
 		return false, nil
 	}
-	if f.readAt.IsZero() {
-		// The file was in force until now.
-		f.readAt = time.Now()
+	if f.since.IsZero() {
+		f.since = time.Now()
 	}
-	if len(f.apps) == 0 && len(stored.Apps) > 0 {
+	patience := silentLeases * max(s.opts.Lease, pollEvery)
+	if f.matched {
+		// The file has not changed, so publishing it would undo another replica's change, such as the removal of an
+		// app. In a rollout the new file is about to arrive, so this is not reported at once.
+		if time.Since(f.since) < patience {
+			return false, nil
+		}
+		return false, errOvertaken
+	}
+	if f.apps == nil && len(stored.Apps) > 0 {
 		return false, errNoApps
 	}
 	removed := len(compare(stored.Apps, f.apps).removed)
-	if removed >= massRemoval && removed > len(stored.Apps)/2 && time.Since(f.readAt) < s.opts.Lease {
+	mayBeCutShort := len(f.apps) > 0 && removed >= massRemoval && removed > len(stored.Apps)/2
+	if mayBeCutShort && time.Since(f.since) < s.opts.Lease {
 		return false, fmt.Errorf("`apps` removes %d of %d apps; in case the file is incomplete, "+
 			"it is published only when it has stayed the same for %s", removed, len(stored.Apps), s.opts.Lease)
 	}
@@ -74,7 +87,7 @@ func (s *Service) publicationDue(
 	if !replaced {
 		return true, nil
 	}
-	return f.outlasts(head, silentLeases*max(s.opts.Lease, pollEvery))
+	return f.outlasts(head, patience)
 }
 
 // outlasts decides for a file that was published earlier and then replaced. During a rollout such a file is stale,
@@ -84,11 +97,9 @@ func (f *file) outlasts(head ledger.DirectoryHead, patience time.Duration) (due 
 		f.seen = head
 		f.unconfirmedSince = time.Now()
 	}
-	switch {
-	case time.Since(f.unconfirmedSince) >= patience:
+	if time.Since(f.unconfirmedSince) >= patience {
 		return true, nil
-	case time.Since(f.readAt) >= 2*patience:
-		return false, errOtherFile
 	}
-	return false, nil
+	return false, fmt.Errorf("`apps` is an earlier directory, so it is published only when no replica with the "+
+		"current one has run for %s; give every replica the same file", patience)
 }

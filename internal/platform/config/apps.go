@@ -17,15 +17,18 @@ const (
 	maxDirectorySize = 8 << 20
 )
 
-// apps reads governance's list of apps.
+// apps reads governance's list of apps. It returns nil if there is no list, which differs from an empty one.
 func (l *loader) apps() []App {
 	list := l.root.Get("apps")
 	items := list.List()
+	if !list.IsList() {
+		return nil
+	}
 	if len(items) > maxApps {
 		list.Problem("has %d apps; the limit is %d", len(items), maxApps)
 		return nil
 	}
-	var apps []App
+	apps := make([]App, 0, len(items))
 	names := yamlfile.Distinct{}
 	for _, v := range items {
 		app := l.app(v.Keys("app_id", "url", "keys", "public_keys", "labels"))
@@ -67,7 +70,11 @@ func labels(v yamlfile.Value) map[string]string {
 }
 
 // DirectoryApps returns what the directory says of the apps, in the order of their ids. It holds no secret.
+// It returns nil only for nil.
 func DirectoryApps(apps []App) []protocol.DirectoryApp {
+	if apps == nil {
+		return nil
+	}
 	listed := make([]protocol.DirectoryApp, len(apps))
 	for i, app := range apps {
 		listed[i] = protocol.DirectoryApp{AppID: app.AppID, URL: app.URL, Labels: app.Labels}

@@ -105,9 +105,10 @@ type Governance struct {
 	Access
 	// Policy is an absolute path.
 	Policy string
-	Apps   []App
 	// Users is nil unless callers may prove their user with a token.
 	Users *Users
+	// Apps is nil if the file has no list of apps, and empty for `apps: []`.
+	Apps []App
 }
 
 // App is a sidecar that may call the governance server. It has Keys, PublicKeys or both.

@@ -142,6 +142,11 @@ func TestTheDirectoryFollowsGovernancesFile(t *testing.T) {
 			return len(a.Peers().Peers) == 0 && b.Peers().Watch.State == agentapi.WatchDown
 		})
 	})
+	m.Run(t, "an empty list removes the last app", func(t *testing.T, m *meshtest.Mesh) {
+		m.Write("governance.yaml", strings.Replace(withoutApp(withoutApp(whole, "a"), "b"), "apps:", "apps: []", 1))
+		m.Governance.Reload()
+		awaitFleet(t, m.Governance, "no app is listed", func(fleet *ledger.Fleet) bool { return len(fleet.Apps) == 0 })
+	})
 }
 
 func TestTheDirectoryPageHolds(t *testing.T) {
