@@ -45,13 +45,15 @@ type Sender struct {
 	opts  Options
 	pump  *outbox.Pump
 	group *async.Group
+	// maxOwed is lower in tests.
+	maxOwed int
 	// receivers holds each receiver under the name of its lane.
 	receivers atomic.Pointer[map[string]config.Receiver]
 }
 
 // Start begins to send, first whatever was undelivered when the store was last closed.
 func Start(opts Options, receivers []config.Receiver) *Sender {
-	s := &Sender{opts: opts, group: async.NewGroup()}
+	s := &Sender{opts: opts, group: async.NewGroup(), maxOwed: maxOwed}
 	s.pump = outbox.New(knownLanes{opts.Queue, s}, s.send, laneBytes, opts.Log)
 	s.pump.LaneSlots = laneSlots
 	s.SetReceivers(receivers)

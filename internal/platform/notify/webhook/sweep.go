@@ -29,9 +29,9 @@ func (s *Sender) sweep(ctx context.Context) time.Duration {
 			n, _ := queue.DropOlder(ctx, b.Lane, cutoff)
 			s.reportGivenUp(b.Lane, n, fmt.Sprintf("not delivered within %.0f hours", giveUpAfter.Hours()))
 		}
-		if b.Count > maxOwed {
-			n, _ := queue.DropExcess(ctx, b.Lane, maxOwed)
-			s.reportGivenUp(b.Lane, n, fmt.Sprintf("more than %d were owed to the receiver", maxOwed))
+		if b.Count > s.maxOwed {
+			n, _ := queue.DropExcess(ctx, b.Lane, s.maxOwed)
+			s.reportGivenUp(b.Lane, n, fmt.Sprintf("more than %d were owed to the receiver", s.maxOwed))
 		}
 	}
 	return sweepEvery
