@@ -21,13 +21,13 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has owed a {{ $labels.kind }} for over 5 minutes. Run `imdp peers`."
+          summary: "{{ $labels.instance }} has owed a {{ $labels.kind }} for over 5 minutes. See its log, or `imdp peers`."
 
       - alert: ImdpMessagesAbandoned
         expr: increase(imdp_abandoned_total[15m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} gave up delivering a {{ $labels.kind }}. Its log has the delegation id."
+          summary: "{{ $labels.instance }} gave up delivering a {{ $labels.kind }}. Its log says which."
 
       - alert: ImdpDelegationsFailing
         expr: |

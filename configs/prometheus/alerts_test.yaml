@@ -70,7 +70,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, kind: DELEGATE_RESULT, job: imdp, instance: a}
             exp_annotations:
-              summary: "a has owed a DELEGATE_RESULT for over 5 minutes. Run `imdp peers`."
+              summary: "a has owed a DELEGATE_RESULT for over 5 minutes. See its log, or `imdp peers`."
 
   - name: the first abandoned message
     interval: 1m
@@ -84,7 +84,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, kind: RECORD, job: imdp, instance: a}
             exp_annotations:
-              summary: "a gave up delivering a RECORD. Its log has the delegation id."
+              summary: "a gave up delivering a RECORD. Its log says which."
 
   - name: timeouts count as failures and cancels do not
     interval: 1m

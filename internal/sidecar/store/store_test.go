@@ -37,6 +37,7 @@ func TestContract(t *testing.T) {
 			"each message is claimed once":            claimedOnce,
 			"a task starts once":                      startsOnce,
 			"children end with their parent":          childrenEndWithParent,
+			"every end notifies once":                 everyEndNotifiesOnce,
 			"an earlier process cannot write":         earlierProcessIsFenced,
 			"a late answer owes the result again":     lateAnswer,
 			"lists are filtered and paged":            listsArePaged,
