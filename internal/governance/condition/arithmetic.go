@@ -49,16 +49,37 @@ func calculate(a, b ref.Val, operation func(result, a, b *big.Rat) *big.Rat) ref
 	return types.Double(rounded)
 }
 
-// smallInts returns two integers whose sum and product cannot overflow. They need no big.Rat, which is far slower.
-func smallInts(a, b ref.Val) (x, y types.Int, ok bool) {
-	x, xIsInt := a.(types.Int)
-	y, yIsInt := b.(types.Int)
-	return x, y, xIsInt && yIsInt && x == types.Int(int32(x)) && y == types.Int(int32(y))
+// Most numbers are small and have few decimals. As whole numbers of ten-thousandths they can be added and multiplied
+// exactly in doubles, and one division then gives the result of calculate in a tenth of the time.
+const (
+	scale = 1e4
+	// maxScaled keeps a scaled number within the 15 digits that a double always holds.
+	maxScaled = 1e15
+)
+
+func scaled(v ref.Val) (float64, bool) {
+	value, ok := smallFloat(v)
+	whole := math.Round(value * scale)
+	return whole, ok && math.Abs(whole) < maxScaled && whole/scale == value
+}
+
+func bothScaled(a, b ref.Val) (x, y float64, ok bool) {
+	x, aFits := scaled(a)
+	y, bFits := scaled(b)
+	return x, y, aFits && bFits
+}
+
+func quotient(x, y float64) ref.Val {
+	result := x / y
+	if result == math.Trunc(result) {
+		return types.Int(result)
+	}
+	return types.Double(result)
 }
 
 func add(a, b ref.Val) ref.Val {
-	if x, y, ok := smallInts(a, b); ok {
-		return x + y
+	if x, y, ok := bothScaled(a, b); ok {
+		return quotient(x+y, scale)
 	}
 	if adder, ok := a.(traits.Adder); ok && kindOf(a) != kindNumber {
 		return adder.Add(b)
@@ -67,8 +88,8 @@ func add(a, b ref.Val) ref.Val {
 }
 
 func subtract(a, b ref.Val) ref.Val {
-	if x, y, ok := smallInts(a, b); ok {
-		return x - y
+	if x, y, ok := bothScaled(a, b); ok {
+		return quotient(x-y, scale)
 	}
 	if subtractor, ok := a.(traits.Subtractor); ok && kindOf(a) != kindNumber {
 		return subtractor.Subtract(b)
@@ -77,15 +98,18 @@ func subtract(a, b ref.Val) ref.Val {
 }
 
 func multiply(a, b ref.Val) ref.Val {
-	if x, y, ok := smallInts(a, b); ok {
-		return x * y
+	if x, y, ok := bothScaled(a, b); ok && math.Abs(x*y) < maxScaled {
+		return quotient(x*y, scale*scale)
 	}
 	return calculate(a, b, (*big.Rat).Mul)
 }
 
 func divide(a, b ref.Val) ref.Val {
-	if divisor := decimalValue(b); divisor != nil && divisor.Sign() == 0 {
+	if divisor, ok := b.(traits.Zeroer); ok && kindOf(b) == kindNumber && divisor.IsZeroValue() {
 		return failure("a number is divided by zero")
+	}
+	if x, y, ok := bothScaled(a, b); ok {
+		return quotient(x, y)
 	}
 	return calculate(a, b, (*big.Rat).Quo)
 }
