@@ -79,6 +79,8 @@ func TestAChangeToAnyFieldNamesItsEntry(t *testing.T) {
 		changed := slices.Clone(entries)
 		if value := reflect.ValueOf(&changed[2]).Elem().FieldByIndex(field.Index); value.CanInt() {
 			value.SetInt(value.Int() + 1)
+		} else if value.Kind() == reflect.Bool {
+			value.SetBool(!value.Bool())
 		} else {
 			value.SetString(value.String() + "0")
 		}
