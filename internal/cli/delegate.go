@@ -152,6 +152,9 @@ func dryRun(ctx context.Context, c *clientCommand, request *agentapi.Request) er
 		return err
 	}
 	c.show(answer, func() { render.DryRun(c.out, answer) })
+	if answer.Approval != nil {
+		return exitFor(protocol.StatusPending)
+	}
 	if !answer.Allowed {
 		return exitRejected
 	}

@@ -12,9 +12,25 @@ import (
 // lastMessagesTime is how long the last CANCELs and results may take to reach an app that has left the directory.
 const lastMessagesTime = time.Second
 
-// applyStops carries out governance's orders. Tasks come first: an agent that saw its child end before its own task
-// did could still answer, or delegate again.
-func (s *sidecar) applyStops(ctx context.Context, stops []protocol.Stop) error {
+// applyStops carries out governance's orders.
+func (s *sidecar) applyStops(ctx context.Context, orders []protocol.Stop) error {
+	var stops, decided []protocol.Stop
+	for _, order := range orders {
+		if order.AskAgain {
+			decided = append(decided, order)
+		} else {
+			stops = append(stops, order)
+		}
+	}
+	return errors.Join(s.originator.AskAgain(decided), s.stop(ctx, stops))
+}
+
+// stop ends work. Tasks come first: an agent that saw its child end before its own task did could still answer, or
+// delegate again.
+func (s *sidecar) stop(ctx context.Context, stops []protocol.Stop) error {
+	if len(stops) == 0 {
+		return nil
+	}
 	return errors.Join(s.delegate.ApplyStops(ctx, stops), s.originator.ApplyStops(ctx, stops))
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"imdp/internal/client/agentapi"
 	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
 )
@@ -21,6 +22,9 @@ func (h *Hop) Diagnose() {
 	case h.Status == protocol.StatusRunning && h.WaitingReason != "":
 		h.Fix = words.Replace("if this lasts, see that {to} and its agent are up; " +
 			"`imdp get` with this id and the config of {to} shows more")
+	case h.Status == protocol.StatusPending && h.WaitingFor == agentapi.WaitingForApproval && h.Approval != nil:
+		h.Fix = "an operator must decide, with governance's config: `imdp approvals " + h.Approval.ID +
+			"` shows it, and `imdp approve` or `imdp deny` decides"
 	case h.Status == protocol.StatusPending && h.WaitingFor != "":
 		h.Fix = words.Replace("if this lasts, `imdp peers` at {from} shows who does not answer")
 	case h.Status == ledger.StatusExpired:
@@ -32,6 +36,10 @@ func (h *Hop) Diagnose() {
 	fix := cmp.Or(fixes[h.Error.Code], "the code is not one of imdp's; see the agent of {to}")
 	if h.Error.Code == protocol.CodeGovernanceDenied {
 		fix = cmp.Or(denialFixes[h.Error.ReasonCode], fix)
+	}
+	if h.Status == protocol.StatusTimeout && h.Error.ReasonCode == protocol.ReasonApprovalRequired {
+		fix = "delegate again with no timeout, or one that leaves time for an approval; " +
+			"a sub-delegation can wait only as long as its parent runs"
 	}
 	if h.Error.ReasonCode == protocol.ReasonNoRule && h.From != h.Originator {
 		fix = "in the policy, add to the may_delegate of {originator}, whose rules hold for the whole chain:\n" +

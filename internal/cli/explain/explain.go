@@ -20,6 +20,8 @@ type Hop struct {
 	CapabilityID string              `json:"capability_id"`
 	Status       protocol.Status     `json:"status"`
 	WaitingFor   agentapi.WaitingFor `json:"waiting_for,omitzero"`
+	// Approval is the one that the hop waits for, or has waited for. The audit log gives only its id.
+	Approval *agentapi.Approval `json:"approval,omitzero"`
 	// WaitingReason says why an open delegation is not making progress. Only the sender's sidecar knows it.
 	WaitingReason string `json:"waiting_reason,omitzero"`
 	DurationMS    int64  `json:"duration_ms"`
@@ -59,6 +61,7 @@ func FromDelegation(d *agentapi.Delegation) *Hop {
 		CapabilityID:  d.CapabilityID,
 		Status:        d.Status,
 		WaitingFor:    d.WaitingFor,
+		Approval:      d.Approval,
 		WaitingReason: d.WaitingReason,
 		DurationMS:    d.DurationMS,
 		Tokens:        used(d.Tokens),

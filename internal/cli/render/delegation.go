@@ -6,6 +6,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"time"
 
 	"imdp/internal/cli/explain"
 	"imdp/internal/client/agentapi"
@@ -50,7 +51,7 @@ func Task(w io.Writer, t *agentapi.TaskDetail) {
 func Chain(w io.Writer, root *explain.Hop) { hop(w, root, "", "") }
 
 func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
-	facts := []string{state(h.Status, h.WaitingFor)}
+	facts := []string{state(h.Status, h.WaitingFor, h.Approval)}
 	if h.Status.Ended() {
 		facts = append(facts, formatMillis(h.DurationMS))
 	}
@@ -67,6 +68,7 @@ func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
 	}
 	field(w, indent, "id", string(h.DelegationID))
 	field(w, indent, "rule", h.RuleID)
+	field(w, indent, "approval", approval(h.Approval, h.WaitingFor))
 	field(w, indent, "waiting", h.WaitingReason)
 	field(w, indent, "refused by", h.RefusedBy)
 	errorFields(w, indent, h.Error)
@@ -81,11 +83,29 @@ func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
 	}
 }
 
-func state(status protocol.Status, waitingFor agentapi.WaitingFor) string {
+func state(status protocol.Status, waitingFor agentapi.WaitingFor, a *agentapi.Approval) string {
 	if waitingFor != "" && !status.Ended() {
-		return fmt.Sprintf("%s, waiting for %s", status, waitingFor)
+		return fmt.Sprintf("%s, %s", status, waiting(waitingFor, a))
 	}
 	return string(status)
+}
+
+func waiting(what agentapi.WaitingFor, a *agentapi.Approval) string {
+	if what == agentapi.WaitingForApproval && a != nil && len(a.Groups) > 0 {
+		return "waiting for approval by " + a.By()
+	}
+	return "waiting for " + string(what)
+}
+
+// approval names an approval and, while it is awaited, says when it expires.
+func approval(a *agentapi.Approval, waitingFor agentapi.WaitingFor) string {
+	if a == nil {
+		return ""
+	}
+	if waitingFor != agentapi.WaitingForApproval || a.ExpiresAt.IsZero() {
+		return a.ID
+	}
+	return a.ID + ", which expires at " + a.ExpiresAt.Local().Format(time.DateTime)
 }
 
 func report(r *protocol.Report) string {
@@ -137,6 +157,8 @@ func DryRun(w io.Writer, answer *agentapi.DryRun) {
 	verdict := "would be refused"
 	if answer.Allowed {
 		verdict = "would be allowed"
+	} else if answer.Approval != nil {
+		verdict = "would wait for approval by " + answer.Approval.By()
 	}
 	fmt.Fprintln(w,
 		plain.Line(fmt.Sprintf("%s at %s %s", answer.CapabilityID, cmp.Or(answer.Delegate, "any peer"), verdict)))

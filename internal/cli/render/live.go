@@ -47,8 +47,9 @@ type Live struct {
 
 // NewLive starts the display. Close it before writing anything else.
 func NewLive(w io.Writer, summary agentapi.Summary) *Live {
-	// The first event repeats the reason, which is then reported as new.
+	// The first event repeats the reason and the approval, which are then reported as new.
 	summary.WaitingReason = ""
+	summary.Approval = nil
 	l := &Live{w: w, stop: make(chan struct{}), summary: summary}
 	if IsTerminal(w) && os.Getenv("TERM") != "dumb" {
 		l.erase = eraseLine
@@ -65,6 +66,14 @@ func (l *Live) See(event localclient.Event) {
 	case event.Status != nil:
 		if reason := event.Status.WaitingReason; l.erase == "" && reason != "" && reason != l.summary.WaitingReason {
 			fmt.Fprintln(l.w, "Waiting:", plain.Line(reason))
+		}
+		if s := event.Status; s.WaitingFor == agentapi.WaitingForApproval && l.summary.Approval == nil {
+			line := fmt.Sprintf(
+				"This is %s (%s).",
+				waiting(s.WaitingFor, s.Approval),
+				approval(s.Approval, s.WaitingFor),
+			)
+			fmt.Fprintln(l.w, l.erase+plain.Line(line))
 		}
 		l.summary = *event.Status
 	case event.Progress != nil:
@@ -86,7 +95,7 @@ func (l *Live) draw() {
 		case <-ticker.C:
 		}
 		l.mu.Lock()
-		status := state(l.summary.Status, l.summary.WaitingFor)
+		status := state(l.summary.Status, l.summary.WaitingFor, l.summary.Approval)
 		if l.lost {
 			status = "reconnecting"
 		}

@@ -26,7 +26,7 @@ func Delegations(w io.Writer, list []agentapi.Summary) {
 		}
 		note := code(d.Error)
 		if d.WaitingFor != "" {
-			note = "waiting for " + string(d.WaitingFor)
+			note = waiting(d.WaitingFor, d.Approval)
 		}
 		note = cmp.Or(shortFirstLine(d.WaitingReason), note)
 		rows = append(rows, []string{

@@ -3,6 +3,7 @@
 package agentapi
 
 import (
+	"strings"
 	"time"
 
 	"imdp/internal/protocol"
@@ -36,11 +37,25 @@ func (r *Request) Validate() *protocol.Error {
 // WaitingFor says whose answer a PENDING delegation needs next.
 type WaitingFor string
 
-// The two parties that a delegation waits for.
+// What a delegation can wait for.
 const (
 	WaitingForGovernance WaitingFor = "governance"
+	WaitingForApproval   WaitingFor = "approval"
 	WaitingForPeer       WaitingFor = "peer"
 )
+
+// Approval is a person's consent that a delegation needs before it is sent.
+type Approval struct {
+	// ID is the name under which governance lists it. A dry run has none.
+	ID string `json:"id,omitzero"`
+	// Groups are those of the operators who may decide.
+	Groups []string `json:"groups"`
+	// ExpiresAt is when the delegation is refused if nobody has decided.
+	ExpiresAt time.Time `json:"expires_at"`
+}
+
+// By names the groups, for a sentence.
+func (a *Approval) By() string { return strings.Join(a.Groups, ", ") }
 
 // Summary is a delegation without its payloads, as lists show it.
 type Summary struct {
@@ -52,6 +67,8 @@ type Summary struct {
 	DelegationDepth int             `json:"delegation_depth"`
 	Status          protocol.Status `json:"status"`
 	WaitingFor      WaitingFor      `json:"waiting_for,omitzero"`
+	// Approval is the one that the delegation waits for, or has waited for.
+	Approval *Approval `json:"approval,omitzero"`
 	// WaitingReason says why an open delegation is not making progress. It is the error of its last try, or what the
 	// delegate's sidecar has reported.
 	WaitingReason string           `json:"waiting_reason,omitzero"`
@@ -89,6 +106,8 @@ type DryRun struct {
 	CapabilityID string               `json:"capability_id"`
 	RuleID       string               `json:"rule_id,omitzero"`
 	Governance   *protocol.Governance `json:"governance,omitzero"`
+	// Approval is set if the real delegation would wait for one. Allowed is then false.
+	Approval *Approval `json:"approval,omitzero"`
 	// Error is what the real delegation would be refused with.
 	Error    *protocol.Error `json:"error,omitzero"`
 	Withheld []string        `json:"withheld"`

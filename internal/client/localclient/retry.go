@@ -56,11 +56,23 @@ func (c *Client) Await(ctx context.Context, d *agentapi.Delegation, seen func(Ev
 	if d.Status.Ended() {
 		return d, nil
 	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	began := time.Now()
 	// Both times come from the sidecar, so its clock need not agree with this one.
-	ctx, cancel := context.WithTimeout(ctx, d.Deadline.Sub(d.CreatedAt)+restartGrace)
-	defer cancel()
+	timeLeft := func(s *agentapi.Summary) time.Duration {
+		return s.Deadline.Sub(s.CreatedAt) + restartGrace - time.Since(began)
+	}
+	giveUp := time.AfterFunc(timeLeft(&d.Summary), func() { cancel(context.DeadlineExceeded) })
+	defer giveUp.Stop()
 	for {
-		ended, err := c.Follow(ctx, d.DelegationID, seen)
+		ended, err := c.Follow(ctx, d.DelegationID, func(event Event) {
+			if event.Status != nil {
+				// A wait for approval moves the deadline.
+				giveUp.Reset(timeLeft(event.Status))
+			}
+			seen(event)
+		})
 		if errors.Is(err, ErrStreamCut) {
 			err = &UnreachableError{URL: c.URL, Err: ErrStreamCut}
 		}

@@ -10,10 +10,20 @@ import (
 type Outbox struct {
 	db    *DB
 	table string
+	// dueAt is the column that says when a row's message is due, and owed is the condition for a row that has one.
+	dueAt, owed string
 }
 
 // Outbox returns the outbox of a table.
-func (db *DB) Outbox(table string) *Outbox { return &Outbox{db: db, table: table} }
+func (db *DB) Outbox(table string) *Outbox {
+	return db.OutboxBy(table, "send_at", "send_at IS NOT NULL")
+}
+
+// OutboxBy returns a further outbox of a table. It holds the rows for which the SQL condition owed is true, and uses
+// the column dueAt in place of send_at.
+func (db *DB) OutboxBy(table, dueAt, owed string) *Outbox {
+	return &Outbox{db: db, table: table, dueAt: dueAt, owed: owed}
+}
 
 // Lane is a lane that has messages to send, with the time at which the first is due.
 type Lane struct {
@@ -39,8 +49,8 @@ func (o *Outbox) Now() time.Time { return o.db.Time() }
 // Lanes lists the lanes that have messages to send. It reads one row of each, so a long lane costs no more than a
 // short one.
 func (o *Outbox) Lanes(ctx context.Context) ([]Lane, error) {
-	query := `SELECT lane, send_at FROM ` + o.table + ` WHERE send_at IS NOT NULL AND lane > ?
-		ORDER BY lane, send_at LIMIT 1`
+	query := `SELECT lane, ` + o.dueAt + ` FROM ` + o.table + ` WHERE ` + o.owed + ` AND lane > ?
+		ORDER BY lane, ` + o.dueAt + ` LIMIT 1`
 	var lanes []Lane
 	var name string
 	var due int64
@@ -55,7 +65,7 @@ func (o *Outbox) Lanes(ctx context.Context) ([]Lane, error) {
 
 // Count returns the number of messages in a lane.
 func (o *Outbox) Count(ctx context.Context, lane string) (n int, err error) {
-	query := `SELECT COUNT(*) FROM ` + o.table + ` WHERE send_at IS NOT NULL AND lane = ?`
+	query := `SELECT COUNT(*) FROM ` + o.table + ` WHERE ` + o.owed + ` AND lane = ?`
 	_, err = Get(o.db.Read(ctx), []any{&n}, query, lane)
 	return n, err
 }
@@ -63,9 +73,9 @@ func (o *Outbox) Count(ctx context.Context, lane string) (n int, err error) {
 // Claim takes up to limit of a lane's due messages. They are due again at until, unless the caller stores another
 // outcome before then.
 func (o *Outbox) Claim(lane string, limit int, until time.Time) (items []Item, err error) {
-	query := `UPDATE ` + o.table + ` SET send_at = ? WHERE seq IN (
-			SELECT seq FROM ` + o.table + ` WHERE lane = ? AND send_at <= ?
-			ORDER BY send_at LIMIT ?` + o.db.SkipLocked() + `)
+	query := `UPDATE ` + o.table + ` SET ` + o.dueAt + ` = ? WHERE seq IN (
+			SELECT seq FROM ` + o.table + ` WHERE ` + o.owed + ` AND lane = ? AND ` + o.dueAt + ` <= ?
+			ORDER BY ` + o.dueAt + ` LIMIT ?` + o.db.SkipLocked() + `)
 		RETURNING ref, COALESCE(length(payload), 0)`
 	err = o.db.Tx(func(tx Tx) (err error) {
 		items, err = Select(tx, ScanItem, query, until.UnixMilli(), lane, o.Now().UnixMilli(), limit)

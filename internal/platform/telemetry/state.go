@@ -20,6 +20,8 @@ type Backlog struct {
 	// Queued and Running count tasks by capability.
 	Queued, Running map[string]int
 	Owed            map[protocol.MessageType]Owed
+	// AwaitingApproval counts the delegations that wait for approval.
+	AwaitingApproval int
 }
 
 // Owed sums up the undelivered messages of one kind.
@@ -36,6 +38,7 @@ var (
 	suspensions     = newGauge("imdp_suspensions", "Suspensions in force.")
 	tasksQueued     = newGauge("imdp_tasks_queued", "Accepted tasks that wait for the agent.", "capability")
 	tasksRunning    = newGauge("imdp_tasks_running", "Tasks that the agent is working on.", "capability")
+	unapproved      = newGauge("imdp_delegations_awaiting_approval", "This app's delegations that wait for approval.")
 	owedMessages    = newGauge("imdp_owed_messages", "Messages not yet delivered.", "kind")
 	owedOldest      = newGauge("imdp_owed_oldest_age_seconds", "Age of the oldest message not yet delivered.", "kind")
 )
@@ -68,6 +71,7 @@ func (m *Metrics) WatchBacklog(read func(context.Context) (Backlog, error)) {
 		}
 		collectTasks(ch, tasksQueued, backlog.Queued)
 		collectTasks(ch, tasksRunning, backlog.Running)
+		ch <- unapproved.at(float64(backlog.AwaitingApproval))
 		// Every kind that is retried has a series, even while none is owed.
 		owed := map[protocol.MessageType]Owed{}
 		for _, kind := range owedKinds {

@@ -42,7 +42,8 @@ func (c *Client) Decide(ctx context.Context, request *protocol.Request) (*protoc
 	if protocol.Unmarshal(body, &decision) != nil {
 		return nil, errNoDecision
 	}
-	if decision.Decision != protocol.Allow && decision.Decision != protocol.Deny {
+	waits := decision.Decision == protocol.Wait && request.CanWait && decision.Approval != nil
+	if !waits && decision.Decision != protocol.Allow && decision.Decision != protocol.Deny {
 		return nil, errNoDecision
 	}
 	if decision.Decision == protocol.Allow && decision.Governance == nil {

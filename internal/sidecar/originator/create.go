@@ -76,6 +76,9 @@ func (s *Service) DryRun(ctx context.Context, caller Caller, sub *Submission) (*
 	if p.refusal == nil {
 		decision, p.refusal = s.askDryRun(ctx, p)
 	}
+	if p.refusal == nil && decision.Decision == protocol.Deny {
+		p.refusal = decision.Denial()
+	}
 	return &agentapi.DryRun{
 		DryRun:       true,
 		Allowed:      decision.Decision == protocol.Allow,
@@ -84,7 +87,8 @@ func (s *Service) DryRun(ctx context.Context, caller Caller, sub *Submission) (*
 		CapabilityID: p.CapabilityID,
 		RuleID:       decision.RuleID,
 		Governance:   decision.Governance,
-		Error:        cmp.Or(p.refusal, decision.Denial()),
+		Approval:     s.approvalOf(decision),
+		Error:        p.refusal,
 		Withheld:     p.Withheld,
 	}, nil
 }
@@ -144,7 +148,7 @@ func (s *Service) storeAndSend(p plan, admit store.Admission) (err error) {
 		slot.Release()
 		return err
 	}
-	s.ranking.started(d.Delegate)
+	s.ranking.add(d.Delegate, 1)
 	if slot == nil {
 		watch.close()
 	}

@@ -78,6 +78,10 @@ func (s *Service) timeoutOutcome(d *store.Delegation) protocol.Outcome {
 		missing = d.Delegate + " did not accept the delegation"
 	}
 	cause := protocol.Errorf(protocol.CodeDeadlineExceeded, "%s within %d s", missing, d.Terms.TimeoutSeconds)
+	if d.WaitingFor == agentapi.WaitingForApproval {
+		party = s.opts.Governance.Server()
+		cause = approvalTimeout(d)
+	}
 	if reason := cmp.Or(d.WaitingReason, lastError(party)); reason != "" {
 		cause.Message += ": " + reason
 	}
@@ -134,8 +138,7 @@ func (s *Service) afterEnd(d *store.Delegation) {
 // quoted its context in either.
 func (s *Service) observeEnd(d *store.Delegation) {
 	code := d.ErrorCode()
-	took := d.EndedAt.Sub(d.CreatedAt)
-	s.opts.Metrics.DelegationEnded(d.Delegate, d.CapabilityID, d.Status, code, took)
+	s.opts.Metrics.DelegationEnded(d.Delegate, d.CapabilityID, d.Status, code, workTime(d))
 	s.opts.Tracer.Close(telemetry.Span(d.Terms.Span), telemetry.SpanEnd{
 		Name:         "delegation",
 		Start:        d.CreatedAt,

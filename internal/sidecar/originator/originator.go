@@ -46,10 +46,12 @@ type Options struct {
 
 // Service makes and tracks this app's delegations.
 type Service struct {
-	opts      Options
-	store     *store.Store
-	group     *async.Group
-	pump      *outbox.Pump
+	opts  Options
+	store *store.Store
+	group *async.Group
+	pump  *outbox.Pump
+	// approvals repeats the REQUESTs of the delegations that wait for approval.
+	approvals *outbox.Pump
 	recorders map[store.RecordKind]*recorder
 	ranking   *ranking
 	watchers  watchers
@@ -92,6 +94,7 @@ func New(opts Options) *Service {
 		s.recorders[kind] = newRecorder(kind, &s.opts)
 	}
 	s.pump = outbox.New(s.store.Requests, s.sendStored, opts.Limits.BytesInFlight/2, opts.Log)
+	s.approvals = outbox.New(s.store.Approvals, s.repeatRequest, opts.Limits.BytesInFlight/2, opts.Log)
 	s.replicas = s.store.Channel("delegations", s.heardFromReplica)
 	return s
 }
@@ -99,6 +102,8 @@ func New(opts Options) *Service {
 // Start begins to send messages and to enforce deadlines, including those that an earlier process left.
 func (s *Service) Start() {
 	s.pump.Start()
+	s.approvals.Start()
+	s.group.Loop(nil, s.askWhileWatchIsDown)
 	s.group.Loop(nil, s.expire)
 	for _, r := range s.recorders {
 		s.group.Loop(r.wake, r.step)
@@ -124,11 +129,12 @@ func (s *Service) idle() bool {
 			return false
 		}
 	}
-	return s.pump.Idle() && s.justAccepted.Load() == 0
+	return s.approvals.Idle() && s.pump.Idle() && s.justAccepted.Load() == 0
 }
 
 // Close stops the service. Undelivered messages stay in the store.
 func (s *Service) Close() {
+	s.approvals.Close()
 	s.pump.Close()
 	s.group.Close()
 }

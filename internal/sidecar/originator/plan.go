@@ -62,6 +62,7 @@ func (s *Service) newDraft(caller Caller, sub *Submission) (*draft, *protocol.Er
 		d.ID = task.Ref.ID().Child(s.Chain(caller))
 		d.Originator = task.Originator
 		d.Parent = task.Ref
+		d.Terms.ParentDeadline = task.Deadline
 		// Governance takes a child's user from the root.
 		d.Terms.UserID = ""
 	}
@@ -102,8 +103,8 @@ func (s *Service) makePlan(ctx context.Context, draft *draft) (plan, error) {
 	return p, nil
 }
 
-// choose returns the plan for the first offer that a dry run allows. If none is allowed, it returns the best plan
-// anyway, so that the refusal is a real one and reaches the audit log.
+// choose returns the plan for the first offer that a dry run does not deny. So an offer is never passed over because it
+// needs approval. If all are denied, it returns the best plan anyway, so that the refusal reaches the audit log.
 func (s *Service) choose(ctx context.Context, draft *draft, offers []agentapi.Offer) plan {
 	var best plan
 	for i, offer := range offers {
@@ -123,7 +124,7 @@ func (s *Service) choose(ctx context.Context, draft *draft, offers []agentapi.Of
 		}
 		var decision *protocol.Decision
 		decision, p.refusal = s.askDryRun(ctx, p)
-		if p.refusal != nil || decision.Decision == protocol.Allow {
+		if p.refusal != nil || decision.Decision != protocol.Deny {
 			return p
 		}
 	}
@@ -148,6 +149,7 @@ func (draft *draft) planFor(offer agentapi.Offer) plan {
 	if draft.request.TimeoutSeconds != nil {
 		d.Terms.TimeoutSeconds = *draft.request.TimeoutSeconds
 	}
+	d.Terms.TimeStartsAtAllow = draft.request.TimeoutSeconds == nil
 	d.Deadline = d.CreatedAt.Add(time.Duration(d.Terms.TimeoutSeconds) * time.Second)
 	if draft.parent != nil && draft.parent.Deadline.Before(d.Deadline) {
 		d.Deadline = draft.parent.Deadline

@@ -85,13 +85,17 @@ func (r *ranking) health(offer agentapi.Offer) health {
 	return healthy
 }
 
-func (r *ranking) started(peer string) {
+// add changes the number of a peer's open delegations. Those that wait for approval do not count.
+func (r *ranking) add(peer string, n int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.open[peer]++
+	r.open[peer] += n
 }
 
 func (r *ranking) ended(d *store.Delegation) {
+	if d.NeverApproved() {
+		return
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.open[d.Delegate]--

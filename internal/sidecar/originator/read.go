@@ -129,6 +129,7 @@ func summary(d *store.Delegation) agentapi.Summary {
 		DelegationDepth: len(d.Chain()),
 		Status:          d.Status,
 		WaitingFor:      d.WaitingFor,
+		Approval:        d.Terms.Approval,
 		WaitingReason:   d.WaitingReason,
 		Error:           d.Error,
 		Tokens:          d.Tokens,

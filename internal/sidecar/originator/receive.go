@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/store"
 )
@@ -89,8 +90,9 @@ func (s *Service) sentTo(ctx context.Context, signer string, watch *watch) (d *s
 			return nil, err
 		}
 	}
-	// A delegation without a contract was refused by this sidecar, and never sent.
-	if d == nil || d.Delegate != signer || d.Terms.Contract == "" {
+	// A delegation without a contract was refused by this sidecar, and never sent. Nor was one that waits for
+	// approval.
+	if d == nil || d.Delegate != signer || d.Terms.Contract == "" || d.WaitingFor == agentapi.WaitingForApproval {
 		return nil, protocol.Errorf(protocol.CodeNotFound, "no delegation with this id was sent to you")
 	}
 	return d, nil

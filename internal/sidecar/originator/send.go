@@ -88,7 +88,7 @@ func (t *try) requestAndDelegate(ctx context.Context) error {
 	return t.delegate(ctx)
 }
 
-// request sends the REQUEST. Unless the delegation is allowed, it is ended or postponed.
+// request sends the REQUEST. Unless this try may go on to the DELEGATE, the delegation is ended or left for later.
 func (t *try) request(ctx context.Context) (allowed bool, err error) {
 	capability, err := t.store.Contract(ctx, t.d.Terms.Contract)
 	if err != nil || t.store.Until(t.d.Deadline) <= 0 {
@@ -99,6 +99,9 @@ func (t *try) request(ctx context.Context) (allowed bool, err error) {
 		t.facts, _ = capability.ReadFacts(t.d.Context)
 	}
 	decision, err := t.opts.Governance.Decide(ctx, governanceRequest(t.d, capability, t.facts))
+	if err == nil && decision.Decision == protocol.Wait {
+		return false, t.awaitApproval(t.approvalOf(decision))
+	}
 	refusal := protocol.AsError(err)
 	if err == nil {
 		refusal = decision.Denial()
@@ -113,6 +116,9 @@ func (t *try) request(ctx context.Context) (allowed bool, err error) {
 		return false, t.conclude(t.d, protocol.Rejected(refusal.Bounded()))
 	case err != nil:
 		return false, t.postpone(ctx, protocol.TypeRequest, agentapi.WaitingForGovernance, err)
+	}
+	if approval := cmp.Or(t.d.Terms.Approval, t.approvalOf(decision)); approval != nil {
+		return false, t.storeApproved(approval)
 	}
 	return true, nil
 }
@@ -138,10 +144,11 @@ func (t *try) delegate(ctx context.Context) error {
 		return t.withdraw(asAllowed(t.d), outcome)
 	}
 	if refusal := protocol.AsError(err); refusal != nil {
+		outcome := protocol.Rejected(refusal.Bounded())
 		if suggestsOldManifest(refusal.Code) {
 			t.opts.Catalog.Invalidate(t.d.Delegate)
+			explainOldManifest(t.d, outcome.Error)
 		}
-		outcome := protocol.Rejected(refusal.Bounded())
 		if refusal.Code == protocol.CodeCancelled {
 			// The peer learnt before this sidecar did that governance has stopped the delegation.
 			outcome.Status = protocol.StatusFailed
@@ -165,8 +172,12 @@ func (t *try) unsignedRefusal(err error) (outcome protocol.Outcome, ok bool) {
 	return outcome, outcome.Error != nil
 }
 
-// asAllowed returns a copy of d that is past its ALLOW, which may not have been stored yet.
+// asAllowed returns a copy of d that is past its ALLOW, which may not have been stored yet. The ALLOW that follows an
+// approval is always stored, so a delegation that waits for one stays as it is.
 func asAllowed(d *store.Delegation) *store.Delegation {
+	if d.WaitingFor == agentapi.WaitingForApproval {
+		return d
+	}
 	allowed := *d
 	allowed.WaitingFor = agentapi.WaitingForPeer
 	return &allowed
@@ -183,7 +194,12 @@ func (t *try) postpone(ctx context.Context, kind protocol.MessageType, from agen
 	at := t.store.Now().Add(outbox.RetryDelay(t.d.Tries+1, cause))
 	reason := protocol.Clip(cause.Error(), maxReasonLength)
 	// If this write fails, the message is due again when the store recovers.
-	_ = t.store.Postpone(t.d.ID, from, at, reason)
+	if t.d.WaitingFor == agentapi.WaitingForApproval {
+		from = agentapi.WaitingForApproval
+		_ = t.postponeRepeat(at, reason)
+	} else {
+		_ = t.store.Postpone(t.d.ID, from, at, reason)
+	}
 	if from != t.d.WaitingFor || reason != t.d.WaitingReason {
 		t.notifyChanged(t.d.ID, nil)
 	}
@@ -244,6 +260,8 @@ func governanceRequest(d *store.Delegation, capability *manifest.Capability, fac
 	request.ContextTypes = d.Terms.ContextTypes
 	request.ContextSHA256 = d.Terms.ContextSHA256
 	request.Facts = facts
+	request.CanWait = true
+	request.MaxWaitSeconds = maxWaitSeconds(d)
 	request.TimeoutSeconds = d.Terms.TimeoutSeconds
 	request.UserID = d.Terms.UserID
 	request.Traceparent = d.Terms.Span.Self

@@ -20,7 +20,7 @@ func (s *Service) ApplyStops(ctx context.Context, stops []protocol.Stop) error {
 		if d == nil || d.Originator != order.Originator {
 			return err
 		}
-		// Governance stops only what it has allowed.
+		// Governance stops only what it has allowed, or what waits for approval.
 		return s.cancel(asAllowed(d), order.Cause())
 	})
 }

@@ -13,10 +13,11 @@ import (
 const openTasksQuery = `SELECT capability_id, COUNT(*), COUNT(CASE state WHEN 'queued' THEN 1 END)
 	FROM tasks WHERE ended_at IS NULL GROUP BY capability_id`
 
-// owedQuery counts the undelivered messages of each kind, and finds the time of the oldest.
+// owedQuery counts the undelivered messages of each kind, and finds the time of the oldest. A wait for
+// approval is no delay of a message, so it does not count.
 const owedQuery = `
 	SELECT CASE waiting_for WHEN 'governance' THEN 'REQUEST' WHEN 'peer' THEN 'DELEGATE' ELSE 'CANCEL' END AS kind,
-		COUNT(*), MIN(COALESCE(ended_at, created_at))
+		COUNT(*), MIN(COALESCE(ended_at, allowed_at, created_at))
 		FROM delegations WHERE send_at IS NOT NULL AND lane > '' GROUP BY 1
 	UNION ALL SELECT 'RECORD', COUNT(*), MIN(ended_at) FROM delegations WHERE record_owed IS NOT NULL
 	UNION ALL SELECT 'DELEGATE_RESULT', COUNT(*), MIN(ended_at) FROM tasks WHERE send_at IS NOT NULL`
@@ -48,5 +49,7 @@ func (s *Store) Backlog(ctx context.Context) (telemetry.Backlog, error) {
 		backlog.Owed[protocol.MessageType(kind)] = owed
 		return err
 	}, owedQuery)
-	return backlog, errors.Join(tasksErr, owedErr)
+	var approvalsErr error
+	backlog.AwaitingApproval, approvalsErr = s.Approvals.Count(ctx, LaneGovernance)
+	return backlog, errors.Join(tasksErr, owedErr, approvalsErr)
 }

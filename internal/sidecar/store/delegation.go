@@ -27,6 +27,10 @@ type Delegation struct {
 	CreatedAt     time.Time
 	Deadline      time.Time
 	EndedAt       time.Time
+	// AllowedAt is when an open delegation that needed approval got its ALLOW.
+	AllowedAt time.Time
+	// Notices counts how often the watch has said that an open delegation's approval was decided.
+	Notices int
 	// SendAt is when its next message is due. The zero time means that there is none to send.
 	SendAt time.Time
 	// Tries counts the failed tries at that message.
@@ -49,7 +53,8 @@ type Delegation struct {
 	Context protocol.Raw
 }
 
-// Terms are fixed when a delegation is made, so that a repeated message is the same as the first.
+// Terms are fixed when a delegation is made, so that a repeated message is the same as the first. Only Approval comes
+// later.
 type Terms struct {
 	Contract       string   `json:"contract,omitzero"`
 	ContextTypes   []string `json:"types,omitempty"`
@@ -60,6 +65,12 @@ type Terms struct {
 	// RequestSHA256 shows whether a request with the same Idempotency-Key is a repeat or a different request.
 	RequestSHA256 string `json:"request,omitzero"`
 	Span          Span   `json:"span,omitzero"`
+	// TimeStartsAtAllow means that the caller gave no timeout, so a wait for approval moves the deadline, though never
+	// past ParentDeadline.
+	TimeStartsAtAllow bool      `json:"from_allow,omitzero"`
+	ParentDeadline    time.Time `json:"parent_deadline,omitzero"`
+	// Approval is set once governance has said that the delegation needs one.
+	Approval *agentapi.Approval `json:"approval,omitzero"`
 }
 
 // Span is a row's place in a trace, as two W3C traceparents.
@@ -76,7 +87,9 @@ const (
 	delegationSize = `CASE WHEN ended_at IS NULL THEN 0 ELSE length(outcome) + COALESCE(length(children), 0)
 		+ COALESCE(length(withheld), 0) + COALESCE(length(late), 0) + COALESCE(length(payload), 0) END`
 
-	briefColumns = `seq, ref, originator, delegate, capability_id, COALESCE(parent, ''), status, waiting_for,
+	briefColumns = `seq, ref, originator, delegate, capability_id, COALESCE(parent, ''), status,
+		CASE WHEN waiting_for = 'governance' AND ask_at IS NOT NULL THEN 'approval' ELSE waiting_for END,
+		CASE WHEN ended_at IS NULL THEN allowed_at END, CASE WHEN ended_at IS NULL THEN notices ELSE 0 END,
 		CASE WHEN ended_at IS NULL THEN waiting_reason END, created_at, deadline, ended_at, send_at, tries,
 		COALESCE(record_owed, 0), result_sha256, late IS NOT NULL, ` + delegationSize + `, terms, outcome`
 
@@ -90,7 +103,7 @@ const (
 func (d *Delegation) briefTargets(more ...any) []any {
 	return append([]any{
 		&d.Seq, (*string)(&d.ID), &d.Originator, &d.Delegate, &d.CapabilityID, (*string)(&d.Parent),
-		(*string)(&d.Status), (*string)(&d.WaitingFor), document{&d.WaitingReason},
+		(*string)(&d.Status), (*string)(&d.WaitingFor), moment{&d.AllowedAt}, &d.Notices, document{&d.WaitingReason},
 		moment{&d.CreatedAt}, moment{&d.Deadline}, moment{&d.EndedAt}, moment{&d.SendAt}, &d.Tries,
 		(*int)(&d.RecordOwed), &d.ResultSHA256, &d.HasLate, &d.Size, document{&d.Terms}, document{&d.Outcome},
 	}, more...)
@@ -145,7 +158,7 @@ func (s *Store) Overdue(ctx context.Context, limit int) (due []*Delegation, next
 	return selectDue(s.db.Read(ctx), s.Now(), "delegations", "deadline", selectBrief, scanBrief, limit)
 }
 
-// OpenByDelegate counts each peer's open delegations.
+// OpenByDelegate counts each peer's open delegations, apart from those that wait for approval.
 func (s *Store) OpenByDelegate(ctx context.Context) (map[string]int, error) {
 	open := map[string]int{}
 	return open, s.db.Read(ctx).Query(func(row sqldb.Row) error {
@@ -154,5 +167,6 @@ func (s *Store) OpenByDelegate(ctx context.Context) (map[string]int, error) {
 		err := row.Scan(&peer, &n)
 		open[peer] = n
 		return err
-	}, `SELECT delegate, COUNT(*) FROM delegations WHERE ended_at IS NULL GROUP BY delegate`)
+	}, `SELECT delegate, COUNT(*) FROM delegations
+		WHERE ended_at IS NULL AND (waiting_for <> 'governance' OR send_at IS NOT NULL) GROUP BY delegate`)
 }

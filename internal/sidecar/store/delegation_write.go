@@ -158,7 +158,8 @@ func (s *Store) Report(id protocol.ID, report *protocol.Report) (bool, error) {
 }
 
 // End ends an open delegation, which then owes a RECORD, and also a CANCEL if owesCancel is set. It returns a copy of
-// d with the outcome, or nil if the delegation had already ended: the first end wins.
+// d with the outcome, or nil if the delegation had already ended: the first end wins. One that waits for approval
+// owes no CANCEL, because its peer has never heard of it.
 func (s *Store) End(d *Delegation, outcome protocol.Outcome, owesCancel bool) (*Delegation, error) {
 	if !s.notifiesEnds() {
 		return s.end(s.db, d, outcome, owesCancel)
@@ -178,6 +179,17 @@ func (s *Store) End(d *Delegation, outcome protocol.Outcome, owesCancel bool) (*
 }
 
 func (s *Store) end(to execer, open *Delegation, outcome protocol.Outcome, owesCancel bool) (*Delegation, error) {
+	if open.WaitingFor == agentapi.WaitingForApproval {
+		if ended, err := s.endIf(to, notYetAllowed, open, outcome, false); ended != nil || err != nil {
+			return ended, err
+		}
+	}
+	return s.endIf(to, stillOpen, open, outcome, owesCancel)
+}
+
+func (s *Store) endIf(
+	to execer, guard string, open *Delegation, outcome protocol.Outcome, owesCancel bool,
+) (*Delegation, error) {
 	d := open.endedWith(outcome, s.Now())
 	if owesCancel {
 		d.SendAt = d.EndedAt
@@ -201,7 +213,7 @@ func (s *Store) end(to execer, open *Delegation, outcome protocol.Outcome, owesC
 		query += `, idempotency_key = NULL`
 	}
 	epoch, _ := s.Epoch()
-	ended, err := changed(to.Exec(query+` WHERE ref = ?`+stillOpen,
+	ended, err := changed(to.Exec(query+` WHERE ref = ?`+guard,
 		string(d.Status), millis(d.EndedAt), CancelLane(d.Delegate), millis(d.SendAt),
 		int(d.RecordOwed), epoch, d.ResultSHA256, briefJSON, children, data, string(d.ID)))
 	if !ended {

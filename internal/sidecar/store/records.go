@@ -12,7 +12,7 @@ type RecordKind int
 
 // The values are stored, so they must not change.
 const (
-	// RecordEnd reports the end of a delegation that governance allowed.
+	// RecordEnd reports the end of a delegation that governance allowed, or for which it opened an approval.
 	RecordEnd RecordKind = 1
 	// RecordLateTokens reports tokens that came after the end.
 	RecordLateTokens RecordKind = 2

@@ -130,6 +130,9 @@ func (r *replica) retryAll(tx sqldb.Tx) error {
 	now := millis(r.db.Time())
 	tx.Queue(`UPDATE delegations SET send_at = ? WHERE send_at > ?`, now, now)
 	tx.Queue(`UPDATE tasks SET send_at = ? WHERE send_at > ?`, now, now)
+	// Routine repeats stay where they are, because there may be thousands.
+	tx.Queue(`UPDATE delegations SET ask_at = ? WHERE ask_at > ? AND ask_at <= ? AND `+awaitsApproval,
+		now, now, millis(r.db.Time().Add(askSoon)))
 	return nil
 }
 

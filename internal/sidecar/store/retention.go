@@ -45,15 +45,26 @@ func (s *Store) Purge(ctx context.Context, cutoff time.Time, abandoned func(Aban
 // purgeTable goes through the table from its oldest row, and stops at the first batch that was created after the
 // cutoff. That way it needs no index on ended_at.
 func (s *Store) purgeTable(ctx context.Context, t expiringTable, cutoff time.Time, abandoned func(Abandoned)) error {
-	nextBatch := `SELECT COALESCE(MAX(seq), 0), MIN(created_at)
-		FROM (SELECT seq, created_at FROM ` + t.name + ` WHERE seq > ? ORDER BY seq LIMIT ?) AS batch`
+	nextBatch := `SELECT COALESCE(MAX(seq), 0), MIN(created_at), MIN(ended_at)
+		FROM (SELECT seq, created_at, ended_at FROM ` + t.name + ` WHERE seq > ? ORDER BY seq LIMIT ?) AS batch`
 	var after int64
 	for {
 		var last int64
-		var oldest time.Time
-		_, err := sqldb.Get(s.db.Read(ctx), []any{&last, moment{&oldest}}, nextBatch, after, purgeBatch)
+		var oldest, firstEnd time.Time
+		_, err := sqldb.Get(
+			s.db.Read(ctx),
+			[]any{&last, moment{&oldest}, moment{&firstEnd}},
+			nextBatch,
+			after,
+			purgeBatch,
+		)
 		if err != nil || last == 0 || oldest.After(cutoff) {
 			return err
+		}
+		if firstEnd.IsZero() || firstEnd.After(cutoff) {
+			// Waits for approval can outlast `retention`, and must not cost a write in every run.
+			after = last
+			continue
 		}
 		lost, err := s.deleteEnded(t, after, last, cutoff)
 		if err != nil {

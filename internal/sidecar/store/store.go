@@ -21,6 +21,8 @@ var migrations embed.FS
 type Store struct {
 	// Requests holds the REQUESTs, DELEGATEs and CANCELs that are still to be sent.
 	Requests *sqldb.Outbox
+	// Approvals holds the REQUESTs that are to be repeated for the delegations that wait for approval.
+	Approvals *sqldb.Outbox
 	// Results holds the DELEGATE_RESULTs that are still to be sent.
 	Results *sqldb.Outbox
 	// Notifications holds the webhooks that are still to be posted.
@@ -41,6 +43,7 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 	}
 	s := &Store{
 		Requests:      db.Outbox("delegations"),
+		Approvals:     db.OutboxBy("delegations", "ask_at", awaitsApproval),
 		Results:       db.Outbox("tasks"),
 		Notifications: notify.NewQueue(db),
 		db:            db,

@@ -9,6 +9,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/originator"
 )
@@ -55,10 +56,7 @@ func (s *server) delegate(ctx context.Context, c *caller, request *mcp.CallToolR
 		return d, err
 	}
 	if wait > 0 {
-		// The delegation exists. If the wait fails, the caller must still learn its id.
-		if later, err := c.sidecar.follow(ctx, d.DelegationID, wait, progressOf(ctx, request)); err == nil {
-			d = later
-		}
+		d = followUntilApproval(ctx, c, d, wait, progressOf(ctx, request))
 	}
 	if d.Status.Ended() || !errors.Is(context.Cause(ctx), context.Canceled) {
 		return d, nil
@@ -66,6 +64,26 @@ func (s *server) delegate(ctx context.Context, c *caller, request *mcp.CallToolR
 	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), storeTime)
 	defer stop()
 	return c.sidecar.cancel(ctx, d.DelegationID)
+}
+
+// followUntilApproval follows a new delegation. It returns early if that waits for approval, because a person may take
+// hours. If the wait fails it returns d, because the caller must still learn the id.
+func followUntilApproval(
+	ctx context.Context, c *caller, d *agentapi.Delegation, wait time.Duration, report onChange,
+) *agentapi.Delegation {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	later, err := c.sidecar.follow(ctx, d.DelegationID, wait, func(event localclient.Event) {
+		report(event)
+		if event.Status != nil && event.Status.WaitingFor == agentapi.WaitingForApproval {
+			d.Summary = *event.Status
+			stop()
+		}
+	})
+	if err != nil {
+		return d
+	}
+	return later
 }
 
 // create stores the delegation that a call asks for, and says how long the call wants to wait for it.
@@ -144,18 +162,16 @@ func useHandle(ctx context.Context, c *caller, request *mcp.CallToolRequest) (*a
 	return c.sidecar.follow(ctx, id, wait, progressOf(ctx, request))
 }
 
-// progressOf returns a function that passes reports on to the client as percentages, or nil if it asked for none.
-func progressOf(ctx context.Context, request *mcp.CallToolRequest) func(*protocol.Report) {
+// progressOf returns a function that passes reports on to the client as percentages, if it asked for them.
+func progressOf(ctx context.Context, request *mcp.CallToolRequest) onChange {
 	token := request.Params.GetProgressToken()
-	if token == nil {
-		return nil
-	}
 	// MCP requires a figure that rises with every notification, but a report need not have one.
 	const smallestStep = 1.0 / 1024
 	var progress, total float64
 	sequence := int64(-1)
-	return func(report *protocol.Report) {
-		if report == nil || report.Sequence <= sequence {
+	return func(event localclient.Event) {
+		report := event.Progress
+		if token == nil || report == nil || report.Sequence <= sequence {
 			return
 		}
 		sequence = report.Sequence

@@ -35,6 +35,9 @@ type outcome struct {
 	DelegationID protocol.ID     `json:"delegation_id,omitzero"`
 	Delegate     string          `json:"delegate,omitzero"`
 	Status       protocol.Status `json:"status,omitzero"`
+	// Approval is set while the delegation waits for it.
+	Approval   *agentapi.Approval  `json:"approval,omitzero"`
+	WaitingFor agentapi.WaitingFor `json:"waiting_for,omitzero"`
 	// WaitingReason says why an open delegation is not making progress.
 	WaitingReason string `json:"waiting_reason,omitzero"`
 	// Advice tells a model what to do next.
@@ -90,6 +93,7 @@ func outcomeOf(d *agentapi.Delegation, cancelling bool) outcome {
 		DelegationID:  d.DelegationID,
 		Delegate:      d.Delegate,
 		Status:        d.Status,
+		WaitingFor:    d.WaitingFor,
 		WaitingReason: d.WaitingReason,
 		Error:         d.Error,
 		Withheld:      d.Withheld,
@@ -97,6 +101,12 @@ func outcomeOf(d *agentapi.Delegation, cancelling bool) outcome {
 		Result:        d.Result,
 	}
 	switch {
+	case d.WaitingFor == agentapi.WaitingForApproval:
+		o.Approval = d.Approval
+		o.Advice = "Nothing has been done yet: the work waits for approval by " + d.Approval.By() +
+			", and a person may take hours. Tell the user, and do not ask for it again. It starts by itself once " +
+			"it is approved. Call " + resultTool + " with this delegation_id later to collect it, or " +
+			cancelTool + " to withdraw it."
 	case !d.Status.Ended():
 		o.Progress = d.Progress
 		o.Advice = "The work goes on. Call " + resultTool + " with this delegation_id to collect it, or " +
@@ -135,6 +145,12 @@ func advice(err *protocol.Error) string {
 	}
 	if err.Retryable {
 		return fmt.Sprintf("This may pass. Try again in %d s.", max(err.RetryAfterSeconds, 1))
+	}
+	switch err.ReasonCode {
+	case protocol.ReasonApprovalDenied:
+		return "A person refused to approve this. Tell the user, and do not ask for it again or in another way."
+	case protocol.ReasonApprovalExpired, protocol.ReasonApprovalRequired:
+		return "This needs a person's approval and got none, so nothing was done. Tell the user."
 	}
 	switch err.Code {
 	case protocol.CodeInvalidMessage, protocol.CodeContextInvalid, protocol.CodeContextNotAllowed,

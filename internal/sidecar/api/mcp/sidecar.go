@@ -19,13 +19,14 @@ type sidecar interface {
 	// offers lists what a rule could allow for the caller or, with all, whatever the peers offer.
 	offers(ctx context.Context, all bool) ([]agentapi.Offer, error)
 	create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error)
-	// follow returns a delegation once it has ended, or after wait.
-	follow(ctx context.Context, id protocol.ID, wait time.Duration, seen onReport) (*agentapi.Delegation, error)
+	// follow returns a delegation once it has ended, or after wait. Until then it calls seen, which may get the same
+	// state twice.
+	follow(ctx context.Context, id protocol.ID, wait time.Duration, seen onChange) (*agentapi.Delegation, error)
 	cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegation, error)
 }
 
-// onReport is given the progress of a delegation. It may be nil, and it may get nil or the same report twice.
-type onReport = func(*protocol.Report)
+// onChange is given the status of an open delegation, its progress, or both.
+type onChange = func(localclient.Event)
 
 // inProcess is the sidecar that serves /mcp, as the caller of one request sees it.
 type inProcess struct {
@@ -53,12 +54,12 @@ func (p *inProcess) create(ctx context.Context, sub *originator.Submission) (*ag
 }
 
 func (p *inProcess) follow(
-	ctx context.Context, id protocol.ID, wait time.Duration, seen onReport,
+	ctx context.Context, id protocol.ID, wait time.Duration, seen onChange,
 ) (*agentapi.Delegation, error) {
-	if seen == nil {
-		return p.public(p.originator.Wait(ctx, p.caller, id, wait))
-	}
-	return p.public(p.originator.Follow(ctx, p.caller, id, wait, func(d *agentapi.Delegation) { seen(d.Progress) }))
+	d, err := p.originator.Follow(ctx, p.caller, id, wait, func(d *agentapi.Delegation) {
+		seen(localclient.Event{Status: &d.Summary, Progress: d.Progress})
+	})
+	return p.public(d, err)
 }
 
 func (p *inProcess) cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegation, error) {
@@ -90,14 +91,14 @@ func (r remote) create(ctx context.Context, sub *originator.Submission) (*agenta
 }
 
 func (r remote) follow(
-	ctx context.Context, id protocol.ID, wait time.Duration, seen onReport,
+	ctx context.Context, id protocol.ID, wait time.Duration, seen onChange,
 ) (*agentapi.Delegation, error) {
-	if seen == nil || wait == 0 {
-		return r.client.Get(ctx, id, wait)
+	if wait == 0 {
+		return r.client.Get(ctx, id, 0)
 	}
 	waiting, stop := context.WithTimeout(ctx, wait)
 	defer stop()
-	if d, err := r.client.Follow(waiting, id, func(event localclient.Event) { seen(event.Progress) }); err == nil {
+	if d, err := r.client.Follow(waiting, id, seen); err == nil {
 		return d, nil
 	}
 	return r.client.Get(ctx, id, 0)
