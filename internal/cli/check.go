@@ -21,7 +21,7 @@ func newCheckCommand() *cobra.Command {
 		Short: "Report every problem in a config, manifest or policy, or in a folder of them",
 		Long: `Report every problem with its file, line and fix. A config is checked with the
 manifest or policy that it names. In a folder, keys, URLs and ports are also compared
-between the files, and the policy's rules with the manifests.
+between the files, and the policy's rules with the manifests. A policy's test file is run.
 
 The exit status is 1 if there is a problem. A warning leaves it 0.`,
 		Example: "  imdp check mesh\n  imdp check mesh/planner.yaml --live",

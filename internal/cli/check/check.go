@@ -134,13 +134,15 @@ func (r *Report) load(path string) {
 		r.loadManifest(path, allowsPlaintext(file.Path))
 	case KindPolicy:
 		r.loadPolicy(path)
+	case KindPolicyTest:
+		r.runPolicyTest(path)
 	case kindEmpty:
 		r.problem(root, "is empty, so if it was a config, nothing runs from it; restore it, or remove the file")
 	default:
 		r.problem(root,
-			"is none of the four kinds of file; "+
+			"is none of the five kinds of file; "+
 				"its top level needs `app_id` (a sidecar), `policy` (governance), "+
-				"`capabilities` (a manifest) or `originators` (a policy)")
+				"`capabilities` (a manifest), `originators` (a policy) or `cases` (a policy's test)")
 	}
 }
 
@@ -220,6 +222,7 @@ func (r *Report) loadManifest(path string, allowPlaintext bool) *manifest.Manife
 	m, err := manifest.Load(path, allowPlaintext)
 	if !r.failed(path, err) {
 		r.Files = append(r.Files, File{path, KindManifest, countCapabilities(m)})
+		r.checkFactPointers(path, m)
 	}
 	return m
 }

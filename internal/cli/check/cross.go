@@ -39,6 +39,7 @@ func (r *Report) crossCheck() {
 	r.checkIdentities()
 	if g := r.governance; g != nil && g.rules != nil {
 		r.checkPolicy(g, byID)
+		r.checkConditions(g)
 	}
 }
 

@@ -8,11 +8,12 @@ import (
 	"path/filepath"
 	"strings"
 
+	"imdp/internal/cli/policytest"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/yamlfile"
 )
 
-// Kind is one of the four kinds of file.
+// Kind is one of the kinds of file.
 type Kind string
 
 // The kinds of file.
@@ -21,6 +22,7 @@ const (
 	KindGovernance Kind = "governance"
 	KindManifest   Kind = "manifest"
 	KindPolicy     Kind = "policy"
+	KindPolicyTest Kind = "policy-test"
 )
 
 // kindEmpty is a file with nothing in it but comments, which may have been of any kind.
@@ -29,13 +31,16 @@ const kindEmpty Kind = "empty"
 // kindOf recognises a file by its keys, not by its name. It returns "" for a file of some other program.
 func kindOf(root yamlfile.Value) Kind {
 	switch {
+	// It comes first because its key `policy` is also one of governance's.
+	case policytest.Is(root):
+		return KindPolicyTest
 	case config.IsSidecar(root):
 		return KindSidecar
 	case config.IsGovernance(root):
 		return KindGovernance
 	case root.Get("capabilities").Written():
 		return KindManifest
-	case root.Get("originators").Written():
+	case root.Get("originators").Written(), root.Get("deny").IsList():
 		return KindPolicy
 	case !root.IsSet():
 		return kindEmpty
@@ -50,7 +55,7 @@ type Layout struct {
 	// Sidecars is sorted by file name.
 	Sidecars []string
 
-	// others holds the manifests, the policies and the empty files.
+	// others holds the manifests, the policies, their tests and the empty files.
 	others []string
 }
 

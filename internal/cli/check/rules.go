@@ -23,6 +23,12 @@ func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile
 				name, g.path, yamlfile.Suggest(name, apps))
 		}
 	}
+	for _, deny := range g.policyRoot.Get("deny").List() {
+		if to := deny.Get("to"); to.Written() {
+			known(to)
+		}
+		r.checkOffered(deny, offered)
+	}
 	for i, entry := range g.policyRoot.Get("originators").List() {
 		o := g.rules.Originators()[i]
 		known(entry.Get("app_id"))
@@ -110,7 +116,7 @@ func offeredByAny(apps []string, sidecars map[string]*sidecarFile) []string {
 	return slices.Compact(ids)
 }
 
-// checkOffered warns of a capability, in a rule with `to: "*"`, that no app offers.
+// checkOffered warns of a capability, in a `deny` or in a rule with `to: "*"`, that no app offers.
 func (r *Report) checkOffered(rule yamlfile.Value, offered []string) {
 	for _, at := range rule.Get("capabilities").List() {
 		name := at.Text()

@@ -10,6 +10,7 @@ package condition
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -124,7 +125,12 @@ func (c *Condition) String() string { return c.text }
 func (c *Condition) Facts() []Fact { return c.reads.facts }
 
 // ReadsLabels reports whether the condition names the labels of an app.
-func (c *Condition) ReadsLabels() bool { return c.reads.labels }
+func (c *Condition) ReadsLabels() bool { return c.Reads("originator.labels", "sender.labels", "delegate.labels") }
+
+// Reads reports whether the condition names one of the given variables. Each must have a dot, as user.verified has.
+func (c *Condition) Reads(variables ...string) bool {
+	return slices.ContainsFunc(c.reads.variables, func(name string) bool { return slices.Contains(variables, name) })
+}
 
 // Eval evaluates the condition. The error says why that was not possible, and never quotes a fact or a claim.
 func (c *Condition) Eval(e *Evaluation) (bool, error) {

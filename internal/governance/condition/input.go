@@ -13,38 +13,40 @@ import (
 
 // Input is what conditions see of one request.
 type Input struct {
-	Facts                        protocol.Facts
-	User                         User
-	Originator, Sender, Delegate App
-	Capability                   Capability
+	Facts protocol.Facts `json:"facts,omitzero"`
+	User User `json:"user,omitzero"`
+	Originator App `json:"originator"`
+	Sender App `json:"sender"`
+	Delegate App `json:"delegate"`
+	Capability Capability `json:"capability"`
 	// Depth is 1 for a root, and 2 for a sub-delegation.
-	Depth int
-	Now   time.Time
+	Depth int `json:"depth"`
+	Now   time.Time `json:"now"`
 }
 
 // User is the person for whom the work is done. The zero value means that there is none.
 type User struct {
-	ID       string
-	Verified bool
+	ID       string `json:"id,omitzero"`
+	Verified bool `json:"verified,omitzero"`
 	// Claims is the JSON object from a verified token, or nil.
-	Claims protocol.Raw
+	Claims protocol.Raw `json:"claims,omitzero"`
 	// Erased says that there was a user whose id and claims are no longer known.
-	Erased bool
+	Erased bool `json:"erased,omitzero"`
 }
 
 // App is one party of a delegation.
 type App struct {
-	ID     string
-	Labels map[string]string
+	ID     string `json:"id"`
+	Labels map[string]string `json:"labels,omitempty"`
 	// Unlisted says that the directory does not have the app. Its labels are then unknown, which is not the same as none.
-	Unlisted bool
+	Unlisted bool `json:"unlisted,omitzero"`
 }
 
 // Capability is the work that is asked for.
 type Capability struct {
-	ID string
+	ID string `json:"id"`
 	// InputsSHA256 is "" if the sender stated none.
-	InputsSHA256 string
+	InputsSHA256 string `json:"inputs_sha256,omitzero"`
 }
 
 // variable is a name that a condition may read. Declaring user.id, and not user, makes a misspelt field a mistake that

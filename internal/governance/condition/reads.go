@@ -18,7 +18,8 @@ type Fact struct {
 // reads is what a condition names.
 type reads struct {
 	facts  []Fact
-	labels bool
+	// variables holds those with a dot in their name, such as user.verified.
+	variables []string
 	// paths holds the paths that it names, such as facts.order.id, by their last key.
 	paths map[string][]string
 }
@@ -36,7 +37,7 @@ func findReads(tree *ast.AST) reads {
 		}
 		path := strings.TrimPrefix(parent+"."+key, ".")
 		if i := findVariable(path); i >= 0 {
-			r.labels = r.labels || key == "labels"
+			r.variables = append(r.variables, path)
 		} else if !slices.Contains(r.paths[key], path) {
 			r.paths[key] = append(r.paths[key], path)
 		}

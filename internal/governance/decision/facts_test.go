@@ -83,13 +83,11 @@ func (s *server) restart() *server {
 }
 
 func (s *server) pastRequests() (all []*ledger.Delegation) {
-	require.NoError(
-		s.t,
-		s.store.Requests(context.Background(), epoch, func(d *ledger.Delegation, _ ledger.Labels) error {
-			all = append(all, d)
-			return nil
-		}),
-	)
+	page, err := s.store.Requests(context.Background(), ledger.Filter{}, 0)
+	require.NoError(s.t, err)
+	for _, r := range page.Requests {
+		all = append(all, r.Delegation)
+	}
 	return all
 }
 
@@ -227,13 +225,11 @@ func TestAPastRequestIsJudgedAgainAsItWas(t *testing.T) {
 		s.publishLabels("open")
 
 		var codes []protocol.ReasonCode
-		err := s.store.Requests(context.Background(), epoch, func(d *ledger.Delegation, labels ledger.Labels) error {
-			verdict := s.policy.Judge(new(decision.PolicyRequest(d, labels, time.UnixMilli(d.CreatedAt))))
-			assert.Equal(t, d.Reason, verdict.Reason)
+		for _, past := range get[decision.PastPage](s, govapi.PathDecisions).Decisions {
+			verdict := s.policy.Judge(&past.Request)
+			assert.Equal(t, *past.Outcome, verdict.Outcome())
 			codes = append(codes, verdict.ReasonCode)
-			return nil
-		})
-		require.NoError(t, err)
+		}
 		assert.Equal(t, []protocol.ReasonCode{"", "CONDITION", "CONSENT_TIER", "MODEL", "DENY_RULE"}, codes)
 	})
 }

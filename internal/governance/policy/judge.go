@@ -15,10 +15,10 @@ import (
 // Request is one hop, with all that a policy may judge of it.
 type Request struct {
 	condition.Input
-	ContextTypes []string
+	ContextTypes []string `json:"context_types,omitempty"`
 	// ConsentTier and Models are what the capability needs.
-	ConsentTier int
-	Models      []string
+	ConsentTier int `json:"consent_tier,omitzero"`
+	Models      []string `json:"models,omitempty"`
 }
 
 // via returns the app that sub-delegates, or "" for the first hop.

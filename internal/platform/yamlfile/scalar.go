@@ -121,7 +121,7 @@ func (v Value) Duration(absent, least time.Duration) time.Duration {
 	if !v.IsSet() {
 		return absent
 	}
-	d, err := parseDuration(strings.ReplaceAll(v.Text(), " ", ""))
+	d, err := ParseDuration(strings.ReplaceAll(v.Text(), " ", ""))
 	switch {
 	case err != nil:
 		v.Problem("must be a duration with its unit, such as 500ms, 30s, 5m, 24h or 7d")
@@ -133,8 +133,8 @@ func (v Value) Duration(absent, least time.Duration) time.Duration {
 	return absent
 }
 
-// parseDuration adds days, as in 7d or 1d12h, to the units of the standard library.
-func parseDuration(text string) (time.Duration, error) {
+// ParseDuration adds days, as in 7d or 1d12h, to the units of the standard library.
+func ParseDuration(text string) (time.Duration, error) {
 	days, rest, ok := strings.Cut(text, "d")
 	if !ok {
 		return time.ParseDuration(text)
