@@ -322,6 +322,32 @@ paths:
         "403": *problem
         "503": *problem
 
+  /v1/decisions:
+    get:
+      operationId: readDecisions
+      summary: Read past decisions, oldest first, with all that a policy may judge of each
+      description: "`imdp policy replay` uses it. A page has at most 500, and may be empty though it is not the last."
+      parameters:
+        - {name: after, in: query, schema: {$ref: "components.yaml#/components/schemas/Count"},
+          description: The `next` of the page before.}
+        - $ref: "components.yaml#/components/parameters/Originator"
+        - $ref: "components.yaml#/components/parameters/Delegate"
+        - $ref: "components.yaml#/components/parameters/CapabilityID"
+        - *user
+        - *since
+        - *until
+      responses:
+        "200":
+          description: One page.
+          content: {application/json: {schema: {type: object, required: [decisions, expired], properties: {
+            decisions: {type: array, items: {$ref: "#/components/schemas/PastDecision"}},
+            expired: {type: integer, description: The decisions of this page's period that `retention` has deleted.},
+            next: {type: integer, description: Absent on the last page.}}}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "503": *problem
+
   /healthz: {$ref: "components.yaml#/paths/~1healthz"}
   /readyz: {$ref: "components.yaml#/paths/~1readyz"}
   /metrics: {$ref: "components.yaml#/paths/~1metrics"}
@@ -605,6 +631,40 @@ components:
         next: {type: string, description: "Absent on the last page. A page has at most 5,000 groups."}
         total: {$ref: "#/components/schemas/Counts"}
     Reason: {type: string, minLength: 1, maxLength: 256, description: One line of at most 256 bytes.}
+    PastDecision:
+      type: object
+      required: [delegation_id, request]
+      properties:
+        delegation_id: {type: string}
+        request:
+          type: object
+          required: [originator, sender, delegate, capability, depth, now]
+          properties:
+            facts: {$ref: "components.yaml#/components/schemas/Facts"}
+            user: {type: object, properties: {id: {type: string}, verified: {type: boolean}, claims: {type: object},
+              erased: {type: boolean}}}
+            originator: &judgedApp {type: object, required: [id], properties: {id: *name,
+              labels: {type: object, additionalProperties: {type: string}}, unlisted: {type: boolean}}}
+            sender: *judgedApp
+            delegate: *judgedApp
+            capability: {type: object, required: [id], properties: {id: *name, inputs_sha256: *digest}}
+            depth: {type: integer}
+            now: {type: string, format: date-time}
+            context_types: {type: array, items: *name}
+            consent_tier: {type: integer}
+            models: {type: array, items: {type: string}}
+        outcome:
+          description: What the policy of the time said. Absent for a denial that had another cause, such as a budget.
+          type: object
+          required: [decision]
+          properties:
+            decision: {type: string, enum: [allow, deny, approval]}
+            reason_code: {type: string}
+            rule_id: {type: string}
+            by: {type: array, items: {type: array, items: {type: string}}, description: The groups of each rule.}
+            reason: {type: string}
+        facts_erased: {type: boolean}
+        incomplete: {type: boolean, description: The request was not stored whole.}
     Suspension:
       type: object
       required: [id, operator, reason, created_at]

@@ -36,6 +36,7 @@ func newRootCommand() *cobra.Command {
 		newCapabilitiesCommand(), newMCPCommand())
 	addGroup(root, "Operate:",
 		newServeCommand(), newGovernanceCommand(), newHealthCommand(), newPeersCommand(), newUsageCommand(),
+		newPolicyCommand(),
 		newAuditCommand(), newBackupCommand(), newTokenCommand(), newWhoAmICommand(), newAppsCommand())
 	addGroup(root, "Stop work:", newSuspendCommand(), newResumeCommand(), newSuspensionsCommand())
 	root.AddCommand(newEchoAgentCommand(), newVersionCommand())

@@ -26,6 +26,7 @@ var needs = map[string]operator.Role{
 	"GET /v1/whoami":                   operator.Viewer,
 	"GET /v1/apps":                     operator.Viewer,
 	"GET /v1/audit":                    operator.Viewer,
+	"GET /v1/decisions":                operator.Viewer,
 	"GET /v1/usage":                    operator.Viewer,
 	"GET /v1/suspensions":              operator.Viewer,
 	"POST /v1/suspensions":             operator.Stopper,

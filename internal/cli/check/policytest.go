@@ -19,7 +19,10 @@ func (r *Report) runPolicyTest(path string) {
 		return
 	}
 	results := file.Run(p)
-	r.Files = append(r.Files, File{path, KindPolicyTest, english.Plural(len(results), "case", "") + " for " + file.Policy})
+	r.Files = append(
+		r.Files,
+		File{path, KindPolicyTest, english.Plural(len(results), "case", "") + " for " + file.Policy},
+	)
 	for _, c := range results {
 		if !c.Passed {
 			r.Problems = append(r.Problems, problemAt(yamlfile.Problem{File: c.File, Line: c.Line, Key: c.Name},

@@ -14,6 +14,7 @@ import (
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/cli/check"
+	"imdp/internal/cli/policytest"
 	"imdp/internal/governance/policy"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/yamlfile"
@@ -31,7 +32,11 @@ var loaders = map[check.Kind]func(path string) error{
 	check.KindGovernance: func(path string) error { _, err := config.LoadGovernance(path, nil); return err },
 	check.KindManifest:   func(path string) error { _, err := manifest.Load(path, false); return err },
 	check.KindPolicy:     func(path string) error { _, err := policy.Load(path); return err },
+	check.KindPolicyTest: func(path string) error { _, err := policytest.Load(path); return err },
 }
+
+// ownTable matches the mappings whose keys the manual lists without their path.
+var ownTable = regexp.MustCompile(`^\.(capabilities\[]|originators\[]|cases\[]|defaults)`)
 
 // shape is the part of a JSON Schema that says which keys there are.
 type shape struct {
@@ -59,8 +64,12 @@ func (s shape) walk(path, file string, visit func(path, file string, keys []stri
 // A loader's error for an unknown key lists the keys that it knows. The test compares that list with the JSON Schema
 // and the manual, so a key that any one of them lacks is noticed.
 func TestLoadersSchemasAndManualKnowTheSameKeys(t *testing.T) {
-	text, known := filetest.Read(t, manual), regexp.MustCompile(`zzzzzz: .*the keys here are (.*)`)
+	known := regexp.MustCompile(`zzzzzz: .*the keys here are (.*)`)
 	for kind, load := range loaders {
+		text := filetest.Read(t, manual)
+		if kind == check.KindPolicyTest {
+			text = filetest.Read(t, project.Path("docs/reference/policy-tools.md"))
+		}
 		var schema shape
 		require.NoError(t, json.Unmarshal([]byte(filetest.Read(t, schemaPath(kind))), &schema))
 		schema.walk("", "HERE", func(path, file string, keys []string) {
@@ -70,7 +79,7 @@ func TestLoadersSchemasAndManualKnowTheSameKeys(t *testing.T) {
 			require.NotNil(t, match, "%s %s: %v", kind, path, err)
 			assert.ElementsMatch(t, strings.Split(match[1], ", "), keys, "%s %s", kind, path)
 			for _, key := range keys {
-				full := strings.TrimPrefix(strings.TrimPrefix(path, ".capabilities[]"), ".originators[]") + "." + key
+				full := ownTable.ReplaceAllString(path, "") + "." + key
 				assert.Regexp(t, "`"+regexp.QuoteMeta(full[1:])+"[`.[]", text)
 			}
 		})
@@ -78,6 +87,9 @@ func TestLoadersSchemasAndManualKnowTheSameKeys(t *testing.T) {
 }
 
 func requireSchemasAccept(t *testing.T, dir string) {
+	filetest.Write(t, dir, "policy.test.yaml", `
+defaults: {originator: nobody, to: b, capability: c, user: u}
+cases: [{user: {id: u, claims: {}}, facts: {n: 1}, now: 2027-01-31, expect: deny, reason_code: NO_RULE}]`)
 	report := check.Check(dir)
 	require.Empty(t, report.Problems)
 	kinds := map[check.Kind]bool{}

@@ -19,8 +19,11 @@ type Expectation struct {
 }
 
 func readExpectation(v yamlfile.Value) Expectation {
-	decision := v.Get("expect").Required("write allow, deny or approval").
-		OneOf(string(policy.Allowed), string(policy.Denied), string(policy.NeedsApproval))
+	expect := v.Get("expect")
+	if expect.Text() == "" {
+		expect.Problem("is missing; write allow, deny or approval")
+	}
+	decision := expect.OneOf(string(policy.Allowed), string(policy.Denied), string(policy.NeedsApproval))
 	e := Expectation{Decision: policy.Decision(decision)}
 	// A key with no value is a problem, because ignoring it would let the case pass for another reason.
 	if rule := v.Get("rule"); rule.Written() {

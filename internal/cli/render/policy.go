@@ -65,4 +65,6 @@ func Replay(w io.Writer, report *replay.Report) {
 	fmt.Fprintln(w, "Budgets, rates and suspensions are not replayed.")
 }
 
-func countOf(n int64, noun string) string { return count(n) + " " + english.PluralWord(int(n), noun, "") }
+func countOf(n int64, noun string) string {
+	return count(n) + " " + english.PluralWord(int(n), noun, "")
+}

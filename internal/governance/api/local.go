@@ -48,6 +48,7 @@ func MountLocal(router chi.Router, service *decision.Service, log zerolog.Logger
 	viewer.Get(PathWhoAmI, whoAmI)
 	viewer.Get(PathAudit, httpx.Handle(&log, h.audit))
 	viewer.Get(PathUsage, httpx.Handle(&log, h.usage))
+	viewer.Get(PathDecisions, httpx.Handle(&log, h.decisions))
 	viewer.Get(PathSuspensions, httpx.Handle(&log, h.suspensions))
 	stopper.Post(PathSuspensions, httpx.Handle(&log, h.suspend))
 	stopper.Delete(PathSuspensions+"/{id}", httpx.Handle(&log, h.resume))

@@ -125,7 +125,9 @@ func (c *Condition) String() string { return c.text }
 func (c *Condition) Facts() []Fact { return c.reads.facts }
 
 // ReadsLabels reports whether the condition names the labels of an app.
-func (c *Condition) ReadsLabels() bool { return c.Reads("originator.labels", "sender.labels", "delegate.labels") }
+func (c *Condition) ReadsLabels() bool {
+	return c.Reads("originator.labels", "sender.labels", "delegate.labels")
+}
 
 // Reads reports whether the condition names one of the given variables. Each must have a dot, as user.verified has.
 func (c *Condition) Reads(variables ...string) bool {

@@ -13,21 +13,21 @@ import (
 
 // Input is what conditions see of one request.
 type Input struct {
-	Facts protocol.Facts `json:"facts,omitzero"`
-	User User `json:"user,omitzero"`
-	Originator App `json:"originator"`
-	Sender App `json:"sender"`
-	Delegate App `json:"delegate"`
-	Capability Capability `json:"capability"`
+	Facts      protocol.Facts `json:"facts,omitzero"`
+	User       User           `json:"user,omitzero"`
+	Originator App            `json:"originator"`
+	Sender     App            `json:"sender"`
+	Delegate   App            `json:"delegate"`
+	Capability Capability     `json:"capability"`
 	// Depth is 1 for a root, and 2 for a sub-delegation.
-	Depth int `json:"depth"`
+	Depth int       `json:"depth"`
 	Now   time.Time `json:"now"`
 }
 
 // User is the person for whom the work is done. The zero value means that there is none.
 type User struct {
 	ID       string `json:"id,omitzero"`
-	Verified bool `json:"verified,omitzero"`
+	Verified bool   `json:"verified,omitzero"`
 	// Claims is the JSON object from a verified token, or nil.
 	Claims protocol.Raw `json:"claims,omitzero"`
 	// Erased says that there was a user whose id and claims are no longer known.
@@ -36,7 +36,7 @@ type User struct {
 
 // App is one party of a delegation.
 type App struct {
-	ID     string `json:"id"`
+	ID     string            `json:"id"`
 	Labels map[string]string `json:"labels,omitempty"`
 	// Unlisted says that the directory does not have the app. Its labels are then unknown, which is not the same as none.
 	Unlisted bool `json:"unlisted,omitzero"`

@@ -17,7 +17,7 @@ type Fact struct {
 
 // reads is what a condition names.
 type reads struct {
-	facts  []Fact
+	facts []Fact
 	// variables holds those with a dot in their name, such as user.verified.
 	variables []string
 	// paths holds the paths that it names, such as facts.order.id, by their last key.

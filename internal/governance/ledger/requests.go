@@ -63,10 +63,11 @@ func (s *Store) Requests(ctx context.Context, f Filter, after int64) (page Reque
 	return page, err
 }
 
-// countLoggedRequests leaves out the entries that name no originator, because those never had a delegation.
+// countLoggedRequests leaves out the entries that name no originator, because those never had a delegation. It also
+// leaves out those with a duration, which are the second entries of requests that waited for approval.
 func (s *Store) countLoggedRequests(ctx context.Context, f Filter, within span) (n int64, err error) {
 	where := f.where("a.at")
-	where.And("a.seq BETWEEN ? AND ? AND a.originator <> ''", within.first, within.last)
+	where.And("a.seq BETWEEN ? AND ? AND a.originator <> '' AND a.duration_ms = 0", within.first, within.last)
 	where.Equal("a.event", string(audit.EventRequest))
 	_, err = sqldb.Get(s.db.Read(ctx), []any{&n}, `SELECT count(*) FROM audit a`+where.SQL(), where.Args()...)
 	return n, err

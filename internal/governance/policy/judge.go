@@ -17,7 +17,7 @@ type Request struct {
 	condition.Input
 	ContextTypes []string `json:"context_types,omitempty"`
 	// ConsentTier and Models are what the capability needs.
-	ConsentTier int `json:"consent_tier,omitzero"`
+	ConsentTier int      `json:"consent_tier,omitzero"`
 	Models      []string `json:"models,omitempty"`
 }
 

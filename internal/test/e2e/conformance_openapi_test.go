@@ -221,6 +221,7 @@ func (m *conformanceMesh) useGovernance() {
 	m.sendOK(m.Governance.Client, "GET /v1/apps", nil)
 	m.sendOK(m.Governance.Client, "GET /v1/audit?user_id=u-1&limit=2", nil)
 	m.sendOK(m.Governance.Client, "GET /v1/whoami", nil)
+	m.sendOK(m.Governance.Client, "GET /v1/decisions?since=2020-01-01", nil)
 	m.sendOK(m.Governance.Client, "GET /v1/usage?by=user&since=2020-01-01&until=2200-01-01", nil)
 	assert.Equal(m.t, true,
 		m.sendOK(m.Governance.Client, "POST /v1/audit/erase-user", `{"user_id":"u-1"}`).Get("erased"))
