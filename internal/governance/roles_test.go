@@ -35,6 +35,11 @@ var needs = map[string]operator.Role{
 	"POST /v1/delegations/{id}/charge": operator.Admin,
 	"POST /v1/audit/erase-user":        operator.Admin,
 
+	"GET /v1/approvals":               operator.Viewer,
+	"GET /v1/approvals/{id}":          operator.Viewer,
+	"POST /v1/approvals/{id}/approve": operator.Viewer,
+	"POST /v1/approvals/{id}/deny":    operator.Viewer,
+
 	"GET /console/":               operator.Viewer,
 	"GET /console/fleet":          operator.Viewer,
 	"GET /console/graph":          operator.Viewer,

@@ -89,7 +89,7 @@ type Decision struct {
 	VerifiedUserID string `json:"verified_user_id,omitzero"`
 	// Stopped marks the denial of a repeated REQUEST that was allowed before, so its work may have begun.
 	Stopped bool `json:"stopped,omitzero"`
-	// Approval is set if the verdict is Wait.
+	// Approval is set if the verdict is Wait, and in an ALLOW that follows one.
 	Approval *Approval `json:"approval,omitzero"`
 }
 
@@ -100,7 +100,7 @@ type Approval struct {
 	ID string `json:"id,omitzero"`
 	// Groups are those of the operators who may decide.
 	Groups           []string `json:"groups"`
-	ExpiresInSeconds int      `json:"expires_in_seconds"`
+	ExpiresInSeconds int      `json:"expires_in_seconds,omitzero"`
 }
 
 // Denial returns the error that a delegation ends with after a DENY. It returns nil only for an ALLOW, so a

@@ -24,6 +24,8 @@ const (
 	PathWhoAmI    = "/v1/whoami"
 	// PathSuspensions is followed by /{id} to lift one.
 	PathSuspensions = "/v1/suspensions"
+	// PathApprovals is followed by /{id}, and that by /approve or /deny.
+	PathApprovals = "/v1/approvals"
 	// PathDelegations is followed by /{id}/cancel or /{id}/charge.
 	PathDelegations = "/v1/delegations"
 )
@@ -37,6 +39,8 @@ const defaultPage = 100
 var outcomes = []protocol.Status{
 	protocol.Status(protocol.Allow), protocol.Status(protocol.Deny), protocol.StatusSuccess, protocol.StatusPartial,
 	protocol.StatusFailed, protocol.StatusTimeout, protocol.StatusRejected, ledger.StatusExpired,
+	protocol.Status(protocol.Wait), audit.OutcomeAsked, protocol.Status(ledger.ApprovalApproved),
+	protocol.Status(ledger.ApprovalDenied), protocol.Status(ledger.ApprovalWithdrawn),
 }
 
 // MountLocal adds the operator's routes to a router that uses operator.Authenticate. Every route needs a role.
@@ -50,6 +54,11 @@ func MountLocal(router chi.Router, service *decision.Service, log zerolog.Logger
 	viewer.Get(PathUsage, httpx.Handle(&log, h.usage))
 	viewer.Get(PathDecisions, httpx.Handle(&log, h.decisions))
 	viewer.Get(PathSuspensions, httpx.Handle(&log, h.suspensions))
+	viewer.Get(PathApprovals, httpx.Handle(&log, h.approvals))
+	viewer.Get(PathApprovals+"/{id}", httpx.Handle(&log, h.approval))
+	// The right to decide comes from a group, and not from a role.
+	viewer.Post(PathApprovals+"/{id}/approve", httpx.Handle(&log, deciding(service.Approve)))
+	viewer.Post(PathApprovals+"/{id}/deny", httpx.Handle(&log, deciding(service.Deny)))
 	stopper.Post(PathSuspensions, httpx.Handle(&log, h.suspend))
 	stopper.Delete(PathSuspensions+"/{id}", httpx.Handle(&log, h.resume))
 	stopper.Post(PathDelegations+"/{id}/cancel", httpx.Handle(&log, h.cancel))

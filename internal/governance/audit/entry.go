@@ -32,7 +32,12 @@ const (
 	EventDirectory  Event = "DIRECTORY"
 	// EventInputs is a change of a capability's inputs_sha256.
 	EventInputs Event = "INPUTS"
+	// EventApproval is a step of an approval, whose id is in RuleID. Its outcome is OutcomeAsked or the new state.
+	EventApproval Event = "APPROVAL"
 )
+
+// OutcomeAsked is the outcome of an approval's first entry.
+const OutcomeAsked = "ASKED"
 
 // The events of stopping work. In those of a suspension, RuleID is its id, and Delegate the app that it names.
 const (
@@ -51,6 +56,7 @@ const (
 var Events = []Event{
 	EventRequest, EventVerify, EventRecord, EventCorrection, EventExpiry, EventErasure, EventThrottled, EventDirectory,
 	EventSuspend, EventResume, EventLapse, EventRemoval, EventCancel, EventStop, EventCharge, EventInputs,
+	EventApproval,
 }
 
 // operatorPrefix has a character that no app id can have, so no app can pass for an operator.

@@ -56,8 +56,7 @@ func (s *Service) Cancel(ctx context.Context, operator string, id protocol.ID, r
 			switch d := j.find(key); {
 			case d == nil: // Retention has just deleted it.
 			case d.Open():
-				j.stop(d, why)
-				answer.Stopped++
+				answer.Stopped += j.stop(d, why)
 			case d.VerifiedAt != 0 && !wasStopped(d) && j.Now.Before(runsUntil(d)):
 				// Its sender may have recorded an end although the delegate is still working.
 				j.OrderStop(d, why.public, runsUntil(d))
@@ -163,6 +162,10 @@ func (s *Service) EraseUser(ctx context.Context, operator, userID, reason string
 					"this user is suspended, and erasing the id would lift that; run `imdp resume %s` first",
 					suspension.ID)
 			}
+		}
+		// Nobody could decide these without their facts, or tell whose work they are.
+		for _, d := range j.WaitingFor(userID) {
+			j.stop(d, userIsErased)
 		}
 		var user audit.User
 		user, erased = j.Erase(userID)

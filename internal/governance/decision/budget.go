@@ -106,7 +106,7 @@ func (j *judge) settle(d *ledger.Delegation, tokens *protocol.Tokens) {
 		j.Charge(d, audit.Released, 0)
 	}
 	if d.Open() {
-		d.ExpiresAt = 0
-		d.ClosedAt = j.Now.UnixMilli()
+		j.close(d)
+		j.stopWaitingBelow(d, parentIsOver)
 	}
 }

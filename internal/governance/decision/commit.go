@@ -93,8 +93,12 @@ func (s *Service) update(fn func(*judge)) error {
 		}
 		fn(j)
 	})
-	if err == nil {
-		s.observe(j)
+	if err != nil {
+		return err
 	}
-	return err
+	if j.expiresSoon {
+		s.sweepNow.Raise()
+	}
+	s.observe(j)
+	return nil
 }

@@ -16,6 +16,9 @@ type judge struct {
 	policy  *policy.Policy
 	limits  refusalLimits
 	charges []charge
+	waits   []endedWait
+	// expiresSoon says that an approval was opened which may expire before the next sweep.
+	expiresSoon bool
 	// usersRequired is users.required.
 	usersRequired bool
 }
@@ -31,12 +34,22 @@ func (j *judge) decide(signer string, r *protocol.Request, proof userProof) prot
 // the sweep runs.
 func (j *judge) find(key ledger.Key) *ledger.Delegation {
 	d := j.Get(key)
-	if d != nil && d.Open() && j.Now.UnixMilli() >= d.ExpiresAt {
+	switch {
+	case d == nil || !d.Open() || j.Now.UnixMilli() < d.ExpiresAt:
+	case d.Waiting():
+		j.expireWaiting(d)
+	default:
 		d.Status = ledger.StatusExpired
 		j.settle(d, nil)
 		j.Append(j.entry(audit.EventExpiry, protocol.GovernanceID, d, string(d.Status)))
 	}
 	return d
+}
+
+// close ends the time in which d is open.
+func (j *judge) close(d *ledger.Delegation) {
+	d.ExpiresAt = 0
+	d.ClosedAt = j.Now.UnixMilli()
 }
 
 // findSentBy returns the delegation with this id if sender is the app that sends it, and otherwise nil.

@@ -6,6 +6,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"imdp/internal/governance/audit"
+	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/users"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/telemetry"
@@ -18,10 +19,20 @@ type charge struct {
 	tokens           int64
 }
 
+// endedWait is an approval that has stopped waiting for a person, kept for the metrics until it is committed.
+type endedWait struct {
+	originator string
+	state      ledger.ApprovalState
+	took       time.Duration
+}
+
 // observe logs and counts what was committed. Repeats and dry runs commit nothing, so they are not counted.
 func (s *Service) observe(j *judge) {
 	for _, c := range j.charges {
 		s.opts.Metrics.Tokens(c.originator, c.kind, c.tokens)
+	}
+	for _, w := range j.waits {
+		s.opts.Metrics.ApprovalEnded(w.originator, string(w.state), w.took)
 	}
 	entries := j.Entries()
 	for i := range entries {
@@ -33,7 +44,14 @@ func (s *Service) observe(j *judge) {
 			audit.EventErasure:
 			s.logAction(e)
 			continue
+		case audit.EventApproval:
+			s.opts.Log.Info().Str("by", e.Signer).Str("delegation_id", string(e.DelegationID)).
+				Str("approval_id", e.RuleID).Msg(string(e.Event) + " " + e.Outcome)
+			continue
 		case audit.EventRequest, audit.EventVerify:
+			if e.Outcome == string(protocol.Wait) {
+				continue // It is counted when it is allowed or denied.
+			}
 			s.opts.Metrics.Decided(protocol.MessageType(e.Event), e.Originator, e.ReasonCode)
 		case audit.EventStop:
 			s.opts.Metrics.Stopped(e.Originator)

@@ -11,40 +11,39 @@ import (
 )
 
 // checkPolicy applies the originator's policy, whoever the sender is (RFC 8.3), and sets the rule and the terms of d.
-// It returns a denial, or nil. The budget and the rate are checked last, so that a sender is told to wait only when
-// waiting can help.
-func (j *judge) checkPolicy(c provenChain, d *ledger.Delegation) *protocol.Decision {
+// It returns the approval that is needed, or nil, and a denial, or nil. It returns both only if the budget or the rate
+// denies. Those are checked last, so that a sender is told to try later only when that can help.
+func (j *judge) checkPolicy(c provenChain, d *ledger.Delegation) (*policy.Approval, *protocol.Decision) {
 	if broken := c.apps.CheckHop(d.Delegate); broken != nil { // RFC 8.1, 8.2
-		return deny(protocol.ReasonChain,
+		return nil, deny(protocol.ReasonChain,
 			"%s; the work needs a shorter chain, in which no app comes twice",
 			broken.Message)
 	}
 	if c.root != nil && !c.root.Open() {
-		return parentEnded()
+		return nil, parentEnded()
 	}
-	var labels ledger.Labels
-	if j.policy.ReadsLabels() {
-		labels = j.Labels()
-	}
-	verdict := j.policy.Judge(new(PolicyRequest(d, labels, j.Now)))
+	verdict := j.policy.Judge(new(PolicyRequest(d, j.labels(), j.Now)))
 	d.RuleID = verdict.RuleID
 	if verdict.ReasonCode != "" {
-		return deny(verdict.ReasonCode, "%s", verdict.Reason)
-	}
-	if verdict.Approval != nil {
-		return deny(protocol.ReasonApprovalRequired,
-			"rule %s of %s needs approval by %s, and the sender cannot wait for it",
-			verdict.RuleID, d.Originator, verdict.Approval.By)
+		return nil, deny(verdict.ReasonCode, "%s", verdict.Reason)
 	}
 	o := verdict.Originator
-	d.Terms.ReadFacts = verdict.ReadFacts
+	d.Terms.ReadFacts = d.Terms.ReadFacts || verdict.ReadFacts
 	d.Terms.Models = verdict.Models
 	d.Terms.ConsentTier = o.ConsentTier
 	if o.Budget != nil {
 		d.Terms.DefaultMaxTokens = o.Budget.DefaultMaxTokens
 	}
 	d.Terms.MaxTokens = cmp.Or(d.Terms.Needs.MaxTokens, d.Terms.DefaultMaxTokens)
-	return j.checkBudgetAndRate(o, d.Originator, reservation(d))
+	return verdict.Approval, j.checkBudgetAndRate(o, d.Originator, reservation(d))
+}
+
+// labels returns the apps' labels, or nil if the policy has no use for them.
+func (j *judge) labels() ledger.Labels {
+	if !j.policy.ReadsLabels() {
+		return nil
+	}
+	return j.Labels()
 }
 
 // PolicyRequest returns what a policy judges of a delegation. It uses only what the ledger keeps, so a past request can

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"imdp/internal/governance/ledger"
+	"imdp/internal/governance/policy"
 	"imdp/internal/governance/users"
 	"imdp/internal/protocol"
 )
@@ -43,17 +44,18 @@ func (j *judge) request(signer string, r *protocol.Request, proof userProof) pro
 		nameUser(d, r, proof)
 	}
 	denial := cmp.Or(j.checkNotStopped(d), j.checkUser(c, proof))
+	var needs *policy.Approval
 	if denial == nil {
-		denial = j.checkPolicy(c, d)
+		needs, denial = j.checkPolicy(c, d)
+	}
+	if needs != nil {
+		denial = j.checkMayWait(d, r, needs.By, denial)
 	}
 	if denial != nil {
-		d.Decision = protocol.Deny
-		d.ReasonCode = denial.ReasonCode
-		d.Reason = denial.Reason
-		d.Terms.RetryAfterSeconds = denial.RetryAfterSeconds
+		setDenial(d, denial)
 	}
 	if r.DryRun {
-		decision := decisionOf(d)
+		decision := j.answerDryRun(c, d, r, needs)
 		decision.VerifiedUserID = proof.ID
 		return protocol.Ruling{Decision: decision}
 	}
@@ -69,9 +71,7 @@ func (j *judge) request(signer string, r *protocol.Request, proof userProof) pro
 	}
 	j.Add(d)
 	if denial != nil {
-		d.Status = protocol.StatusRejected
-		d.ErrorCode = protocol.CodeGovernanceDenied
-		d.ClosedAt = d.CreatedAt
+		j.reject(d)
 		if max(len(d.Terms.ContextTypes), len(r.Models)) > maxDeniedNames {
 			d.Terms.ContextTypes = d.Terms.ContextTypes[:min(len(d.Terms.ContextTypes), maxDeniedNames)]
 			d.Terms.Needs = nil
@@ -85,16 +85,49 @@ func (j *judge) request(signer string, r *protocol.Request, proof userProof) pro
 		HasModels:      len(r.Models) > 0,
 		HasConsentTier: r.ConsentTier > 0,
 	}
-	d.ExpiresAt = j.Now.Add(time.Duration(r.TimeoutSeconds)*time.Second + grace).UnixMilli()
+	if needs != nil {
+		return j.askApproval(signer, r, c, d, j.newApproval(c, r, needs))
+	}
+	j.start(c, d)
+	return j.appendDecision(signer, r, d, decisionOf(d))
+}
+
+// answerDryRun returns what a REQUEST would have been answered. Needs may be nil.
+func (j *judge) answerDryRun(
+	c provenChain, d *ledger.Delegation, r *protocol.Request, needs *policy.Approval,
+) *protocol.Decision {
+	if needs == nil || d.Decision == protocol.Deny {
+		return decisionOf(d)
+	}
+	a := j.newApproval(c, r, needs)
+	return j.waitAnswer(d, &a, j.endOfWait(&a, a.LastsMS))
+}
+
+// start begins the time of an ALLOW, and reserves its tokens.
+func (j *judge) start(c provenChain, d *ledger.Delegation) {
+	d.ExpiresAt = j.Now.Add(time.Duration(d.Terms.Stated.TimeoutSeconds)*time.Second + grace).UnixMilli()
 	if c.root != nil {
 		d.ExpiresAt = min(d.ExpiresAt, c.root.ExpiresAt)
 	}
 	j.reserve(d)
-	return j.appendDecision(signer, r, d, decisionOf(d))
 }
 
-// answerRepeat answers a REQUEST for a delegation that is already known. It changes nothing, and gives the first
-// answer again unless the work has since been suspended or stopped.
+func setDenial(d *ledger.Delegation, denial *protocol.Decision) {
+	d.Decision = protocol.Deny
+	d.ReasonCode = denial.ReasonCode
+	d.Reason = denial.Reason
+	d.Terms.RetryAfterSeconds = denial.RetryAfterSeconds
+}
+
+// reject ends a delegation that is denied.
+func (j *judge) reject(d *ledger.Delegation) {
+	d.Status = protocol.StatusRejected
+	d.ErrorCode = protocol.CodeGovernanceDenied
+	j.close(d)
+}
+
+// answerRepeat answers a REQUEST for a delegation that is already known. Unless that was told to wait, it changes
+// nothing, and gives the first answer again unless the work has since been suspended or stopped.
 func (j *judge) answerRepeat(d *ledger.Delegation, r *protocol.Request, proof userProof) protocol.Ruling {
 	switch {
 	case d.Decision == "":
@@ -105,6 +138,8 @@ func (j *judge) answerRepeat(d *ledger.Delegation, r *protocol.Request, proof us
 		d.Terms.ParentID == "" && !repeatsUser(d, r, proof):
 		const message = "this delegation_id was already requested on other terms; repeat those, or use a new id"
 		return protocol.Ruling{Error: protocol.Errorf(protocol.CodeDelegationConflict, message)}
+	case d.Decision == protocol.Wait:
+		return protocol.Ruling{Decision: j.answerWaiting(d, r)}
 	case d.Decision == protocol.Allow:
 		if denial := j.checkNotStopped(d); denial != nil {
 			denial.Stopped = true
@@ -136,6 +171,9 @@ func decisionOf(d *ledger.Delegation) *protocol.Decision {
 			MaxTokens:    d.Terms.MaxTokens,
 			Models:       d.Terms.Models,
 			ConsentTier:  d.Terms.ConsentTier,
+		}
+		if d.Terms.Approval != nil {
+			decision.Approval = onWire(d.Terms.Approval)
 		}
 	}
 	return decision

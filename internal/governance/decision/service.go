@@ -3,6 +3,7 @@
 //
 // Each kind of message has a file: request.go, verify.go and record.go. The budget and rate checks are in budget.go.
 // What operators do is in suspend.go and actions.go, and stop.go ends the work that they stop.
+// Approvals are in waiting.go and approvals.go.
 package decision
 
 import (
@@ -52,6 +53,8 @@ type Service struct {
 	queued sync.Map
 	// stopping is held while this process carries out the jobs that stop work.
 	stopping sync.Mutex
+	// sweepNow ends the pause of the sweep.
+	sweepNow async.Signal
 	group    *async.Group
 }
 
@@ -63,13 +66,14 @@ func New(opts Options) *Service {
 	if opts.Users == nil {
 		opts.Users = &users.Checker{}
 	}
-	s := &Service{opts: opts, group: async.NewGroup()}
+	s := &Service{opts: opts, sweepNow: async.NewSignal(), group: async.NewGroup()}
 	s.SetPolicy(opts.Policy)
 	s.commits = sqldb.NewGroupCommit(protocol.MaxBatch, s.commit)
 	s.limits.denials = s.newThrottle("refused REQUESTs and VERIFYs")
 	s.limits.records = s.newThrottle("records of work that was never requested")
-	s.group.Loop(nil, s.sweep)
+	s.group.Loop(s.sweepNow, s.sweep)
 	s.group.Loop(opts.Ledger.StopJobAdded(), s.followUpActions)
+	opts.Metrics.WatchApprovals(opts.Ledger.CountApprovals)
 	opts.Metrics.WatchSuspensions(func(ctx context.Context) (int, error) {
 		list, err := s.Suspensions(ctx)
 		return len(list), err

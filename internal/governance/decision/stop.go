@@ -39,19 +39,26 @@ func causeOf(job *ledger.StopJob) cause {
 }
 
 // stop closes an open ALLOW, and orders its sender and its delegate to end it. It is charged as if its sender had
-// recorded it without tokens.
-func (j *judge) stop(d *ledger.Delegation, why cause) {
+// recorded it without tokens. A delegation that waits has its approval withdrawn, and so have those that wait below d.
+// It returns how many delegations it ended.
+func (j *judge) stop(d *ledger.Delegation, why cause) int64 {
+	below := j.stopWaitingBelow(d, why)
 	j.OrderStop(d, why.public, runsUntil(d))
 	d.Status = protocol.StatusFailed
 	d.ErrorCode = protocol.CodeCancelled
 	d.DurationMS = max(j.Now.UnixMilli()-d.CreatedAt, 0)
-	j.settle(d, nil)
+	if d.Waiting() {
+		j.withdraw(d, why)
+	} else {
+		j.settle(d, nil)
+	}
 	e := j.entry(audit.EventStop, why.signer, d, string(d.Status))
 	e.ErrorCode = d.ErrorCode
 	e.DurationMS = d.DurationMS
 	e.RuleID = why.ruleID
 	e.Reason = why.reason
 	j.Append(e)
+	return 1 + below
 }
 
 // wasStopped reports whether governance has stopped d, and its sender has not recorded the end yet. Nothing else
@@ -63,9 +70,12 @@ func wasStopped(d *ledger.Delegation) bool {
 // runsUntil returns a time by which the work of an ALLOW has certainly reached its deadline. The delegate counts the
 // timeout from when it accepts the work, which a sender can delay.
 func runsUntil(d *ledger.Delegation) time.Time {
+	if d.Waiting() {
+		return time.UnixMilli(d.ExpiresAt).Add(grace)
+	}
 	// Earlier versions did not store the timeout.
 	timeout := cmp.Or(d.Terms.Stated.TimeoutSeconds, protocol.MaxTimeoutSeconds)
-	return time.UnixMilli(max(d.CreatedAt, d.VerifiedAt)).Add(time.Duration(timeout)*time.Second + grace)
+	return time.UnixMilli(max(d.AllowedAt(), d.VerifiedAt)).Add(time.Duration(timeout)*time.Second + grace)
 }
 
 // followUpActions does what is left of operators' actions: it finishes the jobs, and writes down the lapses.

@@ -48,6 +48,10 @@ func (j *judge) compareWithAllow(d *ledger.Delegation, r *protocol.Request) *pro
 	if denial := j.checkNotStopped(d); denial != nil {
 		return denial
 	}
+	if d.Waiting() {
+		return deny(protocol.ReasonNotRequested,
+			"this delegation waits for approval; the sender must get an ALLOW before it delegates")
+	}
 	if !d.Open() {
 		return deny(protocol.ReasonNotRequested,
 			"this delegation was denied or has ended; the sender must get an ALLOW for a new one")

@@ -58,16 +58,7 @@ func (b *Batch) AllowedBelow(d *Delegation) []Key {
 	if d.Terms.ParentID != "" || b.err != nil {
 		return nil
 	}
-	const query = `SELECT chain_key FROM delegations WHERE chain_key > ? AND chain_key < ? AND decision = 'ALLOW'
-		ORDER BY chain_key`
-	first, end := keysUnder(string(d.Key.ID()) + "~" + d.Originator)
-	var keys []Key
-	keys, b.err = sqldb.Select(b.tx, func(row sqldb.Row) (Key, error) {
-		key, err := sqldb.Column[[]byte](row)
-		return Key(key), err
-	}, query, first, end)
-	b.Load(keys...)
-	return keys
+	return b.loadBelow(d, protocol.Allow)
 }
 
 // Correct replaces the charge of a closed ALLOW for good.

@@ -52,6 +52,8 @@ type loadedRow struct {
 	current *Delegation
 	// stored is the state that the database has. It is nil for a delegation that this batch added.
 	stored *State
+	// rewritten says that more than its State has changed.
+	rewritten bool
 }
 
 // Update runs fn and durably commits what it changed. The function may be run again after a rollback.
@@ -103,7 +105,7 @@ func (b *Batch) Load(keys ...Key) {
 			continue
 		}
 		if d := b.cache.open[key]; d != nil {
-			b.rows[key] = loadedRow{d, new(d.State)}
+			b.rows[key] = loadedRow{current: d, stored: new(d.State)}
 			continue
 		}
 		b.rows[key] = loadedRow{}
@@ -117,7 +119,7 @@ func (b *Batch) Load(keys ...Key) {
 		found, err := sqldb.Select(b.tx, scanDelegation, query, args...)
 		b.err = cmp.Or(b.err, err)
 		for _, d := range found {
-			b.rows[d.Key] = loadedRow{d, new(d.State)}
+			b.rows[d.Key] = loadedRow{current: d, stored: new(d.State)}
 		}
 	}
 }
@@ -133,6 +135,31 @@ func (b *Batch) Add(d *Delegation) {
 	d.Seq = b.head.Seq + 1
 	d.CreatedAt = b.Now.UnixMilli()
 	b.rows[d.Key] = loadedRow{current: d}
+}
+
+// Rewrite saves the changes to the decision and the terms of a delegation, beside those to its State.
+func (b *Batch) Rewrite(d *Delegation) {
+	row := b.rows[d.Key]
+	row.rewritten = true
+	b.rows[d.Key] = row
+}
+
+// loadKeys loads the delegations whose keys a query returns, and returns those keys.
+func (b *Batch) loadKeys(query string, args ...any) []Key {
+	keys, err := sqldb.Select(b.tx, func(row sqldb.Row) (Key, error) {
+		key, err := sqldb.Column[[]byte](row)
+		return Key(key), err
+	}, query, args...)
+	b.err = cmp.Or(b.err, err)
+	b.Load(keys...)
+	return keys
+}
+
+// loadBelow loads the stored sub-delegations of a root that have this decision, and returns their keys.
+func (b *Batch) loadBelow(root *Delegation, decision protocol.Verdict) []Key {
+	first, end := keysUnder(string(root.Key.ID()) + "~" + root.Originator)
+	return b.loadKeys(`SELECT chain_key FROM delegations WHERE chain_key > ? AND chain_key < ? AND decision = ?
+		ORDER BY chain_key`, first, end, string(decision))
 }
 
 // FindChild returns the id of a stored ALLOW from sender to delegate in the chain of root, or "" if there is none.
@@ -172,15 +199,15 @@ func (b *Batch) flush() {
 	}
 	var changed []loadedRow
 	for _, row := range b.rows {
-		if row.current != nil && (row.stored == nil || *row.stored != row.current.State) {
+		if row.current != nil && (row.stored == nil || row.rewritten || *row.stored != row.current.State) {
 			changed = append(changed, row)
 		}
 	}
 	// Rows that are inserted in order fill the table's pages.
-	slices.SortFunc(changed, func(a, b loadedRow) int { return cmp.Compare(a.current.Seq, b.current.Seq) })
+	slices.SortFunc(changed, func(a, b loadedRow) int { return byArrival(a.current, b.current) })
 	sums := rollUps{}
 	for _, row := range changed {
-		row.current.write(b.tx, row.stored)
+		row.write(b.tx)
 		sums.add(row.current, row.stored)
 	}
 	sums.write(b.tx)

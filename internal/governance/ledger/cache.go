@@ -13,6 +13,8 @@ type cache struct {
 	open  map[Key]*Delegation
 	used  map[Window]int64
 	users map[string]audit.User
+	// waiting counts the waiting approvals of each originator.
+	waiting map[string]int64
 	// suspensions is nil until they are needed.
 	suspensions      []Suspension
 	labelsAreCurrent bool
@@ -25,7 +27,7 @@ type cache struct {
 func newCache() *cache {
 	return &cache{
 		open: map[Key]*Delegation{}, used: map[Window]int64{}, users: map[string]audit.User{},
-		inputs: map[capabilityKey]seenInputs{},
+		inputs: map[capabilityKey]seenInputs{}, waiting: map[string]int64{},
 	}
 }
 
@@ -43,7 +45,7 @@ func (c *cache) renewed() *cache {
 func (c *cache) update(b *Batch) {
 	c.head = b.head
 	for key, row := range b.rows {
-		if row.current != nil && row.current.Open() {
+		if row.current != nil && row.current.Open() && !row.current.Waiting() {
 			remember(c.open, key, row.current)
 		} else {
 			delete(c.open, key)

@@ -1,7 +1,9 @@
 package ledger
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"imdp/internal/governance/audit"
@@ -47,8 +49,6 @@ type Delegation struct {
 	FactsSHA256 string
 	Personal
 
-	// Decision is empty for a delegation that was only recorded.
-	Decision   protocol.Verdict
 	RuleID     string
 	ReasonCode protocol.ReasonCode
 	Reason     string
@@ -61,19 +61,22 @@ type Delegation struct {
 
 // State is the part of a Delegation that changes.
 type State struct {
+	// Decision is empty for a delegation that was only recorded. Only Wait can change, and it stays if the approval is
+	// withdrawn before there is a decision.
+	Decision   protocol.Verdict
 	Status     protocol.Status
 	ErrorCode  protocol.Code
 	DurationMS int64
 	VerifiedAt int64
 	RecordedAt int64
 	ClosedAt   int64
-	// ExpiresAt is zero unless this is an open ALLOW.
+	// ExpiresAt is zero unless the delegation is open.
 	ExpiresAt  int64
 	Settlement audit.Settlement
 	Tokens     int64
 }
 
-// Open reports whether the delegation is allowed and has not ended.
+// Open reports whether the delegation is allowed or waiting, and has not ended.
 func (s *State) Open() bool { return s.ExpiresAt > 0 }
 
 // Terms holds what is needed to answer a repeat or a VERIFY without the policy, which may have changed.
@@ -100,6 +103,10 @@ type Terms struct {
 	ReadFacts bool `json:"rf,omitzero"`
 	// UserVerified says that the user of the chain was named by a token that governance has checked.
 	UserVerified bool `json:"v,omitzero"`
+	// Approval is nil unless the policy asked for one.
+	Approval *Approval `json:"ap,omitzero"`
+	// ChildWaited marks a root that has had a waiting sub-delegation, so that the end of any other need not look for one.
+	ChildWaited bool `json:"cw,omitzero"`
 }
 
 // Needs is what a REQUEST said that its capability needs.
@@ -158,9 +165,15 @@ const updateDelegation = `UPDATE delegations SET status = ?, error_code = ?, dur
 // markVerified is cheaper than updateDelegation, because it names no indexed column.
 const markVerified = `UPDATE delegations SET status = ?, verified_at = ? WHERE seq = ?`
 
-// write stores d. Before is its stored state, or nil if it is new.
-func (d *Delegation) write(tx sqldb.Tx, before *State) {
-	if before != nil && d.Open() {
+const rewriteDelegation = `UPDATE delegations SET decision = ?, rule_id = ?, reason_code = ?, reason = ?, terms = ?,
+	budget_ms = ? WHERE seq = ?`
+
+func byArrival(a, b *Delegation) int { return cmp.Compare(a.Seq, b.Seq) }
+
+// write stores the changes to a row.
+func (row loadedRow) write(tx sqldb.Tx) {
+	d, before := row.current, row.stored
+	if before != nil && d.Open() && !row.rewritten {
 		tx.Queue(markVerified, string(d.Status), d.VerifiedAt, d.Seq)
 		return
 	}
@@ -170,13 +183,22 @@ func (d *Delegation) write(tx sqldb.Tx, before *State) {
 	}
 	if before != nil {
 		tx.Queue(updateDelegation, state...)
+		if row.rewritten {
+			tx.Queue(rewriteDelegation, append(d.decided(), d.Seq)...)
+		}
 		return
 	}
 	fixed := []any{
 		[]byte(d.Key), d.Originator, d.Delegate, d.CapabilityID, optionalBinary(d.User.UserHash), d.CreatedAt,
+	}
+	tx.Queue(insertDelegation, slices.Concat(state, fixed, d.decided())...)
+	d.writePersonal(tx)
+}
+
+// decided returns the values of the columns that rewriteDelegation sets.
+func (d *Delegation) decided() []any {
+	return []any{
 		string(d.Decision), optional(d.RuleID), optional(d.ReasonCode), optional(d.Reason),
 		protocol.Marshal(&d.Terms), d.BudgetMS,
 	}
-	tx.Queue(insertDelegation, append(state, fixed...)...)
-	d.writePersonal(tx)
 }

@@ -36,6 +36,11 @@ func (b *Batch) Labels() Labels {
 	return c.labels.labels
 }
 
+// Labels returns the labels in the stored directory.
+func (s *Store) Labels(ctx context.Context) (Labels, error) {
+	return (&labelHistory{store: s}).at(ctx, math.MaxInt64)
+}
+
 // putLabels stores the labels of a new directory. The next audit entry must be that of its publication.
 func (b *Batch) putLabels(version int64, apps []protocol.DirectoryApp) {
 	labels := make(Labels, len(apps))

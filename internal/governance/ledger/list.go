@@ -30,10 +30,8 @@ func (s *Store) Delegations(
 	where := q.where("a.created_at")
 	where.Equal("a.status", string(status))
 	switch {
-	case id.Root() != id:
-		where.And("a.chain_key = ?", []byte(id))
 	case id != "":
-		whereKeyUnder(where, string(id))
+		whereDelegation(where, id)
 	case status == protocol.StatusPending || status == protocol.StatusRunning:
 		where.And("a.expires_at > 0")
 	default:
@@ -44,6 +42,15 @@ func (s *Store) Delegations(
 	read := newestFirst(s.db.Read(ctx), scanDelegation, selectDelegations, where, "a.seq + 0")
 	rows, err := read(span{1, cmp.Or(q.Before, math.MaxInt64) - 1}, q.Limit+1)
 	return search.page(rows), err
+}
+
+// whereDelegation selects one sub-delegation, or a root with its chain. An empty id selects all.
+func whereDelegation(where *sqldb.Where, id protocol.ID) {
+	if id.Root() != id {
+		where.And("a.chain_key = ?", []byte(id))
+	} else if id != "" {
+		whereKeyUnder(where, string(id))
+	}
 }
 
 func whereKeyUnder(where *sqldb.Where, prefix string) {
@@ -89,6 +96,6 @@ func (s *Store) Chain(ctx context.Context, originator string, id protocol.ID, li
 	whereKeyUnder(where, string(id.Root())+"~"+originator)
 	query := selectDelegations + where.SQL() + `ORDER BY a.chain_key LIMIT ?`
 	chain, err := sqldb.Select(s.db.Read(ctx), scanDelegation, query, where.Args(limit)...)
-	slices.SortFunc(chain, func(a, b *Delegation) int { return cmp.Compare(a.Seq, b.Seq) })
+	slices.SortFunc(chain, byArrival)
 	return chain, err
 }

@@ -61,11 +61,11 @@ func (c *Counts) add(other Counts, sign int64) {
 }
 
 // countsOf returns what one delegation adds to usage while it is in the given state.
-func countsOf(decision protocol.Verdict, s *State) Counts {
+func countsOf(s *State) Counts {
 	return Counts{
 		Delegations: 1,
-		Allowed:     oneIf(decision == protocol.Allow),
-		Denied:      oneIf(decision == protocol.Deny),
+		Allowed:     oneIf(s.Decision == protocol.Allow),
+		Denied:      oneIf(s.Decision == protocol.Deny),
 		Success:     oneIf(s.Status == protocol.StatusSuccess),
 		Partial:     oneIf(s.Status == protocol.StatusPartial),
 		Failed:      oneIf(s.Status == protocol.StatusFailed),
@@ -103,9 +103,9 @@ type rollUps map[rollUpKey]*rollUp
 // add counts the change of d since its stored state, which is nil if d is new. A delegation counts in the row for
 // all users, whose user hash is empty, and also in the row of its own user if it has one.
 func (r rollUps) add(d *Delegation, before *State) {
-	change := countsOf(d.Decision, &d.State)
+	change := countsOf(&d.State)
 	if before != nil {
-		change.add(countsOf(d.Decision, before), -1)
+		change.add(countsOf(before), -1)
 	}
 	if d.Terms.UserVerified {
 		change.Verified = change.Delegations

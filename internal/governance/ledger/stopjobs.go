@@ -53,10 +53,10 @@ func (s *Store) StoppedBy(ctx context.Context, job StopJob) (count int64, err er
 	return count, err
 }
 
-// OpenCursor is a position among the open ALLOWs. The zero value is before the first.
+// OpenCursor is a position among the open delegations. The zero value is before the first.
 type OpenCursor struct{ expiresAt, seq int64 }
 
-// OpenAfter returns the keys of up to limit open ALLOWs, and the position of the last one.
+// OpenAfter returns the keys of up to limit open delegations, and the position of the last one.
 func (s *Store) OpenAfter(ctx context.Context, after OpenCursor, limit int) (keys []Key, last OpenCursor, err error) {
 	const query = `SELECT chain_key, expires_at, seq FROM delegations
 		WHERE expires_at > 0 AND expires_at >= ? AND (expires_at > ? OR seq > ?) ORDER BY expires_at, seq LIMIT ?`

@@ -18,7 +18,7 @@ const (
 	// stopPoll is how often a replica looks for the orders of other replicas, in case a notice was lost.
 	stopPoll = time.Second
 
-	stopColumns    = 6
+	stopColumns    = 7
 	stopsPerInsert = 16
 )
 
@@ -32,10 +32,18 @@ type order struct {
 // OrderStop tells the sender and the delegate of d to end it. The order is kept until the given time.
 func (b *Batch) OrderStop(d *Delegation, reason string, until time.Time) {
 	b.ShutOutFirstRelease()
-	id := d.Key.ID()
-	stop := protocol.Stop{Seq: b.nextStopSeq(), Originator: d.Originator, DelegationID: id, Reason: reason}
-	// The two differ, because no app comes twice in an allowed chain.
-	b.orders = append(b.orders, order{stop, id.Chain(d.Originator).Sender(), until}, order{stop, d.Delegate, until})
+	stop := protocol.Stop{Seq: b.nextStopSeq(), Originator: d.Originator, DelegationID: d.Key.ID(), Reason: reason}
+	b.orders = append(b.orders, order{stop, stop.Sender(), until})
+	// The delegate has not heard of work that was never allowed. It is not the sender, since no app is twice in a chain.
+	if d.Decision == protocol.Allow {
+		b.orders = append(b.orders, order{stop, d.Delegate, until})
+	}
+}
+
+// OrderAskAgain tells the sender of d, which was told to wait, to repeat its REQUEST.
+func (b *Batch) OrderAskAgain(d *Delegation, until time.Time) {
+	notice := protocol.Stop{Seq: b.nextStopSeq(), Originator: d.Originator, DelegationID: d.Key.ID(), AskAgain: true}
+	b.orders = append(b.orders, order{notice, notice.Sender(), until})
 }
 
 // OrderRecheck tells every app to ask again whether its tasks may run. It replaces the last such order.
@@ -55,12 +63,13 @@ func (b *Batch) nextStopSeq() int64 {
 }
 
 func (b *Batch) writeOrders() {
-	const insert = `INSERT INTO stops (app_id, seq, originator, delegation_id, reason, expires_at) VALUES `
+	const insert = `INSERT INTO stops (app_id, seq, originator, delegation_id, reason, expires_at, ask_again) VALUES `
 	for some := range slices.Chunk(b.orders, stopsPerInsert) {
 		values := make([]any, 0, len(some)*stopColumns)
 		for _, o := range some {
 			values = append(values,
-				o.appID, o.Seq, o.Originator, string(o.DelegationID), o.Reason, o.expiresAt.UnixMilli())
+				o.appID, o.Seq, o.Originator, string(o.DelegationID), o.Reason, o.expiresAt.UnixMilli(),
+				oneIf(o.AskAgain))
 		}
 		row := placeholders(stopColumns)
 		b.tx.Queue(insert+row+strings.Repeat(", "+row, len(some)-1), values...)
@@ -70,11 +79,13 @@ func (b *Batch) writeOrders() {
 // Stops returns up to limit orders for an app, from the first whose Seq is above after.
 func (s *Store) Stops(ctx context.Context, appID string, after int64, limit int) ([]protocol.Stop, error) {
 	// Each half reads one range of the primary key, so the cost does not depend on the orders of other apps.
-	const half = `SELECT seq, originator, delegation_id, reason FROM stops WHERE app_id = ? AND seq > ?
+	const half = `SELECT seq, originator, delegation_id, reason, ask_again FROM stops WHERE app_id = ? AND seq > ?
 		ORDER BY seq LIMIT ?`
 	const query = `SELECT * FROM (` + half + `) own UNION ALL SELECT * FROM (` + half + `) common ORDER BY seq LIMIT ?`
 	return sqldb.Select(s.db.Read(ctx), func(row sqldb.Row) (stop protocol.Stop, err error) {
-		err = row.Scan(&stop.Seq, &stop.Originator, text(&stop.DelegationID), &stop.Reason)
+		var askAgain int64
+		err = row.Scan(&stop.Seq, &stop.Originator, text(&stop.DelegationID), &stop.Reason, &askAgain)
+		stop.AskAgain = askAgain != 0
 		stop.Recheck = stop.DelegationID == ""
 		return stop, err
 	}, query, appID, after, limit, EveryApp, after, limit, limit)

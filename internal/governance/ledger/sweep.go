@@ -10,7 +10,7 @@ import (
 // sweepSize is the most rows in one step of a sweep. It is small so that decisions do not wait long for the writer.
 const sweepSize = 256
 
-// Overdue lists some of the open ALLOWs that had expired at now. If there are none, next is when the first one will
+// Overdue lists some of the open delegations that had expired at now. If there are none, next is when the first one will
 // expire, or the zero time if none is open.
 func (s *Store) Overdue(ctx context.Context, now time.Time) (keys []Key, next time.Time, err error) {
 	err = s.db.Read(ctx).Query(func(row sqldb.Row) error {
@@ -79,6 +79,8 @@ func (s *Store) deleteClosed(after, last, cutoff int64) error {
 			after, last, cutoff)
 		tx.Queue(`DELETE FROM facts WHERE seq > ? AND seq <= ?
 			AND NOT EXISTS (SELECT 1 FROM delegations d WHERE d.seq = facts.seq)`, after, last)
+		tx.Queue(`DELETE FROM approvals WHERE seq > ? AND seq <= ?
+			AND NOT EXISTS (SELECT 1 FROM delegations d WHERE d.seq = approvals.seq)`, after, last)
 		tx.Queue(pruneLabels, last)
 		return nil
 	})

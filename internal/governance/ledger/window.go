@@ -47,7 +47,7 @@ func (b *Batch) Spend(w Window, n int64) { b.spent[w] += n }
 func (b *Batch) Charge(d *Delegation, settlement audit.Settlement, tokens int64) {
 	if d.BudgetMS > 0 {
 		per := time.Duration(d.BudgetMS) * time.Millisecond
-		b.Spend(WindowAt(d.Originator, Budget, per, time.UnixMilli(d.CreatedAt)), tokens-d.Tokens)
+		b.Spend(WindowAt(d.Originator, Budget, per, time.UnixMilli(d.AllowedAt())), tokens-d.Tokens)
 	}
 	d.Settlement = settlement
 	d.Tokens = tokens

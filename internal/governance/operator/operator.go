@@ -4,6 +4,7 @@ package operator
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"imdp/internal/platform/config"
 	"imdp/internal/protocol"
@@ -26,7 +27,7 @@ const (
 type Operator struct {
 	// Name is what the audit log shows.
 	Name string `json:"name"`
-	// Subject is the issuer's id of someone who signed in with OpenID Connect.
+	// Subject is the issuer's id of someone who signed in with OpenID Connect, or the `subject` in the config.
 	Subject string   `json:"subject,omitzero"`
 	Roles   []Role   `json:"roles"`
 	Groups  []string `json:"groups"`
@@ -44,6 +45,14 @@ func (o Operator) Need(role Role) *protocol.Error {
 		return nil
 	}
 	return protocol.Errorf(protocol.CodeForbidden, "this needs the role %s, which %s does not have", role, o.Name)
+}
+
+// Is reports whether a user's id names the operator: by name, by subject, or by the email address in the name. Case is
+// ignored, because the safe mistake is to take two people for one.
+func (o Operator) Is(userID string) bool {
+	names := []string{o.Name, o.Subject, strings.TrimPrefix(o.Name, emailPrefix)}
+	userID = strings.TrimSpace(userID)
+	return userID != "" && slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, userID) })
 }
 
 type contextKey struct{}

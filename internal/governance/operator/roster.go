@@ -30,7 +30,7 @@ func (r *Roster) Holder(token string) (Operator, bool) {
 func (r *Roster) Find(matches func(token string) bool) (Operator, bool) {
 	for _, o := range r.current().Operators {
 		if matches(string(o.Token)) {
-			return Operator{Name: o.Name, Roles: o.Roles, Groups: o.Groups}, true
+			return Operator{Name: o.Name, Subject: o.Subject, Roles: o.Roles, Groups: o.Groups}, true
 		}
 	}
 	return Operator{}, false

@@ -14,6 +14,9 @@ import (
 const (
 	defaultApprovalTime = 24 * time.Hour
 	maxApprovalTime     = 7 * 24 * time.Hour
+
+	defaultMaxWaiting = 20_000
+	mostWaiting       = 1_000_000
 )
 
 // Condition is one `when` of the file. A nil *Condition is always true.

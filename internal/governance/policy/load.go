@@ -38,8 +38,8 @@ func Load(path string) (*Policy, error) {
 }
 
 func (l *loader) readOriginator(v yamlfile.Value) *Originator {
-	v.Keys("app_id", "consent_tier", "models", "budget", "rate", "may_delegate")
-	o := &Originator{}
+	v.Keys("app_id", "consent_tier", "models", "budget", "rate", "max_waiting_approvals", "may_delegate")
+	o := &Originator{MaxWaitingApprovals: v.Get("max_waiting_approvals").Int(defaultMaxWaiting, 1, mostWaiting)}
 	permissions := protocol.Permissions{
 		AppID:       pattern(v.Get("app_id")),
 		ConsentTier: v.Get("consent_tier").Int(0, 0, math.MaxInt32),

@@ -51,6 +51,8 @@ type Originator struct {
 	// Budget and Rate are nil when unlimited.
 	Budget *Budget
 	Rate   *Rate
+	// MaxWaitingApprovals is how many approvals of its chains may wait for a person at once.
+	MaxWaitingApprovals int
 }
 
 // Budget limits the tokens that may be charged in one window of time.

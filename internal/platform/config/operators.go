@@ -34,10 +34,12 @@ type Access struct {
 
 // Operator is a person or a program that has a token of its own.
 type Operator struct {
-	Name   string
-	Token  Secret
-	Roles  []Role
-	Groups []string
+	Name string
+	// Subject is the user id under which work is done for this person, if that is not Name.
+	Subject string
+	Token   Secret
+	Roles   []Role
+	Groups  []string
 }
 
 // SignIn names an OpenID Connect issuer, and gives roles to its groups.
@@ -75,7 +77,7 @@ func (l *loader) access(token Secret) Access {
 }
 
 func (l *loader) operator(v yamlfile.Value) Operator {
-	v.Keys("name", "token", "roles", "groups")
+	v.Keys("name", "subject", "token", "roles", "groups")
 	name := v.Get("name").Required("give the name that the audit log is to show")
 	token := v.Get("token").Required("give the operator a token of their own, as file:PATH or env:NAME")
 	operator := Operator{
@@ -83,6 +85,9 @@ func (l *loader) operator(v yamlfile.Value) Operator {
 		Token:  l.claim(token, l.Token(token, MinSecretLength), token.Key()),
 		Roles:  roles(v.Get("roles")),
 		Groups: v.Get("groups").Strings(yamlfile.Value.Label),
+	}
+	if subject := v.Get("subject"); subject.IsSet() {
+		operator.Subject = strings.TrimSpace(subject.Label())
 	}
 	switch {
 	case strings.EqualFold(operator.Name, LocalOperator):

@@ -110,6 +110,10 @@ func newCounters(r prometheus.Registerer, name, help string, labels ...label) *c
 // newDurations makes a histogram with buckets from 5 ms to an hour.
 func newDurations(r prometheus.Registerer, name, help string, labels ...label) *histograms {
 	buckets := []float64{.005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600}
+	return newHistograms(r, name, help, buckets, labels...)
+}
+
+func newHistograms(r prometheus.Registerer, name, help string, buckets []float64, labels ...label) *histograms {
 	opts := prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}
 	vec := prometheus.NewHistogramVec(opts, labelNames(labels))
 	r.MustRegister(vec)

@@ -19,6 +19,8 @@ type Metrics struct {
 	delegations, tasks                     outcomes
 	tokens, decisions, denials, stopped    *counters
 	authFailures, shed, abandoned, retries *counters
+	approvals                              *counters
+	approvalWait                           *histograms
 	reloadFailed                           *prometheus.GaugeVec
 }
 
@@ -69,6 +71,10 @@ func NewMetrics() *Metrics {
 			question, open("originator"), closed("reason", protocol.ReasonCodes...)),
 		stopped: newCounters(r, "imdp_stopped_total", "Open delegations that governance has stopped.",
 			open("originator")),
+		approvals: newCounters(r, "imdp_approvals_total", "Approvals that have stopped waiting for a person.",
+			open("originator"), closed("outcome", "APPROVED", "DENIED", "EXPIRED", "WITHDRAWN")),
+		approvalWait: newHistograms(r, "imdp_approval_wait_seconds", "Time for which an approval waited for a person.",
+			[]float64{10, 60, 300, 900, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600}, open("originator")),
 		authFailures: newCounters(r, "imdp_auth_failures_total", "Calls that failed authentication.",
 			open("listener"), open("cause")),
 		shed:      newCounters(r, "imdp_shed_total", "Calls refused for overload.", open("limit")),
@@ -154,6 +160,12 @@ func (m *Metrics) Decided(kind protocol.MessageType, originator string, reason p
 
 // Stopped counts an open delegation that governance has stopped.
 func (m *Metrics) Stopped(originator string) { m.stopped.with(labelValues{originator}).Inc() }
+
+// ApprovalEnded counts an approval that has stopped waiting for a person.
+func (m *Metrics) ApprovalEnded(originator, outcome string, waited time.Duration) {
+	m.approvals.with(labelValues{originator, outcome}).Inc()
+	m.approvalWait.with(labelValues{originator}).Observe(waited.Seconds())
+}
 
 // AuthFailed counts a call that failed authentication. cause is a fixed word, never the caller's text.
 func (m *Metrics) AuthFailed(listener, cause string) {

@@ -36,6 +36,7 @@ var (
 	storeHealthy    = newGauge("imdp_store_healthy", "1 if the store takes writes.")
 	backlogReadable = newGauge("imdp_backlog_readable", "1 if this scrape could read the backlog from the store.")
 	suspensions     = newGauge("imdp_suspensions", "Suspensions in force.")
+	approvals       = newGauge("imdp_approvals_waiting", "Approvals that wait for a person.")
 	tasksQueued     = newGauge("imdp_tasks_queued", "Accepted tasks that wait for the agent.", "capability")
 	tasksRunning    = newGauge("imdp_tasks_running", "Tasks that the agent is working on.", "capability")
 	unapproved      = newGauge("imdp_delegations_awaiting_approval", "This app's delegations that wait for approval.")
@@ -50,11 +51,20 @@ func (m *Metrics) WatchStore(healthy func() bool) {
 
 // WatchSuspensions makes each scrape call count, for imdp_suspensions. If that fails, the scrape leaves it out.
 func (m *Metrics) WatchSuspensions(count func(context.Context) (int, error)) {
+	m.watchCount(suspensions, count)
+}
+
+// WatchApprovals does the same for imdp_approvals_waiting.
+func (m *Metrics) WatchApprovals(count func(context.Context) (int, error)) {
+	m.watchCount(approvals, count)
+}
+
+func (m *Metrics) watchCount(g gauge, count func(context.Context) (int, error)) {
 	m.registry.MustRegister(collector(func(ch chan<- prometheus.Metric) {
 		ctx, cancel := context.WithTimeout(context.Background(), backlogTimeout)
 		defer cancel()
 		if n, err := count(ctx); err == nil {
-			ch <- suspensions.at(float64(n))
+			ch <- g.at(float64(n))
 		}
 	}))
 }
