@@ -94,7 +94,8 @@ type Service struct {
 	// lastStop is when this process last began to carry out an order to stop, or nil.
 	lastStop atomic.Pointer[time.Time]
 	// rechecks counts the orders to check all open tasks again.
-	rechecks atomic.Int64
+	rechecks  atomic.Int64
+	toRecheck async.Signal
 
 	// mu guards lanes and runs, and the fields of their values.
 	mu    sync.Mutex
@@ -117,6 +118,7 @@ func New(opts Options) *Service {
 		answers:    httpx.NewBudget(opts.Limits.BytesInFlight, answerPatience, opts.Metrics.Shed),
 		sampledLog: opts.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: logInterval}),
 		toDispatch: async.NewSignal(),
+		toRecheck:  async.NewSignal(),
 		lanes:      map[string]*lane{},
 		runs:       map[store.TaskRef]*run{},
 		progress:   progressQueue{next: map[store.TaskRef]*protocol.Report{}},
@@ -133,6 +135,7 @@ func (s *Service) Start() {
 	s.pump.Start()
 	s.group.Loop(nil, s.sweep)
 	s.group.Loop(s.toDispatch, s.dispatch)
+	s.group.Go(s.runRechecks)
 }
 
 // Manifest is the answer to CAPABILITY_QUERY (RFC 6.1).

@@ -18,7 +18,7 @@ func (s *Service) Cancel(ctx context.Context, sender string, m *protocol.Cancel)
 }
 
 // ApplyStops carries out governance's orders for the delegations that were sent to this app, and ignores the others.
-// It returns nil once all are stored. An order for a task that has ended costs one read.
+// It returns nil once all are stored, and does not wait for a recheck. An order for an ended task costs one read.
 func (s *Service) ApplyStops(ctx context.Context, stops []protocol.Stop) error {
 	err := async.Each(stops, sweepBatch, func(order protocol.Stop) error {
 		// A ref names its originator: a root's originator is its sender, and the id of a child holds its chain.
@@ -30,22 +30,41 @@ func (s *Service) ApplyStops(ctx context.Context, stops []protocol.Stop) error {
 		// Governance bounds the number of orders, so they are not throttled as a sender's refusals are.
 		return s.stopOrRefuse(ctx, store.NewTaskRef(sender, order.DelegationID), order.Cause(), s.storeRefusal)
 	})
-	if err != nil || !slices.ContainsFunc(stops, func(order protocol.Stop) bool { return order.Recheck }) {
-		return err
+	if slices.ContainsFunc(stops, func(order protocol.Stop) bool { return order.Recheck }) {
+		s.lastStop.Store(new(time.Now()))
+		s.rechecks.Add(1)
+		s.toRecheck.Raise()
 	}
-	return s.recheckAll(ctx)
+	return err
+}
+
+// runRechecks carries out the orders to recheck. It runs beside the watch, so that later orders do not wait for it.
+// A process that dies halfway gets the order again after its restart.
+func (s *Service) runRechecks(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.toRecheck:
+			retry(ctx, func() error { return s.recheckAll(ctx) })
+		}
+	}
 }
 
 // recheckAll asks governance whether a suspension matches any open task. Governance sends no order for a delegation
 // whose sender has recorded its end, and a hostile sender could do that while the task is still running.
 func (s *Service) recheckAll(ctx context.Context) error {
-	s.lastStop.Store(new(time.Now()))
-	s.rechecks.Add(1)
 	open, err := s.store.OpenTasks(ctx)
 	if err != nil {
 		return err
 	}
-	return async.Each(open, sweepBatch, func(t *store.Task) error { return s.recheck(ctx, t) })
+	// After a failure the rest are left for the next try, so that an outage costs few messages.
+	for some := range slices.Chunk(open, sweepBatch) {
+		if err := async.Each(some, sweepBatch, func(t *store.Task) error { return s.recheck(ctx, t) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // recheck stops a task if a dry run of its VERIFY is denied because of a suspension. Other answers change nothing.

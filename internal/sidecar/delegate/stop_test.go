@@ -106,10 +106,20 @@ func TestARecheck(t *testing.T) {
 			assert.Equal(w.t, agentapi.TaskStarted, w.task("recorded").State)
 			assert.True(w.t, w.verifies[3].DryRun)
 		}},
-		{"fails if governance does not answer, so that it is repeated", "", func(w *world) {
-			w.accept("t")
-			w.answerWith(protocol.PathVerify, http.StatusBadGateway)
-			assert.Error(w.t, w.ApplyStops(w.t.Context(), []protocol.Stop{recheck}))
+		{"is repeated until governance answers, and delays no other order", "", func(w *world) {
+			w.accept("suspended", "healthy", "ordered")
+			w.suspended = []protocol.ID{"suspended"}
+			for _, status := range []int{http.StatusBadGateway, http.StatusTooManyRequests} {
+				w.answerWith(protocol.PathVerify, status)
+				w.apply(recheck, order("ordered"))
+				w.stopped("ordered")
+				w.sleep(3 * time.Second)
+				assert.Equal(w.t, agentapi.TaskStarted, w.task("suspended").State)
+			}
+			w.answerWith(protocol.PathVerify, 0)
+			w.sleep(2 * time.Second)
+			w.stopped("suspended")
+			assert.Equal(w.t, agentapi.TaskStarted, w.task("healthy").State)
 		}},
 		{"covers a task that is verified and not yet stored", "", func(w *world) {
 			w.afterVerify = func() {
