@@ -117,7 +117,7 @@ It takes the governance server's config. No later report by an agent changes the
 		return nil
 	})
 	c.single(&tokens, "tokens", "the `NUMBER` of tokens that it should cost (required)")
-	c.single(&request.Reason, "reason", reasonUsage+" (required)")
+	c.single(&request.Reason, "reason", reasonUsage)
 	c.single(&request.Originator, "originator", originatorUsage)
 	return c.Command
 }

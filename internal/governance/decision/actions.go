@@ -93,7 +93,7 @@ func (s *Service) CorrectCharge(
 	id protocol.ID,
 	r ChargeRequest,
 ) (Charged, error) {
-	if fault := protocol.First(protocol.RequireCount(r.Tokens, "/tokens"), requireReason(r.Reason)); fault != nil {
+	if fault := protocol.First(protocol.RequireCount(r.Tokens, "/tokens"), optionalReason(r.Reason)); fault != nil {
 		return Charged{}, fault
 	}
 	var answer Charged

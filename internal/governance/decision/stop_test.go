@@ -199,7 +199,7 @@ func TestAnIDNeedsItsOriginatorIfSeveralHaveUsedIt(t *testing.T) {
 		assert.Empty(t, s.events("signer=operator:local"))
 
 		s.answers(http.StatusOK, cancel+"?originator=b", "", `"stopped":1`)
-		s.answers(http.StatusOK, charge, `{"originator": "b", "tokens": 1, "reason": "r"}`, `"originator":"b"`)
+		s.answers(http.StatusOK, charge, `{"originator": "b", "tokens": 1}`, `"originator":"b"`)
 		assert.Zero(t, s.usage("originator=a").Total.Failed)
 	})
 }
@@ -221,7 +221,6 @@ func TestACorrectedChargeIsFinalAndMovesBudgetAndUsage(t *testing.T) {
 		s.cancel("assumed")
 		correct(http.StatusBadRequest, "wrong", -1, "tokens must be")
 		s.answers(http.StatusBadRequest, "POST /v1/delegations/wrong/charge", `{"reason": "r"}`, "tokens must be")
-		s.answers(http.StatusBadRequest, "POST /v1/delegations/wrong/charge", `{"tokens": 1}`, "reason is required")
 		correct(http.StatusOK, "wrong", 50, `"previous_tokens":1000000`)
 		correct(http.StatusOK, "wrong", 40, `"previous_tokens":50`)
 		correct(http.StatusOK, "assumed", 0, `"previous_tokens":100`)

@@ -33,6 +33,8 @@ func TestTheCommandsThatStopWork(t *testing.T) {
 
 	assert.Contains(t, run("cancel", cancelled, "--reason", "a mistake"), "and stopped 1 open delegation.")
 	assert.Regexp(t, `(?s)FAILED.*stopped by  local: a mistake\n`, run("explain", cancelled))
+	assert.Contains(t, run("usage", "correct", cancelled, "--tokens", "1200"), "now costs 1,200 tokens")
+	assert.Contains(t, run("explain", cancelled), "charge by   local\n")
 
 	out := run("suspend", "--app", "b", "--reason", "it loops \u202e", "--for", "1h")
 	assert.Contains(t, out, "Suspended app b, and stopped 1 open delegation.")
