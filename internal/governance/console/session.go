@@ -47,10 +47,13 @@ func (c *Console) sign(parts ...string) string {
 }
 
 // tokenCookie returns the cookie for an operator's token. Its signature covers the token, so a new token ends that
-// operator's sessions. Nothing is stored, so operators can sign in while the store takes no writes.
-func (c *Console) tokenCookie(expires, token string) string {
-	return expires + "." + c.sign(expires, token)
+// operator's sessions. Only a sign-out is stored, so operators can sign in while the store takes no writes.
+func (c *Console) tokenCookie(expires, nonce, token string) string {
+	return expires + "." + nonce + "." + c.sign(expires, nonce, token)
 }
+
+// signedOutID returns the id under which the store notes that a token's cookie was signed out.
+func (c *Console) signedOutID(cookie string) string { return c.sign("signed out", cookie) }
 
 // storedID returns the id under which a cookie's session is stored. Another issuer, client or claim ends the session.
 func (c *Console) storedID(settings *config.SignIn, cookie string) string {
@@ -105,14 +108,19 @@ func (c *Console) holder(ctx context.Context, cookie string) (operator.Operator,
 		roles := operator.RolesOf(settings, s.Groups)
 		return operator.Operator{Name: s.Name, Subject: s.Subject, Groups: s.Groups, Roles: roles}, found, err
 	}
-	expires, _, _ := strings.Cut(cookie, ".")
+	expires, rest, _ := strings.Cut(cookie, ".")
+	nonce, _, _ := strings.Cut(rest, ".")
 	if c.expired(expires) {
 		return operator.Operator{}, false, nil
 	}
 	o, found := c.opts.Operators.Find(func(token string) bool {
-		return httpx.TokenMatches(cookie, c.tokenCookie(expires, token))
+		return httpx.TokenMatches(cookie, c.tokenCookie(expires, nonce, token))
 	})
-	return o, found, nil
+	if !found {
+		return o, false, nil
+	}
+	_, signedOut, err := c.opts.Ledger.Session(ctx, c.signedOutID(cookie), c.opts.Clock())
+	return o, !signedOut, err
 }
 
 // readSession is middleware that adds the session, if there is one, to the request's context.

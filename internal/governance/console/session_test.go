@@ -79,10 +79,15 @@ func TestSession(t *testing.T) {
 		})
 		t.Run("signing out", func(t *testing.T) {
 			c := stranger()
-			c.signIn(token)
+			cookie := c.signIn(token)
 			c.page("")
 			c.post("sign-out")
 			assert.Equal(t, http.StatusSeeOther, c.get("/console/").StatusCode)
+			copied := stranger().get("/console/", "Cookie", cookie.Name+"="+cookie.Value)
+			assert.Equal(t, http.StatusSeeOther, copied.StatusCode)
+			s.page("")
+			c.signIn(token)
+			c.page("")
 		})
 		t.Run("ends after eight hours", func(t *testing.T) {
 			s.advance(8*time.Hour - time.Second)

@@ -1,12 +1,14 @@
 package console
 
 import (
+	"crypto/rand"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
+	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/operator"
 )
 
@@ -68,7 +70,8 @@ func (c *Console) signIn(w http.ResponseWriter, r *http.Request) {
 			"The operator "+o.Name+" has no role. An admin can give one in governance’s config, under operators.")
 	default:
 		c.opts.Log.Info().Str("operator", o.Name).Msg("signed in to the console")
-		http.SetCookie(w, c.sessionCookie(c.tokenCookie(c.expiry(sessionLength), token), postedOverTLS(r)))
+		cookie := c.tokenCookie(c.expiry(sessionLength), rand.Text(), token)
+		http.SetCookie(w, c.sessionCookie(cookie, postedOverTLS(r)))
 		http.Redirect(w, r, next, http.StatusSeeOther)
 	}
 }
@@ -88,8 +91,11 @@ func (c *Console) endSession(w http.ResponseWriter, r *http.Request, s *session)
 		return fault
 	}
 	http.SetCookie(w, c.sessionCookie("", postedOverTLS(r)))
+	cookie := cookieValue(r, c.cookieName())
 	if settings := c.opts.Operators.SignIn(); settings != nil && s.Subject != "" {
-		return c.opts.Ledger.EndSession(c.storedID(settings, cookieValue(r, c.cookieName())))
+		return c.opts.Ledger.EndSession(c.storedID(settings, cookie))
 	}
-	return nil
+	// Copies of the cookie must stop working too.
+	ended := ledger.Session{Subject: "signed out " + s.Name, Name: s.Name}
+	return c.opts.Ledger.AddSession(c.signedOutID(cookie), ended, c.opts.Clock(), sessionLength)
 }

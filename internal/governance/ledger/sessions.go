@@ -11,7 +11,8 @@ import (
 // MaxSessions is how many console sessions one person may have. Another sign-in ends the oldest.
 const MaxSessions = 20
 
-// Session is someone who has signed in to the console with OpenID Connect.
+// Session is someone who has signed in to the console with OpenID Connect. The console also stores one for each
+// sign-out after a sign-in with a token.
 type Session struct {
 	Subject, Name string
 	Groups        []string
