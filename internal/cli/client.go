@@ -194,7 +194,7 @@ func (c *clientCommand) fail(err error) error {
 
 func (c *clientCommand) reword(refusal *protocol.Error) string {
 	switch {
-	case refusal.Code == protocol.CodeAuthenticationFailed && c.connection.configPath() == "":
+	case refusal.Code == protocol.CodeAuthenticationFailed && c.client.Token == tokenFromVariable():
 		return c.client.URL + " does not accept IMDP_TOKEN"
 	case refusal.Code == protocol.CodeAuthenticationFailed:
 		return fmt.Sprintf("%s does not accept the local.token of %s; another mesh may be using that port",

@@ -51,19 +51,26 @@ func (c *connection) client() (*localclient.Client, error) {
 		}
 		return clientFromVariables()
 	}
-	address, token, ca, err := config.LoadLocal(path)
+	// With IMDP_URL, the token is for that server, which may be another.
+	var own config.Secret
+	if os.Getenv("IMDP_URL") == "" {
+		own = config.Secret(tokenFromVariable())
+	}
+	address, token, ca, err := config.LoadLocal(path, own)
 	if err != nil {
 		return nil, err
 	}
 	if token == "" {
-		return nil, fmt.Errorf("%s has no local.token; add one or, if you are one of its `operators`, leave out "+
-			"--config and set IMDP_URL=%s and IMDP_TOKEN", path, address)
+		return nil, fmt.Errorf("%s has no local.token; add one or, if you are one of its `operators`, "+
+			"set IMDP_TOKEN and not IMDP_URL", path)
 	}
 	return newClient(address, string(token), ca)
 }
 
+func tokenFromVariable() string { return strings.TrimSpace(os.Getenv("IMDP_TOKEN")) }
+
 func clientFromVariables() (*localclient.Client, error) {
-	address, token := strings.TrimSpace(os.Getenv("IMDP_URL")), strings.TrimSpace(os.Getenv("IMDP_TOKEN"))
+	address, token := strings.TrimSpace(os.Getenv("IMDP_URL")), tokenFromVariable()
 	u, err := url.Parse(address)
 	switch {
 	case cmp.Or(address, token) == "":
@@ -77,13 +84,14 @@ func clientFromVariables() (*localclient.Client, error) {
 		u.User != nil, strings.ContainsAny(address, "?#"):
 		return nil, errors.New("IMDP_URL must be the local listener's URL, such as http://127.0.0.1:8711, with no " +
 			"user, query or fragment")
-	case strings.ContainsFunc(token, unicode.IsControl):
-		return nil, errors.New("IMDP_TOKEN must be one line, since it travels in a header")
 	}
 	return newClient(strings.TrimRight(address, "/"), token, os.Getenv("IMDP_TLS_CA"))
 }
 
 func newClient(address, token, ca string) (*localclient.Client, error) {
+	if strings.ContainsFunc(token, unicode.IsControl) {
+		return nil, errors.New("IMDP_TOKEN must be one line, since it travels in a header")
+	}
 	tlsConfig, err := config.TLS{CA: ca}.Client()
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the CA: %w", err)

@@ -31,7 +31,7 @@ func newHealthCommand() *cobra.Command {
 				if path == "" {
 					return errors.New("say which server to ask: give --config FILE or --url URL, or set IMDP_CONFIG")
 				}
-				address, _, ca, err = config.LoadLocal(path)
+				address, _, ca, err = config.LoadLocal(path, "")
 				if err != nil {
 					return err
 				}

@@ -127,10 +127,15 @@ func (s *server) reloadPolicy() (files []string, err error) {
 }
 
 func (s *server) loadConfig() (*daemon.Revision, error) {
+	// The operators are replaced first, so that a fault elsewhere does not block the removal of one.
 	cfg, err := config.LoadGovernance(s.configPath, s.daemon.Env.Flags)
 	if err != nil {
+		if access, err := config.LoadAccess(s.configPath, s.daemon.Env.Flags); err == nil {
+			s.operators.Replace(access)
+		}
 		return nil, err
 	}
+	s.operators.Replace(cfg.Access)
 	return s.revision(cfg), nil
 }
 

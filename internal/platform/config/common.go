@@ -40,10 +40,7 @@ var (
 
 // common reads the shared settings of the party with the given name.
 func (l *loader) common(r role, name string) Common {
-	l.root.Keys(slices.Concat(commonKeys, r.keys)...)
-	l.root.Get("local").Keys("listen", "public_url", "token", "metrics_token", "tls").Get("tls").Keys("cert", "key")
-	l.root.Get("tls").Keys("cert", "key", "ca")
-	l.root.Get("log").Keys("level", "format")
+	l.checkKeys(r)
 	l.AllowPlaintext = l.setting("allow_plaintext").Bool(false)
 	c := Common{
 		File:           l.file.Path,
@@ -68,6 +65,14 @@ func (l *loader) common(r role, name string) Common {
 		l.setting("local.listen").Problem("has the same port as `listen`; give each listener its own")
 	}
 	return c
+}
+
+// checkKeys reports unknown keys at the top level and in the common sections.
+func (l *loader) checkKeys(r role) {
+	l.root.Keys(slices.Concat(commonKeys, r.keys)...)
+	l.root.Get("local").Keys("listen", "public_url", "token", "metrics_token", "tls").Get("tls").Keys("cert", "key")
+	l.root.Get("tls").Keys("cert", "key", "ca")
+	l.root.Get("log").Keys("level", "format")
 }
 
 func (l *loader) local(r role) Local {

@@ -162,7 +162,7 @@ func TestGovernance(t *testing.T) {
 func TestLoadLocalNeedsNoSigningKey(t *testing.T) {
 	path := write(t, governance)
 	require.NoError(t, os.Remove(filepath.Join(filepath.Dir(path), "keys/a")))
-	url, token, _, err := config.LoadLocal(path)
+	url, token, _, err := config.LoadLocal(path, "only for a config with operators")
 	require.NoError(t, err)
 	assert.Equal(t, "http://127.0.0.1:8710", url)
 	assert.Equal(t, secret("t"), token)

@@ -89,8 +89,9 @@ func LoadPolicyPath(path string, flags *pflag.FlagSet) string {
 
 // LoadLocal reads, from either kind of config, only what a client of the local API needs, so it works
 // without access to the signing keys. The URL is that of local.listen, or local.public_url when a
-// certificate has to match it. The token is empty if the file has none.
-func LoadLocal(path string) (url string, token Secret, ca string, err error) {
+// certificate has to match it. The token is own if that is given and the file has `operators`.
+// Otherwise it is local.token, which may be empty.
+func LoadLocal(path string, own Secret) (url string, token Secret, ca string, err error) {
 	l, err := newLoader(path, nil)
 	if err != nil {
 		return "", "", "", err
@@ -104,7 +105,10 @@ func LoadLocal(path string) (url string, token Secret, ca string, err error) {
 		l.AllowPlaintext = l.setting("allow_plaintext").Bool(false)
 		url = cmp.Or(l.baseURL(l.setting("local.public_url")), url)
 	}
-	token = l.token("local.token")
+	token = own
+	if own == "" || !l.root.Get("operators").IsSet() {
+		token = l.token("local.token")
+	}
 	ca = l.setting("tls.ca").Path()
 	if err := l.file.Err(); err != nil {
 		return "", "", "", err

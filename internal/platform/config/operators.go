@@ -1,8 +1,11 @@
 package config
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/spf13/pflag"
 
 	"imdp/internal/platform/yamlfile"
 	"imdp/internal/protocol"
@@ -55,6 +58,25 @@ type SignIn struct {
 	Roles map[string][]Role
 	// AllowPlaintext is allow_plaintext, which also applies to the endpoints that the issuer names.
 	AllowPlaintext bool
+}
+
+// LoadAccess reads only who may use the governance server, and ignores faults in the values of all other settings. An
+// unknown key is an error, because a misspelt `operators` would shut everyone out. Flags may be nil.
+func LoadAccess(path string, flags *pflag.FlagSet) (Access, error) {
+	l, err := newLoader(path, flags)
+	rest, restErr := newLoader(path, flags)
+	if err := cmp.Or(err, restErr); err != nil {
+		return Access{}, err
+	}
+	// The other settings are read only so that no token can equal another party's secret.
+	rest.common(governanceRole, protocol.GovernanceID)
+	rest.apps()
+	l.holders = rest.holders
+	l.AllowPlaintext = rest.AllowPlaintext
+
+	l.checkKeys(governanceRole)
+	access := l.access(l.token("local.token"))
+	return access, l.file.Err()
 }
 
 // access reads `operators` and `sign_in`. The token is local.token, which may be empty.
