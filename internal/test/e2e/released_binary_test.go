@@ -29,7 +29,7 @@ func TestTheReleasedBinaryAndThisOneDelegateToEachOther(t *testing.T) {
 		t.Run("under "+name, func(t *testing.T) {
 			t.Parallel()
 			m := meshtest.New(t, meshtest.Spec{
-				Apps: []meshtest.App{meshtest.Offering("old", "work"), meshtest.Offering("new", "work")},
+				Apps: []meshtest.App{{ID: "first"}, meshtest.Offering("old", "work"), meshtest.Offering("new", "work")},
 			})
 			m.Node("old").Binary = released
 			prepare(m)
@@ -39,6 +39,16 @@ func TestTheReleasedBinaryAndThisOneDelegateToEachOther(t *testing.T) {
 				done := m.Finish(sender, m.Hold(sender, meshtest.RequestTo(to, "work")), `{"data": "from `+to+`"}`)
 				assert.JSONEq(t, `"from `+to+`"`, meshtest.RequireData(t, done))
 				m.AwaitRecord(done.DelegationID)
+			}
+			// The end of a task makes its children's CANCELs due at once, and the released binary takes none in a batch.
+			parent := m.Hold(m.Client("first"), meshtest.RequestTo("new", "work"))
+			var children []*meshtest.Call
+			for range 8 {
+				children = append(children, m.Hold(parent.Client, meshtest.RequestTo("old", "work")))
+			}
+			m.Finish(m.Client("first"), parent, `{"data": 1}`)
+			for _, child := range children {
+				m.AwaitAbort(child)
 			}
 			for _, id := range []string{"old", "new", protocol.GovernanceID} {
 				assert.NotContains(t, m.Node(id).Log(), "authentication failed")
