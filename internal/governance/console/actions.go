@@ -24,6 +24,11 @@ var actionVerbs = map[audit.Event]string{
 	audit.EventRemoval: "Removed",
 }
 
+var approvalVerbs = map[ledger.ApprovalState]string{
+	ledger.ApprovalApproved: "Approved",
+	ledger.ApprovalDenied:   "Denied",
+}
+
 // action is the audit entry of something that an operator did, or that followed from it.
 type action struct{ entry }
 
@@ -36,6 +41,9 @@ func actionsOf(entries []audit.Entry) (actions []action) {
 
 // Verb says what was done.
 func (a action) Verb() string {
+	if a.Event == audit.EventApproval {
+		return approvalVerbs[ledger.ApprovalState(a.Outcome)]
+	}
 	return cmp.Or(actionVerbs[a.Event], string(a.Event))
 }
 

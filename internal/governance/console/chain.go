@@ -32,7 +32,7 @@ type timedHop struct {
 	// Waiting runs from the decision to the delegate's VERIFY, and Working from there to the end.
 	Waiting, Working bar
 	// These are milliseconds since the chain began.
-	Began, Verified, Ended int64
+	Began, Allowed, Verified, Ended int64
 	// Actions say who stopped it, and who corrected its charge.
 	Actions []action
 }
@@ -72,6 +72,7 @@ func (c *Console) chain(v *visit) (any, error) {
 			hop:      hopOf(d),
 			Chosen:   d.Key.ID() == id && id != id.Root(),
 			Began:    d.CreatedAt - view.Start,
+			Allowed:  d.AllowedAt() - view.Start,
 			Verified: cmp.Or(d.VerifiedAt, end) - view.Start,
 			Ended:    end - view.Start,
 		}

@@ -1,5 +1,5 @@
-// Package console serves governance's web pages: delegations, chains, the fleet, the graph of apps, denials, budgets
-// and the state of the audit log. It reads the ledger, and its forms call the same service as the local API.
+// Package console serves governance's web pages: delegations, chains, approvals, the fleet, the graph of apps, denials,
+// budgets and the state of the audit log. It reads the ledger, and its forms call the same service as the local API.
 package console
 
 import (
@@ -99,6 +99,7 @@ func (p page) form(role operator.Role, submit func(*Console, *visit) (outcome, e
 // pages lists every page. The first menuLength of them are in the menu.
 var pages = []page{
 	newPage("", "Delegations", (*Console).delegations, append([]string{"status", "id"}, searchParams...)...),
+	newPage("approvals", "Approvals", (*Console).inbox, "part", "after"),
 	newPage("fleet", "Fleet", (*Console).fleet, "q", "state", "order", "before"),
 	newPage("graph", "Graph", (*Console).graph, "app", "period", "until"),
 	newPage("denials", "Denials", (*Console).denials, append([]string{"reason"}, searchParams...)...),
@@ -106,6 +107,8 @@ var pages = []page{
 	newPage("actions", "Actions", (*Console).actions),
 	newPage("audit", "Audit log", (*Console).audit),
 	newPage("chain", "Chain", (*Console).chain, "originator", "id"),
+	// Groups, not roles, say who may decide.
+	newPage("approval", "Approval", (*Console).approval, "id").form(operator.Viewer, (*Console).decide),
 	newPage("suspend", "Suspend", (*Console).suspendForm, "kind", "name").form(operator.Stopper, (*Console).suspend),
 	newPage("resume", "Resume", (*Console).resumeForm, "id").form(operator.Stopper, (*Console).resume),
 	newPage("cancel", "Cancel", (*Console).delegationForm, "originator", "id").
@@ -114,7 +117,7 @@ var pages = []page{
 		form(operator.Admin, (*Console).correctCharge),
 }
 
-const menuLength = 7
+const menuLength = 8
 
 // Mount adds the console to a router that already checks Host and Origin, and redirects / to it.
 func (c *Console) Mount(router chi.Router) {
@@ -131,7 +134,7 @@ func (c *Console) Mount(router chi.Router) {
 		router.Get("/"+beginName, c.withSignIn(c.beginSignIn))
 		router.Get("/"+callbackName, c.withSignIn(c.finishSignIn))
 
-		router = router.With(c.readSession)
+		router = router.With(c.followLinkFromChat, c.readSession)
 		router.Get("/sign-in", c.signInForm)
 		router.Post("/sign-out", c.signOut)
 		for _, p := range pages {

@@ -328,4 +328,4 @@ func (c *client) rows(address string) []string { return find(`<tr>\s*(<td.*?)</t
 // ids lists the delegations that a page's rows link to.
 func ids(page string) []string { return find(`<td class="lead"><a href="[^"]*" title="([^"]*)"`, page) }
 
-var everyPage = []string{"", "fleet", "graph", "denials", "budgets", "actions", "audit"}
+var everyPage = []string{"", "approvals", "fleet", "graph", "denials", "budgets", "actions", "audit"}

@@ -124,10 +124,14 @@ func (c *Console) startStoredSession(
 	}
 	c.opts.Log.Info().Str("operator", o.Name).Str("subject", o.Subject).Msg("signed in to the console")
 	http.SetCookie(w, c.sessionCookie(cookie, c.publicTLS()))
-	// A redirect would still count as coming from the issuer's site, and the browser would leave out the Strict cookie.
-	// So the browser gets a page, which moves on by itself.
+	c.continueAt(w, "Signed in", next)
+}
+
+// continueAt answers a browser that comes from another site. A redirect would still count as coming from there, and the
+// browser would leave out the Strict cookie. So it gets a page, which moves on by itself.
+func (c *Console) continueAt(w http.ResponseWriter, title, next string) {
 	w.Header().Set("Refresh", "0; url="+next)
-	c.render(w, http.StatusOK, &visit{Page: page{Title: "Signed in", template: "signed-in"}, Data: next})
+	c.render(w, http.StatusOK, &visit{Page: page{Title: title, template: "continue"}, Data: next})
 }
 
 // issuerFailed keeps the cause out of the page, because the visitor has not signed in.

@@ -32,6 +32,8 @@ type visit struct {
 	ReloadFailures []daemon.ReloadFailure
 	// Suspensions are those in force, newest first. It is empty unless the visitor has a role.
 	Suspensions []ledger.Suspension
+	// Waiting counts the approvals that wait for anyone.
+	Waiting int64
 	// Note says what the last form did. It may be nil.
 	Note *note
 	// Form holds what was posted, and Problem says why it was refused.
@@ -48,11 +50,16 @@ type visit struct {
 // frame returns a visit with what every page shows around its content. The visit is usable even after an error.
 func (c *Console) frame(r *http.Request, p page) (v *visit, err error) {
 	v = &visit{Page: p, Session: sessionOf(r), Query: url.Values{}, ctx: r.Context(), now: c.opts.Clock()}
-	if v.May(operator.Viewer) {
-		v.ReloadFailures = c.opts.ReloadFailures()
-		v.Suspensions, err = c.opts.Service.Suspensions(v.ctx)
-		slices.Reverse(v.Suspensions)
+	if !v.May(operator.Viewer) {
+		return v, nil
 	}
+	v.ReloadFailures = c.opts.ReloadFailures()
+	if v.Suspensions, err = c.opts.Service.Suspensions(v.ctx); err != nil {
+		return v, err
+	}
+	slices.Reverse(v.Suspensions)
+	waiting, err := c.opts.Ledger.CountApprovals(v.ctx)
+	v.Waiting = int64(waiting)
 	return v, err
 }
 

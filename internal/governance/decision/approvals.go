@@ -31,6 +31,8 @@ type Approval struct {
 	UserID        string         `json:"user_id,omitzero"`
 	UserVerified  bool           `json:"user_verified,omitzero"`
 	Facts         protocol.Facts `json:"facts,omitzero"`
+	// MissingFacts are those that a condition names and the request lacks. They are known only while it waits.
+	MissingFacts []string `json:"missing_facts,omitempty"`
 	// Erased says that the user and the facts have been erased.
 	Erased bool   `json:"erased,omitzero"`
 	RuleID string `json:"rule_id"`
@@ -114,15 +116,31 @@ func (v approvalViewer) refusal(d *ledger.Delegation, by policy.Approvers) *prot
 func (v approvalViewer) show(d *ledger.Delegation) Approval {
 	a, id, by := d.Terms.Approval, d.Key.ID(), v.approvers(d)
 	shown := Approval{
-		ID: a.ID, State: a.State, DelegationID: id, Originator: d.Originator,
-		Chain: append(id.Chain(d.Originator), d.Delegate), Delegate: d.Delegate, CapabilityID: d.CapabilityID,
-		ContextSHA256: d.ContextSHA256, Facts: d.Facts,
-		UserID: d.User.UserID, UserVerified: d.Terms.UserVerified, Erased: d.User.Erased(),
-		RuleID: d.RuleID, By: by, Groups: by.Groups(), AskedAt: timeOf(d.CreatedAt),
-		Operator: a.Operator, Reason: a.Reason, DecidedAt: timeOf(a.DecidedAt), UsedAt: timeOf(a.UsedAt), Lapse: a.Lapse,
-		MayDecide: true,
+		ID:            a.ID,
+		State:         a.State,
+		DelegationID:  id,
+		Originator:    d.Originator,
+		Chain:         append(id.Chain(d.Originator), d.Delegate),
+		Delegate:      d.Delegate,
+		CapabilityID:  d.CapabilityID,
+		ContextSHA256: d.ContextSHA256,
+		Facts:         d.Facts,
+		UserID:        d.User.UserID,
+		UserVerified:  d.Terms.UserVerified,
+		Erased:        d.User.Erased(),
+		RuleID:        d.RuleID,
+		By:            by,
+		Groups:        by.Groups(),
+		AskedAt:       timeOf(d.CreatedAt),
+		Operator:      a.Operator,
+		Reason:        a.Reason,
+		DecidedAt:     timeOf(a.DecidedAt),
+		UsedAt:        timeOf(a.UsedAt),
+		Lapse:         a.Lapse,
+		MayDecide:     true,
 	}
 	if d.Waiting() {
+		shown.MissingFacts = v.policy.MissingFacts(new(PolicyRequest(d, v.labels, v.now)))
 		shown.ExpiresAt = timeOf(d.ExpiresAt)
 		shown.SecondsLeft = max(async.Seconds(shown.ExpiresAt.Sub(v.now)), 0)
 	}

@@ -88,6 +88,7 @@ func (s *Service) update(fn func(*judge)) error {
 	var j *judge
 	err := s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
 		j = &judge{Batch: b, policy: s.Policy(), limits: s.limits, usersRequired: s.opts.Users.Required()}
+		j.approvalPage = s.opts.ApprovalPage
 		if j.policy.BeyondRules() || j.usersRequired {
 			b.ShutOutFirstRelease()
 		}

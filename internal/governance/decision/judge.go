@@ -21,6 +21,8 @@ type judge struct {
 	expiresSoon bool
 	// usersRequired is users.required.
 	usersRequired bool
+	// approvalPage is Options.ApprovalPage.
+	approvalPage string
 }
 
 func (j *judge) decide(signer string, r *protocol.Request, proof userProof) protocol.Ruling {

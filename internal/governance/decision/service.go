@@ -37,6 +37,8 @@ type Options struct {
 	Log       zerolog.Logger
 	// KnownApp reports whether the directory lists an app. It may be nil.
 	KnownApp func(appID string) bool
+	// ApprovalPage is the URL of an approval's page in the console, without the id. Notifications link to it.
+	ApprovalPage string
 	// Clock replaces the database's clock in tests. It may be nil.
 	Clock func() time.Time
 	// RefusalRate, unless zero, replaces defaultRefusalRate in tests and benchmarks.

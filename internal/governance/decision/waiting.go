@@ -119,6 +119,7 @@ func (j *judge) askApproval(
 	}
 	ruling := j.appendDecision(signer, r, d, j.waitAnswer(d, &a, d.ExpiresAt))
 	j.Append(j.approvalEntry(d, signer, audit.OutcomeAsked, ruling.Decision.Reason))
+	j.notifyApprovers(d)
 	return ruling
 }
 
@@ -230,8 +231,17 @@ func (j *judge) expireWaiting(d *ledger.Delegation) {
 		a.Lapse = "it was approved, but its sender did not use it in time"
 	}
 	j.Append(j.changeApproval(d, ledger.ApprovalExpired, protocol.GovernanceID, a.Lapse))
-	j.denyWaiting(protocol.GovernanceID, d,
-		deny(protocol.ReasonApprovalExpired, "approval %s by %s has expired: %s", a.ID, policy.Approvers(a.By), a.Lapse))
+	j.denyWaiting(
+		protocol.GovernanceID,
+		d,
+		deny(
+			protocol.ReasonApprovalExpired,
+			"approval %s by %s has expired: %s",
+			a.ID,
+			policy.Approvers(a.By),
+			a.Lapse,
+		),
+	)
 }
 
 // withdraw closes a waiting delegation with no decision and no charge. The caller sets its status.

@@ -29,6 +29,16 @@ func (r *Request) via() string {
 	return ""
 }
 
+func (r *Request) hop() rules.Hop {
+	return rules.Hop{
+		To:           r.Delegate.ID,
+		Capability:   r.Capability.ID,
+		ContextTypes: r.ContextTypes,
+		ConsentTier:  r.ConsentTier,
+		Models:       r.Models,
+	}
+}
+
 func (r *Request) describe() string {
 	if via := r.via(); via != "" {
 		return r.Capability.ID + " at " + r.Delegate.ID + " via " + via
@@ -71,13 +81,7 @@ func (p *Policy) Judge(r *Request) Verdict {
 			"the policy has no entry for %s; add one under originators, with a rule that allows %s",
 			r.Originator.ID, r.describe())
 	}
-	hop := rules.Hop{
-		To:           r.Delegate.ID,
-		Capability:   r.Capability.ID,
-		ContextTypes: r.ContextTypes,
-		ConsentTier:  r.ConsentTier,
-		Models:       r.Models,
-	}
+	hop := r.hop()
 	match, models := o.Judge(r.via(), hop)
 	if match.Reason != "" {
 		return explainMatch(r, o, match)

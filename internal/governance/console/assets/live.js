@@ -27,12 +27,15 @@ function show(request) {
   const region = document.getElementById("live");
   const fresh = request.status === 200 && request.response?.getElementById("live");
   if (!fresh) return say("Out of date; retrying");
-  for (const part of document.querySelectorAll(".refreshed")) {
+  // Nothing may move a row of the inbox while the pointer is over it. New rows at its end move none.
+  const pointing = region.querySelector(".inbox:hover");
+  for (const part of document.querySelectorAll(pointing ? "#waiting" : ".refreshed")) {
     const freshPart = request.response.getElementById(part.id);
     if (freshPart.innerHTML !== part.innerHTML) part.replaceWith(freshPart);
   }
   if (fresh.innerHTML !== shown) {
-    if (inUse(region)) return say("Held while in use");
+    const moves = pointing && !fresh.dataset.order.startsWith(region.dataset.order);
+    if (moves || inUse(region)) return say("Held while in use");
     shown = fresh.innerHTML;
     region.replaceWith(fresh);
   }
