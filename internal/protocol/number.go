@@ -38,7 +38,7 @@ func ParseNumber(text string) (n Number, exact bool) {
 	return Number{Float: float}, printed == written
 }
 
-// decimal is digits × 10^exponent. The digits may have a minus sign, and have no zero at either end unless they are "0".
+// decimal is digits × 10^exponent. The digits may have a minus sign, and no zero at either end unless they are "0".
 type decimal struct {
 	digits   string
 	exponent int

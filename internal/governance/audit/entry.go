@@ -181,7 +181,8 @@ func (e *Entry) format() int {
 func (e *Entry) sum(previous string) string {
 	text := make([]byte, 0, 1024)
 	for _, field := range [...]string{
-		"IMDP-AUDIT-V" + strconv.Itoa(e.format()), previous, strconv.FormatInt(e.Seq, 10), e.Time, string(e.Event), e.Signer,
+		"IMDP-AUDIT-V" + strconv.Itoa(e.format()), previous,
+		strconv.FormatInt(e.Seq, 10), e.Time, string(e.Event), e.Signer,
 		string(e.DelegationID), string(e.ParentID), e.Originator, e.Delegate, e.CapabilityID,
 		e.Outcome, string(e.ReasonCode), e.Reason, e.RuleID, string(e.ErrorCode),
 		strconv.FormatInt(e.DurationMS, 10), string(e.Settlement), strconv.FormatInt(e.Tokens, 10),

@@ -17,7 +17,7 @@ import (
 // Costs are in CEL's units, of about one for each operation. Decisions are made one at a time, so a slow condition
 // would delay every app.
 const (
-	// maxEstimatedCost is for one condition, on the largest facts. It allows one loop over a fact, but not a loop in it.
+	// maxEstimatedCost is for one condition, on the largest facts. It allows a loop over a fact, but not two nested.
 	maxEstimatedCost = 1_000_000
 	// maxRequestCost is for all the metered conditions of one request, as they run.
 	maxRequestCost = 100_000

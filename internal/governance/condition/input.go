@@ -38,7 +38,7 @@ type User struct {
 type App struct {
 	ID     string            `json:"id"`
 	Labels map[string]string `json:"labels,omitempty"`
-	// Unlisted says that the directory does not have the app. Its labels are then unknown, which is not the same as none.
+	// Unlisted says that the directory does not have the app. Its labels are then unknown, rather than empty.
 	Unlisted bool `json:"unlisted,omitzero"`
 }
 

@@ -181,10 +181,11 @@ func BenchmarkJudge(b *testing.B) {
 		return "deny:\n" + strings.Join(hundred("- when: '"+when+"'\n"), "") + withRules("")
 	}
 	for name, text := range map[string]string{
-		"no conditions":     withRules(""),
-		"100 rules":         withRules(hundred("when: facts.amount <= %d")...),
-		"100 denies":        denies(`facts.amount > %d`),
-		"100 denies, long":  denies(`facts.order == "o-%d" || delegate.labels.?team.orValue("") == "x" || now.getHours("Asia/Tokyo") in [0, 6]`),
+		"no conditions": withRules(""),
+		"100 rules":     withRules(hundred("when: facts.amount <= %d")...),
+		"100 denies":    denies(`facts.amount > %d`),
+		"100 denies, long": denies(`facts.order == "o-%d" || delegate.labels.?team.orValue("") == "x"` +
+			` || now.getHours("Asia/Tokyo") in [0, 6]`),
 		"100 denies, sums":  denies(`facts.amount * 1.2 > %d`),
 		"100 denies, loops": denies(`facts.items.exists(i, i > %d)`),
 	} {

@@ -26,7 +26,8 @@ type arrivedContext struct {
 func (s *Service) verify(
 	ctx context.Context, t *store.Task, capability *manifest.Capability, sent arrivedContext,
 ) (granted *protocol.Governance, denial *protocol.Error, err error) {
-	// The costs come from this app's own manifest and the facts from what arrived, so the sender cannot understate them.
+	// The costs come from this app's own manifest and the facts from what arrived, so the sender cannot
+	// understate them.
 	request := capability.Request(protocol.TypeVerify)
 	request.DelegationID = t.Ref.ID()
 	request.AppID = t.Originator
