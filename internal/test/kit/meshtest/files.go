@@ -88,6 +88,10 @@ func (m *Mesh) writeGovernanceConfig() {
 		}
 		config += "  - {" + entry + "}\n"
 	}
+	if m.spec.Approver {
+		m.Write("keys/approver", ApproverToken)
+		config += approverConfig
+	}
 	m.writeConfig(m.Governance, config+m.spec.Governance)
 }
 

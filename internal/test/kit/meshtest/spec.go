@@ -35,6 +35,8 @@ type Spec struct {
 	Identities bool
 	// Policy is the text of the policy file. The default is AllowAll.
 	Policy string
+	// Approver gives governance an operator in the group `finance`, whose token is ApproverToken.
+	Approver bool
 	// Governance is more YAML for governance's config.
 	Governance string
 	// NewStore is called once for each party, and returns its `store`. The default is a SQLite file.
