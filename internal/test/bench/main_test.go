@@ -32,6 +32,8 @@ var scenarios = []scenario{
 	{"open", openTasks},
 	{"stop", stopChain},
 	{"stop-many", stopMany},
+	{"approvals", waitingApprovals},
+	{"approve", approveOne},
 	{"burst", burst},
 	{"overload", overload},
 	{"answers", largeAnswers},
