@@ -88,7 +88,13 @@ var denialFixes = map[protocol.ReasonCode]string{
 		"or change that `when` in the policy",
 	protocol.ReasonDenyRule: "`deny` wins over every rule of {originator}; " +
 		"send a request that it does not cover, or change that item of `deny` in the policy",
-	protocol.ReasonApprovalRequired: "upgrade the sidecar of {from}, so that it can wait for an approval",
+	protocol.ReasonApprovalRequired: "upgrade the sidecar of {from} if it cannot wait for an approval; " +
+		"otherwise delegate again",
+	protocol.ReasonApprovalDenied: "an approver refused it; `imdp explain` with governance's config says who and why",
+	protocol.ReasonApprovalExpired: "delegate again, and see that an approver hears of it; " +
+		"or raise approval.expires in that rule of {originator}",
+	protocol.ReasonApprovalLimit: "decide some of `imdp approvals`; " +
+		"or raise max_waiting_approvals of {originator} in the policy",
 	protocol.ReasonSuspended: "`imdp suspensions` with governance's config says who suspended it and why; " +
 		"`imdp resume` lifts that",
 	protocol.ReasonNotRequested: "{from} and {to} must use the same governance server, " +

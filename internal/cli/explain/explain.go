@@ -4,9 +4,11 @@ package explain
 
 import (
 	"cmp"
+	"slices"
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/governance/audit"
+	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
 )
 
@@ -22,7 +24,7 @@ type Hop struct {
 	WaitingFor   agentapi.WaitingFor `json:"waiting_for,omitzero"`
 	// Approval is the one that the hop waits for, or has waited for. The audit log gives only its id.
 	Approval *agentapi.Approval `json:"approval,omitzero"`
-	// WaitingReason says why an open delegation is not making progress. Only the sender's sidecar knows it.
+	// WaitingReason says why an open delegation is not making progress. The audit log knows only of approvals.
 	WaitingReason string `json:"waiting_reason,omitzero"`
 	DurationMS    int64  `json:"duration_ms"`
 	Tokens        int64  `json:"tokens"`
@@ -41,13 +43,15 @@ type Hop struct {
 	offered bool
 }
 
-// Action is something that an operator, or governance itself, did to a hop: STOP, CANCEL or CHARGE.
+// Action is something that an operator, or governance itself, did to a hop: STOP, CANCEL, CHARGE or APPROVAL.
 type Action struct {
-	Event        audit.Event `json:"event"`
-	Time         string      `json:"time"`
-	By           string      `json:"by"`
-	SuspensionID string      `json:"suspension_id,omitzero"`
-	Reason       string      `json:"reason,omitzero"`
+	Event audit.Event `json:"event"`
+	// Outcome is APPROVED or DENIED for an approval, and otherwise empty.
+	Outcome      string `json:"outcome,omitzero"`
+	Time         string `json:"time"`
+	By           string `json:"by"`
+	SuspensionID string `json:"suspension_id,omitzero"`
+	Reason       string `json:"reason,omitzero"`
 }
 
 // FromDelegation returns the chain as the sender's sidecar knows it. That sidecar learns of children only when the
@@ -144,9 +148,11 @@ func (h *Hop) apply(e audit.Entry) {
 	case audit.EventRequest:
 		h.RuleID = e.RuleID
 		h.offered = true
-		if !allowed {
+		if e.Outcome == string(protocol.Deny) {
 			h.Status, h.Error = protocol.StatusRejected, denial
 		}
+	case audit.EventApproval:
+		h.noteApproval(e)
 	case audit.EventVerify:
 		if e.Signer != h.To || h.Status != protocol.StatusPending {
 			return
@@ -168,13 +174,26 @@ func (h *Hop) apply(e audit.Entry) {
 	}
 }
 
+func (h *Hop) noteApproval(e audit.Entry) {
+	h.Approval = &agentapi.Approval{ID: e.RuleID}
+	h.WaitingFor, h.WaitingReason = "", ""
+	switch e.Outcome {
+	case audit.OutcomeAsked:
+		h.WaitingFor, h.WaitingReason = agentapi.WaitingForApproval, e.Reason
+	case string(ledger.ApprovalApproved), string(ledger.ApprovalDenied):
+		action := Action{Event: e.Event, Outcome: e.Outcome, Time: e.Time, By: e.Operator(), Reason: e.Reason}
+		h.Actions = append(h.Actions, action)
+	}
+}
+
 func (h *Hop) noteAction(e audit.Entry) {
 	action := Action{Event: e.Event, Time: e.Time, By: cmp.Or(e.Operator(), e.Signer), Reason: e.Reason}
 	switch e.Event {
 	case audit.EventStop:
 		action.SuspensionID = e.RuleID
-		// A hop is stopped once, so it can have no earlier action but the cancel that this entry repeats.
-		h.Actions = []Action{action}
+		// This entry repeats the cancel that caused it.
+		h.Actions = slices.DeleteFunc(h.Actions, func(a Action) bool { return a.Event == audit.EventCancel })
+		h.Actions = append(h.Actions, action)
 	case audit.EventCancel, audit.EventCharge:
 		h.Actions = append(h.Actions, action)
 	}

@@ -1,7 +1,9 @@
 package render
 
 import (
+	"cmp"
 	"io"
+	"strings"
 	"time"
 
 	"imdp/internal/cli/explain"
@@ -36,6 +38,6 @@ func actionFields(w io.Writer, indent string, actions []explain.Action) {
 		if action.Reason != "" {
 			text += ": " + action.Reason
 		}
-		field(w, indent, actionLabels[action.Event], text)
+		field(w, indent, cmp.Or(actionLabels[action.Event], strings.ToLower(action.Outcome)+" by"), text)
 	}
 }

@@ -49,9 +49,9 @@ type Approval struct {
 	// ID is the name under which governance lists it. A dry run has none.
 	ID string `json:"id,omitzero"`
 	// Groups are those of the operators who may decide.
-	Groups []string `json:"groups"`
+	Groups []string `json:"groups,omitempty"`
 	// ExpiresAt is when the delegation is refused if nobody has decided.
-	ExpiresAt time.Time `json:"expires_at"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }
 
 // By names the groups, for a sentence.
