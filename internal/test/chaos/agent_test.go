@@ -64,6 +64,9 @@ func (w *world) agent(app string) http.Handler {
 func (w *world) work(ctx context.Context, app string, task *agentapi.Task, j job) *agentapi.Answer {
 	made := product{ID: task.DelegationID, Attempt: task.Attempt, Job: j}
 	root := task.DelegationDepth == 1
+	if root && j.Verdict != "" && j.Fate == succeed {
+		w.reuseApproval(ctx, task, j)
+	}
 	if root && j.Child != "" {
 		child := w.delegate(j, app, task.Sidecar.Token, j.request(otherWorker(app), j.Child))
 		child = w.await(app, task.Sidecar.Token, child)

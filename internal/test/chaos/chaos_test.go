@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"imdp/internal/platform/async"
 	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/meshtest"
 )
@@ -36,8 +37,9 @@ func TestNothingIsLostOnSQLite(t *testing.T) {
 	}
 }
 
-// run does the jobs while it kills processes, harms messages and suspends work. It then waits until the mesh is idle,
-// and checks it. halfway, unless it is nil, is called once when half of the jobs have been started.
+// run does the jobs while it kills processes, harms messages, suspends work and decides approvals. It then waits until
+// the mesh is idle, and checks it.
+// halfway, unless it is nil, is called once when half of the jobs have been started.
 func (w *world) run(halfway func()) *evidence {
 	t, started := w.t, time.Now()
 	random := rand.New(rand.NewPCG(*seed, 1))
@@ -51,6 +53,10 @@ func (w *world) run(halfway func()) *evidence {
 	for i, agent := range agents {
 		w.proxies[agent].SetPlan(faultproxy.Seeded(*seed+uint64(i+1)<<48, *faultShare/2, 0, faultproxy.ReplaceAnswer))
 	}
+
+	approver := async.NewGroup()
+	defer approver.Close()
+	approver.Loop(nil, w.decideApprovals)
 
 	queue := make(chan job)
 	var calling sync.WaitGroup
@@ -89,6 +95,7 @@ func (w *world) run(halfway func()) *evidence {
 		}
 	}
 	finish()
+	approver.Close()
 	loaded := time.Since(started)
 
 	faults := map[faultproxy.Kind]int{}

@@ -33,6 +33,10 @@ func accountsOf(entries []audit.Entry) map[protocol.ID]*account {
 			// It is about a suspension.
 			continue
 		}
+		if entry.Event == audit.EventApproval || entry.Outcome == string(protocol.Wait) {
+			// A wait costs nothing, and checkApprovals looks at it.
+			continue
+		}
 		a := accounts[entry.DelegationID]
 		if a == nil {
 			a = &account{events: map[audit.Event]int{}}

@@ -26,6 +26,8 @@ const (
 	leftOwed            breach = "something is still owed"
 	allowedInSuspension breach = "work was allowed during a suspension that matches it"
 	leftRunning         breach = "stopped work was left running"
+	unapproved          breach = "work ran without an approval that it needed"
+	approvalReused      breach = "an approval was used twice"
 	vacuous             breach = "too little succeeded for the run to show anything"
 )
 
@@ -47,6 +49,7 @@ func check(e *evidence) complaints {
 	c.checkStarts(e)
 	c.checkSuspensions(e)
 	c.checkStopped(e)
+	c.checkApprovals(e)
 	c.checkChain(e)
 	c.checkLedger(e)
 	c.checkSubstance(e)
@@ -109,7 +112,8 @@ func (c complaints) checkEnd(e *evidence, j job, d *agentapi.Delegation) {
 		explained, ownEnd = j.Fate == stall, false
 	case protocol.CodeGovernanceDenied:
 		explained = (parentCut || stopped) && d.Error.ReasonCode == protocol.ReasonChain ||
-			stopped && d.Error.ReasonCode == protocol.ReasonSuspended
+			stopped && d.Error.ReasonCode == protocol.ReasonSuspended ||
+			j.Verdict == refuse && d.Error.ReasonCode == protocol.ReasonApprovalDenied
 		ownEnd = false
 	}
 	c.unless(explained, wrongEnd, "%s (%+v) ended %s %v, and its task is %+v", id, j, d.Status, d.Error, task)

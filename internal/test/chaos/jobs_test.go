@@ -48,6 +48,8 @@ type job struct {
 	Child  string `json:"child"`
 	Fate   fate   `json:"fate"`
 	WorkMS int    `json:"work_ms"`
+	// Verdict is empty if the job needs no approval.
+	Verdict string `json:"verdict"`
 }
 
 func otherWorker(app string) string { return map[string]string{"b": "c", "c": "b"}[app] }
@@ -72,6 +74,12 @@ func newJobs(random *rand.Rand, count int) []job {
 		}
 		if at := random.IntN(100); at < 18 {
 			j.Fate = []fate{fail, breakOff, cancel, stall, stop}[at/4]
+		}
+		switch n % 32 {
+		case 3, 11, 19:
+			j.Verdict = approve
+		case 27:
+			j.Verdict = refuse
 		}
 		jobs[n] = j
 	}

@@ -35,6 +35,18 @@ var mutations = []struct {
 		"j.suspensions(); false {",
 		allowedInSuspension,
 	},
+	{
+		"governance/decision/approvals.go",
+		"id, ledger.ApprovalDenied, reason)",
+		"id, ledger.ApprovalApproved, reason)",
+		unapproved,
+	},
+	{
+		"governance/decision/request.go",
+		"case d.Decision == protocol.Wait:",
+		"case d.Decision != protocol.Deny && d.Terms.Approval != nil:",
+		approvalReused,
+	},
 	{"sidecar/stops.go", "s.delegate.ApplyStops(ctx, stops), s.originator.ApplyStops(ctx, stops)", "", leftRunning},
 }
 

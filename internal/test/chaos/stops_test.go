@@ -47,6 +47,9 @@ func (w *world) planSuspensions(jobs []job, kills int) map[int]func() {
 		free = at + suspensionLead + 1
 		held := &jobs[at-heldLead]
 		held.Fate = suspend
+		if held.Verdict == refuse {
+			held.Verdict = approve
+		}
 		s := &suspension{SuspendRequest: []decision.SuspendRequest{
 			{All: true}, {App: held.To}, {CapabilityID: held.Capability}, {UserID: held.User},
 		}[kill/2%4]}

@@ -44,6 +44,8 @@ type world struct {
 	// group owns the work of 202 tasks, and working counts all the agents' work.
 	group   *async.Group
 	working atomic.Int64
+	// approverTurn chooses the replica of governance that the approver calls next.
+	approverTurn int
 
 	mu   sync.Mutex
 	seen witnessed
@@ -61,6 +63,10 @@ type witnessed struct {
 	// held marks the jobs that an agent has begun to hold, and finished those whose caller has stopped waiting.
 	held, finished map[int]bool
 	suspensions    []*suspension
+	// approved holds the time at which the approver first tried to approve each delegation, and reuses counts the
+	// REQUESTs that were answered after their approval had been used.
+	approved map[protocol.ID]time.Time
+	reuses   int
 	// refusals holds the errors that no caller or agent should get.
 	refusals []string
 }
@@ -80,15 +86,17 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 		seen: witnessed{
 			acknowledged: map[protocol.ID]job{}, ends: map[protocol.ID][]string{},
 			answers: map[protocol.ID][]*agentapi.Answer{}, taken: map[protocol.ID][]takenAnswer{},
-			held: map[int]bool{}, finished: map[int]bool{},
+			held: map[int]bool{}, finished: map[int]bool{}, approved: map[protocol.ID]time.Time{},
 		},
 	}
 	w.mesh = meshtest.New(t, meshtest.Spec{
 		Identities: true,
+		Approver:   true,
 		NewStore:   newStore,
 		Env:        []string{"IMDP_LEASE=2s"},
-		Policy: meshtest.AllowAll + fmt.Sprintf("    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n",
-			budget, reservation),
+		Policy: meshtest.AllowAll + approvalRule +
+			fmt.Sprintf("    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n",
+				budget, reservation),
 		Apps: []meshtest.App{
 			{ID: "a"}, w.worker("b"), w.worker("c"),
 		},
@@ -129,7 +137,7 @@ func (w *world) worker(app string) meshtest.App {
 	w.proxies["agent of "+app] = proxy
 	offered := ""
 	for _, id := range capabilities {
-		offered += meshtest.Capability(id, fmt.Sprint("idempotent: ", idempotent(id)))
+		offered += meshtest.Capability(id, verdictFact, fmt.Sprint("idempotent: ", idempotent(id)))
 	}
 	return meshtest.App{ID: app, Capabilities: strings.ReplaceAll(offered, "{{agent}}", proxy.URL)}
 }

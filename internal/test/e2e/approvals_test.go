@@ -70,6 +70,7 @@ func TestWorkWaitsForApproval(t *testing.T) {
 		assert.Contains(t, imdp(t, 0, "list"), "waiting for approval by finance")
 		assert.Contains(t, imdp(t, 7, "get "+id), d.Approval.ID+", which expires at ")
 		assert.Contains(t, imdp(t, 0, "explain "+id), "`imdp approvals "+d.Approval.ID+"`")
+		assert.Regexp(t, `(?s)PENDING, waiting for approval.*by finance`, asApprover(t, "explain "+id))
 		assert.Contains(t, a.Scrape(), "imdp_delegations_awaiting_approval 1\n")
 		assert.Empty(t, a.Backlog())
 		assert.Nil(t, b.Task(d.DelegationID))
@@ -87,7 +88,8 @@ func TestWorkWaitsForApproval(t *testing.T) {
 	})
 	m.Run(t, "denied", func(t *testing.T, m *meshtest.Mesh) {
 		d := m.BeginAndAwaitApproval(a.Client, largeRefund())
-		asApprover(t, "deny "+d.Approval.ID+" --reason no")
+		asApprover(t, "deny "+d.Approval.ID+" --reason fraud")
+		assert.Regexp(t, `denied by +approver: fraud`, asApprover(t, "explain "+string(d.DelegationID)))
 		assert.Contains(t, imdp(t, 5, "get --wait "+string(d.DelegationID)), "GOVERNANCE_DENIED/APPROVAL_DENIED")
 		assertNeverSent(t, m, d)
 	})
@@ -103,7 +105,12 @@ func TestWorkWaitsForApproval(t *testing.T) {
 	})
 	m.Run(t, "stopped by governance", func(t *testing.T, m *meshtest.Mesh) {
 		d := m.BeginAndAwaitApproval(a.Client, largeRefund())
-		m.AssertStatus(http.StatusOK, m.Governance.Client, "POST /v1/delegations/"+string(d.DelegationID)+"/cancel", `{}`)
+		m.AssertStatus(
+			http.StatusOK,
+			m.Governance.Client,
+			"POST /v1/delegations/"+string(d.DelegationID)+"/cancel",
+			`{}`,
+		)
 		m.AwaitEnd(a.Client, d.DelegationID, protocol.StatusFailed, protocol.CodeCancelled)
 		assertNeverSent(t, m, d)
 	})
