@@ -33,10 +33,11 @@ func newDemoCommand() *cobra.Command {
 		Short: "Watch three agents delegate, and five anti-patterns get stopped",
 		Long: `Start governance and three example agents with their sidecars, on free loopback ports
 and in a temporary folder. One agent has another convert access policies to IAM policy
-documents, and each step is shown. Then each anti-pattern is tried, and an agent that
+documents, and each step is shown. Then each anti-pattern is tried. A policy
+allows one refund, denies another, and has a third wait for approval. Last, an agent that
 does not stop is suspended.
 
-The exit status is 1 if one of them is not stopped.`,
+The exit status is 1 if any of this does not go as it should.`,
 		Example: "  imdp demo\n  imdp demo --keep\n  imdp demo --input policies.yaml --output documents.json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

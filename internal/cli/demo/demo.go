@@ -1,5 +1,6 @@
 // Package demo runs the example mesh in one process, in a temporary folder and on free loopback ports. It runs the
-// example of RFC 5.2, tries the anti-patterns of section 8, and suspends an app. It prints only what it has observed.
+// example of RFC 5.2, tries the anti-patterns of section 8, has a policy judge three refunds, and suspends an app. It
+// prints only what it has observed.
 package demo
 
 import (
@@ -81,6 +82,9 @@ func run(ctx context.Context, files fs.FS, opts Options) (err error) {
 	if err := runTrials(bounded, m, s); err != nil {
 		return err
 	}
+	if err := showRefunds(bounded, m, s); err != nil {
+		return err
+	}
 	if err := showStop(bounded, m, s); err != nil {
 		return err
 	}
@@ -158,6 +162,10 @@ func showThingsToTry(s screen, m *mesh, quote func(string) string) {
 		{"What can identity's peers do?", identity, "/v1/capabilities", ""},
 		{"Would this be allowed?", identity, "/v1/delegations?dry_run=true", request},
 		{"Delegate, and wait for the result.", identity, "/v1/delegations?wait=30", request},
+		{
+			"Ask for a refund that waits for approval.", triage, "/v1/delegations",
+			string(protocol.Marshal(refundRequest(750))),
+		},
 		{"What has governance denied?", governance, "/v1/audit?outcome=DENY", ""},
 	} {
 		command := fmt.Sprintf(`curl -sS '%s%s' -H "Authorization: Bearer $(cat %s)"`,
@@ -169,5 +177,6 @@ func showThingsToTry(s screen, m *mesh, quote func(string) string) {
 	}
 	s.line("\n  Console  %s/console/", m.local[governance].URL)
 	s.line("  Sign in  with the token that this prints: cat %s", quote(m.tokenFile(governance)))
+	s.line("           or, to approve a refund: cat %s", quote(m.tokenFile(financeLead)))
 	s.line("  Files    %s (edit policy.yaml and it reloads; the log is %s)", quote(m.dir), logFile)
 }

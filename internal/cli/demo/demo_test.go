@@ -57,6 +57,8 @@ func TestTenStepsAndFiveRefusals(t *testing.T) {
 	assert.Contains(t, out, "SUCCESS  Converted 47 policies: 42 clean, 3 with gaps, 2 for manual review.")
 	assert.Equal(t, 5, strings.Count(out, "✓ stopped"), out)
 	assert.Regexp(t, `aborted after \d+ ms, and identity got FAILED CANCELLED`, out)
+	assert.Regexp(t, `120  allowed .*SUCCESS\n +25,000  denied .*amount <= 10000.*\n`+
+		` +900  waits +for finance.*"amount":900.*\n +900  approved +by finance-lead.*SUCCESS`, out)
 	assert.NotContains(t, out, "\x1b")
 
 	var state agents.ConversionState

@@ -34,37 +34,45 @@ func identityOf(party string) string { return party + ".key" }
 
 func publicKeyOf(party string) string { return party + ".pub" }
 
-// tokenHolders maps each token's file name to the parties that may know it. An agent that only serves has no
-// local.token.
-var tokenHolders = map[string][]string{
-	tokenOf(governance):     {governance},
-	tokenOf(identity):       {identity, IdentityAgent},
-	tokenOf(analytics):      {analytics},
-	tokenOf(runbook):        {runbook},
-	tokenOf(AnalyticsAgent): {analytics, AnalyticsAgent},
-	tokenOf(RunbookAgent):   {runbook, RunbookAgent},
+// keyHolders says who gets which key.
+type keyHolders struct {
+	// tokens maps each token's file name to the parties that may know it. An agent that only serves has no local.token.
+	tokens map[string][]string
+	// publicKeys maps each party that has an identity to those who need its public key. The sidecars get one another's
+	// from the directory.
+	publicKeys map[string][]string
 }
 
-// publicKeyHolders maps each party that has an identity to those who need its public key. The sidecars get one
-// another's from the directory.
-var publicKeyHolders = map[string][]string{
-	governance: {identity, analytics, runbook},
-	identity:   {governance},
-	analytics:  {governance},
-	runbook:    {governance},
+var exampleKeys = keyHolders{
+	tokens: map[string][]string{
+		tokenOf(governance):     {governance},
+		tokenOf(identity):       {identity, IdentityAgent},
+		tokenOf(analytics):      {analytics},
+		tokenOf(runbook):        {runbook},
+		tokenOf(AnalyticsAgent): {analytics, AnalyticsAgent},
+		tokenOf(RunbookAgent):   {runbook, RunbookAgent},
+	},
+	publicKeys: map[string][]string{
+		governance: {identity, analytics, runbook},
+		identity:   {governance},
+		analytics:  {governance},
+		runbook:    {governance},
+	},
 }
 
 // WriteKeys gives each party a folder in dir that holds its own private key and tokens, and the public keys that it
 // needs. It keeps existing secrets, and copies a missing token from its other holder, so it is safe to run at every
 // start.
-func WriteKeys(dir string, mode fs.FileMode) error {
+func WriteKeys(dir string, mode fs.FileMode) error { return exampleKeys.write(dir, mode) }
+
+func (h keyHolders) write(dir string, mode fs.FileMode) error {
 	folders := keyFolders{dir, mode}
-	for name, parties := range tokenHolders {
+	for name, parties := range h.tokens {
 		if _, err := folders.keep(name, rand.Text()+rand.Text(), parties...); err != nil {
 			return err
 		}
 	}
-	for party, others := range publicKeyHolders {
+	for party, others := range h.publicKeys {
 		text, err := folders.keep(identityOf(party), keypair.Generate().Reveal(), party)
 		if err != nil {
 			return err

@@ -24,13 +24,13 @@ import (
 
 const logFile = "mesh.log"
 
-// mesh runs the mesh of compose.yaml in one process and one temporary folder. A tap stands in front of each signed
-// listener.
+// mesh runs the mesh of compose.yaml, and the two apps of refunds.go, in one process and one temporary folder. A tap
+// stands in front of each signed listener.
 type mesh struct {
 	dir       string
 	tap       tap
 	transport *httpx.Outbound
-	// local has a client for the local listener of each daemon, and for the identity agent.
+	// local has a client for the local listener of each daemon, for the identity agent, and for the operator.
 	local map[string]*localclient.Client
 	// replacedAgents maps an agent's name to the agents.Work that a trial runs in its place.
 	replacedAgents sync.Map
@@ -62,13 +62,17 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 	if err != nil {
 		return nil, err
 	}
-	if err := WriteKeys(m.path("keys"), 0o600); err != nil {
-		return nil, err
+	for _, holders := range []keyHolders{exampleKeys, refundKeys} {
+		if err := holders.write(m.path("keys"), 0o600); err != nil {
+			return nil, err
+		}
 	}
 	// The files name the addresses and paths of containers, which are replaced with local ones.
 	replacements := []string{"/data/", ""}
 	own := map[string][]string{}
-	for _, party := range []string{governance, identity, analytics, runbook} {
+	var configs []string
+	for _, party := range []string{governance, identity, analytics, runbook, triage, refunds} {
+		configs = append(configs, m.config(party))
 		signedPort, localPort := ":8701", ":8711"
 		if party == governance {
 			signedPort, localPort = ":8700", ":8710"
@@ -88,22 +92,31 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 			"/keys/", "keys/" + party + "/",
 		}
 	}
+	operatorToken, err := m.token(financeLead)
+	if err != nil {
+		return nil, err
+	}
+	m.local[financeLead] = &localclient.Client{URL: m.local[governance].URL, Token: operatorToken, Transport: m.transport}
 	agentReplacements, err := m.startAgents()
 	if err != nil {
 		return nil, err
 	}
-	if err := m.writeFiles(files, append(replacements, agentReplacements...), own); err != nil {
-		return nil, err
+	added, _ := fs.Sub(refundFiles, "refunds") // It fails only for a malformed name.
+	for _, source := range []fs.FS{files, added} {
+		if err := m.writeFiles(source, append(replacements, agentReplacements...), own); err != nil {
+			return nil, err
+		}
 	}
 	env := daemon.Env{Version: version, LogTo: m.log, Listen: m.listener}
-	m.daemons, err = launch.StartSet(ctx, m.config(governance),
-		[]string{m.config(identity), m.config(analytics), m.config(runbook)}, env)
+	m.daemons, err = launch.StartSet(ctx, configs[0], configs[1:], env)
 	return m, err
 }
 
 // startAgents returns the old and the new address of each agent that serves, in pairs.
 func (m *mesh) startAgents() (replacements []string, err error) {
-	serving := map[string]agents.Work{AnalyticsAgent: agents.Analytics(m.transport), RunbookAgent: agents.Runbooks}
+	serving := map[string]agents.Work{
+		AnalyticsAgent: agents.Analytics(m.transport), RunbookAgent: agents.Runbooks, refundsAgent: agents.Refunds,
+	}
 	for name, work := range serving {
 		token, tokenErr := m.token(name)
 		address, err := m.serve(agents.Serve(token, func(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
@@ -132,7 +145,7 @@ func (m *mesh) startAgents() (replacements []string, err error) {
 }
 
 // writeFiles copies the files, and replaces text in them. Each list holds pairs of old and new text: replacements
-// applies to all files, and own[party] only to the files of that party.
+// applies to all files, and own[party] only to the files of that party. It appends to a file that exists.
 func (m *mesh) writeFiles(files fs.FS, replacements []string, own map[string][]string) error {
 	names, err := fs.Glob(files, "*.yaml")
 	if err != nil {
@@ -145,7 +158,11 @@ func (m *mesh) writeFiles(files fs.FS, replacements []string, own map[string][]s
 		}
 		party, _, _ := strings.Cut(name, ".")
 		moved := strings.NewReplacer(append(own[party], replacements...)...).Replace(string(text))
-		if err := os.WriteFile(m.path(name), []byte(moved), 0o600); err != nil {
+		before, err := os.ReadFile(m.path(name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if err := os.WriteFile(m.path(name), append(before, moved...), 0o600); err != nil {
 			return err
 		}
 	}

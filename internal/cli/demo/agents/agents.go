@@ -1,4 +1,4 @@
-// Package agents holds the three example agents. They use only the public agent API, and no model.
+// Package agents holds the example agents. They use only the public agent API, and no model.
 package agents
 
 import (
