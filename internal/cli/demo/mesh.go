@@ -96,7 +96,11 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 	if err != nil {
 		return nil, err
 	}
-	m.local[financeLead] = &localclient.Client{URL: m.local[governance].URL, Token: operatorToken, Transport: m.transport}
+	m.local[financeLead] = &localclient.Client{
+		URL:       m.local[governance].URL,
+		Token:     operatorToken,
+		Transport: m.transport,
+	}
 	agentReplacements, err := m.startAgents()
 	if err != nil {
 		return nil, err

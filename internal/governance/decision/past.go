@@ -50,6 +50,9 @@ func (s *Service) PastDecisions(ctx context.Context, f ledger.Filter, after int6
 // pastOutcome returns what the policy said of d's REQUEST, or nil if something else denied it.
 func pastOutcome(d *ledger.Delegation) *policy.Outcome {
 	switch {
+	case d.Terms.Approval != nil:
+		// The rule is left out, because the row has that of the second judgement, which followed the approval.
+		return &policy.Outcome{Decision: policy.NeedsApproval, By: d.Terms.Approval.By}
 	case d.ReasonCode == protocol.ReasonApprovalRequired:
 		return &policy.Outcome{Decision: policy.NeedsApproval, RuleID: d.RuleID}
 	case d.Decision == protocol.Allow:

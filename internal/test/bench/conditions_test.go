@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -74,12 +75,15 @@ func replay(b *bench) {
 	for _, n := range m.nodes {
 		n.Start()
 	}
-	b.section("Replaying a policy",
+	b.section(
+		"Replaying a policy",
 		"The ledger holds %s decisions with facts. The new policy evaluates %d conditions for each, and denies them all.",
-		stored, conditionCount+1)
+		stored,
+		conditionCount+1,
+	)
 	m.files.Write("new.yaml", policy+denyList()+"  - {when: facts.amount == 120.5}\n")
 	newCommand := func() *exec.Cmd {
-		return exec.Command(meshtest.Binary(b), "policy", "replay", m.files.Path("new.yaml"),
+		return exec.Command(meshtest.Binary(b), "policy", "replay", filepath.Join(m.files.Dir, "new.yaml"),
 			"--config", governance.Config)
 	}
 	cmd, start := newCommand(), time.Now()
@@ -95,6 +99,11 @@ func replay(b *bench) {
 	require.NoError(b, again.Wait())
 
 	b.table("seconds", "CPU seconds of the command", "p99 ms of one client alone", "and during a replay")
-	b.row(took.Seconds(), (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(), alone.p99(), during.p99())
+	b.row(
+		took.Seconds(),
+		(cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(),
+		alone.p99(),
+		during.p99(),
+	)
 	b.atMost("time to replay "+stored+" decisions", took.Seconds(), 10, " s")
 }

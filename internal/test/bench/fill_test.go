@@ -78,6 +78,7 @@ func (f *filler) fill(n *meshtest.Node, chain *chain) (err error) {
 		)
 		f.multiply("delegations",
 			map[string]string{"chain_key": "CAST(" + copyID("CAST(chain_key AS TEXT)") + " AS BLOB)"}, stride)
+		f.multiply("facts", map[string]string{}, stride)
 		f.exec(`UPDATE audit_head SET seq = ?, hash = ?`, chain.head.Seq, chain.head.Hash)
 		f.exec(`UPDATE usage SET last_seq = ?1, delegations = delegations * ?2, allowed = allowed * ?2,
 			success = success * ?2, reported = reported * ?2`, chain.head.Seq, f.copies+1)

@@ -31,6 +31,7 @@ func TestDemoKeepPrintsCommandsThatWork(t *testing.T) {
 		`"capability_id":"policy_conversion"`,
 		`"allowed":true`,
 		`"arn:aws:s3:::reports/*"`,
+		`"status":"PENDING"`,
 		`"reason_code":"NO_RULE"`,
 	}
 	require.Len(t, commands, len(wants))
