@@ -71,7 +71,7 @@ func showRefunds(ctx context.Context, m *mesh, s screen) error {
 	if err != nil {
 		return fmt.Errorf("the refund of %d did not wait for approval: %w", middling, err)
 	}
-	show(middling, yellow, "waits", fmt.Sprintf("for %s, who see only %s", approval.By, approval.Facts))
+	show(middling, yellow, "waits", fmt.Sprintf("for %s, who are shown the facts %s", approval.By, approval.Facts))
 	start := time.Now()
 	_, err = localclient.Post[decision.Approval](ctx, m.local[financeLead],
 		govapi.PathApprovals+"/"+approval.ID+"/approve", nil)
