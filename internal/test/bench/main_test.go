@@ -41,6 +41,8 @@ var scenarios = []scenario{
 	{"paths", paths},
 	{"audit", auditLog},
 	{"watches", watches},
+	{"conditions", conditions},
+	{"replay", replay},
 }
 
 // settings say how long and how large the scenarios are.
