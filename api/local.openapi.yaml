@@ -287,7 +287,7 @@ components:
         context: {$ref: "components.yaml#/components/schemas/Context"}
         delegate: {type: string, description: "If absent, the sidecar chooses."}
         timeout_seconds: {type: integer, minimum: 1, maximum: 86400,
-          description: "If absent, the capability's maximum."}
+          description: "If absent, the capability's maximum, which does not count a wait for approval."}
         user_id: {type: string, maxLength: 256}
     Summary:
       type: object
@@ -300,7 +300,8 @@ components:
         capability_id: *name
         delegation_depth: {type: integer, minimum: 1, maximum: 3, description: Only a refused hop has depth 3.}
         status: {$ref: "#/components/schemas/Status"}
-        waiting_for: {type: string, enum: [governance, peer], description: While PENDING.}
+        waiting_for: {type: string, enum: [governance, approval, peer], description: While PENDING.}
+        approval: {$ref: "#/components/schemas/NeededApproval"}
         waiting_reason:
           type: string
           description: >-
@@ -312,6 +313,16 @@ components:
         created_at: &time {$ref: "components.yaml#/components/schemas/Time"}
         deadline: *time
         ended_at: *time
+    NeededApproval:
+      type: object
+      description: >-
+        The approval that a delegation waits for, or has waited for. If the request gave no `timeout_seconds`, the
+        delegation's `deadline` is an upper bound during the wait, and is set anew by the ALLOW.
+      required: [groups, expires_at]
+      properties:
+        id: {type: string, description: A dry run has none.}
+        groups: {type: array, items: {type: string}, description: The groups whose operators may decide.}
+        expires_at: *time
     Delegation:
       type: object
       description: "`late_result` is a result that came after the end. It changed no status."
@@ -334,6 +345,7 @@ components:
         capability_id: *name
         rule_id: {type: string}
         governance: {$ref: "components.yaml#/components/schemas/Governance"}
+        approval: {$ref: "#/components/schemas/NeededApproval"}
         error: *error
         withheld: {$ref: "#/components/schemas/Withheld"}
     DelegationPage:
