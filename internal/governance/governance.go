@@ -65,14 +65,15 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 		checker := &users.Checker{Transport: outbound, Log: d.Log}
 		d.OnClose(checker.Close)
 		service := decision.New(decision.Options{
-			Ledger:    store,
-			Policy:    rules,
-			Users:     checker,
-			Retention: cfg.Retention,
-			KnownApp:  func(appID string) bool { return apps.parties.Find(appID) != nil },
-			Metrics:   d.Metrics,
-			Tracer:    d.Tracer,
-			Log:       d.Log,
+			Ledger:       store,
+			ApprovalPage: d.LocalURL + console.ApprovalPage,
+			Policy:       rules,
+			Users:        checker,
+			Retention:    cfg.Retention,
+			KnownApp:     func(appID string) bool { return apps.parties.Find(appID) != nil },
+			Metrics:      d.Metrics,
+			Tracer:       d.Tracer,
+			Log:          d.Log,
 		})
 		d.OnClose(service.Close)
 
