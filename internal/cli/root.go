@@ -38,6 +38,7 @@ func newRootCommand() *cobra.Command {
 		newServeCommand(), newGovernanceCommand(), newHealthCommand(), newPeersCommand(), newUsageCommand(),
 		newPolicyCommand(),
 		newAuditCommand(), newBackupCommand(), newTokenCommand(), newWhoAmICommand(), newAppsCommand())
+	addGroup(root, "Approve work:", newApprovalsCommand(), newApproveCommand(), newDenyCommand())
 	addGroup(root, "Stop work:", newSuspendCommand(), newResumeCommand(), newSuspensionsCommand())
 	root.AddCommand(newEchoAgentCommand(), newVersionCommand())
 	return root

@@ -1,0 +1,36 @@
+package render
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/governance/decision"
+	"imdp/internal/protocol"
+)
+
+func TestAnApproverSeesEveryCharacterOfAFact(t *testing.T) {
+	const text = "a" + controls + "\u200b\nforged"
+	long := strings.Repeat("x", 3000)
+	facts, fault := protocol.ParseFacts(
+		protocol.Marshal(map[string]string{"amount": "900", "long": long, "note": text}),
+	)
+	require.Nil(t, fault)
+	approval := decision.Approval{
+		ID: text, Chain: []string{text}, CapabilityID: text, RuleID: text, By: [][]string{{text}},
+		UserID: text, Facts: facts, Operator: text, Reason: text, Lapse: text,
+	}
+	var one, list strings.Builder
+	Approval(&one, &approval)
+	Approvals(&list, []decision.Approval{approval})
+	for _, shown := range []string{one.String(), list.String()} {
+		assert.False(t, strings.ContainsAny(shown, controls))
+		assert.NotContains(t, shown, "\nforged")
+		assert.NotContains(t, shown, " forged")
+		assert.Equal(t, 2, strings.Count(shown, `\u202e\u2028\u200b\nforged"`), "the user and the fact")
+		assert.Contains(t, shown, `"900"`)
+		assert.Contains(t, shown, `"`+long+`"`)
+	}
+}
