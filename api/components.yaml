@@ -94,9 +94,10 @@ components:
     Digest: {type: string, pattern: "^[0-9a-fA-F]{64}$", description: SHA-256.}
     End: {type: string, enum: [SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED],
       description: The five statuses of RFC-013 section 6.3.}
-    Verdict: {type: string, enum: [ALLOW, DENY]}
+    Verdict: {type: string, enum: [ALLOW, DENY, WAIT]}
     ReasonCode: {type: string, enum: [NO_RULE, CONTEXT_TYPE, CONSENT_TIER, MODEL, BUDGET, RATE, CHAIN, NOT_REQUESTED,
-      SUSPENDED, CONDITION, DENY_RULE, APPROVAL_REQUIRED]}
+      SUSPENDED, CONDITION, DENY_RULE, APPROVAL_REQUIRED, APPROVAL_DENIED, APPROVAL_EXPIRED,
+      APPROVAL_LIMIT]}
     Facts: {type: object, maxProperties: 16, description: "Values from the scoped context, by name. At most 4 KiB."}
     Context: {type: object, description: Values keyed by context type. Numbers and strings travel as they were written.}
 

@@ -22,7 +22,8 @@ paths:
       summary: REQUEST, by the sender before DELEGATE
       description: >-
         The originator's policy decides, at every depth. A repeat gets the same answer, and one with other terms gets
-        409. A signer that is over its rate for refusals gets 429 in place of a DENY.
+        409. A signer that is over its rate for refusals gets 429 in place of a DENY. After a WAIT, a repeat gets
+        the ALLOW or the DENY once there is one.
       security: &hmac [{signature: []}]
       requestBody: &request {required: true,
         content: {application/json: {schema: {$ref: "#/components/schemas/Request"}}}}
@@ -277,6 +278,73 @@ paths:
         "409": *problem
         "503": *problem
 
+  /v1/approvals:
+    get:
+      operationId: listApprovals
+      summary: List the approvals that wait for a person, oldest first
+      parameters:
+        - {name: after, in: query, schema: {$ref: "components.yaml#/components/schemas/Count"},
+          description: The `next` of the page before.}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 500, default: 100}}
+        - {name: delegation_id, in: query, schema: {type: string}, description: A root's id finds its whole chain.}
+        - $ref: "components.yaml#/components/parameters/Originator"
+      responses:
+        "200":
+          description: One page.
+          content: {application/json: {schema: {type: object, required: [approvals, waiting], properties: {
+            approvals: {type: array, items: &approval {$ref: "#/components/schemas/Approval"}},
+            waiting: {type: integer, description: "How many wait in all, whatever the filters."},
+            next: {type: integer, description: Absent on the last page.}}}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "503": *problem
+
+  /v1/approvals/{id}:
+    parameters: &oneApproval [{name: id, in: path, required: true, schema: {type: string}}]
+    get:
+      operationId: getApproval
+      summary: Get an approval, in any state
+      responses:
+        "200": &shownApproval {description: How it stands., content: {application/json: {schema: *approval}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "404": *problem
+        "503": *problem
+
+  /v1/approvals/{id}/approve:
+    parameters: *oneApproval
+    post:
+      operationId: approve
+      summary: Approve a delegation that waits
+      description: &whoDecides >-
+        The operator must be in a group of each list in `by`, and must not be the user; anyone else gets 403. An
+        approval that no longer waits gets 409.
+      requestBody:
+        content: {application/json: {schema: {type: object, additionalProperties: false,
+          properties: {reason: *reason}}}}
+      responses: &decidedApproval
+        "200": *shownApproval
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "404": *problem
+        "409": *problem
+        "503": *problem
+
+  /v1/approvals/{id}/deny:
+    parameters: *oneApproval
+    post:
+      operationId: deny
+      summary: Deny a delegation that waits
+      description: *whoDecides
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, additionalProperties: false, required: [reason],
+          properties: {reason: *reason}}}}
+      responses: *decidedApproval
+
   /v1/apps:
     get:
       operationId: listApps
@@ -296,6 +364,7 @@ paths:
           description: The operator, as the config in force lists them.
           content: {application/json: {schema: {type: object, required: [name, roles, groups], properties: {
             name: {type: string},
+            subject: {type: string},
             roles: {type: array, items: {type: string, enum: [viewer, operator, admin]}},
             groups: {type: array, items: {type: string}}}}}}
         "401": *problem
@@ -384,6 +453,8 @@ components:
         inputs_sha256: *digest
         facts: {$ref: "components.yaml#/components/schemas/Facts"}
         dry_run: {type: boolean, description: Store and reserve nothing.}
+        can_wait: {type: boolean, description: The sender understands the verdict WAIT.}
+        max_wait_seconds: {type: integer, minimum: 0, description: The longest that it waits. 0 sets no limit.}
         traceparent: {type: string}
     Decision:
       type: object
@@ -397,7 +468,12 @@ components:
         governance: {$ref: "components.yaml#/components/schemas/Governance"}
         stopped:
           type: boolean
-          description: The REQUEST was allowed before. Its work may have begun, so the sender must cancel it.
+          description: The REQUEST was allowed or waited before. Its work may have begun, so the sender must cancel it.
+        approval:
+          type: object
+          description: In a WAIT, and in the ALLOW that follows one. A dry run has no `id`, and an ALLOW no time.
+          required: [groups]
+          properties: {id: {type: string}, groups: {type: array, items: {type: string}}, expires_in_seconds: *count}
     Batch:
       type: object
       required: [protocol_version, message_type, requests]
@@ -488,6 +564,7 @@ components:
               originator: *name
               delegation_id: *id
               recheck: {type: boolean, description: It names no delegation. Send a dry-run VERIFY for each open task.}
+              ask_again: {type: boolean, description: It stops nothing. Repeat the REQUEST that was told to wait.}
               reason: {type: string}
         policy:
           type: object
@@ -550,8 +627,9 @@ components:
               open_received: *count
 
     Event: {type: string, enum: [REQUEST, VERIFY, RECORD, CORRECTION, EXPIRY, ERASURE, THROTTLED, DIRECTORY,
-      SUSPEND, RESUME, LAPSE, REMOVAL, CANCEL, STOP, CHARGE, INPUTS]}
-    EntryOutcome: {type: string, enum: [ALLOW, DENY, SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED, EXPIRED]}
+      SUSPEND, RESUME, LAPSE, REMOVAL, CANCEL, STOP, CHARGE, INPUTS, APPROVAL]}
+    EntryOutcome: {type: string, enum: [ALLOW, DENY, SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED, EXPIRED,
+      WAIT, ASKED, APPROVED, DENIED, WITHDRAWN]}
     Entry:
       type: object
       description: "`settlement` and `tokens` are the delegation's whole charge after the event."
@@ -665,6 +743,37 @@ components:
             reason: {type: string}
         facts_erased: {type: boolean}
         incomplete: {type: boolean, description: The request was not stored whole.}
+    Approval:
+      type: object
+      required: [id, state, delegation_id, originator, chain, delegate, capability_id, context_sha256, rule_id, by,
+        groups, asked_at, seconds_left, may_decide]
+      properties:
+        id: {type: string}
+        state: {type: string, enum: [WAITING, APPROVED, DENIED, EXPIRED, WITHDRAWN]}
+        delegation_id: *id
+        originator: *name
+        chain: {type: array, items: *name, description: The apps from the originator to the delegate.}
+        delegate: *name
+        capability_id: *name
+        context_sha256: *digest
+        user_id: {type: string}
+        user_verified: {type: boolean}
+        facts: {$ref: "components.yaml#/components/schemas/Facts"}
+        missing_facts: {type: array, items: {type: string}, description: Named by a condition and not in the request.}
+        erased: {type: boolean, description: The user and the facts have been erased.}
+        rule_id: {type: string}
+        by: {type: array, items: *texts, description: The groups of each rule. An approver is in one of every list.}
+        groups: *texts
+        asked_at: *time
+        expires_at: *time
+        seconds_left: {type: integer, description: 0 once it can be neither decided nor used.}
+        may_decide: {type: boolean, description: Whether the operator who asks may decide it now.}
+        why_not: {type: string}
+        operator: {type: string, description: Who decided it.}
+        reason: {$ref: "#/components/schemas/Reason"}
+        decided_at: *time
+        used_at: *time
+        lapse: {type: string, description: "Why it expired, was withdrawn, or led to no ALLOW."}
     Suspension:
       type: object
       required: [id, operator, reason, created_at]

@@ -27,7 +27,7 @@ func Approvals(w io.Writer, list []decision.Approval) {
 		}
 		rows = append(rows, []string{
 			a.ID, timeLeft(a), strings.Join(a.Chain, ">"), a.CapabilityID, a.By.String(), yours, approvalUser(a),
-			plain.JSON(string(a.Facts)),
+			strings.TrimSpace(plain.JSON(string(a.Facts)) + " " + missing(a)),
 		})
 	}
 	table(w, "ID LEFT CHAIN CAPABILITY BY YOURS USER FACTS", rows)
@@ -63,6 +63,9 @@ func factLines(a *decision.Approval) string {
 	for name, value := range a.Facts.All() {
 		lines = append(lines, name+" = "+plain.JSON(value))
 	}
+	if len(a.MissingFacts) > 0 {
+		lines = append(lines, missing(a))
+	}
 	switch {
 	case len(lines) > 0:
 		return strings.Join(lines, "\n")
@@ -70,6 +73,14 @@ func factLines(a *decision.Approval) string {
 		return "erased"
 	}
 	return "none"
+}
+
+// missing names the facts that a condition reads and that the request lacks.
+func missing(a *decision.Approval) string {
+	if len(a.MissingFacts) == 0 {
+		return ""
+	}
+	return plain.Line("(missing: " + strings.Join(a.MissingFacts, ", ") + ")")
 }
 
 func approvalUser(a *decision.Approval) string {

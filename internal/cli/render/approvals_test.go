@@ -21,6 +21,7 @@ func TestAnApproverSeesEveryCharacterOfAFact(t *testing.T) {
 	approval := decision.Approval{
 		ID: text, Chain: []string{text}, CapabilityID: text, RuleID: text, By: [][]string{{text}},
 		UserID: text, Facts: facts, Operator: text, Reason: text, Lapse: text,
+		MissingFacts: []string{"order"},
 	}
 	var one, list strings.Builder
 	Approval(&one, &approval)
@@ -31,6 +32,7 @@ func TestAnApproverSeesEveryCharacterOfAFact(t *testing.T) {
 		assert.NotContains(t, shown, " forged")
 		assert.Equal(t, 2, strings.Count(shown, `\u202e\u2028\u200b\nforged"`), "the user and the fact")
 		assert.Contains(t, shown, `"900"`)
+		assert.Contains(t, shown, "(missing: order)")
 		assert.Contains(t, shown, `"`+long+`"`)
 	}
 }

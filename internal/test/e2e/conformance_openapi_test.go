@@ -46,6 +46,9 @@ func TestEveryServedRouteIsDocumented(t *testing.T) {
 	}
 }
 
+const approveGuarded = meshtest.AllowAll +
+	`      - {to: b, capabilities: [guarded], context_types: ["*"], approval: {by: [finance]}}`
+
 // TestEveryDocumentedOperationMatchesRealTraffic checks requests and answers, also those between the daemons.
 func TestEveryDocumentedOperationMatchesRealTraffic(t *testing.T) {
 	t.Parallel()
@@ -61,9 +64,13 @@ func TestEveryDocumentedOperationMatchesRealTraffic(t *testing.T) {
 	}
 	m := startConformanceMesh(t, conformanceSpec{
 		check: check,
-		Spec: meshtest.Spec{Intercept: func(_ string, next http.RoundTripper) http.RoundTripper {
-			return apitest.Tap{Next: next, Seen: check}
-		}},
+		Spec: meshtest.Spec{
+			Approver: true,
+			Policy:   approveGuarded,
+			Intercept: func(_ string, next http.RoundTripper) http.RoundTripper {
+				return apitest.Tap{Next: next, Seen: check}
+			},
+		},
 		capabilities: `
   - capability_id: full
     description: Uses every key.
@@ -77,6 +84,7 @@ func TestEveryDocumentedOperationMatchesRealTraffic(t *testing.T) {
 `,
 	})
 	m.useTheSidecars()
+	m.useApprovals()
 	m.useGovernance()
 	for _, n := range []*meshtest.Node{m.a, m.Governance} {
 		m.sendOK(n.Client, "GET /metrics", nil)
@@ -182,6 +190,28 @@ func (m *conformanceMesh) useTheSidecars() {
 	m.sendOK(m.b.Client, "GET /v1/tasks?limit=4", nil)
 	m.sendOK(m.a.Client, "GET /v1/capabilities", nil)
 	m.sendOK(m.a.Client, "GET /v1/peers", nil)
+}
+
+// useApprovals has one approval given and one refused.
+func (m *conformanceMesh) useApprovals() {
+	approver := m.Governance.WithToken(meshtest.ApproverToken)
+	for action, verdict := range map[string]string{"approve": "ALLOW", "deny": "DENY"} {
+		request := testpeer.RequestFor(m.p.NewDelegate("b", "echo", emptyInput)).
+			With("capability_id", "guarded").
+			With("context_sha256", strings.Repeat("a", 64)).
+			With("inputs_sha256", strings.Repeat("b", 64)).
+			With("facts", testpeer.Raw(`{"amount":900}`)).
+			With("user_id", "u-1").
+			With("can_wait", true).
+			With("max_wait_seconds", 600)
+		id := m.p.Post(m.Governance, testpeer.Request, request).JSON().Text("approval.id")
+		assert.Equal(m.t, id, m.sendOK(approver, "GET /v1/approvals?originator=p", nil).Text("approvals.0.id"))
+		m.sendOK(approver, "POST /v1/approvals/"+id+"/"+action, `{"reason":"r"}`)
+		assert.Equal(m.t, verdict, m.p.Post(m.Governance, testpeer.Request, request).JSON().Text("decision"))
+		m.sendOK(approver, "GET /v1/approvals/"+id, nil)
+	}
+	watch := testpeer.Envelope(testpeer.Watch, "").Without("delegation_id")
+	assert.Equal(m.t, true, m.p.Post(m.Governance, testpeer.Watch, watch).JSON().Get("stops.0.ask_again"))
 }
 
 // useGovernance makes the calls to governance that the sidecars may not have made.
