@@ -65,7 +65,7 @@ func TestTheInboxInABrowser(t *testing.T) {
 		{"refund", "u-1042", `{"amount": 1250.5, "order": "A-20417", "coupon": "SPRING"}`},
 		{"export", "u-2001", `{"rows": 48000, "tables": ["orders", "customers"]}`},
 		{"refund", "u-1187", `{"amount": 900, "order": "A-20533"}`},
-		{"refund", "", `{"amount": "7400", "order": "A-\u202e91602", "coupon": null}`},
+		{"refund", "", `{"amount": "7400", "order": "A-\u202e91602"}`},
 	} {
 		waiting = append(waiting, s.askApproval(s.patientRequest(r.capability, r.user, r.facts))...)
 		s.advance(17 * time.Minute)
