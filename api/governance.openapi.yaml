@@ -262,7 +262,7 @@ paths:
       description: It needs the role `admin`. A delegation that is open, or was never allowed, gets 409.
       requestBody:
         required: true
-        content: {application/json: {schema: {type: object, additionalProperties: false, required: [tokens, reason],
+        content: {application/json: {schema: {type: object, additionalProperties: false, required: [tokens],
           properties: {originator: *appID, reason: *reason,
             tokens: &tokens {$ref: "components.yaml#/components/schemas/Count"}}}}}
       responses:
