@@ -80,10 +80,10 @@ func (h *health) enter(state agentapi.WatchState, cause error) {
 		h.logged = false
 	}
 	h.cause = cause
-	if state == agentapi.WatchDown {
+	// A 404 is a gap too, because it may come from a proxy in front of a server that does give orders.
+	if state != agentapi.WatchUp {
 		h.unbroken = time.Time{}
 	} else if h.unbroken.IsZero() {
-		// A governance server without the route gives no orders, so none can be missed.
 		h.unbroken = time.Now()
 	}
 }

@@ -272,7 +272,7 @@ func TestTheLoop(t *testing.T) {
 			assert.LessOrEqual(f, f.pass(time.Minute), 30)
 			assert.Equal(f, agentapi.WatchUnsupported, f.Status().State)
 			assert.Equal(f, 1, strings.Count(f.log.String(), "\n"))
-			assert.Equal(f, time.Minute, f.WatchedFor())
+			assert.Zero(f, f.WatchedFor())
 			assert.False(f, f.governance.Find(protocol.GovernanceID).Down())
 		},
 		"the rules outlive an outage, but not a governance server without the route": func(f *fixture) {
