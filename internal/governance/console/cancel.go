@@ -47,11 +47,7 @@ func (c *Console) correctCharge(v *visit) (outcome, error) {
 	originator, id := v.namedDelegation()
 	request := decision.ChargeRequest{Originator: originator, Tokens: tokens, Reason: typed(v.Form, "reason")}
 	done, err := c.opts.Service.CorrectCharge(v.ctx, v.Session.Name, id, request)
-	text := "Corrected the charge from " + humanize.Comma(
-		done.PreviousTokens,
-	) + " to " + count(
-		done.Tokens,
-		"token",
-	) + "."
+	before, after := humanize.Comma(done.PreviousTokens), count(done.Tokens, "token")
+	text := "Corrected the charge from " + before + " to " + after + "."
 	return outcome{chainLink(done.Originator, id), note{Text: text}}, err
 }
