@@ -3,7 +3,6 @@ package ledger
 import (
 	"cmp"
 	"errors"
-	"math/bits"
 	"slices"
 	"time"
 
@@ -12,9 +11,6 @@ import (
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
 )
-
-// maxInList is the most values in one IN list.
-const maxInList = 256
 
 // Batch is a view of the ledger within one transaction, during which no other writer can change it. Changes stay in
 // memory until the transaction ends.
@@ -111,11 +107,9 @@ func (b *Batch) Load(keys ...Key) {
 		b.rows[key] = loadedRow{}
 		unknown = append(unknown, []byte(key))
 	}
-	for some := range slices.Chunk(unknown, maxInList) {
-		// The list is padded with NULLs to a power of two, so that only a few different statements are prepared.
-		args := make([]any, 1<<bits.Len(uint(len(some)-1)))
-		copy(args, some)
-		query := selectDelegations + ` WHERE a.chain_key IN ` + placeholders(len(args))
+	for some := range slices.Chunk(unknown, sqldb.MaxInList) {
+		in, args := sqldb.InList(some)
+		query := selectDelegations + ` WHERE a.chain_key` + in
 		found, err := sqldb.Select(b.tx, scanDelegation, query, args...)
 		b.err = cmp.Or(b.err, err)
 		for _, d := range found {
