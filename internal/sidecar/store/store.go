@@ -31,6 +31,8 @@ type Store struct {
 	db        *sqldb.DB
 	replica   *replica
 	contracts *contractCache
+
+	tasks, wholeTasks lookup[Task]
 }
 
 // Open opens the store and registers this process as one of its replicas.
@@ -48,6 +50,9 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 		Notifications: notify.NewQueue(db),
 		db:            db,
 		contracts:     newContractCache(),
+
+		tasks:      lookup[Task]{db: db, selection: selectTask, scan: scanTask, refOf: refOfTask},
+		wholeTasks: lookup[Task]{db: db, selection: selectWholeTask, scan: scanWholeTask, refOf: refOfTask},
 	}
 	if s.replica, err = join(db, opts); err != nil {
 		db.Close()

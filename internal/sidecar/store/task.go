@@ -92,6 +92,7 @@ const (
 		created_at, deadline, send_at, tries, terms, handle`
 	wholeTaskColumns = taskColumns + `, payload`
 	selectTask       = `SELECT ` + taskColumns + ` FROM tasks `
+	selectWholeTask  = `SELECT ` + wholeTaskColumns + ` FROM tasks `
 	withAgent        = ` AND state IN ('started', 'detached')`
 	fromQueue        = ` FROM tasks WHERE ended_at IS NULL AND state = 'queued'`
 )
@@ -103,6 +104,8 @@ func (t *Task) columns() []any {
 		moment{&t.CreatedAt}, moment{&t.Deadline}, moment{&t.SendAt}, &t.Tries, document{&t.Terms}, &t.Handle,
 	}
 }
+
+func refOfTask(t *Task) string { return string(t.Ref) }
 
 func scanTask(row sqldb.Row) (*Task, error) {
 	t := &Task{}
@@ -116,13 +119,12 @@ func scanWholeTask(row sqldb.Row) (*Task, error) {
 
 // Task reads one task without its payload. It returns nil if there is none.
 func (s *Store) Task(ctx context.Context, ref TaskRef) (*Task, error) {
-	return first(sqldb.Select(s.db.Read(ctx), scanTask, selectTask+`WHERE ref = ?`, string(ref)))
+	return s.tasks.get(ctx, string(ref))
 }
 
 // WholeTask reads one task with its payload. It returns nil if there is none.
 func (s *Store) WholeTask(ctx context.Context, ref TaskRef) (*Task, error) {
-	const query = `SELECT ` + wholeTaskColumns + ` FROM tasks WHERE ref = ?`
-	return first(sqldb.Select(s.db.Read(ctx), scanWholeTask, query, string(ref)))
+	return s.wholeTasks.get(ctx, string(ref))
 }
 
 // TaskCause reads why the last call to the task's agent failed or did not start.
