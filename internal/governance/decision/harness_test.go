@@ -27,12 +27,14 @@ import (
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/operator"
 	"imdp/internal/governance/policy"
+	"imdp/internal/governance/users"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/dbtest"
+	"imdp/internal/test/kit/issuertest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -93,6 +95,8 @@ type server struct {
 	log     *logBuffer
 	http    *httptest.Server
 	stop    func()
+	users   *users.Checker
+	issuer  issuertest.Issuer
 }
 
 type logBuffer struct {
@@ -126,7 +130,9 @@ func (w *world) start() *server {
 	tracer := telemetry.StartTracer(context.Background(), protocol.GovernanceID, "test", log)
 	s.store = store
 	apps := []string{"a", "b", "c", "d", "slow", "planner"}
+	s.users = &users.Checker{Transport: &s.issuer, Log: log}
 	s.service = decision.New(decision.Options{
+		Users:       s.users,
 		Ledger:      store,
 		Policy:      w.policy,
 		Retention:   7 * 24 * time.Hour,
@@ -158,6 +164,7 @@ func (w *world) start() *server {
 	s.stop = sync.OnceFunc(func() {
 		s.http.Close()
 		s.service.Close()
+		s.users.Close()
 		store.Close()
 		require.NoError(w.t, tracer.Shutdown(context.Background()))
 	})

@@ -1,0 +1,227 @@
+package users
+
+import (
+	"crypto/ed25519"
+	"encoding/base64"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"imdp/internal/protocol"
+	"imdp/internal/test/kit/issuertest"
+)
+
+type fixture struct {
+	*testing.T
+	*Checker
+	issuer *issuertest.Issuer
+}
+
+// run gives the test a checker that has not been configured yet, on a fake clock.
+func run(t *testing.T, test func(f *fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fixture{T: t, issuer: &issuertest.Issuer{}}
+		f.Checker = &Checker{Transport: f.issuer, Log: zerolog.Nop()}
+		defer f.Close()
+		test(f)
+	})
+}
+
+func (f *fixture) start() {
+	f.Configure(issuertest.Settings())
+	sleep(fetchPause)
+}
+
+func (f *fixture) gives(want error, token protocol.UserToken, about ...any) {
+	f.Helper()
+	user, err := f.Check(f.Context(), token)
+	assert.Equal(f, want, err, about...)
+	assert.Equal(f, want == nil, user.ID != "", about...)
+}
+
+func sleep(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+func ann() issuertest.Claims { return issuertest.For("ann") }
+
+func TestWhichTokensAreRefused(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.gives(errNotConfigured, ann().Token())
+		f.start()
+		in := func(d time.Duration) int64 { return time.Now().Add(d).Unix() }
+		encode := base64.RawURLEncoding.EncodeToString
+		payload := protocol.Marshal(ann())
+		unsigned := encode([]byte(`{"alg":"none"}`)) + "." + encode(payload) + "."
+		first := issuertest.Key("first")
+		publicAsSecret := jose.JSONWebKey{KeyID: "first", Key: []byte(first.Public().Key.(ed25519.PublicKey))}
+		parts := strings.Split(string(issuertest.For("bob").Token()), ".")
+		twice := issuertest.Sign(jose.EdDSA, first, append([]byte(`{"sub":"bob",`), payload[1:]...))
+		for name, c := range map[string]struct {
+			want  error
+			token protocol.UserToken
+		}{
+			"good":                    {nil, ann().Token()},
+			"one of two audiences":    {nil, ann().With("aud", []string{"other", issuertest.Audience}).Token()},
+			"no key id":               {nil, issuertest.Sign(jose.EdDSA, first.Key, payload)},
+			"a clock a little ahead":  {nil, ann().With("nbf", in(clockSkew)).Token()},
+			"not a JWT":               {errMalformed, "opaque"},
+			"unsigned":                {errMalformed, protocol.UserToken(unsigned)},
+			"HMAC with a public key":  {errMalformed, issuertest.Sign(jose.HS256, publicAsSecret, payload)},
+			"another payload":         {errSignature, protocol.UserToken(parts[0] + "." + encode(payload) + "." + parts[2])},
+			"expired":                 {errExpired, ann().With("exp", in(-time.Second)).Token()},
+			"no expiry":               {errExpired, ann().With("exp", nil).Token()},
+			"valid in two minutes":    {errNotYetValid, ann().With("nbf", in(2*time.Minute)).Token()},
+			"valid in an hour":        {errNotYetValid, ann().With("nbf", in(time.Hour)).Token()},
+			"another audience":        {errAudience, ann().With("aud", "other").Token()},
+			"no audience":             {errAudience, ann().With("aud", nil).Token()},
+			"another issuer":          {errIssuer, ann().With("iss", issuertest.URL+"/").Token()},
+			"no subject":              {errSubject, ann().With("sub", nil).Token()},
+			"a subject in upper case": {errSubject, ann().With("sub", nil).With("SUB", "ann").Token()},
+			"a blank subject":         {errSubject, issuertest.For(" ").Token()},
+			"a subject of two lines":  {errSubject, issuertest.For("a\nb").Token()},
+			"a long subject":          {errSubject, issuertest.For(strings.Repeat("a", 257)).Token()},
+			"a number as subject":     {errClaims, ann().With("sub", 7).Token()},
+			"two subjects":            {errClaims, twice},
+		} {
+			f.gives(c.want, c.token, name)
+		}
+		sleep(fetchPause)
+		assert.EqualValues(f, 1, f.issuer.Fetches.Load(), "none of them is a reason to call the issuer")
+	})
+}
+
+func TestClaimsAreBoundedAndCanBeChosen(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.start()
+		token := ann().With("picture", strings.Repeat("x", maxClaims)).
+			With("n", protocol.Raw("9007199254740993")).
+			Token()
+		_, err := f.Check(f.Context(), token)
+		assert.ErrorContains(f, err, "users.claims")
+
+		settings := issuertest.Settings()
+		settings.Claims = []string{"n", "absent"}
+		f.Configure(settings)
+		user, err := f.Check(f.Context(), token)
+		require.NoError(f, err)
+		assert.Equal(f, User{ID: "ann", Claims: protocol.Raw(`{"n":9007199254740993}`)}, user)
+	})
+}
+
+func TestANewKeyWorksAtOnceAndAWithdrawnOneStops(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.start()
+		f.issuer.Publish(issuertest.KeySet("first", "second"))
+		f.gives(nil, ann().SignedBy("second"))
+
+		f.issuer.Publish(issuertest.KeySet("second"))
+		sleep(refreshEvery + fetchPause)
+		f.gives(errSignature, ann().Token())
+		f.gives(nil, ann().SignedBy("second"))
+	})
+}
+
+func TestUnknownKeysCannotHammerTheIssuer(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.start()
+		f.gives(errSignature, ann().SignedBy("forged"))
+
+		// This key is published just after that fetch, so its token must not be refused.
+		f.issuer.Publish(issuertest.KeySet("first", "second"))
+		sleep(time.Millisecond)
+		early, forged := ann().SignedBy("second"), ann().SignedBy("forged too")
+		f.gives(ErrNoKey, early)
+		f.gives(ErrNoKey, forged)
+		for i := range 200 {
+			_, err := f.Check(f.Context(), ann().SignedBy(fmt.Sprint(i)))
+			require.Error(f, err)
+			sleep(fetchPause / 100)
+		}
+		assert.LessOrEqual(f, f.issuer.Fetches.Load(), int64(4))
+		f.gives(nil, early)
+		f.gives(errSignature, forged, "other tokens do not keep it waiting")
+	})
+}
+
+func TestWhileTheIssuerIsDown(t *testing.T) {
+	run(t, func(f *fixture) {
+		token := ann().Token()
+		f.issuer.Down.Store(true)
+		f.start()
+		f.gives(ErrNoKey, token)
+
+		f.issuer.Down.Store(false)
+		sleep(fetchPause)
+		f.issuer.Down.Store(true)
+		sleep(keyLife - time.Minute)
+		f.Configure(issuertest.Settings())
+		f.gives(nil, token, "known keys serve, also after a reload")
+		f.gives(ErrNoKey, ann().SignedBy("second"))
+
+		sleep(time.Minute)
+		f.gives(ErrNoKey, token, "the keys are too old")
+	})
+}
+
+func TestAnAnswerThatIsNoKeySetWithdrawsNoKey(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.start()
+		for _, body := range []string{"<html>", "{}", `{"keys": 1}`, `{"keys": [` + strings.Repeat(" ", 1<<20) + `]}`} {
+			f.issuer.Publish([]byte(body))
+			sleep(refreshEvery)
+			f.gives(nil, ann().Token())
+		}
+		odd := `{"keys":[null,{"kty":"new"},{"kty":"oct","k":"c2VjcmV0"},`
+		f.issuer.Publish([]byte(strings.Replace(string(issuertest.KeySet("second")), `{"keys":[`, odd, 1)))
+		sleep(refreshEvery)
+		f.gives(nil, ann().SignedBy("second"))
+		assert.Len(f, f.current.Load().keys.last.Load().keys, 1)
+	})
+}
+
+func TestAnIssuerThatHangsHoldsUpChecksOnlyOnce(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.start()
+		f.issuer.Hangs.Store(true)
+		var waited time.Duration
+		for range 60 {
+			began := time.Now()
+			f.gives(ErrNoKey, ann().SignedBy("second"))
+			f.gives(nil, ann().Token())
+			waited += time.Since(began)
+			sleep(time.Second)
+		}
+		assert.Equal(f, fetchWait, waited)
+	})
+}
+
+func TestAnotherIssuerDoesNotGetTheOldKeys(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.start()
+		settings := issuertest.Settings()
+		settings.Issuer += "/other"
+		f.Configure(settings)
+		f.gives(ErrNoKey, ann().With("iss", settings.Issuer).Token())
+		f.Configure(nil)
+		f.gives(errNotConfigured, ann().Token())
+	})
+}
+
+func FuzzParseKeys(f *testing.F) {
+	f.Add(issuertest.KeySet("first"))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		keys, _ := parseKeys(body)
+		for _, key := range keys {
+			assert.True(t, key.IsPublic())
+		}
+	})
+}
