@@ -22,6 +22,7 @@ import (
 type delegateFlags struct {
 	context, to, timeout, user, idempotencyKey string
 	dryRun, noWait                             bool
+	userToken                                  userTokenSource
 }
 
 func newDelegateCommand() *cobra.Command {
@@ -43,6 +44,7 @@ output as JSON, and all else to standard error. Ctrl-C stops the wait, not the w
 	flags.StringVar(&f.timeout, "timeout", "",
 		"the `TIME` that the work may take, such as 90s or 5m (default: the capability's maximum)")
 	flags.StringVar(&f.user, "user", "", "the `ID` of the person on whose behalf it is done")
+	f.userToken.addFlag(flags)
 	flags.StringVar(&f.idempotencyKey, "idempotency-key", "",
 		"a repeat with this `KEY` gets the first delegation, and starts no other")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only say whether it would be allowed, and what would be withheld")
@@ -60,6 +62,9 @@ not ended; 8 if the sidecar cannot be reached, and 1 for any other error.`
 
 func (f *delegateFlags) run(_ context.Context, c *clientCommand, args []string) error {
 	request, err := f.request(args[0])
+	if err == nil {
+		request.UserToken, err = f.userToken.read()
+	}
 	if err == nil && f.context != "" {
 		request.Context, err = readContext(c, f.context)
 	}

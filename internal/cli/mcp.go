@@ -15,13 +15,15 @@ func newMCPCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	connection := addConnection(cmd)
+	var userToken userTokenSource
+	userToken.addFlag(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		client, err := connection.client()
 		if err != nil {
 			return err
 		}
 		streams := mcpapi.Stdio{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Log: cmd.ErrOrStderr()}
-		return mcpapi.ServeStdio(cmd.Context(), client, version(), streams)
+		return mcpapi.ServeStdio(cmd.Context(), client, userToken.read, version(), streams)
 	}
 	return cmd
 }

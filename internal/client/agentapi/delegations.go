@@ -9,6 +9,9 @@ import (
 	"imdp/internal/protocol"
 )
 
+// HeaderUserToken carries the user's token for a request that has no user_token of its own.
+const HeaderUserToken = "X-IMDP-User-Token"
+
 // Request is the body of POST /v1/delegations.
 type Request struct {
 	CapabilityID string `json:"capability_id"`
@@ -19,6 +22,8 @@ type Request struct {
 	// TimeoutSeconds may be nil, which means the capability's maximum.
 	TimeoutSeconds *int   `json:"timeout_seconds,omitzero"`
 	UserID         string `json:"user_id,omitzero"`
+	// UserToken proves the user of a root delegation to governance.
+	UserToken protocol.UserToken `json:"user_token,omitzero"`
 }
 
 // Validate checks the form of each field.
@@ -31,6 +36,7 @@ func (r *Request) Validate() *protocol.Error {
 		protocol.Require(r.Delegate == "" || protocol.ValidName(r.Delegate), "/delegate", "must be "+protocol.NameRule),
 		protocol.Require(validTimeout, "/timeout_seconds", "must be from 1 to 86400"),
 		protocol.RequireLabel(r.UserID, "/user_id"),
+		r.UserToken.Validate(),
 	)
 }
 

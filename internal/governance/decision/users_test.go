@@ -2,6 +2,7 @@ package decision_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,7 +11,6 @@ import (
 
 	govapi "imdp/internal/governance/api"
 	"imdp/internal/governance/audit"
-	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/users"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/dbtest"
@@ -46,7 +46,8 @@ func TestAVerifiedUserIsKnownDownTheChain(t *testing.T) {
 		assert.Equal(t, protocol.ReasonDenyRule, s.ask("a", hop("a", "0", "b", forUser("ann"))).ReasonCode)
 		s.allow(hop("a", "1", "b", tokenOf("ann")))
 
-		// Another replica, which knows no issuer, reads the user from the store.
+		// The next process knows no issuer, and reads the user from the store.
+		s.stop()
 		other := w.start()
 		child := other.allow(hop("a", protocol.ID("1").Child(protocol.Chain{"a", "b"}), "c", forUser("bob")))
 		terms := other.ask("c", asVerify(child)).Governance
@@ -145,28 +146,18 @@ func TestAnAssertedUserIsToldApartButStoppedAndErasedAlike(t *testing.T) {
 			[]int64{total.Delegations, total.Reported, total.Verified, total.VerifiedTokens},
 		)
 
-		assert.Equal(t, 2, s.withClaims())
+		withClaims := func() int {
+			_, body := s.local(http.MethodGet, "/v1/decisions", "")
+			return strings.Count(string(body), "payments")
+		}
+		assert.Equal(t, 2, withClaims())
 		s.answers(http.StatusOK, "POST "+govapi.PathEraseUser, `{"user_id": "ann"}`, "true")
-		assert.Zero(t, s.withClaims())
+		assert.Zero(t, withClaims())
 		for _, e := range s.audit("").Entries {
 			assert.Equal(t, audit.User{UserHash: e.UserHash}, e.User)
 		}
 		s.wholeChain()
 	})
-}
-
-// withClaims counts the stored delegations that have claims.
-func (s *server) withClaims() (n int) {
-	require.NoError(
-		s.t,
-		s.store.Requests(s.t.Context(), time.Time{}, func(d *ledger.Delegation, _ ledger.Labels) error {
-			if d.Claims != nil {
-				n++
-			}
-			return nil
-		}),
-	)
-	return n
 }
 
 func TestUsersShutOutTheFirstRelease(t *testing.T) {

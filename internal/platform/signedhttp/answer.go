@@ -53,13 +53,15 @@ func (a *Answer) Refusal(reason *protocol.Error) *protocol.Error {
 
 func (a *Answer) tryAgain() *NoAnswer {
 	reason := httpx.ReadProblem(a.Status, a.Body).Brief()
-	return &NoAnswer{Status: a.Status, RetryAfter: a.RetryAfter, Cause: errors.New(reason.Message)}
+	return &NoAnswer{Status: a.Status, Code: reason.Code, RetryAfter: a.RetryAfter, Cause: errors.New(reason.Message)}
 }
 
 // NoAnswer is the error of a call that decided nothing. The call may be made again.
 type NoAnswer struct {
 	// Status is that of an answer which was unsigned or asked for a retry. It is zero if no answer came.
-	Status     int
+	Status int
+	// Code is that of a signed answer which asked for a retry.
+	Code       protocol.Code
 	RetryAfter time.Duration
 	// Skew is how far the other side's Date header was ahead of this clock.
 	Skew time.Duration
@@ -77,6 +79,14 @@ func StatusOf(err error) int {
 		return failed.Status
 	}
 	return 0
+}
+
+// CodeOf returns the Code of the *NoAnswer in err, or "".
+func CodeOf(err error) protocol.Code {
+	if failed, ok := errors.AsType[*NoAnswer](err); ok {
+		return failed.Code
+	}
+	return ""
 }
 
 // RetryAfter returns how long the other side asked the caller to wait, or zero if err does not say.

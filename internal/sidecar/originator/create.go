@@ -46,6 +46,9 @@ func (s *Service) Create(ctx context.Context, caller Caller, sub *Submission) (*
 	if caller.Task == nil && s.draining.Load() {
 		return nil, protocol.Errorf(protocol.CodeUnavailable, "this sidecar is shutting down").RetryAfter(1)
 	}
+	if err := s.checkReplicasKeepTokens(ctx, &draft.Delegation); err != nil {
+		return nil, err
+	}
 	draft.Terms.Span = store.Span(s.opts.Tracer.Open(parentSpan))
 	p, err := s.makePlan(ctx, draft)
 	if err != nil {
@@ -102,7 +105,11 @@ func (s *Service) admit(ctx context.Context, p plan, admit store.Admission) erro
 	if p.refusal != nil {
 		return s.storeRefused(p, admit)
 	}
-	for _, lane := range []string{store.LaneGovernance, p.Delegate} {
+	lanes := []string{store.LaneGovernance, p.Delegate}
+	if p.SealedUserToken != nil {
+		lanes = append(lanes, store.LaneIssuer)
+	}
+	for _, lane := range lanes {
 		quota, err := s.takePlace(ctx, lane)
 		if err != nil {
 			return err
@@ -117,6 +124,7 @@ func (s *Service) storeRefused(p plan, admit store.Admission) error {
 	d.Outcome = protocol.Rejected(p.refusal)
 	d.EndedAt = s.store.Now()
 	d.Context = nil
+	d.SealedUserToken = nil
 	if err := s.store.Create(d, admit); err != nil {
 		return err
 	}
@@ -191,6 +199,9 @@ func (s *Service) findRepeated(
 		return nil, protocol.Errorf(protocol.CodeDelegationConflict,
 			"this Idempotency-Key was used for another request, which made %s", earlier.ID)
 	}
+	if err := s.checkRefreshedToken(ctx, earlier, draft); err != nil {
+		return nil, err
+	}
 	return s.Wait(ctx, caller, earlier.ID, 0)
 }
 
@@ -198,6 +209,10 @@ func requestDigest(request agentapi.Request) string {
 	// The context is hashed separately so that it is not copied.
 	given := request.Context
 	request.Context = nil
+	if request.UserToken != "" {
+		// A refreshed token for the same user makes the same request.
+		request.UserToken = protocol.UserToken("subject " + request.UserToken.ClaimedSubject())
+	}
 	hash := sha256.New()
 	hash.Write(protocol.Marshal(&request))
 	hash.Write(given)

@@ -66,6 +66,7 @@ func (s *Service) newDraft(caller Caller, sub *Submission) (*draft, *protocol.Er
 		// Governance takes a child's user from the root.
 		d.Terms.UserID = ""
 	}
+	s.keepUserToken(&d, sub.UserToken)
 	return &draft{Delegation: d, parent: caller.Task, context: given, request: sub}, nil
 }
 
@@ -78,6 +79,9 @@ func (s *Service) checkForm(caller Caller, sub *Submission) *protocol.Error {
 	}
 	if caller.Task != nil && sub.UserID != "" && sub.UserID != caller.Task.Terms.Governance.UserID {
 		return protocol.Invalid("/user_id", "must be left out: a sub-delegation acts for its parent's user")
+	}
+	if caller.Task != nil && sub.UserToken != "" {
+		return protocol.Invalid("/user_token", "must be left out: a sub-delegation acts for its parent's user")
 	}
 	return sub.Context.CheckNesting("a context value", s.opts.Limits.MaxNesting, 1)
 }
@@ -174,7 +178,7 @@ func (draft *draft) planFor(offer agentapi.Offer) plan {
 func (s *Service) askDryRun(ctx context.Context, p plan) (*protocol.Decision, *protocol.Error) {
 	request := governanceRequest(p.Delegation, p.capability, p.facts)
 	request.DryRun = true
-	decision, err := s.opts.Governance.Decide(ctx, request)
+	decision, err := s.decide(ctx, p.Delegation, request)
 	if err == nil {
 		return decision, nil
 	}

@@ -48,7 +48,7 @@ func (s *Service) sendStored(ctx context.Context, lane, ref string) error {
 	case d.Status.Ended():
 		// It ended after it was claimed, and its CANCEL is due in another lane.
 		return outbox.ErrNotSent
-	case lane == store.LaneGovernance:
+	case lane == store.LaneGovernance || lane == store.LaneIssuer:
 		return t.requestOnly(ctx)
 	}
 	return t.requestAndDelegate(ctx)
@@ -98,7 +98,7 @@ func (t *try) request(ctx context.Context) (allowed bool, err error) {
 		// They were read without an error when the delegation was made.
 		t.facts, _ = capability.ReadFacts(t.d.Context)
 	}
-	decision, err := t.opts.Governance.Decide(ctx, governanceRequest(t.d, capability, t.facts))
+	decision, err := t.decide(ctx, t.d, governanceRequest(t.d, capability, t.facts))
 	if err == nil && decision.Decision == protocol.Wait {
 		return false, t.awaitApproval(t.approvalOf(decision))
 	}
@@ -198,7 +198,11 @@ func (t *try) postpone(ctx context.Context, kind protocol.MessageType, from agen
 		from = agentapi.WaitingForApproval
 		_ = t.postponeRepeat(at, reason)
 	} else {
-		_ = t.store.Postpone(t.d.ID, from, at, reason)
+		if from == agentapi.WaitingForGovernance && waitsForIssuer(cause) {
+			_ = t.store.PostponeForIssuer(t.d, at, reason)
+		} else {
+			_ = t.store.Postpone(t.d.ID, from, at, reason)
+		}
 	}
 	if from != t.d.WaitingFor || reason != t.d.WaitingReason {
 		t.notifyChanged(t.d.ID, nil)

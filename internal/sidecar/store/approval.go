@@ -27,7 +27,8 @@ func (d *Delegation) NeverApproved() bool { return d.Terms.Approval != nil && d.
 // if the delegation has been allowed or has ended.
 func (s *Store) AwaitApproval(d *Delegation, askAt time.Time) (bool, error) {
 	const query = `UPDATE delegations SET lane = 'governance', send_at = NULL, terms = ?, deadline = ?, tries = ?,
-		waiting_reason = ?, ask_at = CASE notices WHEN ? THEN CAST(? AS BIGINT) ELSE ` + askFirst + ` END
+		waiting_reason = ?, user_token = NULL,
+		ask_at = CASE notices WHEN ? THEN CAST(? AS BIGINT) ELSE ` + askFirst + ` END
 		WHERE ref = ?` + notYetAllowed
 	return changed(s.db.Exec(query, protocol.Marshal(&d.Terms), millis(d.Deadline), d.Tries,
 		reasonColumn(d.WaitingReason), d.Notices, millis(askAt), string(d.ID)))
@@ -46,7 +47,7 @@ func (s *Store) NoteDecision(originator string, id protocol.ID) error {
 // reports false if the delegation has been allowed already or has ended.
 func (s *Store) Approved(d *Delegation) (bool, error) {
 	const query = `UPDATE delegations SET waiting_for = 'peer', lane = delegate, send_at = ?, allowed_at = ?, terms = ?,
-		deadline = ?, tries = 0, waiting_reason = NULL WHERE ref = ?` + notYetAllowed
+		deadline = ?, tries = 0, waiting_reason = NULL, user_token = NULL WHERE ref = ?` + notYetAllowed
 	now := millis(s.Now())
 	return changed(s.db.Exec(query, now, now, protocol.Marshal(&d.Terms), millis(d.Deadline), string(d.ID)))
 }

@@ -51,6 +51,8 @@ type Delegation struct {
 	Late     *protocol.Outcome
 	// Context is filled only by DelegationToSend.
 	Context protocol.Raw
+	// SealedUserToken is also filled only there. It is deleted once governance has answered.
+	SealedUserToken []byte
 }
 
 // Terms are fixed when a delegation is made, so that a repeated message is the same as the first. Only Approval comes
@@ -62,6 +64,8 @@ type Terms struct {
 	TimeoutSeconds int      `json:"timeout,omitzero"`
 	UserID         string   `json:"user,omitzero"`
 	CallbackURL    string   `json:"callback,omitzero"`
+	// UserTokenSHA256 is set if the caller gave a user_token. The delegation then goes on only for a verified user.
+	UserTokenSHA256 string `json:"user_token,omitzero"`
 	// RequestSHA256 shows whether a request with the same Idempotency-Key is a repeat or a different request.
 	RequestSHA256 string `json:"request,omitzero"`
 	Span          Span   `json:"span,omitzero"`
@@ -93,8 +97,9 @@ const (
 		CASE WHEN ended_at IS NULL THEN waiting_reason END, created_at, deadline, ended_at, send_at, tries,
 		COALESCE(record_owed, 0), result_sha256, late IS NOT NULL, ` + delegationSize + `, terms, outcome`
 
-	selectBrief    = `SELECT ` + briefColumns + ` FROM delegations `
-	selectToSend   = `SELECT ` + briefColumns + `, CASE WHEN ended_at IS NULL THEN payload END FROM delegations `
+	selectBrief  = `SELECT ` + briefColumns + ` FROM delegations `
+	selectToSend = `SELECT ` + briefColumns + `, CASE WHEN ended_at IS NULL THEN payload END, user_token
+		FROM delegations `
 	selectComplete = `SELECT ` + briefColumns + `, children, progress, withheld, late,
 		CASE WHEN ended_at IS NOT NULL THEN payload END FROM delegations `
 )
@@ -116,7 +121,7 @@ func scanBrief(row sqldb.Row) (*Delegation, error) {
 
 func scanToSend(row sqldb.Row) (*Delegation, error) {
 	d := &Delegation{}
-	return d, row.Scan(d.briefTargets((*[]byte)(&d.Context))...)
+	return d, row.Scan(d.briefTargets((*[]byte)(&d.Context), &d.SealedUserToken)...)
 }
 
 func scanComplete(row sqldb.Row) (*Delegation, error) {

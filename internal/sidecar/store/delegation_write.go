@@ -84,8 +84,8 @@ func (s *Store) insertChild(tx sqldb.Tx, d *Delegation, admit Admission) (refusa
 func (s *Store) insert(to execer, d *Delegation, admit Admission) (refusal, err error) {
 	const query = `INSERT INTO delegations (ref, originator, delegate, capability_id, parent, idempotency_key,
 			status, waiting_for, created_at, deadline, ended_at, lane, send_at, record_owed, recorder,
-			terms, outcome, withheld, payload)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`
+			terms, outcome, withheld, payload, user_token)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`
 	var outcome []byte
 	var recordOwed any
 	if d.Status.Ended() {
@@ -101,7 +101,7 @@ func (s *Store) insert(to execer, d *Delegation, admit Admission) (refusal, err 
 		string(d.ID), d.Originator, d.Delegate, d.CapabilityID, nullable(string(d.Parent)), nullable(key),
 		string(d.Status), string(d.WaitingFor), millis(d.CreatedAt), millis(d.Deadline), millis(d.EndedAt),
 		cmp.Or(admit.Lane, d.Delegate), millis(d.SendAt), recordOwed, epoch,
-		protocol.Marshal(&d.Terms), outcome, jsonList(d.Withheld), []byte(d.Context),
+		protocol.Marshal(&d.Terms), outcome, jsonList(d.Withheld), []byte(d.Context), d.SealedUserToken,
 	))
 	if !stored {
 		return protocol.Errorf(protocol.CodeUnavailable,
@@ -112,7 +112,12 @@ func (s *Store) insert(to execer, d *Delegation, admit Admission) (refusal, err 
 
 // freesKey reports whether the same request is worth making again after this outcome.
 func freesKey(o *protocol.Outcome) bool {
-	return o.Status == protocol.StatusRejected && o.Error != nil && o.Error.Retryable
+	if o.Status != protocol.StatusRejected || o.Error == nil {
+		return false
+	}
+	// A request that was refused for its user can succeed with a new token.
+	reason := o.Error.ReasonCode
+	return o.Error.Retryable || reason == protocol.ReasonUserToken || reason == protocol.ReasonUserRequired
 }
 
 // reasonColumn encodes a waiting reason as JSON, because PostgreSQL's text cannot hold every string.
@@ -125,7 +130,7 @@ func reasonColumn(reason string) []byte {
 
 // Allowed notes that governance has allowed a delegation. It reports false unless the delegation was PENDING.
 func (s *Store) Allowed(id protocol.ID) (bool, error) {
-	return changed(s.db.Exec(`UPDATE delegations SET waiting_for = 'peer', lane = delegate
+	return changed(s.db.Exec(`UPDATE delegations SET waiting_for = 'peer', lane = delegate, user_token = NULL
 		WHERE ref = ? AND status = 'PENDING'`, string(id)))
 }
 
@@ -134,14 +139,15 @@ func (s *Store) Allowed(id protocol.ID) (bool, error) {
 func (s *Store) Postpone(id protocol.ID, waitingFor agentapi.WaitingFor, at time.Time, reason string) error {
 	set := `lane = CASE waiting_for WHEN 'peer' THEN delegate ELSE 'governance' END`
 	if waitingFor == agentapi.WaitingForPeer {
-		set = `lane = delegate, waiting_for = 'peer'`
+		set = `lane = delegate, waiting_for = 'peer', user_token = NULL`
 	}
 	_, err := s.db.Exec(`UPDATE delegations SET `+set+`, send_at = ?, waiting_reason = ?, tries = tries + 1
 		WHERE ref = ? AND status = 'PENDING'`, millis(at), reasonColumn(reason), string(id))
 	return err
 }
 
-const setRunning = `UPDATE delegations SET status = 'RUNNING', waiting_for = '', send_at = NULL, payload = NULL`
+const setRunning = `UPDATE delegations SET status = 'RUNNING', waiting_for = '', send_at = NULL, payload = NULL,
+	user_token = NULL`
 
 // Accepted makes a PENDING delegation RUNNING, and deletes its context. It reports whether it did.
 func (s *Store) Accepted(id protocol.ID) (bool, error) {
@@ -208,7 +214,7 @@ func (s *Store) endIf(
 	d.Size = int64(len(briefJSON) + len(children) + len(data))
 
 	query := `UPDATE delegations SET status = ?, waiting_for = '', ended_at = ?, lane = ?, send_at = ?, tries = 0,
-		record_owed = ?, recorder = ?, result_sha256 = ?, outcome = ?, children = ?, payload = ?`
+		record_owed = ?, recorder = ?, result_sha256 = ?, outcome = ?, children = ?, payload = ?, user_token = NULL`
 	if freesKey(&outcome) {
 		query += `, idempotency_key = NULL`
 	}
@@ -236,6 +242,7 @@ func (d Delegation) endedWith(outcome protocol.Outcome, now time.Time) *Delegati
 	d.WaitingFor = ""
 	d.WaitingReason = ""
 	d.Context = nil
+	d.SealedUserToken = nil
 	d.SendAt = time.Time{}
 	return &d
 }

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -59,6 +60,7 @@ func (a *API) useSubmission(w http.ResponseWriter, r *http.Request, use func(*or
 		if err := protocol.UnmarshalStrict(body, &sub.Request); err != nil {
 			return err
 		}
+		sub.UserToken = cmp.Or(sub.UserToken, protocol.UserToken(r.Header.Get(agentapi.HeaderUserToken)))
 		return use(&sub)
 	})
 }

@@ -125,18 +125,25 @@ func (t *target) submission(given protocol.Raw, opts *options, meta mcp.Meta) (*
 		Delegate:       cmp.Or(t.delegate, opts.Delegate),
 		TimeoutSeconds: opts.timeout,
 	}}
-	// These two are in _meta because the client's program sets them, and its model must not.
+	// These are in _meta because the client's program sets them, and its model must not.
 	if parent, _ := meta["traceparent"].(string); protocol.ValidLabel(parent) {
 		submission.Traceparent = parent
 	}
-	switch user := meta["imdp/user_id"].(type) {
-	case nil:
-	case string:
-		submission.UserID = user
-	default:
-		return nil, protocol.Invalid("/_meta/imdp~1user_id", "must be a string")
+	user, badUser := metaText(meta, "user_id")
+	token, badToken := metaText(meta, "user_token")
+	if err := protocol.First(badUser, badToken); err != nil {
+		return nil, err
 	}
+	submission.UserID = user
+	submission.UserToken = protocol.UserToken(token)
 	return submission, nil
+}
+
+// metaText returns one of imdp's own members of _meta, or "" if it is absent.
+func metaText(meta mcp.Meta, name string) (string, *protocol.Error) {
+	value := meta["imdp/"+name]
+	text, isText := value.(string)
+	return text, protocol.Require(isText || value == nil, "/_meta/imdp~1"+name, "must be a string")
 }
 
 // useHandle collects or cancels a delegation. If the client cancels the call, the delegation goes on, because the

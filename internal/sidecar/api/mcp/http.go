@@ -13,8 +13,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/rs/zerolog"
 
+	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/httpx"
+	"imdp/internal/protocol"
 	"imdp/internal/sidecar/originator"
 )
 
@@ -102,6 +104,7 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 		originator:  h.opts.Originator,
 		identify:    func(ctx context.Context) (originator.Caller, error) { return h.opts.Caller(ctx, token) },
 		traceparent: r.Header.Get("Traceparent"),
+		userToken:   protocol.UserToken(r.Header.Get(agentapi.HeaderUserToken)),
 		log:         &h.opts.Log,
 	}
 	var err error

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"time"
@@ -35,6 +36,7 @@ type inProcess struct {
 	// identify checks the request's token again.
 	identify    func(context.Context) (originator.Caller, error)
 	traceparent string
+	userToken   protocol.UserToken
 	log         *zerolog.Logger
 }
 
@@ -50,6 +52,7 @@ func (p *inProcess) create(ctx context.Context, sub *originator.Submission) (*ag
 	if sub.Traceparent == "" {
 		sub.Traceparent = p.traceparent
 	}
+	sub.UserToken = cmp.Or(sub.UserToken, p.userToken)
 	return p.public(p.originator.Create(ctx, p.caller, sub))
 }
 
@@ -75,7 +78,10 @@ func (p *inProcess) public(d *agentapi.Delegation, err error) (*agentapi.Delegat
 }
 
 // remote is a sidecar that is reached through its local API.
-type remote struct{ client *localclient.Client }
+type remote struct {
+	client    *localclient.Client
+	userToken UserTokenFunc
+}
 
 func (r remote) offers(ctx context.Context, all bool) ([]agentapi.Offer, error) {
 	list, err := localclient.Get[agentapi.Capabilities](ctx, r.client, "/v1/capabilities?all="+strconv.FormatBool(all))
@@ -86,6 +92,12 @@ func (r remote) offers(ctx context.Context, all bool) ([]agentapi.Offer, error) 
 }
 
 func (r remote) create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error) {
+	if sub.UserToken == "" {
+		var err error
+		if sub.UserToken, err = r.userToken(); err != nil {
+			return nil, protocol.Errorf(protocol.CodeInvalidMessage, "%s", err)
+		}
+	}
 	opts := localclient.Options{IdempotencyKey: sub.IdempotencyKey, Traceparent: sub.Traceparent, Lenient: sub.Lenient}
 	return r.client.Delegate(ctx, &sub.Request, opts)
 }

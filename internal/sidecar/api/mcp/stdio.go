@@ -29,9 +29,14 @@ type Stdio struct {
 	Out, Log io.Writer
 }
 
+// UserTokenFunc returns the user's token, or "". It is called for each delegation, so that the token can be refreshed.
+type UserTokenFunc func() (protocol.UserToken, error)
+
 // ServeStdio serves one client until it leaves or ctx ends. Neither of these cancels a delegation.
-func ServeStdio(ctx context.Context, client *localclient.Client, version string, streams Stdio) error {
-	return serveLines(ctx, remote{client}, version, streams)
+func ServeStdio(
+	ctx context.Context, client *localclient.Client, userToken UserTokenFunc, version string, streams Stdio,
+) error {
+	return serveLines(ctx, remote{client, userToken}, version, streams)
 }
 
 func serveLines(ctx context.Context, via sidecar, version string, streams Stdio) error {

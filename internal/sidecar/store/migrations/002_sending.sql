@@ -11,3 +11,6 @@ CREATE INDEX contracts_used ON contracts (used_until);
 
 -- 0 for a replica of an older version, which uses contracts without setting used_until.
 ALTER TABLE replicas ADD COLUMN marks_contracts INTEGER NOT NULL DEFAULT 0;
+
+-- The user's token, encrypted, until governance has answered the REQUEST.
+ALTER TABLE delegations ADD COLUMN user_token BYTES;
