@@ -55,7 +55,7 @@ func TestAVerifiedUserIsKnownDownTheChain(t *testing.T) {
 		assert.True(t, terms.UserVerified)
 
 		child.UserToken = issuertest.For("bob").Token()
-		assert.Equal(t, http.StatusBadRequest, s.post("b", protocol.TypeRequest, protocol.Marshal(child)).Status)
+		assert.Equal(t, http.StatusBadRequest, other.post("b", protocol.TypeRequest, protocol.Marshal(child)).Status)
 	})
 }
 
