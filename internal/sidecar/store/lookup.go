@@ -1,8 +1,8 @@
 package store
 
 import (
-	"cmp"
 	"context"
+	"sync"
 
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/sqldb"
@@ -13,10 +13,9 @@ import (
 type lookup[T any] struct {
 	db        *sqldb.DB
 	selection string
-	// scan must read the ref before any column that can be damaged, so that a damaged row fails only its own reads.
-	scan  func(sqldb.Row) (*T, error)
-	refOf func(*T) string
-	reads async.Coalescer[*rowRead[T]]
+	scan      func(sqldb.Row) (*T, error)
+	refOf     func(*T) string
+	reads     async.Coalescer[*rowRead[T]]
 }
 
 type rowRead[T any] struct {
@@ -31,33 +30,34 @@ func (l *lookup[T]) get(ctx context.Context, ref string) (*T, error) {
 	if err := l.reads.Do(ctx, read, 1, sqldb.MaxInList, l.query); err != nil {
 		return nil, err
 	}
-	if read.err != nil {
-		return nil, read.err
-	}
-	return read.row, nil
+	return read.row, read.err
 }
 
 func (l *lookup[T]) query(ctx context.Context, reads []*rowRead[T]) {
 	refs := make([]any, len(reads))
-	byRef := make(map[string][]*rowRead[T], len(reads))
 	for i, read := range reads {
 		refs[i] = read.ref
-		byRef[read.ref] = append(byRef[read.ref], read)
 	}
 	in, args := sqldb.InList(refs)
-	err := l.db.Read(ctx).Query(func(row sqldb.Row) error {
-		found, err := l.scan(row)
-		waiting := byRef[l.refOf(found)]
-		if len(waiting) == 0 {
-			return err
+	rows, err := sqldb.Select(l.db.Read(ctx), l.scan, l.selection+`WHERE ref`+in, args...)
+	if err != nil && len(reads) > 1 {
+		// A damaged row must fail only its own reads.
+		var alone sync.WaitGroup
+		for _, read := range reads {
+			alone.Go(func() { l.query(ctx, []*rowRead[T]{read}) })
 		}
-		for _, read := range waiting {
-			// Each caller gets a copy, whose fields it may change.
-			read.row, read.err = new(*found), err
-		}
-		return nil
-	}, l.selection+`WHERE ref`+in, args...)
+		alone.Wait()
+		return
+	}
+	byRef := make(map[string]*T, len(rows))
+	for _, row := range rows {
+		byRef[l.refOf(row)] = row
+	}
 	for _, read := range reads {
-		read.err = cmp.Or(read.err, err)
+		read.err = err
+		if row := byRef[read.ref]; row != nil {
+			// Each caller gets a copy, whose fields it may change.
+			read.row = new(*row)
+		}
 	}
 }

@@ -28,6 +28,8 @@ func TestReadsThatShareAQuery(t *testing.T) {
 		require.NoError(t, reads[2].err)
 		assert.Equal(t, sound.Ref, reads[2].row.Ref)
 		assert.Equal(t, reads[2].row, reads[3].row)
+		s.tasks.query(t.Context(), reads[1:])
+		assert.Nil(t, reads[1].row)
 		assert.NotSame(t, reads[2].row, reads[3].row)
 
 		var readers sync.WaitGroup
