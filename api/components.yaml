@@ -96,7 +96,8 @@ components:
       description: The five statuses of RFC-013 section 6.3.}
     Verdict: {type: string, enum: [ALLOW, DENY, WAIT]}
     ReasonCode: {type: string, enum: [NO_RULE, CONTEXT_TYPE, CONSENT_TIER, MODEL, BUDGET, RATE, CHAIN, NOT_REQUESTED,
-      SUSPENDED, CONDITION, DENY_RULE, APPROVAL_REQUIRED, APPROVAL_DENIED, APPROVAL_EXPIRED,
+      SUSPENDED, USER_TOKEN, USER_REQUIRED,
+      CONDITION, DENY_RULE, APPROVAL_REQUIRED, APPROVAL_DENIED, APPROVAL_EXPIRED,
       APPROVAL_LIMIT]}
     Facts: {type: object, maxProperties: 16, description: "Values from the scoped context, by name. At most 4 KiB."}
     Context: {type: object, description: Values keyed by context type. Numbers and strings travel as they were written.}
@@ -119,7 +120,7 @@ components:
           type: string
           enum: [INVALID_MESSAGE, UNSUPPORTED_VERSION, AUTHENTICATION_FAILED, FORBIDDEN, NOT_FOUND,
             DELEGATION_CONFLICT, CONFLICT, TASK_ENDED,
-            LIMIT_EXCEEDED, CHILD_LIMIT, OVERLOADED, GOVERNANCE_UNAVAILABLE, UNAVAILABLE]
+            LIMIT_EXCEEDED, CHILD_LIMIT, OVERLOADED, GOVERNANCE_UNAVAILABLE, ISSUER_UNAVAILABLE, UNAVAILABLE]
         retryable: {type: boolean}
         retry_after_seconds: {$ref: "#/components/schemas/Count"}
         details: {$ref: "#/components/schemas/Details"}
@@ -193,6 +194,7 @@ components:
       properties:
         app_id: {$ref: "#/components/schemas/Name"}
         user_id: {type: string}
+        user_verified: {type: boolean, description: Governance took user_id from a token that it checked. Absent if not.}
         max_tokens: {type: integer, minimum: 0,
           description: What was reserved. Absent if neither capability nor budget names a figure.}
         models: {type: array, items: {type: string}}

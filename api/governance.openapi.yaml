@@ -449,6 +449,7 @@ components:
         models: {type: array, maxItems: 256, items: {type: string}}
         consent_tier: *count
         user_id: {type: string, maxLength: 256}
+        user_token: {type: string, maxLength: 16384, description: "The user's JWT. Only in the REQUEST of a root."}
         context_sha256: &digest {$ref: "components.yaml#/components/schemas/Digest"}
         inputs_sha256: *digest
         facts: {$ref: "components.yaml#/components/schemas/Facts"}
@@ -466,6 +467,7 @@ components:
         rule_id: {type: string}
         retry_after_seconds: *count
         governance: {$ref: "components.yaml#/components/schemas/Governance"}
+        verified_user_id: {type: string, description: "In a dry run, the subject of a valid user_token."}
         stopped:
           type: boolean
           description: The REQUEST was allowed or waited before. Its work may have begun, so the sender must cancel it.
@@ -660,6 +662,7 @@ components:
         user_hash: *digest
         user_id: {type: string, description: Absent once erased.}
         user_salt: {type: string, description: Absent once erased.}
+        user_verified: {type: boolean}
         hash: *digest
     AuditPage:
       type: object
@@ -691,6 +694,8 @@ components:
         reserved_tokens: *count
         reported_tokens: *count
         assumed_tokens: *count
+        verified: *count
+        verified_tokens: *count
     Usage:
       type: object
       description: "`total` covers the groups of all pages."

@@ -26,7 +26,9 @@ paths:
           in: header
           schema: {type: string, maxLength: 256}
           description: A repeat gets the first delegation,
-            and another body gets 409. A retryable rejection frees the key.
+            and another body gets 409. A retryable rejection frees the key, and so does a denial for its user_token.
+        - {name: X-IMDP-User-Token, in: header, schema: {type: string, maxLength: 16384},
+          description: The user_token of a body that has none.}
         - name: Prefer
           in: header
           schema: {type: string}
@@ -289,6 +291,8 @@ components:
         timeout_seconds: {type: integer, minimum: 1, maximum: 86400,
           description: "If absent, the capability's maximum, which does not count a wait for approval."}
         user_id: {type: string, maxLength: 256}
+        user_token: {type: string, maxLength: 16384,
+          description: "The user's JWT, which governance checks. Only for a root. It is never shown again."}
     Summary:
       type: object
       required: [delegation_id, originator, delegate, capability_id, delegation_depth, status, duration_ms,

@@ -95,6 +95,9 @@ var denialFixes = map[protocol.ReasonCode]string{
 		"or raise approval.expires in that rule of {originator}",
 	protocol.ReasonApprovalLimit: "decide some of `imdp approvals`; " +
 		"or raise max_waiting_approvals of {originator} in the policy",
+	protocol.ReasonUserToken: "send a current token of the issuer and for the audience that `users` names " +
+		"in governance's config",
+	protocol.ReasonUserRequired: "send the user's JWT as user_token, or with `imdp delegate --user-token-file`",
 	protocol.ReasonSuspended: "`imdp suspensions` with governance's config says who suspended it and why; " +
 		"`imdp resume` lifts that",
 	protocol.ReasonNotRequested: "{from} and {to} must use the same governance server, " +
