@@ -116,7 +116,7 @@ func TestWorkWaitsForApproval(t *testing.T) {
 	})
 	m.Run(t, "a sender changes one byte of an approved context", func(t *testing.T, m *meshtest.Mesh) {
 		const shown, changed = `{"input":{"amount":900,"to":"1"}}`, `{"input":{"amount":900,"to":"2"}}`
-		offer := meshtest.Read[agentapi.Capabilities](m, a.Client, "/v1/capabilities").Capabilities[1]
+		offer := meshtest.Read[agentapi.Capabilities](m, a.Client, "/v1/capabilities").Capabilities[0]
 		require.Equal(t, "refund", offer.ID)
 		// approve has `shown` approved, and returns a DELEGATE with the given context under that approval.
 		approve := func(sent string) testpeer.Object {
