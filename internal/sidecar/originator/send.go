@@ -69,7 +69,7 @@ func (t *try) requestOnly(ctx context.Context) error {
 
 // requestAndDelegate is a try in the peer's lane.
 func (t *try) requestAndDelegate(ctx context.Context) error {
-	if t.d.WaitingFor != agentapi.WaitingForGovernance {
+	if t.d.WaitingFor == agentapi.WaitingForPeer {
 		return t.delegate(ctx)
 	}
 	if allowed, _ := t.request(ctx); !allowed {
