@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"net/http"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -57,7 +58,10 @@ func conditions(b *bench) {
 	judged := startOrderMesh(b, orderFacts, denyList())
 	results := b.interleave(busyClients,
 		startOrderMesh(b, "", "").system, startOrderMesh(b, orderFacts, "").system, judged.system)
-	denied := post(delegateAndWait, delegation("echo", orderContext("7")), expect(`"REJECTED"`, "rule last denies"))
+	denied := func(c *client, _ []byte) error {
+		answer, err := c.call(http.MethodPost, delegateAndWait, []byte(delegation("echo", orderContext("7"))))
+		return holds(answer, "rule last denies", err)
+	}
 	measure(b, localAPI(judged.nodes[0]).doing("the last condition", denied, 0), counted(1, 1))
 
 	b.table("mesh", "jobs/s", "p50 ms", "p99 ms", "CPU µs/job")
