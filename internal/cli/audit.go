@@ -9,7 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
@@ -170,39 +172,21 @@ func readAuditLog(ctx context.Context, server *connection, each func(entry []byt
 	if err != nil {
 		return audit.Head{}, err
 	}
-	type fetched struct {
-		page *audit.Page[protocol.Raw]
-		err  error
-	}
-	fetch := func(after int64) <-chan fetched {
-		done := make(chan fetched, 1)
-		go func() {
-			ctx, cancel := context.WithTimeout(ctx, callTimeout)
-			defer cancel()
-			page, err := localclient.Get[audit.Page[protocol.Raw]](ctx, client,
-				fmt.Sprintf("%s?after=%d&limit=%d", govapi.PathAudit, after, govapi.MaxPage))
-			done <- fetched{page, err}
-		}()
-		return done
-	}
-	// The next page is requested before this one is processed, so the server and this command work at the same time.
-	for next := fetch(0); ; {
-		got := <-next
-		if got.err != nil {
-			return audit.Head{}, governanceFault(client, got.err)
+	var head audit.Head
+	query := url.Values{"limit": {strconv.Itoa(govapi.MaxPage)}}
+	next := func(page *audit.Page[protocol.Raw]) int64 { return page.Next }
+	for page, err := range pagesOf(ctx, client, govapi.PathAudit, query, next) {
+		if err != nil {
+			return audit.Head{}, governanceFault(client, err)
 		}
-		if got.page.Next != 0 {
-			next = fetch(got.page.Next)
-		}
-		for _, entry := range got.page.Entries {
+		for _, entry := range page.Entries {
 			if err := each(entry); err != nil {
 				return audit.Head{}, err
 			}
 		}
-		if got.page.Next == 0 {
-			return got.page.Head, nil
-		}
+		head = page.Head
 	}
+	return head, nil
 }
 
 func governanceFault(client *localclient.Client, err error) error {

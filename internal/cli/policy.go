@@ -6,15 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"imdp/internal/cli/policytest"
 	"imdp/internal/cli/render"
 	"imdp/internal/cli/replay"
-	"imdp/internal/client/localclient"
 	govapi "imdp/internal/governance/api"
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/policy"
@@ -141,16 +138,19 @@ Budgets, rates and suspensions are not replayed.`,
 			return err
 		}
 		r := replay.New(p, limit)
-		// Each page has a time limit, and the whole has none.
-		err = readPastDecisions(c.Context(), c.client, query, r.Add)
-		if isNotFound(err) {
-			return fmt.Errorf("%s has no past decisions: it is a sidecar, or an older governance server", c.client.URL)
+		next := func(page *decision.PastPage) int64 { return page.Next }
+		for page, err := range pagesOf(c.Context(), c.client, govapi.PathDecisions, query, next) {
+			if isNotFound(err) {
+				return fmt.Errorf("%s is a sidecar, or a governance server too old for a replay", c.client.URL)
+			}
+			if err != nil {
+				return err
+			}
+			r.Add(page)
 		}
-		if err == nil {
-			report := r.Report()
-			c.show(report, func() { render.Replay(c.out, report) })
-		}
-		return err
+		report := r.Report()
+		c.show(report, func() { render.Replay(c.out, report) })
+		return nil
 	})
 	c.ValidArgsFunction = nil
 	c.addLedgerFilters()
@@ -159,22 +159,4 @@ Budgets, rates and suspensions are not replayed.`,
 	_ = since.Value.Set(since.DefValue) // Any text is a valid string.
 	c.Flags().IntVar(&limit, "limit", 100, "list at most this `NUMBER` of changes; all are counted")
 	return c.Command
-}
-
-func readPastDecisions(
-	ctx context.Context, client *localclient.Client, query url.Values, each func(*decision.PastPage),
-) error {
-	for {
-		bounded, cancel := context.WithTimeout(ctx, callTimeout)
-		page, err := localclient.Get[decision.PastPage](bounded, client, govapi.PathDecisions+"?"+query.Encode())
-		cancel()
-		if err != nil {
-			return err
-		}
-		each(page)
-		if page.Next == 0 {
-			return nil
-		}
-		query.Set("after", strconv.FormatInt(page.Next, 10))
-	}
 }

@@ -90,9 +90,10 @@ func replay(b *bench) {
 		return exec.Command(meshtest.Binary(b), "policy", "replay", filepath.Join(m.files.Dir, "new.yaml"),
 			"--config", governance.Config)
 	}
-	cmd, start := newCommand(), time.Now()
+	server := []process{{governance.ID, governance.PID()}}
+	cmd, start, before := newCommand(), time.Now(), cpuTimes(b, server)[0]
 	out, err := cmd.CombinedOutput()
-	took := time.Since(start)
+	took, serverCPU := time.Since(start), cpuTimes(b, server)[0]-before
 	require.NoError(b, holds(out, fmt.Sprintf("Judged %s decisions, of which %[1]s would change.", stored), err))
 
 	live := localAPI(m.nodes[0]).doing("imdp", m.job, 0)
@@ -102,12 +103,8 @@ func replay(b *bench) {
 	during := measure(b, live, closedLoop(1, took))
 	require.NoError(b, again.Wait())
 
-	b.table("seconds", "CPU seconds of the command", "p99 ms of one client alone", "and during a replay")
-	b.row(
-		took.Seconds(),
-		(cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(),
-		alone.p99(),
-		during.p99(),
-	)
+	b.table("seconds", "the command's CPU seconds", "governance's", "p99 ms of one client alone", "and during a replay")
+	commandCPU := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	b.row(took.Seconds(), commandCPU.Seconds(), serverCPU.Seconds(), alone.p99(), during.p99())
 	b.atMost("time to replay "+stored+" decisions", took.Seconds(), 10, " s")
 }
