@@ -2,6 +2,10 @@ package condition
 
 import (
 	"cmp"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
 
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
@@ -18,6 +22,8 @@ func equal(a, b ref.Val) ref.Val {
 		return mismatch(k, kindOf(b))
 	case k == kindNumber:
 		return order(a, b, func(sign int) bool { return sign == 0 })
+	case a == anyNumber || b == anyNumber:
+		return types.Bool(isNumberType(a) && isNumberType(b))
 	case k == kindList:
 		return equalLists(a.(traits.Lister), b.(traits.Lister))
 	case k == kindMap:
@@ -26,6 +32,22 @@ func equal(a, b ref.Val) ref.Val {
 		return equal(a.(*types.Optional).GetValue(), b.(*types.Optional).GetValue())
 	}
 	return a.Equal(b)
+}
+
+// anyNumber is what the word double stands for. A whole fact is an int, and `type(facts.x) == double && facts.x > 500`
+// must not be false for it.
+var anyNumber ref.Val = types.NewOpaqueType("double")
+
+func widenDouble(v ref.Val) ref.Val {
+	if v == types.DoubleType {
+		return anyNumber
+	}
+	return v
+}
+
+func isNumberType(v ref.Val) bool {
+	t, ok := v.(*types.Type)
+	return ok && (v == anyNumber || kindOfType(t) == kindNumber)
 }
 
 func notEqual(a, b ref.Val) ref.Val {
@@ -73,12 +95,19 @@ func both(a, b ref.Val) ref.Val {
 	return b
 }
 
-// inList is `in`. It is the same as comparing with each item, and joining the results by ||.
-func inList(value, list ref.Val) ref.Val {
-	items, ok := list.(traits.Lister)
-	if !ok {
-		return requireList(list)
+// contains is `in`.
+func contains(value, container ref.Val) ref.Val {
+	switch items := container.(type) {
+	case traits.Lister:
+		return inList(value, items)
+	case traits.Mapper:
+		return inObject(value, items)
 	}
+	return failure("a list or an object is needed, and the value is %s", kindOf(container))
+}
+
+// inList is the same as comparing with each item, and joining the results by ||.
+func inList(value ref.Val, items traits.Lister) ref.Val {
 	var result ref.Val = types.False
 	for i := range items.Size().(types.Int) {
 		same := equal(value, items.Get(i))
@@ -90,6 +119,18 @@ func inList(value, list ref.Val) ref.Val {
 		}
 	}
 	return result
+}
+
+// inObject is inMap for a value that the author may have taken for a list. Many agents read {"0": "x"} as ["x"], so
+// it must not seem to have no "x".
+func inObject(key ref.Val, object traits.Mapper) ref.Val {
+	found := inMap(key, object)
+	if found == types.False && slices.ContainsFunc(keysOf(object), func(other ref.Val) bool {
+		return equal(key, object.Get(other)) == types.True
+	}) {
+		return failure("`in` finds a value of an object, and no such key; use has() or keys() if a key is meant")
+	}
+	return found
 }
 
 // inMap is `in` for an operand that is certain to be a map.
@@ -114,14 +155,24 @@ func order(a, b ref.Val, test func(sign int) bool) ref.Val {
 		}
 		return types.Bool(test(sign))
 	}
-	if k == kindString {
-		// Both may be numbers in quotes, and as text "1000" comes before "900".
-		return failure("two strings are put in order; convert them with double() or timestamp()")
+	if isQuotedNumber(a) || isQuotedNumber(b) {
+		// As text, "1000" comes before "900".
+		return failure("a number in quotes is put in order; convert it with double()")
 	}
-	if k != kindTimestamp && k != kindDuration {
+	comparer, ok := a.(traits.Comparer)
+	if !ok {
 		return failure("%s has no order", k)
 	}
-	return types.Bool(test(int(a.(traits.Comparer).Compare(b).(types.Int))))
+	return types.Bool(test(int(comparer.Compare(b).(types.Int))))
+}
+
+func isQuotedNumber(v ref.Val) bool {
+	text, ok := v.(types.String)
+	if !ok {
+		return false
+	}
+	_, err := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
+	return !errors.Is(err, strconv.ErrSyntax)
 }
 
 // compareNumbers compares decimal values. CEL would round a large integer to a double first. It fails for NaN and the

@@ -52,7 +52,9 @@ func outcome(c *condition.Condition, in *condition.Input) string {
 func TestEvaluation(t *testing.T) {
 	const (
 		stringAndNumber = "a string is compared with a number"
-		notAList        = "a list is needed, and the value is an object"
+		notAList        = "a list is needed, and the value is an object; use keys() if its keys are meant"
+		notAKey         = "`in` finds a value of an object, and no such key; use has() or keys() if a key is meant"
+		quotedNumber    = "a number in quotes is put in order; convert it with double()"
 	)
 	for _, c := range []struct{ text, x, want string }{
 		{`facts.x > 500`, `500.01`, "true"},
@@ -80,7 +82,12 @@ func TestEvaluation(t *testing.T) {
 		{`facts.x in {"a": 1}`, `1`, "a number is compared with a string"},
 		{`"a" in facts.x`, `["b", 1]`, stringAndNumber},
 		{`"a" in facts.x`, `[1, "a"]`, "true"},
-		{`"a" in facts.x`, `{"0": "a"}`, notAList},
+		{`"a" in facts.x && !("b" in facts.x)`, `{"a": "a", "c": 1}`, "true"},
+		{`"a" in facts.x`, `{"0": "a"}`, notAKey},
+		{`1 in facts.x`, `{"1": 1}`, "a number is compared with a string"},
+		{`"a" in facts.x`, `"a"`, "a list or an object is needed, and the value is a string"},
+		{`"admin" in user.claims.roles && user.claims.roles.exists(r, r == "admin")`, `1`, "true"},
+		{`facts.x.all(k, facts.x[k] < 5)`, `{"a": 1, "b": 9}`, "false"},
 		{`"a" in facts.x.keys()`, `{"a": 1}`, "true"},
 		{`"a" in facts.x.keys()`, `["a"]`, "keys() is applied to a list"},
 		{`facts.x == [1, 2]`, `["1", 2]`, stringAndNumber},
@@ -90,6 +97,8 @@ func TestEvaluation(t *testing.T) {
 		{`facts.x.exists(i, i == 9)`, `["9"]`, stringAndNumber},
 		{`facts.x.exists(i, i == "a")`, `{"0": "a"}`, notAList},
 		{`facts.x.all(i, i != 9)`, `[1, "9"]`, stringAndNumber},
+		{`user.claims.groups.exists(g, facts.x.contains(g))`, `"to finance"`, "true"},
+		{`"team" in (facts.x ? delegate.labels : originator.labels)`, `true`, "true"},
 		{`facts.x.exists_one(i, i > 1)`, `[1, 2]`, "true"},
 		{`size(facts.x.filter(i, i == 9)) > 0`, `["9"]`, stringAndNumber},
 		{`facts.x.map(i, i.n * 2) == [2, 5]`, `[{"n": 1}, {"n": 2.5}]`, "true"},
@@ -99,6 +108,15 @@ func TestEvaluation(t *testing.T) {
 		{`facts.x > 1 && depth == 2`, `"9"`, stringAndNumber},
 		{`facts.x > 1 || depth == 1`, `"9"`, stringAndNumber},
 
+		{`facts.x`, `true`, "true"},
+		{`facts.?y.orValue(false)`, `1`, "false"},
+		{`facts.x`, `"false"`, "its result is not true or false"},
+		{`type(facts.x) == double && type(facts.x) == int && type(facts.x) in [string, double]`, `900`, "true"},
+		{`type(facts.x) == double && type(facts.x) != int`, `0.5`, "true"},
+		{`type(facts.x) == double`, `"1"`, "false"},
+
+		{`7 / 2 == 3 && size(facts.x) / 2 == 1 && (now.getMinutes() + depth) / -15 == -2`, `"abc"`, "true"},
+		{`int(facts.x) / 100 == 5 && uint(facts.x) / 100u == 5u && facts.x % 100 / 20 == 2`, `550`, "true"},
 		{`facts.x * 100 == 1999`, `19.99`, "true"},
 		{`facts.x + 0.2 == 0.3`, `0.1`, "true"},
 		{`facts.x / 100 > 5`, `550`, "true"},
@@ -111,7 +129,12 @@ func TestEvaluation(t *testing.T) {
 		{`double(facts.x) != 1.0`, `"NaN"`, "a number is too large, or is not a number"},
 		{`facts.x < "2027-02"`, `"2027-01"`, "true"},
 		{`facts.x < "2027-02"`, `2027`, "a value has the wrong type"},
-		{`facts.x > user.claims.limit`, `"1000"`, "two strings are put in order; convert them with double() or timestamp()"},
+		{`facts.x > user.claims.limit`, `"1000"`, quotedNumber},
+		{`facts.x[0] > facts.x[1]`, `[" 1e999", "a"]`, quotedNumber},
+		{`facts.x[0] < facts.x[1]`, `["2027-01-31", "2027-02-01"]`, "true"},
+		{`facts.x > false`, `true`, "true"},
+		{`facts.x > facts.x`, `[1]`, "a list has no order"},
+		{`facts.x > facts.x`, `null`, "null has no order"},
 
 		{`user.verified && user.id == "u-1" && "finance" in user.claims.groups`, `1`, "true"},
 		{`user.claims.huge > 1`, `1`, "a number is too large or has too many digits"},
@@ -157,19 +180,21 @@ func TestRefusedConditions(t *testing.T) {
 		{`facts.amount > > 5`, 15, "does not compile: Syntax error"},
 		{"depth == 1 &&\n  usr.id == 'é'", 19, "(did you mean 'user.id'?) is not a function or a whole variable"},
 		{`user.name == "a"`, 0, "'user' is not a function or a whole variable"},
-		{`facts.amount`, 0, "must be true or false, and is a value of unknown type"},
+		{`facts.amount + 1`, 0, "must be true or false, and is a calculation"},
 		{`depth`, 0, "must be true or false, and is a number"},
 		{`"é" != "" && sender.id == 5`, 23, "compares a string with a number"},
 		{`depth in ["1"]`, 6, "compares a number with a string"},
 		{`facts.?x == 1`, 9, "compares an optional value with a number"},
-		{`"a" in sender.id`, 4, "no matching overload for 'in'"},
+		{`"a" in sender.id`, 4, "needs a list or an object after `in`, and has a string"},
 		{`facts.?x.hasValue(1)`, 17, "no matching overload for 'hasValue'"},
 		{`now.getHours("Europe/Atlantis") > 1`, 13, "unknown time zone"},
 		{`now.getHours("Local") > 1`, 13, "unknown time zone"},
+		{`now.getHours("UTC+02:00") > 1`, 13, "unknown time zone"},
 		{`facts.x.matches("(")`, 16, "invalid matches argument"},
 		{`facts.x.exists(user, user.id == 1)`, 5, "hides user"},
 		{`facts.x.all(a, facts.x.all(b, a != b))`, 0, "is too costly"},
 		{strings.Repeat(`[1,2,3,4,5,6,7,8,9,10].all(a, `, 6) + `true))))))`, 0, "is too costly"},
+		{strings.Repeat(`[1,2,3,4,5,6,7,8,9,10].all(a, `, 5) + `true)))))`, 0, "is too costly"},
 	} {
 		_, fault := condition.Compile(c.text)
 		if assert.NotNil(t, fault, c.text) {

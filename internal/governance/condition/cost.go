@@ -40,12 +40,20 @@ func checkCost(env *cel.Env, checked *cel.Ast) (metered bool, _ *CompileError) {
 	if err != nil {
 		return false, &CompileError{Message: "has no estimate of its cost: " + err.Error()}
 	}
-	if estimate.Max > maxEstimatedCost {
-		return false, &CompileError{Message: fmt.Sprintf(
-			"is too costly: on the largest facts it may take %d steps, and the limit is %d; avoid a loop inside a loop",
-			estimate.Max, maxEstimatedCost)}
-	}
 	loops := ast.MatchDescendants(ast.NavigateAST(checked.NativeRep()), ast.KindMatcher(ast.ComprehensionKind))
+	var limit uint64 = maxEstimatedCost
+	if !isFromRequest(checked.NativeRep().Expr()) {
+		// This estimate is close, so the meter might stop every request.
+		limit = maxRequestCost
+	}
+	// One loop is left to the meter. Its estimate assumes that every fact in it is the largest, which cannot be.
+	if estimate.Max > limit && len(loops) != 1 {
+		return false, &CompileError{Message: fmt.Sprintf(
+			"is too costly: it may take %d steps, and the limit is %d; avoid a loop inside a loop",
+			estimate.Max,
+			limit,
+		)}
+	}
 	return len(loops) > 0 || estimate.Max > maxUnmeteredCost, nil
 }
 
@@ -73,7 +81,7 @@ var sizedKinds = []kind{kindString, kindBytes, kindList, kindMap, kindOptional, 
 // isFromRequest reports whether an expression names facts or claims, and so may be large.
 func isFromRequest(e ast.Expr) (found bool) {
 	ast.PreOrderVisit(e, ast.NewExprVisitor(func(part ast.Expr) {
-		found = found || part.AsIdent() == factsName || part.AsIdent() == "user.claims"
+		found = found || part.AsIdent() == factsName || part.AsIdent() == claimsName
 	}))
 	return found
 }
@@ -89,7 +97,7 @@ func (c costs) EstimateCallCost(function, _ string, target *cost.AstNode, args [
 	if function != addition.name {
 		size.Max = first
 	}
-	if function == keysName || function == loopName && isFromRequest(args[0].Expr()) {
+	if function == keysName || (function == loopName || function == anyLoopName) && isFromRequest(args[0].Expr()) {
 		size.Max = min(first, maxItems)
 	}
 	return &cost.CallEstimate{
@@ -120,7 +128,7 @@ func callCost(function string, first, last uint64) uint64 {
 	switch {
 	case function == keysName || function == mapName:
 		return 1 + first
-	case function == inListName:
+	case function == inName:
 		return 1 + min(last, maxItems)/itemsPerUnit
 	case findOperator(equalities, function) != nil:
 		return 1 + min(first, last)/itemsPerUnit

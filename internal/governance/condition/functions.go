@@ -10,10 +10,12 @@ import (
 const prefix = "@strict "
 
 const (
-	inListName    = prefix + "in"
+	inName        = prefix + "in"
 	inMapName     = prefix + "in a map"
 	loopName      = prefix + "a loop"
+	anyLoopName   = prefix + "a loop over items or keys"
 	mapName       = prefix + "a map"
+	doubleName    = prefix + "double"
 	wallClockName = prefix + "a time zone"
 	keysName      = "keys"
 )
@@ -65,10 +67,12 @@ func functions() []cel.EnvOption {
 	item, key := cel.TypeParamType("T"), cel.TypeParamType("K")
 	list, object := cel.ListType(item), cel.MapType(key, item)
 	options := []cel.EnvOption{
-		binary(inListName, cel.DynType, list, cel.BoolType, inList),
+		binary(inName, cel.DynType, cel.DynType, cel.BoolType, contains),
 		binary(inMapName, key, object, cel.BoolType, inMap),
 		binary(wallClockName, cel.TimestampType, cel.StringType, cel.TimestampType, wallClock),
 		unary(loopName, list, requireList),
+		unary(anyLoopName, list, itemsOrKeys),
+		unary(doubleName, item, widenDouble),
 		unary(mapName, object, makeStrict),
 		cel.Function(keysName,
 			cel.MemberOverload(keysName, []*cel.Type{cel.MapType(cel.StringType, item)}, cel.ListType(cel.StringType)),

@@ -67,6 +67,7 @@ func (v variable) celType() *types.Type {
 
 const (
 	factsName  = "facts"
+	claimsName = "user.claims"
 	inputsName = "capability.inputs_sha256"
 )
 
@@ -78,7 +79,7 @@ var variables = [...]variable{
 		plain: types.BoolType,
 		value: func(in *Input) ref.Val { return types.Bool(in.User.Verified) },
 	},
-	{name: "user.claims", mapOf: types.DynType, value: func(in *Input) ref.Val { return in.User.claims() }},
+	{name: claimsName, mapOf: types.DynType, value: func(in *Input) ref.Val { return in.User.claims() }},
 	textVariable("originator.id", func(in *Input) string { return in.Originator.ID }),
 	{
 		name:  "originator.labels",

@@ -27,6 +27,10 @@ func rewrite(tree *ast.AST) *CompileError {
 			r.call(e)
 		case ast.ComprehensionKind:
 			r.loop(e.AsComprehension())
+		case ast.IdentKind:
+			if e.AsIdent() == "double" {
+				r.wrap(e, doubleName)
+			}
 		case ast.MapKind:
 			r.wrap(e, mapName)
 		case ast.StructKind:
@@ -56,18 +60,22 @@ func (r *rewriter) call(e ast.Expr) {
 		e.SetKindCase(r.NewCall(e.ID(), name, call.Args()...))
 		return
 	}
-	// The functions that take a time zone are getHours, getDayOfWeek and so on.
-	if !call.IsMemberFunction() || !strings.HasPrefix(call.FunctionName(), "get") || len(call.Args()) != 1 {
+	if !readsClock(call) || len(call.Args()) != 1 {
 		return
 	}
 	zone := call.Args()[0]
-	if name, ok := stringLiteral(zone); ok && !strings.Contains(name, ":") {
+	if name, ok := stringLiteral(zone); ok && !zoneOffset.MatchString(name) {
 		if !loadZone(name) {
 			r.refuse(zone, `names an unknown time zone; write it as in "Europe/Berlin" or "+02:00"`)
 		}
 		r.wrap(call.Target(), wallClockName, zone)
 		e.SetKindCase(r.NewMemberCall(e.ID(), call.FunctionName(), call.Target()))
 	}
+}
+
+// readsClock reports whether a call is of getHours, getDayOfWeek or the like.
+func readsClock(call ast.CallExpr) bool {
+	return call.IsMemberFunction() && strings.HasPrefix(call.FunctionName(), "get")
 }
 
 // replacement returns the function that takes the place of an operator, or "" if it stays.
@@ -77,7 +85,7 @@ func replacement(call ast.CallExpr) string {
 		if isMap(args[1]) {
 			return inMapName
 		}
-		return inListName
+		return inName
 	}
 	// A comparison with the word null asks for the type, so any value may stand on the other side.
 	if op := findOperator(equalities, name); op != nil && !hasLiteral(args, kindNull) {
@@ -87,11 +95,36 @@ func replacement(call ast.CallExpr) string {
 	if op := findOperator(orderings, name); op != nil && !hasLiteral(args, kindString) {
 		return op.name
 	}
+	op := findOperator(arithmetic, name)
 	// The macros add to their result, which is a hidden variable, and CEL has a fast way to do that.
-	if op := findOperator(arithmetic, name); op != nil && !strings.HasPrefix(args[0].AsIdent(), "@") {
-		return op.name
+	if op == nil || strings.HasPrefix(args[0].AsIdent(), "@") || isInt(args[0]) && isInt(args[1]) {
+		return ""
 	}
-	return ""
+	return op.name
+}
+
+// isInt reports whether a rewritten expression is an integer whatever the request holds. Two of those keep CEL's
+// arithmetic, in which 7 / 2 is 3.
+func isInt(e ast.Expr) bool {
+	switch call := e.AsCall(); call.FunctionName() {
+	case "int",
+		"uint",
+		"size",
+		operators.Modulo,
+		operators.Add,
+		operators.Subtract,
+		operators.Multiply,
+		operators.Divide:
+		return true
+	case operators.Negate:
+		return isInt(call.Args()[0])
+	default:
+		switch e.AsLiteral().(type) {
+		case types.Int, types.Uint:
+			return true
+		}
+		return e.AsIdent() == "depth" || readsClock(call)
+	}
 }
 
 func (r *rewriter) loop(loop ast.ComprehensionExpr) {
@@ -101,9 +134,25 @@ func (r *rewriter) loop(loop ast.ComprehensionExpr) {
 			r.refuse(over, "has a loop variable that hides %s; give it another name", root)
 		}
 	}
-	if over.Kind() != ast.ListKind && !isMap(over) {
+	switch {
+	case over.Kind() == ast.ListKind || isMap(over):
+	case strings.HasPrefix(pathOf(over), claimsName+".") || looksUpKeys(loop):
+		// The sender cannot choose the type of a claim.
+		r.wrap(over, anyLoopName)
+	default:
 		r.wrap(over, loopName)
 	}
+}
+
+// looksUpKeys reports whether a loop is written for an object, as m.all(k, m[k] > 0) is.
+func looksUpKeys(loop ast.ComprehensionExpr) (found bool) {
+	over := pathOf(loop.IterRange())
+	ast.PreOrderVisit(loop.LoopStep(), ast.NewExprVisitor(func(e ast.Expr) {
+		if call := e.AsCall(); call.FunctionName() == operators.Index {
+			found = found || pathOf(call.Args()[0]) == over && call.Args()[1].AsIdent() == loop.IterVar()
+		}
+	}))
+	return found && over != ""
 }
 
 // isMap reports whether e is a map whatever the request holds.
@@ -126,7 +175,7 @@ func stringLiteral(e ast.Expr) (string, bool) {
 	return string(text), ok
 }
 
-// checkTypes refuses a checked condition that is not boolean, or that compares what can never be compared.
+// checkTypes refuses a checked condition that can never be boolean, or that compares what can never be compared.
 func checkTypes(tree *ast.AST) (fault *CompileError) {
 	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(func(e ast.Expr) {
 		if e.Kind() != ast.CallKind || len(e.AsCall().Args()) != 2 {
@@ -134,18 +183,25 @@ func checkTypes(tree *ast.AST) (fault *CompileError) {
 		}
 		name, args := e.AsCall().FunctionName(), e.AsCall().Args()
 		left, right := tree.GetType(args[0].ID()), tree.GetType(args[1].ID())
-		if name == inListName && right.Kind() == types.ListKind {
-			right = right.Parameters()[0]
-		} else if findOperator(equalities, name) == nil && findOperator(orderings, name) == nil {
+		switch container := kindOfType(right); {
+		case findOperator(equalities, name) != nil || findOperator(orderings, name) != nil:
+		case name != inName || container == kindUnknown:
 			return
+		case container == kindList || container == kindMap:
+			right = right.Parameters()[0]
+		default:
+			fault = cmp.Or(fault, faultAt(tree, e, "needs a list or an object after `in`, and has %s", container))
 		}
 		if a, b := kindOfType(left), kindOfType(right); a != b && a != kindUnknown && b != kindUnknown {
 			fault = cmp.Or(fault, faultAt(tree, e, "compares %s with %s", a, b))
 		}
 	}))
-	if result := kindOfType(tree.GetType(tree.Expr().ID())); fault == nil && result != kindBool {
-		message := "must be true or false, and is " + string(result) + "; compare it with something, as in `== true`"
-		return &CompileError{Message: message}
+	result := kindOfType(tree.GetType(tree.Expr().ID()))
+	if findOperator(arithmetic, tree.Expr().AsCall().FunctionName()) != nil {
+		result = "a calculation"
+	}
+	if fault == nil && result != kindBool && result != kindUnknown {
+		return &CompileError{Message: "must be true or false, and is " + string(result) + "; compare it with something"}
 	}
 	return fault
 }

@@ -110,13 +110,23 @@ func sortedKeys(v ref.Val) ref.Val {
 	return types.NewRefValList(types.DefaultTypeAdapter, keys)
 }
 
-// requireList guards `in` and the macros. Given an object, they would look at its keys, so {"0": "x"} would seem to
-// have no "x".
+// requireList guards a macro. Given an object, it would look at the keys, so {"0": "x"} would seem to have no "x".
 func requireList(v ref.Val) ref.Val {
-	if kindOf(v) != kindList {
-		return failure("a list is needed, and the value is %s", kindOf(v))
+	switch kindOf(v) {
+	case kindList:
+		return v
+	case kindMap:
+		return failure("a list is needed, and the value is an object; use keys() if its keys are meant")
 	}
-	return v
+	return failure("a list is needed, and the value is %s", kindOf(v))
+}
+
+// itemsOrKeys gives a macro the items of a list or the keys of an object.
+func itemsOrKeys(v ref.Val) ref.Val {
+	if kindOf(v) == kindMap {
+		return sortedKeys(v)
+	}
+	return requireList(v)
 }
 
 // decodeObject converts a JSON object. No text at all stands for the empty object.

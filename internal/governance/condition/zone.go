@@ -1,6 +1,7 @@
 package condition
 
 import (
+	"regexp"
 	"sync"
 	"time"
 
@@ -10,6 +11,9 @@ import (
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 )
+
+// zoneOffset matches a zone that is given as an offset from UTC, which CEL reads by itself.
+var zoneOffset = regexp.MustCompile(`^[+-]?([01]?\d|2[0-3]):[0-5]\d$`)
 
 // zones holds a *time.Location for each zone that a condition names. CEL would read the zone's file on each evaluation.
 var zones sync.Map

@@ -151,7 +151,7 @@ func TestMistakesInConditionsAndApprovals(t *testing.T) {
 	for text, want := range map[string]string{
 		"deny:\n- when:":                              "deny[0].when: is empty",
 		"deny:\n- when: ! user.verified":              "starts with !",
-		"deny:\n- when: facts.amount":                 "must be true or false",
+		"deny:\n- when: facts.amount * 2":             "must be true or false",
 		"deny:\n- when: [a]":                          "must be one value",
 		"deny:\n- capabilities: []":                   "capabilities: is empty",
 		"deny:\n- to:":                                "deny[0].to: is missing",

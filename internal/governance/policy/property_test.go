@@ -82,6 +82,11 @@ func TestNoValueGetsPastADenyOrAnApprovalByFailingToCompare(t *testing.T) {
 	is900 := numberThat(func(n float64) bool { return n == 900 })
 	notBad := stringThat(func(s string) bool { return s != "bad" })
 	isFalse := func(v value) bool { return v.json == "false" }
+	// `in` looks at the keys of an object, but one that holds the word as a value does not pass either.
+	lacksBad := func(v value) bool {
+		holdsBad := strings.HasSuffix(v.json, `: "bad"}`)
+		return v.kind == "object" && !holdsBad || listOf(notBad)(v)
+	}
 	one := func(kind string, inner harmless, otherwise bool) harmless {
 		return func(v value) bool {
 			return v.kind == kind && (len(v.items) == 1 && inner(v.items[0]) || len(v.items) != 1 && otherwise)
@@ -107,8 +112,9 @@ func TestNoValueGetsPastADenyOrAnApprovalByFailingToCompare(t *testing.T) {
 			`facts.x.contains("bad")`, `facts.x.matches("^b.d$")`, `facts.x + "!" == "bad!"`,
 			`facts.x >= "b" && facts.x < "c"`, `facts.x in {"bad": 1}`,
 		}},
-		{isFalse, []string{`facts.x == true`, `facts.x && true`, `!(!facts.x)`, `facts.x ? true : false`}},
-		{listOf(notBad), []string{`"bad" in facts.x`, `facts.x.exists(i, i == "bad")`, `!facts.x.all(i, i != "bad")`}},
+		{isFalse, []string{`facts.x`, `facts.x == true`, `facts.x && true`, `!(!facts.x)`, `facts.x ? true : false`}},
+		{lacksBad, []string{`"bad" in facts.x`}},
+		{listOf(notBad), []string{`facts.x.exists(i, i == "bad")`, `!facts.x.all(i, i != "bad")`}},
 		{listOf(not900), []string{
 			`900 in facts.x`, `size(facts.x.filter(i, i == 900)) > 0`, `900 in facts.x.map(i, i)`,
 		}},
