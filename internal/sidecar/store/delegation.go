@@ -114,6 +114,8 @@ func (d *Delegation) briefTargets(more ...any) []any {
 	}, more...)
 }
 
+func refOfDelegation(d *Delegation) string { return string(d.ID) }
+
 func scanBrief(row sqldb.Row) (*Delegation, error) {
 	d := &Delegation{}
 	return d, row.Scan(d.briefTargets()...)
@@ -144,7 +146,7 @@ func (s *Store) Delegation(ctx context.Context, id protocol.ID, maxSize int64) (
 
 // DelegationBrief reads one delegation briefly. It returns nil if there is none.
 func (s *Store) DelegationBrief(ctx context.Context, id protocol.ID) (*Delegation, error) {
-	return first(sqldb.Select(s.db.Read(ctx), scanBrief, selectBrief+`WHERE ref = ?`, string(id)))
+	return s.briefs.get(ctx, string(id))
 }
 
 // DelegationToSend is DelegationBrief plus the context, which is kept until the peer accepts it.

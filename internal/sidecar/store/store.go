@@ -33,6 +33,7 @@ type Store struct {
 	contracts *contractCache
 
 	tasks, wholeTasks lookup[Task]
+	briefs            lookup[Delegation]
 }
 
 // Open opens the store and registers this process as one of its replicas.
@@ -53,6 +54,7 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 
 		tasks:      lookup[Task]{db: db, selection: selectTask, scan: scanTask, refOf: refOfTask},
 		wholeTasks: lookup[Task]{db: db, selection: selectWholeTask, scan: scanWholeTask, refOf: refOfTask},
+		briefs:     lookup[Delegation]{db: db, selection: selectBrief, scan: scanBrief, refOf: refOfDelegation},
 	}
 	if s.replica, err = join(db, opts); err != nil {
 		db.Close()
