@@ -138,7 +138,7 @@ func TestAnAppThatLeavesTheDirectory(t *testing.T) {
 		child.Originator, child.DelegationDepth, child.HeaderDepth = "x", 2, "2"
 		require.Empty(t, w.offer(child))
 		w.accept("t")
-		require.NoError(t, w.DropApps(t.Context(), []string{"x", "y"}))
+		require.NoError(t, w.DropApps(w.t.Context(), []string{"x", "y"}))
 		synctest.Wait()
 		result := w.ended(child.DelegationID, protocol.StatusFailed, protocol.CodeCancelled)
 		assert.Equal(t, "x was removed from the directory", result.Error.Message)
@@ -151,12 +151,12 @@ func TestAnAppThatLeavesTheDirectory(t *testing.T) {
 				return http.StatusBadGateway
 			}
 		})
-		require.NoError(t, w.DropApps(t.Context(), []string{"a"}))
+		require.NoError(t, w.DropApps(w.t.Context(), []string{"a"}))
 		_, results, err := w.store.GiveUp("a")
 		require.NoError(t, err)
 		assert.Equal(t, 1, results)
 		w.sleep(2 * time.Second)
-		owed, err := w.store.Owed(t.Context(), []string{"a"})
+		owed, err := w.store.Owed(w.t.Context(), []string{"a"})
 		require.NoError(t, err)
 		assert.Empty(t, owed)
 		assert.Error(t, w.call(2).ctx.Err())
