@@ -21,13 +21,38 @@ const (
 	ApprovalPage = Path + "approval?id="
 	// inboxLength is how many approvals each part of the inbox shows at once.
 	inboxLength = 25
+	// listedFactLength is how many characters of a fact the inbox shows.
+	listedFactLength = 100
 )
 
 // approval is an approval as pages show it.
-type approval struct{ decision.Approval }
+type approval struct {
+	decision.Approval
+	// listed is set in the inbox, which has no room for long facts.
+	listed bool
+}
+
+// shownFact is a fact as JSON.
+type shownFact struct {
+	Name, Kind, Value string
+	// Cut counts the characters that Value leaves out.
+	Cut int64
+}
+
+// ShownFacts lists its facts. Only the inbox cuts one, and nothing can be decided there.
+func (a approval) ShownFacts() (facts []shownFact) {
+	for name, value := range a.Facts.All() {
+		fact := shownFact{Name: name, Kind: jsonKind(value), Value: value}
+		if runes := []rune(value); a.listed && len(runes) > listedFactLength {
+			fact.Value, fact.Cut = string(runes[:listedFactLength]), int64(len(runes)-listedFactLength)
+		}
+		facts = append(facts, fact)
+	}
+	return facts
+}
 
 // Link is the address of its page.
-func (a approval) Link() string { return link("approval", "id", a.ID) }
+func (a approval) Link() string { return ApprovalPage + a.ID }
 
 // ChainLink is the address of its chain.
 func (a approval) ChainLink() string { return chainLink(a.Originator, a.DelegationID) }
@@ -119,7 +144,7 @@ func (c *Console) inboxPart(v *visit, part string, after int64) (rows []approval
 	query := decision.InboxQuery{MayDecide: part == "", After: after, Limit: inboxLength}
 	found, err := c.opts.Service.Inbox(v.ctx, v.Session.Operator, query)
 	for _, a := range found.Approvals {
-		rows = append(rows, approval{a})
+		rows = append(rows, approval{Approval: a, listed: true})
 	}
 	if found.Next != 0 {
 		next = link("approvals", "part", part, "after", strconv.FormatInt(found.Next, 10))
@@ -131,7 +156,7 @@ func (c *Console) approval(v *visit) (any, error) {
 	a, err := c.opts.Service.Approval(v.ctx, v.Session.Operator, v.Query.Get("id"))
 	// A refresh would remove the reason why a posted form was refused.
 	v.Live = !a.MayDecide && !a.ExpiresAt.IsZero() && v.Form == nil
-	return approval{a}, err
+	return approval{Approval: a}, err
 }
 
 func (c *Console) decide(v *visit) (outcome, error) {
@@ -144,7 +169,7 @@ func (c *Console) decide(v *visit) (outcome, error) {
 		return outcome{}, protocol.Invalid("/decision", "must be approve or deny")
 	}
 	a, err := decide(v.ctx, v.Session.Operator, v.Query.Get("id"), typed(v.Form, "reason"))
-	return outcome{approval{a}.Link(), note{Text: text}}, err
+	return outcome{ApprovalPage + a.ID, note{Text: text}}, err
 }
 
 // followLinkFromChat is middleware for links in notifications. A browser holds back the session's cookie when it

@@ -74,7 +74,7 @@ func TestTheInboxInABrowser(t *testing.T) {
 	b.open("approvals")
 	b.signIn(tokenOf("ann"))
 	if *update {
-		b.do(chromedp.EmulateViewport(1280, 640))
+		b.do(chromedp.EmulateViewport(1280, 680))
 		b.save(project.Path("docs/guides/inbox.png"))
 	}
 	b.look("inbox", "approvals")

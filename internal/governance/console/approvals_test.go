@@ -137,7 +137,7 @@ func TestAnApprovalIsDecidedOnce(t *testing.T) {
 		refused(bob.post(approved, "decision", "deny", "reason", "no"), http.StatusConflict, "ann has already approved")
 		s.ask(first)
 		assert.Contains(t, bob.text(approved), "Outcome Allowed at 2027-03-01 09:16:00")
-		assert.Regexp(t, "Approval APPROVED Approved by ann .* Allowed at 1 min", s.text(chain))
+		assert.Regexp(t, "Approval APPROVED by ann .* Allowed at 1 min", s.text(chain))
 
 		assert.Equal(t, http.StatusSeeOther, ann.post(denied, "decision", "deny", "reason", markup).StatusCode)
 		assert.Contains(t, s.text(denied), "Denied By ann at 2027-03-01 09:16:00: "+markup)
@@ -152,9 +152,12 @@ func TestFactsCannotMisleadAnApprover(t *testing.T) {
 	long := strings.Repeat("x", 3000) + "end"
 	id := s.askApproval(s.patientRequest("refund", "u\u200b1", `{"a": 900, "b": "900", "c": null, "d": ["1"],
 		"e": "\u202e009\n\u200b\u00a0", "f": "<img src=x>", "g": "`+long+`"}`))[0]
-	for _, address := range []string{"approvals", console.ApprovalPage + id} {
+	for address, shownLong := range map[string]string{
+		"approvals":               long[:99] + " and 2,905 more characters",
+		console.ApprovalPage + id: long + `"`,
+	} {
 		assert.Contains(t, s.text(address), `a 900 number b "900" text c null no value d ["1"] list `+
-			`e "\u202e009\n\u200b\u00a0" text f "<img src=x>" text g "`+long+`" text coupon missing`)
+			`e "\u202e009\n\u200b\u00a0" text f "<img src=x>" text g "`+shownLong+` text coupon missing`)
 		assert.Contains(t, s.text(address), `u\u200b1 not verified`)
 	}
 }

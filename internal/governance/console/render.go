@@ -20,7 +20,6 @@ var templates = sync.OnceValues(func() (*template.Template, error) {
 		"reasons":  func() []protocol.ReasonCode { return protocol.ReasonCodes },
 		"clip":     protocol.Clip,
 		"fact":     plain.JSON,
-		"kind":     jsonKind,
 		"tone":     approvalTone,
 		"link":     link,
 		"number":   humanize.Comma,
