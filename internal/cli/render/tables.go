@@ -154,6 +154,9 @@ func Usage(w io.Writer, usage *ledger.Usage) {
 		} {
 			cells = append(cells, count(n))
 		}
+		if usage.Total.Verified > 0 {
+			cells = append(cells, count(c.Verified), count(c.VerifiedTokens))
+		}
 		return cells
 	}
 	var rows [][]string
@@ -162,5 +165,8 @@ func Usage(w io.Writer, usage *ledger.Usage) {
 	}
 	heading := strings.ToUpper(plain.Line(string(usage.By))) +
 		" ALL DENIED SUCCESS PARTIAL FAILED TIMEOUT REJECTED EXPIRED TOKENS ASSUMED RESERVED"
+	if usage.Total.Verified > 0 {
+		heading += " VERIFIED VERIFIED_TOKENS"
+	}
 	table(w, heading, append(rows, row("(total)", usage.Total)))
 }

@@ -174,3 +174,16 @@ func TestUsersShutOutTheFirstRelease(t *testing.T) {
 		assert.True(t, shutOut())
 	}
 }
+
+func TestAUserStaysVerifiedThroughAnApproval(t *testing.T) {
+	withApprovals(t, func(t *testing.T, s *server) {
+		s.checkUsers(true)
+		id := s.await(refund("1", "b", tokenOf(lead.Subject)))
+		assert.Equal(t, protocol.CodeForbidden, s.refusalOf(lead, id), "the work is for the lead")
+		s.approve(deputy, id)
+		allowed := s.ask("a", refund("1", "b"))
+		require.Equal(t, protocol.Allow, allowed.Decision, allowed.Reason)
+		assert.Equal(t, lead.Subject, allowed.Governance.UserID)
+		assert.True(t, allowed.Governance.UserVerified)
+	})
+}

@@ -3,8 +3,11 @@ package e2e
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
+	"net/http/cookiejar"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -170,6 +173,17 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 
 	export := output(t, imdp("audit", "export", "-c", m.Governance.Config))
 	assert.Contains(t, export, `"user_verified":true`)
+	assert.Contains(t, output(t, imdp("usage", "--by", "user", "-c", m.Governance.Config)), "VERIFIED_TOKENS")
+	console := m.Governance.Client.URL + "/console/"
+	jar, err := cookiejar.New(nil)
+	require.NoError(t, err)
+	browser := http.Client{Transport: m.Transport, Jar: jar}
+	signedIn, err := browser.PostForm(console+"sign-in", url.Values{"token": {m.Governance.Token}})
+	require.NoError(t, err)
+	defer signedIn.Body.Close()
+	page, err := io.ReadAll(signedIn.Body)
+	require.NoError(t, err)
+	assert.Contains(t, string(page), ">verified<")
 	require.NoError(t, os.Remove(tokenFile))
 	require.NoError(t, filepath.WalkDir(m.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
