@@ -196,12 +196,14 @@ func checkTypes(tree *ast.AST) (fault *CompileError) {
 			fault = cmp.Or(fault, faultAt(tree, e, "compares %s with %s", a, b))
 		}
 	}))
-	result := kindOfType(tree.GetType(tree.Expr().ID()))
-	if findOperator(arithmetic, tree.Expr().AsCall().FunctionName()) != nil {
-		result = "a calculation"
+	whole := tree.Expr()
+	if whole.AsCall().FunctionName() == "orValue" {
+		// The default shows which type the author expects, as in facts.?urgent.orValue(false).
+		whole = whole.AsCall().Args()[0]
 	}
-	if fault == nil && result != kindBool && result != kindUnknown {
-		return &CompileError{Message: "must be true or false, and is " + string(result) + "; compare it with something"}
+	if result := kindOfType(tree.GetType(whole.ID())); fault == nil && result != kindBool {
+		message := "must be true or false, and is " + string(result) + "; compare it with something, as in `== true`"
+		return &CompileError{Message: message}
 	}
 	return fault
 }

@@ -112,7 +112,7 @@ func TestNoValueGetsPastADenyOrAnApprovalByFailingToCompare(t *testing.T) {
 			`facts.x.contains("bad")`, `facts.x.matches("^b.d$")`, `facts.x + "!" == "bad!"`,
 			`facts.x >= "b" && facts.x < "c"`, `facts.x in {"bad": 1}`,
 		}},
-		{isFalse, []string{`facts.x`, `facts.x == true`, `facts.x && true`, `!(!facts.x)`, `facts.x ? true : false`}},
+		{isFalse, []string{`facts.x == true`, `facts.x && true`, `!(!facts.x)`, `facts.x ? true : false`}},
 		{lacksBad, []string{`"bad" in facts.x`}},
 		{listOf(notBad), []string{`facts.x.exists(i, i == "bad")`, `!facts.x.all(i, i != "bad")`}},
 		{listOf(not900), []string{
