@@ -155,7 +155,8 @@ func (s *Service) EraseUser(ctx context.Context, operator, userID, reason string
 	if fault != nil {
 		return false, fault
 	}
-	err = s.act(func(j *judge) *protocol.Error {
+	more := true
+	erase := func(j *judge) *protocol.Error {
 		for _, suspension := range j.suspensions() {
 			if suspension.UserID == userID {
 				return protocol.Errorf(protocol.CodeConflict,
@@ -164,8 +165,14 @@ func (s *Service) EraseUser(ctx context.Context, operator, userID, reason string
 			}
 		}
 		// Nobody could decide these without their facts, or tell whose work they are.
-		for _, d := range j.WaitingFor(userID) {
+		waiting := j.WaitingFor(userID, stopStep)
+		for _, d := range waiting {
 			j.stop(d, userIsErased)
+		}
+		// Very many take several commits, so that decisions can go on between them.
+		more = len(waiting) == stopStep
+		if more {
+			return nil
 		}
 		var user audit.User
 		user, erased = j.Erase(userID)
@@ -174,9 +181,11 @@ func (s *Service) EraseUser(ctx context.Context, operator, userID, reason string
 			j.AppendAction(audit.Entry{Event: audit.EventErasure, Signer: signer, Reason: reason, User: user})
 		}
 		return nil
-	})
-	if err != nil {
-		return false, err
+	}
+	for more {
+		if err := s.act(erase); err != nil {
+			return false, err
+		}
 	}
 	return erased, s.opts.Ledger.Scrub(ctx)
 }

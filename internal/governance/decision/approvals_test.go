@@ -3,6 +3,7 @@ package decision_test
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +16,7 @@ import (
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/operator"
+	"imdp/internal/platform/config"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/meshtest"
@@ -179,7 +181,6 @@ func TestAnApprovalCoversOneDelegationAndItsTimeStartsAtTheAllow(t *testing.T) {
 }
 
 func TestEveryEndOfAWait(t *testing.T) {
-	const child = "root~a~b~1"
 	stopped := ledger.Counts{Delegations: 1, Failed: 1}
 	denied := ledger.Counts{Delegations: 1, Denied: 1, Rejected: 1}
 	ends := []struct {
@@ -239,26 +240,35 @@ func TestEveryEndOfAWait(t *testing.T) {
 		},
 		{
 			name: "parent recorded", code: protocol.ReasonSuspended, notice: "stop", counts: stopped, onlyChild: true,
-			end: func(s *server, _ *protocol.Request, _ string) { s.end(hop("a", "root", "b"), 1) },
+			end: func(s *server, r *protocol.Request, _ string) { s.end(hop("a", r.DelegationID.Root(), "b"), 1) },
 		},
 		{
 			name:      "parent cancelled",
 			code:      protocol.ReasonSuspended,
 			counts:    stopped,
 			onlyChild: true,
-			end:       func(s *server, _ *protocol.Request, _ string) { assert.EqualValues(s.t, 2, s.cancel("root").Stopped) },
+			end: func(s *server, r *protocol.Request, _ string) {
+				assert.EqualValues(s.t, 2, s.cancel(r.DelegationID.Root()).Stopped)
+			},
 		},
 	}
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
-		for _, c := range ends {
+		w := newWorld(t, newStore(), approvalPolicy)
+		for i, c := range ends {
 			// Each end is tried on an approval that nobody has decided, and on one that is approved but not yet used.
 			for _, approved := range []bool{false, true} {
 				t.Run(fmt.Sprint(c.name, ", approved ", approved), func(t *testing.T) {
-					s := newWorld(t, newStore(), approvalPolicy).start()
-					r := refund("big", "c", forUser("u-1"))
+					// The cases share a store. Each has an id and a day of its own.
+					w.t = t
+					w.pass(24 * time.Hour)
+					s := w.start()
+					s.service.Sweep(t.Context())
+					root := protocol.ID(fmt.Sprintf("del-%d-%t", i, approved))
+					today := "delegate=c&since=" + s.now().Format(time.DateOnly)
+					r := refund(root, "c", forUser("u-1"))
 					if approved && !c.onlyRoot || c.onlyChild {
-						s.run(hop("a", "root", "b", capability("other"), forUser("u-1")))
-						r = refund(child, "c", waitingAtMost(30))
+						s.run(hop("a", root, "b", capability("other"), forUser("u-1")))
+						r = refund(root+"~a~b~1", "c", waitingAtMost(30))
 					}
 					id := s.await(r)
 					var notices []string
@@ -275,7 +285,7 @@ func TestEveryEndOfAWait(t *testing.T) {
 						state = ledger.ApprovalWithdrawn
 					}
 					assert.Equal(t, state, s.approval(id).State)
-					assert.Len(t, s.audit("event=APPROVAL&outcome="+string(state)).Entries, 1)
+					assert.Len(t, s.audit(today+"&event=APPROVAL&outcome="+string(state)).Entries, 1)
 					if c.notice != "" {
 						assert.Equal(t, append(notices, c.notice), s.notices(senderOf(r)))
 					}
@@ -286,14 +296,14 @@ func TestEveryEndOfAWait(t *testing.T) {
 					assert.Equal(t, c.code == protocol.ReasonSuspended, answer.Stopped)
 					assert.NotContains(t, answer.Reason, "private")
 					assert.Equal(t, protocol.Deny, s.ask("c", asVerify(r)).Decision)
-					assert.Equal(t, c.counts, s.usage("delegate=c").Total)
+					assert.Equal(t, c.counts, s.usage(today).Total)
 					assert.Equal(
 						t,
 						decision.ApprovalList{Approvals: []decision.Approval{}},
 						get[decision.ApprovalList](s, "/v1/approvals"),
 					)
 					s.end(r, 50)
-					assert.Zero(t, s.usage("delegate=c").Total.Reported, "work that was never allowed costs nothing")
+					assert.Zero(t, s.usage(today).Total.Reported, "work that was never allowed costs nothing")
 					s.wholeChain()
 				})
 			}
@@ -415,8 +425,12 @@ func TestAnApprovedDelegationIsJudgedAgain(t *testing.T) {
 		r = approved("over-rate", reserving(1))
 		s.allow(hop("a", "third", "b", capability("other"), reserving(1)))
 		assert.Equal(t, protocol.ReasonRate, s.ask("a", r).ReasonCode)
+		r = approved("unverified")
+		s.service.SetUsers(&config.Users{Issuer: s.http.URL, Audience: "imdp", Required: true})
+		defer s.service.SetUsers(nil)
+		assert.Equal(t, protocol.ReasonUserRequired, s.ask("a", r).ReasonCode)
 		total := s.usage("").Total
-		assert.Equal(t, []int64{7, 3, 4, 252}, []int64{total.Delegations, total.Allowed, total.Denied, total.Reserved})
+		assert.Equal(t, []int64{8, 3, 5, 252}, []int64{total.Delegations, total.Allowed, total.Denied, total.Reserved})
 	})
 }
 
@@ -469,4 +483,17 @@ func TestAShortWaitEndsOnTimeWithoutAMessage(t *testing.T) {
 		s.pass(time.Second)
 		meshtest.Eventually(t, "the sender is told", func() bool { return len(s.notices("a")) == 1 })
 	})
+}
+
+func TestAnErasureWithdrawsMoreApprovalsThanOneCommitHolds(t *testing.T) {
+	s := newWorld(t, filepath.Join(t.TempDir(), "store.db"), approvalPolicy).start()
+	s.changePolicy("max_waiting_approvals: 5", "")
+	requests := []*protocol.Request{refund("kept", "b", forUser("u-2"))}
+	for i := range 1030 {
+		requests = append(requests, refund(numbered(i), "b", forUser("u-1")))
+	}
+	_, err := s.service.Decide(t.Context(), "a", requests)
+	require.NoError(t, err)
+	s.answers(http.StatusOK, "POST /v1/audit/erase-user", `{"user_id": "u-1"}`, "true")
+	assert.Equal(t, 1, get[decision.ApprovalList](s, "/v1/approvals").Waiting)
 }

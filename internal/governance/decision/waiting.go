@@ -183,6 +183,9 @@ func (j *judge) checkApproved(c provenChain, d *ledger.Delegation) *protocol.Dec
 	if denial := j.checkNotStopped(d); denial != nil {
 		return denial
 	}
+	if denial := j.checkUser(c, userProof{}); denial != nil && !d.Terms.UserVerified {
+		return denial
+	}
 	needs, denial := j.checkPolicy(c, d)
 	if needs != nil && !needs.By.Admits(d.Terms.Approval.OperatorGroups) {
 		return cannotAsk(d, needs.By, "it was approved for other groups before the policy changed; delegate again")

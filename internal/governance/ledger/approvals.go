@@ -101,11 +101,11 @@ func (b *Batch) WaitingBelow(root *Delegation) []*Delegation {
 	})
 }
 
-// WaitingFor returns the waiting delegations that are for the user with this id.
-func (b *Batch) WaitingFor(userID string) []*Delegation {
+// WaitingFor returns up to limit waiting delegations that are for the user with this id.
+func (b *Batch) WaitingFor(userID string, limit int) []*Delegation {
 	user, _ := b.findUser(userID)
-	b.loadKeys(`SELECT chain_key FROM delegations WHERE expires_at > 0 AND decision = 'WAIT' AND user_hash = ?`,
-		optionalBinary(user.UserHash))
+	b.loadKeys(`SELECT chain_key FROM delegations WHERE expires_at > 0 AND decision = 'WAIT' AND user_hash = ?
+		LIMIT ?`, optionalBinary(user.UserHash), limit)
 	return b.waitingRows(func(d *Delegation) bool { return d.User.UserID == userID })
 }
 
