@@ -15,7 +15,7 @@ import (
 // This file has what operators see of approvals, and how they decide them.
 
 var errNoApproval = protocol.Errorf(protocol.CodeNotFound,
-	"there is no approval with this id; it is not a delegation's id, and it is kept only for `retention`")
+	"there is no such approval, or it is older than `retention`; an approval's id begins with apr-")
 
 // Approval is an approval as one operator sees it.
 type Approval struct {

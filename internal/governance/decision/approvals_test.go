@@ -360,8 +360,8 @@ func TestOnlyAMemberWhoIsNotTheUserMayDecide(t *testing.T) {
 		}
 		s.run(hop("a", "root", "b", capability("other"), forUser("lead")))
 		assert.Equal(t, protocol.CodeForbidden, s.refusalOf(lead, s.await(refund("root~a~b~1", "c", forUser("u-1")))))
-		s.answers(http.StatusNotFound, "GET /v1/approvals/root", "", "no approval")
-		s.answers(http.StatusNotFound, "POST /v1/approvals/%00/approve", "", "no approval")
+		s.answers(http.StatusNotFound, "GET /v1/approvals/root", "", "no such approval")
+		s.answers(http.StatusNotFound, "POST /v1/approvals/%00/approve", "", "no such approval")
 	})
 }
 
