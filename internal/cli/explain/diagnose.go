@@ -90,7 +90,7 @@ var denialFixes = map[protocol.ReasonCode]string{
 		"send a request that it does not cover, or change that item of `deny` in the policy",
 	protocol.ReasonApprovalRequired: "upgrade the sidecar of {from} if it cannot wait for an approval; " +
 		"otherwise delegate again",
-	protocol.ReasonApprovalDenied: "an approver refused it; `imdp explain` with governance's config says who and why",
+	protocol.ReasonApprovalDenied: "nothing, if that was meant; otherwise ask the approver, and delegate again",
 	protocol.ReasonApprovalExpired: "delegate again, and see that an approver hears of it; " +
 		"or raise approval.expires in that rule of {originator}",
 	protocol.ReasonApprovalLimit: "decide some of `imdp approvals`; " +

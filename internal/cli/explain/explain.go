@@ -148,6 +148,7 @@ func (h *Hop) apply(e audit.Entry) {
 	case audit.EventRequest:
 		h.RuleID = e.RuleID
 		h.offered = true
+		h.DurationMS = e.DurationMS // It is set after a wait for approval.
 		if e.Outcome == string(protocol.Deny) {
 			h.Status, h.Error = protocol.StatusRejected, denial
 		}
