@@ -18,7 +18,8 @@ func TestPolicyTestReportsToPeopleAndScripts(t *testing.T) {
 	assert.NoError(t, err)
 	assert.JSONEq(t, `{"ok": true, "passed": 1, "failed": 0, "cases": [{
 		"file": "t.yaml", "line": 1, "name": "one\u001b[2J", "passed": true, "expected": {"decision": "allow"},
-		"decided": {"decision": "allow", "rule_id": "#1", "reason": "rule #1 matches; no rule asks for approval"}}]}`, out)
+		"decided": {"decision": "allow", "rule_id": "#1",
+			"reason": "rule #1 matches; no rule asks for approval"}}]}`, out)
 
 	out, err = runAlone(newPolicyTestCommand(), "", "t.yaml", "--policy", "new.yaml")
 	assert.Equal(t, exitFailed, err)

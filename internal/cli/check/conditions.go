@@ -90,7 +90,8 @@ func (r *Report) checkCondition(g *governanceFile, when, before *policy.Conditio
 	}
 }
 
-// choosesOffers reports whether a condition tells capabilities apart, and so may read a fact only of those that have it.
+// choosesOffers reports whether a condition tells capabilities apart. It may then read a fact only of those that
+// declare it.
 func choosesOffers(c *policy.Condition) bool {
 	return c != nil && c.Reads("capability.id", "capability.inputs_sha256", "delegate.id", "delegate.labels")
 }

@@ -73,7 +73,8 @@ func TestConditionsAreComparedWithTheMesh(t *testing.T) {
 		{file: "policy.yaml", old: "<= 10000", with: "<= 10000 && user.verified", problem: "add `users`"},
 		{file: "policy.yaml", old: "<= 10000", with: "<= 10000 || has(user.claims.vip)", problem: "add `users`"},
 		{
-			file: "policy.yaml", old: "[finance]}", with: "[finance]}\n      - {to: b, capabilities: ['*'], context_types: ['*']}",
+			file: "policy.yaml", old: "[finance]}",
+			with:    "[finance]}\n      - {to: b, capabilities: ['*'], context_types: ['*']}",
 			warning: "when this is false, rule #2 still allows",
 		},
 		{file: "policy.yaml", old: "[finance]", with: "[finance, legal]", problem: "the group legal has no member"},
@@ -84,7 +85,8 @@ func TestConditionsAreComparedWithTheMesh(t *testing.T) {
 		},
 		{
 			file: "b.manifest.yaml", old: "/refund/amount", with: "/refund/total",
-			problem: "b.manifest.yaml:6: capabilities[0].facts.amount: the schema of refund keeps nothing at /refund/total",
+			problem: "b.manifest.yaml:6: capabilities[0].facts.amount: " +
+				"the schema of refund keeps nothing at /refund/total",
 		},
 		{file: "b.manifest.yaml", old: "/refund/amount", with: "/amount", problem: "must start with one of"},
 		{file: "policy.test.yaml", old: "500", with: "501", problem: "policy.test.yaml:4: case 1: expected allow, and"},

@@ -81,7 +81,8 @@ func replay(b *bench) {
 	}
 	b.section(
 		"Replaying a policy",
-		"The ledger holds %s decisions with facts. The new policy evaluates %d conditions for each, and denies them all.",
+		"The ledger holds %s decisions with facts. The new policy evaluates %d conditions for each, "+
+			"and denies them all.",
 		stored,
 		conditionCount+1,
 	)
