@@ -26,12 +26,15 @@ dist:
 
 # -race also checks pointer arithmetic, which doubles the time of SQLite's translated C code. That is turned off there.
 # Without the GORACE setting, each package's tests would sleep for a second at the end.
+GO_TEST_RACE = GORACE=atexit_sleep_ms=0 go test -race -gcflags=modernc.org/...=-d=checkptr=0 -timeout 20m
+
 test:
-	GORACE=atexit_sleep_ms=0 go test -race -gcflags=modernc.org/...=-d=checkptr=0 -timeout 20m ./...
+	$(GO_TEST_RACE) ./...
 
 # Needs PostgreSQL, Chromium, Docker, promtool and Python. It fails if one is missing.
 test-integration:
 	go test -tags integration -timeout 40m ./...
+	MESHTEST_RACE=1 $(GO_TEST_RACE) ./internal/test/e2e ./internal/test/chaos
 	go test -C internal/test/interop -count=1 -tags integration ./...
 	go test -C internal/test/kubernetes -count=1 ./...
 	go test -C internal/test/bench -count=1 -timeout 20m .

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,8 +46,7 @@ var build = sync.OnceValues(func() (string, error) {
 	if given := os.Getenv("MESHTEST_BINARY"); given != "" {
 		return given, nil
 	}
-	info, ok := debug.ReadBuildInfo()
-	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if os.Getenv("MESHTEST_RACE") != "" {
 		return goBuild("imdp", "-race", noPointerChecksInSQLite)
 	}
 	return goBuild("imdp")
@@ -79,7 +77,8 @@ func run(dir, program string, args ...string) error {
 	return nil
 }
 
-// Binary builds imdp once, with the race detector if the test has it. MESHTEST_BINARY names one to use instead.
+// Binary builds imdp once. It has the race detector, which triples the time of a test, only if MESHTEST_RACE is set.
+// MESHTEST_BINARY names a binary to use instead.
 func Binary(t testing.TB) string {
 	t.Helper()
 	path, err := build()
