@@ -60,7 +60,8 @@ func serveAuditLog(t *testing.T) *httptest.Server {
 
 	router := chi.NewRouter()
 	holder := func(token string) (operator.Operator, bool) {
-		return operator.Operator{Name: "local", Roles: []operator.Role{operator.Admin}}, token == filetest.Secret("token")
+		admin := operator.Operator{Name: "local", Roles: []operator.Role{operator.Admin}}
+		return admin, token == filetest.Secret("token")
 	}
 	router.Use(operator.Authenticate(holder, func() {}))
 	govapi.MountLocal(router, service, zerolog.Nop())

@@ -101,7 +101,7 @@ func (c costs) EstimateCallCost(function, _ string, target *cost.AstNode, args [
 		size.Max = min(first, maxItems)
 	}
 	return &cost.CallEstimate{
-		CostEstimate: cost.CostEstimate{Min: 1, Max: callCost(function, first, last)},
+		CostEstimate: cost.Estimate{Min: 1, Max: callCost(function, first, last)},
 		ResultSize:   &size,
 	}
 }

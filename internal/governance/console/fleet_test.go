@@ -178,7 +178,7 @@ func TestSuspendAndResume(t *testing.T) {
 
 		assert.Contains(
 			t,
-			c.follow(c.post("suspend?kind=capability", "name", "wrok", "reason", "r")),
+			c.follow(c.post("suspend?kind=capability", "name", "unused", "reason", "r")),
 			"check the spelling",
 		)
 		assert.Contains(t, c.follow(c.post("suspend?kind=user", "name", " u", "reason", "r")), `Suspended user " u"`)

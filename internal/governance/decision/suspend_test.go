@@ -241,9 +241,9 @@ func TestAnUnknownNameIsSuspendedWithAWarning(t *testing.T) {
 		assert.Empty(t, s.suspend(`"app": "a", "capability_id": "work", "user_id": "u-1"`).Warnings)
 		assert.Equal(t, []string{
 			"the directory has no app aa; check the spelling",
-			"no delegation of the last 30 days was for wrok; check the spelling",
+			"no delegation of the last 30 days was for unused; check the spelling",
 			"no delegation was ever made for that user; check the spelling",
-		}, s.suspend(`"app": "aa", "capability_id": "wrok", "user_id": "u1"`).Warnings)
+		}, s.suspend(`"app": "aa", "capability_id": "unused", "user_id": "u1"`).Warnings)
 		assert.Len(t, s.suspensions(), 2)
 	})
 }

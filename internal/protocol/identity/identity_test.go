@@ -123,7 +123,8 @@ func TestPrivateKeysDoNotPrint(t *testing.T) {
 	}
 	assert.Equal(t, `["[private key]"]`, string(protocol.Marshal([]Private{private})))
 	// fmt cannot call the methods of an unexported field.
-	assert.NotContains(t, fmt.Sprint(struct{ p Private }{private}), strings.Trim(fmt.Sprint(private.key.Bytes()), "[]"))
+	asNumbers := strings.Trim(fmt.Sprintf("%d", private.key.Bytes()), "[]")
+	assert.NotContains(t, fmt.Sprint(struct{ p Private }{private}), asNumbers)
 	assert.Equal(t, "keys/[private key].key", Redact("keys/"+private.Reveal()+".key"))
 	assert.False(t, HoldsPrivate("env:IMDP_PRIVATE_KEY file:imdp_private_key"))
 }

@@ -79,7 +79,7 @@ func (s *Service) recheck(ctx context.Context, t *store.Task) error {
 		DryRun:         true,
 	})
 	if protocol.AsError(err) != nil {
-		return nil
+		return nil //nolint:nilerr // The refusal is final, so asking again would not help.
 	}
 	if err != nil {
 		return err

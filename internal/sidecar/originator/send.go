@@ -194,15 +194,14 @@ func (t *try) postpone(ctx context.Context, kind protocol.MessageType, from agen
 	at := t.store.Now().Add(outbox.RetryDelay(t.d.Tries+1, cause))
 	reason := protocol.Clip(cause.Error(), maxReasonLength)
 	// If this write fails, the message is due again when the store recovers.
-	if t.d.WaitingFor == agentapi.WaitingForApproval {
+	switch {
+	case t.d.WaitingFor == agentapi.WaitingForApproval:
 		from = agentapi.WaitingForApproval
 		_ = t.postponeRepeat(at, reason)
-	} else {
-		if from == agentapi.WaitingForGovernance && waitsForIssuer(cause) {
-			_ = t.store.PostponeForIssuer(t.d, at, reason)
-		} else {
-			_ = t.store.Postpone(t.d.ID, from, at, reason)
-		}
+	case from == agentapi.WaitingForGovernance && waitsForIssuer(cause):
+		_ = t.store.PostponeForIssuer(t.d, at, reason)
+	default:
+		_ = t.store.Postpone(t.d.ID, from, at, reason)
 	}
 	if from != t.d.WaitingFor || reason != t.d.WaitingReason {
 		t.notifyChanged(t.d.ID, nil)

@@ -135,8 +135,7 @@ func (f *fixture) RoundTrip(request *http.Request) (*http.Response, error) {
 	recorder, answer := httptest.NewRecorder(), protocol.Marshal(r.answer)
 	signature, err := signing.ParseSignature(request.Header.Get(signing.HeaderSignature))
 	if !r.unsigned {
-		signed := signing.Key(f.governance.Find(protocol.GovernanceID).Keys[0].Key).
-			SignAnswer(signature, r.status, answer)
+		signed := f.governance.Find(protocol.GovernanceID).Keys[0].SignAnswer(signature, r.status, answer)
 		recorder.Header().Set(signing.HeaderSignature, signed.Header())
 	}
 	recorder.WriteHeader(r.status)

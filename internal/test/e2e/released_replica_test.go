@@ -31,7 +31,7 @@ func TestAReleasedReplicaDecidesNothingOnceWorkIsSuspended(t *testing.T) {
 	upgraded.Start()
 
 	request := func(at *meshtest.Node, id protocol.ID, dryRun bool) *signedhttp.Answer {
-		client := signedhttp.Client{Self: "a", Transport: at.Client.Transport, MaxAnswer: 1 << 20}
+		client := signedhttp.Client{Self: "a", Transport: at.Transport, MaxAnswer: 1 << 20}
 		party := signedhttp.NewParty(protocol.GovernanceID, at.URL, []string{meshtest.Key("a", protocol.GovernanceID)})
 		answer, err := client.Do(t.Context(), party, signedhttp.Call{
 			Kind: protocol.TypeRequest, URL: at.URL + protocol.PathRequest,
@@ -58,7 +58,7 @@ func TestAReleasedReplicaDecidesNothingOnceWorkIsSuspended(t *testing.T) {
 	m.AssertStatus(http.StatusOK, upgraded.Client, "POST /v1/delegations/at-old/cancel", "")
 	m.AssertStatus(http.StatusOK, upgraded.Client, "POST /v1/delegations/at-old/charge", `{"tokens": 1, "reason": "r"}`)
 	exporter := exec.Command(meshtest.Binary(t), "audit", "export")
-	exporter.Env = []string{"IMDP_URL=" + upgraded.Client.URL, "IMDP_TOKEN=" + upgraded.Client.Token}
+	exporter.Env = []string{"IMDP_URL=" + upgraded.Client.URL, "IMDP_TOKEN=" + upgraded.Token}
 	export, err := exporter.Output()
 	require.NoError(t, err)
 	assert.Contains(t, string(export), `"signer":"operator:local"`)

@@ -74,7 +74,7 @@ func newFixture(t *testing.T, source string) *fixture {
 func (f *fixture) start(receivers ...config.Receiver) {
 	f.metrics = telemetry.NewMetrics()
 	f.Sender = Start(Options{Queue: f.queue, Transport: f, Metrics: f.metrics, Log: zerolog.New(f)}, receivers)
-	f.Cleanup(f.Sender.Close)
+	f.Cleanup(f.Close)
 }
 
 func (f *fixture) Write(line []byte) (int, error) {
