@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"time"
@@ -22,11 +23,15 @@ const (
 	approve = "approve"
 	refuse  = "deny"
 
-	verdictFact  = "facts: {verdict: /input/verdict}"
-	approvalRule = `      - {id: vetted, to: "*", capabilities: ["*"], context_types: ["*"],
-         approval: {when: 'facts.?verdict.orValue("") != ""', by: [finance]}}
-`
+	verdictFact = "facts: {verdict: /input/verdict}"
 )
+
+// approvalRule lets an approval last as long as held work, so that a sender who misses an order does not wait for hours.
+func approvalRule() string {
+	return fmt.Sprintf(`      - {id: vetted, to: "*", capabilities: ["*"], context_types: ["*"],
+         approval: {when: 'facts.?verdict.orValue("") != ""', by: [finance], expires: %ds}}
+`, *holdSeconds)
+}
 
 // decideApprovals decides all that wait, and returns the time until it looks again.
 func (w *world) decideApprovals(ctx context.Context) time.Duration {

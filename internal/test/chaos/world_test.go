@@ -94,7 +94,7 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 		Approver:   true,
 		NewStore:   newStore,
 		Env:        []string{"IMDP_LEASE=2s"},
-		Policy: meshtest.AllowAll + approvalRule +
+		Policy: meshtest.AllowAll + approvalRule() +
 			fmt.Sprintf("    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n",
 				budget, reservation),
 		Apps: []meshtest.App{
