@@ -27,7 +27,10 @@ func (r *Report) checkConditions(g *governanceFile) {
 			if guard == (policy.Guard{}) {
 				continue
 			}
-			offers := r.offersOf(&o.Rules[i], o.AppID)
+			// A rule's conditions are never evaluated for a capability that needs a context type which it lacks.
+			rule := &o.Rules[i]
+			offers := slices.DeleteFunc(r.offersOf(rule, o.AppID),
+				func(c offer) bool { return lackingTypes(rule, c.Capability) != nil })
 			r.checkCondition(g, guard.When, nil, offers)
 			r.checkBypass(o, i)
 			if guard.Approval != nil {
@@ -59,7 +62,7 @@ func (r *Report) checkCondition(g *governanceFile, when, before *policy.Conditio
 	if when == nil {
 		return
 	}
-	if when.Reads("user.verified", "user.claims") && !g.root.Get("users").IsSet() {
+	if when.Reads("user.verified", "user.claims") && g.Users == nil {
 		r.Problems = append(r.Problems, problemAt(when.Place,
 			"reads user.verified or user.claims, but no user is ever verified; add `users` to %s", g.path))
 	}
@@ -101,15 +104,23 @@ func (r *Report) checkGroups(g *governanceFile, approval *policy.ApprovalRule) {
 	if g.SignIn != nil {
 		return
 	}
-	var groups []string
+	var groups, withRole []string
 	for _, operator := range g.Operators {
 		groups = append(groups, operator.Groups...)
+		if len(operator.Roles) > 0 {
+			withRole = append(withRole, operator.Groups...)
+		}
 	}
 	for _, group := range approval.By {
-		if !slices.Contains(groups, group) {
+		switch {
+		case !slices.Contains(groups, group):
 			r.Problems = append(r.Problems, problemAt(approval.Place,
 				"the group %s has no member%s; add it to the `groups` of one of the `operators` in %s",
 				group, yamlfile.Suggest(group, groups), g.path))
+		case !slices.Contains(withRole, group):
+			r.Problems = append(r.Problems, problemAt(approval.Place,
+				"no member of the group %s has a role, so none can approve; give one `roles: [viewer]` in %s",
+				group, g.path))
 		}
 	}
 }

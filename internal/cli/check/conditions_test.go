@@ -51,6 +51,16 @@ func newRefundMesh(t *testing.T) string {
 	return dir
 }
 
+// withCapabilityTaking begins a manifest with a capability that has no facts.
+func withCapabilityTaking(contextType string) string {
+	return `capabilities:
+  - capability_id: other
+    input_context_types: [{context_type: ` + contextType + `}]
+    output_context_type: {context_type: receipt}
+    run: {command: [imdp, echo-agent]}
+`
+}
+
 func TestConditionsAreComparedWithTheMesh(t *testing.T) {
 	sound := check.Check(newRefundMesh(t))
 	require.Empty(t, sound.Problems)
@@ -78,6 +88,12 @@ func TestConditionsAreComparedWithTheMesh(t *testing.T) {
 			warning: "when this is false, rule #2 still allows",
 		},
 		{file: "policy.yaml", old: "[finance]", with: "[finance, legal]", problem: "the group legal has no member"},
+		{file: "governance.yaml", old: "roles: [viewer], ", problem: "no member of the group finance has a role"},
+		{file: "b.manifest.yaml", old: "capabilities:\n", with: withCapabilityTaking("note")},
+		{
+			file: "b.manifest.yaml", old: "capabilities:\n", with: withCapabilityTaking("refund"),
+			problem: "not among the `facts` of other at b",
+		},
 		{
 			file: "governance.yaml", old: ", groups: [finance]}]",
 			with: "}]\nsign_in: {issuer: https://id.test, client_id: imdp, client_secret: file:keys/a.token, " +
@@ -100,6 +116,14 @@ func TestConditionsAreComparedWithTheMesh(t *testing.T) {
 		assert.Equal(t, c.warning == "", report.Warnings == nil, "%s: %s", c.with, report.Warnings)
 		assert.Contains(t, report.Warnings.Error(), c.warning)
 	}
+}
+
+func TestUsersMayComeFromVariables(t *testing.T) {
+	t.Setenv("IMDP_USERS_ISSUER", "https://id.test")
+	t.Setenv("IMDP_USERS_AUDIENCE", "imdp")
+	dir := newRefundMesh(t)
+	filetest.Replace(t, filepath.Join(dir, "policy.yaml"), "<= 10000", "<= 10000 && user.verified")
+	assert.Empty(t, check.Check(dir).Problems)
 }
 
 func TestABrokenTestFileDoesNotKeepAMeshFromStarting(t *testing.T) {

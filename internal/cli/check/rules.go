@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"imdp/internal/capability/manifest"
 	"imdp/internal/governance/policy"
 	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol/rules"
 )
 
 // checkPolicy finds rules that name an unknown app, or that can never allow the work that they name.
@@ -160,7 +162,7 @@ func (r *Report) checkRule(o *policy.Originator, rule *policy.Rule, at yamlfile.
 	var offered, declared []string
 	for _, c := range offers.Capabilities {
 		offered = append(offered, c.ID)
-		if slices.Contains(rule.Capabilities, c.ID) || slices.Contains(rule.Capabilities, policy.Any) {
+		if rules.Covers(rule.Capabilities, c.ID) {
 			for _, input := range c.Inputs {
 				declared = append(declared, input.ContextType)
 			}
@@ -184,12 +186,19 @@ func (r *Report) checkRule(o *policy.Originator, rule *policy.Rule, at yamlfile.
 	}
 }
 
-func (r *Report) checkTerms(o *policy.Originator, rule *policy.Rule, at yamlfile.Value, c *manifest.Capability) {
+// lackingTypes lists the context types that a capability requires and a rule does not allow.
+func lackingTypes(rule *policy.Rule, c *manifest.Capability) (lacking []string) {
 	for _, input := range c.Inputs {
-		if input.Required && !slices.Contains(rule.ContextTypes, input.ContextType) &&
-			!slices.Contains(rule.ContextTypes, policy.Any) {
-			r.problem(at.Get("context_types"), "lacks %s, which %s requires; add it", input.ContextType, c.ID)
+		if input.Required && !rules.Covers(rule.ContextTypes, input.ContextType) {
+			lacking = append(lacking, input.ContextType)
 		}
+	}
+	return lacking
+}
+
+func (r *Report) checkTerms(o *policy.Originator, rule *policy.Rule, at yamlfile.Value, c *manifest.Capability) {
+	for _, contextType := range lackingTypes(rule, c) {
+		r.problem(at.Get("context_types"), "lacks %s, which %s requires; add it", contextType, c.ID)
 	}
 	if c.ConsentTier > o.ConsentTier {
 		r.problem(at, "%s needs consent tier %d and %s has %d; raise its consent_tier, or remove the rule",
@@ -202,11 +211,7 @@ func (r *Report) checkTerms(o *policy.Originator, rule *policy.Rule, at yamlfile
 	if o.Budget == nil {
 		return
 	}
-	reserved := *o.Budget.DefaultMaxTokens
-	if c.MaxTokens != nil {
-		reserved = *c.MaxTokens
-	}
-	if reserved > o.Budget.Tokens {
+	if reserved := *cmp.Or(c.MaxTokens, o.Budget.DefaultMaxTokens); reserved > o.Budget.Tokens {
 		r.problem(at, "%s reserves %d tokens, more than the whole budget of %s; raise budget.tokens",
 			c.ID, reserved, o.AppID)
 	}

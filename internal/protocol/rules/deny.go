@@ -16,5 +16,5 @@ func (d Denies) Cover(to, capability string) bool {
 
 // Names reports whether a rule is for a capability of a delegate.
 func Names(r *protocol.Rule, to, capability string) bool {
-	return (r.To == Any || r.To == to) && covers(r.Capabilities, capability)
+	return (r.To == Any || r.To == to) && Covers(r.Capabilities, capability)
 }

@@ -40,7 +40,7 @@ func (s *Set) Match(via, to, capability string, contextTypes []string) Match {
 	for i, rule := range nearMisses {
 		missing := slices.DeleteFunc(
 			slices.Clone(contextTypes),
-			func(t string) bool { return covers(rule.ContextTypes, t) },
+			func(t string) bool { return Covers(rule.ContextTypes, t) },
 		)
 		if i == 0 || len(missing) < len(denial.Missing) {
 			denial = Match{RuleID: rule.ID, Reason: protocol.ReasonContextType, Missing: missing}
@@ -73,13 +73,14 @@ func (s *Set) naming(to, capability string) []int {
 
 // AllowsVia reports whether a rule is for the hops that via sends. Via is "" for the first hop.
 func AllowsVia(r *protocol.Rule, via string) bool {
-	return r.Via == nil || via != "" && covers(r.Via, via)
+	return r.Via == nil || via != "" && Covers(r.Via, via)
 }
 
 func coversAll(patterns, names []string) bool {
-	return !slices.ContainsFunc(names, func(name string) bool { return !covers(patterns, name) })
+	return !slices.ContainsFunc(names, func(name string) bool { return !Covers(patterns, name) })
 }
 
-func covers(patterns []string, name string) bool {
+// Covers reports whether a list of a rule has a name, or the wildcard.
+func Covers(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return pattern == name || pattern == Any })
 }

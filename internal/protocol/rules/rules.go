@@ -81,7 +81,7 @@ func AllowedModels(allowed, wanted []string) (models []string, ok bool) {
 		return append(models, allowed...), len(wanted) == 0 || len(allowed) > 0
 	}
 	for _, model := range wanted {
-		if covers(allowed, model) {
+		if Covers(allowed, model) {
 			models = append(models, model)
 		}
 	}
