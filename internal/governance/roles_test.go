@@ -41,6 +41,9 @@ var needs = map[string]operator.Role{
 	"POST /v1/approvals/{id}/deny":    operator.Viewer,
 
 	"GET /console/":               operator.Viewer,
+	"GET /console/approvals":      operator.Viewer,
+	"GET /console/approval":       operator.Viewer,
+	"POST /console/approval":      operator.Viewer,
 	"GET /console/fleet":          operator.Viewer,
 	"GET /console/graph":          operator.Viewer,
 	"GET /console/denials":        operator.Viewer,

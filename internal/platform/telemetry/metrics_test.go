@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -42,7 +43,7 @@ func tally(t *testing.T, page, metric, part string) (series int, sum float64) {
 	return series, sum
 }
 
-// busyMetrics has at least one series of every metric.
+// busyMetrics has at least one series of every metric but the hub's.
 func busyMetrics() *Metrics {
 	m := NewMetrics()
 	m.DelegationEnded("b", "convert", protocol.StatusSuccess, "", 2*time.Second)
@@ -60,6 +61,12 @@ func busyMetrics() *Metrics {
 	m.Abandoned(protocol.TypeRecord, -1)
 	m.Retried(protocol.TypeCancel)
 	m.ReloadFailed("config", false)
+	m.Stopped("a")
+	m.ApprovalEnded("a", "APPROVED", time.Minute)
+	one := func(context.Context) (int, error) { return 1, nil }
+	m.WatchSuspensions(one)
+	m.WatchApprovals(one)
+	m.ReportWatch(func() (up bool, version int64, problems int) { return true, 1, 0 })
 	m.WatchStore(func() bool { return true })
 	m.WatchBacklog(func(context.Context) (Backlog, error) {
 		return Backlog{
@@ -171,7 +178,11 @@ func TestDocsAndAlertsNameRealMetrics(t *testing.T) {
 		require.NoError(t, err)
 		return string(text)
 	}
-	served := names(strings.Join(regexp.MustCompile(`# TYPE .*`).FindAllString(scrape(t, busyMetrics()), -1), "\n"))
+	// No process has both a watch and the hub.
+	governance := NewMetrics()
+	governance.ReportHub(func() (open int, sent, version int64) { return 1, 1, 1 })
+	types := regexp.MustCompile(`# TYPE .*`).FindAllString(scrape(t, busyMetrics())+scrape(t, governance), -1)
+	served := slices.Compact(slices.Sorted(slices.Values(names(strings.Join(types, "\n")))))
 	assert.ElementsMatch(t, served, names(read(project.Path("docs/reference/observability.md"))))
 	assert.Subset(t, served, names(read(project.Path("configs/prometheus/alerts.yaml"))))
 }

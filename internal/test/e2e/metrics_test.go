@@ -24,14 +24,20 @@ const scrapeToken = "metrics-token-for-tests-only-0123456789"
 func startMeshWithEveryMetric(t *testing.T) *meshtest.Mesh {
 	p := testpeer.New(t, "p", "work")
 	m := meshtest.Start(t, meshtest.Spec{
-		Env: []string{"IMDP_LOG_LEVEL=debug", "IMDP_LOCAL_METRICS_TOKEN=" + scrapeToken},
+		Env:      []string{"IMDP_LOG_LEVEL=debug", "IMDP_LOCAL_METRICS_TOKEN=" + scrapeToken},
+		Approver: true,
+		Policy:   meshtest.AllowAll + "      - {to: b, capabilities: [echo_paid], context_types: [input], approval: {by: [finance]}}\n",
 		Apps: []meshtest.App{{ID: "a"}, p.App(), {ID: "b", Capabilities: meshtest.Capability("echo") +
+			meshtest.Capability("echo_paid") +
 			meshtest.Capability("echo_tier", "consent_tier: 10") +
 			meshtest.Capability("work", "max_concurrency: 1", "max_queue: 1", "idempotent: true")}},
 	})
 	a := m.Client("a")
 	m.AwaitRecord(m.RequireSucceeds(a, meshtest.RequestTo("b", "echo")).DelegationID)
 	m.RequireRejected(a, meshtest.RequestTo("b", "echo_tier"), protocol.CodeGovernanceDenied)
+	unwanted := m.BeginAndAwaitApproval(a, meshtest.RequestTo("b", "echo_paid")).DelegationID
+	m.AssertStatus(http.StatusOK, a, "POST /v1/delegations/"+string(unwanted)+"/cancel", "")
+	m.AwaitRecord(unwanted)
 
 	p.Always(testpeer.Result, testpeer.Reply{Status: http.StatusNotFound})
 	requireServed(t, m, p, p.NewDelegate("b", "echo", `{"input":{}}`))
@@ -96,6 +102,7 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 				`imdp_denials_total{kind="REQUEST",originator="a",reason="CONSENT_TIER"} 1`,
 				`imdp_tokens_total{kind="reported",originator="a"} 7`,
 				`imdp_stopped_total{originator="a"} 1`, `imdp_suspensions 0`,
+				`imdp_approvals_total{originator="a",outcome="WITHDRAWN"} 1`,
 			},
 		} {
 			page := node.Scrape()
