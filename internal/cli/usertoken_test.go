@@ -21,7 +21,7 @@ func TestAUserTokenIsReadFromAFileOrAVariable(t *testing.T) {
 	assert.EqualError(t, err, "IMDP_USER_TOKEN holds no token")
 
 	t.Setenv(userTokenVariable, "from.the.variable\n")
-	token, err := read("\ufeff# Ann\r\n\r\n a.b.c \r\n")
+	token, err := read("\ufeff# A buyer\r\n\r\n a.b.c \r\n")
 	require.NoError(t, err)
 	assert.Equal(t, "a.b.c", token)
 

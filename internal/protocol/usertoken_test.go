@@ -7,19 +7,19 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// annsToken has the claims {"sub":"ann"}.
-const annsToken = UserToken("e30.eyJzdWIiOiJhbm4ifQ.c2ln")
+// buyersToken has the claims {"sub":"buyer"}.
+const buyersToken = UserToken("e30.eyJzdWIiOiJidXllciJ9.c2ln")
 
 func TestAUserTokenIsSentButNeverPrinted(t *testing.T) {
-	r := Request{UserToken: annsToken}
-	assert.Contains(t, string(Marshal(&r)), string(annsToken))
-	assert.NotContains(t, fmt.Sprintf("%v %+v %#v %s", r, r, r, annsToken), string(annsToken))
-	assert.Equal(t, "ann", annsToken.ClaimedSubject())
+	r := Request{UserToken: buyersToken}
+	assert.Contains(t, string(Marshal(&r)), string(buyersToken))
+	assert.NotContains(t, fmt.Sprintf("%v %+v %#v %s", r, r, r, buyersToken), string(buyersToken))
+	assert.Equal(t, "buyer", buyersToken.ClaimedSubject())
 }
 
 func FuzzUserToken(f *testing.F) {
-	f.Add(string(annsToken))
-	f.Add("Bearer " + string(annsToken))
+	f.Add(string(buyersToken))
+	f.Add("Bearer " + string(buyersToken))
 	f.Fuzz(func(t *testing.T, text string) {
 		token := UserToken(text)
 		assert.LessOrEqual(t, len(token.ClaimedSubject()), len(text))

@@ -31,8 +31,8 @@ func TestAnApprovalInABrowserStartsTheAgentThroughAnotherReplica(t *testing.T) {
 			{ID: "billing", Capabilities: meshtest.Capability("refund", "facts: {amount: /input/amount}")},
 		},
 		Policy:     strings.ReplaceAll(approvalPolicy, "[doc]", "[input]"),
-		Governance: "operators: [{name: ann, token: 'env:ANN', roles: [viewer], groups: [finance]}]",
-		Env:        []string{"ANN=" + tokenOf("ann")},
+		Governance: "operators: [{name: finance-lead, token: 'env:LEAD', roles: [viewer], groups: [finance]}]",
+		Env:        []string{"LEAD=" + tokenOf("finance-lead")},
 		NewStore:   func() string { return server.NewDatabase(t) },
 	})
 	m.Start()
@@ -41,7 +41,7 @@ func TestAnApprovalInABrowserStartsTheAgentThroughAnotherReplica(t *testing.T) {
 	replica.Start()
 	b := newBrowser(t, replica.Client.URL)
 	b.open("approvals")
-	b.signIn(tokenOf("ann"))
+	b.signIn(tokenOf("finance-lead"))
 	b.await("Nothing waits for approval")
 
 	d := m.Node("triage").Ask("refund", `{"amount": 900}`)
@@ -72,7 +72,7 @@ func TestTheInboxInABrowser(t *testing.T) {
 	}
 	b := newBrowser(t, s.url)
 	b.open("approvals")
-	b.signIn(tokenOf("ann"))
+	b.signIn(tokenOf("finance-lead"))
 	if *update {
 		b.do(chromedp.EmulateViewport(1280, 680))
 		b.save(project.Path("docs/guides/inbox.png"))
@@ -83,7 +83,7 @@ func TestTheInboxInABrowser(t *testing.T) {
 	pointAt := func(x, y float64) { b.do(chromedp.MouseEvent(input.DispatchMouseEventTypeMouseMoved, x, y)) }
 	pointAt(600, 240)
 	require.Equal(t, 1, b.count(`#yours:hover`))
-	s.as("bob").post(console.ApprovalPage+waiting[0], "decision", "approve")
+	s.as("finance-deputy").post(console.ApprovalPage+waiting[0], "decision", "approve")
 	b.await("Held while in use")
 	assert.Contains(t, b.text(), "A-20417")
 	assert.Equal(t, " 3", run(b, chromedp.Evaluate[string](`document.getElementById("waiting").textContent`)))

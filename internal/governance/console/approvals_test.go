@@ -28,10 +28,10 @@ originators:
       - {id: exports, to: "*", capabilities: [export], context_types: [doc], approval: {by: [legal, security]}}
 `
 
-// newApprovalSite returns a site whose staff also has ann and bob, who are viewers in the group finance.
+// newApprovalSite returns a site whose staff also has two viewers in the group finance.
 func newApprovalSite(t testing.TB, source string) *site {
 	s, access := newSite(t, source, approvalPolicy, epoch), staff()
-	for _, name := range []string{"ann", "bob"} {
+	for _, name := range []string{"finance-lead", "finance-deputy"} {
 		access.Operators = append(access.Operators, config.Operator{
 			Name: name, Token: config.Secret(tokenOf(name)),
 			Roles: []config.Role{config.RoleViewer}, Groups: []string{"finance"},
@@ -86,36 +86,44 @@ func onEachWithApprovals(t *testing.T, test func(t *testing.T, s *site)) {
 
 func TestTheInboxListsWhatAnOperatorMayDecideFirst(t *testing.T) {
 	onEachWithApprovals(t, func(t *testing.T, s *site) {
-		ann := s.as("ann")
-		assert.Contains(t, ann.text("approvals"), "Nothing waits for approval")
-		own := s.askApproval(s.patientRequest("refund", "ann", `{}`))
+		lead := s.as("finance-lead")
+		assert.Contains(t, lead.text("approvals"), "Nothing waits for approval")
+		own := s.askApproval(s.patientRequest("refund", "finance-lead", `{}`))
 		// These take more than one step of the search.
 		finance, others := s.fillInbox(520, func(i int) bool { return i%10 == 9 })
 
 		var listed []string
 		for address := "approvals"; address != ""; {
-			page := ann.page(address)
+			page := lead.page(address)
 			listed = append(listed, ids(page)...)
 			address = strings.Join(find(`rel="next" href="([^"]*)"`, page), "")
 		}
 		assert.Equal(t, slices.Concat(finance, own, others), listed)
 		assert.Equal(t, "refund triage → billing amount 9 number coupon missing u-1 not verified "+
-			"finance rule refunds 4 h Decide…", ann.rows("approvals")[0])
-		assert.Contains(t, ann.text("fleet"), "Approvals 521 Fleet")
+			"finance rule refunds 4 h Decide…", lead.rows("approvals")[0])
+		assert.Contains(t, lead.text("fleet"), "Approvals 521 Fleet")
 		assert.NotContains(t, s.text("approvals"), "Decide…", "an admin is in no group")
 	})
 }
 
 func TestAnApprovalIsDecidedOnce(t *testing.T) {
 	onEachWithApprovals(t, func(t *testing.T, s *site) {
-		ann, bob := s.as("ann"), s.as("bob")
-		first, second := s.patientRequest("refund", "u-1", `{"amount": 900}`), s.patientRequest("refund", "bob", `{}`)
+		lead, deputy := s.as("finance-lead"), s.as("finance-deputy")
+		first, second := s.patientRequest(
+			"refund",
+			"u-1",
+			`{"amount": 900}`,
+		), s.patientRequest(
+			"refund",
+			"finance-deputy",
+			`{}`,
+		)
 		waiting := s.askApproval(first, second)
 		approved, denied := console.ApprovalPage+waiting[0], console.ApprovalPage+waiting[1]
 		chain := "chain?originator=triage&id=" + string(first.DelegationID)
 		assert.Contains(t, s.text(chain), "None yet: rule refunds needs approval Approval WAITING")
 		assert.Contains(t, s.text(""), "waits for approval")
-		assert.NotContains(t, ann.page(approved), "live.js", "a form must not refresh itself")
+		assert.NotContains(t, lead.page(approved), "live.js", "a form must not refresh itself")
 
 		refused := func(a answer, status int, text string) {
 			t.Helper()
@@ -123,26 +131,38 @@ func TestAnApprovalIsDecidedOnce(t *testing.T) {
 			assert.Contains(t, textOf(a.body), text)
 		}
 		refused(s.post(approved, "decision", "approve"), http.StatusForbidden, "in the group finance")
-		refused(bob.post(denied, "decision", "approve"), http.StatusForbidden, "done for themselves")
-		refused(ann.post(approved), http.StatusBadRequest, "must be approve or deny")
-		refused(ann.post(denied, "decision", "deny", "reason", " "), http.StatusBadRequest, "reason")
-		refused(ann.do(http.MethodPost, approved, url.Values{"decision": {"approve"}}),
+		refused(deputy.post(denied, "decision", "approve"), http.StatusForbidden, "done for themselves")
+		refused(lead.post(approved), http.StatusBadRequest, "must be approve or deny")
+		refused(lead.post(denied, "decision", "deny", "reason", " "), http.StatusBadRequest, "reason")
+		refused(lead.do(http.MethodPost, approved, url.Values{"decision": {"approve"}}),
 			http.StatusForbidden, "not from this session")
-		refused(ann.get(console.ApprovalPage+"apr-none"), http.StatusNotFound, "no approval with this id")
-		assert.NotContains(t, bob.page(denied), `value="approve"`)
+		refused(lead.get(console.ApprovalPage+"apr-none"), http.StatusNotFound, "no such approval")
+		assert.NotContains(t, deputy.page(denied), `value="approve"`)
 
 		s.advance(time.Minute)
-		assert.Equal(t, approved, ann.post(approved, "decision", "approve").Header.Get("Location"))
-		assert.Contains(t, ann.text(approved), "Approved By ann at 2027-03-01 09:16:00 Outcome Waiting for the sender")
-		refused(bob.post(approved, "decision", "deny", "reason", "no"), http.StatusConflict, "ann has already approved")
+		assert.Equal(t, approved, lead.post(approved, "decision", "approve").Header.Get("Location"))
+		assert.Contains(
+			t,
+			lead.text(approved),
+			"Approved By finance-lead at 2027-03-01 09:16:00 Outcome Waiting for the sender",
+		)
+		refused(
+			deputy.post(approved, "decision", "deny", "reason", "no"),
+			http.StatusConflict,
+			"finance-lead has already approved",
+		)
 		s.ask(first)
-		assert.Contains(t, bob.text(approved), "Outcome Allowed at 2027-03-01 09:16:00")
-		assert.Regexp(t, "Approval APPROVED by ann .* Allowed at 1 min", s.text(chain))
+		assert.Contains(t, deputy.text(approved), "Outcome Allowed at 2027-03-01 09:16:00")
+		assert.Regexp(t, "Approval APPROVED by finance-lead .* Allowed at 1 min", s.text(chain))
 
-		assert.Equal(t, http.StatusSeeOther, ann.post(denied, "decision", "deny", "reason", markup).StatusCode)
-		assert.Contains(t, s.text(denied), "Denied By ann at 2027-03-01 09:16:00: "+markup)
-		assert.Regexp(t, "Denied refund at billing ann .* Approved refund at billing ann", s.text("actions"))
-		assert.Contains(t, ann.text("approvals"), "Nothing waits for approval")
+		assert.Equal(t, http.StatusSeeOther, lead.post(denied, "decision", "deny", "reason", markup).StatusCode)
+		assert.Contains(t, s.text(denied), "Denied By finance-lead at 2027-03-01 09:16:00: "+markup)
+		assert.Regexp(
+			t,
+			"Denied refund at billing finance-lead .* Approved refund at billing finance-lead",
+			s.text("actions"),
+		)
+		assert.Contains(t, lead.text("approvals"), "Nothing waits for approval")
 	})
 }
 
@@ -166,8 +186,8 @@ func TestFactsCannotMisleadAnApprover(t *testing.T) {
 func BenchmarkInbox(b *testing.B) {
 	s := newApprovalSite(b, filepath.Join(b.TempDir(), "store.db"))
 	s.fillInbox(10_000, func(i int) bool { return i == 9_999 })
-	ann := s.as("ann")
+	lead := s.as("finance-lead")
 	for b.Loop() {
-		require.Contains(b, ann.page("approvals"), "For you to decide")
+		require.Contains(b, lead.page("approvals"), "For you to decide")
 	}
 }

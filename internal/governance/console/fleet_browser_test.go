@@ -56,10 +56,10 @@ func TestAnOperatorSignsInAtAnIssuerAndStopsWork(t *testing.T) {
 	b.look("issuer-sign-in", "fleet?q=payments")
 	b.signInAt(issuer, person("cy", "sales"))
 	b.await("you have no role here")
-	b.signInAt(issuer, person("ann", "sre"))
+	b.signInAt(issuer, person("oncall", "sre"))
 	b.await("Name or label")
 	assert.Equal(t, b.base+"fleet?q=payments", run(b, chromedp.Location()))
-	assert.Contains(t, b.text(), "oidc:ann@example.com")
+	assert.Contains(t, b.text(), "oidc:oncall@example.com")
 
 	// A page on another port of the same host gets the session's cookie sent along, and still cannot suspend.
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -88,7 +88,7 @@ func TestAnOperatorSignsInAtAnIssuerAndStopsWork(t *testing.T) {
 	b.open("chain?originator=a&id=" + string(call.DelegationID))
 	b.follow(`.facts .button`)
 	b.follow(`.dialog button`)
-	assert.Contains(t, b.text(), "By oidc:ann@example.com")
+	assert.Contains(t, b.text(), "By oidc:oncall@example.com")
 	m.AwaitAbort(call)
 
 	// An open page notices that its operator has lost the role.

@@ -110,11 +110,11 @@ func TestSignInAtAnIssuer(t *testing.T) {
 		}
 
 		run("roles follow the config", func(t *testing.T, c *client) {
-			a := c.signInAt(issuer, person("ann", "sre"))
+			a := c.signInAt(issuer, person("oncall", "sre"))
 			assert.Equal(t, "0; url=/console/denials?reason=RATE", a.Header.Get("Refresh"))
-			assert.Equal(t, "oidc:ann@example.com operator", c.who())
+			assert.Equal(t, "oidc:oncall@example.com operator", c.who())
 			s.trust(issuer, config.RoleViewer)
-			assert.Equal(t, "oidc:ann@example.com viewer", c.who())
+			assert.Equal(t, "oidc:oncall@example.com viewer", c.who())
 			s.trust(issuer)
 			assert.Equal(t, http.StatusForbidden, c.get("/console/").StatusCode)
 			s.operators.Replace(staff())
@@ -123,7 +123,7 @@ func TestSignInAtAnIssuer(t *testing.T) {
 			assert.False(t, c.signedIn(), "a group of one issuer is not the group of another")
 		})
 		run("with a thousand groups", func(t *testing.T, c *client) {
-			user := person("bo")
+			user := person("other")
 			for i := range 1000 {
 				user.Groups = append(user.Groups, fmt.Sprintf("cn=team-%d,ou=groups,dc=example,dc=com", i))
 			}
@@ -138,7 +138,7 @@ func TestSignInAtAnIssuer(t *testing.T) {
 				"oidc:cy@example.com, but you have no role here. Its claim “groups” lists 2 groups")
 		})
 		run("only in the browser that began it, and only once", func(t *testing.T, c *client) {
-			issuer.QueueUser(person("ann", "sre"))
+			issuer.QueueUser(person("oncall", "sre"))
 			back, other := c.authorize(c.begin()), s.stranger()
 			refused(t, other, other.get(back), http.StatusForbidden, "began in another browser")
 			other.begin()
@@ -148,7 +148,7 @@ func TestSignInAtAnIssuer(t *testing.T) {
 		})
 		for _, name := range []string{"nonce", "code_challenge"} {
 			run("another "+name+" is refused", func(t *testing.T, c *client) {
-				issuer.QueueUser(person("ann", "sre"))
+				issuer.QueueUser(person("oncall", "sre"))
 				address := c.begin()
 				query := address.Query()
 				assert.Equal(t, "S256", query.Get("code_challenge_method"))
@@ -165,7 +165,7 @@ func TestSignInAtAnIssuer(t *testing.T) {
 		run("an attempt and a session expire", func(t *testing.T, c *client) {
 			late := s.stranger()
 			back := late.authorize(late.begin())
-			c.signInAt(issuer, person("ann", "sre"))
+			c.signInAt(issuer, person("oncall", "sre"))
 			s.advance(8*time.Hour - time.Second)
 			refused(t, late, late.get(back), http.StatusForbidden, "has expired")
 			assert.True(t, c.signedIn())
@@ -173,7 +173,7 @@ func TestSignInAtAnIssuer(t *testing.T) {
 			assert.False(t, c.signedIn())
 		})
 		run("signing out ends a copied cookie too", func(t *testing.T, c *client) {
-			cookie := c.signInAt(issuer, person("ann", "sre")).Cookies()[1]
+			cookie := c.signInAt(issuer, person("oncall", "sre")).Cookies()[1]
 			copied := func() int {
 				return s.stranger().get("/console/", "Cookie", cookie.Name+"="+cookie.Value).StatusCode
 			}
@@ -197,7 +197,7 @@ func TestSignInAtAnIssuer(t *testing.T) {
 			issuer.QueueError(&mockoidc.ServerError{Code: http.StatusServiceUnavailable})
 			refused(t, c, c.get("/console/sign-in/oidc"), http.StatusBadGateway, "could not be reached")
 			assert.True(t, s.as("viewer").signedIn())
-			c.signInAt(issuer, person("ann", "sre"))
+			c.signInAt(issuer, person("oncall", "sre"))
 			assert.True(t, c.signedIn(), "the failure is not remembered")
 		})
 	})
@@ -244,7 +244,7 @@ func TestSignInThroughATLSProxyAndTwoProcesses(t *testing.T) {
 
 		start(m.Governance)
 		c := newClient(t, proxy.URL, proxy.Client().Transport)
-		issuer.QueueUser(person("ann", "sre"))
+		issuer.QueueUser(person("oncall", "sre"))
 		address := c.begin()
 		assert.Equal(t, proxy.URL+"/console/sign-in/callback", address.Query().Get("redirect_uri"))
 
@@ -262,7 +262,7 @@ func TestSignInThroughATLSProxyAndTwoProcesses(t *testing.T) {
 		}
 		form := url.Values{"form_key": {c.formKey()}, "name": {"a"}, "reason": {"a test"}}
 		text := c.follow(c.do(http.MethodPost, "/console/suspend", form, "Origin", proxy.URL))
-		assert.Contains(t, text, "app a a test oidc:ann@example.com")
+		assert.Contains(t, text, "app a a test oidc:oncall@example.com")
 		assert.NotContains(t, m.Governance.Log()+replica.Log(), issuer.ClientSecret)
 	})
 }

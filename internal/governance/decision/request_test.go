@@ -23,7 +23,7 @@ func TestAnAllowCarriesTheOriginatorsAuthority(t *testing.T) {
 		}}, s.ask("a", hop("a", "root", "b", forUser("u-1"))))
 
 		// b may do anything in its own name, but here a's policy applies.
-		child := hop("a", "root~a~b~1", "c", forUser("mallory"), models("large", "small"), reserving(30))
+		child := hop("a", "root~a~b~1", "c", forUser("someone-else"), models("large", "small"), reserving(30))
 		want := &protocol.Governance{
 			AppID:       "a",
 			UserID:      "u-1",

@@ -38,23 +38,23 @@ func (s *server) checkUsers(required bool) {
 }
 
 func TestAVerifiedUserIsKnownDownTheChain(t *testing.T) {
-	const rules = `deny: [{when: '!user.verified || user.id != "ann" || user.claims.team != "payments"'}]` + testPolicy
+	const rules = `deny: [{when: '!user.verified || user.id != "buyer" || user.claims.team != "payments"'}]` + testPolicy
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		w := newWorld(t, newStore(), rules)
 		s := w.start()
 		s.checkUsers(false)
-		assert.Equal(t, protocol.ReasonDenyRule, s.ask("a", hop("a", "0", "b", forUser("ann"))).ReasonCode)
-		s.allow(hop("a", "1", "b", tokenOf("ann")))
+		assert.Equal(t, protocol.ReasonDenyRule, s.ask("a", hop("a", "0", "b", forUser("buyer"))).ReasonCode)
+		s.allow(hop("a", "1", "b", tokenOf("buyer")))
 
 		// The next process knows no issuer, and reads the user from the store.
 		s.stop()
 		other := w.start()
-		child := other.allow(hop("a", protocol.ID("1").Child(protocol.Chain{"a", "b"}), "c", forUser("bob")))
+		child := other.allow(hop("a", protocol.ID("1").Child(protocol.Chain{"a", "b"}), "c", forUser("guest")))
 		terms := other.ask("c", asVerify(child)).Governance
-		assert.Equal(t, "ann", terms.UserID)
+		assert.Equal(t, "buyer", terms.UserID)
 		assert.True(t, terms.UserVerified)
 
-		child.UserToken = issuertest.For("bob").Token()
+		child.UserToken = issuertest.For("guest").Token()
 		assert.Equal(t, http.StatusBadRequest, other.post("b", protocol.TypeRequest, protocol.Marshal(child)).Status)
 	})
 }
@@ -68,36 +68,36 @@ func TestARequestIsDeniedForItsUser(t *testing.T) {
 			assert.Contains(t, decision.Reason, reason)
 			assert.Equal(t, decision, s.ask("a", r), "a repeat")
 		}
-		denied(hop("a", "1", "b", tokenOf("ann")), protocol.ReasonUserToken, "has no `users`")
+		denied(hop("a", "1", "b", tokenOf("buyer")), protocol.ReasonUserToken, "has no `users`")
 		s.checkUsers(true)
-		denied(hop("a", "2", "b", forUser("ann")), protocol.ReasonUserRequired, "no user_token")
-		denied(hop("a", "3", "b", forUser("bob"), tokenOf("ann")), protocol.ReasonUserToken, "not the subject")
-		expired := issuertest.For("ann").With("exp", 1).Token()
+		denied(hop("a", "2", "b", forUser("buyer")), protocol.ReasonUserRequired, "no user_token")
+		denied(hop("a", "3", "b", forUser("guest"), tokenOf("buyer")), protocol.ReasonUserToken, "not the subject")
+		expired := issuertest.For("buyer").With("exp", 1).Token()
 		denied(hop("a", "4", "b", withToken(expired)), protocol.ReasonUserToken, "expired")
 		for _, e := range s.audit("").Entries {
 			assert.False(t, e.UserVerified)
 		}
 
-		s.allow(hop("a", "5", "b", forUser("ann"), tokenOf("ann")))
+		s.allow(hop("a", "5", "b", forUser("buyer"), tokenOf("buyer")))
 		s.allow(hop("a", protocol.ID("5").Child(protocol.Chain{"a", "b"}), "c"))
-		dry := s.ask("a", hop("a", "6", "d", tokenOf("ann"), dryRun))
+		dry := s.ask("a", hop("a", "6", "d", tokenOf("buyer"), dryRun))
 		assert.Equal(t, protocol.ReasonNoRule, dry.ReasonCode)
-		assert.Equal(t, "ann", dry.VerifiedUserID)
+		assert.Equal(t, "buyer", dry.VerifiedUserID)
 	})
 }
 
 func TestARepeatNeedsNoValidToken(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
 		s.checkUsers(true)
-		first := s.ask("a", hop("a", "1", "b", tokenOf("ann")))
+		first := s.ask("a", hop("a", "1", "b", tokenOf("buyer")))
 		require.True(t, first.Governance.UserVerified)
 		s.issuer.Down.Store(true)
 		for _, token := range []protocol.UserToken{
-			"", issuertest.For("ann").With("exp", 1).Token(), issuertest.For("ann").SignedBy("withdrawn"),
+			"", issuertest.For("buyer").With("exp", 1).Token(), issuertest.For("buyer").SignedBy("withdrawn"),
 		} {
 			assert.Equal(t, first, s.ask("a", hop("a", "1", "b", withToken(token))))
 		}
-		for _, other := range []change{tokenOf("bob"), forUser("bob")} {
+		for _, other := range []change{tokenOf("guest"), forUser("guest")} {
 			answer := s.post("a", protocol.TypeRequest, protocol.Marshal(hop("a", "1", "b", other)))
 			assert.Equal(t, http.StatusConflict, answer.Status)
 		}
@@ -108,7 +108,7 @@ func TestATokenThatCannotBeCheckedLeavesItsBatchAlone(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
 		s.issuer.Down.Store(true)
 		s.service.SetUsers(issuertest.Settings())
-		waiting := hop("a", "1", "b", tokenOf("ann"))
+		waiting := hop("a", "1", "b", tokenOf("buyer"))
 		rulings, err := s.service.Decide(t.Context(), "a", []*protocol.Request{waiting, hop("a", "2", "b")})
 		require.NoError(t, err)
 		assert.Equal(t, protocol.Ruling{Error: users.ErrNoKey}, rulings[0])
@@ -128,18 +128,22 @@ func TestATokenThatCannotBeCheckedLeavesItsBatchAlone(t *testing.T) {
 func TestAnAssertedUserIsToldApartButStoppedAndErasedAlike(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
 		s.checkUsers(false)
-		verified, asserted := s.allow(hop("a", "1", "b", tokenOf("ann"))), s.allow(hop("a", "2", "b", forUser("ann")))
-		entries := s.audit("user_id=ann").Entries
+		verified, asserted := s.allow(
+			hop("a", "1", "b", tokenOf("buyer")),
+		), s.allow(
+			hop("a", "2", "b", forUser("buyer")),
+		)
+		entries := s.audit("user_id=buyer").Entries
 		require.Len(t, entries, 2)
 		assert.Equal(t, []bool{true, false}, []bool{entries[0].UserVerified, entries[1].UserVerified})
 
-		suspended := s.suspend(`"user_id": "ann"`)
+		suspended := s.suspend(`"user_id": "buyer"`)
 		assert.EqualValues(t, 2, suspended.Stopped)
-		assert.Equal(t, protocol.ReasonSuspended, s.ask("a", hop("a", "3", "b", tokenOf("ann"))).ReasonCode)
+		assert.Equal(t, protocol.ReasonSuspended, s.ask("a", hop("a", "3", "b", tokenOf("buyer"))).ReasonCode)
 		s.resume(suspended.ID)
 		s.end(verified, 7)
 		s.end(asserted, 30)
-		total := s.usage("user_id=ann").Total
+		total := s.usage("user_id=buyer").Total
 		assert.Equal(
 			t,
 			[]int64{3, 37, 2, 7},
@@ -151,7 +155,7 @@ func TestAnAssertedUserIsToldApartButStoppedAndErasedAlike(t *testing.T) {
 			return strings.Count(string(body), "payments")
 		}
 		assert.Equal(t, 2, withClaims())
-		s.answers(http.StatusOK, "POST "+govapi.PathEraseUser, `{"user_id": "ann"}`, "true")
+		s.answers(http.StatusOK, "POST "+govapi.PathEraseUser, `{"user_id": "buyer"}`, "true")
 		assert.Zero(t, withClaims())
 		for _, e := range s.audit("").Entries {
 			assert.Equal(t, audit.User{UserHash: e.UserHash}, e.User)
@@ -170,7 +174,7 @@ func TestUsersShutOutTheFirstRelease(t *testing.T) {
 		}
 		s.checkUsers(required)
 		assert.Equal(t, required, shutOut())
-		s.allow(hop("a", "1", "b", tokenOf("ann")))
+		s.allow(hop("a", "1", "b", tokenOf("buyer")))
 		assert.True(t, shutOut())
 	}
 }

@@ -22,14 +22,14 @@ func read(t *testing.T, token string) (Operator, error) {
 
 func TestOnlyAVerifiedEmailIsAName(t *testing.T) {
 	for token, want := range map[string]string{
-		`{"email": "ann@example.com", "email_verified": true}`:     "oidc:ann@example.com",
-		`{"email": "ann@example.com", "email_verified": "true"}`:   "oidc:ann@example.com",
-		`{"email": "ann@example.com", "email_verified": "false"}`:  "oidc:sub:local",
-		`{"email": "ann@example.com", "email_verified": false}`:    "oidc:sub:local",
-		`{"email": "ann@example.com", "preferred_username": "bo"}`: "oidc:sub:local",
-		`{"email": "sub:ann@example.com", "email_verified": true}`: "oidc:sub:local",
-		`{"email": "ann@example.com\n", "email_verified": true}`:   "oidc:sub:local",
-		`{"email": 7, "email_verified": true}`:                     "oidc:sub:local",
+		`{"email": "oncall@example.com", "email_verified": true}`:        "oidc:oncall@example.com",
+		`{"email": "oncall@example.com", "email_verified": "true"}`:      "oidc:oncall@example.com",
+		`{"email": "oncall@example.com", "email_verified": "false"}`:     "oidc:sub:local",
+		`{"email": "oncall@example.com", "email_verified": false}`:       "oidc:sub:local",
+		`{"email": "oncall@example.com", "preferred_username": "other"}`: "oidc:sub:local",
+		`{"email": "sub:oncall@example.com", "email_verified": true}`:    "oidc:sub:local",
+		`{"email": "oncall@example.com\n", "email_verified": true}`:      "oidc:sub:local",
+		`{"email": 7, "email_verified": true}`:                           "oidc:sub:local",
 	} {
 		o, err := read(t, token)
 		require.NoError(t, err)
@@ -54,7 +54,7 @@ func TestGroupsAreAListOrOneString(t *testing.T) {
 }
 
 func FuzzClaims(f *testing.F) {
-	f.Add("id", `"ann@example.com"`, `["sre"]`)
+	f.Add("id", `"oncall@example.com"`, `["sre"]`)
 	f.Add("", `null`, `"sre"`)
 	f.Fuzz(func(t *testing.T, subject, email, groups string) {
 		c := claims{"email": []byte(email), "email_verified": []byte("true"), "teams": []byte(groups)}

@@ -51,45 +51,45 @@ func sleep(d time.Duration) {
 	synctest.Wait()
 }
 
-func ann() issuertest.Claims { return issuertest.For("ann") }
+func buyer() issuertest.Claims { return issuertest.For("buyer") }
 
 func TestWhichTokensAreRefused(t *testing.T) {
 	run(t, func(f *fixture) {
-		f.gives(errNotConfigured, ann().Token())
+		f.gives(errNotConfigured, buyer().Token())
 		f.start()
 		in := func(d time.Duration) int64 { return time.Now().Add(d).Unix() }
 		encode := base64.RawURLEncoding.EncodeToString
-		payload := protocol.Marshal(ann())
+		payload := protocol.Marshal(buyer())
 		unsigned := encode([]byte(`{"alg":"none"}`)) + "." + encode(payload) + "."
 		first := issuertest.Key("first")
 		publicAsSecret := jose.JSONWebKey{KeyID: "first", Key: []byte(first.Public().Key.(ed25519.PublicKey))}
-		parts := strings.Split(string(issuertest.For("bob").Token()), ".")
-		twice := issuertest.Sign(jose.EdDSA, first, append([]byte(`{"sub":"bob",`), payload[1:]...))
+		parts := strings.Split(string(issuertest.For("guest").Token()), ".")
+		twice := issuertest.Sign(jose.EdDSA, first, append([]byte(`{"sub":"guest",`), payload[1:]...))
 		for name, c := range map[string]struct {
 			want  error
 			token protocol.UserToken
 		}{
-			"good":                    {nil, ann().Token()},
-			"one of two audiences":    {nil, ann().With("aud", []string{"other", issuertest.Audience}).Token()},
+			"good":                    {nil, buyer().Token()},
+			"one of two audiences":    {nil, buyer().With("aud", []string{"other", issuertest.Audience}).Token()},
 			"no key id":               {nil, issuertest.Sign(jose.EdDSA, first.Key, payload)},
-			"a clock a little ahead":  {nil, ann().With("nbf", in(clockSkew)).Token()},
+			"a clock a little ahead":  {nil, buyer().With("nbf", in(clockSkew)).Token()},
 			"not a JWT":               {errMalformed, "opaque"},
 			"unsigned":                {errMalformed, protocol.UserToken(unsigned)},
 			"HMAC with a public key":  {errMalformed, issuertest.Sign(jose.HS256, publicAsSecret, payload)},
 			"another payload":         {errSignature, protocol.UserToken(parts[0] + "." + encode(payload) + "." + parts[2])},
-			"expired":                 {errExpired, ann().With("exp", in(-time.Second)).Token()},
-			"no expiry":               {errExpired, ann().With("exp", nil).Token()},
-			"valid in two minutes":    {errNotYetValid, ann().With("nbf", in(2*time.Minute)).Token()},
-			"valid in an hour":        {errNotYetValid, ann().With("nbf", in(time.Hour)).Token()},
-			"another audience":        {errAudience, ann().With("aud", "other").Token()},
-			"no audience":             {errAudience, ann().With("aud", nil).Token()},
-			"another issuer":          {errIssuer, ann().With("iss", issuertest.URL+"/").Token()},
-			"no subject":              {errSubject, ann().With("sub", nil).Token()},
-			"a subject in upper case": {errSubject, ann().With("sub", nil).With("SUB", "ann").Token()},
+			"expired":                 {errExpired, buyer().With("exp", in(-time.Second)).Token()},
+			"no expiry":               {errExpired, buyer().With("exp", nil).Token()},
+			"valid in two minutes":    {errNotYetValid, buyer().With("nbf", in(2*time.Minute)).Token()},
+			"valid in an hour":        {errNotYetValid, buyer().With("nbf", in(time.Hour)).Token()},
+			"another audience":        {errAudience, buyer().With("aud", "other").Token()},
+			"no audience":             {errAudience, buyer().With("aud", nil).Token()},
+			"another issuer":          {errIssuer, buyer().With("iss", issuertest.URL+"/").Token()},
+			"no subject":              {errSubject, buyer().With("sub", nil).Token()},
+			"a subject in upper case": {errSubject, buyer().With("sub", nil).With("SUB", "buyer").Token()},
 			"a blank subject":         {errSubject, issuertest.For(" ").Token()},
 			"a subject of two lines":  {errSubject, issuertest.For("a\nb").Token()},
 			"a long subject":          {errSubject, issuertest.For(strings.Repeat("a", 257)).Token()},
-			"a number as subject":     {errClaims, ann().With("sub", 7).Token()},
+			"a number as subject":     {errClaims, buyer().With("sub", 7).Token()},
 			"two subjects":            {errClaims, twice},
 		} {
 			f.gives(c.want, c.token, name)
@@ -102,7 +102,7 @@ func TestWhichTokensAreRefused(t *testing.T) {
 func TestClaimsAreBoundedAndCanBeChosen(t *testing.T) {
 	run(t, func(f *fixture) {
 		f.start()
-		token := ann().With("picture", strings.Repeat("x", maxClaims)).
+		token := buyer().With("picture", strings.Repeat("x", maxClaims)).
 			With("n", protocol.Raw("9007199254740993")).
 			Token()
 		_, err := f.Check(f.Context(), token)
@@ -113,7 +113,7 @@ func TestClaimsAreBoundedAndCanBeChosen(t *testing.T) {
 		f.Configure(settings)
 		user, err := f.Check(f.Context(), token)
 		require.NoError(f, err)
-		assert.Equal(f, User{ID: "ann", Claims: protocol.Raw(`{"n":9007199254740993}`)}, user)
+		assert.Equal(f, User{ID: "buyer", Claims: protocol.Raw(`{"n":9007199254740993}`)}, user)
 	})
 }
 
@@ -121,28 +121,28 @@ func TestANewKeyWorksAtOnceAndAWithdrawnOneStops(t *testing.T) {
 	run(t, func(f *fixture) {
 		f.start()
 		f.issuer.Publish(issuertest.KeySet("first", "second"))
-		f.gives(nil, ann().SignedBy("second"))
+		f.gives(nil, buyer().SignedBy("second"))
 
 		f.issuer.Publish(issuertest.KeySet("second"))
 		sleep(refreshEvery + fetchPause)
-		f.gives(errSignature, ann().Token())
-		f.gives(nil, ann().SignedBy("second"))
+		f.gives(errSignature, buyer().Token())
+		f.gives(nil, buyer().SignedBy("second"))
 	})
 }
 
 func TestUnknownKeysCannotHammerTheIssuer(t *testing.T) {
 	run(t, func(f *fixture) {
 		f.start()
-		f.gives(errSignature, ann().SignedBy("forged"))
+		f.gives(errSignature, buyer().SignedBy("forged"))
 
 		// This key is published just after that fetch, so its token must not be refused.
 		f.issuer.Publish(issuertest.KeySet("first", "second"))
 		sleep(time.Millisecond)
-		early, forged := ann().SignedBy("second"), ann().SignedBy("forged too")
+		early, forged := buyer().SignedBy("second"), buyer().SignedBy("forged too")
 		f.gives(ErrNoKey, early)
 		f.gives(ErrNoKey, forged)
 		for i := range 200 {
-			_, err := f.Check(f.Context(), ann().SignedBy(fmt.Sprint(i)))
+			_, err := f.Check(f.Context(), buyer().SignedBy(fmt.Sprint(i)))
 			require.Error(f, err)
 			sleep(fetchPause / 100)
 		}
@@ -154,7 +154,7 @@ func TestUnknownKeysCannotHammerTheIssuer(t *testing.T) {
 
 func TestWhileTheIssuerIsDown(t *testing.T) {
 	run(t, func(f *fixture) {
-		token := ann().Token()
+		token := buyer().Token()
 		f.issuer.Down.Store(true)
 		f.start()
 		f.gives(ErrNoKey, token)
@@ -165,7 +165,7 @@ func TestWhileTheIssuerIsDown(t *testing.T) {
 		sleep(keyLife - time.Minute)
 		f.Configure(issuertest.Settings())
 		f.gives(nil, token, "known keys serve, also after a reload")
-		f.gives(ErrNoKey, ann().SignedBy("second"))
+		f.gives(ErrNoKey, buyer().SignedBy("second"))
 
 		sleep(time.Minute)
 		f.gives(ErrNoKey, token, "the keys are too old")
@@ -178,12 +178,12 @@ func TestAnAnswerThatIsNoKeySetWithdrawsNoKey(t *testing.T) {
 		for _, body := range []string{"<html>", "{}", `{"keys": 1}`, `{"keys": [` + strings.Repeat(" ", 1<<20) + `]}`} {
 			f.issuer.Publish([]byte(body))
 			sleep(refreshEvery)
-			f.gives(nil, ann().Token())
+			f.gives(nil, buyer().Token())
 		}
 		odd := `{"keys":[null,{"kty":"new"},{"kty":"oct","k":"c2VjcmV0"},`
 		f.issuer.Publish([]byte(strings.Replace(string(issuertest.KeySet("second")), `{"keys":[`, odd, 1)))
 		sleep(refreshEvery)
-		f.gives(nil, ann().SignedBy("second"))
+		f.gives(nil, buyer().SignedBy("second"))
 		assert.Len(f, f.current.Load().keys.last.Load().keys, 1)
 	})
 }
@@ -195,8 +195,8 @@ func TestAnIssuerThatHangsHoldsUpChecksOnlyOnce(t *testing.T) {
 		var waited time.Duration
 		for range 60 {
 			began := time.Now()
-			f.gives(ErrNoKey, ann().SignedBy("second"))
-			f.gives(nil, ann().Token())
+			f.gives(ErrNoKey, buyer().SignedBy("second"))
+			f.gives(nil, buyer().Token())
 			waited += time.Since(began)
 			sleep(time.Second)
 		}
@@ -210,9 +210,9 @@ func TestAnotherIssuerDoesNotGetTheOldKeys(t *testing.T) {
 		settings := issuertest.Settings()
 		settings.Issuer += "/other"
 		f.Configure(settings)
-		f.gives(ErrNoKey, ann().With("iss", settings.Issuer).Token())
+		f.gives(ErrNoKey, buyer().With("iss", settings.Issuer).Token())
 		f.Configure(nil)
-		f.gives(errNotConfigured, ann().Token())
+		f.gives(errNotConfigured, buyer().Token())
 	})
 }
 

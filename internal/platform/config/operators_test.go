@@ -15,20 +15,20 @@ func signIn(issuer, roles string) string {
 }
 
 func TestOperators(t *testing.T) {
-	const ann = "operators: [{name: ann@example.com, token: file:keys/ann, roles: [Viewer], groups: [finance]}]\n"
-	c, err := config.LoadGovernance(write(t, governance+ann), nil)
+	const oncall = "operators: [{name: oncall@example.com, token: file:keys/oncall, roles: [Viewer], groups: [finance]}]\n"
+	c, err := config.LoadGovernance(write(t, governance+oncall), nil)
 	require.NoError(t, err)
 	assert.Equal(t, []config.Operator{
 		{Name: "local", Token: secret("t"), Roles: []config.Role{config.RoleAdmin}},
 		{
-			Name:   "ann@example.com",
-			Token:  secret("ann"),
+			Name:   "oncall@example.com",
+			Token:  secret("oncall"),
 			Roles:  []config.Role{config.RoleViewer},
 			Groups: []string{"finance"},
 		},
 	}, c.Operators)
 
-	c, err = config.LoadGovernance(write(t, "policy: p.yaml\n"+ann), nil)
+	c, err = config.LoadGovernance(write(t, "policy: p.yaml\n"+oncall), nil)
 	require.NoError(t, err)
 	assert.Len(t, c.Operators, 1, "there is no admin named local without local.token")
 

@@ -111,8 +111,8 @@ func TestRecords(t *testing.T) {
 		},
 		"a refusal by this sidecar names its user": func(f *fixture) {
 			sub := request("stranger")
-			sub.UserID = "alice"
-			assert.Equal(f, "alice", f.records(f.submit(sub))[0].UserID)
+			sub.UserID = "u-1"
+			assert.Equal(f, "u-1", f.records(f.submit(sub))[0].UserID)
 		},
 		"allowed work does not wait behind throttled refusals": func(f *fixture) {
 			f.net.Always(governance, protocol.PathRecord, down)

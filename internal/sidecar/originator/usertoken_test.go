@@ -22,7 +22,7 @@ func requestFor(token protocol.UserToken, idempotencyKey string) *Submission {
 	return sub
 }
 
-func ann() issuertest.Claims { return issuertest.For("ann") }
+func buyer() issuertest.Claims { return issuertest.For("buyer") }
 
 // accepts makes governance verify the given tokens, deny all others, and allow a request that has none.
 func (f *fixture) accepts(tokens ...protocol.UserToken) {
@@ -57,7 +57,7 @@ func (f *fixture) storedToken(id protocol.ID) []byte {
 func TestUserTokens(t *testing.T) {
 	runAll(t, map[string]func(*fixture){
 		"a token is kept encrypted until governance has answered": func(f *fixture) {
-			token := ann().Token()
+			token := buyer().Token()
 			f.net.Always(governance, protocol.PathRequest, down)
 			f.net.Always("b", protocol.PathDelegate, down)
 			id := f.submit(requestFor(token, ""))
@@ -73,7 +73,7 @@ func TestUserTokens(t *testing.T) {
 			assert.NotContains(f, string(f.net.Received("b", protocol.PathDelegate)[0]), string(token))
 		},
 		"every other step deletes it too": func(f *fixture) {
-			token := ann().Token()
+			token := buyer().Token()
 			f.accepts(token)
 			running, denied := f.submit(requestFor(token, "")), f.submit(requestFor("other", ""))
 			f.net.Always(governance, protocol.PathRequest, memnet.Reply{Status: http.StatusOK, Body: protocol.Decision{
@@ -90,13 +90,13 @@ func TestUserTokens(t *testing.T) {
 			}
 		},
 		"an ALLOW that ignores the token is refused and released": func(f *fixture) {
-			id := f.submit(requestFor(ann().Token(), ""))
+			id := f.submit(requestFor(buyer().Token(), ""))
 			d := f.is(id, protocol.StatusRejected, protocol.CodeGovernanceDenied)
 			assert.Contains(f, d.Error.Message, "must be upgraded")
 			assert.Zero(f, f.atB(protocol.PathDelegate))
 			assert.Equal(f, &protocol.Tokens{}, f.records(id)[0].Tokens)
 
-			dry, err := f.DryRun(f.Context(), f.caller, requestFor(ann().Token(), ""))
+			dry, err := f.DryRun(f.Context(), f.caller, requestFor(buyer().Token(), ""))
 			require.NoError(f, err)
 			assert.Equal(f, protocol.ReasonUserToken, dry.Error.ReasonCode)
 		},
@@ -107,7 +107,7 @@ func TestUserTokens(t *testing.T) {
 				}
 				return allow
 			})
-			token := ann().Token()
+			token := buyer().Token()
 			var waiting protocol.ID
 			for range f.opts.Limits.MaxPending {
 				waiting = f.submit(requestFor(token, ""))
@@ -124,8 +124,8 @@ func TestUserTokens(t *testing.T) {
 			f.is(waiting, protocol.StatusRunning, "")
 		},
 		"a repeat needs the same token, or a valid one for the same user": func(f *fixture) {
-			first, refreshed, bobs := ann().Token(), ann().With("jti", 2).Token(), issuertest.For("bob").Token()
-			f.accepts(first, refreshed, bobs)
+			first, refreshed, guests := buyer().Token(), buyer().With("jti", 2).Token(), issuertest.For("guest").Token()
+			f.accepts(first, refreshed, guests)
 			id := f.submit(requestFor(first, "key"))
 			assert.Equal(f, id, f.submit(requestFor(refreshed, "key")))
 			refusal := func(sub *Submission) protocol.Code {
@@ -134,19 +134,19 @@ func TestUserTokens(t *testing.T) {
 				return codeOf(err)
 			}
 			asserted := requestFor("", "key")
-			asserted.UserID = "ann"
+			asserted.UserID = "buyer"
 			assert.Equal(f, protocol.CodeDelegationConflict, refusal(asserted))
-			assert.Equal(f, protocol.CodeDelegationConflict, refusal(requestFor(bobs, "key")))
-			assert.Equal(f, protocol.CodeForbidden, refusal(requestFor(ann().SignedBy("forged"), "key")))
+			assert.Equal(f, protocol.CodeDelegationConflict, refusal(requestFor(guests, "key")))
+			assert.Equal(f, protocol.CodeForbidden, refusal(requestFor(buyer().SignedBy("forged"), "key")))
 
 			f.net.Always(governance, protocol.PathRequest, down)
 			assert.Equal(f, protocol.CodeUnavailable, refusal(requestFor(refreshed, "key")))
 			assert.Equal(f, id, f.submit(requestFor(first, "key")))
 		},
 		"a refused token frees its idempotency key": func(f *fixture) {
-			fresh := ann().Token()
+			fresh := buyer().Token()
 			f.accepts(fresh)
-			expired := f.submit(requestFor(ann().With("exp", 1).Token(), "key"))
+			expired := f.submit(requestFor(buyer().With("exp", 1).Token(), "key"))
 			f.is(expired, protocol.StatusRejected, protocol.CodeGovernanceDenied)
 			assert.NotEqual(f, expired, f.submit(requestFor(fresh, "key")))
 			assert.Equal(f, 1, f.atB(protocol.PathDelegate))
@@ -157,7 +157,7 @@ func TestUserTokens(t *testing.T) {
 				assert.Equal(f, protocol.CodeInvalidMessage, codeOf(err))
 			}
 			f.becomeAgent("c")
-			_, err := f.Create(f.Context(), f.caller, requestFor(ann().Token(), ""))
+			_, err := f.Create(f.Context(), f.caller, requestFor(buyer().Token(), ""))
 			assert.ErrorContains(f, err, "user_token must be left out")
 		},
 	})

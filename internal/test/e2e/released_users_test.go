@@ -28,7 +28,7 @@ func TestAReleasedProcessCannotDropAUserToken(t *testing.T) {
 		node.Start()
 	}
 	request := meshtest.RequestTo("b", "echo")
-	request.UserToken = issuertest.For("ann").Token()
+	request.UserToken = issuertest.For("buyer").Token()
 	_, err := upgraded.Delegate(t.Context(), request, localclient.Options{})
 	meshtest.RequireError(t, err, protocol.CodeUnavailable, "upgrade them all")
 

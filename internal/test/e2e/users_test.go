@@ -61,7 +61,7 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 		request.UserToken = token
 		return request
 	}
-	ann := tokenFor("ann", "support", time.Hour)
+	buyer := tokenFor("buyer", "support", time.Hour)
 	m := meshtest.Start(t, meshtest.Spec{
 		Apps:       []meshtest.App{{ID: "a"}, meshtest.Offering("b", "work", "echo"), meshtest.Offering("c", "refund")},
 		Governance: strings.Replace(guideYAML(t, "users"), "https://id.internal", issuer.Issuer(), 1),
@@ -69,8 +69,8 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 		Env:        []string{"IMDP_LOG_LEVEL=debug"},
 	})
 	a := m.Node("a")
-	m.Write("ann.jwt", string(ann)+"\n")
-	tokenFile := filepath.Join(m.Dir, "ann.jwt")
+	m.Write("buyer.jwt", string(buyer)+"\n")
+	tokenFile := filepath.Join(m.Dir, "buyer.jwt")
 	imdp := func(args ...string) *exec.Cmd {
 		cmd := exec.CommandContext(t.Context(), meshtest.Binary(t), args...)
 		cmd.Env = pagetest.PlainEnvironment()
@@ -85,10 +85,10 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 	const toolCall = `{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"echo","arguments":{"input":{}}}}`
 
 	m.Run(t, "the user and the claims hold down the chain", func(t *testing.T, m *meshtest.Mesh) {
-		parent := m.Hold(a.Client, asking("work", ann))
+		parent := m.Hold(a.Client, asking("work", buyer))
 		child := m.Hold(parent.Client, meshtest.RequestTo("c", "refund"))
 		for _, call := range []*meshtest.Call{child, parent} {
-			assert.Equal(t, "ann", call.Governance.UserID)
+			assert.Equal(t, "buyer", call.Governance.UserID)
 			assert.True(t, call.Governance.UserVerified)
 			seen = append(seen, string(call.Body), fmt.Sprint(call.Request.Header))
 		}
@@ -96,14 +96,14 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 		m.Finish(a.Client, parent, `{"data": 1}`)
 		seen = append(seen, m.Send(a.Client, "GET /v1/delegations/"+string(parent.DelegationID), "").String())
 
-		parent = m.Hold(a.Client, asking("work", tokenFor("bob", "sales", time.Hour)))
+		parent = m.Hold(a.Client, asking("work", tokenFor("guest", "sales", time.Hour)))
 		denied := m.RequireRejected(parent.Client, meshtest.RequestTo("c", "refund"), protocol.CodeGovernanceDenied)
 		assert.Equal(t, protocol.ReasonDenyRule, denied.Error.ReasonCode)
 		m.Finish(a.Client, parent, `{"data": 1}`)
 	})
 	m.Run(t, "a token that is missing or expired is denied", func(t *testing.T, m *meshtest.Mesh) {
 		for token, want := range map[protocol.UserToken]protocol.ReasonCode{
-			"": protocol.ReasonUserRequired, tokenFor("ann", "support", -time.Hour): protocol.ReasonUserToken,
+			"": protocol.ReasonUserRequired, tokenFor("buyer", "support", -time.Hour): protocol.ReasonUserToken,
 		} {
 			denied := m.RequireRejected(a.Client, asking("echo", token), protocol.CodeGovernanceDenied)
 			assert.Equal(t, want, denied.Error.ReasonCode)
@@ -123,17 +123,17 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 			"--json",
 		}
 		assert.Contains(t, output(t, imdp(append(args, "--user-token-file", tokenFile, "--dry-run")...)),
-			`"user_id":"ann","user_verified":true`)
+			`"user_id":"buyer","user_verified":true`)
 
 		first := output(t, imdp(append(args, "--user-token-file", tokenFile, "--idempotency-key", "k")...))
 		refreshed := imdp(append(args, "--idempotency-key", "k")...)
-		refreshed.Env = append(refreshed.Env, "IMDP_USER_TOKEN="+string(tokenFor("ann", "support", 2*time.Hour)))
+		refreshed.Env = append(refreshed.Env, "IMDP_USER_TOKEN="+string(tokenFor("buyer", "support", 2*time.Hour)))
 		assert.Equal(t, first, output(t, refreshed))
 	})
 	m.Run(t, "MCP", func(t *testing.T, m *meshtest.Mesh) {
-		inMeta := strings.Replace(toolCall, `"name"`, `"_meta":{"imdp/user_token":"`+string(ann)+`"},"name"`, 1)
+		inMeta := strings.Replace(toolCall, `"name"`, `"_meta":{"imdp/user_token":"`+string(buyer)+`"},"name"`, 1)
 		for _, answer := range []meshtest.Response{
-			m.Send(a.Client, "POST /mcp", toolCall, agentapi.HeaderUserToken, string(ann)),
+			m.Send(a.Client, "POST /mcp", toolCall, agentapi.HeaderUserToken, string(buyer)),
 			m.Send(a.Client, "POST /mcp", inMeta),
 		} {
 			require.Equal(t, http.StatusOK, answer.Status)
@@ -157,14 +157,14 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 		}
 		exchange(`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18"}}`)
 		assert.Contains(t, exchange(toolCall), "SUCCESS")
-		m.Write("ann.jwt", string(tokenFor("ann", "support", -time.Minute)))
+		m.Write("buyer.jwt", string(tokenFor("buyer", "support", -time.Minute)))
 		assert.Contains(t, exchange(strings.Replace(toolCall, `"id":2`, `"id":3`, 1)), "has expired")
 		require.NoError(t, in.Close())
 		require.NoError(t, cmd.Wait())
 	})
 	m.Run(t, "the token survives kill -9", func(t *testing.T, m *meshtest.Mesh) {
 		m.Governance.Kill()
-		d := m.Begin(a.Client, asking("echo", ann))
+		d := m.Begin(a.Client, asking("echo", buyer))
 		a.Kill()
 		m.Governance.Start()
 		a.Start()
