@@ -21,3 +21,8 @@ func TestQuoteLeavesNothingForAChatToolToActOn(t *testing.T) {
 		assert.Equal(t, want, notify.Quote(name))
 	}
 }
+
+func TestAnIDCanBeCopiedFromTheChat(t *testing.T) {
+	assert.Equal(t, "`del-1-x~acme.a~acme.b~y`", notify.QuoteID("del-1-x~acme.a~acme.b~y"))
+	assert.Equal(t, "`example\u2024com~a~b~y`", notify.QuoteID("example.com~a~b~y"))
+}

@@ -55,7 +55,7 @@ func endedEvent(d *Delegation) notify.Event {
 		data.ReasonCode = d.Error.ReasonCode
 	}
 	text := fmt.Sprintf("Delegation %s of %s from %s",
-		notify.Quote(string(d.ID)), notify.Quote(d.CapabilityID), notify.Quote(data.Sender))
+		notify.QuoteID(d.ID), notify.Quote(d.CapabilityID), notify.Quote(data.Sender))
 	if d.Delegate != "" {
 		text += " to " + notify.Quote(d.Delegate)
 	}
