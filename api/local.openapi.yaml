@@ -388,6 +388,8 @@ components:
       properties:
         peers: {type: array, items: {$ref: "#/components/schemas/Peer"}}
         governance: {$ref: "#/components/schemas/Peer"}
+        notify_problems: {type: array, items: {type: string},
+          description: "For people: the notifications that are overdue or were given up."}
         watch:
           type: object
           description: The long poll to governance, which brings the directory and orders to stop.

@@ -107,6 +107,7 @@ func (s *server) localRouter(store *ledger.Store, outbound http.RoundTripper) ht
 		Issuer:         &operator.Issuer{Transport: outbound},
 		PublicURL:      d.LocalURL,
 		ReloadFailures: d.ReloadFailures,
+		NotifyProblems: d.NotifyProblems,
 		Refused:        d.ReportBadToken,
 		Log:            d.Log,
 	})

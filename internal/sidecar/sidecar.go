@@ -189,12 +189,13 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 func (s *sidecar) localRouter() http.Handler {
 	router, guarded := s.LocalRouter()
 	api := &localapi.API{
-		Originator: s.originator,
-		Delegate:   s.delegate,
-		IsAppToken: s.IsToken,
-		Refused:    s.ReportBadToken,
-		Bodies:     s.NewBodies(),
-		Log:        s.Log,
+		Originator:     s.originator,
+		Delegate:       s.delegate,
+		NotifyProblems: s.NotifyProblems,
+		IsAppToken:     s.IsToken,
+		Refused:        s.ReportBadToken,
+		Bodies:         s.NewBodies(),
+		Log:            s.Log,
 	}
 	api.Mount(guarded)
 	s.mcp = mcpapi.NewHandler(mcpapi.Options{

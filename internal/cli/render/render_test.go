@@ -68,7 +68,7 @@ func TestNoViewPassesOnWhatATerminalActsOn(t *testing.T) {
 	NewLive(&out, agentapi.Summary{}).See(localclient.Event{Status: &summary})
 	Offers(&out, []agentapi.Offer{offer})
 	Offer(&out, offer)
-	Peers(&out, &agentapi.Peers{Peers: []agentapi.Peer{
+	Peers(&out, &agentapi.Peers{NotifyProblems: []string{text}, Peers: []agentapi.Peer{
 		{AppID: text, URL: text, LastError: text, Keys: []agentapi.PeerKey{{Fingerprint: text}}},
 	}})
 	Usage(&out, &ledger.Usage{By: text, Groups: []ledger.Group{{Key: text}}})

@@ -142,6 +142,9 @@ func Peers(w io.Writer, peers *agentapi.Peers) {
 			fmt.Fprintf(w, "\n%s\n", plain.Line(p.AppID+": "+p.LastError))
 		}
 	}
+	for _, problem := range peers.NotifyProblems {
+		fmt.Fprintf(w, "\n%s\n", plain.Line(problem))
+	}
 }
 
 // Usage writes each group's counts and their total.

@@ -41,6 +41,8 @@ type Peers struct {
 	Governance Peer   `json:"governance"`
 	// Watch is nil from a sidecar of the first release.
 	Watch *Watch `json:"watch,omitzero"`
+	// NotifyProblems describes the notifications that are overdue or were given up.
+	NotifyProblems []string `json:"notify_problems,omitzero"`
 }
 
 // Peer is the state of a peer, or of governance, at the last call to it.

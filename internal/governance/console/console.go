@@ -40,6 +40,8 @@ type Options struct {
 	PublicURL string
 	// ReloadFailures returns the parts of the settings that could not be reloaded. Every page shows them.
 	ReloadFailures func() []daemon.ReloadFailure
+	// NotifyProblems describes the notifications that are overdue or were given up. Every page shows them.
+	NotifyProblems func() []string
 	// Refused is called for each sign-in with a wrong token.
 	Refused func()
 	Log     zerolog.Logger

@@ -70,6 +70,7 @@ type site struct {
 	refused        atomic.Int64
 	close          func()
 	reloadFailures []daemon.ReloadFailure
+	notifyProblems []string
 }
 
 // tokenOf returns the token of one of the staff, other than local.
@@ -133,6 +134,7 @@ func newSite(t testing.TB, source, rules string, now time.Time) *site {
 		Issuer:         &operator.Issuer{Transport: http.DefaultTransport},
 		PublicURL:      "http://" + server.Listener.Addr().String(),
 		ReloadFailures: func() []daemon.ReloadFailure { return s.reloadFailures },
+		NotifyProblems: func() []string { return s.notifyProblems },
 		Refused:        func() { s.refused.Add(1) },
 		Log:            zerolog.New(zerolog.NewTestWriter(t)),
 		Clock:          s.now,

@@ -217,16 +217,18 @@ func TestPagesAreBoundedWhateverTheRequestsList(t *testing.T) {
 	})
 }
 
-func TestAFailedReloadShowsOnlyAfterSigningIn(t *testing.T) {
+func TestFailedReloadsAndNotificationsShowOnlyAfterSigningIn(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
 		s.reloadFailures = []daemon.ReloadFailure{{Part: "policy", Cause: markup, Since: epoch}}
+		s.notifyProblems = []string{markup}
 		for _, address := range everyPage {
 			assert.Contains(t, s.text(address), "The policy could not be reloaded")
-			assert.Contains(t, s.text(address), markup)
+			assert.Contains(t, s.text(address), "Notifications have not arrived")
+			assert.GreaterOrEqual(t, strings.Count(s.text(address), markup), 2)
 		}
 		stranger := newClient(t, s.url, s.http.Transport)
 		for _, address := range []string{"sign-in", "missing"} {
-			assert.NotContains(t, stranger.get("/console/"+address).body, "reloaded")
+			assert.NotRegexp(t, "reloaded|Notifications", stranger.get("/console/"+address).body)
 		}
 	})
 }

@@ -28,8 +28,9 @@ type visit struct {
 	Query url.Values
 	// Live makes the page refresh itself.
 	Live bool
-	// ReloadFailures is empty unless the visitor has a role.
+	// ReloadFailures and NotifyProblems are empty unless the visitor has a role.
 	ReloadFailures []daemon.ReloadFailure
+	NotifyProblems []string
 	// Suspensions are those in force, newest first. It is empty unless the visitor has a role.
 	Suspensions []ledger.Suspension
 	// Waiting counts the approvals that wait for anyone.
@@ -54,6 +55,7 @@ func (c *Console) frame(r *http.Request, p page) (v *visit, err error) {
 		return v, nil
 	}
 	v.ReloadFailures = c.opts.ReloadFailures()
+	v.NotifyProblems = c.opts.NotifyProblems()
 	if v.Suspensions, err = c.opts.Service.Suspensions(v.ctx); err != nil {
 		return v, err
 	}

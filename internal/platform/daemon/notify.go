@@ -14,3 +14,6 @@ func (d *Daemon) SendNotifications(queue *notify.Queue, transport http.RoundTrip
 	d.webhooks = webhook.Start(opts, d.Config.Notify)
 	d.OnClose(d.webhooks.Close)
 }
+
+// NotifyProblems describes the notifications that are overdue or were given up.
+func (d *Daemon) NotifyProblems() []string { return d.webhooks.Problems() }

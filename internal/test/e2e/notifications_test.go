@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"io"
 	"maps"
@@ -44,7 +45,13 @@ func (p webhookPost) assertDocumented(t *testing.T, guide string) {
 
 func TestNotificationsOutliveAFailingReceiverAndACrash(t *testing.T) {
 	t.Parallel()
+	certificates := t.TempDir()
+	certify(t, certificates, "receiver", certify(t, certificates, "ca", nil, "127.0.0.1"), "127.0.0.1")
+	certificate, err := tls.LoadX509KeyPair(
+		filepath.Join(certificates, "receiver.pem"), filepath.Join(certificates, "receiver.key"))
+	require.NoError(t, err)
 	m := meshtest.Start(t, meshtest.Spec{
+		Env: []string{"IMDP_TLS_CA=" + filepath.Join(certificates, "ca.pem")},
 		Apps: []meshtest.App{
 			{ID: "triage"},
 			{ID: "refunds", Capabilities: meshtest.Capability("refund", "facts: {order: /input/order}")},
@@ -63,7 +70,7 @@ func TestNotificationsOutliveAFailingReceiverAndACrash(t *testing.T) {
 
 	var up atomic.Bool
 	refused, taken := make(chan webhookPost, 100), make(chan webhookPost, 100)
-	receiver := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	receiver := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		if err != nil {
 			return // The sender was killed.
@@ -79,6 +86,8 @@ func TestNotificationsOutliveAFailingReceiverAndACrash(t *testing.T) {
 		http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
 		refused <- post
 	}))
+	receiver.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	receiver.StartTLS()
 	t.Cleanup(receiver.Close)
 	m.Write("keys/chat.url", receiver.URL+"/hooks/hunter2\n")
 	triage := m.Node("triage")

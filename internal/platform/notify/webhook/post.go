@@ -3,6 +3,8 @@ package webhook
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,6 +18,7 @@ import (
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/notify"
+	"imdp/internal/protocol"
 )
 
 const (
@@ -23,6 +26,8 @@ const (
 	postTimeout = 15 * time.Second
 	// maxAnswer is how much of an answer is read, so that its connection can be used again.
 	maxAnswer = 64 << 10
+	// maxCause bounds an error, which may quote a malformed answer.
+	maxCause = 512
 )
 
 // refusal is an answer other than 2xx.
@@ -38,23 +43,27 @@ func (r *refusal) Error() string {
 	return fmt.Sprintf("answered %d", r.status)
 }
 
-// post makes one try. Its error names the receiver by its place in the config, and holds nothing of its URL.
+// post makes one try. Its error holds nothing of the receiver's URL.
 func post(ctx context.Context, transport http.RoundTripper, r config.Receiver, n notify.Notification) error {
 	ctx, cancel := context.WithTimeout(ctx, postTimeout)
 	defer cancel()
 	request, err := signedRequest(ctx, r, n)
 	if err != nil {
 		// The error may quote the URL. The config has checked both values, so this is not expected.
-		return fmt.Errorf("%s: the URL or the secret cannot be used", r.Name)
+		return errors.New("the URL or the secret cannot be used")
 	}
 	answer, err := transport.RoundTrip(request)
 	if err != nil {
-		return fmt.Errorf("%s: %s", r.Name, withoutURL(err.Error(), request.URL))
+		cause := withoutURL(err.Error(), request.URL)
+		if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
+			cause += "; tls.ca, if it is set, replaces the system's CAs, and must hold the receiver's CA"
+		}
+		return errors.New(protocol.Clip(cause, maxCause))
 	}
 	defer answer.Body.Close()
 	_, _ = io.CopyN(io.Discard, answer.Body, maxAnswer)
 	if answer.StatusCode/100 != 2 {
-		return fmt.Errorf("%s: %w", r.Name, &refusal{answer.StatusCode, httpx.RetryAfter(answer.Header)})
+		return &refusal{answer.StatusCode, httpx.RetryAfter(answer.Header)}
 	}
 	return nil
 }

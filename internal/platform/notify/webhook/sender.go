@@ -5,6 +5,7 @@ package webhook
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -42,9 +43,10 @@ type Options struct {
 
 // Sender sends the notifications of one queue.
 type Sender struct {
-	opts  Options
-	pump  *outbox.Pump
-	group *async.Group
+	opts     Options
+	pump     *outbox.Pump
+	group    *async.Group
+	problems *problems
 	// maxOwed is lower in tests.
 	maxOwed int
 	// receivers holds each receiver under the name of its lane.
@@ -53,7 +55,7 @@ type Sender struct {
 
 // Start begins to send, first whatever was undelivered when the store was last closed.
 func Start(opts Options, receivers []config.Receiver) *Sender {
-	s := &Sender{opts: opts, group: async.NewGroup(), maxOwed: maxOwed}
+	s := &Sender{opts: opts, group: async.NewGroup(), problems: newProblems(), maxOwed: maxOwed}
 	s.pump = outbox.New(knownLanes{opts.Queue, s}, s.send, laneBytes, opts.Log)
 	s.pump.LaneSlots = laneSlots
 	s.SetReceivers(receivers)
@@ -129,10 +131,12 @@ func (s *Sender) send(ctx context.Context, lane, id string) error {
 		s.opts.Metrics.Retried(protocol.TypeNotification)
 	}
 	err = post(ctx, s.opts.Transport, r, n)
+	s.problems.noteTry(lane, err)
 	if err == nil {
 		queue.Remove(id)
 		return nil
 	}
+	err = fmt.Errorf("%s: %w", r.Name, err)
 	pause := backoff(n.Tries + 1)
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		if refused.status == http.StatusGone {

@@ -2,6 +2,8 @@ package webhook
 
 import (
 	"bytes"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -202,9 +204,12 @@ var cases = map[string]func(f *fixture){
 		assert.Contains(f, f.logged(), "notify[0]: answered 302, and redirects are not followed")
 		f.assertMetric("imdp_retries_total", len(tries)-1)
 		f.assertMetric("imdp_owed_messages", 1)
+		assert.Equal(f, []string{"notify[0]: 1 undelivered, the oldest from 2000-01-01 00:00 UTC: " +
+			"answered 302, and redirects are not followed; give the final URL"}, f.Problems())
 		f.answerWith(http.StatusOK, "")
-		time.Sleep(maxPause + time.Second)
+		time.Sleep(maxPause + sweepEvery + time.Second)
 		f.assertMetric("imdp_owed_messages", 0)
+		assert.Empty(f, f.Problems())
 	},
 	"Retry-After holds for the whole receiver": func(f *fixture) {
 		f.answerWith(http.StatusTooManyRequests, "60")
@@ -243,6 +248,10 @@ var cases = map[string]func(f *fixture){
 		time.Sleep(time.Minute)
 		assert.Len(f, f.triesAt("0.hidden.test"), 1)
 		f.assertMetric("imdp_abandoned_total", 1)
+		assert.Equal(f, []string{"notify[0]: 1 given up, the latest at 2000-01-01 00:00 UTC: " +
+			"the receiver answered 410 Gone; remove it from `notify`"}, f.Problems())
+		f.SetReceivers([]config.Receiver{second})
+		assert.Empty(f, f.Problems())
 	},
 	"a notification is given up after a day": func(f *fixture) {
 		f.answerWith(http.StatusInternalServerError, "")
@@ -298,11 +307,20 @@ func TestSender(t *testing.T) {
 	}
 }
 
+func TestAnUntrustedCertificateNamesTheSetting(t *testing.T) {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	defer server.Close()
+	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: x509.NewCertPool()}}
+	err := post(t.Context(), transport, config.Receiver{URL: config.Secret(server.URL), Key: key}, notify.Notification{})
+	assert.ErrorContains(t, err, "unknown authority; tls.ca")
+}
+
 func TestTheSweepKeepsTheNewestOfEachReceiver(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		f := newFixture(t, newStore())
 		f.Sender = &Sender{opts: Options{Queue: f.queue, Metrics: telemetry.NewMetrics(), Log: zerolog.New(f)}}
 		f.receivers.Store(&map[string]config.Receiver{})
+		f.problems = newProblems()
 		f.maxOwed = 5
 		f.queue.Subscribe(notify.Subscribers{protocol.EventDelegationEnded: {"old", "full"}})
 		f.add(1)

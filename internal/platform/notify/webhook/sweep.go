@@ -23,6 +23,7 @@ const (
 func (s *Sender) sweep(ctx context.Context) time.Duration {
 	queue := s.opts.Queue
 	backlogs, _ := queue.Backlogs(ctx)
+	s.problems.noteSweep(backlogs)
 	cutoff := queue.Now().Add(-giveUpAfter)
 	for _, b := range backlogs {
 		if b.Oldest.Before(cutoff) {
@@ -42,6 +43,7 @@ func (s *Sender) reportGivenUp(lane string, count int, reason string) {
 		return
 	}
 	r, _ := s.receiver(lane)
+	s.problems.noteLoss(lane, count, reason)
 	s.opts.Metrics.Abandoned(protocol.TypeNotification, count)
 	s.opts.Log.Error().
 		Str("receiver", cmp.Or(r.Name, "no longer in the config")).

@@ -45,7 +45,9 @@ func (a *API) capabilities(w http.ResponseWriter, r *http.Request, caller origin
 }
 
 func (a *API) peers(w http.ResponseWriter, _ *http.Request, _ originator.Caller) error {
-	return httpx.SendOK(w, a.Originator.Peers(), nil)
+	peers := a.Originator.Peers()
+	peers.NotifyProblems = a.NotifyProblems()
+	return httpx.SendOK(w, peers, nil)
 }
 
 // replyLarge is like httpx.SendOK for an answer that may be large. It takes room before the answer is built, and a

@@ -20,6 +20,8 @@ import (
 type API struct {
 	Originator *originator.Service
 	Delegate   *delegate.Service
+	// NotifyProblems describes the notifications that are overdue or were given up.
+	NotifyProblems func() []string
 	// IsAppToken reports whether a token is local.token.
 	IsAppToken func(token string) bool
 	// Refused is called for each request with a bad token.
