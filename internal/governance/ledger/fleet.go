@@ -45,6 +45,7 @@ type FleetApp struct {
 	// SignsWith lists the keys with which those processes signed their watches.
 	SignsWith []KeyPair `json:"signs_with,omitempty"`
 	// OpenOriginated counts the open delegations in chains that the app started, and OpenReceived those sent to it.
+	// One that waits for approval has not been sent.
 	OpenOriginated int64 `json:"open_originated"`
 	OpenReceived   int64 `json:"open_received"`
 }
@@ -88,17 +89,17 @@ func (s *Store) presenceByApp(ctx context.Context) (map[string][]Presence, error
 	return byApp, err
 }
 
-const countOpenWork = `SELECT originator, delegate, count(*) FROM delegations
-	WHERE expires_at > 0 GROUP BY originator, delegate`
+const countOpenWork = `SELECT originator, delegate, count(*), count(CASE WHEN decision = 'ALLOW' THEN 1 END)
+	FROM delegations WHERE expires_at > 0 GROUP BY originator, delegate`
 
 func (s *Store) openWorkByApp(ctx context.Context) (originated, received map[string]int64, err error) {
 	originated, received = map[string]int64{}, map[string]int64{}
 	err = s.db.Read(ctx).Query(func(row sqldb.Row) error {
 		var originator, delegate string
-		var count int64
-		err := row.Scan(&originator, &delegate, &count)
-		originated[originator] += count
-		received[delegate] += count
+		var open, allowed int64
+		err := row.Scan(&originator, &delegate, &open, &allowed)
+		originated[originator] += open
+		received[delegate] += allowed
 		return err
 	}, countOpenWork)
 	return originated, received, err
