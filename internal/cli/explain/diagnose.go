@@ -93,7 +93,7 @@ var denialFixes = map[protocol.ReasonCode]string{
 	protocol.ReasonApprovalDenied: "nothing, if that was meant; otherwise ask the approver, and delegate again",
 	protocol.ReasonApprovalExpired: "delegate again, and see that an approver hears of it; " +
 		"or raise approval.expires in that rule of {originator}",
-	protocol.ReasonApprovalLimit: "decide some of `imdp approvals`; " +
+	protocol.ReasonApprovalLimit: "decide some of `imdp approvals`, or give callers time to wait for a decision; " +
 		"or raise max_waiting_approvals of {originator} in the policy",
 	protocol.ReasonUserToken: "send a current token of the issuer and for the audience that `users` names " +
 		"in governance's config",

@@ -50,6 +50,9 @@ func Approval(w io.Writer, a *decision.Approval) {
 	line("reason", a.Reason)
 	line("allowed", moment(a.UsedAt))
 	line("not run", a.Lapse)
+	if a.State == ledger.ApprovalApproved && !a.ExpiresAt.IsZero() {
+		line("next", "its sender asks again; `imdp approvals "+a.ID+"` then shows whether it was allowed")
+	}
 	if !a.ExpiresAt.IsZero() {
 		line("expires", moment(a.ExpiresAt)+", in "+timeLeft(a))
 	}

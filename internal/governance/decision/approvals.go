@@ -198,8 +198,9 @@ func (s *Service) findApproval(ctx context.Context, id string) (*ledger.Delegati
 	return d, err
 }
 
-// Approve lets a delegation be judged again when its sender next asks. The reason may be empty. The approval stays good
-// for as long again as its rule gave for deciding, and for a minute at least.
+// Approve judges a delegation again, so that the answer's Lapse tells the approver if it can no longer run. Otherwise it
+// is judged once more, and allowed, when its sender next asks. The reason may be empty. The approval stays good for as
+// long again as its rule gave for deciding, and for a minute at least.
 func (s *Service) Approve(ctx context.Context, who operator.Operator, id, reason string) (Approval, error) {
 	if fault := optionalReason(reason); fault != nil {
 		return Approval{}, fault
@@ -243,6 +244,9 @@ func (s *Service) decideApproval(
 		if state == ledger.ApprovalApproved {
 			d.ExpiresAt = j.endOfWait(a, max(a.LastsMS, grace.Milliseconds()))
 			j.tellSender(d)
+			if c, proven := j.proveChain(senderOf(d), d.Originator, d.Key.ID()); proven {
+				j.judgeApproved(protocol.GovernanceID, c, d)
+			}
 		} else {
 			j.tellSender(d)
 			j.denyWaiting(protocol.GovernanceID, d, deny(protocol.ReasonApprovalDenied,

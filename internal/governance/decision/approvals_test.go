@@ -419,18 +419,94 @@ func TestAnApprovedDelegationIsJudgedAgain(t *testing.T) {
 		s.approve(lawyer, id)
 		s.allow(r)
 
+		r = approved("unverified")
+		s.service.SetUsers(&config.Users{Issuer: s.http.URL, Audience: "imdp", Required: true})
+		assert.Equal(t, protocol.ReasonUserRequired, s.ask("a", r).ReasonCode)
+		s.service.SetUsers(nil)
+
 		r = approved("over-budget")
 		s.allow(hop("a", "large", "b", capability("other"), reserving(250)))
 		assert.Equal(t, protocol.ReasonBudget, s.ask("a", r).ReasonCode)
 		r = approved("over-rate", reserving(1))
 		s.allow(hop("a", "third", "b", capability("other"), reserving(1)))
 		assert.Equal(t, protocol.ReasonRate, s.ask("a", r).ReasonCode)
-		r = approved("unverified")
-		s.service.SetUsers(&config.Users{Issuer: s.http.URL, Audience: "imdp", Required: true})
-		defer s.service.SetUsers(nil)
-		assert.Equal(t, protocol.ReasonUserRequired, s.ask("a", r).ReasonCode)
 		total := s.usage("").Total
 		assert.Equal(t, []int64{8, 3, 5, 252}, []int64{total.Delegations, total.Allowed, total.Denied, total.Reserved})
+	})
+}
+
+func TestAnApproverLearnsAtOnceThatTheWorkIsDenied(t *testing.T) {
+	withApprovals(t, func(t *testing.T, s *server) {
+		for i, c := range []struct {
+			during func()
+			code   protocol.ReasonCode
+		}{
+			{func() { s.changePolicy("<= 10000", "<= 800") }, protocol.ReasonCondition},
+			{func() { s.allow(hop("a", "large", "b", capability("other"), reserving(250))) }, protocol.ReasonBudget},
+		} {
+			r := refund(numbered(i), "b")
+			id := s.await(r)
+			c.during()
+			approval, err := s.service.Approve(t.Context(), lead, id, "")
+			require.NoError(t, err)
+			assert.Len(t, s.notices("a"), i+1)
+
+			s.service.SetPolicy(s.policy)
+			answer := s.ask("a", r)
+			assert.Equal(t, c.code, answer.ReasonCode)
+			assert.Equal(t, answer.Reason, approval.Lapse)
+			assert.Equal(t, []string{"REQUEST WAIT", "APPROVAL ASKED", "APPROVAL APPROVED", "REQUEST DENY"},
+				s.events("delegation_id="+string(r.DelegationID)))
+		}
+		s.wholeChain()
+	})
+}
+
+func TestAnAppCannotOpenAndAbandonApprovalsWithoutEnd(t *testing.T) {
+	withApprovals(t, func(t *testing.T, s *server) {
+		s.changePolicy("max_waiting_approvals: 5", "max_waiting_approvals: 100")
+		var records []*protocol.Record
+		var requests []*protocol.Request
+		for i := range 98 {
+			requests = append(requests, refund(numbered(i), "b"))
+			records = append(records, new(ended(requests[i], 0)))
+		}
+		s.batch("a", requests...)
+		_, err := s.service.Record(t.Context(), "a", records)
+		require.NoError(t, err)
+		s.service.SetPolicy(s.policy)
+
+		// The end of a parent counts, and what operators do does not.
+		parent := s.run(hop("a", "root", "b", capability("other")))
+		s.await(refund("root~a~b~1", "c"))
+		s.end(parent, 1)
+		s.await(refund("stopped", "b"))
+		s.cancel("stopped")
+		s.approve(lead, s.await(refund("approved", "b")))
+		s.end(refund("approved", "b"), 0)
+		s.await(refund("hurried", "b", waitingAtMost(1)))
+		s.pass(time.Second)
+		s.service.Sweep(t.Context())
+
+		s = s.restart()
+		denial := s.ask("a", refund("over", "b"))
+		require.Equal(t, protocol.ReasonApprovalLimit, denial.ReasonCode)
+		assert.Contains(t, denial.Reason, "abandoned")
+		s.allow(hop("a", "plain", "b", capability("other")))
+		s.pass(time.Duration(denial.RetryAfterSeconds) * time.Second)
+		s.await(refund("later", "b"))
+	})
+}
+
+func TestAWaitIsNotOpenWorkOfItsDelegate(t *testing.T) {
+	withApprovals(t, func(t *testing.T, s *server) {
+		apps := []protocol.DirectoryApp{{AppID: "a"}, {AppID: "b"}}
+		require.NoError(t, s.store.Update(s.now, func(b *ledger.Batch) { b.PutDirectory(1, apps) }))
+		s.await(refund("big", "b"))
+		s.allow(hop("a", "plain", "b", capability("other")))
+		fleet, err := s.store.Fleet(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, []int64{2, 1}, []int64{fleet.Apps[0].OpenOriginated, fleet.Apps[1].OpenReceived})
 	})
 }
 

@@ -30,7 +30,7 @@ func (j *judge) record(signer string, r *protocol.Record) *protocol.Error {
 		d.ClosedAt = d.CreatedAt
 	}
 	if d.Waiting() {
-		j.withdraw(d, cause{signer: signer, public: "its sender has ended the delegation"})
+		j.withdraw(d, cause{signer: signer, public: "its sender has ended the delegation", byApp: true})
 	}
 	settles := d.Open() || correctsCharge(d, r.Tokens)
 	event := audit.EventCorrection

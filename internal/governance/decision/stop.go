@@ -28,6 +28,8 @@ type cause struct {
 	signer, ruleID, reason string
 	// public goes to the sidecars, and so holds no text of an operator's.
 	public string
+	// byApp says that an app has brought it about, and not an operator.
+	byApp bool
 }
 
 func causeOf(job *ledger.StopJob) cause {
@@ -35,7 +37,7 @@ func causeOf(job *ledger.StopJob) cause {
 	if job.Event == audit.EventSuspend {
 		public = "an operator has suspended this work (" + job.RuleID + ")"
 	}
-	return cause{job.Signer, job.RuleID, job.Reason, public}
+	return cause{signer: job.Signer, ruleID: job.RuleID, reason: job.Reason, public: public}
 }
 
 // stop closes an open ALLOW, and orders its sender and its delegate to end it. It is charged as if its sender had

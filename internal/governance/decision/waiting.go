@@ -17,24 +17,33 @@ import (
 // This file has the life of a delegation that needs approval. What operators see and do is in approvals.go.
 //
 // Such a delegation is open, so whatever stops or expires open work also finds it. But it reserves nothing until it
-// has been approved and its sender asks again. Only then is it judged for good, so its time and its budget window do
+// has been approved and its sender asks again. Only then is it allowed, so its time and its budget window do
 // not depend on how long a person took, or on how long the sender was down.
 
 const (
 	// approvalLimitRetry is the time after which a sender may try again when too many approvals wait, in seconds.
 	approvalLimitRetry = 60
+	// leastAbandoned is how many approvals an originator may abandon in an hour, however low max_waiting_approvals is.
+	leastAbandoned = 100
 	// longestWaitSeconds is above any time for which an approval can stay open. It keeps a sender's limit from overflowing.
 	longestWaitSeconds = 366 * 24 * 60 * 60
 )
 
 var (
-	parentIsOver = governanceCause("the parent delegation has ended")
+	parentIsOver = appCause("the parent delegation has ended")
+	timeIsOver   = appCause("its sender or its parent has no time left to wait")
 	userIsErased = governanceCause("its user has been erased")
-	timeIsOver   = governanceCause("its sender or its parent has no time left to wait")
 )
 
 func governanceCause(reason string) cause {
 	return cause{signer: protocol.GovernanceID, reason: reason, public: reason}
+}
+
+// appCause is for an end that governance notices and an app has brought about.
+func appCause(reason string) cause {
+	why := governanceCause(reason)
+	why.byApp = true
+	return why
 }
 
 func needsApproval(d *ledger.Delegation, by policy.Approvers) string {
@@ -70,7 +79,24 @@ func (j *judge) checkMayWait(
 		denial.RetryAfterSeconds = approvalLimitRetry
 		return denial
 	}
-	return nil
+	return j.checkAbandoned(d.Originator, max(most, leastAbandoned))
+}
+
+// checkAbandoned returns a denial if the originator's chains have abandoned too many approvals in this hour. A wait uses
+// no rate and no budget, so an app could otherwise open and withdraw approvals without end, with a notification for each.
+func (j *judge) checkAbandoned(originator string, most int) *protocol.Decision {
+	w := j.abandonedWindow(originator)
+	if j.Used(w) < int64(most) {
+		return nil
+	}
+	return j.retryAfter(w, deny(protocol.ReasonApprovalLimit,
+		"%s has abandoned as many undecided approvals in this hour as it may (%d); "+
+			"wait until %s, or raise max_waiting_approvals",
+		originator, most, endOf(w)))
+}
+
+func (j *judge) abandonedWindow(originator string) ledger.Window {
+	return ledger.WindowAt(originator, ledger.Abandoned, time.Hour, j.Now)
 }
 
 // newApproval returns the approval that a REQUEST would open, without an id.
@@ -168,15 +194,23 @@ func (j *judge) answerWaiting(d *ledger.Delegation, r *protocol.Request) *protoc
 
 // useApproval judges an approved delegation again, and allows or denies it for good.
 func (j *judge) useApproval(c provenChain, d *ledger.Delegation) {
-	if denial := j.checkApproved(c, d); denial != nil {
-		d.Terms.Approval.Lapse = denial.Reason
-		j.denyWaiting(senderOf(d), d, denial)
+	if !j.judgeApproved(senderOf(d), c, d) {
 		return
 	}
 	d.Decision = protocol.Allow
 	d.Terms.Approval.UsedAt = j.Now.UnixMilli()
 	j.start(c, d)
 	j.appendAfterWait(senderOf(d), d)
+}
+
+// judgeApproved reports whether an approved delegation could be allowed now. If not, it denies it for good.
+func (j *judge) judgeApproved(signer string, c provenChain, d *ledger.Delegation) bool {
+	denial := j.checkApproved(c, d)
+	if denial != nil {
+		d.Terms.Approval.Lapse = denial.Reason
+		j.denyWaiting(signer, d, denial)
+	}
+	return denial == nil
 }
 
 func (j *judge) checkApproved(c provenChain, d *ledger.Delegation) *protocol.Decision {
@@ -234,21 +268,15 @@ func (j *judge) expireWaiting(d *ledger.Delegation) {
 		a.Lapse = "it was approved, but its sender did not use it in time"
 	}
 	j.Append(j.changeApproval(d, ledger.ApprovalExpired, protocol.GovernanceID, a.Lapse))
-	j.denyWaiting(
-		protocol.GovernanceID,
-		d,
-		deny(
-			protocol.ReasonApprovalExpired,
-			"approval %s by %s has expired: %s",
-			a.ID,
-			policy.Approvers(a.By),
-			a.Lapse,
-		),
-	)
+	j.denyWaiting(protocol.GovernanceID, d, deny(protocol.ReasonApprovalExpired,
+		"approval %s by %s has expired: %s", a.ID, policy.Approvers(a.By), a.Lapse))
 }
 
 // withdraw closes a waiting delegation with no decision and no charge. The caller sets its status.
 func (j *judge) withdraw(d *ledger.Delegation, why cause) {
+	if why.byApp && d.Terms.Approval.State == ledger.ApprovalWaiting {
+		j.Spend(j.abandonedWindow(d.Originator), 1)
+	}
 	d.Terms.Approval.Lapse = why.public
 	j.Append(j.changeApproval(d, ledger.ApprovalWithdrawn, why.signer, cmp.Or(why.reason, why.public)))
 	j.close(d)

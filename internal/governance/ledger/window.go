@@ -9,10 +9,12 @@ import (
 // Limit is a kind of window.
 type Limit string
 
-// A budget window counts tokens, and a rate window ALLOWs.
+// A budget window counts tokens, and a rate window ALLOWs. An Abandoned window counts the approvals that the apps of
+// a chain gave up before anybody had decided them.
 const (
-	Budget Limit = "budget"
-	Rate   Limit = "rate"
+	Budget    Limit = "budget"
+	Rate      Limit = "rate"
+	Abandoned Limit = "abandoned"
 )
 
 // Window is one period of one of an originator's limits, in Unix milliseconds.

@@ -135,6 +135,14 @@ func TestAWaitForApproval(t *testing.T) {
 			f.result("b", id, success(`"done"`))
 			assert.Equal(f, "apr-1", f.is(id, protocol.StatusSuccess, "").Approval.ID)
 		},
+		"is returned to a repeat of its idempotency key": func(f *fixture) {
+			f.restartWithWatch()
+			sub := untimed("b")
+			sub.IdempotencyKey = "key"
+			id := f.park(sub)
+			assert.Equal(f, id, f.park(sub))
+			assert.Equal(f, 1, f.requests())
+		},
 		"ends at once if the notice comes before the wait is stored": func(f *fixture) {
 			f.restartWithWatch()
 			f.answer(after(time.Second, wait))
