@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,7 +35,7 @@ type fixture struct {
 // call is a watch that has been sent.
 type call struct {
 	hangUp context.CancelFunc
-	done   bool
+	done   atomic.Bool
 	answer httpx.Answer
 	err    error
 }
@@ -58,7 +59,10 @@ func (f *fixture) publish(version int64, ids ...string) {
 		directory.Apps = append(directory.Apps, protocol.DirectoryApp{AppID: id})
 		parties = append(parties, signedhttp.NewParty(id, "", []string{"key of " + id}))
 	}
-	require.NoError(f, f.store.Update(time.Now, func(b *ledger.Batch) { b.PutDirectory(version, directory.Apps) }))
+	require.NoError(f, f.store.Update(time.Now, func(b *ledger.Batch) {
+		b.PutDirectory(version, directory.Apps)
+		b.Append(audit.Entry{Event: audit.EventDirectory})
+	}))
 	f.apps.Replace(parties...)
 	f.SetDirectory(directory)
 	synctest.Wait()
@@ -70,7 +74,7 @@ func (f *fixture) send(appID string, w protocol.Watch) *call {
 	c := &call{hangUp: cancel}
 	go func() {
 		c.answer, c.err = f.Watch(ctx, appID, f.apps.Find(appID).Keys[0], &w)
-		c.done = true
+		c.done.Store(true)
 	}()
 	synctest.Wait()
 	return c
@@ -98,7 +102,7 @@ func (f *fixture) sendRecord(appID string) {
 }
 
 func (f *fixture) answerTo(c *call) (answer protocol.WatchAnswer) {
-	require.True(f, c.done, "the watch is still held")
+	require.True(f, c.done.Load(), "the watch is still held")
 	require.NoError(f, c.err)
 	require.Nil(f, protocol.Unmarshal(c.answer.Body, &answer))
 	return answer
@@ -124,7 +128,7 @@ func TestHub(t *testing.T) {
 		"a watch with nothing new is held, and then answered empty": func(f *fixture) {
 			c := f.send("a", holding(5))
 			f.pass(protocol.WatchHold - time.Millisecond)
-			assert.False(f, c.done)
+			assert.False(f, c.done.Load())
 			f.pass(time.Millisecond)
 			assert.Zero(f, f.answerTo(c))
 			assert.Empty(f, f.held)
@@ -134,14 +138,14 @@ func TestHub(t *testing.T) {
 			f.publish(6, "a", "b", "c", "d")
 			assert.Len(f, f.answerTo(a).Directory.Apps, 4)
 			assert.Same(f, &a.answer.Body[0], &b.answer.Body[0])
-			assert.False(f, sharedKey.done)
-			assert.False(f, f.send("a", holding(6)).done)
+			assert.False(f, sharedKey.done.Load())
+			assert.False(f, f.send("a", holding(6)).done.Load())
 			open, sent, version := f.Counts()
 			assert.Equal(f, []int64{2, 2, 6}, []int64{int64(open), sent, version})
 		},
 		"a sidecar that is ahead gets nothing, unless its directory is from another store": func(f *fixture) {
 			w := holding(9)
-			assert.False(f, f.send("a", w).done)
+			assert.False(f, f.send("a", w).done.Load())
 			assert.Equal(f, []int64{9}, f.ahead)
 			w.DirectoryStoreID = "another"
 			assert.EqualValues(f, 5, f.answerTo(f.send("a", w)).Directory.Version)
@@ -149,7 +153,9 @@ func TestHub(t *testing.T) {
 		"an order wakes only the apps that it concerns": func(f *fixture) {
 			a, b, c := f.send("a", holding(5)), f.send("b", holding(5)), f.send("c", holding(5))
 			require.NoError(f, f.store.Update(time.Now, func(batch *ledger.Batch) {
-				d := &ledger.Delegation{Key: ledger.KeyOf("a", "del-1"), Originator: "a", Delegate: "b"}
+				d := &ledger.Delegation{
+					Key: ledger.KeyOf("a", "del-1"), Originator: "a", Delegate: "b", Decision: protocol.Allow,
+				}
 				batch.OrderStop(d, "stopped", time.Now().Add(time.Hour))
 				batch.Append(audit.Entry{Event: audit.EventDirectory})
 			}))
@@ -157,10 +163,10 @@ func TestHub(t *testing.T) {
 			stops := f.answerTo(a).Stops
 			require.Len(f, stops, 1)
 			assert.Equal(f, stops, f.answerTo(b).Stops)
-			assert.False(f, c.done)
+			assert.False(f, c.done.Load())
 			assert.Equal(f, stops, f.answerTo(f.send("a", holding(5))).Stops, "a second replica catches up")
 			assert.Empty(f, f.answerTo(f.send("a", protocol.Watch{DryRun: true})).Stops)
-			assert.False(f, f.send("a", protocol.Watch{StopsAfter: stops[0].Seq}).done)
+			assert.False(f, f.send("a", protocol.Watch{StopsAfter: stops[0].Seq}).done.Load())
 		},
 		"a removed app and a withdrawn key get nothing more": func(f *fixture) {
 			a, b := f.send("a", holding(5)), f.send("b", holding(5))
@@ -168,7 +174,7 @@ func TestHub(t *testing.T) {
 			f.WakeAll()
 			synctest.Wait()
 			require.ErrorIs(f, b.err, errWithdrawn)
-			assert.False(f, a.done)
+			assert.False(f, a.done.Load())
 			f.publish(6, "b")
 			require.ErrorIs(f, a.err, errWithdrawn)
 		},
@@ -178,10 +184,10 @@ func TestHub(t *testing.T) {
 				f.send("a", holding(5))
 			}
 			f.send("a", protocol.Watch{NoWait: true})
-			assert.False(f, oldest.done)
-			assert.False(f, f.send("a", holding(5)).done)
+			assert.False(f, oldest.done.Load())
+			assert.False(f, f.send("a", holding(5)).done.Load())
 			require.ErrorIs(f, oldest.err, errTooMany)
-			assert.False(f, other.done)
+			assert.False(f, other.done.Load())
 		},
 		"closing ends every watch at once": func(f *fixture) {
 			c := f.send("a", holding(5))

@@ -178,6 +178,7 @@ var transitions = map[string]func(f *fixture){
 		f.net.Peers.Peers.Replace(f.net.Peers.Peers.Find("c"))
 		f.misses("x", protocol.CodeCapabilityNotFound, "on offer: y")
 		time.Sleep(maxAge + time.Second)
+		synctest.Wait()
 		assert.Len(f, f.catalog.entries, 1)
 		for peer, kept := range map[string]bool{"b": false, "c": true} {
 			stored, err := f.store.Manifest(f.Context(), peer)
