@@ -119,7 +119,7 @@ func (k *keySet) verify(ctx context.Context, token string) ([]byte, error) {
 
 func (f *fetched) current() bool { return time.Since(f.askedAt) < keyLife }
 
-// verify tries the keys with the token's key id, or all keys if the token names none.
+// verify tries every key, except those whose key id differs from the token's. Either may have none.
 func (f *fetched) verify(signed *jose.JSONWebSignature) ([]byte, error) {
 	failure := errUnknownKey
 	if !f.current() {
@@ -127,7 +127,8 @@ func (f *fetched) verify(signed *jose.JSONWebSignature) ([]byte, error) {
 	}
 	header := signed.Signatures[0].Header
 	for _, key := range f.keys {
-		if header.KeyID != "" && header.KeyID != key.KeyID {
+		bothHaveIDs := header.KeyID != "" && key.KeyID != ""
+		if bothHaveIDs && header.KeyID != key.KeyID {
 			continue
 		}
 		if key.Algorithm == "" || key.Algorithm == header.Algorithm {
@@ -135,7 +136,7 @@ func (f *fetched) verify(signed *jose.JSONWebSignature) ([]byte, error) {
 				return payload, nil
 			}
 		}
-		if header.KeyID != "" {
+		if bothHaveIDs {
 			failure = errSignature
 		}
 	}

@@ -5,7 +5,6 @@ package users
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -21,12 +20,8 @@ import (
 	"imdp/internal/protocol"
 )
 
-const (
-	// maxClaims bounds the claims that are kept. Each hop of a chain stores a copy, and conditions may loop over them.
-	maxClaims = 4 << 10
-	// clockSkew is how far the issuer's clock may be ahead. go-oidc alone would allow five minutes.
-	clockSkew = 30 * time.Second
-)
+// clockSkew is how far the issuer's clock may be ahead. go-oidc alone would allow five minutes.
+const clockSkew = 30 * time.Second
 
 // algorithms has none with a shared secret, and not "none".
 var algorithms = []string{
@@ -55,7 +50,7 @@ var (
 // User is the person whom a valid token names.
 type User struct {
 	ID string
-	// Claims is a JSON object.
+	// Claims is a JSON object. The limit on a token keeps it under 12 KiB.
 	Claims protocol.Raw
 }
 
@@ -174,10 +169,5 @@ func (s *setup) userOf(payload []byte) (User, error) {
 	if s.Claims != nil {
 		maps.DeleteFunc(claims, func(name string, _ jsontext.Value) bool { return !slices.Contains(s.Claims, name) })
 	}
-	kept := protocol.Marshal(claims)
-	if len(kept) > maxClaims {
-		return User{}, fmt.Errorf("the claims of user_token have %d bytes, and the limit is %d; "+
-			"list in users.claims only those that the policy reads", len(kept), maxClaims)
-	}
-	return User{ID: known.Subject, Claims: kept}, nil
+	return User{ID: known.Subject, Claims: protocol.Marshal(claims)}, nil
 }

@@ -1,9 +1,14 @@
 package users
 
 import (
+	"crypto/ecdsa"
 	"crypto/ed25519"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -99,14 +104,36 @@ func TestWhichTokensAreRefused(t *testing.T) {
 	})
 }
 
-func TestClaimsAreBoundedAndCanBeChosen(t *testing.T) {
+func TestKeysOfEveryKindWorkWithoutAnIDOrAnAlgorithm(t *testing.T) {
+	rsaKey, err := rsa.GenerateKey(rand.Reader, 2048)
+	require.NoError(t, err)
+	ecKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	require.NoError(t, err)
+	run(t, func(f *fixture) {
+		f.issuer.Publish(protocol.Marshal(jose.JSONWebKeySet{
+			Keys: []jose.JSONWebKey{{Key: rsaKey.Public()}, {Key: ecKey.Public()}},
+		}))
+		f.start()
+		for algorithm, key := range map[jose.SignatureAlgorithm]any{
+			jose.RS256: rsaKey, jose.PS256: rsaKey, jose.ES256: ecKey,
+		} {
+			for _, id := range []string{"", "named"} {
+				token := issuertest.Sign(algorithm, jose.JSONWebKey{KeyID: id, Key: key}, protocol.Marshal(buyer()))
+				f.gives(nil, token, "%s with the key id %q", algorithm, id)
+			}
+		}
+		f.gives(errSignature, buyer().Token())
+	})
+}
+
+func TestClaimsMayBeLargeAndCanBeChosen(t *testing.T) {
 	run(t, func(f *fixture) {
 		f.start()
-		token := buyer().With("picture", strings.Repeat("x", maxClaims)).
-			With("n", protocol.Raw("9007199254740993")).
-			Token()
-		_, err := f.Check(f.Context(), token)
-		assert.ErrorContains(f, err, "users.claims")
+		// Some issuers list up to 200 groups, each as a UUID.
+		groups := slices.Repeat([]string{"6f1d3c0e-8a52-4b7e-9c41-2d5e7f90ab13"}, 200)
+		token := buyer().With("groups", groups).With("n", protocol.Raw("9007199254740993")).Token()
+		require.Nil(f, token.Validate())
+		f.gives(nil, token)
 
 		settings := issuertest.Settings()
 		settings.Claims = []string{"n", "absent"}

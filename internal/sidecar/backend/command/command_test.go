@@ -39,7 +39,8 @@ func TestTheProgramIsToldTheCA(t *testing.T) {
 func TestTheProgramGetsNoSecretOfTheSidecar(t *testing.T) {
 	t.Setenv("IMDP_LOCAL_TOKEN", "the-sidecar's-secret")
 	t.Setenv("IMDP_TOKEN", "the-app's-token")
-	run := shell(`echo "{\"data\":\"$GIVEN,$IMDP_LOCAL_TOKEN,$IMDP_URL,$IMDP_TOKEN\"}"`)
+	t.Setenv("IMDP_USER_TOKEN", "a-user's-token")
+	run := shell(`echo "{\"data\":\"$GIVEN,$IMDP_LOCAL_TOKEN$IMDP_USER_TOKEN,$IMDP_URL,$IMDP_TOKEN\"}"`)
 	run.Env = []string{"GIVEN=yes"}
 	assert.Equal(t, "yes,,http://127.0.0.1:1,task-token", backendtest.Text(t, backendtest.Open(t, run), `{}`))
 }
