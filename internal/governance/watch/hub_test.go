@@ -153,9 +153,8 @@ func TestHub(t *testing.T) {
 		"an order wakes only the apps that it concerns": func(f *fixture) {
 			a, b, c := f.send("a", holding(5)), f.send("b", holding(5)), f.send("c", holding(5))
 			require.NoError(f, f.store.Update(time.Now, func(batch *ledger.Batch) {
-				d := &ledger.Delegation{
-					Key: ledger.KeyOf("a", "del-1"), Originator: "a", Delegate: "b", Decision: protocol.Allow,
-				}
+				d := &ledger.Delegation{Key: ledger.KeyOf("a", "del-1"), Originator: "a", Delegate: "b"}
+				d.Decision = protocol.Allow
 				batch.OrderStop(d, "stopped", time.Now().Add(time.Hour))
 				batch.Append(audit.Entry{Event: audit.EventDirectory})
 			}))
