@@ -320,7 +320,8 @@ paths:
       summary: Approve a delegation that waits
       description: &whoDecides >-
         The operator must be in a group of each list in `by`, and must not be the user; anyone else gets 403. An
-        approval that no longer waits gets 409.
+        approval that no longer waits gets 409. Approved work is judged again at once, and if that denies it, the
+        answer has `lapse`.
       requestBody:
         content: {application/json: {schema: {type: object, additionalProperties: false,
           properties: {reason: *reason}}}}

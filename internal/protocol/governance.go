@@ -22,7 +22,8 @@ const (
 	ReasonApprovalRequired ReasonCode = "APPROVAL_REQUIRED"
 	ReasonApprovalDenied   ReasonCode = "APPROVAL_DENIED"
 	ReasonApprovalExpired  ReasonCode = "APPROVAL_EXPIRED"
-	// ReasonApprovalLimit is for an originator that has too many approvals waiting. It is retryable.
+	// ReasonApprovalLimit is for an originator that has too many approvals waiting, or has abandoned too many. It is
+	// retryable.
 	ReasonApprovalLimit ReasonCode = "APPROVAL_LIMIT"
 )
 

@@ -51,7 +51,8 @@ type Originator struct {
 	// Budget and Rate are nil when unlimited.
 	Budget *Budget
 	Rate   *Rate
-	// MaxWaitingApprovals is how many approvals of its chains may wait for a person at once.
+	// MaxWaitingApprovals is how many approvals of its chains may wait for a person at once. It also limits how many
+	// they may abandon in an hour.
 	MaxWaitingApprovals int
 }
 
