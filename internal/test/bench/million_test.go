@@ -60,7 +60,9 @@ func auditLog(b *bench) {
 	const entriesEach = 3 // REQUEST, VERIFY and RECORD
 	m := startEchoMesh(b)
 	governance := m.files.Governance
-	entries := entriesEach * m.fill(b.stored/entriesEach, governance)
+	delegations := m.fill(b.stored/entriesEach, governance)
+	// Each copy of the real entries includes the one that published the directory.
+	entries := entriesEach*delegations + delegations/seeds
 	governance.Start()
 	b.section("The audit log", "It has %s entries.", humanize.Comma(int64(entries)))
 	b.table("command", "seconds", "entries/s")

@@ -140,8 +140,10 @@ func checkReplicasWithSkew(t *testing.T, server *dbtest.Postgres, skew time.Dura
 	m.AwaitIdle(m.Node("a"))
 	log, err := localclient.Get[audit.Page[audit.Entry]](t.Context(), m.Governance.Client, "/v1/audit")
 	require.NoError(t, err)
-	for _, entry := range log.Entries {
-		assert.Contains(t, []audit.Event{audit.EventRequest, audit.EventVerify, audit.EventRecord}, entry.Event)
+	// The first entry publishes the directory. A correction comes if the work that timed out is answered after all.
+	expected := []audit.Event{audit.EventRequest, audit.EventVerify, audit.EventRecord, audit.EventCorrection}
+	for _, entry := range log.Entries[1:] {
+		assert.Contains(t, expected, entry.Event)
 		at, err := time.Parse(time.RFC3339, entry.Time)
 		require.NoError(t, err)
 		assert.WithinDuration(t, time.Now(), at, time.Minute)
