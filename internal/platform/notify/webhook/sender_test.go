@@ -311,7 +311,8 @@ func TestAnUntrustedCertificateNamesTheSetting(t *testing.T) {
 	server := httptest.NewTLSServer(http.NotFoundHandler())
 	defer server.Close()
 	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: x509.NewCertPool()}}
-	err := post(t.Context(), transport, config.Receiver{URL: config.Secret(server.URL), Key: key}, notify.Notification{})
+	receiver := config.Receiver{URL: config.Secret(server.URL), Key: key}
+	err := post(t.Context(), transport, receiver, notify.Notification{})
 	assert.ErrorContains(t, err, "unknown authority; tls.ca")
 }
 
