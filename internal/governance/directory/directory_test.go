@@ -117,7 +117,7 @@ func (f *fixture) publications() (changes []string) {
 
 // exec changes the database behind the back of the replicas.
 func (f *fixture) exec(statements string) {
-	db, err := sql.Open("sqlite", f.path)
+	db, err := sql.Open("sqlite", "file:"+f.path+"?_pragma=busy_timeout(10000)")
 	require.NoError(f, err)
 	defer db.Close()
 	_, err = db.Exec(statements)
