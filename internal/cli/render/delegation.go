@@ -145,11 +145,7 @@ func code(e *protocol.Error) string {
 }
 
 func withheld(w io.Writer, paths []string) {
-	text := strings.Join(paths[:min(len(paths), maxWithheld)], ", ")
-	if len(paths) > maxWithheld {
-		text += fmt.Sprintf(" and %d more", len(paths)-maxWithheld)
-	}
-	field(w, "  ", "withheld", text)
+	field(w, "  ", "withheld", plain.List(paths, maxWithheld))
 }
 
 // DryRun writes what a delegation would be told.

@@ -131,17 +131,17 @@ func (v approvalViewer) show(d *ledger.Delegation) Approval {
 		RuleID:        d.RuleID,
 		By:            by,
 		Groups:        by.Groups(),
-		AskedAt:       timeOf(d.CreatedAt),
+		AskedAt:       protocol.FromMillis(d.CreatedAt),
 		Operator:      a.Operator,
 		Reason:        a.Reason,
-		DecidedAt:     timeOf(a.DecidedAt),
-		UsedAt:        timeOf(a.UsedAt),
+		DecidedAt:     protocol.FromMillis(a.DecidedAt),
+		UsedAt:        protocol.FromMillis(a.UsedAt),
 		Lapse:         a.Lapse,
 		MayDecide:     true,
 	}
 	if d.Waiting() {
 		shown.MissingFacts = v.policy.MissingFacts(new(PolicyRequest(d, v.labels, v.now)))
-		shown.ExpiresAt = timeOf(d.ExpiresAt)
+		shown.ExpiresAt = protocol.FromMillis(d.ExpiresAt)
 		shown.SecondsLeft = max(async.Seconds(shown.ExpiresAt.Sub(v.now)), 0)
 	}
 	if refusal := v.refusal(d, by); refusal != nil {
@@ -149,14 +149,6 @@ func (v approvalViewer) show(d *ledger.Delegation) Approval {
 		shown.WhyNot = refusal.Message
 	}
 	return shown
-}
-
-// timeOf converts Unix milliseconds, where zero stands for no time.
-func timeOf(ms int64) time.Time {
-	if ms == 0 {
-		return time.Time{}
-	}
-	return time.UnixMilli(ms).UTC()
 }
 
 // Approvals lists the approvals that wait for a person.

@@ -35,7 +35,7 @@ func (j *judge) notifyApprovers(d *ledger.Delegation) {
 			Delegate:     d.Delegate,
 			CapabilityID: d.CapabilityID,
 			Groups:       policy.Approvers(a.By).Groups(),
-			ExpiresAt:    timeOf(d.ExpiresAt),
+			ExpiresAt:    protocol.FromMillis(d.ExpiresAt),
 			URL:          j.approvalPage + a.ID,
 		}
 		text := fmt.Sprintf("%s asks %s for %s, which needs approval by %s before %s: %s",

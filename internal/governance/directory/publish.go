@@ -8,6 +8,7 @@ import (
 
 	"imdp/internal/governance/audit"
 	"imdp/internal/governance/ledger"
+	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
 )
 
@@ -67,14 +68,9 @@ func compare(before, after []protocol.DirectoryApp) (c changes) {
 func (c changes) String() string {
 	var parts []string
 	describe := func(verb string, ids []string) {
-		if len(ids) == 0 {
-			return
+		if len(ids) > 0 {
+			parts = append(parts, verb+" "+plain.List(ids, maxNamed))
 		}
-		part := verb + " " + strings.Join(ids[:min(len(ids), maxNamed)], ", ")
-		if len(ids) > maxNamed {
-			part += fmt.Sprintf(" and %d more", len(ids)-maxNamed)
-		}
-		parts = append(parts, part)
 	}
 	describe("added", c.added)
 	describe("changed", c.changed)

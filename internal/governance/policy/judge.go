@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"imdp/internal/governance/condition"
+	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
 	"imdp/internal/protocol/rules"
 )
@@ -210,10 +210,4 @@ func denial(code protocol.ReasonCode, ruleID, format string, args ...any) Verdic
 }
 
 // ShortList joins the first few names, so that a stored reason stays short however many names a request lists.
-func ShortList(names []string) string {
-	const most = 5
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
-}
+func ShortList(names []string) string { return plain.List(names, 5) }

@@ -1,4 +1,4 @@
-// Package plain makes text that other people wrote safe to show in a terminal or a log.
+// Package plain prepares text for a terminal or a log. It makes what others wrote safe to show, and shortens lists.
 package plain
 
 import (

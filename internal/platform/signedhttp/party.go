@@ -67,7 +67,7 @@ func (p *Party) LastReceived() time.Time {
 	for _, key := range p.Keys {
 		last = max(last, key.received.Load())
 	}
-	return fromMillis(last)
+	return protocol.FromMillis(last)
 }
 
 // SigningKey returns the key for outgoing requests. That is the first, unless the party no longer accepts it.
@@ -158,17 +158,10 @@ type Key struct {
 }
 
 // LastReceived returns when the party last sent a request under this key. The zero time means never.
-func (k *Key) LastReceived() time.Time { return fromMillis(k.received.Load()) }
+func (k *Key) LastReceived() time.Time { return protocol.FromMillis(k.received.Load()) }
 
 // LastSent returns when the party last accepted a request under this key. The zero time means never.
-func (k *Key) LastSent() time.Time { return fromMillis(k.sent.Load()) }
-
-func fromMillis(ms int64) time.Time {
-	if ms == 0 {
-		return time.Time{}
-	}
-	return time.UnixMilli(ms).UTC()
-}
+func (k *Key) LastSent() time.Time { return protocol.FromMillis(k.sent.Load()) }
 
 // Directory is a set of parties that can be replaced while it is in use. Its zero value is empty.
 type Directory struct {
