@@ -51,7 +51,8 @@ func (c *Client) Submit(
 	}
 }
 
-// Await is like Follow, but reconnects if the sidecar restarts. It gives up soon after the delegation's deadline.
+// Await is like Follow, but reconnects if the sidecar restarts, and the output then goes on where it stopped. It gives
+// up soon after the delegation's deadline.
 func (c *Client) Await(ctx context.Context, d *agentapi.Delegation, seen func(Event)) (*agentapi.Delegation, error) {
 	if d.Status.Ended() {
 		return d, nil
@@ -65,8 +66,12 @@ func (c *Client) Await(ctx context.Context, d *agentapi.Delegation, seen func(Ev
 	}
 	giveUp := time.AfterFunc(timeLeft(&d.Summary), func() { cancel(context.DeadlineExceeded) })
 	defer giveUp.Stop()
+	lastEventID := ""
 	for {
-		ended, err := c.Follow(ctx, d.DelegationID, func(event Event) {
+		ended, err := c.FollowAfter(ctx, d.DelegationID, lastEventID, func(event Event) {
+			if event.Output != nil {
+				lastEventID = event.Output.ID
+			}
 			if event.Status != nil {
 				// A wait for approval moves the deadline.
 				giveUp.Reset(timeLeft(event.Status))

@@ -67,6 +67,9 @@ type Attempt struct {
 	Task *agentapi.Task
 	// Progress passes on a report from the agent. It does not block.
 	Progress func(agentapi.Progress)
+	// Output passes on the next piece of the text that the agent is writing. It does not wait for any reader, and it
+	// must not be called after Run has returned. Text over the limit is dropped, and the readers are told.
+	Output func(text string)
 	// Memory takes room for every byte that is read from the agent. The caller releases it after it has stored the
 	// answer. It may be nil.
 	Memory *httpx.Hold

@@ -49,6 +49,7 @@ func (s *Service) attempt(r *run, t *store.Task) {
 		Task:     s.agentTask(t),
 		Memory:   memory,
 		Progress: func(p agentapi.Progress) { s.relayProgress(t.Ref, p) },
+		Output:   func(string) {},
 		SaveHandle: func(handle string) {
 			work.name = handle
 			retry(ctx, func() (err error) {

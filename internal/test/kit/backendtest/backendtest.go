@@ -70,9 +70,9 @@ func TaskOf(given string) *agentapi.Task {
 	}
 }
 
-// AttemptOf makes an attempt with the given context, whose progress is ignored.
+// AttemptOf makes an attempt with the given context, whose progress and output are ignored.
 func AttemptOf(given string) *backend.Attempt {
-	return &backend.Attempt{Task: TaskOf(given), Progress: func(agentapi.Progress) {}}
+	return &backend.Attempt{Task: TaskOf(given), Progress: func(agentapi.Progress) {}, Output: func(string) {}}
 }
 
 // Try runs a task with the given context.
