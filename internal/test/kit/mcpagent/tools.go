@@ -52,6 +52,8 @@ func do(ctx context.Context, call *mcp.CallToolRequest) (*mcp.CallToolResult, er
 	switch order.Do {
 	case "echo as text":
 		return texts(string(call.Params.Arguments)), nil
+	case "ask":
+		return ask(call), nil
 	case "two":
 		return texts("one", "two"), nil
 	case "meta":
