@@ -28,7 +28,7 @@ var (
 	}
 	sidecarRole = role{
 		listen: "127.0.0.1:8701", localListen: "127.0.0.1:8711",
-		keys:   []string{"app_id", "public_url", "manifest", "governance", "peers"},
+		keys:   []string{"app_id", "public_url", "manifest", "governance", "peers", "model_gateways"},
 		events: []protocol.EventType{protocol.EventDelegationEnded},
 	}
 	governanceRole = role{

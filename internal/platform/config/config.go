@@ -79,6 +79,8 @@ type Sidecar struct {
 	Manifest   string
 	Governance Endpoint
 	Peers      []Peer
+	// ModelGateways are where the agent's metered model calls go.
+	ModelGateways []ModelGateway
 }
 
 // Endpoint is another party's address, the keys shared with it, and its public keys. In each list the first key

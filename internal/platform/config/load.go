@@ -47,6 +47,7 @@ func LoadSidecar(path string, flags *pflag.FlagSet) (*Sidecar, error) {
 		names.Add(id, peer.AppID)
 		c.Peers = append(c.Peers, peer)
 	}
+	c.ModelGateways = l.modelGateways()
 	if err := l.finish(&c.Common); err != nil {
 		return nil, err
 	}
