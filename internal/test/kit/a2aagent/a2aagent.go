@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
@@ -28,12 +29,21 @@ type Executor struct {
 	Named chan struct{}
 	// Proceed, when it is closed, lets the tasks with the order "slow" complete.
 	Proceed chan struct{}
+
+	mu       sync.Mutex
+	contexts []string
 }
 
 // Execute implements a2asrv.AgentExecutor.
 func (e *Executor) Execute(ctx context.Context, call *a2asrv.ExecutorContext) iter.Seq2[a2a.Event, error] {
 	return func(yield func(a2a.Event, error) bool) {
 		e.Runs.Add(1)
+		if call.StoredTask != nil {
+			for _, event := range takeAnswer(call) {
+				yield(event, nil)
+			}
+			return
+		}
 		fields, _ := call.Message.Parts[0].Data().(map[string]any)
 		order, _ := fields["input"].(string)
 		if order == "message" {
@@ -48,6 +58,10 @@ func (e *Executor) Execute(ctx context.Context, call *a2asrv.ExecutorContext) it
 			yield(statusUpdate(call, a2a.TaskState(order), "for a reason"), nil)
 			return
 		}
+		if order == "ask" {
+			yield(statusUpdate(call, a2a.TaskStateInputRequired, Question), nil)
+			return
+		}
 		if order == "slow" {
 			yield(statusUpdate(call, a2a.TaskStateWorking, "halfway"), nil)
 			select {
@@ -56,7 +70,7 @@ func (e *Executor) Execute(ctx context.Context, call *a2asrv.ExecutorContext) it
 				return
 			}
 		}
-		for _, event := range output(call, order) {
+		for _, event := range e.output(call, order) {
 			yield(event, nil)
 		}
 		yield(a2a.NewStatusUpdateEvent(call, a2a.TaskStateCompleted, nil), nil)
@@ -69,12 +83,14 @@ func statusUpdate(call *a2asrv.ExecutorContext, state a2a.TaskState, text string
 }
 
 // output returns the events by which the agent delivers the result of an order.
-func output(call *a2asrv.ExecutorContext, order string) []a2a.Event {
+func (e *Executor) output(call *a2asrv.ExecutorContext, order string) []a2a.Event {
 	text := a2a.NewTextPart
 	artifact := func(parts ...*a2a.Part) *a2a.TaskArtifactUpdateEvent { return a2a.NewArtifactEvent(call, parts...) }
 	switch order {
 	case "nothing":
 		return nil
+	case "count":
+		return []a2a.Event{artifact(a2a.NewDataPart(map[string]any{"tasks": e.countTasks(call)}))}
 	case "in a status":
 		return []a2a.Event{
 			statusUpdate(call, a2a.TaskStateWorking, "thinking"), statusUpdate(call, a2a.TaskStateWorking, "42"),
