@@ -38,7 +38,7 @@ func waitingApprovals(b *bench) {
 		before = append(before, cpuClock(node.PID()))
 	}
 	began := time.Now()
-	time.Sleep(b.rest)
+	time.Sleep(b.rest / 3)
 	var cpu []float64
 	for i, node := range idlers {
 		cpu = append(cpu, 100*float64(cpuClock(node.PID())-before[i])/float64(time.Since(began)))

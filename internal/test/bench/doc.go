@@ -3,7 +3,7 @@
 //
 //	make bench                                        # run every scenario, and write the tables to bin/bench.md
 //	make bench BENCH='-only rate,latency -rounds 5'   # run some of them
-//	make bench BENCH='-only clients -against /tmp/old' # compare with another build of imdp
+//	make bench BENCH='-only rate -against /tmp/old'   # compare with another build of imdp, and not with the release
 //	go -C internal/test/bench test                    # run every scenario at a tiny size, to test the benchmarks
 //
 // A missed goal is reported. A wrong answer fails the run.

@@ -23,7 +23,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{"rate", rate},
-	{"clients", clientCounts},
+	{"distance", distance},
 	{"latency", latency},
 	{"contexts", contexts},
 	{"million", million},
@@ -39,6 +39,7 @@ var scenarios = []scenario{
 	{"answers", largeAnswers},
 	{"floods", floods},
 	{"paths", paths},
+	{"cli", commandLine},
 	{"audit", auditLog},
 	{"watches", watches},
 	{"conditions", conditions},
@@ -65,11 +66,11 @@ var (
 	given   settings
 	only    = flag.String("only", "", "the scenarios to run, with commas between; all by default")
 	out     = flag.String("out", os.DevNull, "a `file` for the tables")
-	against = flag.String("against", "", "another build of imdp (a `file`) for the clients scenario to compare with")
+	against = flag.String("against", "", "another build of imdp (a `file`) to compare with, in place of the release")
 )
 
 func TestMain(m *testing.M) {
-	flag.DurationVar(&given.duration, "duration", 2*time.Second, "the length of one round")
+	flag.DurationVar(&given.duration, "duration", 1500*time.Millisecond, "the length of one round")
 	flag.IntVar(&given.rounds, "rounds", 3, "the rounds of which a figure is the median")
 	flag.DurationVar(&given.rest, "rest", 30*time.Second, "how long after load a sidecar counts as idle")
 	flag.IntVar(&given.stored, "stored", 1_000_000, "the delegations, or audit entries, in a full store")

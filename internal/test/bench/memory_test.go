@@ -46,46 +46,60 @@ func digestJob(size int) job {
 	)
 }
 
+var digestCapability = capability("digest", recordsSchema, `{http: "{{agent}}/digest"}`)
+
 // startDigestMesh starts a mesh and runs one small job, so that what the first job allocates counts as idle memory.
 func startDigestMesh(b *bench) *mesh {
-	m := startMesh(b, capability("digest", recordsSchema, `{http: "{{agent}}/digest"}`), meshtest.Spec{})
+	m := startMesh(b, digestCapability, meshtest.Spec{})
 	measure(b, m.doing("a small context", digestJob(kib), 1), counted(1, 1))
 	return m
 }
 
 func contexts(b *bench) {
-	b.section(
-		"Large contexts",
-		"Records that a schema prunes and validates; "+
-			"the agent answers with a checksum. Each row has fresh processes.\n"+
-			"Memory is a sidecar's peak RSS above idle, "+
-			"and that over the bytes in flight. Its goal is judged with many clients, "+
-			"where fixed costs do not hide it.",
-	)
-	b.table("context", "clients", "p50 ms", "ms per MiB", "sender's MiB", "×", "delegate's MiB", "×")
+	b.section("Large contexts", "Records that a schema prunes and validates; the agent answers with a checksum.\n"+
+		"Time is that of one client, in turns with the old build.")
+	b.timeContexts()
+	b.table("context, with fresh processes", "clients", "p50 ms", "ms per MiB",
+		"sender's peak RSS above idle, MiB", "× the bytes in flight", "delegate's", "×")
+	// With fewer bytes in flight, the collector's headroom would hide them.
 	const inFlight = 20 * mib
-	var alone []float64
 	for _, size := range []int{100 * kib, mib, 10 * mib} {
-		name, work := humanize.IBytes(uint64(size)), digestJob(size)
-		for _, clients := range []int{1, max(b.scaled(inFlight/size), 2)} {
-			m := startDigestMesh(b)
-			sender, delegate := m.sidecars()[0], m.sidecars()[1]
-			senderIdle, delegateIdle := sender.rss(b), delegate.rss(b)
-			s := measure(b, m.doing(name, work, 1), closedLoop(clients, b.duration))
-			sent, taken := sender.peak(b)-senderIdle, delegate.peak(b)-delegateIdle
-			each := float64(size) / mib
-			held, perMiB := each*float64(clients), 1000/s.rate()/each
-			b.row(name, clients, s.p50(), perMiB, sent, sent/held, taken, taken/held)
-			if clients == 1 {
-				alone = append(alone, perMiB)
-			} else {
-				b.atMost("a sidecar's peak memory over the bytes in flight, contexts of "+name, max(sent, taken)/held,
-					4, "×")
-			}
-			m.kill()
-		}
+		name, clients := humanize.IBytes(uint64(size)), max(b.scaled(inFlight/size), 2)
+		m := startDigestMesh(b)
+		sender, delegate := m.sidecars()[0], m.sidecars()[1]
+		senderIdle, delegateIdle := sender.rss(b), delegate.rss(b)
+		s := measure(b, m.doing(name, digestJob(size), 1), closedLoop(clients, b.duration))
+		sent, taken := sender.peak(b)-senderIdle, delegate.peak(b)-delegateIdle
+		each := float64(size) / mib
+		held := each * float64(clients)
+		b.row(name, clients, s.p50(), 1000/s.rate()/each, sent, sent/held, taken, taken/held)
+		b.atMost("a sidecar's peak memory over the bytes in flight, contexts of "+name, max(sent, taken)/held, 4, "×")
+		m.kill()
 	}
-	b.atMost("time per MiB at 10 MiB over that at 1 MiB", alone[2]/alone[1], 1.25, "×")
+}
+
+// timeContexts uses the mean time of a job, so that what happens only now and then, such as a checkpoint, counts too.
+func (b *bench) timeContexts() {
+	ours, old := startDigestMesh(b), startOldMesh(b, digestCapability, meshtest.Spec{})
+	defer ours.kill()
+	defer old.kill()
+	b.table("context", "system", "mean ms", "ms per MiB", "sender's CPU ms", "delegate's", "agent's")
+	var perMiB []float64
+	for _, size := range []int{mib, 10 * mib} {
+		name, work := humanize.IBytes(uint64(size)), digestJob(size)
+		systems := []system{ours.doing(ours.name, work, 1), old.doing(old.name, work, 1)}
+		results := b.interleave(1, systems...)
+		for i, r := range results {
+			cpu := func(process int) float64 {
+				return r.median(func(s sample) float64 { return s.perJob(s.cpu[process]) / 1000 })
+			}
+			mean := 1000 / r.rate()
+			b.row(name, systems[i].name, mean, mean*mib/float64(size), cpu(0), cpu(1), cpu(len(ours.nodes)))
+		}
+		perMiB = append(perMiB, 1000/results[0].rate()*mib/float64(size))
+		b.atMost("time for a context of "+name+", over that of "+old.name, results[1].rate()/results[0].rate(), 0.5, "×")
+	}
+	b.atMost("time per MiB at 10 MiB over that at 1 MiB", perMiB[1]/perMiB[0], 1.15, "×")
 }
 
 func burst(b *bench) {
@@ -172,7 +186,9 @@ func idle(b *bench) {
 			cpu = append(cpu, 100*(after[i]-before[i]).Seconds()/elapsed.Seconds())
 			b.row(when, p.name, p.rss(b), private[i], cpu[i])
 		}
-		b.atMost("an idle sidecar's private memory, "+when, slices.Max(private[:2]), 16, " MiB")
+		rss := figure(max(m.sidecars()[0].rss(b), m.sidecars()[1].rss(b)))
+		b.atMost("an idle sidecar's private memory, "+when+" (its RSS is "+rss+" MiB)",
+			slices.Max(private[:2]), 16, " MiB")
 		b.atMost("an idle sidecar's CPU, "+when, slices.Max(cpu[:2]), 0.5, "% of a core")
 	}
 	watch("fresh", b.rest/5)

@@ -28,7 +28,6 @@ func paths(b *bench) {
 	last := meshtest.App{ID: "last", Capabilities: capability("last_hop", textSchema, `{http: "{{agent}}/echo"}`)}
 	m := startMesh(b, capabilities, meshtest.Spec{Apps: []meshtest.App{last}})
 	m.processes = append(m.processes, a2a.process, mcp.process)
-	binary := meshtest.Binary(b)
 	via := func(capabilityID string) func(int) job {
 		return func(size int) job { return delegateEcho(capabilityID, size) }
 	}
@@ -49,7 +48,7 @@ func paths(b *bench) {
 		{"`run.mcp` over HTTP", 1, via("mcp_http")},
 		{"`run.mcp` over stdio", 1, via("mcp_stdio")},
 		{"`run.a2a`", 1, via("a2a")},
-		{"`imdp delegate`", 1, func(size int) job { return delegateByCLI(binary, m.nodes[0].Config, size) }},
+		{"`imdp delegate`", 1, func(size int) job { return delegateByCLI(m.binary, m.nodes[0].Config, size) }},
 	} {
 		small, large := m.doing(path.name, path.job(kib), path.records), m.doing(path.name, path.job(mib), path.records)
 		measure(b, small, counted(1, 3))
@@ -59,7 +58,24 @@ func paths(b *bench) {
 		b.row(path.name, alone.p50(), alone.p99(), busy.rate(), busy.cpuPerJob(), big.p50(), big.cpuPerJob()/1000)
 	}
 	b.compareBackends(m)
-	b.timeCalls(append(m.lists(), system{name: "`imdp version`", job: command(binary, "imdp", "version")})...)
+	b.timeCalls(m.lists()...)
+}
+
+// commandLine times commands from start to exit. Each build of imdp calls a mesh of its own.
+func commandLine(b *bench) {
+	b.section("The command line", "From the start of the program to its exit, in turns with the old build.")
+	ours, old := startEchoMesh(b), startOldMesh(b, onAgent("echo"), meshtest.Spec{})
+	b.table("p50 ms", ours.name, old.name)
+	compare := func(name string, records int64, jobOf func(*mesh) job) float64 {
+		results := b.interleave(1, ours.doing(name, jobOf(ours), records), old.doing(name, jobOf(old), records))
+		b.row(name, results[0].p50(), results[1].p50())
+		return results[0].p50() / results[1].p50()
+	}
+	ratio := compare("`imdp delegate`, a 1 KiB echo", 1, func(m *mesh) job {
+		return delegateByCLI(m.binary, m.nodes[0].Config, kib)
+	})
+	b.atMost("time of `imdp delegate`, over that of "+old.name, ratio, 1, "×")
+	compare("`imdp version`", 0, func(m *mesh) job { return command(m.binary, "imdp", "version") })
 }
 
 // compareBackends times a 1 MiB echo through each back end that speaks a protocol of its own, in turns with run.http.

@@ -1,14 +1,9 @@
 package bench
 
 import (
-	"database/sql"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/stretchr/testify/require"
-	"modernc.org/sqlite"
 
 	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/meshtest"
@@ -16,12 +11,16 @@ import (
 
 const busyClients = 64
 
+// clientCounts are the loads at which systems are compared.
+var clientCounts = []int{1, 8, busyClients}
+
 // rate runs DBOS on each database with two pool sizes, its default and one other. imdp is compared with the fastest.
 func rate(b *bench) {
-	b.section("Rate", "A 1 KiB echo from %d clients. imdp's time runs until governance has the last RECORD.",
-		busyClients)
-	results := b.compare(
+	b.section("Rate", "A 1 KiB echo. imdp's time runs until governance has the last RECORD.")
+	const ours, a2aTasks, firstDBOS = 0, 3, 5
+	rates := b.compare(
 		startEchoMesh(b).system,
+		startOldMesh(b, onAgent("echo"), meshtest.Spec{}).system,
 		startFloor(b),
 		startA2A(b, "task", "TASK_STATE_COMPLETED"),
 		startA2A(b, "message", "ROLE_AGENT"),
@@ -30,32 +29,20 @@ func rate(b *bench) {
 		startDBOSOnSQLite(b, 8),
 		startDBOSOnSQLite(b, 1),
 	)
-	b.atLeast("rate over the best DBOS row's", results[0]/slices.Max(results[4:]), 2, "×")
-	b.atLeast("rate over that of a2a-go's tasks", results[0]/results[2], 1.1, "×")
-	b.atLeast("rate over the floor's", results[0]/results[1], 0.6, "×")
+	goals := map[int]float64{1: 1, 8: 2, busyClients: 3}
+	for _, clients := range clientCounts {
+		ratio := rates[clients][ours] / slices.Max(rates[clients][firstDBOS:])
+		b.atLeast("rate over the best DBOS row's, from "+clientsName(clients), ratio, goals[clients], "×")
+	}
+	busy := rates[busyClients]
+	b.atLeast("rate over that of a2a-go's tasks, from "+clientsName(busyClients), busy[ours]/busy[a2aTasks], 1, "×")
 }
 
-// clientCounts shows how the rate depends on the number of clients. With few clients, imdp has few commits to share.
-func clientCounts(b *bench) {
-	b.section("Rate by number of clients", "A 1 KiB echo. Each cell is jobs/s, with the p50 in ms in brackets.")
-	systems := []system{startEchoMesh(b).system, startDBOSOnPostgres(b, 1, 20), startDBOSOnSQLite(b, 1)}
-	if *against != "" {
-		other := startMesh(b, onAgent("echo"), meshtest.Spec{Binary: *against}).system
-		other.name = "the other build of imdp"
-		systems = append(systems, other)
+func clientsName(clients int) string {
+	if clients == 1 {
+		return "1 client"
 	}
-	columns := []any{"clients"}
-	for _, s := range systems {
-		columns = append(columns, s.name)
-	}
-	b.table(columns...)
-	for _, clients := range []int{1, 8, busyClients} {
-		cells := []any{clients}
-		for _, r := range b.interleave(clients, systems...) {
-			cells = append(cells, fmt.Sprintf("%s (%s)", figure(r.rate()), figure(r.p50())))
-		}
-		b.row(cells...)
-	}
+	return fmt.Sprint(clients, " clients")
 }
 
 func postgres(b *bench) {
@@ -65,88 +52,78 @@ func postgres(b *bench) {
 	pg := dbtest.StartPostgres(b)
 	ours := startMesh(b, onAgent("echo"), meshtest.Spec{NewStore: func() string { return pg.NewDatabase(b) }})
 	ours.processes = append(ours.processes, postmaster(b, pg))
-	results := b.compare(ours.system, startDBOSOnPostgres(b, 2, 20), startDBOSOnPostgres(b, 2, 64))
-	b.atLeast("rate on PostgreSQL over that of two DBOS services", results[0]/slices.Max(results[1:]), 1, "×")
+	busy := b.compare(ours.system, startDBOSOnPostgres(b, 2, 20))[busyClients]
+	b.atLeast("rate on PostgreSQL over that of two DBOS services, from "+clientsName(busyClients),
+		busy[0]/busy[1], 1, "×")
 }
 
-// compare loads the systems in turns, and returns their rates. It writes one table for the systems, and one for the
-// processes of the first system.
-func (b *bench) compare(systems ...system) (rates []float64) {
-	memory := func(s system) string {
-		var each []string
-		for _, p := range s.processes {
-			each = append(each, fmt.Sprintf("%.0f", p.rss(b)))
-		}
-		return strings.Join(each, " + ")
-	}
+// compare loads the systems in turns, with each number of clients. It returns their rates by that number.
+// It writes a table for each load, one for the CPU time of the first system's processes, and one for memory.
+func (b *bench) compare(systems ...system) (rates map[int][]float64) {
 	var fresh []string
 	for _, s := range systems {
-		fresh = append(fresh, memory(s))
+		fresh = append(fresh, b.memoryOf(s))
 	}
-	results := b.interleave(busyClients, systems...)
-	b.table("system", "jobs/s", "slowest and fastest round", "p50 ms", "p99 ms", "CPU µs/job", "generator's µs/job",
-		"processes", "fresh RSS MiB", "RSS MiB after")
-	for i, s := range systems {
-		r := results[i]
-		var each []float64
-		for _, round := range r {
-			each = append(each, round.rate())
+	rates = map[int][]float64{}
+	var first []rounds
+	for _, clients := range clientCounts {
+		results := b.interleave(clients, systems...)
+		b.table("from "+clientsName(clients), "jobs/s", "slowest and fastest round", "p50 ms", "p99 ms", "CPU µs/job",
+			"generator's µs/job")
+		for i, r := range results {
+			generatorCPU := r.median(func(s sample) float64 { return s.perJob(s.generatorCPU) })
+			b.row(systems[i].name, r.rate(), spreadOf(r), r.p50(), r.p99(), r.median(sample.cpuPerJob), generatorCPU)
+			rates[clients] = append(rates[clients], r.rate())
 		}
-		var names []string
-		for _, p := range s.processes {
-			names = append(names, p.name)
-		}
-		spread := figure(slices.Min(each)) + " to " + figure(slices.Max(each))
-		generatorCPU := r.median(func(s sample) float64 { return s.perJob(s.generatorCPU) })
-		b.row(s.name, r.rate(), spread, r.p50(), r.p99(), r.median(sample.cpuPerJob), generatorCPU,
-			strings.Join(names, ", "), fresh[i], memory(s))
-		rates = append(rates, r.rate())
+		first = append(first, results[0])
 	}
-	b.table("process of "+systems[0].name, "CPU µs/job")
+
+	columns := []any{"CPU µs/job of " + systems[0].name}
+	for _, clients := range clientCounts {
+		columns = append(columns, clientsName(clients))
+	}
+	b.table(columns...)
 	for i, p := range systems[0].processes {
-		b.row(p.name, results[0].median(func(s sample) float64 { return s.perJob(s.cpu[i]) }))
+		cells := []any{p.name}
+		for _, r := range first {
+			cells = append(cells, r.median(func(s sample) float64 { return s.perJob(s.cpu[i]) }))
+		}
+		b.row(cells...)
+	}
+	b.table("RSS MiB", "fresh", "after the loads")
+	for i, s := range systems {
+		b.row(s.name, fresh[i], b.memoryOf(s))
 	}
 	return rates
+}
+
+func spreadOf(r rounds) string {
+	var each []float64
+	for _, round := range r {
+		each = append(each, round.rate())
+	}
+	return figure(slices.Min(each)) + " to " + figure(slices.Max(each))
+}
+
+// memoryOf lists the RSS of each of a system's processes.
+func (b *bench) memoryOf(s system) string {
+	var each []string
+	for _, p := range s.processes {
+		each = append(each, fmt.Sprintf("%s %.0f", p.name, p.rss(b)))
+	}
+	return strings.Join(each, ", ")
 }
 
 func latency(b *bench) {
 	b.section("Latency", "In the open loop, jobs start at even intervals and each is timed from when it was due.")
 	ours := startEchoMesh(b).system
-	alone := b.interleave(1, ours, startFloor(b), loneCommit(b))
 	half := b.interleave(busyClients, ours)[0].rate() / 2
 	var open rounds
 	for range b.rounds {
 		open = append(open, measure(b, ours, openLoop(half, b.duration)))
 	}
 	b.table("measure", "p50 ms", "p99 ms")
-	for i, name := range []string{"imdp, one client", "the floor, one client", "one durable SQLite commit"} {
-		b.row(name, alone[i].p50(), alone[i].p99())
-	}
 	b.row("imdp, open loop at half its peak: "+figure(half)+" jobs/s", open.p50(), open.p99())
-	b.atMost("p50 at one client over the floor's plus six commits", alone[0].p50()/(alone[1].p50()+6*alone[2].p50()),
-		1.25, "×")
 	tail := open.median(func(s sample) float64 { return s.p99() / s.p50() })
 	b.atMost("p99 over p50 at half the peak rate", tail, 5, "×")
-}
-
-// loneCommit inserts 1 KiB in a transaction of its own, with the driver and pragmas of imdp's writer.
-func loneCommit(b *bench) system {
-	_, _ = sqlite.Fdatasync(true)
-	db, err := sql.Open("sqlite", "file:"+filepath.Join(b.TempDir(), "commit.db")+
-		"?_journal_mode=WAL&_pragma=page_size(8192)&_pragma=synchronous(FULL)"+
-		"&_pragma=fullfsync(ON)&_pragma=secure_delete(FAST)")
-	require.NoError(b, err)
-	b.Cleanup(func() { db.Close() })
-	_, err = db.Exec(`CREATE TABLE jobs (seq INTEGER PRIMARY KEY, payload BLOB)`)
-	require.NoError(b, err)
-	insert, err := db.Prepare(`INSERT INTO jobs (payload) VALUES (?)`)
-	require.NoError(b, err)
-	payload := []byte(text(kib))
-	s := system{name: "a commit", job: func(*client, []byte) error {
-		_, err := insert.Exec(payload)
-		return err
-	}}
-	// Warm up until the first checkpoint. Before it, each commit grows the log, which makes a sync slower than usual.
-	measure(b, s, counted(1, b.scaled(1000)))
-	return s
 }

@@ -66,11 +66,16 @@ type mesh struct {
 	// nodes are caller, worker, any further sidecars, and governance.
 	nodes []*meshtest.Node
 	agent server
+	// binary is the program that the nodes run.
+	binary string
 }
 
 // startMesh starts a mesh in which worker offers the capabilities. It adds any apps and policy that spec has.
 func startMesh(t testing.TB, capabilities string, spec meshtest.Spec) *mesh {
 	m := &mesh{t: t, agent: serve(t, "agent", freeAddress(t))}
+	if m.binary = spec.Binary; m.binary == "" {
+		m.binary = meshtest.Binary(t)
+	}
 	spec.Policy = policy + spec.Policy
 	spec.Apps = append([]meshtest.App{{ID: "caller"}, {ID: "worker", Capabilities: capabilities}}, spec.Apps...)
 	for i, app := range spec.Apps {
@@ -94,6 +99,17 @@ func startMesh(t testing.TB, capabilities string, spec meshtest.Spec) *mesh {
 }
 
 func startEchoMesh(t testing.TB) *mesh { return startMesh(t, onAgent("echo"), meshtest.Spec{}) }
+
+// startOldMesh is startMesh with the build that imdp is compared with: the release, unless -against names another.
+func startOldMesh(t testing.TB, capabilities string, spec meshtest.Spec) *mesh {
+	name := "the other build of imdp"
+	if spec.Binary = *against; spec.Binary == "" {
+		name, spec.Binary = "imdp's first release", meshtest.Released(t)
+	}
+	m := startMesh(t, capabilities, spec)
+	m.name = name
+	return m
+}
 
 func (m *mesh) findProcesses() {
 	m.processes = nil
