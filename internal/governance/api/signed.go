@@ -14,7 +14,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// SignedRoutes returns the routes for REQUEST, VERIFY, BATCH and RECORD.
+// SignedRoutes returns the routes for REQUEST, VERIFY, BATCH, RECORD and METER.
 func SignedRoutes(service *decision.Service) []signedhttp.Route {
 	h := signed{service}
 	post := func(kind protocol.MessageType, path string, handle handler) signedhttp.Route {
@@ -25,6 +25,7 @@ func SignedRoutes(service *decision.Service) []signedhttp.Route {
 		post(protocol.TypeVerify, protocol.PathVerify, h.single(protocol.TypeVerify)),
 		post(protocol.TypeBatch, protocol.PathBatch, h.batch),
 		post(protocol.TypeRecord, protocol.PathRecord, h.record),
+		post(protocol.TypeMeter, protocol.PathMeter, h.meter),
 	}
 }
 
@@ -98,6 +99,11 @@ func (h signed) record(ctx context.Context, m signedhttp.Message) (httpx.Answer,
 	if err != nil {
 		return httpx.Answer{}, err
 	}
+	return receiptFor(faults, refusals)
+}
+
+// receiptFor answers a RECORD or a METER. Faults has an entry for each item, and refusals one for each valid item.
+func receiptFor(faults, refusals []*protocol.Error) (httpx.Answer, error) {
 	if slices.Contains(refusals, decision.ErrThrottled) {
 		// A sidecar gives up on the records that a receipt lists, so the whole message gets the 429. The other records
 		// are already stored, and the retry will not change them.

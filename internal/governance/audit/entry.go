@@ -34,6 +34,8 @@ const (
 	EventInputs Event = "INPUTS"
 	// EventApproval is a step of an approval, whose id is in RuleID. Its outcome is OutcomeAsked or the new state.
 	EventApproval Event = "APPROVAL"
+	// EventMeter is a report of model calls by the delegate's sidecar.
+	EventMeter Event = "METER"
 )
 
 // OutcomeAsked is the outcome of an approval's first entry.
@@ -56,7 +58,7 @@ const (
 var Events = []Event{
 	EventRequest, EventVerify, EventRecord, EventCorrection, EventExpiry, EventErasure, EventThrottled, EventDirectory,
 	EventSuspend, EventResume, EventLapse, EventRemoval, EventCancel, EventStop, EventCharge, EventInputs,
-	EventApproval,
+	EventApproval, EventMeter,
 }
 
 // operatorPrefix has a character that no app id can have, so no app can pass for an operator.
@@ -76,13 +78,15 @@ func (e Entry) Operator() string {
 // Settlement says how an ALLOW's tokens count against its budget. It is empty where there was no ALLOW.
 type Settlement string
 
-// An ALLOW starts Reserved. A late report replaces Assumed and Released. Only an operator can replace Reported or
-// Corrected.
+// An ALLOW starts Reserved. A late report replaces Assumed and Released. A report of model calls turns Reported
+// into Metered, which can only rise. Only an operator can lower either, or replace Corrected.
 const (
 	Reserved Settlement = "RESERVED"
 	Reported Settlement = "REPORTED"
 	Assumed  Settlement = "ASSUMED"
 	Released Settlement = "RELEASED"
+	// Metered is the greater of the RECORD's tokens and those that the delegate's sidecar has metered.
+	Metered Settlement = "METERED"
 	// Corrected is a charge that an operator has set.
 	Corrected Settlement = "CORRECTED"
 )

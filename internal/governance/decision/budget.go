@@ -96,6 +96,8 @@ func (j *judge) reserve(d *ledger.Delegation) {
 func (j *judge) settle(d *ledger.Delegation, tokens *protocol.Tokens) {
 	reported := tokens.Reported()
 	switch {
+	case d.Meter != nil:
+		j.chargeMetered(d, reported)
 	case reported != nil:
 		j.Charge(d, audit.Reported, reported.Used())
 		j.charges = append(j.charges, charge{d.Originator, "reported", d.Tokens})

@@ -32,7 +32,11 @@ func (j *judge) record(signer string, r *protocol.Record) *protocol.Error {
 	if d.Waiting() {
 		j.withdraw(d, cause{signer: signer, public: "its sender has ended the delegation", byApp: true})
 	}
-	settles := d.Open() || correctsCharge(d, r.Tokens)
+	raises := raisesMetered(d, r.Tokens)
+	if raises && d.RecordedAt != 0 && !j.limits.records.Allow(signer) {
+		return ErrThrottled
+	}
+	settles := d.Open() || raises || correctsCharge(d, r.Tokens)
 	event := audit.EventCorrection
 	note := ""
 	switch {

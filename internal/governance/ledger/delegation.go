@@ -74,6 +74,8 @@ type State struct {
 	ExpiresAt  int64
 	Settlement audit.Settlement
 	Tokens     int64
+	// Meter is nil unless the delegate's sidecar has reported model calls.
+	Meter *Meter
 }
 
 // Open reports whether the delegation is allowed or waiting, and has not ended.
@@ -130,18 +132,18 @@ const selectDelegations = `SELECT a.seq, a.chain_key, a.originator, a.delegate, 
 	a.created_at, a.decision, a.rule_id, a.reason_code, a.reason, a.terms, a.budget_ms, a.status, a.error_code,
 	a.duration_ms, a.verified_at, a.recorded_at, a.closed_at, a.expires_at, a.settlement, a.tokens,
 	(SELECT context_sha256 FROM audit WHERE seq = a.seq), (SELECT facts_sha256 FROM audit WHERE seq = a.seq),
-	f.facts, f.salt, f.claims
+	f.facts, f.salt, f.claims, a.meter
 	FROM delegations a LEFT JOIN users u ON u.user_hash = a.user_hash LEFT JOIN facts f ON f.seq = a.seq`
 
 func scanDelegation(row sqldb.Row) (*Delegation, error) {
 	d := &Delegation{}
-	var key, terms []byte
+	var key, terms, meter []byte
 	err := row.Scan(
 		&d.Seq, &key, &d.Originator, &d.Delegate, &d.CapabilityID, digest(&d.User.UserHash), text(&d.User.UserID),
 		&d.CreatedAt, text(&d.Decision), text(&d.RuleID), text(&d.ReasonCode), text(&d.Reason), &terms, &d.BudgetMS,
 		text(&d.Status), text(&d.ErrorCode), &d.DurationMS, &d.VerifiedAt, &d.RecordedAt, &d.ClosedAt, &d.ExpiresAt,
 		text(&d.Settlement), &d.Tokens, digest(&d.ContextSHA256), digest(&d.FactsSHA256),
-		text(&d.Facts), text(&d.FactsSalt), (*[]byte)(&d.Claims),
+		text(&d.Facts), text(&d.FactsSalt), (*[]byte)(&d.Claims), &meter,
 	)
 	if err != nil {
 		return nil, err
@@ -151,7 +153,7 @@ func scanDelegation(row sqldb.Row) (*Delegation, error) {
 		// The error is not wrapped, because a caller would take a *protocol.Error for a fault in its own message.
 		return nil, fmt.Errorf("the terms of ledger row %d are damaged: %s", d.Seq, malformed.Message)
 	}
-	return d, nil
+	return d, d.readMeter(meter)
 }
 
 var insertDelegation = `INSERT INTO delegations (
@@ -172,8 +174,9 @@ func byArrival(a, b *Delegation) int { return cmp.Compare(a.Seq, b.Seq) }
 
 // write stores the changes to a row.
 func (row loadedRow) write(tx sqldb.Tx) {
+	defer row.writeMeter(tx)
 	d, before := row.current, row.stored
-	if before != nil && d.Open() && !row.rewritten {
+	if before != nil && d.Open() && !row.rewritten && !row.meterChanged() {
 		tx.Queue(markVerified, string(d.Status), d.VerifiedAt, d.Seq)
 		return
 	}

@@ -24,7 +24,8 @@ type Counts struct {
 	Reserved    int64 `json:"reserved_tokens"`
 	Reported    int64 `json:"reported_tokens"`
 	Assumed     int64 `json:"assumed_tokens"`
-	// Verified counts the delegations whose user was verified, and VerifiedTokens is their share of all three kinds of
+	Metered     int64 `json:"metered_tokens"`
+	// Verified counts the delegations whose user was verified, and VerifiedTokens is their share of all four kinds of
 	// tokens. The rest of a user's usage is only a caller's word.
 	Verified       int64 `json:"verified,omitzero"`
 	VerifiedTokens int64 `json:"verified_tokens,omitzero"`
@@ -33,13 +34,13 @@ type Counts struct {
 // countColumns are the columns of the usage table for Counts.fields, in the same order.
 var countColumns = []string{
 	"delegations", "allowed", "denied", "success", "partial", "failed", "timeout", "rejected", "expired",
-	"reserved", "reported", "assumed", "verified", "verified_tokens",
+	"reserved", "reported", "assumed", "metered", "verified", "verified_tokens",
 }
 
-func (c *Counts) fields() [14]*int64 {
+func (c *Counts) fields() [15]*int64 {
 	return [...]*int64{
 		&c.Delegations, &c.Allowed, &c.Denied, &c.Success, &c.Partial, &c.Failed, &c.Timeout, &c.Rejected, &c.Expired,
-		&c.Reserved, &c.Reported, &c.Assumed, &c.Verified, &c.VerifiedTokens,
+		&c.Reserved, &c.Reported, &c.Assumed, &c.Metered, &c.Verified, &c.VerifiedTokens,
 	}
 }
 
@@ -75,6 +76,7 @@ func countsOf(s *State) Counts {
 		Reserved:    oneIf(s.Settlement == audit.Reserved) * s.Tokens,
 		Reported:    oneIf(s.Settlement == audit.Reported || s.Settlement == audit.Corrected) * s.Tokens,
 		Assumed:     oneIf(s.Settlement == audit.Assumed) * s.Tokens,
+		Metered:     oneIf(s.Settlement == audit.Metered) * s.Tokens,
 	}
 }
 
@@ -109,7 +111,7 @@ func (r rollUps) add(d *Delegation, before *State) {
 	}
 	if d.Terms.UserVerified {
 		change.Verified = change.Delegations
-		change.VerifiedTokens = change.Reserved + change.Reported + change.Assumed
+		change.VerifiedTokens = change.Reserved + change.Reported + change.Assumed + change.Metered
 	}
 	if change == (Counts{}) {
 		return
