@@ -35,6 +35,15 @@ const (
 	CodeExecutionInterrupted Code = "EXECUTION_INTERRUPTED"
 	CodeCancelled            Code = "CANCELLED"
 	CodeDeadlineExceeded     Code = "DEADLINE_EXCEEDED"
+	// CodeInputRequired is no failure: the agent has asked a question.
+	CodeInputRequired Code = "INPUT_REQUIRED"
+)
+
+// The codes of a follow-up that is refused, by its own sidecar or by the delegate.
+const (
+	CodeCannotContinue   Code = "CANNOT_CONTINUE"
+	CodeQuestionAnswered Code = "QUESTION_ANSWERED"
+	CodeQuestionExpired  Code = "QUESTION_EXPIRED"
 )
 
 // The codes of a call that is refused without creating or ending a delegation.

@@ -68,6 +68,9 @@ type Request struct {
 	InputsSHA256 string `json:"inputs_sha256,omitzero"`
 	Facts        Facts  `json:"facts,omitzero"`
 	DryRun       bool   `json:"dry_run,omitzero"`
+	// Continues and ConversationID are set for every turn of a conversation but the first.
+	Continues      ID `json:"continues,omitzero"`
+	ConversationID ID `json:"conversation_id,omitzero"`
 	// CanWait says that the sender understands the verdict Wait.
 	CanWait bool `json:"can_wait,omitzero"`
 	// MaxWaitSeconds is how long the sender will wait at most, or zero if it has no limit of its own. Only the first
@@ -185,6 +188,9 @@ func (m *Request) Validate(t MessageType) *Error {
 			"/user_token", "belongs only in the REQUEST of a root delegation"),
 		requireDigest(m.ContextSHA256, "/context_sha256"),
 		requireDigest(m.InputsSHA256, "/inputs_sha256"),
+		OptionalID(m.Continues, "/continues"),
+		OptionalID(m.ConversationID, "/conversation_id"),
+		Require((m.Continues == "") == (m.ConversationID == ""), "/conversation_id", "must be given with continues"),
 	)
 }
 

@@ -9,6 +9,7 @@ const (
 	TypeCapabilityManifest MessageType = "CAPABILITY_MANIFEST"
 	TypeDelegate           MessageType = "DELEGATE"
 	TypeDelegateResult     MessageType = "DELEGATE_RESULT"
+	TypeFollowUp           MessageType = "FOLLOW_UP"
 	TypeRequest            MessageType = "REQUEST"
 	TypeRecord             MessageType = "RECORD"
 	TypeVerify             MessageType = "VERIFY"
@@ -73,6 +74,8 @@ type Delegate struct {
 	Context             Context `json:"context"`
 	CallbackURL         string  `json:"callback_url"`
 	TimeoutSeconds      int     `json:"timeout_seconds"`
+	// Continues is the turn that this one follows; see Type.
+	Continues ID `json:"continues,omitzero"`
 }
 
 // Encode returns the message as JSON.
@@ -117,6 +120,8 @@ type Outcome struct {
 	Result         *Result             `json:"result,omitzero"`
 	Error          *Error              `json:"error,omitzero"`
 	SubDelegations List[SubDelegation] `json:"sub_delegations"`
+	// Question is set if the agent has asked one; see Asked.
+	Question *Question `json:"question,omitzero"`
 	// ErrorAuthor decides how far the error may travel; see ErrorForParent.
 	ErrorAuthor Author `json:"error_author,omitzero"`
 	// Tokens is the delegate's own usage; nil means that none was reported.

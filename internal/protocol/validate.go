@@ -83,8 +83,9 @@ func (e Envelope) Expect(t MessageType) *Error {
 // Validate checks the form of each field. CheckChain checks the depth and the chain.
 func (m *Delegate) Validate() *Error {
 	return First(
-		m.Expect(TypeDelegate),
+		m.Expect(m.Type()),
 		m.DelegationID.Validate(),
+		OptionalID(m.Continues, "/continues"),
 		RequireName(m.Originator, "/originator"),
 		RequireName(m.Delegate, "/delegate"),
 		RequireName(m.CapabilityID, "/capability_id"),

@@ -14,7 +14,8 @@ const HeaderUserToken = "X-IMDP-User-Token"
 
 // Request is the body of POST /v1/delegations.
 type Request struct {
-	CapabilityID string `json:"capability_id"`
+	// CapabilityID may be empty in a follow-up.
+	CapabilityID string `json:"capability_id,omitzero"`
 	// Context is an object keyed by context type. It may hold more than the delegate needs.
 	Context protocol.Raw `json:"context,omitzero"`
 	// Delegate may be empty, and then the sidecar chooses one.
@@ -24,6 +25,10 @@ type Request struct {
 	UserID         string `json:"user_id,omitzero"`
 	// UserToken proves the user of a root delegation to governance.
 	UserToken protocol.UserToken `json:"user_token,omitzero"`
+	// Continues makes the request a follow-up of that delegation, for the same delegate, capability and user.
+	Continues protocol.ID `json:"continues,omitzero"`
+	// Answer answers the question with which that delegation has ended.
+	Answer protocol.Raw `json:"answer,omitzero"`
 }
 
 // Validate checks the form of each field.
@@ -31,7 +36,7 @@ func (r *Request) Validate() *protocol.Error {
 	validContext := r.Context == nil || r.Context.IsObject()
 	validTimeout := r.TimeoutSeconds == nil || *r.TimeoutSeconds >= 1 && *r.TimeoutSeconds <= protocol.MaxTimeoutSeconds
 	return protocol.First(
-		protocol.RequireName(r.CapabilityID, "/capability_id"),
+		r.validateTurn(),
 		protocol.Require(validContext, "/context", "must be an object keyed by context type"),
 		protocol.Require(r.Delegate == "" || protocol.ValidName(r.Delegate), "/delegate", "must be "+protocol.NameRule),
 		protocol.Require(validTimeout, "/timeout_seconds", "must be from 1 to 86400"),
@@ -85,6 +90,14 @@ type Summary struct {
 	CreatedAt  time.Time `json:"created_at"`
 	Deadline   time.Time `json:"deadline"`
 	EndedAt    time.Time `json:"ended_at,omitzero"`
+
+	// ConversationID is the id of the conversation's first turn, which may be this one.
+	ConversationID protocol.ID `json:"conversation_id,omitzero"`
+	Continues      protocol.ID `json:"continues,omitzero"`
+	// AnswerFor marks a turn that carries an answer. It is the last turn before it that was not an answer: the one
+	// whose work the questions and answers since then belong to.
+	AnswerFor protocol.ID `json:"answer_for,omitzero"`
+	Question  *Question   `json:"question,omitzero"`
 }
 
 // Delegation is all that a sidecar knows of a delegation that it made.

@@ -20,8 +20,13 @@ type Task struct {
 	Governance protocol.Governance `json:"governance"`
 	Sidecar    Sidecar             `json:"sidecar"`
 	// Traceparent is for the agent's own spans; over HTTP it is also sent as a header.
-	Traceparent string       `json:"traceparent,omitzero"`
-	Context     protocol.Raw `json:"context"`
+	Traceparent string `json:"traceparent,omitzero"`
+	// ConversationID is the id of the conversation's first turn, which may be this one.
+	ConversationID protocol.ID `json:"conversation_id"`
+	Continues      protocol.ID `json:"continues,omitzero"`
+	// State is what the agent left with its answer to the turn that this one continues.
+	State   protocol.Raw `json:"state,omitzero"`
+	Context protocol.Raw `json:"context"`
 }
 
 // Encode returns the task as JSON.
@@ -45,6 +50,10 @@ type Answer struct {
 	Data   protocol.Raw     `json:"data,omitzero"`
 	Error  *protocol.Error  `json:"error,omitzero"`
 	Tokens *protocol.Tokens `json:"tokens,omitzero"`
+	// Question belongs to the status INPUT_REQUIRED.
+	Question *protocol.Question `json:"question,omitzero"`
+	// State is given back to the agent in the next turn. It never leaves this sidecar otherwise.
+	State protocol.Raw `json:"state,omitzero"`
 	// Cause is set by a back end to explain a failure, such as the end of standard error or the body of a 500.
 	// It is stored with the task for the delegate's operator, and is never logged or sent to a peer.
 	Cause string `json:"-"`

@@ -43,6 +43,13 @@ type Resumer interface {
 	Cancel(ctx context.Context, handle string) error
 }
 
+// Waiter is a Backend whose agent holds work open while its question waits for an answer.
+type Waiter interface {
+	// StopWaiting tells the agent that no answer will come, because the question has expired or was cancelled.
+	// State is the Answer.State that came with the question. It may be called more than once.
+	StopWaiting(ctx context.Context, state protocol.Raw) error
+}
+
 // Describer is a Backend that can ask its agent what it offers, without starting any work.
 type Describer interface {
 	// Describe lists every tool or skill of the agent. Its error is for the operator, and quotes the agent.
