@@ -58,14 +58,22 @@ func NewBodies(maxBody, inFlight int64, timeout time.Duration, shed func(limit s
 
 // Use reads the body and calls use with it. The body counts against the budget until use returns.
 func (b *Bodies) Use(w http.ResponseWriter, r *http.Request, use func(body []byte) error) error {
+	return b.UseUntil(w, r, func(body []byte, _ func()) error { return use(body) })
+}
+
+// UseUntil is Use for a handler that goes on after it has finished with the body. It says so by calling release.
+func (b *Bodies) UseUntil(w http.ResponseWriter, r *http.Request, use func(body []byte, release func()) error) error {
 	small, large := b.small.Hold(), b.large.Hold()
-	defer small.Release()
-	defer large.Release()
+	release := func() {
+		large.Release()
+		small.Release()
+	}
+	defer release()
 	body, err := b.read(w, r, small, large)
 	switch {
 	case err == nil:
 		r.Body = http.NoBody
-		return use(body)
+		return use(body, release)
 	case errors.Is(err, ErrAnswerTooLarge):
 		return TooLarge("the body", b.maxBody)
 	case errors.Is(err, errNoRoom):
