@@ -55,9 +55,14 @@ func (r Raw) SHA256() string {
 // Outer is the number of levels that imdp has put around the user's value. They do not count.
 func (r Raw) CheckNesting(what string, limit, outer int) *Error {
 	if r.deeperThan(limit + outer) {
-		return Errorf(CodeLimitExceeded, "%s is nested deeper than limits.max_nesting (%d)", what, limit)
+		return TooDeep(what, limit)
 	}
 	return nil
+}
+
+// TooDeep returns the error for a value that is over limits.max_nesting.
+func TooDeep(what string, limit int) *Error {
+	return Errorf(CodeLimitExceeded, "%s is nested deeper than limits.max_nesting (%d)", what, limit)
 }
 
 func (r Raw) deeperThan(limit int) bool {

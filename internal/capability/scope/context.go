@@ -15,9 +15,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-
 	"imdp/internal/protocol"
 )
 
@@ -34,6 +31,8 @@ type Context struct {
 	data []byte
 	// lengths saves a scanner from reading the members again only to find their ends.
 	lengths knownLengths
+	// depth is how many objects and arrays are nested in data, including the outermost.
+	depth int
 }
 
 // Scoped is a context in the form in which it may leave this process.
@@ -47,8 +46,8 @@ type Scoped struct {
 	Withheld []string
 }
 
-// Split finds the members of object, which must not have duplicate keys. Nil stands for the empty object, and a member
-// that is null counts as absent.
+// Split finds the members of object, which must be valid JSON without duplicate keys, as a decoded protocol.Raw is.
+// Nil stands for the empty object, and a member that is null counts as absent.
 func Split(object protocol.Raw) (Context, *protocol.Error) {
 	if object == nil {
 		return Context{}, nil
@@ -56,31 +55,18 @@ func Split(object protocol.Raw) (Context, *protocol.Error) {
 	if !object.IsObject() {
 		return Context{}, protocol.Invalid("/context", "must be an object keyed by context type")
 	}
-	c := Context{data: bytes.TrimSpace(object)}
-	if c.measureMembers() != nil {
-		return Context{}, protocol.Invalid("/context", "is not valid JSON")
-	}
-	return c, nil
+	data := bytes.TrimSpace(object)
+	s := unlimitedScanner()
+	s.containerLength(data)
+	return Context{data: data, lengths: s.lengths, depth: s.deepest}, nil
 }
 
-// readOptions leaves out the search for duplicate keys, which were refused when the message was decoded.
-var readOptions = json.JoinOptions(protocol.JSONOptions, jsontext.AllowDuplicateNames(true))
-
-// measureMembers fills in lengths. It uses a decoder, because the data is not yet known to be valid.
-func (c *Context) measureMembers() error {
-	// The decoder reads a bytes.Buffer in place.
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(c.data), readOptions)
-	_, _ = decoder.ReadToken() // The data begins with a brace.
-	for decoder.PeekKind() != '}' {
-		nameOrValue, err := decoder.ReadValue()
-		if err != nil {
-			return err
-		}
-		end := int(decoder.InputOffset())
-		c.lengths.remember(c.data[end-len(nameOrValue) : end])
+// CheckNesting refuses a context that has a value which nests more than limit objects and arrays.
+func (c Context) CheckNesting(limit int) *protocol.Error {
+	if c.depth-1 > limit {
+		return protocol.TooDeep("a context value", limit)
 	}
-	_, err := decoder.ReadToken()
-	return err
+	return nil
 }
 
 // Has reports whether the context holds the type.
@@ -162,7 +148,7 @@ func (c Context) prune(inputs []Input, work *budget, dropped *withheld) *pruner 
 		start := member.end - len(member.value)
 		p.inputs[index].start = p.output.offset(start)
 		if schema := inputs[index].Schema; schema != nil {
-			p.value(p.shapeOf(schema.root, member.value), member.value, start)
+			p.onePass(schema.root, start)
 		}
 		p.inputs[index].end = p.output.offset(member.end)
 		if p.validator.halted() {
@@ -186,7 +172,7 @@ func (p *pruner) validateContext(payload []byte, inputs []Input) ([]string, *pro
 		switch value := payload[p.inputs[i].start:p.inputs[i].end]; {
 		case len(value) > 0:
 			types = append(types, input.Type)
-			if input.Schema != nil {
+			if input.Schema != nil && p.needsValidation {
 				v.check(input.Schema.root, value, nil)
 			}
 		case input.Required:

@@ -20,6 +20,10 @@ type pruner struct {
 	fault *protocol.Detail
 	// tookDecision says that some shape depended on the contents of the value.
 	tookDecision bool
+	// needsValidation says that onePass could not show that the pruned value is valid.
+	needsValidation bool
+	// keepsAll makes onePass validate the value as it is, and cut nothing.
+	keepsAll bool
 	// inputs says where in the output the value of each context type is. The span of an absent type is empty.
 	inputs []span
 }

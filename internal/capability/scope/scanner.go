@@ -40,6 +40,8 @@ type scanner struct {
 	lengths knownLengths
 	// starts is scratch space for the offsets of the objects and arrays that are open.
 	starts []int
+	// deepest is the most objects and arrays that have been open at once.
+	deepest int
 	// lastKey and digits are scratch space for the methods key and number.
 	lastKey []byte
 	digits  [32]byte
@@ -75,6 +77,7 @@ func (s *scanner) containerLength(data []byte) int {
 		case '{', '[':
 			work += 2
 			starts = append(starts, i)
+			s.deepest = max(s.deepest, len(starts))
 		case '}', ']':
 			start := starts[len(starts)-1]
 			starts = starts[:len(starts)-1]

@@ -5,12 +5,16 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"imdp/internal/protocol"
 )
 
 const maxDetails = 20
+
+// readOptions leaves out the search for duplicate keys, which were refused when the message was decoded.
+var readOptions = json.JoinOptions(protocol.JSONOptions, jsontext.AllowDuplicateNames(true))
 
 // Validate lists at most 20 ways in which value breaks the schema. The paths are JSON Pointers under at, and the
 // messages never quote the value.
@@ -25,7 +29,15 @@ func (s *Schema) Validate(value protocol.Raw, at string) []protocol.Detail {
 	if !jsontext.Value(raw).IsValid(readOptions) {
 		return []protocol.Detail{{Path: at, Message: "is not valid JSON"}}
 	}
-	v := newValidator(budgetFor(raw))
+	quick := newPruner(raw, newValidator(budgetFor(raw)), nil)
+	quick.keepsAll = true
+	if kind := kindOf(raw[0]); kind.isContainer() && s.root.plainFor(kind) != nil {
+		if quick.onePass(s.root, 0); !quick.needsValidation && !quick.exhausted() {
+			return nil
+		}
+	}
+	// The validator goes on with the same budget.
+	v := quick.validator
 	v.base = at
 	v.check(s.root, raw, nil)
 	return v.report()

@@ -44,6 +44,7 @@ var (
 // sqlite is the engine for SQLite. It has one connection for the group commit's writes, and a pool for reads.
 type sqlite struct {
 	writer, readers statements
+	checkpoints     checkpoints
 	// resources are closed in reverse order.
 	resources []io.Closer
 }
@@ -95,6 +96,7 @@ func (s *sqlite) open(ctx context.Context, opts Options) (secret []byte, err err
 		}
 	}
 	s.writer.prepare = writerConn.PrepareContext
+	s.checkpoints.conn = writerConn
 
 	readerPool, err := s.connect(path, readerPragmas)
 	if err != nil {
@@ -164,6 +166,7 @@ func (s *sqlite) query(each func(Row) error, query string, args []any) error {
 }
 
 func (s *sqlite) commit(writes []*write) error {
+	s.checkpoints.wait()
 	tx := &sqliteTx{statements: &s.writer}
 	tx.Queue("BEGIN IMMEDIATE")
 	for _, w := range writes {
@@ -173,6 +176,9 @@ func (s *sqlite) commit(writes []*write) error {
 			err := async.Protect(func() error { return w.fn(tx) })
 			tx.err = cmp.Or(tx.err, err)
 		}
+	}
+	if tx.blobBytes >= largeCommit {
+		defer s.checkpoints.postpone()()
 	}
 	tx.Queue("COMMIT")
 	if tx.err == nil {
@@ -185,6 +191,7 @@ func (s *sqlite) commit(writes []*write) error {
 
 // close closes the statements first. SQLite would otherwise keep the file open, and not merge its journal into it.
 func (s *sqlite) close() {
+	s.checkpoints.wait()
 	s.readers.close()
 	s.writer.close()
 	for _, resource := range slices.Backward(s.resources) {
@@ -197,9 +204,15 @@ func (s *sqlite) close() {
 type sqliteTx struct {
 	statements *statements
 	err        error
+	// blobBytes is the size of the binary arguments so far.
+	blobBytes int
 }
 
 func (tx *sqliteTx) Exec(query string, args ...any) (changed int64, _ error) {
+	for _, arg := range args {
+		blob, _ := arg.([]byte)
+		tx.blobBytes += len(blob)
+	}
 	if tx.err == nil {
 		changed, tx.err = tx.statements.Exec(query, args...)
 	}

@@ -35,12 +35,12 @@ func (s *Service) check(m Arrival) (*manifest.Capability, []string, *protocol.Er
 
 // checkContext does not trust the sender to have pruned the context (RFC 8.4).
 func (s *Service) checkContext(sent protocol.Context, capability *manifest.Capability) ([]string, *protocol.Error) {
-	if err := sent.Payload.CheckNesting("a context value", s.opts.Limits.MaxNesting, 1); err != nil {
-		err.Code = protocol.CodeContextInvalid
-		return nil, err
-	}
 	given, err := scope.Split(sent.Payload)
 	if err != nil {
+		return nil, err
+	}
+	if err := given.CheckNesting(s.opts.Limits.MaxNesting); err != nil {
+		err.Code = protocol.CodeContextInvalid
 		return nil, err
 	}
 	types, err := given.Check(capability.ScopeInputs())

@@ -45,7 +45,7 @@ func (s *Service) newDraft(caller Caller, sub *Submission) (*draft, *protocol.Er
 		return nil, err
 	}
 	given, err := scope.Split(sub.Context)
-	if err != nil {
+	if err := protocol.First(err, given.CheckNesting(s.opts.Limits.MaxNesting)); err != nil {
 		return nil, err
 	}
 	now := s.store.Now()
@@ -83,7 +83,7 @@ func (s *Service) checkForm(caller Caller, sub *Submission) *protocol.Error {
 	if caller.Task != nil && sub.UserToken != "" {
 		return protocol.Invalid("/user_token", "must be left out: a sub-delegation acts for its parent's user")
 	}
-	return sub.Context.CheckNesting("a context value", s.opts.Limits.MaxNesting, 1)
+	return nil
 }
 
 // makePlan chooses the delegate and scopes the context for it. An error means that no delegation is to be stored.
@@ -137,10 +137,10 @@ func (s *Service) choose(ctx context.Context, draft *draft, offers []agentapi.Of
 
 // corrected returns a copy of the draft whose context has a language model's mistakes corrected.
 func (s *Service) corrected(d draft, offer agentapi.Offer) *draft {
-	given := scope.Coerce(d.request.Context, offer.ScopeInputs())
-	if given.CheckNesting("", s.opts.Limits.MaxNesting, 1) == nil {
-		// Coerce returns a valid object, so it can be split.
-		d.context, _ = scope.Split(given)
+	// Coerce returns a valid object, so it can be split.
+	given, _ := scope.Split(scope.Coerce(d.request.Context, offer.ScopeInputs()))
+	if given.CheckNesting(s.opts.Limits.MaxNesting) == nil {
+		d.context = given
 	}
 	return &d
 }
