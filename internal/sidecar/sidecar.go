@@ -16,6 +16,7 @@ import (
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/account"
 	localapi "imdp/internal/sidecar/api/local"
 	mcpapi "imdp/internal/sidecar/api/mcp"
 	peerapi "imdp/internal/sidecar/api/peer"
@@ -66,6 +67,7 @@ type sidecar struct {
 	watch             *watch.Service
 	originator        *originator.Service
 	delegate          *delegate.Service
+	accounts          *account.Service
 	mcp               *mcpapi.Handler
 }
 
@@ -85,6 +87,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 		d.BeginReloads(s.revision(files), readAt, func() (*daemon.Revision, error) { return s.loadRevision(path) })
 		s.originator.Start()
 		s.delegate.Start()
+		s.accounts.Start()
 		s.watch.Start()
 		s.startRetention()
 		return daemon.Service{
@@ -165,6 +168,8 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 		Version:   s.Env.Version,
 		Log:       s.Log,
 	}
+	s.accounts = account.New(account.Options{Store: s.store, Governance: governance, Metrics: s.Metrics, Log: s.Log})
+	s.OnClose(s.accounts.Close)
 	s.delegate = delegate.New(delegate.Options{
 		AppID:             c.AppID,
 		LocalURL:          c.Local.PublicURL,
@@ -177,6 +182,7 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 		Log:               s.Log,
 		NewBackend:        func(offered *manifest.Capability) backend.Backend { return NewBackend(offered, backends) },
 		ChildrenCancelled: s.originator.ChildrenCancelled,
+		MeteredTaskEnded:  s.accounts.TaskEnded,
 		WatchedFor:        s.watch.WatchedFor,
 	})
 	s.OnClose(s.delegate.Close)
@@ -228,6 +234,7 @@ func (s *sidecar) revision(files sidecarFiles) *daemon.Revision {
 		Fixed:  map[string]string{"public_url": c.PublicURL},
 		Apply: func() {
 			s.watch.Configure(c)
+			s.delegate.SetModelGateways(c.ModelGateways)
 			s.delegate.SetManifest(files.manifest)
 		},
 	}
@@ -241,6 +248,7 @@ func (s *sidecar) drain(ctx context.Context) {
 	defer cancel()
 	s.delegate.Flush(flush)
 	s.originator.Drain(flush)
+	s.accounts.Flush(flush)
 	s.mcp.Close()
 }
 

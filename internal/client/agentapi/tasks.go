@@ -40,7 +40,11 @@ func (t Task) Encode() []byte {
 type Sidecar struct {
 	URL    string `json:"url"`
 	MCPURL string `json:"mcp_url"`
-	Token  string `json:"token"`
+	// These are the base URLs for the vendors' SDKs, which take Token as their API key. Each is empty unless the sidecar
+	// has a model gateway with that API.
+	OpenAIURL    string `json:"openai_url,omitzero"`
+	AnthropicURL string `json:"anthropic_url,omitzero"`
+	Token        string `json:"token"`
 }
 
 // Answer is how an agent ends a task.
@@ -113,6 +117,8 @@ type TaskDetail struct {
 	TaskSummary
 	// Cause says why the last call to the agent failed or did not start. It may quote the agent's own output.
 	Cause string `json:"cause,omitzero"`
+	// Metered is nil unless the task has made model calls through the sidecar.
+	Metered *MeteredUsage `json:"metered,omitzero"`
 }
 
 // TaskPage answers GET /v1/tasks, newest first.

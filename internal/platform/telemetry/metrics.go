@@ -35,6 +35,7 @@ var owedKinds = []protocol.MessageType{
 	protocol.TypeDelegate,
 	protocol.TypeDelegateResult,
 	protocol.TypeRecord,
+	protocol.TypeMeter,
 	protocol.TypeCancel,
 }
 

@@ -158,7 +158,7 @@ func (s *Service) agentTask(t *store.Task) *agentapi.Task {
 		Attempt:         t.Attempt,
 		CanDelegate:     protocol.ValidateDepth(len(chain)),
 		Governance:      t.Terms.Governance,
-		Sidecar:         agentapi.Sidecar{URL: s.opts.LocalURL, MCPURL: s.opts.LocalURL + "/mcp", Token: s.token(t)},
+		Sidecar:         s.sidecarFor(t),
 		Traceparent:     t.Terms.Span.Self,
 		Context:         t.Payload,
 	}

@@ -57,6 +57,8 @@ type Options struct {
 	NewBackend func(*manifest.Capability) backend.Backend
 	// ChildrenCancelled is called with the open children that ended together with their parent task.
 	ChildrenCancelled func([]*store.Delegation)
+	// MeteredTaskEnded is called after this process has ended a task that made model calls.
+	MeteredTaskEnded func(store.TaskRef)
 	// WatchedFor returns how long the watch has been able to bring governance's orders without a gap. It is zero while
 	// the watch is broken.
 	WatchedFor func() time.Duration
@@ -67,10 +69,11 @@ type Options struct {
 
 // Service serves this app's capabilities.
 type Service struct {
-	opts    Options
-	store   *store.Store
-	offered atomic.Pointer[offering]
-	group   *async.Group
+	opts     Options
+	store    *store.Store
+	offered  atomic.Pointer[offering]
+	gateways atomic.Pointer[[]config.ModelGateway]
+	group    *async.Group
 	// calls is the parent context of every call to the agent. It ends before the group's context does, so that
 	// the outcome of an aborted call can still be stored.
 	calls      context.Context

@@ -120,6 +120,11 @@ func (s *Service) end(t *store.Task, ending store.Ending, outcome protocol.Outco
 	ending.Seal = func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
 		return s.encodeResult(t, outcome, children)
 	}
+	metered := false
+	ending.Metered = func(usage protocol.Metered) {
+		metered = true
+		outcome.Tokens = atLeastMetered(outcome.Tokens, usage)
+	}
 	ended, children, err := s.store.EndTask(t, ending)
 	if ended == nil {
 		slot.Release()
@@ -129,6 +134,9 @@ func (s *Service) end(t *store.Task, ending store.Ending, outcome protocol.Outco
 	s.opts.ChildrenCancelled(children)
 	s.pump.Go(slot, func(ctx context.Context) error { return s.deliver(ctx, ended) })
 	s.abort(t.Ref)
+	if metered {
+		s.opts.MeteredTaskEnded(t.Ref)
+	}
 	if epoch, _ := s.store.Epoch(); t.Owner != epoch || !ending.Answered {
 		s.replicas.Notify(string(t.Ref))
 	}

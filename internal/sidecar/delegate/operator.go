@@ -26,7 +26,11 @@ func (s *Service) Get(ctx context.Context, id protocol.ID, sender string) (*agen
 		return nil, err
 	}
 	cause, err := s.store.TaskCause(ctx, t.Ref)
-	return &agentapi.TaskDetail{TaskSummary: Summary(t), Cause: cause}, err
+	if err != nil {
+		return nil, err
+	}
+	account, err := s.store.Account(ctx, t.Ref)
+	return &agentapi.TaskDetail{TaskSummary: Summary(t), Cause: cause, Metered: meteredUsage(account)}, err
 }
 
 // CancelByOperator ends a task, unless it has ended already, and returns it. The sender gets the result as usual.

@@ -20,7 +20,8 @@ const owedQuery = `
 		COUNT(*), MIN(COALESCE(ended_at, allowed_at, created_at))
 		FROM delegations WHERE send_at IS NOT NULL AND lane > '' GROUP BY 1
 	UNION ALL SELECT 'RECORD', COUNT(*), MIN(ended_at) FROM delegations WHERE record_owed IS NOT NULL
-	UNION ALL SELECT 'DELEGATE_RESULT', COUNT(*), MIN(ended_at) FROM tasks WHERE send_at IS NOT NULL`
+	UNION ALL SELECT 'DELEGATE_RESULT', COUNT(*), MIN(ended_at) FROM tasks WHERE send_at IS NOT NULL
+	UNION ALL SELECT 'METER', COUNT(*), MIN(report_at) FROM accounts WHERE report_at IS NOT NULL`
 
 // Backlog measures the work that is waiting, across all replicas.
 func (s *Store) Backlog(ctx context.Context) (telemetry.Backlog, error) {
@@ -44,7 +45,7 @@ func (s *Store) Backlog(ctx context.Context) (telemetry.Backlog, error) {
 		var since time.Time
 		err := row.Scan(&kind, &owed.Count, moment{&since})
 		if owed.Count > 0 {
-			owed.Oldest = s.Now().Sub(since)
+			owed.Oldest = max(s.Now().Sub(since), 0)
 		}
 		backlog.Owed[protocol.MessageType(kind)] = owed
 		return err

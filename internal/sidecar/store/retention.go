@@ -39,6 +39,9 @@ func (s *Store) Purge(ctx context.Context, cutoff time.Time, abandoned func(Aban
 			return err
 		}
 	}
+	if err := s.purgeAccounts(ctx, cutoff, abandoned); err != nil {
+		return err
+	}
 	return s.purgeContracts(ctx)
 }
 

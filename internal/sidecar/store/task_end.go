@@ -20,24 +20,37 @@ type Ending struct {
 	SendAt time.Time
 	// Seal builds the DELEGATE_RESULT from the task's children. It returns the outcome and the encoded message.
 	Seal func(children []protocol.SubDelegation) (protocol.Outcome, []byte)
+	// Metered is called before Seal if the task has made model calls, with what they cost.
+	Metered func(protocol.Metered)
+
+	// waitedForCalls says that the model calls in flight have had their time to be settled.
+	waitedForCalls bool
 }
 
 // EndTask ends a task, cancels its open children and schedules its result, all in one commit.
 // It returns the ended task, or nil if the guard did not hold, and the children that it cancelled.
 func (s *Store) EndTask(t *Task, e Ending) (ended *Task, cancelled []*Delegation, err error) {
-	// Most tasks have no children, and need only one statement.
-	ended, err = s.writeEnding(s.db, t, e, e.Guard.and(`children = 0`), nil)
+	// Most tasks have no children and no model calls, and need only one statement.
+	ended, err = s.writeEnding(s.db, t, e, e.Guard.and(`children = 0 AND metered = 0`), nil)
 	if ended != nil || err != nil {
 		return ended, nil, err
 	}
+	var mustWait bool
 	err = s.db.Tx(func(tx sqldb.Tx) error {
 		// The transaction may be retried.
+		mustWait = false
 		ended = nil
 		cancelled = nil
-		lock := `SELECT 1 FROM tasks WHERE ref = ?` + e.Guard.sql + s.db.ForUpdate()
-		holds, err := sqldb.Get(tx, []any{new(int)}, lock, append([]any{string(t.Ref)}, e.Guard.args...)...)
+		var metered bool
+		lock := `SELECT metered = 1 FROM tasks WHERE ref = ?` + e.Guard.sql + s.db.ForUpdate()
+		holds, err := sqldb.Get(tx, []any{&metered}, lock, append([]any{string(t.Ref)}, e.Guard.args...)...)
 		if !holds || err != nil {
 			return err
+		}
+		if metered {
+			if mustWait, err = s.closeAccount(tx, t.Ref, e); mustWait || err != nil {
+				return err
+			}
 		}
 		query := selectBrief + `WHERE parent = ? ORDER BY seq` + s.db.ForUpdate()
 		children, err := sqldb.Select(tx, scanBrief, query, string(t.Ref))
@@ -70,6 +83,11 @@ func (s *Store) EndTask(t *Task, e Ending) (ended *Task, cancelled []*Delegation
 	})
 	if err != nil {
 		return nil, nil, err
+	}
+	if mustWait {
+		s.awaitCalls(t.Ref)
+		e.waitedForCalls = true
+		return s.EndTask(t, e)
 	}
 	s.wakeNotifications()
 	return ended, cancelled, nil
@@ -113,6 +131,10 @@ func (s *Store) SettleTask(t *Task, tokens *protocol.Tokens) (settled *Task, err
 		var result protocol.DelegateResult
 		if err := (document{&result}).Scan(settled.Payload); err != nil {
 			return err
+		}
+		if result.Tokens != nil && result.Tokens.Used() > tokens.Used() {
+			// More was metered than the agent reports.
+			return nil
 		}
 		result.Tokens = tokens
 		tx.Queue(`UPDATE tasks SET send_at = ?, payload = ? WHERE ref = ?`,

@@ -90,7 +90,7 @@ func (b *Backend) environment(task *agentapi.Task) []string {
 		defaults = []string{"IMDP_TLS_CA=" + b.opts.CA}
 	}
 	ofTask := []string{"IMDP_URL=" + task.Sidecar.URL, "IMDP_TOKEN=" + task.Sidecar.Token}
-	return slices.Concat(defaults, b.run.Env, ofTask)
+	return slices.Concat(defaults, modelVariables(task.Sidecar, b.run.Env), b.run.Env, ofTask)
 }
 
 // answer reads the program's output. After a status other than 0, only an answer that reports a failure is believed.
