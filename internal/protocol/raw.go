@@ -3,6 +3,8 @@ package protocol
 import (
 	"bytes"
 	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // ObjectOf returns the JSON object that has the value as its only member.
@@ -16,4 +18,31 @@ func (r Raw) OnOneLine() Raw {
 		return r
 	}
 	return Marshal(r)
+}
+
+// CutMember takes one member out of a valid JSON object, and leaves every other byte as it is. The value is nil if
+// there is no such member, or if it is null.
+func (r Raw) CutMember(name string) (rest, value Raw) {
+	// The member is usually absent, and this saves the parsing. Only a \u escape can spell the name in another way.
+	if !bytes.Contains(r, []byte(name)) && !bytes.Contains(r, []byte(`\u00`)) {
+		return r, nil
+	}
+	dec := jsontext.NewDecoder(bytes.NewBuffer(r), JSONOptions, jsontext.AllowDuplicateNames(true))
+	_, err := dec.ReadToken()
+	for first := true; err == nil && dec.PeekKind() == '"'; first = false {
+		start := dec.InputOffset()
+		key, _ := dec.ReadToken()
+		found := key.String() == name
+		var member Raw
+		err = member.UnmarshalJSONFrom(dec)
+		if !found || err != nil {
+			continue
+		}
+		after := r[dec.InputOffset():]
+		if first {
+			after = bytes.TrimPrefix(bytes.TrimSpace(after), []byte(","))
+		}
+		return append(r[:start:start], after...), member
+	}
+	return r, nil
 }

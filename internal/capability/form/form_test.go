@@ -61,14 +61,14 @@ func TestTypedLinesBecomeValues(t *testing.T) {
 func TestShapesOfSchemas(t *testing.T) {
 	assert.Equal(t, Text, Of(nil).Fields[0].Kind)
 	for schema, want := range map[string]struct{ bare, flat bool }{
-		`{"type":"integer"}`:                             {true, true},
-		`{"enum":["a",null]}`:                            {true, true},
-		`{"type":"object"}`:                              {true, false},
-		`true`:                                           {true, false},
-		`{"anyOf":[{"type":"string"},{"const":"a"}]}`:    {true, false},
-		`{"type":"object","properties":{}}`:              {false, true},
-		`{"properties":{"a":{"type":"object"}}}`:         {false, false},
-		`{"properties":{"a":{"$ref":"#/$defs/a"}}}`:      {false, false},
+		`{"type":"integer"}`:  {true, true},
+		`{"enum":["a",null]}`: {true, true},
+		`{"type":"object"}`:   {true, false},
+		`true`:                {true, false},
+		`{"anyOf":[{"type":"string"},{"const":"a"}]}`:      {true, false},
+		`{"type":"object","properties":{}}`:                {false, true},
+		`{"properties":{"a":{"type":"object"}}}`:           {false, false},
+		`{"properties":{"a":{"$ref":"#/$defs/a"}}}`:        {false, false},
 		`{"properties":{"a":{"type":"array","items":{}}}}`: {false, false},
 	} {
 		f := Of(protocol.Raw(schema))

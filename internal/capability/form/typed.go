@@ -63,7 +63,10 @@ func (f *Field) Numbered() bool {
 		_, err := strconv.Atoi(text)
 		return err == nil
 	}
-	return !slices.ContainsFunc(f.Choices, func(c Choice) bool { return isNumber(AsText(c.Value)) || isNumber(c.Title) })
+	return !slices.ContainsFunc(
+		f.Choices,
+		func(c Choice) bool { return isNumber(AsText(c.Value)) || isNumber(c.Title) },
+	)
 }
 
 // choose finds a choice by its value, its title or its place.

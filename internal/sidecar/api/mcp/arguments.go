@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"bytes"
 	"math"
 	"strconv"
 	"strings"
@@ -103,37 +102,10 @@ func readHandle(arguments protocol.Raw) (*handle, error) {
 	}
 	if h.WaitSeconds == nil {
 		// The other tools take the wait in their options, so a model may put it there here too.
-		_, given := cutMember(arguments, optionsKey)
+		_, given := arguments.CutMember(optionsKey)
 		if opts, err := readOptions(given, optionsKey); err == nil {
 			h.WaitSeconds = opts.WaitSeconds
 		}
 	}
 	return &h, nil
-}
-
-// cutMember takes one member out of a valid JSON object, and leaves every other byte as it is. The value is nil if
-// there is no such member, or if it is null.
-func cutMember(object protocol.Raw, name string) (rest, value protocol.Raw) {
-	// Most calls have no options, and this saves parsing them. Only a \u escape can spell the name in another way.
-	if !bytes.Contains(object, []byte(name)) && !bytes.Contains(object, []byte(`\u00`)) {
-		return object, nil
-	}
-	dec := jsontext.NewDecoder(bytes.NewBuffer(object), syntaxOnly)
-	_, err := dec.ReadToken()
-	for first := true; err == nil && dec.PeekKind() == '"'; first = false {
-		start := dec.InputOffset()
-		key, _ := dec.ReadToken()
-		found := key.String() == name
-		var member protocol.Raw
-		err = member.UnmarshalJSONFrom(dec)
-		if !found || err != nil {
-			continue
-		}
-		after := object[dec.InputOffset():]
-		if first {
-			after = bytes.TrimPrefix(bytes.TrimSpace(after), []byte(","))
-		}
-		return append(object[:start:start], after...), member
-	}
-	return object, nil
 }

@@ -98,7 +98,7 @@ func (s *server) create(
 	if err != nil {
 		return nil, 0, err
 	}
-	given, rawOptions := cutMember(arguments, to.optionsKey)
+	given, rawOptions := arguments.CutMember(to.optionsKey)
 	opts, err := readOptions(rawOptions, to.optionsKey)
 	if err != nil {
 		return nil, 0, err

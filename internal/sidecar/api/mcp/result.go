@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 
@@ -56,7 +55,7 @@ type outcome struct {
 func (o outcome) render(e *exchange) *toolResult {
 	isLarge := o.Result != nil && len(o.Result.Data) > maxTextResult
 	if isLarge && e != nil {
-		e.largeData = onOneLine(o.Result.Data)
+		e.largeData = o.Result.Data.OnOneLine()
 		withHole := *o.Result
 		withHole.Data = protocol.Hole
 		o.Result = &withHole
@@ -77,14 +76,6 @@ func (o outcome) render(e *exchange) *toolResult {
 		StructuredContent: structured,
 		IsError:           o.isError,
 	}
-}
-
-// onOneLine removes the line breaks from a JSON value, because one would end a server-sent event's data.
-func onOneLine(value protocol.Raw) protocol.Raw {
-	if bytes.IndexByte(value, '\n') < 0 && bytes.IndexByte(value, '\r') < 0 {
-		return value
-	}
-	return protocol.Marshal(value)
 }
 
 // outcomeOf describes a delegation. One that failed is not a tool error if the call was a request to cancel it.

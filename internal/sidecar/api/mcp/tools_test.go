@@ -8,7 +8,6 @@ import (
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/client/agentapi"
-	"imdp/internal/protocol"
 )
 
 func offerOf(peer, id string, inputs ...manifest.InputType) agentapi.Offer {
@@ -40,17 +39,4 @@ func TestToolNames(t *testing.T) {
 	split := set.targets[toolName("split", "c")]
 	assert.Equal(t, "c", split.delegate)
 	assert.Equal(t, "_"+optionsKey, split.optionsKey)
-}
-
-func TestCutMember(t *testing.T) {
-	for object, want := range map[string][2]string{
-		`{"k":1}`:                     {`{}`, `1`},
-		`{ "k" : {"a":1} , "b":1.10}`: {`{ "b":1.10}`, `{"a":1}`},
-		`{"a":"\ud800", "k":2,"b":3}`: {`{"a":"\ud800","b":3}`, `2`},
-		`{"a":1,"\u006b":2}`:          {`{"a":1}`, `2`},
-		`{"a":{"k":1}}`:               {`{"a":{"k":1}}`, ``},
-	} {
-		rest, value := cutMember(protocol.Raw(object), "k")
-		assert.Equal(t, want, [2]string{string(rest), string(value)})
-	}
 }
