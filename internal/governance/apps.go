@@ -12,6 +12,7 @@ import (
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 	"imdp/internal/protocol/identity"
+	"imdp/internal/protocol/signing"
 )
 
 // apps decides who may call governance. The stored directory says which apps there are and gives their public keys.
@@ -74,6 +75,14 @@ func (a *apps) setDirectory(stored *protocol.Directory) {
 	a.listed = stored.Apps
 	a.replaceParties()
 	a.hub.SetDirectory(stored)
+}
+
+// keyOf returns the key with which governance would sign for an app, or nil if there is no such app.
+func (a *apps) keyOf(appID string) signing.Key {
+	if party := a.parties.Find(appID); party != nil {
+		return party.SigningKey().Key
+	}
+	return nil
 }
 
 func (a *apps) replaceParties() {

@@ -71,6 +71,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 			Users:        checker,
 			Retention:    cfg.Retention,
 			KnownApp:     func(appID string) bool { return apps.parties.Find(appID) != nil },
+			KeyOf:        apps.keyOf,
 			Metrics:      d.Metrics,
 			Tracer:       d.Tracer,
 			Log:          d.Log,

@@ -37,6 +37,7 @@ type Parcel struct {
 	RequestID   string      `json:"request_id"`
 	Depth       string      `json:"depth,omitzero"`
 	Traceparent string      `json:"traceparent,omitzero"`
+	Grant       string      `json:"grant,omitzero"`
 	Message     Raw         `json:"message"`
 }
 

@@ -71,6 +71,13 @@ type Request struct {
 	// Continues and ConversationID are set for every turn of a conversation but the first.
 	Continues      ID `json:"continues,omitzero"`
 	ConversationID ID `json:"conversation_id,omitzero"`
+	// Early says that the sender may not have stored the delegation yet, and may owe RECORDs. It will ask again if the
+	// answer is provisional.
+	Early bool `json:"early,omitzero"`
+	// WantsGrant asks for a Grant with the ALLOW.
+	WantsGrant bool `json:"wants_grant,omitzero"`
+	// Granted marks the VERIFY of work that has already started under a Grant. It states no terms.
+	Granted bool `json:"granted,omitzero"`
 	// CanWait says that the sender understands the verdict Wait.
 	CanWait bool `json:"can_wait,omitzero"`
 	// MaxWaitSeconds is how long the sender will wait at most, or zero if it has no limit of its own. Only the first
@@ -93,6 +100,10 @@ type Decision struct {
 	VerifiedUserID string `json:"verified_user_id,omitzero"`
 	// Stopped marks the denial of a repeated REQUEST that was allowed before, so its work may have begun.
 	Stopped bool `json:"stopped,omitzero"`
+	// Provisional marks an answer to an early REQUEST that decides nothing, and for which nothing was stored.
+	Provisional bool `json:"provisional,omitzero"`
+	// Grant is a sealed Grant for the delegate. Only the first answer to a REQUEST can have one.
+	Grant string `json:"grant,omitzero"`
 	// Approval is set if the verdict is Wait, and in an ALLOW that follows one.
 	Approval *Approval `json:"approval,omitzero"`
 }
@@ -135,6 +146,8 @@ type Governance struct {
 type Records struct {
 	Envelope
 	Records []Record `json:"records"`
+	// CanWait says that the sender understands Receipt.Later.
+	CanWait bool `json:"can_wait,omitzero"`
 }
 
 // Record tells governance how one delegation ended.
@@ -156,9 +169,11 @@ type Record struct {
 	Traceparent  string  `json:"traceparent,omitzero"`
 }
 
-// Receipt answers RECORD. Every record that it does not list as refused is stored.
+// Receipt answers RECORD. Every record that it does not list is stored.
 type Receipt struct {
 	Refused []RefusedRecord `json:"refused"`
+	// Later has the indexes of the records that must be sent again, because their grants can still start work.
+	Later []int `json:"later,omitempty"`
 }
 
 // RefusedRecord names a record, by its index in the message, that will never be accepted.
@@ -177,7 +192,8 @@ func (m *Request) Validate(t MessageType) *Error {
 		RequireName(m.Delegate, "/delegate"),
 		RequireName(m.CapabilityID, "/capability_id"),
 		requireEach(m.ContextTypes, "/context_types", RequireName),
-		Require(validTimeout, "/timeout_seconds", "must be from 1 to 86400"),
+		Require(validTimeout || m.Granted, "/timeout_seconds", "must be from 1 to 86400"),
+		Require(!m.Granted || t == TypeVerify, "/granted", "belongs only in a VERIFY"),
 		Require(m.MaxTokens == nil || validCount(*m.MaxTokens), "/max_tokens", "must be from 0 to 1000000000000"),
 		requireEach(m.Models, "/models", RequireLabel),
 		Require(m.ConsentTier >= 0, "/consent_tier", "must not be negative"),

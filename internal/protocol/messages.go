@@ -62,6 +62,9 @@ type Envelope struct {
 // NewEnvelope is the envelope of a message of the given type.
 func NewEnvelope(t MessageType) Envelope { return Envelope{Version, t} }
 
+// MaxStoredResults is the most ids in the StoredResults of a Delegate.
+const MaxStoredResults = 16
+
 // Delegate asks a peer to run a capability (RFC 6.2).
 type Delegate struct {
 	Envelope
@@ -76,6 +79,10 @@ type Delegate struct {
 	TimeoutSeconds      int     `json:"timeout_seconds"`
 	// Continues is the turn that this one follows; see Type.
 	Continues ID `json:"continues,omitzero"`
+	// TakesResult says that the answer may be a 200 with the DELEGATE_RESULT, in place of the 202.
+	TakesResult bool `json:"takes_result,omitzero"`
+	// StoredResults lists earlier delegations whose results came in that way, and which the sender has stored.
+	StoredResults List[ID] `json:"stored_results,omitempty"`
 }
 
 // Encode returns the message as JSON.

@@ -86,6 +86,7 @@ func (m *Delegate) Validate() *Error {
 		m.Expect(m.Type()),
 		m.DelegationID.Validate(),
 		OptionalID(m.Continues, "/continues"),
+		Require(len(m.StoredResults) <= MaxStoredResults, "/stored_results", "may list at most 16 entries"),
 		RequireName(m.Originator, "/originator"),
 		RequireName(m.Delegate, "/delegate"),
 		RequireName(m.CapabilityID, "/capability_id"),

@@ -26,6 +26,8 @@ type Watch struct {
 	// WantsPolicy asks for the app's part of the policy. PolicyDigest is that of the part that it has, if any.
 	WantsPolicy  bool   `json:"wants_policy,omitzero"`
 	PolicyDigest string `json:"policy_digest,omitzero"`
+	// WantsTime asks for a reading of governance's clock, by which the age of a Grant is measured.
+	WantsTime bool `json:"wants_time,omitzero"`
 	// StopsAfter is the Seq of the last Stop that this process has carried out, or zero.
 	StopsAfter int64 `json:"stops_after,omitzero"`
 }
@@ -42,12 +44,14 @@ func (w *Watch) Validate() *Error {
 	)
 }
 
-// WatchAnswer holds what the sender of a Watch lacks. It is empty if nothing changed while the Watch was held.
+// WatchAnswer holds what the sender of a Watch lacks. It has no more than the time if nothing changed meanwhile.
 type WatchAnswer struct {
 	Directory *Directory  `json:"directory,omitzero"`
 	Policy    *PolicyPart `json:"policy,omitzero"`
 	// Stops are in the order of their Seq. If there are more than one answer holds, the next Watch brings them.
 	Stops []Stop `json:"stops,omitempty"`
+	// ArrivedAt is when the Watch arrived, in Unix milliseconds on governance's clock.
+	ArrivedAt int64 `json:"arrived_at,omitzero"`
 }
 
 // Directory lists the apps of a mesh.

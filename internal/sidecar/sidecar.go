@@ -184,6 +184,8 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 		ChildrenCancelled: s.originator.ChildrenCancelled,
 		MeteredTaskEnded:  s.accounts.TaskEnded,
 		WatchedFor:        s.watch.WatchedFor,
+		GovernanceTime:    s.watch.GovernanceTime,
+		Retention:         c.Retention,
 	})
 	s.OnClose(s.delegate.Close)
 	// The watch calls both services, so it closes before them.

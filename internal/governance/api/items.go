@@ -19,17 +19,19 @@ func (r *recordItems) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 }
 
 // decodeRecords splits a RECORD into its records. A fault inside one record is left for decodeEach to find.
-func decodeRecords(data []byte) (items, *protocol.Error) {
+func decodeRecords(data []byte) (list items, canWait bool, _ *protocol.Error) {
 	var body struct {
 		protocol.Envelope
 		Records recordItems `json:"records"`
+		CanWait bool        `json:"can_wait"`
 	}
 	// The second attempt tolerates invalid UTF-8, which protocol.Unmarshal refuses wherever it is.
 	fault := protocol.Unmarshal(data, &body)
 	if fault != nil && json.Unmarshal(data, &body, protocol.JSONOptions) != nil {
-		return nil, fault
+		return nil, false, fault
 	}
-	return body.Records.list, protocol.First(body.Expect(protocol.TypeRecord), checkItems(body.Records.list, "records"))
+	list = body.Records.list
+	return list, body.CanWait, protocol.First(body.Expect(protocol.TypeRecord), checkItems(list, "records"))
 }
 
 func checkItems(list items, field string) *protocol.Error {

@@ -87,7 +87,7 @@ func (h signed) batch(ctx context.Context, m signedhttp.Message) (httpx.Answer, 
 }
 
 func (h signed) record(ctx context.Context, m signedhttp.Message) (httpx.Answer, error) {
-	records, malformed := decodeRecords(m.Body)
+	records, canWait, malformed := decodeRecords(m.Body)
 	if malformed != nil {
 		return httpx.Answer{}, malformed
 	}
@@ -98,6 +98,10 @@ func (h signed) record(ctx context.Context, m signedhttp.Message) (httpx.Answer,
 	refusals, err := h.service.Record(ctx, m.Sender.AppID, valid)
 	if err != nil {
 		return httpx.Answer{}, err
+	}
+	if !canWait && slices.Contains(refusals, decision.ErrGrantLive) {
+		// This sender would take a record that is listed for later as stored.
+		return httpx.Answer{}, decision.ErrGrantLive
 	}
 	return receiptFor(faults, refusals)
 }
@@ -115,7 +119,9 @@ func receiptFor(faults, refusals []*protocol.Error) (httpx.Answer, error) {
 			fault = refusals[0]
 			refusals = refusals[1:]
 		}
-		if fault != nil {
+		if fault == decision.ErrGrantLive {
+			receipt.Later = append(receipt.Later, i)
+		} else if fault != nil {
 			receipt.Refused = append(receipt.Refused, protocol.RefusedRecord{Index: i, Error: fault})
 		}
 	}

@@ -89,6 +89,7 @@ func (s *Service) update(fn func(*judge)) error {
 	err := s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
 		j = &judge{Batch: b, policy: s.Policy(), limits: s.limits, usersRequired: s.opts.Users.Required()}
 		j.approvalPage = s.opts.ApprovalPage
+		j.keyOf = s.opts.KeyOf
 		if j.policy.BeyondRules() || j.usersRequired {
 			b.ShutOutFirstRelease()
 		}

@@ -8,6 +8,7 @@ import (
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/policy"
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/signing"
 )
 
 // judge answers messages within one transaction, with one version of the policy.
@@ -23,6 +24,8 @@ type judge struct {
 	usersRequired bool
 	// approvalPage is Options.ApprovalPage.
 	approvalPage string
+	// keyOf is Options.KeyOf.
+	keyOf func(appID string) signing.Key
 }
 
 func (j *judge) decide(signer string, r *protocol.Request, proof userProof) protocol.Ruling {

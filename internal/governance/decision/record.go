@@ -29,6 +29,9 @@ func (j *judge) record(signer string, r *protocol.Record) *protocol.Error {
 		j.Add(d)
 		d.ClosedAt = d.CreatedAt
 	}
+	if j.grantIsLive(d) {
+		return ErrGrantLive
+	}
 	if d.Waiting() {
 		j.withdraw(d, cause{signer: signer, public: "its sender has ended the delegation", byApp: true})
 	}

@@ -54,6 +54,11 @@ func (j *judge) request(signer string, r *protocol.Request, proof userProof) pro
 	if denial != nil {
 		setDenial(d, denial)
 	}
+	if mustAskAgain(r, needs, denial) {
+		decision := j.answerDryRun(c, d, r, needs)
+		decision.Provisional = true
+		return protocol.Ruling{Decision: decision}
+	}
 	if r.DryRun {
 		decision := j.answerDryRun(c, d, r, needs)
 		decision.VerifiedUserID = proof.ID
@@ -89,7 +94,9 @@ func (j *judge) request(signer string, r *protocol.Request, proof userProof) pro
 		return j.askApproval(signer, r, c, d, j.newApproval(c, r, needs))
 	}
 	j.start(c, d)
-	return j.appendDecision(signer, r, d, decisionOf(d))
+	decision := decisionOf(d)
+	decision.Grant = j.grant(d, r)
+	return j.appendDecision(signer, r, d, decision)
 }
 
 // answerDryRun returns what a REQUEST would have been answered. Needs may be nil.

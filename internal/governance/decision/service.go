@@ -22,6 +22,7 @@ import (
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/signing"
 )
 
 // Options are what a Service depends on.
@@ -37,6 +38,8 @@ type Options struct {
 	Log       zerolog.Logger
 	// KnownApp reports whether the directory lists an app. It may be nil.
 	KnownApp func(appID string) bool
+	// KeyOf returns the key that seals the grants for an app, or nil. Without it, no grants are issued.
+	KeyOf func(appID string) signing.Key
 	// ApprovalPage is the URL of an approval's page in the console, without the id. Notifications link to it.
 	ApprovalPage string
 	// Clock replaces the database's clock in tests. It may be nil.
@@ -132,7 +135,9 @@ func (s *Service) Record(ctx context.Context, signer string, records []*protocol
 		return nil, err
 	}
 	for i, r := range records {
-		s.traceRecord(start, signer, r, refusals[i])
+		if refusals[i] != ErrGrantLive {
+			s.traceRecord(start, signer, r, refusals[i])
+		}
 	}
 	return refusals, nil
 }

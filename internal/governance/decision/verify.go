@@ -16,11 +16,14 @@ import (
 // requesting one thing and sending another. A delegate may repeat its VERIFY for as long as the ALLOW is open.
 func (j *judge) verify(signer string, r *protocol.Request) protocol.Ruling {
 	d := j.findSentBy(r.DelegationID.Chain(r.AppID).Sender(), r.AppID, r.DelegationID)
-	if d == nil || d.Delegate != signer || r.Delegate != signer {
+	if d == nil || d.Delegate != signer || r.Delegate != signer || r.Granted && !d.Terms.Granted {
 		// The reason is the same whether or not the delegation exists, so that a third app learns nothing.
 		return j.denyOutsider(signer, r, deny(protocol.ReasonNotRequested,
 			"governance has allowed no such delegation to %s; the sender must get an ALLOW before it delegates",
 			signer))
+	}
+	if r.Granted {
+		return j.verifyGranted(signer, d, r)
 	}
 	decision := j.compareWithAllow(d, r)
 	allowed := decision.Decision == protocol.Allow

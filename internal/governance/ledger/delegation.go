@@ -107,6 +107,8 @@ type Terms struct {
 	UserVerified bool `json:"v,omitzero"`
 	// Approval is nil unless the policy asked for one.
 	Approval *Approval `json:"ap,omitzero"`
+	// Granted says that the ALLOW came with a grant, so its work can start before its VERIFY.
+	Granted bool `json:"g,omitzero"`
 	// ChildWaited marks a root that has had a waiting sub-delegation, so that the end of any other need not look for one.
 	ChildWaited bool `json:"cw,omitzero"`
 }

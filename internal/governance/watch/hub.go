@@ -35,8 +35,6 @@ var (
 		"this app has more than %d watches open", maxPerApp).RetryAfter(1)
 	errClosing = protocol.Errorf(protocol.CodeUnavailable, "this replica of governance is shutting down")
 	errStore   = protocol.Errorf(protocol.CodeUnavailable, "governance's store is unavailable")
-
-	nothingNew = httpx.Reply(http.StatusOK, protocol.WatchAnswer{})
 )
 
 // Options are what a Hub depends on.
@@ -133,7 +131,12 @@ func (h *Hub) Watch(ctx context.Context, appID string, key *signedhttp.Key, w *p
 		if directory := h.directoryFor(w); directory != nil {
 			return directory.answer, nil
 		}
-		return nothingNew, nil
+		return httpx.Reply(http.StatusOK, protocol.WatchAnswer{}), nil
+	}
+	// The watch's own answer starts with the time, and gets whatever is new for its app.
+	own := &protocol.WatchAnswer{}
+	if w.WantsTime {
+		own.ArrivedAt = h.opts.Ledger.Now().UnixMilli()
 	}
 	if directory := h.directory.Load(); w.DirectoryVersion > directory.Version {
 		h.opts.Ahead(w.DirectoryVersion)
@@ -152,21 +155,21 @@ func (h *Hub) Watch(ctx context.Context, appID string, key *signedhttp.Key, w *p
 		if this.evicted.Load() {
 			return httpx.Answer{}, errTooMany
 		}
-		answer, err := h.news(ctx, appID, key, w, part)
+		answer, err := h.news(ctx, appID, key, w, part, *own)
 		switch {
 		case err != nil:
 			return httpx.Answer{}, err
 		case answer != nil:
 			return *answer, nil
 		case w.NoWait:
-			return nothingNew, nil
+			return httpx.Reply(http.StatusOK, own), nil
 		}
 		select {
 		case <-this.wake:
 		case <-part.again:
 		case <-h.group.Context().Done():
 		case <-timeout.C:
-			return nothingNew, nil
+			return httpx.Reply(http.StatusOK, own), nil
 		case <-ctx.Done():
 			h.presence.hungUp(arrival)
 			return httpx.Answer{}, ctx.Err()
@@ -179,6 +182,7 @@ func (h *Hub) Watch(ctx context.Context, appID string, key *signedhttp.Key, w *p
 // or what is meant for this app alone. The sidecar's next watch brings the other.
 func (h *Hub) news(
 	ctx context.Context, appID string, key *signedhttp.Key, w *protocol.Watch, part *partWait,
+	own protocol.WatchAnswer,
 ) (*httpx.Answer, error) {
 	// The directory is read before the key is checked. Apps changes before the directory does, so an app never gets
 	// the directory that removes it.
@@ -192,10 +196,15 @@ func (h *Hub) news(
 		h.sent.Add(1)
 		return &directory.answer, nil
 	}
-	own, err := h.forApp(ctx, appID, w, rules)
-	if own == nil {
-		return nil, err
+	stops, err := h.opts.Ledger.Stops(ctx, appID, w.StopsAfter, maxStops)
+	if err != nil {
+		// The store logs its own failure. Passing it on would log it again for every sidecar.
+		return nil, errStore
 	}
+	if len(stops) == 0 && rules == nil {
+		return nil, nil
+	}
+	own.Stops, own.Policy = stops, rules
 	return new(httpx.Reply(http.StatusOK, own)), nil
 }
 
@@ -206,21 +215,6 @@ func (h *Hub) directoryFor(w *protocol.Watch) *encodedDirectory {
 		return directory
 	}
 	return nil
-}
-
-// forApp returns the news that is meant for one app, or nil if there is none.
-func (h *Hub) forApp(
-	ctx context.Context, appID string, w *protocol.Watch, rules *protocol.PolicyPart,
-) (*protocol.WatchAnswer, error) {
-	stops, err := h.opts.Ledger.Stops(ctx, appID, w.StopsAfter, maxStops)
-	if err != nil {
-		// The store logs its own failure. Passing it on would log it again for every sidecar.
-		return nil, errStore
-	}
-	if len(stops) == 0 && rules == nil {
-		return nil, nil
-	}
-	return &protocol.WatchAnswer{Stops: stops, Policy: rules}, nil
 }
 
 // register adds a watch. If the app has too many, the oldest ends, since its connection is the most likely to be dead.

@@ -34,7 +34,10 @@ func BatchRoute(log zerolog.Logger, routes ...Route) Route {
 		if at < 0 {
 			return httpx.Failure(protocol.Invalid("/kind", "is not one that a batch may carry"))
 		}
-		m := Message{Sender: sender, Depth: parcel.Depth, Traceparent: parcel.Traceparent, Body: parcel.Message}
+		m := Message{
+			Sender: sender, Depth: parcel.Depth, Traceparent: parcel.Traceparent, Grant: parcel.Grant,
+			Body: parcel.Message,
+		}
 		return routes[at].answer(ctx, &log, parcel.RequestID, m)
 	}
 	handle := func(ctx context.Context, m Message) (httpx.Answer, error) {
@@ -80,6 +83,7 @@ var peerFormat = batchFormat{
 				RequestID:   call.RequestID,
 				Depth:       call.Depth,
 				Traceparent: call.Traceparent,
+				Grant:       call.Grant,
 				Message:     protocol.Hole,
 			})
 		}

@@ -34,6 +34,7 @@ type Call struct {
 	RequestID   string
 	Depth       string
 	Traceparent string
+	Grant       string
 	Body        []byte
 	// Hold is how long the party may hold the call before it answers.
 	Hold time.Duration
@@ -157,6 +158,9 @@ func (c *Client) sign(
 	}
 	if call.Traceparent != "" {
 		request.Header.Set(headerTraceparent, call.Traceparent)
+	}
+	if call.Grant != "" {
+		request.Header.Set(signing.HeaderGrant, call.Grant)
 	}
 	return request, signature, nil
 }

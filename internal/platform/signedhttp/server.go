@@ -32,6 +32,8 @@ type Message struct {
 	Depth       string
 	Traceparent string
 	Body        []byte
+	// Grant is the grant header. The signature does not cover it, because it has a seal of its own.
+	Grant string
 }
 
 // Route is one signed route. An error from Handle is answered with a signed problem document.
@@ -124,6 +126,7 @@ func (v *Verifier) serve(w http.ResponseWriter, r *http.Request, route Route) er
 			Key:         key,
 			Depth:       signed.Depth,
 			Traceparent: r.Header.Get(headerTraceparent),
+			Grant:       r.Header.Get(signing.HeaderGrant),
 			Body:        body,
 		}
 		answer := route.answer(r.Context(), &v.Log, signed.RequestID, m)

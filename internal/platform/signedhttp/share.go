@@ -66,7 +66,7 @@ func (c *Client) Share(ctx context.Context, to *Party, call Call) (*Answer, erro
 		return c.Do(ctx, to, call)
 	}
 	// The lower bound on the weight keeps the number of items within what the party offered.
-	weight := max(len(call.Body)+len(call.RequestID)+itemOverhead, batchBytes/maxItems+1)
+	weight := max(len(call.Body)+len(call.RequestID)+len(call.Grant)+itemOverhead, batchBytes/maxItems+1)
 	shared := &sharedCall{Call: call, ctx: ctx}
 	send := func(ctx context.Context, calls []*sharedCall) { c.sendShared(ctx, to, format, calls) }
 	if err := queue.Do(ctx, shared, weight, batchBytes, send); err != nil {

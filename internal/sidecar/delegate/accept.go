@@ -22,14 +22,23 @@ type Arrival struct {
 	Sender      *signedhttp.Party
 	HeaderDepth string
 	Traceparent string
+	// Grant is the sealed grant that came with it, if any.
+	Grant string
 }
 
 // Accept answers a DELEGATE (RFC 6.2), and returns once the answer is stored. A refusal is final for its id.
-// An error means that the sender should try again. With neither, the task is accepted.
-func (s *Service) Accept(ctx context.Context, m Arrival) (refusal *protocol.Error, err error) {
+// An error means that the sender should try again. With neither, the task is accepted. The result is its
+// encoded DELEGATE_RESULT, if the sender takes that as the answer and the task has ended quickly.
+func (s *Service) Accept(ctx context.Context, m Arrival) (result []byte, refusal *protocol.Error, err error) {
 	if m.DelegationID.Validate() != nil {
-		return m.Validate(), nil
+		return nil, m.Validate(), nil
 	}
+	s.confirmResults(m.Sender.AppID, m.StoredResults)
+	waiting, refusal, err := s.accept(ctx, m)
+	return waiting.wait(ctx), refusal, err
+}
+
+func (s *Service) accept(ctx context.Context, m Arrival) (waiting *reply, refusal *protocol.Error, err error) {
 	contextSHA256 := m.Context.Payload.SHA256()
 	t := &store.Task{
 		Ref:          store.NewTaskRef(m.Sender.AppID, m.DelegationID),
@@ -40,32 +49,34 @@ func (s *Service) Accept(ctx context.Context, m Arrival) (refusal *protocol.Erro
 	}
 	known, refusal, err := s.earlierAnswer(ctx, t)
 	if known || err != nil {
-		return refusal, err
+		return nil, refusal, err
 	}
 	if s.draining.Load() {
-		return nil, protocol.Errorf(protocol.CodeUnavailable, "this sidecar is shutting down").RetryAfter(1)
+		return nil, nil, protocol.Errorf(protocol.CodeUnavailable, "this sidecar is shutting down").RetryAfter(1)
 	}
 	t.Terms.Span = store.Span(s.opts.Tracer.Open(m.Traceparent))
-	stored, refusal, err := s.checkAndAdmit(ctx, m, t, contextSHA256)
+	admitted, refusal, err := s.checkAndAdmit(ctx, m, t, contextSHA256)
 	if refusal != nil {
-		stored, err = s.refuse(t, refusal)
+		admitted.stored, err = s.refuse(t, refusal)
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if !stored {
+	if !admitted.stored {
 		// A copy of this message, or a CANCEL, was stored first.
 		_, refusal, err = s.earlierAnswer(ctx, t)
 	}
-	return refusal, err
+	return admitted.reply, refusal, err
 }
 
-// fingerprint covers all of a DELEGATE except its two time fields, which shrink each time that it is sent again.
+// fingerprint covers all of a DELEGATE except the fields that may change each time that it is sent again.
 func fingerprint(m *protocol.Delegate, contextSHA256 string) string {
 	fixed := *m
 	fixed.TimeoutSeconds = 0
 	fixed.MaxExecutionSeconds = nil
 	fixed.Context.Payload = nil
+	fixed.TakesResult = false
+	fixed.StoredResults = nil
 	sum := sha256.Sum256(append(protocol.Marshal(&fixed), contextSHA256...))
 	return hex.EncodeToString(sum[:16])
 }
@@ -113,17 +124,25 @@ func (s *Service) logThrottled(sender string, count int) {
 		Msg("refused messages came faster than they are stored; these were answered with 429")
 }
 
+// admission says what has become of a DELEGATE that was new.
+type admission struct {
+	// stored is false if another answer was stored for its id first.
+	stored bool
+	// reply is set if the answer is to wait for the result.
+	reply *reply
+}
+
 // checkAndAdmit applies the checks in their fixed order, and stores the task if it passes them all.
 func (s *Service) checkAndAdmit(
 	ctx context.Context, m Arrival, t *store.Task, contextSHA256 string,
-) (stored bool, refusal *protocol.Error, err error) {
+) (admitted admission, refusal *protocol.Error, err error) {
 	capability, types, refusal := s.check(m)
 	if refusal != nil {
-		return false, refusal, nil
+		return admitted, refusal, nil
 	}
 	leaveQueue, refusal, err := s.enterQueue(ctx, capability)
 	if refusal != nil || err != nil {
-		return false, refusal, err
+		return admitted, refusal, err
 	}
 	defer leaveQueue()
 
@@ -132,33 +151,55 @@ func (s *Service) checkAndAdmit(
 		seconds = min(seconds, *m.MaxExecutionSeconds)
 	}
 	t.Deadline = t.CreatedAt.Add(time.Duration(seconds) * time.Second)
-	rechecks := s.rechecks.Load()
-	granted, refusal, err := s.verify(ctx, t, capability, arrivedContext{m.Context.Payload, types, contextSHA256})
-	if granted == nil {
-		return false, refusal, err
+	request, refusal := s.describe(t, capability, arrivedContext{m.Context.Payload, types, contextSHA256})
+	if refusal != nil {
+		return admitted, refusal, nil
 	}
-	t.Terms.Contract, err = s.store.KeepContract(capability)
-	if err != nil {
-		return false, nil, err
+	if t.Terms.Contract, err = s.store.KeepContract(capability); err != nil {
+		return admitted, nil, err
 	}
 	t.Terms.CallbackURL = m.CallbackURL
-	t.Terms.Governance = *granted
 	t.Terms.AcceptedBy, _ = s.store.Epoch()
-	t.Payload = m.Context.Payload
 
-	// If the agent has room, one commit both accepts the task and starts it.
-	r := s.reserve(t.CapabilityID, sqldb.Item{Ref: string(t.Ref), Size: int64(len(t.Payload))}, false)
-	if r == nil {
-		stored, err = s.admitQueued(t)
-	} else {
-		leaveQueue()
-		stored, err = s.admitStarted(t, r)
+	rechecks := s.rechecks.Load()
+	r, refusal, err := s.authorize(ctx, t, request, m)
+	if refusal != nil || err != nil {
+		return admitted, refusal, err
 	}
-	if stored && s.rechecks.Load() != rechecks {
+	t.Payload = m.Context.Payload
+	if r == nil {
+		admitted.stored, err = s.admitQueued(t)
+	} else {
+		// The agent has room, so one commit both accepts the task and starts it.
+		leaveQueue()
+		admitted, err = s.admitStarted(t, r, m.TakesResult)
+	}
+	if admitted.stored && s.rechecks.Load() != rechecks {
 		// The open tasks were listed for a recheck after this one's VERIFY, and perhaps before its commit.
 		s.spawn(func() { retry(s.calls, func() error { return s.recheck(s.calls, t) }) })
 	}
-	return stored, nil, err
+	return admitted, nil, err
+}
+
+// authorize gives a task governance's terms, and returns a run if the task can start now. A grant is enough only for a
+// task that can. Any other needs the answer to its VERIFY first.
+func (s *Service) authorize(
+	ctx context.Context, t *store.Task, request *protocol.Request, m Arrival,
+) (r *run, refusal *protocol.Error, err error) {
+	item := sqldb.Item{Ref: string(t.Ref), Size: int64(len(m.Context.Payload))}
+	if terms := s.openGrant(m.Grant, request); terms != nil {
+		if r = s.reserve(t.CapabilityID, item, false); r != nil {
+			t.Terms.Governance = *terms
+			t.OwesVerify = true
+			return r, nil, nil
+		}
+	}
+	terms, refusal, err := s.verify(ctx, t, request)
+	if terms == nil {
+		return nil, refusal, err
+	}
+	t.Terms.Governance = *terms
+	return s.reserve(t.CapabilityID, item, false), nil, nil
 }
 
 func (s *Service) admitQueued(t *store.Task) (stored bool, err error) {
@@ -171,13 +212,19 @@ func (s *Service) admitQueued(t *store.Task) (stored bool, err error) {
 	return stored, err
 }
 
-func (s *Service) admitStarted(t *store.Task, r *run) (stored bool, err error) {
+func (s *Service) admitStarted(t *store.Task, r *run, takesResult bool) (admitted admission, err error) {
 	t.State = agentapi.TaskStarted
 	t.Attempt = 1
 	t.Owner = r.epoch
-	stored, err = s.store.Admit(t)
-	if !stored || !s.spawn(func() { s.attempt(r, t) }) {
+	admitted.stored, err = s.store.Admit(t)
+	if admitted.stored && t.OwesVerify {
+		s.verifies.wakeUp()
+	}
+	if admitted.stored && takesResult {
+		admitted.reply = s.expectQuickResult(r)
+	}
+	if !admitted.stored || !s.spawn(func() { s.attempt(r, t) }) {
 		s.abandon(r, err)
 	}
-	return stored, err
+	return admitted, err
 }

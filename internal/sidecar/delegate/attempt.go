@@ -45,6 +45,7 @@ func (s *Service) attempt(r *run, t *store.Task) {
 	defer cancel()
 
 	stopWatching := s.watchRecovery(r)
+	began := time.Now()
 	answer, err := s.callAgent(ctx, r, t, &backend.Attempt{
 		Task:     s.agentTask(t),
 		Memory:   memory,
@@ -59,6 +60,7 @@ func (s *Service) attempt(r *run, t *store.Task) {
 		},
 		CancelLater: func() { work.cancelLater = true },
 	})
+	s.noteCallTime(r, time.Since(began), err == nil)
 	wasWaiting := stopWatching()
 	t.Payload = nil
 	if err != nil && work.name != "" && errors.Is(context.Cause(ctx), backend.ErrHandOver) {

@@ -62,9 +62,13 @@ type Options struct {
 	// WatchedFor returns how long the watch has been able to bring governance's orders without a gap. It is zero while
 	// the watch is broken.
 	WatchedFor func() time.Duration
-	Metrics    *telemetry.Metrics
-	Tracer     *telemetry.Tracer
-	Log        zerolog.Logger
+	// GovernanceTime returns a time that governance's clock has not passed, if one is known. Without it, no grant is
+	// used.
+	GovernanceTime func() (time.Time, bool)
+	Retention      time.Duration
+	Metrics        *telemetry.Metrics
+	Tracer         *telemetry.Tracer
+	Log            zerolog.Logger
 }
 
 // Service serves this app's capabilities.
@@ -87,6 +91,7 @@ type Service struct {
 	// replicas tells the other replicas that a task has ended.
 	replicas *sqldb.Channel
 	progress progressQueue
+	verifies owedVerifies
 
 	toDispatch async.Signal
 	draining   atomic.Bool
@@ -126,6 +131,7 @@ func New(opts Options) *Service {
 		runs:       map[store.TaskRef]*run{},
 		progress:   progressQueue{next: map[store.TaskRef]*protocol.Report{}},
 	}
+	s.verifies.wake = async.NewSignal()
 	s.calls, s.abortCalls = context.WithCancelCause(s.group.Context())
 	s.refusals = async.NewThrottle(refusalsPerSecond, refusalsPerSecond, logInterval, s.logThrottled)
 	s.pump = outbox.New(s.store.Results, s.resend, opts.Limits.BytesInFlight/2, opts.Log)
@@ -139,6 +145,7 @@ func (s *Service) Start() {
 	s.group.Loop(nil, s.sweep)
 	s.group.Loop(s.toDispatch, s.dispatch)
 	s.group.Go(s.runRechecks)
+	s.group.Loop(s.verifies.wake, s.sendOwedVerifies)
 }
 
 // Manifest is the answer to CAPABILITY_QUERY (RFC 6.1).
@@ -154,7 +161,7 @@ func (s *Service) Drain(ctx context.Context) {
 // Flush aborts the remaining calls, and waits until all results are delivered or ctx ends.
 func (s *Service) Flush(ctx context.Context) {
 	s.abortCalls(backend.ErrHandOver)
-	async.Await(ctx, func() bool { return s.noCalls() && s.pump.Idle() })
+	async.Await(ctx, func() bool { return s.noCalls() && s.pump.Idle() && !s.verifies.busy.Load() })
 }
 
 // Close stops the service. Results that are not delivered yet stay in the store.

@@ -8,6 +8,7 @@ import (
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/outbox"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
@@ -115,8 +116,14 @@ func (s *Service) end(t *store.Task, ending store.Ending, outcome protocol.Outco
 	if outcome.Result != nil {
 		size = len(outcome.Result.Data)
 	}
-	slot := s.pump.Reserve(t.Ref.Sender(), size)
-	ending.SendAt = s.pump.SendAt(slot)
+	var slot *outbox.Slot
+	waiting := s.replyFor(t.Ref, ending.Answered, size)
+	if waiting != nil {
+		ending.SendAt = s.store.Now().Add(confirmWait)
+	} else {
+		slot = s.pump.Reserve(t.Ref.Sender(), size)
+		ending.SendAt = s.pump.SendAt(slot)
+	}
 	ending.Seal = func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
 		return s.encodeResult(t, outcome, children)
 	}
@@ -128,11 +135,17 @@ func (s *Service) end(t *store.Task, ending store.Ending, outcome protocol.Outco
 	ended, children, err := s.store.EndTask(t, ending)
 	if ended == nil {
 		slot.Release()
+		waiting.give(nil)
 		return nil, err
 	}
 	// This comes first, so that no DELEGATE of a cancelled child leaves after the end is announced.
 	s.opts.ChildrenCancelled(children)
-	s.pump.Go(slot, func(ctx context.Context) error { return s.deliver(ctx, ended) })
+	if !waiting.give(ended.Payload) {
+		if waiting != nil {
+			slot = s.pump.Reserve(t.Ref.Sender(), size)
+		}
+		s.pump.Go(slot, func(ctx context.Context) error { return s.deliver(ctx, ended) })
+	}
 	s.abort(t.Ref)
 	if metered {
 		s.opts.MeteredTaskEnded(t.Ref)

@@ -277,7 +277,7 @@ func arrival(id protocol.ID) Arrival {
 // offer sends a DELEGATE, and returns the code of its refusal or "".
 func (w *world) offer(m Arrival) protocol.Code {
 	w.t.Helper()
-	refusal, err := w.Accept(w.t.Context(), m)
+	_, refusal, err := w.Accept(w.t.Context(), m)
 	require.NoError(w.t, err)
 	synctest.Wait()
 	if refusal == nil {

@@ -27,6 +27,8 @@ type lane struct {
 	bytes int64
 	// backlogged means that queued tasks are waiting for room, so a new task must queue behind them.
 	backlogged bool
+	// quick means that the last call to the agent was answered within replyWait.
+	quick bool
 
 	// After tasks have failed to start, the lane starts none until pausedUntil.
 	pausedUntil time.Time

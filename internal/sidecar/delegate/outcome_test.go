@@ -181,7 +181,7 @@ func TestTheSenderLearnsWhyATaskWaits(t *testing.T) {
 		}},
 		{"governance does not accept this app's key", "", func(w *world) {
 			w.answerWith(protocol.PathVerify, http.StatusUnauthorized)
-			_, err := w.Accept(w.t.Context(), arrival("t"))
+			_, _, err := w.Accept(w.t.Context(), arrival("t"))
 			assert.ErrorContains(w.t, err, "governance answered 401")
 			w.answerWith(protocol.PathVerify, 0)
 			w.accept("t")
@@ -218,7 +218,7 @@ func TestRefusals(t *testing.T) {
 			for i := range 5 {
 				bad := arrival(protocol.ID(fmt.Sprint("bad", i)))
 				bad.CapabilityID = "unknown"
-				_, acceptErr := w.Accept(w.t.Context(), bad)
+				_, _, acceptErr := w.Accept(w.t.Context(), bad)
 				cancelErr := w.Cancel(w.t.Context(), "a", &protocol.Cancel{DelegationID: bad.DelegationID + "x"})
 				if i > 0 {
 					assert.ErrorContains(w.t, acceptErr, "OVERLOADED")

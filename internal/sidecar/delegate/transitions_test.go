@@ -136,7 +136,7 @@ func TestRaces(t *testing.T) {
 			var copies sync.WaitGroup
 			for range 8 {
 				copies.Go(func() {
-					refusal, err := w.Accept(w.t.Context(), arrival("t"))
+					_, refusal, err := w.Accept(w.t.Context(), arrival("t"))
 					assert.Nil(w.t, refusal)
 					assert.NoError(w.t, err)
 				})
@@ -221,7 +221,7 @@ func TestRaces(t *testing.T) {
 			var draining sync.WaitGroup
 			draining.Go(func() { w.Drain(w.t.Context()) })
 			synctest.Wait()
-			_, err := w.Accept(w.t.Context(), arrival("new"))
+			_, _, err := w.Accept(w.t.Context(), arrival("new"))
 			assert.ErrorContains(w.t, err, "shutting down")
 			w.call(1).answers(success)
 			draining.Wait()

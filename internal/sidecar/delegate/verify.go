@@ -21,25 +21,30 @@ type arrivedContext struct {
 	sha256  string
 }
 
-// verify asks governance whether the task may run, and returns the terms that it grants. They are nil if there is
-// a denial, which is final, or an error, which is safe to show to the sender and worth another try.
-func (s *Service) verify(
-	ctx context.Context, t *store.Task, capability *manifest.Capability, sent arrivedContext,
-) (granted *protocol.Governance, denial *protocol.Error, err error) {
-	// The costs come from this app's own manifest and the facts from what arrived, so the sender cannot
-	// understate them.
-	request := capability.Request(protocol.TypeVerify)
+// describe returns the VERIFY of a task. The costs come from this app's own manifest and the facts from what arrived,
+// so the sender cannot understate them.
+func (s *Service) describe(
+	t *store.Task, capability *manifest.Capability, sent arrivedContext,
+) (request *protocol.Request, refusal *protocol.Error) {
+	request = capability.Request(protocol.TypeVerify)
 	request.DelegationID = t.Ref.ID()
 	request.AppID = t.Originator
 	request.Delegate = s.opts.AppID
 	request.ContextTypes = sent.types
 	request.ContextSHA256 = sent.sha256
-	if request.Facts, denial = capability.ReadFacts(sent.payload); denial != nil {
-		return nil, denial, nil
+	if request.Facts, refusal = capability.ReadFacts(sent.payload); refusal != nil {
+		return nil, refusal
 	}
 	request.TimeoutSeconds = async.Seconds(t.Deadline.Sub(t.CreatedAt))
 	request.Traceparent = t.Terms.Span.Self
+	return request, nil
+}
 
+// verify asks governance whether the task may run, and returns the terms that it gives. They are nil if there is
+// a denial, which is final, or an error, which is safe to show to the sender and worth another try.
+func (s *Service) verify(
+	ctx context.Context, t *store.Task, request *protocol.Request,
+) (terms *protocol.Governance, denial *protocol.Error, err error) {
 	decision, err := s.opts.Governance.Decide(ctx, request)
 	if refusal := protocol.AsError(err); refusal != nil {
 		denial = protocol.Errorf(protocol.CodeGovernanceDenied,
@@ -78,11 +83,17 @@ func (s *Service) governanceUnavailable(err error) *protocol.Error {
 }
 
 // recentlyVerified reports whether the VERIFY that accepted a queued task is enough to start it. That is so for the
-// first attempt, if this process accepted the task and none of these has happened since:
-//   - The store failed. The row may then come from a restored backup, and its work may be done already.
-//   - The watch had a gap, in which governance may have stopped the task.
-//   - An order to stop came. It may have freed the task's slot just before the task's own order is carried out.
+// first attempt, if this process accepted the task and has been undisturbed since.
 func (s *Service) recentlyVerified(t *store.Task, epoch int64) bool {
+	undisturbed := s.undisturbedFor()
+	return t.Attempt == 0 && t.Terms.AcceptedBy == epoch && undisturbed > 0 && s.age(t) <= undisturbed
+}
+
+// undisturbedFor returns how long none of these has happened:
+//   - The store failed. Its rows may then come from a restored backup, and their work may be done already.
+//   - The watch had a gap, in which governance may have stopped a task.
+//   - An order to stop came. It may have freed a task's slot just before the task's own order is carried out.
+func (s *Service) undisturbedFor() time.Duration {
 	undisturbed := s.store.HealthyFor()
 	if s.opts.WatchedFor != nil {
 		undisturbed = min(undisturbed, s.opts.WatchedFor())
@@ -90,7 +101,7 @@ func (s *Service) recentlyVerified(t *store.Task, epoch int64) bool {
 	if last := s.lastStop.Load(); last != nil {
 		undisturbed = min(undisturbed, time.Since(*last))
 	}
-	return t.Attempt == 0 && t.Terms.AcceptedBy == epoch && undisturbed > 0 && s.age(t) <= undisturbed
+	return undisturbed
 }
 
 // verifyQueued reports whether a queued task may start. Governance denies a delegation whose end its sender has
@@ -117,9 +128,12 @@ func (s *Service) verifyQueued(r *run) (allowed bool, err error) {
 		}
 	}
 	sent := arrivedContext{t.Payload, types, protocol.Raw(t.Payload).SHA256()}
-	granted, denial, err := s.verify(r.ctx, t, capability, sent)
+	request, denial := s.describe(t, capability, sent)
 	if denial == nil {
-		return granted != nil, err
+		_, denial, err = s.verify(r.ctx, t, request)
+	}
+	if denial == nil {
+		return err == nil, err
 	}
 
 	// Unless it was stopped, the work may have run before a restore, so its usage must not be reported as zero.

@@ -54,7 +54,7 @@ func (c *Client) Decide(ctx context.Context, request *protocol.Request) (*protoc
 
 // Record sends RECORD (RFC 5.1, step 9).
 func (c *Client) Record(ctx context.Context, records []protocol.Record) (*protocol.Receipt, error) {
-	message := protocol.Records{Envelope: protocol.NewEnvelope(protocol.TypeRecord), Records: records}
+	message := protocol.Records{Envelope: protocol.NewEnvelope(protocol.TypeRecord), Records: records, CanWait: true}
 	body, err := c.post(ctx, protocol.TypeRecord, protocol.PathRecord, records[0].DelegationID, message)
 	if err != nil {
 		return nil, err
@@ -63,6 +63,16 @@ func (c *Client) Record(ctx context.Context, records []protocol.Record) (*protoc
 	var receipt protocol.Receipt
 	_ = protocol.Unmarshal(body, &receipt)
 	return &receipt, nil
+}
+
+// OpenGrant returns the grant if governance has sealed it for this app and this work, and otherwise nil.
+func (c *Client) OpenGrant(sealed string, work *protocol.Request) *protocol.Grant {
+	for _, key := range c.Server().Keys {
+		if grant := key.OpenGrant(sealed, work); grant != nil {
+			return grant
+		}
+	}
+	return nil
 }
 
 func (c *Client) post(

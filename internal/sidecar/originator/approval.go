@@ -54,7 +54,7 @@ func (s *Service) repeatRequest(ctx context.Context, _, ref string) error {
 	if d == nil || d.WaitingFor != agentapi.WaitingForApproval {
 		return cmp.Or(err, outbox.ErrNotSent)
 	}
-	_, err = (&try{Service: s, d: d}).request(ctx)
+	_, err = (&try{Service: s, d: d}).request(ctx, false)
 	return err
 }
 

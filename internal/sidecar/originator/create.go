@@ -40,6 +40,11 @@ func (s *Service) Create(ctx context.Context, caller Caller, sub *Submission) (*
 		admit.IdempotencyKey = string(draft.Parent) + "\n" + sub.IdempotencyKey
 		draft.Terms.RequestSHA256 = requestDigest(sub.Request)
 	}
+	unlock, err := s.lockKey(ctx, admit.IdempotencyKey)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
 	if earlier, err := s.findRepeated(ctx, caller, admit, draft); earlier != nil || err != nil {
 		return earlier, err
 	}
@@ -151,20 +156,34 @@ func (s *Service) storeAndSend(p plan, admit store.Admission) (err error) {
 	d.SendAt = s.pump.SendAt(slot)
 
 	watch := s.watchers.openNew(*d)
-	if err := s.store.Create(d, admit); err != nil {
+	commit := &creation{done: make(chan struct{})}
+	defer close(commit.done)
+	first := &try{Service: s, d: d, watch: watch, first: true, facts: p.facts, creation: commit}
+	start := func() {
+		s.pump.Go(slot, func(ctx context.Context) error {
+			defer watch.close()
+			return first.requestAndDelegate(ctx)
+		})
+	}
+	early := slot != nil && s.mayAskBeforeCommit(d, admit)
+	if early {
+		start()
+	}
+	if commit.err = s.store.Create(d, admit); commit.err == nil {
+		s.ranking.add(d.Delegate, 1)
+	}
+	switch {
+	case early:
+	case commit.err != nil:
 		watch.close()
 		slot.Release()
-		return err
-	}
-	s.ranking.add(d.Delegate, 1)
-	if slot == nil {
+	case slot == nil:
 		watch.close()
+		s.pump.Wake()
+	default:
+		start()
 	}
-	s.pump.Go(slot, func(ctx context.Context) error {
-		defer watch.close()
-		return (&try{Service: s, d: d, watch: watch, first: true, facts: p.facts}).requestAndDelegate(ctx)
-	})
-	return nil
+	return commit.err
 }
 
 // takePlace enforces limits.max_pending for a lane. The caller must call Done on the quota that it returns.

@@ -60,6 +60,9 @@ type Service struct {
 	policy atomic.Pointer[rules.Part]
 	// quotas holds an *outbox.Quota for each lane.
 	quotas sync.Map
+	// lockedKeys holds a channel for each idempotency key that a request is using; see lockKey.
+	lockedKeys    sync.Map
+	confirmations confirmations
 	// creating counts the new delegations that are being stored.
 	creating atomic.Int64
 	// justAccepted counts the delegations that a peer has accepted and that are not yet stored as RUNNING.

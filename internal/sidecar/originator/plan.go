@@ -21,6 +21,11 @@ const (
 	sourceBytes   = 512
 )
 
+// delegateSize returns a size that the DELEGATE of d does not exceed, apart from its StoredResults.
+func delegateSize(d *store.Delegation) int64 {
+	return int64(len(d.Context) + envelopeBytes + sourceBytes*len(d.Terms.ContextTypes))
+}
+
 // draft is a well-formed request that has its id and chain, but no delegate yet.
 type draft struct {
 	store.Delegation
@@ -97,7 +102,7 @@ func (s *Service) makePlan(ctx context.Context, draft *draft) (plan, error) {
 	if refusal == nil {
 		p = s.choose(ctx, draft, offers)
 	}
-	if int64(len(p.Context)+envelopeBytes+sourceBytes*len(p.Terms.ContextTypes)) > s.opts.Limits.MaxBody {
+	if delegateSize(p.Delegation) > s.opts.Limits.MaxBody {
 		return p, httpx.TooLarge("the DELEGATE for this context", s.opts.Limits.MaxBody)
 	}
 	if p.refusal != nil {

@@ -44,6 +44,9 @@ type recorder struct {
 	failures  int
 	batchSize int
 	suspects  map[protocol.ID]*suspect
+	// postponed means that governance has asked, in this step, for a record to be sent again later.
+	// storedAny means that it has taken one.
+	postponed, storedAny bool
 }
 
 type suspect struct {
@@ -75,6 +78,7 @@ func (r *recorder) wakeUp() {
 func (r *recorder) step(ctx context.Context) time.Duration {
 	r.busy.Store(r.failures == 0)
 	var more bool
+	r.postponed, r.storedAny = false, false
 	err := async.Protect(func() (err error) {
 		more, err = r.sendOwed(ctx)
 		return err
@@ -90,11 +94,13 @@ func (r *recorder) step(ctx context.Context) time.Duration {
 		return 0
 	}
 	r.failures = 0
-	r.busy.Store(more || len(r.wake) > 0)
-	if more {
+	r.busy.Store(more || r.postponed || len(r.wake) > 0)
+	if !more {
+		async.Sleep(ctx, recordPause)
+	}
+	if more || r.postponed {
 		return 0
 	}
-	async.Sleep(ctx, recordPause)
 	return recordPoll
 }
 
@@ -138,7 +144,8 @@ func (r *recorder) sendOwed(ctx context.Context) (more bool, err error) {
 			return false, r.retryAlone(due[0], err)
 		}
 	}
-	return more, nil
+	// A batch of records that governance postpones is not sent again without a pause.
+	return more && r.storedAny, nil
 }
 
 // send sends one RECORD message, and stores what its receipt says.
@@ -159,7 +166,19 @@ func (r *recorder) send(ctx context.Context, batch []*store.Delegation) error {
 			r.logGivenUp(batch[refused.Index], refused.Error)
 		}
 	}
-	return r.opts.Store.Recorded(batch)
+	var taken []*store.Delegation
+	for i, d := range batch {
+		if slices.Contains(receipt.Later, i) {
+			r.postponed = true
+		} else {
+			taken = append(taken, d)
+		}
+	}
+	if len(taken) == 0 {
+		return nil
+	}
+	r.storedAny = true
+	return r.opts.Store.Recorded(taken)
 }
 
 // retryAlone schedules another try for a record that failed when it was sent alone, or gives it up.

@@ -3,6 +3,7 @@ package originator
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"imdp/internal/capability/manifest"
@@ -31,6 +32,10 @@ type try struct {
 	first bool
 	// facts are set for the first try. They are not stored, so a later one reads them from the context again.
 	facts protocol.Facts
+	// creation is set for the first try, which may begin before the delegation is stored.
+	creation *creation
+	// grant came with this try's ALLOW. It is not stored, because it lapses before another try could use it.
+	grant string
 }
 
 // sendStored is the pump's outbox.Send.
@@ -57,7 +62,7 @@ func (s *Service) sendStored(ctx context.Context, lane, ref string) error {
 // requestOnly is a try in governance's lane. It leaves the DELEGATE to the peer's lane, where a slow peer delays only
 // its own work.
 func (t *try) requestOnly(ctx context.Context) error {
-	if allowed, err := t.request(ctx); !allowed {
+	if allowed, err := t.request(ctx, false); !allowed {
 		return err
 	}
 	reason := lastError(t.opts.Peers.Peers.Find(t.d.Delegate))
@@ -72,7 +77,7 @@ func (t *try) requestAndDelegate(ctx context.Context) error {
 	if t.d.WaitingFor == agentapi.WaitingForPeer {
 		return t.delegate(ctx)
 	}
-	if allowed, _ := t.request(ctx); !allowed {
+	if allowed, _ := t.request(ctx, t.d.Parent == ""); !allowed {
 		// Whatever governance did says nothing about the peer's lane.
 		return outbox.ErrNotSent
 	}
@@ -89,7 +94,8 @@ func (t *try) requestAndDelegate(ctx context.Context) error {
 }
 
 // request sends the REQUEST. Unless this try may go on to the DELEGATE, the delegation is ended or left for later.
-func (t *try) request(ctx context.Context) (allowed bool, err error) {
+// A grant is of use only if the DELEGATE follows at once.
+func (t *try) request(ctx context.Context, wantsGrant bool) (allowed bool, err error) {
 	capability, err := t.store.Contract(ctx, t.d.Terms.Contract)
 	if err != nil || t.store.Until(t.d.Deadline) <= 0 {
 		return false, cmp.Or(err, outbox.ErrNotSent)
@@ -98,7 +104,12 @@ func (t *try) request(ctx context.Context) (allowed bool, err error) {
 		// They were read without an error when the delegation was made.
 		t.facts, _ = capability.ReadFacts(t.d.Context)
 	}
-	decision, err := t.decide(ctx, t.d, governanceRequest(t.d, capability, t.facts))
+	request := governanceRequest(t.d, capability, t.facts)
+	request.WantsGrant = wantsGrant
+	decision, err := t.ask(ctx, request)
+	if errors.Is(err, outbox.ErrNotSent) {
+		return false, err
+	}
 	if err == nil && decision.Decision == protocol.Wait {
 		return false, t.awaitApproval(t.approvalOf(decision))
 	}
@@ -120,6 +131,7 @@ func (t *try) request(ctx context.Context) (allowed bool, err error) {
 	if approval := cmp.Or(t.d.Terms.Approval, t.approvalOf(decision)); approval != nil {
 		return false, t.storeApproved(approval)
 	}
+	t.grant = decision.Grant
 	return true, nil
 }
 
@@ -135,9 +147,11 @@ func (t *try) delegate(ctx context.Context) error {
 	if secondsLeft < 1 || ctx.Err() != nil {
 		return outbox.ErrNotSent
 	}
-	err = t.opts.Peers.Delegate(ctx, t.delegateMessage(capability, secondsLeft), t.d.Terms.Span.Self)
+	result, err := t.opts.Peers.Delegate(ctx, t.delegateMessage(capability, secondsLeft), t.grant, t.d.Terms.Span.Self)
 	if err == nil {
-		t.storeAcceptance(t.d.ID)
+		if !t.takeAnswer(ctx, result) {
+			t.storeAcceptance(t.d.ID)
+		}
 		return nil
 	}
 	if outcome, ok := t.unsignedRefusal(err); ok {
@@ -251,6 +265,8 @@ func (t *try) delegateMessage(capability *manifest.Capability, secondsLeft int) 
 		TimeoutSeconds:      secondsLeft,
 		MaxExecutionSeconds: new(min(secondsLeft, capability.MaxExecutionSeconds)),
 		Context:             protocol.Context{AssembledBy: t.opts.AppID, Sources: sources, Payload: d.Context},
+		TakesResult:         true,
+		StoredResults:       t.confirmations.take(d.Delegate, t.opts.Limits.MaxBody-delegateSize(d)),
 	}
 }
 

@@ -5,6 +5,7 @@ package peerclient
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 
@@ -29,24 +30,31 @@ func (c *Client) Capabilities(ctx context.Context, peer, requestID string) ([]by
 	return answer.Body, nil
 }
 
-// Delegate sends DELEGATE (RFC 6.2). It returns nil if the peer has accepted the task.
-func (c *Client) Delegate(ctx context.Context, m *protocol.Delegate, traceparent string) error {
+// Delegate sends DELEGATE (RFC 6.2). The grant may be empty. There is no error if the peer has accepted the task.
+// If the task has ended already, the peer may have answered with its result, and otherwise that is nil.
+func (c *Client) Delegate(
+	ctx context.Context, m *protocol.Delegate, grant, traceparent string,
+) (*protocol.DelegateResult, error) {
 	answer, err := c.send(ctx, m.Delegate, protocol.PathDelegate, signedhttp.Call{
 		Kind:        protocol.TypeDelegate,
 		RequestID:   string(m.DelegationID),
 		Depth:       strconv.Itoa(m.DelegationDepth),
 		Traceparent: traceparent,
+		Grant:       grant,
 		Body:        m.Encode(),
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var result protocol.DelegateResult
-	isResult := answer.Status/100 == 4 && protocol.Unmarshal(answer.Body, &result) == nil
-	if isResult && result.Status == protocol.StatusRejected && result.Error != nil {
-		return answer.Refusal(result.Error).Bounded()
+	switch {
+	case answer.Status == http.StatusAccepted || protocol.Unmarshal(answer.Body, &result) != nil:
+	case answer.Status/100 == 4 && result.Status == protocol.StatusRejected && result.Error != nil:
+		return nil, answer.Refusal(result.Error).Bounded()
+	case answer.Status == http.StatusOK && result.DelegationID == m.DelegationID && result.Validate() == nil:
+		return &result, nil
 	}
-	return answer.Err()
+	return nil, answer.Err()
 }
 
 // Result sends an encoded DELEGATE_RESULT (RFC 6.3) to callbackURL. If that URL is no longer configured for the

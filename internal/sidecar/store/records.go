@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
@@ -25,10 +26,6 @@ const (
 // their codes. Delegations that another replica has just ended are left to that replica.
 func (s *Store) Unrecorded(ctx context.Context, kind RecordKind, limit int) ([]*Delegation, error) {
 	epoch, _ := s.Epoch()
-	takeOverBefore := s.Now()
-	if s.Shared() {
-		takeOverBefore = takeOverBefore.Add(-s.replica.term)
-	}
 	scan := func(row sqldb.Row) (*Delegation, error) {
 		d, err := scanBrief(row)
 		if d.Error != nil {
@@ -37,7 +34,23 @@ func (s *Store) Unrecorded(ctx context.Context, kind RecordKind, limit int) ([]*
 		return d, err
 	}
 	query := selectBrief + `WHERE record_owed = ? AND (recorder = ? OR ended_at <= ?) ORDER BY seq LIMIT ?`
-	return sqldb.Select(s.db.Read(ctx), scan, query, int(kind), epoch, millis(takeOverBefore), limit)
+	return sqldb.Select(s.db.Read(ctx), scan, query, int(kind), epoch, millis(s.takeOverBefore()), limit)
+}
+
+// takeOverBefore is the time from which on a message to governance is left to the replica that made it owed.
+func (s *Store) takeOverBefore() time.Time {
+	if s.Shared() {
+		return s.Now().Add(-s.replica.term)
+	}
+	return s.Now()
+}
+
+// HoldsReservations reports whether a delegation that had ended by the given time, and that governance may have
+// allowed, still owes a RECORD.
+func (s *Store) HoldsReservations(ctx context.Context, endedBy time.Time) (bool, error) {
+	const query = `SELECT 1 FROM delegations WHERE record_owed IS NOT NULL AND ended_at <= ?
+		AND (record_owed <> ? OR status <> 'REJECTED') LIMIT 1`
+	return sqldb.Get(s.db.Read(ctx), []any{new(int)}, query, millis(endedBy), int(RecordUnallowed))
 }
 
 // Recorded notes that the RECORDs of these delegations need not be sent again. If late tokens have arrived for one

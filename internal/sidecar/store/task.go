@@ -50,7 +50,9 @@ type Task struct {
 	SendAt time.Time
 	// Tries counts the failed tries at sending the result.
 	Tries int
-	Terms TaskTerms
+	// OwesVerify says that the task starts under a grant. Only Admit uses it.
+	OwesVerify bool
+	Terms      TaskTerms
 	// Handle lets a back end find the work of the current attempt again. Most back ends give none.
 	Handle []byte
 	// Payload is the context while the task is open, and the DELEGATE_RESULT after it has ended.

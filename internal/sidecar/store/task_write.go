@@ -22,11 +22,11 @@ func (s *Store) Admit(t *Task) (bool, error) {
 	}
 	return changed(s.db.Exec(
 		`INSERT INTO tasks (ref, originator, capability_id, state, status, attempt, owner,
-			created_at, deadline, turn, wake_at, ended_at, lane, terms, failure, payload)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
+			created_at, deadline, turn, wake_at, ended_at, lane, terms, failure, verify_owed, payload)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, 0), ?) ON CONFLICT DO NOTHING`,
 		string(t.Ref), t.Originator, t.CapabilityID, string(t.State), string(t.Status), t.Attempt, t.Owner,
 		millis(t.CreatedAt), millis(t.Deadline), t.CreatedAt.UnixMicro(), millis(t.Deadline), millis(endedAt),
-		t.Ref.Sender(), protocol.Marshal(&t.Terms), failureColumn(t.Failure), t.Payload,
+		t.Ref.Sender(), protocol.Marshal(&t.Terms), failureColumn(t.Failure), flag(t.OwesVerify), t.Payload,
 	))
 }
 

@@ -12,6 +12,7 @@ import (
 	mathrand "math/rand/v2"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -62,6 +63,7 @@ type Service struct {
 	wake    async.Signal
 	peers   *peers
 	health  *health
+	clock   atomic.Pointer[reading]
 	// policyDigest is that of the part of the policy in force. After Start, only the loop uses it.
 	policyDigest string
 	storedPolicy *protocol.PolicyPart
@@ -189,6 +191,7 @@ func (s *Service) ask(current *session, held bool) (*protocol.WatchAnswer, error
 		Version:    protocol.Label(s.opts.Version),
 		Process:    s.process,
 		NoWait:     !held,
+		WantsTime:  true,
 		StopsAfter: current.stopsAfter,
 	}
 	watch.WantsPolicy, watch.PolicyDigest = s.opts.SetPolicy != nil, s.policyDigest
@@ -203,6 +206,7 @@ func (s *Service) ask(current *session, held bool) (*protocol.WatchAnswer, error
 	if held {
 		call.Hold = protocol.WatchHold
 	}
+	sent := time.Now()
 	signed, err := current.client.Do(current.ctx, current.server, call)
 	if err != nil {
 		return nil, err
@@ -213,6 +217,9 @@ func (s *Service) ask(current *session, held bool) (*protocol.WatchAnswer, error
 	var answer protocol.WatchAnswer
 	if malformed := protocol.Unmarshal(signed.Body, &answer); malformed != nil {
 		return nil, fmt.Errorf("governance's answer to the watch cannot be read: %s", malformed.Message)
+	}
+	if answer.ArrivedAt != 0 {
+		s.clock.Store(&reading{shown: time.UnixMilli(answer.ArrivedAt), sent: sent})
 	}
 	return &answer, nil
 }

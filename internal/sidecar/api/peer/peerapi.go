@@ -67,11 +67,15 @@ func delegateRoute(receiver *delegate.Service) signedhttp.Route {
 		if refusal := protocol.Unmarshal(signed.Body, &m); refusal != nil {
 			return rejected(m.DelegationID, refusal), nil
 		}
-		refusal, err := receiver.Accept(ctx, delegate.Arrival{
+		result, refusal, err := receiver.Accept(ctx, delegate.Arrival{
 			Delegate: &m, Sender: signed.Sender, HeaderDepth: signed.Depth, Traceparent: signed.Traceparent,
+			Grant: signed.Grant,
 		})
 		if refusal != nil {
 			return rejected(m.DelegationID, refusal), nil
+		}
+		if result != nil {
+			return httpx.Answer{Status: http.StatusOK, Body: result}, nil
 		}
 		return httpx.Answer{Status: http.StatusAccepted}, err
 	}
