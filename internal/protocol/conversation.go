@@ -58,10 +58,10 @@ func IsQuestion(status Status, code Code) bool {
 	return status == StatusFailed && code == CodeInputRequired
 }
 
-// Type returns the message_type that m must have. A follow-up has one of its own, so that a delegate which does not
-// know Continues refuses it, and never runs it as new work.
-func (m *Delegate) Type() MessageType {
-	if m.Continues != "" {
+// DelegateType returns the message_type of a Delegate. A follow-up has one of its own, so that a delegate which does not
+// know `continues` refuses it, and never runs it as new work.
+func DelegateType(continues ID) MessageType {
+	if continues != "" {
 		return TypeFollowUp
 	}
 	return TypeDelegate

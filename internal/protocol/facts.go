@@ -163,7 +163,11 @@ func appendCanonicalObject(text []byte, decoder *jsontext.Decoder) ([]byte, erro
 }
 
 func checkFactNames(facts []member) error {
-	if len(facts) > MaxFacts {
+	limit := MaxFacts
+	if slices.ContainsFunc(facts, func(m member) bool { return m.name == AnswerFact }) {
+		limit++
+	}
+	if len(facts) > limit {
 		return fmt.Errorf("must be at most %d", MaxFacts)
 	}
 	if slices.ContainsFunc(facts, func(m member) bool { return !ValidFactName(m.name) }) {

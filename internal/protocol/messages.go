@@ -77,7 +77,7 @@ type Delegate struct {
 	Context             Context `json:"context"`
 	CallbackURL         string  `json:"callback_url"`
 	TimeoutSeconds      int     `json:"timeout_seconds"`
-	// Continues is the turn that this one follows; see Type.
+	// Continues is the turn that this one follows; see DelegateType.
 	Continues ID `json:"continues,omitzero"`
 	// TakesResult says that the answer may be a 200 with the DELEGATE_RESULT, in place of the 202.
 	TakesResult bool `json:"takes_result,omitzero"`

@@ -83,7 +83,7 @@ func (e Envelope) Expect(t MessageType) *Error {
 // Validate checks the form of each field. CheckChain checks the depth and the chain.
 func (m *Delegate) Validate() *Error {
 	return First(
-		m.Expect(m.Type()),
+		m.Expect(DelegateType(m.Continues)),
 		m.DelegationID.Validate(),
 		OptionalID(m.Continues, "/continues"),
 		Require(len(m.StoredResults) <= MaxStoredResults, "/stored_results", "may list at most 16 entries"),

@@ -87,6 +87,8 @@ func (c *Capability) checkAndCompile(compiler *scope.Compiler) faults {
 		path := fmt.Sprintf("/input_context_types/%d", i)
 		f.name(input.ContextType, path+"/context_type")
 		f.require(c.Input(input.ContextType) == input, path+"/context_type", "is listed twice; keep one")
+		f.require(input.ContextType != protocol.AnswerType, path+"/context_type",
+			"is reserved for the answers to questions; choose another name")
 		f.label(input.SchemaVersion, path+"/schema_version")
 		c.scopeInputs = append(c.scopeInputs, scope.Input{
 			Type:     input.ContextType,

@@ -52,6 +52,8 @@ func (c *Capability) compileFacts(f *faults) {
 		switch pointer := jsontext.Pointer(text); {
 		case !protocol.ValidFactName(name):
 			f.require(false, "/facts", "has a name that is not valid: it must be %s", protocol.FactNameRule)
+		case name == protocol.AnswerFact:
+			f.require(false, "/facts/"+name, "is reserved for the answer to a question; choose another name")
 		case text == "" || !pointer.IsValid() || !protocol.ValidLabel(text):
 			f.require(false, "/facts/"+name, "must be a JSON Pointer such as /refund/amount, in %s", protocol.LabelRule)
 		case c.Input(contextType) == nil:
@@ -59,6 +61,10 @@ func (c *Capability) compileFacts(f *faults) {
 		default:
 			c.factFinder.Add(name, pointer)
 		}
+	}
+	if len(c.Facts) > 0 {
+		// An answer could change what the other facts mean, so the policy and the approver see it too.
+		c.factFinder.Add(protocol.AnswerFact, "/"+protocol.AnswerType)
 	}
 }
 

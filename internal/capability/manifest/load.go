@@ -73,6 +73,7 @@ func (l *loader) capability(v yamlfile.Value) *Capability {
 		MaxConcurrency:      v.Get("max_concurrency").Int(defaultConcurrency, 1, maxNumber),
 		MaxQueue:            v.Get("max_queue").Int(defaultQueue, 1, maxNumber),
 		Facts:               readFactPointers(v.Get("facts")),
+		CanContinue:         true,
 	}
 	for _, item := range v.Get("input_context_types").List() {
 		t := contextType(item.Keys("context_type", "schema_version", "description", "required", "schema"))

@@ -71,6 +71,8 @@ type Capability struct {
 	Facts            FactPointers `json:"facts,omitempty"`
 	// InputsSHA256 covers Inputs and Facts. It is always computed, whatever a peer's document says.
 	InputsSHA256 string `json:"inputs_sha256"`
+	// CanContinue says that the app's sidecar takes follow-ups. Load sets it for every capability.
+	CanContinue bool `json:"can_continue,omitzero"`
 	// Run is zero for a capability that was parsed.
 	Run Run `json:"-"`
 

@@ -23,6 +23,10 @@ func (c *Capability) Request(kind protocol.MessageType) *protocol.Request {
 func (c *Capability) CheckOutcome(o protocol.Outcome, maxNesting int) protocol.Outcome {
 	o.Error = o.Error.Bounded()
 	o.Tokens = o.Tokens.Reported()
+	if o.Question != nil && protocol.IsQuestion(o.Status, o.ErrorCode()) {
+		return checkQuestion(o)
+	}
+	o.Question = nil
 	if o.Result == nil || o.Result.Data == nil || string(o.Result.Data) == "null" {
 		o.Result = nil
 		if o.Status != protocol.StatusSuccess {

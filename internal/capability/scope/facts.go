@@ -92,7 +92,7 @@ func (w *factWalk) visit(at *FactFinder, value []byte) *protocol.Detail {
 }
 
 func (w *factWalk) visitMembers(at *FactFinder, object []byte) *protocol.Detail {
-	var seen [protocol.MaxFacts]bool
+	var seen [protocol.MaxFacts + 1]bool // One more for an answer.
 	for member := w.open(object); member.next(); {
 		i := slices.IndexFunc(at.children, func(child *FactFinder) bool { return bytes.Equal(child.key, member.name) })
 		if i >= 0 {

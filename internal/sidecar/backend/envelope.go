@@ -49,7 +49,7 @@ func (n *Nullable) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 
 // ReadData replaces the data of a decoded answer with the reading that the output schema accepts.
 func ReadData(answer *agentapi.Answer, schema *scope.Schema) {
-	if answer.Data == nil {
+	if answer.Data == nil || answer.Status == protocol.StatusInputRequired {
 		return
 	}
 	read := Read(Output{Result: answer.Data}, schema)
@@ -98,6 +98,6 @@ func findEnvelopes(written []byte) []protocol.Raw {
 			return true
 		}
 		isLog := line.Level != nil || line.LevelName != nil || line.Severity != nil
-		return isLog || line.Data.Raw == nil && !line.Status.Ended()
+		return isLog || line.Data.Raw == nil && !line.Status.Ended() && line.Status != protocol.StatusInputRequired
 	})
 }

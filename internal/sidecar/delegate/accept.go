@@ -136,7 +136,11 @@ type admission struct {
 func (s *Service) checkAndAdmit(
 	ctx context.Context, m Arrival, t *store.Task, contextSHA256 string,
 ) (admitted admission, refusal *protocol.Error, err error) {
-	capability, types, refusal := s.check(m)
+	earlier, refusal, err := s.continueTurn(ctx, m, t)
+	if refusal != nil || err != nil {
+		return admitted, refusal, err
+	}
+	capability, types, refusal := s.check(m, earlier)
 	if refusal != nil {
 		return admitted, refusal, nil
 	}
@@ -162,7 +166,7 @@ func (s *Service) checkAndAdmit(
 	t.Terms.AcceptedBy, _ = s.store.Epoch()
 
 	rechecks := s.rechecks.Load()
-	r, refusal, err := s.authorize(ctx, t, request, m)
+	r, refusal, err := s.authorize(ctx, t, request, m, earlier)
 	if refusal != nil || err != nil {
 		return admitted, refusal, err
 	}
@@ -184,10 +188,10 @@ func (s *Service) checkAndAdmit(
 // authorize gives a task governance's terms, and returns a run if the task can start now. A grant is enough only for a
 // task that can. Any other needs the answer to its VERIFY first.
 func (s *Service) authorize(
-	ctx context.Context, t *store.Task, request *protocol.Request, m Arrival,
+	ctx context.Context, t *store.Task, request *protocol.Request, m Arrival, earlier *earlierTurn,
 ) (r *run, refusal *protocol.Error, err error) {
 	item := sqldb.Item{Ref: string(t.Ref), Size: int64(len(m.Context.Payload))}
-	if terms := s.openGrant(m.Grant, request); terms != nil {
+	if terms := s.openGrant(m.Grant, request); terms != nil && earlier.checkUser(terms) == nil {
 		if r = s.reserve(t.CapabilityID, item, false); r != nil {
 			t.Terms.Governance = *terms
 			t.OwesVerify = true
@@ -197,6 +201,9 @@ func (s *Service) authorize(
 	terms, refusal, err := s.verify(ctx, t, request)
 	if terms == nil {
 		return nil, refusal, err
+	}
+	if refusal = earlier.checkUser(terms); refusal != nil {
+		return nil, refusal, nil
 	}
 	t.Terms.Governance = *terms
 	return s.reserve(t.CapabilityID, item, false), nil, nil

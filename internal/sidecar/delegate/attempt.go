@@ -162,6 +162,9 @@ func (s *Service) agentTask(t *store.Task) *agentapi.Task {
 		Governance:      t.Terms.Governance,
 		Sidecar:         s.sidecarFor(t),
 		Traceparent:     t.Terms.Span.Self,
+		ConversationID:  t.ConversationID(),
+		Continues:       t.Terms.Continues,
+		State:           t.AgentState,
 		Context:         t.Payload,
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 // check tests the form, depth, chain, callback, capability and context of a DELEGATE.
 // It returns the capability and the context types that were sent.
-func (s *Service) check(m Arrival) (*manifest.Capability, []string, *protocol.Error) {
+func (s *Service) check(m Arrival, earlier *earlierTurn) (*manifest.Capability, []string, *protocol.Error) {
 	if refusal := m.Validate(); refusal != nil {
 		return nil, nil, refusal
 	}
@@ -29,12 +29,14 @@ func (s *Service) check(m Arrival) (*manifest.Capability, []string, *protocol.Er
 		return nil, nil, protocol.Errorf(protocol.CodeCapabilityNotFound,
 			"%s does not offer %s", s.opts.AppID, m.CapabilityID)
 	}
-	types, refusal := s.checkContext(m.Context, capability)
+	types, refusal := s.checkContext(m.Context, capability, earlier.inputs(capability))
 	return capability, types, refusal
 }
 
 // checkContext does not trust the sender to have pruned the context (RFC 8.4).
-func (s *Service) checkContext(sent protocol.Context, capability *manifest.Capability) ([]string, *protocol.Error) {
+func (s *Service) checkContext(
+	sent protocol.Context, capability *manifest.Capability, inputs []scope.Input,
+) ([]string, *protocol.Error) {
 	given, err := scope.Split(sent.Payload)
 	if err != nil {
 		return nil, err
@@ -43,12 +45,12 @@ func (s *Service) checkContext(sent protocol.Context, capability *manifest.Capab
 		err.Code = protocol.CodeContextInvalid
 		return nil, err
 	}
-	types, err := given.Check(capability.ScopeInputs())
+	types, err := given.Check(inputs)
 	if err != nil {
 		return nil, err
 	}
 	for _, contextType := range types {
-		if err := checkSource(sent.Sources, capability.Input(contextType)); err != nil {
+		if err := checkSource(sent.Sources, contextType, capability.SchemaVersion(contextType)); err != nil {
 			err.Code = protocol.CodeContextInvalid
 			return nil, err
 		}
@@ -57,14 +59,14 @@ func (s *Service) checkContext(sent protocol.Context, capability *manifest.Capab
 }
 
 // checkSource tests that the sender describes an input, with a compatible version of its schema.
-func checkSource(sources []protocol.Source, input *manifest.InputType) *protocol.Error {
-	i := slices.IndexFunc(sources, func(source protocol.Source) bool { return source.ContextType == input.ContextType })
+func checkSource(sources []protocol.Source, contextType, version string) *protocol.Error {
+	i := slices.IndexFunc(sources, func(source protocol.Source) bool { return source.ContextType == contextType })
 	if i < 0 {
-		return protocol.Invalid("/context/acp_sources", "must describe %s", input.ContextType)
+		return protocol.Invalid("/context/acp_sources", "must describe %s", contextType)
 	}
-	if !manifest.SameMajor(sources[i].SchemaVersion, input.SchemaVersion) {
+	if !manifest.SameMajor(sources[i].SchemaVersion, version) {
 		return protocol.Invalid(fmt.Sprintf("/context/acp_sources/%d/schema_version", i),
-			"must have the same major version as %s", input.SchemaVersion)
+			"must have the same major version as %s", version)
 	}
 	return nil
 }

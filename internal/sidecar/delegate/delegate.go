@@ -102,8 +102,9 @@ type Service struct {
 	// lastStop is when this process last began to carry out an order to stop, or nil.
 	lastStop atomic.Pointer[time.Time]
 	// rechecks counts the orders to check all open tasks again.
-	rechecks  atomic.Int64
-	toRecheck async.Signal
+	rechecks         atomic.Int64
+	toRecheck        async.Signal
+	toCloseQuestions async.Signal
 
 	// mu guards lanes and runs, and the fields of their values.
 	mu    sync.Mutex
@@ -120,16 +121,17 @@ type offering struct {
 // New returns a service. Call SetManifest and then Start.
 func New(opts Options) *Service {
 	s := &Service{
-		opts:       opts,
-		store:      opts.Store,
-		group:      async.NewGroup(),
-		answers:    httpx.NewBudget(opts.Limits.BytesInFlight, answerPatience, opts.Metrics.Shed),
-		sampledLog: opts.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: logInterval}),
-		toDispatch: async.NewSignal(),
-		toRecheck:  async.NewSignal(),
-		lanes:      map[string]*lane{},
-		runs:       map[store.TaskRef]*run{},
-		progress:   progressQueue{next: map[store.TaskRef]*protocol.Report{}},
+		opts:             opts,
+		store:            opts.Store,
+		group:            async.NewGroup(),
+		answers:          httpx.NewBudget(opts.Limits.BytesInFlight, answerPatience, opts.Metrics.Shed),
+		sampledLog:       opts.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: logInterval}),
+		toDispatch:       async.NewSignal(),
+		toRecheck:        async.NewSignal(),
+		toCloseQuestions: async.NewSignal(),
+		lanes:            map[string]*lane{},
+		runs:             map[store.TaskRef]*run{},
+		progress:         progressQueue{next: map[store.TaskRef]*protocol.Report{}},
 	}
 	s.verifies.wake = async.NewSignal()
 	s.calls, s.abortCalls = context.WithCancelCause(s.group.Context())
@@ -145,6 +147,7 @@ func (s *Service) Start() {
 	s.group.Loop(nil, s.sweep)
 	s.group.Loop(s.toDispatch, s.dispatch)
 	s.group.Go(s.runRechecks)
+	s.group.Loop(s.toCloseQuestions, s.closeQuestions)
 	s.group.Loop(s.verifies.wake, s.sendOwedVerifies)
 }
 

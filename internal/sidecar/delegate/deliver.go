@@ -83,6 +83,7 @@ func smallerResult(message []byte, tooLarge *protocol.Error) (result protocol.De
 	if !replaced {
 		result.Status = protocol.StatusFailed
 		result.Result = nil
+		result.Question = nil
 		result.Error = protocol.Errorf(protocol.CodeLimitExceeded,
 			"the result could not be delivered: %s", tooLarge.Brief().Message)
 		result.ErrorAuthor = protocol.AuthorSidecar

@@ -55,7 +55,9 @@ func (s *Service) takeAnswer(
 ) (*agentapi.ResultReceipt, error) {
 	outcome := capability.CheckOutcome(outcomeOf(answer, capability), s.opts.Limits.MaxNesting)
 	outcome.Tokens = answer.Tokens.ReportedAgainst(t.Terms.Governance.MaxTokens)
-	ended, err := s.end(t, store.Ending{Guard: guard, Answered: true, Cause: answer.Cause}, outcome)
+	ending := store.Ending{Guard: guard, Answered: true, Cause: answer.Cause}
+	s.keepState(t, answer.State, &ending, &outcome)
+	ended, err := s.end(t, ending, outcome)
 	if err != nil {
 		return nil, err
 	}
@@ -89,11 +91,14 @@ func outcomeOf(answer *agentapi.Answer, capability *manifest.Capability) protoco
 		Error:  answer.Error,
 	}
 	switch {
+	case o.Status == protocol.StatusInputRequired:
+		// CheckOutcome refuses a question without a message.
+		return protocol.Asked(cmp.Or(answer.Question, &protocol.Question{}))
 	case !o.Status.Ended() || o.Status == protocol.StatusTimeout:
 		o.Status = protocol.StatusFailed
 		o.Result = nil
 		o.Error = protocol.Invalid("/status",
-			`must be SUCCESS, PARTIAL, FAILED or REJECTED, and the result belongs under "data"`)
+			`must be SUCCESS, PARTIAL, FAILED, REJECTED or INPUT_REQUIRED, and the result belongs under "data"`)
 		o.Error.Code = protocol.CodeResultInvalid
 	case o.Error == nil && (o.Status == protocol.StatusFailed || o.Status == protocol.StatusRejected):
 		o.Error = protocol.Errorf(protocol.CodeAgentError, "the agent answered %s and gave no error", o.Status)
@@ -110,7 +115,7 @@ func withKnownUsage(t *store.Task, outcome protocol.Outcome) protocol.Outcome {
 }
 
 // end ends a task if the ending's guard holds. It then stops the agent and the task's children, and sends the result.
-// It returns the ended task, or nil. The caller sets only the ending's Guard, Answered and Cause.
+// It returns the ended task, or nil. The caller leaves out the ending's SendAt and Seal.
 func (s *Service) end(t *store.Task, ending store.Ending, outcome protocol.Outcome) (*store.Task, error) {
 	size := 0
 	if outcome.Result != nil {

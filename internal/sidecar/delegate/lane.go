@@ -76,6 +76,17 @@ func (s *Service) laneLocked(capabilityID string) *lane {
 	return s.lanes[capabilityID]
 }
 
+// holdBackendLocked counts a call of a lane's back end, and returns the back end. It returns nil if there is none.
+func (s *Service) holdBackendLocked(l *lane) *countedBackend {
+	if l.backend == nil && l.capability != nil {
+		l.backend = &countedBackend{Backend: s.opts.NewBackend(l.capability)}
+	}
+	if l.backend != nil {
+		l.backend.calls.Add(1)
+	}
+	return l.backend
+}
+
 // closeBackendLocked takes the back end from a lane, and closes it when its calls have returned.
 func (s *Service) closeBackendLocked(l *lane) {
 	old := l.backend

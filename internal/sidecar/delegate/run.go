@@ -63,14 +63,8 @@ func (s *Service) reserve(capabilityID string, task sqldb.Item, fromQueue bool) 
 
 // newRunLocked occupies a slot. The caller must pass the run to endCall.
 func (s *Service) newRunLocked(l *lane, ref store.TaskRef, epoch int64) *run {
-	if l.backend == nil && l.capability != nil {
-		l.backend = &countedBackend{Backend: s.opts.NewBackend(l.capability)}
-	}
-	r := &run{ref: ref, lane: l, epoch: epoch, backend: l.backend}
+	r := &run{ref: ref, lane: l, epoch: epoch, backend: s.holdBackendLocked(l)}
 	r.ctx, r.cancel = context.WithCancelCause(s.calls)
-	if r.backend != nil {
-		r.backend.calls.Add(1)
-	}
 	s.runs[ref] = r
 	l.running++
 	return r

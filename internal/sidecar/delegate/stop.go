@@ -138,7 +138,7 @@ func (s *Service) stop(ctx context.Context, ref store.TaskRef, outcome protocol.
 		if !t.Open() {
 			// Another replica may have ended it, and its notice may be late or lost.
 			s.abort(ref)
-			return t, nil
+			return t, s.expireQuestion(t)
 		}
 		ended, err := s.end(t, store.Ending{Guard: store.WhileOpen(t)}, withKnownUsage(t, outcome))
 		if ended != nil || err != nil {

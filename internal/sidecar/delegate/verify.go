@@ -32,6 +32,8 @@ func (s *Service) describe(
 	request.Delegate = s.opts.AppID
 	request.ContextTypes = sent.types
 	request.ContextSHA256 = sent.sha256
+	request.Continues = t.Terms.Continues
+	request.ConversationID = t.Terms.ConversationID
 	if request.Facts, refusal = capability.ReadFacts(sent.payload); refusal != nil {
 		return nil, refusal
 	}
@@ -126,6 +128,9 @@ func (s *Service) verifyQueued(r *run) (allowed bool, err error) {
 		if given.Has(input.ContextType) {
 			types = append(types, input.ContextType)
 		}
+	}
+	if t.Terms.IsAnswer() {
+		types = append(types, protocol.AnswerType)
 	}
 	sent := arrivedContext{t.Payload, types, protocol.Raw(t.Payload).SHA256()}
 	request, denial := s.describe(t, capability, sent)

@@ -56,12 +56,11 @@ func (s *Service) Create(ctx context.Context, caller Caller, sub *Submission) (*
 	}
 	draft.Terms.Span = store.Span(s.opts.Tracer.Open(parentSpan))
 	p, err := s.makePlan(ctx, draft)
-	if err != nil {
-		return nil, err
-	}
-	err = s.admit(ctx, p, admit)
 	if err == nil {
-		return view(p.Delegation), nil
+		err = s.admit(ctx, p, admit)
+	}
+	if err == nil {
+		return s.view(p.Delegation), nil
 	}
 	// A simultaneous request with the same key may have been stored first.
 	if earlier, err := s.findRepeated(ctx, caller, admit, draft); earlier != nil || err != nil {

@@ -35,7 +35,7 @@ func (c *creation) stored() bool {
 // answer to the same question, or another replica's request with the same key.
 func (s *Service) mayAskBeforeCommit(d *store.Delegation, admit store.Admission) bool {
 	keyIsSafe := admit.IdempotencyKey == "" || !s.store.Shared()
-	return d.Parent == "" && keyIsSafe && s.store.Healthy()
+	return d.Parent == "" && !d.Terms.IsAnswer() && keyIsSafe && s.store.Healthy()
 }
 
 // lockKey makes the requests with one idempotency key take turns, so that the second finds the first one's delegation

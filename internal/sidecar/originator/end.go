@@ -19,7 +19,8 @@ const (
 	expiryPoll = time.Second
 )
 
-// Cancel ends a delegation as FAILED with the code CANCELLED, unless it has ended already, and returns it.
+// Cancel ends a delegation as FAILED with the code CANCELLED, unless it has ended already, and returns it. If it has
+// ended with a question that is still open, the question is cancelled.
 // Once Cancel has returned, no DELEGATE is sent for it.
 func (s *Service) Cancel(ctx context.Context, caller Caller, id protocol.ID) (*agentapi.Delegation, error) {
 	d, err := s.readBrief(ctx, caller, id)
@@ -27,7 +28,7 @@ func (s *Service) Cancel(ctx context.Context, caller Caller, id protocol.ID) (*a
 		return nil, err
 	}
 	cause := protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", s.opts.AppID)
-	if err := s.cancel(d, cause); err != nil {
+	if err := cmp.Or(s.cancel(d, cause), s.cancelQuestion(d)); err != nil {
 		return nil, err
 	}
 	return s.Wait(ctx, caller, id, 0)

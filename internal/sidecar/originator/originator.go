@@ -74,13 +74,14 @@ type Service struct {
 
 // Caller is the user of the local API: the app itself, or the agent that is working on Task.
 type Caller struct {
-	// Task is nil for the app. Otherwise the caller's delegations are that task's children, and it sees no others.
+	// Task is nil for the app. Otherwise the caller's delegations are that task's children. It sees no others,
+	// apart from those of the earlier turns of its conversation.
 	Task *store.Task
 	// Hold is charged for a large stored delegation before that is loaded for the caller; see NewHold.
 	Hold *httpx.Hold
 }
 
-func (c Caller) maySee(d *store.Delegation) bool { return c.Task == nil || d.Parent == c.Task.Ref }
+func (c Caller) maySee(d *store.Delegation) bool { return c.Task == nil || c.Task.Owns(d) }
 
 // New makes the service. Call Start before using it.
 func New(opts Options) *Service {

@@ -33,6 +33,8 @@ type draft struct {
 	parent  *store.Task
 	context scope.Context
 	request *Submission
+	// answer is set for the answer to a question. The context is then the one that was kept for it.
+	answer *scope.Scoped
 }
 
 // plan is a delegation that is ready to be stored. If it has a refusal, it is stored as REJECTED.
@@ -68,6 +70,7 @@ func (s *Service) newDraft(caller Caller, sub *Submission) (*draft, *protocol.Er
 		d.Originator = task.Originator
 		d.Parent = task.Ref
 		d.Terms.ParentDeadline = task.Deadline
+		d.Terms.ParentTurn = task.Terms.Turn
 		// Governance takes a child's user from the root.
 		d.Terms.UserID = ""
 	}
@@ -93,6 +96,13 @@ func (s *Service) checkForm(caller Caller, sub *Submission) *protocol.Error {
 
 // makePlan chooses the delegate and scopes the context for it. An error means that no delegation is to be stored.
 func (s *Service) makePlan(ctx context.Context, draft *draft) (plan, error) {
+	if draft.request.Continues != "" {
+		return s.planFollowUp(ctx, draft)
+	}
+	return s.planDraft(ctx, draft)
+}
+
+func (s *Service) planDraft(ctx context.Context, draft *draft) (plan, error) {
 	noDirectory := s.awaitPeers(ctx, draft.Delegate)
 	offers, refusal := s.candidates(ctx, draft)
 	if noDirectory != nil && refusal != nil && refusal.Code == protocol.CodeCapabilityNotFound {
@@ -118,7 +128,7 @@ func (s *Service) choose(ctx context.Context, draft *draft, offers []agentapi.Of
 	var best plan
 	for i, offer := range offers {
 		p := draft.planFor(offer)
-		if p.refusal != nil && draft.request.Lenient {
+		if p.refusal != nil && draft.request.Lenient && draft.answer == nil {
 			p = s.corrected(*draft, offer).planFor(offer)
 		}
 		if p.refusal != nil {
@@ -165,6 +175,9 @@ func (draft *draft) planFor(offer agentapi.Offer) plan {
 		d.Terms.TimeoutSeconds = max(async.Seconds(d.Deadline.Sub(d.CreatedAt)), 1)
 	}
 	scoped, refusal := draft.context.Scope(offer.ScopeInputs())
+	if refusal == nil && draft.answer != nil {
+		scoped = withAnswer(scoped, *draft.answer)
+	}
 	d.Withheld = scoped.Withheld
 	var facts protocol.Facts
 	if refusal == nil {

@@ -2,6 +2,7 @@ package originator
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"imdp/internal/client/agentapi"
@@ -49,9 +50,9 @@ func (s *Service) Follow(
 		}
 		left := time.Until(until)
 		if d.Status.Ended() || left <= 0 {
-			return view(d), nil
+			return s.view(d), nil
 		}
-		seen(view(d))
+		seen(s.view(d))
 		if s.store.Shared() {
 			timer.Reset(min(left, replicaPoll))
 		}
@@ -109,18 +110,23 @@ func errNoSuchDelegation() error {
 
 // List returns a page of the caller's delegations.
 func (s *Service) List(ctx context.Context, caller Caller, filter store.Filter) (*agentapi.DelegationPage, error) {
-	if caller.Task != nil {
+	if caller.Task != nil && filter.Conversation == "" {
 		filter.Parent = caller.Task.Ref
 	}
 	rows, next, err := s.store.Delegations(ctx, filter)
+	if len(rows) > 0 && !slices.ContainsFunc(rows, caller.maySee) {
+		// A cursor would show that someone else's conversation exists.
+		next = ""
+	}
+	rows = slices.DeleteFunc(rows, func(d *store.Delegation) bool { return !caller.maySee(d) })
 	page := &agentapi.DelegationPage{Delegations: make([]agentapi.Summary, len(rows)), NextCursor: next}
 	for i, d := range rows {
-		page.Delegations[i] = summary(d)
+		page.Delegations[i] = s.summary(d)
 	}
 	return page, err
 }
 
-func summary(d *store.Delegation) agentapi.Summary {
+func (s *Service) summary(d *store.Delegation) agentapi.Summary {
 	return agentapi.Summary{
 		DelegationID:    d.ID,
 		Originator:      d.Originator,
@@ -137,12 +143,16 @@ func summary(d *store.Delegation) agentapi.Summary {
 		CreatedAt:       d.CreatedAt,
 		Deadline:        d.Deadline,
 		EndedAt:         d.EndedAt,
+		ConversationID:  d.ConversationID(),
+		Continues:       d.Terms.Continues,
+		AnswerFor:       d.Terms.AnswerFor,
+		Question:        s.questionOf(d),
 	}
 }
 
-func view(d *store.Delegation) *agentapi.Delegation {
+func (s *Service) view(d *store.Delegation) *agentapi.Delegation {
 	return &agentapi.Delegation{
-		Summary:        summary(d),
+		Summary:        s.summary(d),
 		Result:         d.Result,
 		SubDelegations: d.SubDelegations,
 		Withheld:       d.Withheld,

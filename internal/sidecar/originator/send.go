@@ -158,7 +158,7 @@ func (t *try) delegate(ctx context.Context) error {
 		return t.withdraw(asAllowed(t.d), outcome)
 	}
 	if refusal := protocol.AsError(err); refusal != nil {
-		outcome := protocol.Rejected(refusal.Bounded())
+		outcome := protocol.Rejected(explainFollowUpRefusal(t.d, refusal).Bounded())
 		if suggestsOldManifest(refusal.Code) {
 			t.opts.Catalog.Invalidate(t.d.Delegate)
 			explainOldManifest(t.d, outcome.Error)
@@ -251,16 +251,17 @@ func (t *try) delegateMessage(capability *manifest.Capability, secondsLeft int) 
 		sources[i] = protocol.Source{
 			Provider:      t.opts.AppID,
 			ContextType:   contextType,
-			SchemaVersion: capability.Input(contextType).SchemaVersion,
+			SchemaVersion: capability.SchemaVersion(contextType),
 		}
 	}
 	return &protocol.Delegate{
-		Envelope:            protocol.NewEnvelope(protocol.TypeDelegate),
+		Envelope:            protocol.NewEnvelope(protocol.DelegateType(d.Terms.Continues)),
 		DelegationID:        d.ID,
 		Originator:          d.Originator,
 		Delegate:            d.Delegate,
 		CapabilityID:        d.CapabilityID,
 		DelegationDepth:     len(d.Chain()),
+		Continues:           d.Terms.Continues,
 		CallbackURL:         d.Terms.CallbackURL,
 		TimeoutSeconds:      secondsLeft,
 		MaxExecutionSeconds: new(min(secondsLeft, capability.MaxExecutionSeconds)),
@@ -279,6 +280,8 @@ func governanceRequest(d *store.Delegation, capability *manifest.Capability, fac
 	request.ContextTypes = d.Terms.ContextTypes
 	request.ContextSHA256 = d.Terms.ContextSHA256
 	request.Facts = facts
+	request.Continues = d.Terms.Continues
+	request.ConversationID = d.Terms.ConversationID
 	request.CanWait = true
 	request.MaxWaitSeconds = maxWaitSeconds(d)
 	request.TimeoutSeconds = d.Terms.TimeoutSeconds

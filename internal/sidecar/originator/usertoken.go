@@ -13,6 +13,7 @@ import (
 func (s *Service) keepUserToken(d *store.Delegation, token protocol.UserToken) {
 	if token != "" {
 		d.Terms.UserTokenSHA256 = protocol.Raw(token).SHA256()
+		d.Terms.UserSubjectSHA256 = protocol.Raw(token.ClaimedSubject()).SHA256()
 		d.SealedUserToken = s.opts.Governance.Seal(token, d.ID)
 	}
 }
@@ -66,7 +67,7 @@ func (s *Service) checkRefreshedToken(ctx context.Context, earlier *store.Delega
 		DelegationID:   draft.ID,
 		AppID:          draft.Originator,
 		Delegate:       cmp.Or(earlier.Delegate, draft.Originator),
-		CapabilityID:   draft.CapabilityID,
+		CapabilityID:   earlier.CapabilityID,
 		TimeoutSeconds: 1,
 		UserToken:      token,
 		DryRun:         true,

@@ -45,6 +45,8 @@ type Delegation struct {
 	Terms Terms
 	// Outcome has only its Status until the end.
 	protocol.Outcome
+	// Asked is zero unless the outcome has a question.
+	Asked QuestionState
 
 	Progress *protocol.Report
 	Withheld []string
@@ -68,13 +70,18 @@ type Terms struct {
 	UserTokenSHA256 string `json:"user_token,omitzero"`
 	// RequestSHA256 shows whether a request with the same Idempotency-Key is a repeat or a different request.
 	RequestSHA256 string `json:"request,omitzero"`
-	Span          Span   `json:"span,omitzero"`
+	// UserSubjectSHA256 identifies the subject that the user_token claims, which a follow-up must claim too.
+	UserSubjectSHA256 string `json:"subject,omitzero"`
+	Span              Span   `json:"span,omitzero"`
 	// TimeStartsAtAllow means that the caller gave no timeout, so a wait for approval moves the deadline, though never
 	// past ParentDeadline.
 	TimeStartsAtAllow bool      `json:"from_allow,omitzero"`
 	ParentDeadline    time.Time `json:"parent_deadline,omitzero"`
 	// Approval is set once governance has said that the delegation needs one.
 	Approval *agentapi.Approval `json:"approval,omitzero"`
+	Turn
+	// ParentTurn is that of the task that made this delegation.
+	ParentTurn Turn `json:"parent_turn,omitzero"`
 }
 
 // Span is a row's place in a trace, as two W3C traceparents.
@@ -89,19 +96,22 @@ func (d *Delegation) Chain() protocol.Chain { return d.ID.Chain(d.Originator) }
 const (
 	// delegationSize is the SQL for Delegation.Size. Neither database loads a value to find its length.
 	delegationSize = `CASE WHEN ended_at IS NULL THEN 0 ELSE length(outcome) + COALESCE(length(children), 0)
-		+ COALESCE(length(withheld), 0) + COALESCE(length(late), 0) + COALESCE(length(payload), 0) END`
+		+ COALESCE(length(withheld), 0) + COALESCE(length(late), 0) + COALESCE(length(` + resultData + `), 0) END`
+	// resultData leaves out the context that is kept for a question.
+	resultData = `CASE WHEN ended_at IS NOT NULL AND question_status IS NULL THEN payload END`
 
 	briefColumns = `seq, ref, originator, delegate, capability_id, COALESCE(parent, ''), status,
 		CASE WHEN waiting_for = 'governance' AND ask_at IS NOT NULL THEN 'approval' ELSE waiting_for END,
 		CASE WHEN ended_at IS NULL THEN allowed_at END, CASE WHEN ended_at IS NULL THEN notices ELSE 0 END,
 		CASE WHEN ended_at IS NULL THEN waiting_reason END, created_at, deadline, ended_at, send_at, tries,
-		COALESCE(record_owed, 0), result_sha256, late IS NOT NULL, ` + delegationSize + `, terms, outcome`
+		COALESCE(record_owed, 0), result_sha256, late IS NOT NULL, ` + delegationSize + `, terms, outcome,
+		` + questionColumns
 
 	selectBrief  = `SELECT ` + briefColumns + ` FROM delegations `
 	selectToSend = `SELECT ` + briefColumns + `, CASE WHEN ended_at IS NULL THEN payload END, user_token
 		FROM delegations `
 	selectComplete = `SELECT ` + briefColumns + `, children, progress, withheld, late,
-		CASE WHEN ended_at IS NOT NULL THEN payload END FROM delegations `
+		` + resultData + ` FROM delegations `
 )
 
 // briefTargets returns where to scan briefColumns, followed by the given targets.
@@ -111,6 +121,7 @@ func (d *Delegation) briefTargets(more ...any) []any {
 		(*string)(&d.Status), (*string)(&d.WaitingFor), moment{&d.AllowedAt}, &d.Notices, document{&d.WaitingReason},
 		moment{&d.CreatedAt}, moment{&d.Deadline}, moment{&d.EndedAt}, moment{&d.SendAt}, &d.Tries,
 		(*int)(&d.RecordOwed), &d.ResultSHA256, &d.HasLate, &d.Size, document{&d.Terms}, document{&d.Outcome},
+		(*string)(&d.Asked.Status), moment{&d.Asked.Until}, (*string)(&d.Asked.AnsweredBy),
 	}, more...)
 }
 
@@ -149,7 +160,7 @@ func (s *Store) DelegationBrief(ctx context.Context, id protocol.ID) (*Delegatio
 	return s.briefs.get(ctx, string(id))
 }
 
-// DelegationToSend is DelegationBrief plus the context, which is kept until the peer accepts it.
+// DelegationToSend is DelegationBrief plus the context, if the delegation is open.
 func (s *Store) DelegationToSend(ctx context.Context, id protocol.ID) (*Delegation, error) {
 	return first(sqldb.Select(s.db.Read(ctx), scanToSend, selectToSend+`WHERE ref = ?`, string(id)))
 }

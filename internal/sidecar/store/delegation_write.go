@@ -40,13 +40,13 @@ type Admission struct {
 func (s *Store) Create(d *Delegation, admit Admission) error {
 	var refusal, err error
 	notifies := d.Status.Ended() && s.notifiesEnds()
-	if d.Parent == "" && !notifies {
+	if d.Parent == "" && !notifies && !d.Terms.IsAnswer() {
 		refusal, err = s.insert(s.db, d, admit)
 		return cmp.Or(err, refusal)
 	}
 	err = s.db.Tx(func(tx sqldb.Tx) (err error) {
 		if d.Parent == "" {
-			refusal, err = s.insert(tx, d, admit)
+			refusal, err = s.insertInTx(tx, d, admit)
 		} else {
 			refusal, err = s.insertChild(tx, d, admit)
 		}
@@ -74,7 +74,7 @@ func (s *Store) insertChild(tx sqldb.Tx, d *Delegation, admit Admission) (refusa
 			"this task has made its %d sub-delegations (limits.max_children); finish it with what it has",
 			admit.MaxChildren), nil
 	}
-	refusal, err = s.insert(tx, d, admit)
+	refusal, err = s.insertInTx(tx, d, admit)
 	if refusal == nil {
 		tx.Queue(`UPDATE tasks SET children = children + 1 WHERE ref = ?`, string(d.Parent))
 	}
@@ -84,8 +84,8 @@ func (s *Store) insertChild(tx sqldb.Tx, d *Delegation, admit Admission) (refusa
 func (s *Store) insert(to execer, d *Delegation, admit Admission) (refusal, err error) {
 	const query = `INSERT INTO delegations (ref, originator, delegate, capability_id, parent, idempotency_key,
 			status, waiting_for, created_at, deadline, ended_at, lane, send_at, record_owed, recorder,
-			terms, outcome, withheld, payload, user_token)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`
+			terms, outcome, withheld, payload, user_token, conversation)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`
 	var outcome []byte
 	var recordOwed any
 	if d.Status.Ended() {
@@ -102,6 +102,7 @@ func (s *Store) insert(to execer, d *Delegation, admit Admission) (refusal, err 
 		string(d.Status), string(d.WaitingFor), millis(d.CreatedAt), millis(d.Deadline), millis(d.EndedAt),
 		cmp.Or(admit.Lane, d.Delegate), millis(d.SendAt), recordOwed, epoch,
 		protocol.Marshal(&d.Terms), outcome, jsonList(d.Withheld), []byte(d.Context), d.SealedUserToken,
+		nullable(string(d.Terms.ConversationID)),
 	))
 	if !stored {
 		return protocol.Errorf(protocol.CodeUnavailable,
@@ -146,10 +147,10 @@ func (s *Store) Postpone(id protocol.ID, waitingFor agentapi.WaitingFor, at time
 	return err
 }
 
-const setRunning = `UPDATE delegations SET status = 'RUNNING', waiting_for = '', send_at = NULL, payload = NULL,
-	user_token = NULL`
+// setRunning keeps the context, because the agent may ask a question.
+const setRunning = `UPDATE delegations SET status = 'RUNNING', waiting_for = '', send_at = NULL, user_token = NULL`
 
-// Accepted makes a PENDING delegation RUNNING, and deletes its context. It reports whether it did.
+// Accepted makes a PENDING delegation RUNNING, and reports whether it did.
 func (s *Store) Accepted(id protocol.ID) (bool, error) {
 	return changed(s.db.Exec(setRunning+`, waiting_reason = NULL WHERE ref = ? AND status = 'PENDING'`, string(id)))
 }
@@ -167,12 +168,12 @@ func (s *Store) Report(id protocol.ID, report *protocol.Report) (bool, error) {
 // d with the outcome, or nil if the delegation had already ended: the first end wins. One that waits for approval
 // owes no CANCEL, because its peer has never heard of it.
 func (s *Store) End(d *Delegation, outcome protocol.Outcome, owesCancel bool) (*Delegation, error) {
-	if !s.notifiesEnds() {
+	if !s.notifiesEnds() && !d.Terms.IsAnswer() {
 		return s.end(s.db, d, outcome, owesCancel)
 	}
 	var ended *Delegation
 	err := s.db.Tx(func(tx sqldb.Tx) (err error) {
-		if ended, err = s.end(tx, d, outcome, owesCancel); ended != nil {
+		if ended, err = s.endInTx(tx, d, outcome, owesCancel); ended != nil {
 			s.notifyEnd(tx, ended)
 		}
 		return err
@@ -214,14 +215,23 @@ func (s *Store) endIf(
 	d.Size = int64(len(briefJSON) + len(children) + len(data))
 
 	query := `UPDATE delegations SET status = ?, waiting_for = '', ended_at = ?, lane = ?, send_at = ?, tries = 0,
-		record_owed = ?, recorder = ?, result_sha256 = ?, outcome = ?, children = ?, payload = ?, user_token = NULL`
+		record_owed = ?, recorder = ?, result_sha256 = ?, outcome = ?, children = ?, user_token = NULL`
+	var kept any = data
+	if d.Question == nil {
+		query += `, payload = ?`
+	} else {
+		// A replica of the first release may have deleted the context, and the question is then expired.
+		query += `, question_status = 'open', question_until = CASE WHEN payload IS NOT NULL THEN CAST(? AS BIGINT) END`
+		d.Asked = QuestionState{Status: agentapi.QuestionOpen, Until: d.EndedAt.Add(protocol.QuestionLifetime)}
+		kept = millis(d.Asked.Until)
+	}
 	if freesKey(&outcome) {
 		query += `, idempotency_key = NULL`
 	}
 	epoch, _ := s.Epoch()
 	ended, err := changed(to.Exec(query+` WHERE ref = ?`+guard,
 		string(d.Status), millis(d.EndedAt), CancelLane(d.Delegate), millis(d.SendAt),
-		int(d.RecordOwed), epoch, d.ResultSHA256, briefJSON, children, data, string(d.ID)))
+		int(d.RecordOwed), epoch, d.ResultSHA256, briefJSON, children, kept, string(d.ID)))
 	if !ended {
 		return nil, err
 	}
@@ -265,6 +275,8 @@ func (d *Delegation) IsNews(late *protocol.Outcome) bool {
 // Late stores a result for a delegation that has ended, if IsNews holds, and reports whether it did. The status does
 // not change. If the result brings the first tokens, the delegation owes another RECORD.
 func (s *Store) Late(id protocol.ID, late protocol.Outcome) (news bool, err error) {
+	// The context is gone, so a late question cannot be answered.
+	late.Question = nil
 	epoch, _ := s.Epoch()
 	query := selectBrief + `WHERE ref = ? AND outcome IS NOT NULL` + s.db.ForUpdate()
 	err = s.db.Tx(func(tx sqldb.Tx) error {

@@ -13,7 +13,7 @@ import (
 const (
 	// maxScan bounds the rows that one page looks through, so that a filter which matches few rows is still quick.
 	maxScan = 20_000
-	// MaxPageBytes bounds the errors of one page's rows. The first row is returned whatever its size.
+	// MaxPageBytes bounds the errors and questions of one page's rows. The first row is returned whatever its size.
 	MaxPageBytes = 1 << 20
 )
 
@@ -24,8 +24,9 @@ type Filter struct {
 	Originator   string
 	CapabilityID string
 	Status       protocol.Status
-	// Parent applies to delegations only.
-	Parent TaskRef
+	// Parent and Conversation apply to delegations only.
+	Parent       TaskRef
+	Conversation protocol.ID
 	// Before is the cursor that the previous page returned. Zero starts at the newest row.
 	Before int64
 	Limit  int
@@ -33,13 +34,19 @@ type Filter struct {
 
 // listed is a row that can appear in a page.
 type listed interface {
-	// listing returns the row's position, and its error, which is the only part of a listed row that can be large.
-	listing() (seq int64, failure *protocol.Error)
+	// listing returns the row's position, and the size of the only parts of a listed row that can be large.
+	listing() (seq int64, size int)
 }
 
-func (d *Delegation) listing() (int64, *protocol.Error) { return d.Seq, d.Error }
+func (d *Delegation) listing() (int64, int) {
+	size := len(failureColumn(d.Error))
+	if d.Question != nil {
+		size += len(d.Question.Message) + len(d.Question.Schema)
+	}
+	return d.Seq, size
+}
 
-func (t *Task) listing() (int64, *protocol.Error) { return t.Seq, t.Failure }
+func (t *Task) listing() (int64, int) { return t.Seq, len(failureColumn(t.Failure)) }
 
 // errPageFull stops the query of a page.
 var errPageFull = errors.New("the page is full")
@@ -89,8 +96,8 @@ func page[T listed](
 	size := 0
 	err = read.Query(func(stored sqldb.Row) error {
 		row, err := scan(stored)
-		_, failure := row.listing()
-		size += len(failureColumn(failure))
+		_, rowSize := row.listing()
+		size += rowSize
 		if len(rows) == f.Limit || len(rows) > 0 && size > MaxPageBytes {
 			from, _ = rows[len(rows)-1].listing()
 			return errPageFull
@@ -111,6 +118,9 @@ func page[T listed](
 // which to compare and order rows, and the lowest seq to look at.
 func chooseIndex(f Filter, where *sqldb.Where) (seq string, from int64) {
 	switch {
+	case f.Conversation != "":
+		where.And(`(ref = ? OR conversation = ?)`, string(f.Conversation), string(f.Conversation))
+		return "seq + 0", 0
 	case f.Status != "" && !f.Status.Ended():
 		// Open rows are few and have their own index. The sum stops the planner from using the primary key instead.
 		where.And(`ended_at IS NULL`)

@@ -32,8 +32,12 @@ var expiringTables = []expiringTable{
 }
 
 // Purge deletes the rows that ended before cutoff, and then the contracts that are no longer used. The cutoff must
-// be derived from s.Now. Purge calls abandoned for each undelivered message of a deleted row.
+// be derived from s.Now. Purge calls abandoned for each undelivered message of a deleted row. A row stays for as
+// long as its question can be answered.
 func (s *Store) Purge(ctx context.Context, cutoff time.Time, abandoned func(Abandoned)) error {
+	if err := s.purgeQuestionContexts(ctx); err != nil {
+		return err
+	}
 	for _, table := range expiringTables {
 		if err := s.purgeTable(ctx, table, cutoff, abandoned); err != nil {
 			return err
@@ -49,7 +53,8 @@ func (s *Store) Purge(ctx context.Context, cutoff time.Time, abandoned func(Aban
 // cutoff. That way it needs no index on ended_at.
 func (s *Store) purgeTable(ctx context.Context, t expiringTable, cutoff time.Time, abandoned func(Abandoned)) error {
 	nextBatch := `SELECT COALESCE(MAX(seq), 0), MIN(created_at), MIN(ended_at)
-		FROM (SELECT seq, created_at, ended_at FROM ` + t.name + ` WHERE seq > ? ORDER BY seq LIMIT ?) AS batch`
+		FROM (SELECT seq, created_at, CASE WHEN question_until IS NULL THEN ended_at END AS ended_at
+			FROM ` + t.name + ` WHERE seq > ? ORDER BY seq LIMIT ?) AS batch`
 	var after int64
 	for {
 		var last int64
@@ -65,7 +70,7 @@ func (s *Store) purgeTable(ctx context.Context, t expiringTable, cutoff time.Tim
 			return err
 		}
 		if firstEnd.IsZero() || firstEnd.After(cutoff) {
-			// Waits for approval can outlast `retention`, and must not cost a write in every run.
+			// Waits for approval and for answers can outlast `retention`, and must not cost a write in every run.
 			after = last
 			continue
 		}
@@ -85,7 +90,7 @@ func (s *Store) deleteEnded(t expiringTable, after, last int64, cutoff time.Time
 	// A row with an undelivered message stays until its deadline. Until then the peer may resend its DELEGATE, which
 	// must find the row.
 	query := `DELETE FROM ` + t.name + `
-		WHERE seq > ? AND seq <= ? AND ended_at < ? AND (send_at IS NULL OR deadline < ?)
+		WHERE seq > ? AND seq <= ? AND ended_at < ? AND (send_at IS NULL OR deadline < ?) AND question_until IS NULL
 		RETURNING ref, send_at IS NOT NULL, ` + t.owesRecord
 	collect := func(row sqldb.Row) error {
 		var ref string

@@ -58,6 +58,8 @@ type Task struct {
 	// Payload is the context while the task is open, and the DELEGATE_RESULT after it has ended.
 	// Only WholeTask and Start read it.
 	Payload []byte
+	// AgentState is read with it. It is what the agent left in the turn before, until this task leaves another.
+	AgentState protocol.Raw
 }
 
 // TaskTerms are fixed when a DELEGATE is first answered.
@@ -70,6 +72,7 @@ type TaskTerms struct {
 	Span        Span                `json:"span,omitzero"`
 	// AcceptedBy is the epoch of the replica that accepted the task.
 	AcceptedBy int64 `json:"accepted_by,omitzero"`
+	Turn
 }
 
 // Chain lists the apps from the originator to the sender.
@@ -92,7 +95,7 @@ func ErrAttemptOver() *protocol.Error {
 const (
 	taskColumns = `seq, ref, originator, capability_id, state, status, failure, attempt, owner, answered = 1,
 		created_at, deadline, send_at, tries, terms, handle`
-	wholeTaskColumns = taskColumns + `, payload`
+	wholeTaskColumns = taskColumns + `, payload, agent_state`
 	selectTask       = `SELECT ` + taskColumns + ` FROM tasks `
 	selectWholeTask  = `SELECT ` + wholeTaskColumns + ` FROM tasks `
 	withAgent        = ` AND state IN ('started', 'detached')`
@@ -116,7 +119,7 @@ func scanTask(row sqldb.Row) (*Task, error) {
 
 func scanWholeTask(row sqldb.Row) (*Task, error) {
 	t := &Task{}
-	return t, row.Scan(append(t.columns(), &t.Payload)...)
+	return t, row.Scan(append(t.columns(), &t.Payload, (*[]byte)(&t.AgentState))...)
 }
 
 // Task reads one task without its payload. It returns nil if there is none.

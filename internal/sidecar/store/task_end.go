@@ -16,6 +16,9 @@ type Ending struct {
 	// Cause is for this sidecar's operator, and is not stored with a SUCCESS. If it is empty and the agent gave no
 	// answer, the stored cause stays.
 	Cause string
+	// State is stored for the next turn if ReplacesState is set, even if it is nil.
+	State         protocol.Raw
+	ReplacesState bool
 	// SendAt is when the result is due to be sent.
 	SendAt time.Time
 	// Seal builds the DELEGATE_RESULT from the task's children. It returns the outcome and the encoded message.
@@ -61,7 +64,7 @@ func (s *Store) EndTask(t *Task, e Ending) (ended *Task, cancelled []*Delegation
 		for i, child := range children {
 			if !child.Status.Ended() {
 				cause := protocol.Errorf(protocol.CodeCancelled, "the task that made this delegation has ended")
-				child, err = s.end(tx, child, protocol.Failed(cause), true)
+				child, err = s.endInTx(tx, child, protocol.Failed(cause), true)
 				if err != nil {
 					return err
 				}
@@ -110,8 +113,12 @@ func (s *Store) writeEnding(
 	}
 	const set = `state = 'ended', status = ?, failure = ?, answered = ?, ended_at = ?, send_at = ?, payload = ?,
 		cause = COALESCE(?, CASE WHEN ? = 0 THEN cause END)`
-	written, err := guard.update(to, t.Ref, set, string(t.Status), failureColumn(t.Failure), flag(t.Answered),
-		millis(s.Now()), millis(t.SendAt), message, causeColumn(e.Cause), flag(t.Answered))
+	args := []any{
+		string(t.Status), failureColumn(t.Failure), flag(t.Answered),
+		millis(s.Now()), millis(t.SendAt), message, causeColumn(e.Cause), flag(t.Answered),
+	}
+	moreSet, moreArgs := e.forNextTurn(outcome.Question, s.Now())
+	written, err := guard.update(to, t.Ref, set+moreSet, append(args, moreArgs...)...)
 	if !written {
 		return nil, err
 	}

@@ -14,19 +14,28 @@ import (
 const maxCauseLength = 8192
 
 // Admit stores the first answer to a DELEGATE: a task that is queued, started or refused.
-// It reports false if the id already has an answer.
+// It reports false if the id has another answer.
 func (s *Store) Admit(t *Task) (bool, error) {
+	if t.Terms.IsAnswer() && t.State != agentapi.TaskRefused {
+		return s.admitAnswer(t)
+	}
+	return insertTask(s.db, t)
+}
+
+func insertTask(to execer, t *Task) (bool, error) {
 	var endedAt time.Time
 	if t.State == agentapi.TaskRefused {
 		endedAt = t.CreatedAt
+		t.AgentState = nil
 	}
-	return changed(s.db.Exec(
+	return changed(to.Exec(
 		`INSERT INTO tasks (ref, originator, capability_id, state, status, attempt, owner,
-			created_at, deadline, turn, wake_at, ended_at, lane, terms, failure, verify_owed, payload)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, 0), ?) ON CONFLICT DO NOTHING`,
+			created_at, deadline, turn, wake_at, ended_at, lane, terms, failure, verify_owed, payload, agent_state)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, 0), ?, ?) ON CONFLICT DO NOTHING`,
 		string(t.Ref), t.Originator, t.CapabilityID, string(t.State), string(t.Status), t.Attempt, t.Owner,
 		millis(t.CreatedAt), millis(t.Deadline), t.CreatedAt.UnixMicro(), millis(t.Deadline), millis(endedAt),
 		t.Ref.Sender(), protocol.Marshal(&t.Terms), failureColumn(t.Failure), flag(t.OwesVerify), t.Payload,
+		[]byte(t.AgentState),
 	))
 }
 

@@ -19,7 +19,7 @@ const (
 )
 
 func (a *API) list(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
-	filter, refusal := listQuery(r, "delegate")
+	filter, refusal := listQuery(r, "delegate", "conversation_id")
 	if refusal != nil {
 		return refusal
 	}
@@ -66,9 +66,11 @@ func replyLarge(w http.ResponseWriter, r *http.Request, hold *httpx.Hold, room i
 	return nil
 }
 
-// listQuery reads the filters of a list. PeerParameter is the name of the filter for the other party.
-func listQuery(r *http.Request, peerParameter string) (store.Filter, *protocol.Error) {
-	query, refusal := httpx.Query(r, peerParameter, "originator", "capability_id", "status", "limit", "cursor")
+// listQuery reads the filters of a list. PeerParameter is the name of the filter for the other party, and more
+// are the filters that only this list has.
+func listQuery(r *http.Request, peerParameter string, more ...string) (store.Filter, *protocol.Error) {
+	known := append(more, peerParameter, "originator", "capability_id", "status", "limit", "cursor")
+	query, refusal := httpx.Query(r, known...)
 	limit, badLimit := httpx.QueryInt(query, "limit", defaultPageRows, 1, maxPageRows)
 	before, badCursor := httpx.QueryInt(query, "cursor", 0, 1, math.MaxInt64)
 	status := protocol.Status(strings.ToUpper(query.Get("status")))
@@ -80,6 +82,7 @@ func listQuery(r *http.Request, peerParameter string) (store.Filter, *protocol.E
 		Peer:         query.Get(peerParameter),
 		Originator:   query.Get("originator"),
 		CapabilityID: query.Get("capability_id"),
+		Conversation: protocol.ID(query.Get("conversation_id")),
 		Status:       status,
 		Before:       before,
 		Limit:        int(limit),
