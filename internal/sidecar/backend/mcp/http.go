@@ -23,6 +23,8 @@ const (
 // Later tasks reuse a session.
 type httpServer struct {
 	*endpoint
+	// idempotent means that the tool may be called again from its start, which lets an older server ask questions.
+	idempotent bool
 	// lastOpener is the way in which the last session was opened, or nil if it is not known what the server speaks.
 	lastOpener atomic.Pointer[opener]
 	closing    sync.WaitGroup
@@ -34,9 +36,9 @@ type httpServer struct {
 // opener opens a session with one transport and one handshake.
 type opener func(context.Context, *httpx.Hold) (*session, error)
 
-func newHTTPServer(run manifest.Run, opts backend.Options) *httpServer {
+func newHTTPServer(run manifest.Run, idempotent bool, opts backend.Options) *httpServer {
 	transport := httpx.NewOutbound(opts.TLS, backend.IdleTime, opts.Version)
-	return &httpServer{endpoint: &endpoint{run: run, opts: opts, transport: transport}}
+	return &httpServer{endpoint: &endpoint{run: run, opts: opts, transport: transport}, idempotent: idempotent}
 }
 
 func (h *httpServer) acquire(ctx context.Context, memory *httpx.Hold) (*session, error) {
@@ -115,8 +117,13 @@ func (h *httpServer) openSessionless(ctx context.Context, memory *httpx.Hold) (*
 	return s, nil
 }
 
+func (h *httpServer) initialize(s *session, ctx context.Context, memory *httpx.Hold) error {
+	s.replays = h.idempotent
+	return s.initialize(ctx, memory)
+}
+
 func (h *httpServer) openStreamable(ctx context.Context, memory *httpx.Hold) (*session, error) {
-	return openSession(ctx, h.newStreamable(), (*session).initialize, memory, h.opts)
+	return openSession(ctx, h.newStreamable(), h.initialize, memory, h.opts)
 }
 
 func (h *httpServer) openSSE(ctx context.Context, memory *httpx.Hold) (*session, error) {
@@ -124,7 +131,7 @@ func (h *httpServer) openSSE(ctx context.Context, memory *httpx.Hold) (*session,
 	if err != nil {
 		return nil, err
 	}
-	return openSession(ctx, c, (*session).initialize, memory, h.opts)
+	return openSession(ctx, c, h.initialize, memory, h.opts)
 }
 
 func (h *httpServer) takeIdle() *session {

@@ -295,12 +295,12 @@ func TestInputRequired(t *testing.T) {
 		case 4:
 			e.Pass()
 		default:
-			const question = `"inputRequests":{"q":{"method":"elicitation/create"}}`
+			const question = `"inputRequests":{"q":{"method":"roots/list"}}`
 			e.Answer(200, e.Response(`{"resultType":"input_required","requestState":"x",`+question+`}`))
 		}
 	}))
 	assert.Equal(t, exact, backendtest.Data(t, runner, exact))
-	backendtest.Fails(t, runner, `{}`, protocol.CodeAgentError, "nobody attends")
+	backendtest.Fails(t, runner, `{}`, protocol.CodeAgentError, `asked for "roots/list"`)
 	for _, want := range []string{"", "one", "one", "two", ""} {
 		assert.Equal(t, want, <-states)
 	}

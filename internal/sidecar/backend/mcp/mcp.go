@@ -17,6 +17,7 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/httpx"
+	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 )
 
@@ -51,7 +52,8 @@ type toolBackend struct {
 func New(capability *manifest.Capability, opts backend.Options) backend.Backend {
 	run := capability.Run
 	if run.MCP.URL != "" {
-		return &toolBackend{run, capability.OutputSchema(), newHTTPServer(run, opts), handshakeTime}
+		server := newHTTPServer(run, capability.Idempotent, opts)
+		return &toolBackend{run, capability.OutputSchema(), server, handshakeTime}
 	}
 	server := &stdioServer{run: run, opts: opts, group: async.NewGroup()}
 	return &toolBackend{run, capability.OutputSchema(), server, startTime}
@@ -80,10 +82,26 @@ func (b *toolBackend) withStderr(err error) error {
 	return err
 }
 
-// runTool calls the tool until it gives a result. A server may answer input_required with only a requestState.
-// That asks nothing of a person: it means "call again with this state", and the work continues from there.
+// runTool makes the call that a task asks for, unless the server has more questions that need answers first.
 func (b *toolBackend) runTool(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
-	arguments, err := backend.ContextValue(attempt.Task.Context, b.run.MCP.Arguments)
+	task := *attempt.Task
+	var answer protocol.Raw
+	if task.Continues != "" {
+		task.Context, answer = task.Context.CutMember(protocol.AnswerType)
+	}
+	earlier, err := interviewOf(task.State, answer)
+	if err != nil {
+		return nil, err
+	}
+	if len(earlier.Unanswered) > 0 {
+		next := earlier.ask()
+		next.Tokens = &protocol.Tokens{}
+		return next, nil
+	}
+	// The state is this back end's own, and the server gets its part as requestState.
+	task.State = nil
+
+	arguments, err := backend.ContextValue(task.Context, b.run.MCP.Arguments)
 	if err != nil {
 		return nil, err
 	}
@@ -92,30 +110,52 @@ func (b *toolBackend) runTool(ctx context.Context, attempt *backend.Attempt) (*a
 		return backend.ContextRefused("/"+b.run.MCP.Arguments, problem), nil
 	}
 	call := params{
-		Name:      b.run.MCP.Tool,
-		Arguments: arguments,
-		Meta:      meta{Task: backend.TaskMetadata(attempt.Task), Traceparent: attempt.Task.Traceparent},
+		Name:         b.run.MCP.Tool,
+		Arguments:    arguments,
+		RequestState: earlier.RequestState,
+		Meta:         meta{Task: backend.TaskMetadata(&task), Traceparent: task.Traceparent},
 	}
+	if !earlier.Replay {
+		call.InputResponses = earlier.Responses
+	}
+	return b.callUntilAnswered(ctx, attempt, call, earlier)
+}
+
+// callUntilAnswered calls the tool until it gives a result or asks a question. A server may answer input_required with
+// only a requestState. That asks nothing of the caller: it means "call again with this state".
+func (b *toolBackend) callUntilAnswered(
+	ctx context.Context, attempt *backend.Attempt, call params, earlier *interview,
+) (*agentapi.Answer, error) {
+	begun := false
 	for round := 1; ; round++ {
 		pause := async.Backoff(round)
 		var res *result
 		err := b.withSession(ctx, attempt.Memory, func(s *session) (err error) {
-			res, err = s.request(ctx, methodCallTool, call, attempt)
+			r := &request{memory: attempt.Memory, progress: attempt.Progress}
+			if s.replays {
+				r.elicit = earlier.replay
+			}
+			res, err = s.request(ctx, methodCallTool, call, r)
 			return err
 		})
-		if failure, failed := errors.AsType[backend.Failure](err); failed && call.RequestState != nil {
+		if failure, failed := errors.AsType[backend.Failure](err); failed && begun {
 			// A failed handshake says that no tokens were used, but the earlier rounds may have used some.
 			failure.Answer.Tokens = nil
 		}
 		unsent, isUnsent := errors.AsType[*backend.NotStarted](err)
+		interrupted, isInterrupted := errors.AsType[*interruption](err)
 		switch {
-		case isUnsent && call.RequestState != nil:
+		case isUnsent && begun:
 			// An earlier round began the work. A new attempt would begin it again, so only this round is repeated.
 			pause = max(pause, unsent.RetryAfter)
+		case isInterrupted:
+			return interrupted.question, nil
 		case err != nil:
 			return nil, err
 		case res.asksForAnotherRound():
+			begun = true
 			call.RequestState = res.RequestState
+			call.InputResponses = nil
 		default:
 			return res.answer(b.output), nil
 		}

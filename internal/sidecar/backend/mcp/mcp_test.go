@@ -137,9 +137,12 @@ func TestMCPFloodHarmsNoOtherCall(t *testing.T) {
 }
 
 func TestPingFromTheServerIsAnswered(t *testing.T) {
-	for _, name := range []string{"stdio", "sessions", "sse"} {
-		runner := backendtest.Open(t, mcpagent.ToolServers[name](t, "", "do"))
-		assert.Equal(t, `"pong"`, backendtest.Data(t, runner, `{"do":"ping"}`), name)
+	for name, run := range map[string]manifest.Run{
+		"stdio":    mcpagent.ToolOverStdio(t, "", "do", "2025-11-25"),
+		"sessions": mcpagent.ToolServers["sessions"](t, "", "do"),
+		"sse":      mcpagent.ToolServers["sse"](t, "", "do"),
+	} {
+		assert.Equal(t, `"pong"`, backendtest.Data(t, backendtest.Open(t, run), `{"do":"ping"}`), name)
 	}
 }
 

@@ -21,6 +21,7 @@ const (
 	methodCallTool    = "tools/call"
 	methodCancelled   = "notifications/cancelled"
 	methodProgress    = "notifications/progress"
+	methodElicit      = "elicitation/create"
 	methodPing        = "ping"
 )
 
@@ -30,7 +31,7 @@ type outgoing struct {
 	ID     protocol.Raw   `json:"id,omitzero"`
 	Method string         `json:"method,omitzero"`
 	Params params         `json:"params,omitzero"`
-	Result *struct{}      `json:"result,omitzero"`
+	Result protocol.Raw   `json:"result,omitzero"`
 	Error  *jsonrpc.Error `json:"error,omitzero"`
 	// revision is the agreed revision of MCP, which Streamable HTTP puts in a header. It is "" for `initialize`.
 	revision string
@@ -40,14 +41,15 @@ type outgoing struct {
 type params struct {
 	// initialize
 	ProtocolVersion string              `json:"protocolVersion,omitzero"`
-	Capabilities    *struct{}           `json:"capabilities,omitzero"`
+	Capabilities    protocol.Raw        `json:"capabilities,omitzero"`
 	ClientInfo      *mcp.Implementation `json:"clientInfo,omitzero"`
 	// tools/list
 	Cursor protocol.Raw `json:"cursor,omitzero"`
 	// tools/call
-	Name         string       `json:"name,omitzero"`
-	Arguments    protocol.Raw `json:"arguments,omitzero"`
-	RequestState protocol.Raw `json:"requestState,omitzero"`
+	Name           string                  `json:"name,omitzero"`
+	Arguments      protocol.Raw            `json:"arguments,omitzero"`
+	RequestState   protocol.Raw            `json:"requestState,omitzero"`
+	InputResponses map[string]elicitResult `json:"inputResponses,omitempty"`
 	// notifications/cancelled
 	RequestID protocol.Raw `json:"requestId,omitzero"`
 
@@ -58,7 +60,7 @@ type meta struct {
 	// A session without `initialize` repeats these three in every request.
 	ProtocolVersion string              `json:"io.modelcontextprotocol/protocolVersion,omitzero"`
 	ClientInfo      *mcp.Implementation `json:"io.modelcontextprotocol/clientInfo,omitzero"`
-	Capabilities    *struct{}           `json:"io.modelcontextprotocol/clientCapabilities,omitzero"`
+	Capabilities    protocol.Raw        `json:"io.modelcontextprotocol/clientCapabilities,omitzero"`
 
 	ProgressToken string         `json:"progressToken,omitzero"`
 	Traceparent   string         `json:"traceparent,omitzero"`
@@ -154,14 +156,14 @@ func (m *incoming) outcome() (*result, error) {
 	return m.Result, nil
 }
 
-// reply is the response to a request from the server. This client declares no capabilities, so it serves only ping.
+// reply is the response to a request from the server, other than an elicitation that can be passed on.
 func (m *incoming) reply() outgoing {
 	if m.Method == methodPing {
-		return outgoing{ID: m.ID, Result: &struct{}{}}
+		return outgoing{ID: m.ID, Result: protocol.Raw("{}")}
 	}
 	return outgoing{ID: m.ID, Error: &jsonrpc.Error{
 		Code:    jsonrpc.CodeMethodNotFound,
-		Message: "this client serves only ping: nobody attends a delegation",
+		Message: "this client does not serve that method",
 	}}
 }
 

@@ -14,6 +14,9 @@ import (
 	"imdp/internal/sidecar/backend"
 )
 
+// inputRequired is the type of a result that asks for the call to be made again, with more.
+const inputRequired = "input_required"
+
 // block is an item of a result's content. An image, a sound, a link or a binary resource has neither text.
 type block struct {
 	Text     protocol.Raw `json:"text"`
@@ -37,14 +40,17 @@ func isString(value protocol.Raw) bool { return jsontext.Value(value).Kind() == 
 
 // asksForAnotherRound reports whether the result of a tools/call wants no input, only the same call with its state.
 func (r *result) asksForAnotherRound() bool {
-	return r.ResultType == "input_required" && len(r.InputRequests) == 0 && r.RequestState != nil
+	return r.ResultType == inputRequired && len(r.InputRequests) == 0 && r.RequestState != nil
 }
 
 // answer turns the result of a tools/call into the answer of its task.
 func (r *result) answer(schema *scope.Schema) *agentapi.Answer {
+	if r.ResultType == inputRequired && len(r.InputRequests) > 0 {
+		return r.question()
+	}
 	if r.ResultType != "" && r.ResultType != "complete" {
 		return backend.Failed(protocol.CodeAgentError,
-			"the MCP tool answered %q and not a result; nobody attends a delegation to give it input",
+			"the MCP tool answered %q with neither a result nor a question",
 			protocol.Label(r.ResultType))
 	}
 	var blocks []block

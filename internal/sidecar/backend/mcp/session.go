@@ -25,6 +25,12 @@ const sessionlessRevision = "2026-07-28"
 // initializeRevisions are the revisions of MCP that begin with `initialize`, newest first.
 var initializeRevisions = []string{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"}
 
+// The capabilities that this client may declare.
+const (
+	noCapabilities = `{}`
+	takesForms     = `{"elicitation":{"form":{}}}`
+)
+
 // connection carries the messages of one session over one transport.
 type connection interface {
 	// call sends a request and waits for its response.
@@ -42,6 +48,9 @@ type request struct {
 	header   http.Header
 	memory   *httpx.Hold
 	progress func(agentapi.Progress)
+	// elicit answers an elicitation that the server sends during the request. Its error ends the request. It is nil
+	// unless the session has declared that capability.
+	elicit func(elicitation) (*elicitResult, error)
 }
 
 // session is a connection on which a revision of MCP is agreed. After the handshake it is safe for concurrent use.
@@ -50,6 +59,8 @@ type session struct {
 	opts       backend.Options
 	client     *mcp.Implementation
 	revision   string
+	// replays means that the server may send elicitations in the middle of a call. See interview.Replay.
+	replays bool
 	// headerSchema is the input schema of the capability's tool, if it may ask for arguments in headers.
 	headerSchema protocol.Raw
 	lastNumber   atomic.Int64
@@ -57,7 +68,7 @@ type session struct {
 	cancels sync.WaitGroup
 }
 
-// handshake is one of the two ways to begin a session: (*session).initialize or (*session).discover.
+// handshake is a way to begin a session, such as (*session).initialize or (*session).discover.
 type handshake func(*session, context.Context, *httpx.Hold) error
 
 // openSession shakes hands on a new connection, and closes the connection if that fails.
@@ -91,8 +102,15 @@ func handshakeError(initializeErr, discoverErr error) error {
 
 // initialize is the handshake of MCP up to 2025-11-25.
 func (s *session) initialize(ctx context.Context, memory *httpx.Hold) error {
-	offer := params{ProtocolVersion: initializeRevisions[0], Capabilities: &struct{}{}, ClientInfo: s.client}
-	res, err := s.request(ctx, methodInitialize, offer, &backend.Attempt{Memory: memory})
+	offer := params{
+		ProtocolVersion: initializeRevisions[0],
+		Capabilities:    protocol.Raw(noCapabilities),
+		ClientInfo:      s.client,
+	}
+	if s.replays {
+		offer.Capabilities = protocol.Raw(takesForms)
+	}
+	res, err := s.request(ctx, methodInitialize, offer, &request{memory: memory})
 	if err != nil {
 		return err
 	}
@@ -106,7 +124,7 @@ func (s *session) initialize(ctx context.Context, memory *httpx.Hold) error {
 // discover is the handshake of MCP 2026-07-28.
 func (s *session) discover(ctx context.Context, memory *httpx.Hold) error {
 	s.revision = sessionlessRevision
-	res, err := s.request(ctx, methodDiscover, params{}, &backend.Attempt{Memory: memory})
+	res, err := s.request(ctx, methodDiscover, params{}, &request{memory: memory})
 	if err != nil {
 		return err
 	}
@@ -126,15 +144,15 @@ func (s *session) message(method string, p params) outgoing {
 	if s.revision == sessionlessRevision {
 		p.Meta.ProtocolVersion = s.revision
 		p.Meta.ClientInfo = s.client
-		p.Meta.Capabilities = &struct{}{}
+		p.Meta.Capabilities = protocol.Raw(takesForms)
 	}
 	return outgoing{Method: method, Params: p, revision: s.revision}
 }
 
-// request sends a request and returns its result. It uses the attempt's Memory and Progress, which may be nil.
-// If ctx ends while the server has a tools/call, the server is told to stop.
-func (s *session) request(ctx context.Context, method string, p params, attempt *backend.Attempt) (*result, error) {
-	r := &request{number: s.lastNumber.Add(1), memory: attempt.Memory, progress: attempt.Progress}
+// request sends a request and returns its result. The caller may set r's memory, progress and elicit.
+// If ctx ends or a question interrupts while the server has a tools/call, the server is told to stop.
+func (s *session) request(ctx context.Context, method string, p params, r *request) (*result, error) {
+	r.number = s.lastNumber.Add(1)
 	id := strconv.FormatInt(r.number, 10)
 	if method == methodCallTool {
 		p.Meta.ProgressToken = id
@@ -148,7 +166,8 @@ func (s *session) request(ctx context.Context, method string, p params, attempt 
 	if errors.Is(err, httpx.ErrAnswerTooLarge) {
 		return nil, backend.Failure{Answer: backend.TooLarge(s.opts.MaxAnswer)}
 	}
-	if err != nil && ctx.Err() != nil && method == methodCallTool && !backend.IsNotStarted(err) {
+	_, interrupted := errors.AsType[*interruption](err)
+	if interrupted || err != nil && ctx.Err() != nil && method == methodCallTool && !backend.IsNotStarted(err) {
 		s.cancels.Go(func() {
 			ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), backend.CancelTime)
 			defer stop()
@@ -170,4 +189,14 @@ func (r *request) report(progress agentapi.Progress) {
 	if r.progress != nil {
 		r.progress(progress)
 	}
+}
+
+// reply returns the response to a request that the server has sent during r. An error ends r.
+func (r *request) reply(m *incoming) (outgoing, error) {
+	var asked elicitation
+	if m.Method != methodElicit || r.elicit == nil || protocol.Unmarshal(m.Params, &asked) != nil || !asked.isForm() {
+		return m.reply(), nil
+	}
+	response, err := r.elicit(asked)
+	return outgoing{ID: m.ID, Result: protocol.Marshal(response)}, err
 }

@@ -96,8 +96,15 @@ func (s *stdioServer) supervise(ctx context.Context, l *launch) {
 func (s *stdioServer) start(ctx context.Context, l *launch) error {
 	ctx, stop := context.WithTimeout(ctx, startTime)
 	defer stop()
+	err := s.open(ctx, l, (*session).negotiate)
+	if errors.Is(err, errGreetedTwice) {
+		err = s.open(ctx, l, (*session).discover)
+	}
+	if err == nil {
+		return nil
+	}
 	return backend.Handshake(ctx, func(ctx context.Context) error {
-		// Some older servers exit on any first message but `initialize`, so server/discover is tried second.
+		// Some older servers exit or hang on any first message but `initialize`, so these tries begin with that.
 		err := s.open(ctx, l, (*session).initialize)
 		if _, refused := errors.AsType[*refusal](err); refused {
 			err = handshakeError(err, s.open(ctx, l, (*session).discover))

@@ -72,7 +72,7 @@ func TestServerThatExitsAtStart(t *testing.T) {
 	assert.NotContains(t, answer.Error.Message, "No module")
 	assert.Equal(t, "No module named mcp", answer.Cause)
 	assert.Equal(t, &protocol.Tokens{}, answer.Tokens)
-	assert.Equal(t, 3, strings.Count(filetest.Read(t, filepath.Join(run.Dir, "starts")), "start"))
+	assert.Equal(t, 4, strings.Count(filetest.Read(t, filepath.Join(run.Dir, "starts")), "start"))
 
 	_, err := backendtest.Open(t, run).(backend.Describer).Describe(t.Context())
 	require.ErrorContains(t, err, "No module named mcp")

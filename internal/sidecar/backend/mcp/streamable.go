@@ -121,8 +121,12 @@ func (c *streamable) receive(ctx context.Context, r *request, data []byte) (*res
 		case m.Method == "" && (m.answers(r.number) || isOwnAnswer):
 			return m.outcome()
 		case m.Method != "" && m.ID != nil:
+			reply, err := r.reply(&m)
+			if err != nil {
+				return nil, err
+			}
 			// If the reply is lost, the server decides what becomes of the call.
-			_ = c.send(ctx, m.reply())
+			_ = c.send(ctx, reply)
 		default:
 			if number, progress := m.progress(); number == r.number {
 				r.report(progress)

@@ -56,7 +56,7 @@ func (s *session) listTools(ctx context.Context, memory *httpx.Hold) ([]tool, er
 	var cursor protocol.Raw
 	size := 0
 	for page := 0; page < maxPages && size < maxListSize; page++ {
-		res, err := s.request(ctx, methodListTools, params{Cursor: cursor}, &backend.Attempt{Memory: memory})
+		res, err := s.request(ctx, methodListTools, params{Cursor: cursor}, &request{memory: memory})
 		if err != nil {
 			return nil, err
 		}

@@ -91,6 +91,7 @@ func overStreamable(opts mcp.StreamableHTTPOptions) func(testing.TB, string, str
 type Exchange struct {
 	http.ResponseWriter `json:"-"`
 	Request             *http.Request `json:"-"`
+	Body                []byte        `json:"-"`
 
 	ID     json.RawMessage
 	Method string
@@ -104,7 +105,7 @@ func Intercept(next http.Handler, method string, handle func(*Exchange)) http.Ha
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		exchange := &Exchange{ResponseWriter: w, Request: r, next: next}
+		exchange := &Exchange{ResponseWriter: w, Request: r, Body: body, next: next}
 		_ = json.Unmarshal(body, exchange) // A GET has no message.
 		if method == "*" || exchange.Method == method {
 			handle(exchange)
