@@ -84,7 +84,7 @@ func TestAnEmptiedPolicyIsAWarning(t *testing.T) {
 
 func TestAWildcardRuleThatCannotWorkIsAWarning(t *testing.T) {
 	for _, c := range []struct{ file, old, with, want string }{
-		{"b.manifest.yaml", "max_tokens: 0", "consent_tier: 1", "at b: echo needs consent tier 1 and a has 0"},
+		{"b.manifest.yaml", "idempotent: true", "consent_tier: 1", "at b: echo needs consent tier 1 and a has 0"},
 		{"policy.yaml", "[echo]", "[ecko]", `no app offers ecko (did you mean "echo"?)`},
 	} {
 		dir := newMesh(t)

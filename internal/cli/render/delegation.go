@@ -40,6 +40,7 @@ func Task(w io.Writer, t *agentapi.TaskDetail) {
 	field(w, "  ", "id", string(t.DelegationID))
 	field(w, "  ", "originator", t.Originator)
 	field(w, "  ", "attempt", strconv.Itoa(t.Attempt))
+	metered(w, t.Metered)
 	errorFields(w, "  ", t.Error)
 	field(w, "  ", "cause", t.Cause)
 	if t.ResultOwed {

@@ -17,9 +17,9 @@ capabilities:
     output_context_type:
       context_type: reply
       schema_version: "1.0"
-    max_execution_seconds: 30
-    # What each delegation reserves from its originator's budget, until the agent reports its use.
-    max_tokens: 0
+    max_execution_seconds: 300
+    # Each task reserves the budget's default_max_tokens, which also caps its model calls. To set another figure:
+    # max_tokens: 50000
     # true lets interrupted work run again. Leave it out if the work has side effects.
     idempotent: true
     run:
