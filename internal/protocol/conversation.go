@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"slices"
 	"strings"
 	"time"
 )
@@ -70,6 +71,22 @@ func DelegateType(continues ID) MessageType {
 // OptionalID returns an error unless the field at path is empty or a valid id.
 func OptionalID(id ID, path string) *Error {
 	return Require(id == "" || id.Validate() == nil, path, "must be the id of a delegation")
+}
+
+// validateTurn checks the fields that place a request in a conversation. All turns have the same chain, so no app can
+// add a turn to the conversation of another.
+func (m *Request) validateTurn() *Error {
+	if m.Continues == "" && m.ConversationID == "" {
+		return nil
+	}
+	isTurn := func(id ID) bool {
+		return id.Validate() == nil && slices.Equal(id.Chain(m.AppID), m.DelegationID.Chain(m.AppID))
+	}
+	const problem = "must be the id of a delegation with the same originator and sender"
+	return First(
+		Require(isTurn(m.Continues), "/continues", problem),
+		Require(isTurn(m.ConversationID), "/conversation_id", problem),
+	)
 }
 
 // ErrQuestionAnswered is the error for a second answer.

@@ -204,9 +204,7 @@ func (m *Request) Validate(t MessageType) *Error {
 			"/user_token", "belongs only in the REQUEST of a root delegation"),
 		requireDigest(m.ContextSHA256, "/context_sha256"),
 		requireDigest(m.InputsSHA256, "/inputs_sha256"),
-		OptionalID(m.Continues, "/continues"),
-		OptionalID(m.ConversationID, "/conversation_id"),
-		Require((m.Continues == "") == (m.ConversationID == ""), "/conversation_id", "must be given with continues"),
+		m.validateTurn(),
 	)
 }
 

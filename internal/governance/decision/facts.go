@@ -13,6 +13,8 @@ import (
 // keepStated copies into a new delegation what its REQUEST states, so that it can be judged now and again later.
 func keepStated(d *ledger.Delegation, r *protocol.Request) {
 	d.Terms.InputsSHA256 = strings.ToLower(r.InputsSHA256)
+	d.Terms.Continues = r.Continues
+	d.Terms.ConversationID = r.ConversationID
 	d.Terms.Needs = &ledger.Needs{Models: r.Models, ConsentTier: r.ConsentTier, MaxTokens: r.MaxTokens}
 	if d.Facts = r.Facts; d.Facts != "" {
 		d.FactsSalt = rand.Text()

@@ -85,6 +85,9 @@ func (j *judge) appendDecision(
 	e.ContextSHA256 = strings.ToLower(r.ContextSHA256)
 	if r.MessageType == protocol.TypeRequest {
 		e.FactsSHA256 = d.FactsSHA256
+		if e.Reason == "" && d.Terms.Continues != "" {
+			e.Reason = "continues " + string(d.Terms.Continues)
+		}
 	}
 	j.Append(e)
 	return protocol.Ruling{Decision: decision}

@@ -87,6 +87,9 @@ func checkSameWork(d *ledger.Delegation, r *protocol.Request) *protocol.Decision
 	case d.ContextSHA256 != "" && !strings.EqualFold(d.ContextSHA256, r.ContextSHA256):
 		return deny(protocol.ReasonNotRequested,
 			"context_sha256 is not that of the ALLOW; the sender must send the context that it requested")
+	case d.Terms.Continues != r.Continues || d.Terms.ConversationID != r.ConversationID:
+		return deny(protocol.ReasonNotRequested,
+			"the ALLOW is for another place in a conversation; the sender must request the turn that it sends")
 	case r.TimeoutSeconds > statedTimeout(d):
 		// A shorter timeout agrees, because the delegate is sent the time that is left.
 		return deny(protocol.ReasonNotRequested,

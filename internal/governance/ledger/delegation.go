@@ -88,6 +88,9 @@ type Terms struct {
 	Fingerprint string `json:"f,omitzero"`
 	// ParentID is empty for a root.
 	ParentID protocol.ID `json:"p,omitzero"`
+	// Continues and ConversationID are empty for the first turn of a conversation.
+	Continues      protocol.ID `json:"co,omitzero"`
+	ConversationID protocol.ID `json:"cv,omitzero"`
 	// ContextTypes is sorted, without repeats.
 	ContextTypes []string `json:"c,omitempty"`
 	Models       []string `json:"m,omitempty"`
@@ -198,6 +201,7 @@ func (row loadedRow) write(tx sqldb.Tx) {
 	}
 	tx.Queue(insertDelegation, slices.Concat(state, fixed, d.decided())...)
 	d.writePersonal(tx)
+	d.writeConversation(tx)
 }
 
 // decided returns the values of the columns that rewriteDelegation sets.

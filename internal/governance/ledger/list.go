@@ -11,9 +11,9 @@ import (
 	"imdp/internal/protocol"
 )
 
-// endColumns maps each final status to the column of the usage table that counts it.
+// endColumns maps each final status to what counts it in the usage table.
 var endColumns = map[protocol.Status]string{
-	protocol.StatusSuccess: "success", protocol.StatusPartial: "partial", protocol.StatusFailed: "failed",
+	protocol.StatusSuccess: "success", protocol.StatusPartial: "partial", protocol.StatusFailed: "failed + questions",
 	protocol.StatusTimeout: "timeout", protocol.StatusRejected: "rejected", StatusExpired: "expired",
 }
 
@@ -80,7 +80,7 @@ func (s *Store) spansOf(ctx context.Context, f Filter, status protocol.Status) (
 	}
 	where := f.usageWhere()
 	if column, ended := endColumns[status]; ended {
-		where.And("a." + column + " > 0")
+		where.And(column + " > 0")
 	}
 	query := `SELECT min(a.first_seq), max(a.last_seq) FROM usage a` + where.SQL() + `GROUP BY a.hour ORDER BY 2 DESC`
 	return sqldb.Select(s.db.Read(ctx), func(row sqldb.Row) (within span, err error) {

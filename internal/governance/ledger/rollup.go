@@ -25,6 +25,8 @@ type Counts struct {
 	Reported    int64 `json:"reported_tokens"`
 	Assumed     int64 `json:"assumed_tokens"`
 	Metered     int64 `json:"metered_tokens"`
+	// Questions counts the delegations that ended FAILED by asking a question. Failed leaves them out.
+	Questions int64 `json:"questions,omitzero"`
 	// Verified counts the delegations whose user was verified, and VerifiedTokens is their share of all four kinds of
 	// tokens. The rest of a user's usage is only a caller's word.
 	Verified       int64 `json:"verified,omitzero"`
@@ -34,12 +36,14 @@ type Counts struct {
 // countColumns are the columns of the usage table for Counts.fields, in the same order.
 var countColumns = []string{
 	"delegations", "allowed", "denied", "success", "partial", "failed", "timeout", "rejected", "expired",
+	"questions",
 	"reserved", "reported", "assumed", "metered", "verified", "verified_tokens",
 }
 
-func (c *Counts) fields() [15]*int64 {
+func (c *Counts) fields() [16]*int64 {
 	return [...]*int64{
 		&c.Delegations, &c.Allowed, &c.Denied, &c.Success, &c.Partial, &c.Failed, &c.Timeout, &c.Rejected, &c.Expired,
+		&c.Questions,
 		&c.Reserved, &c.Reported, &c.Assumed, &c.Metered, &c.Verified, &c.VerifiedTokens,
 	}
 }
@@ -69,7 +73,8 @@ func countsOf(s *State) Counts {
 		Denied:      oneIf(s.Decision == protocol.Deny),
 		Success:     oneIf(s.Status == protocol.StatusSuccess),
 		Partial:     oneIf(s.Status == protocol.StatusPartial),
-		Failed:      oneIf(s.Status == protocol.StatusFailed),
+		Failed:      oneIf(s.Status == protocol.StatusFailed && !s.Asks()),
+		Questions:   oneIf(s.Asks()),
 		Timeout:     oneIf(s.Status == protocol.StatusTimeout),
 		Rejected:    oneIf(s.Status == protocol.StatusRejected),
 		Expired:     oneIf(s.Status == StatusExpired),

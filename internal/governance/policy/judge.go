@@ -34,6 +34,7 @@ func (r *Request) hop() rules.Hop {
 		To:           r.Delegate.ID,
 		Capability:   r.Capability.ID,
 		ContextTypes: r.ContextTypes,
+		HasFacts:     r.Facts != "",
 		ConsentTier:  r.ConsentTier,
 		Models:       r.Models,
 	}
@@ -61,7 +62,7 @@ type Verdict struct {
 	// Originator is the entry that gives the terms, and Models are those that the agent may use. A denial has neither.
 	Originator *Originator
 	Models     []string
-	// ReadFacts says that a condition read the facts or inputs_sha256, so the delegate must confirm them.
+	// ReadFacts says that the verdict depends on the facts or on inputs_sha256, so the delegate must confirm them.
 	ReadFacts bool
 }
 
@@ -96,6 +97,8 @@ func (p *Policy) Judge(r *Request) Verdict {
 		verdict.ReadFacts = e.ReadFacts()
 	}
 	if verdict.ReasonCode == "" {
+		// Which rules allow an answer depends on whether there are facts.
+		verdict.ReadFacts = verdict.ReadFacts || slices.Contains(r.ContextTypes, protocol.AnswerType)
 		verdict.Originator = o
 		verdict.Models = models
 	}
@@ -191,6 +194,12 @@ func explainMatch(r *Request, o *Originator, match rules.Match) Verdict {
 		return denial(match.Reason, "",
 			"no rule of %s allows %s; add one to its may_delegate", originator, r.describe())
 	case protocol.ReasonContextType:
+		if slices.Equal(match.Missing, []string{protocol.AnswerType}) {
+			return denial(match.Reason, match.RuleID,
+				`rule %s of %s does not allow answers to questions; add %s to its context_types `+
+					`("*" covers it only for a capability without facts)`,
+				match.RuleID, originator, protocol.AnswerType)
+		}
 		return denial(match.Reason, match.RuleID,
 			"rule %s of %s does not allow the context %s; "+
 				"add that to the rule's context_types, or leave it out of the context",

@@ -46,7 +46,7 @@ func NewMetrics() *Metrics {
 	r.MustRegister(collectors.NewGoCollector(), process)
 
 	status := closed("status", protocol.StatusSuccess, protocol.StatusPartial, protocol.StatusFailed,
-		protocol.StatusTimeout, protocol.StatusRejected)
+		protocol.StatusTimeout, protocol.StatusRejected, protocol.StatusInputRequired)
 	code := codeLabel()
 	question := closed("kind", protocol.TypeRequest, protocol.TypeVerify)
 
@@ -133,6 +133,10 @@ func (m *Metrics) TaskEnded(sender, capability string, status protocol.Status, c
 func (o outcomes) ended(peer, capability string, status protocol.Status, code protocol.Code, took time.Duration) {
 	if code == protocol.CodeCapabilityNotFound {
 		capability = otherValue // Names that do not exist must not use up the label's values.
+	}
+	if protocol.IsQuestion(status, code) {
+		// A question has a status of its own, so that no query for failures counts it.
+		status = protocol.StatusInputRequired
 	}
 	o.total.with(labelValues{peer, capability, string(status), string(code)}).Inc()
 	// Refusals take no time, so a burst of them would look as if the work had become faster.

@@ -143,7 +143,7 @@ func (t *Tracer) Close(s Span, e SpanEnd) {
 	}
 	ctx := context.WithValue(extract(s.Parent), storedIDs{}, self)
 	_, span := t.recorder.Start(ctx, e.Name, trace.WithTimestamp(e.Start), trace.WithAttributes(e.attributes()...))
-	if e.Code != "" {
+	if e.Code != "" && !protocol.IsQuestion(protocol.Status(e.Outcome), protocol.Code(e.Code)) {
 		span.SetStatus(codes.Error, validText(protocol.Label(e.Code)))
 	}
 	end := cmp.Or(e.End, time.Now())

@@ -23,13 +23,17 @@ const maxNearMisses = 8
 // Match checks a hop to a delegate's capability. Via is the app that sub-delegates, or "" for the first hop.
 // A single rule must allow all the context types: the types of two rules are not combined.
 func (s *Set) Match(via, to, capability string, contextTypes []string) Match {
+	return s.match(via, Hop{To: to, Capability: capability, ContextTypes: contextTypes})
+}
+
+func (s *Set) match(via string, hop Hop) Match {
 	var nearMisses []*protocol.Rule
-	for _, i := range s.naming(to, capability) {
+	for _, i := range s.naming(hop.To, hop.Capability) {
 		rule := &s.Rules[i]
 		if !AllowsVia(rule, via) {
 			continue
 		}
-		if coversAll(rule.ContextTypes, contextTypes) {
+		if hop.allowsAll(rule) {
 			return Match{RuleID: rule.ID}
 		}
 		if len(nearMisses) < maxNearMisses {
@@ -38,10 +42,7 @@ func (s *Set) Match(via, to, capability string, contextTypes []string) Match {
 	}
 	denial := Match{Reason: protocol.ReasonNoRule}
 	for i, rule := range nearMisses {
-		missing := slices.DeleteFunc(
-			slices.Clone(contextTypes),
-			func(t string) bool { return Covers(rule.ContextTypes, t) },
-		)
+		missing := slices.DeleteFunc(slices.Clone(hop.ContextTypes), func(t string) bool { return hop.allows(rule, t) })
 		if i == 0 || len(missing) < len(denial.Missing) {
 			denial = Match{RuleID: rule.ID, Reason: protocol.ReasonContextType, Missing: missing}
 		}
@@ -53,8 +54,7 @@ func (s *Set) Match(via, to, capability string, contextTypes []string) Match {
 func (s *Set) Allowing(via string, hop Hop) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for _, i := range s.naming(hop.To, hop.Capability) {
-			if rule := &s.Rules[i]; AllowsVia(rule, via) && coversAll(rule.ContextTypes, hop.ContextTypes) &&
-				!yield(i) {
+			if rule := &s.Rules[i]; AllowsVia(rule, via) && hop.allowsAll(rule) && !yield(i) {
 				return
 			}
 		}
@@ -76,8 +76,16 @@ func AllowsVia(r *protocol.Rule, via string) bool {
 	return r.Via == nil || via != "" && Covers(r.Via, via)
 }
 
-func coversAll(patterns, names []string) bool {
-	return !slices.ContainsFunc(names, func(name string) bool { return !Covers(patterns, name) })
+// allowsAll reports whether a rule allows every context type of the hop.
+func (h *Hop) allowsAll(rule *protocol.Rule) bool {
+	return !slices.ContainsFunc(h.ContextTypes, func(t string) bool { return !h.allows(rule, t) })
+}
+
+func (h *Hop) allows(rule *protocol.Rule, contextType string) bool {
+	if h.HasFacts && contextType == protocol.AnswerType {
+		return slices.Contains(rule.ContextTypes, contextType)
+	}
+	return Covers(rule.ContextTypes, contextType)
 }
 
 // Covers reports whether a list of a rule has a name, or the wildcard.

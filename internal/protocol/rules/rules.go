@@ -42,6 +42,9 @@ func NewSet(p protocol.Permissions) *Set {
 type Hop struct {
 	To, Capability string
 	ContextTypes   []string
+	// HasFacts means that a rule allows an answer only if it names that context type. An answer could change what was
+	// judged or approved by the facts.
+	HasFacts bool
 	// ConsentTier and Models are what the capability needs.
 	ConsentTier int
 	Models      []string
@@ -50,7 +53,7 @@ type Hop struct {
 // Judge applies the rules, the consent tier and the models to a hop. Via is the app that sub-delegates, or "" for the
 // first hop. If the hop is allowed, models are those that its agent may use.
 func (s *Set) Judge(via string, hop Hop) (match Match, models []string) {
-	match = s.Match(via, hop.To, hop.Capability, hop.ContextTypes)
+	match = s.match(via, hop)
 	models, anyModel := s.AllowedModels(hop.Models)
 	switch {
 	case match.Reason != "":

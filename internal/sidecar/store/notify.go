@@ -59,9 +59,13 @@ func endedEvent(d *Delegation) notify.Event {
 	if d.Delegate != "" {
 		text += " to " + notify.Quote(d.Delegate)
 	}
-	text += " ended " + string(d.Status)
-	if data.Code != "" {
-		text += ": " + notify.Quote(string(data.Code))
+	switch {
+	case d.Question != nil:
+		text += " ended with a question"
+	case data.Code != "":
+		text += " ended " + string(d.Status) + ": " + notify.Quote(string(data.Code))
+	default:
+		text += " ended " + string(d.Status)
 	}
 	if data.ReasonCode != "" {
 		text += " " + notify.Quote(string(data.ReasonCode))
