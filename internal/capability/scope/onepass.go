@@ -30,7 +30,7 @@ func (p *pruner) onePass(n *node, offset int) (end int) {
 	if declaresContents && !p.keepsAll {
 		p.value(p.shapeOf(n, raw), raw, offset)
 		p.needsValidation = true
-	} else if n != nil && !p.needsValidation {
+	} else if n != nil && !p.needsValidation && !n.acceptsEvery(kind) {
 		p.needsValidation = !p.validator.try(n, raw, nil)
 	}
 	return offset + len(raw)
@@ -95,6 +95,11 @@ func (p *pruner) onePassArray(n *node, offset int) (end int) {
 
 func within(count int, least, most *int) bool {
 	return (least == nil || count >= *least) && (most == nil || count <= *most)
+}
+
+// acceptsEvery reports whether the kind of a value is enough to show that it is valid.
+func (n *node) acceptsEvery(kind valueKind) bool {
+	return (n.kinds &^ n.asserts &^ n.inspects).has(kind) && !n.combines
 }
 
 // plainFor returns the one schema that says all that n says about an object or an array, if that schema needs to see

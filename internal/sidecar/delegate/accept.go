@@ -176,6 +176,7 @@ func (s *Service) checkAndAdmit(
 	} else {
 		// The agent has room, so one commit both accepts the task and starts it.
 		leaveQueue()
+		t.ContextNotStored = !capability.Idempotent
 		admitted, err = s.admitStarted(t, r, m.TakesResult)
 	}
 	if admitted.stored && s.rechecks.Load() != rechecks {

@@ -62,7 +62,6 @@ func (s *Service) attempt(r *run, t *store.Task) {
 	})
 	s.noteCallTime(r, time.Since(began), err == nil)
 	wasWaiting := stopWatching()
-	t.Payload = nil
 	if err != nil && work.name != "" && errors.Is(context.Cause(ctx), backend.ErrHandOver) {
 		if work.stored {
 			// The task stays started, and the process that takes it over resumes it.
@@ -83,6 +82,7 @@ func (s *Service) attempt(r *run, t *store.Task) {
 		retry(s.group.Context(), func() error { return s.requeue(t, store.AsOwner(t), false, err.Error()) })
 		return
 	}
+	t.Payload = nil
 	if wasWaiting && errors.Is(err, backend.ErrDetached) {
 		s.markTaken(r)
 	}

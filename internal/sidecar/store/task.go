@@ -58,6 +58,9 @@ type Task struct {
 	// Payload is the context while the task is open, and the DELEGATE_RESULT after it has ended.
 	// Only WholeTask and Start read it.
 	Payload []byte
+	// ContextNotStored is set for a task that starts as it is admitted, and that no other process would run again.
+	// Only its owner has the context, and stores it if the task has to be queued after all.
+	ContextNotStored bool
 	// AgentState is read with it. It is what the agent left in the turn before, until this task leaves another.
 	AgentState protocol.Raw
 }

@@ -23,6 +23,10 @@ func (s *Store) Admit(t *Task) (bool, error) {
 }
 
 func insertTask(to execer, t *Task) (bool, error) {
+	payload := t.Payload
+	if t.ContextNotStored {
+		payload = nil
+	}
 	var endedAt time.Time
 	if t.State == agentapi.TaskRefused {
 		endedAt = t.CreatedAt
@@ -34,7 +38,7 @@ func insertTask(to execer, t *Task) (bool, error) {
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULLIF(?, 0), ?, ?) ON CONFLICT DO NOTHING`,
 		string(t.Ref), t.Originator, t.CapabilityID, string(t.State), string(t.Status), t.Attempt, t.Owner,
 		millis(t.CreatedAt), millis(t.Deadline), t.CreatedAt.UnixMicro(), millis(t.Deadline), millis(endedAt),
-		t.Ref.Sender(), protocol.Marshal(&t.Terms), failureColumn(t.Failure), flag(t.OwesVerify), t.Payload,
+		t.Ref.Sender(), protocol.Marshal(&t.Terms), failureColumn(t.Failure), flag(t.OwesVerify), payload,
 		[]byte(t.AgentState),
 	))
 }
@@ -88,8 +92,13 @@ func (s *Store) Requeue(t *Task, guard Guard, began bool, cause string) (bool, e
 	if !began {
 		attempt--
 	}
-	const set = `state = 'queued', attempt = ?, owner = 0, turn = ?, wake_at = deadline, handle = NULL, cause = ?`
-	return guard.update(s.db, t.Ref, set, attempt, s.db.Time().UnixMicro(), causeColumn(cause))
+	var payload []byte
+	if t.ContextNotStored {
+		payload = t.Payload
+	}
+	const set = `state = 'queued', attempt = ?, owner = 0, turn = ?, wake_at = deadline, handle = NULL, cause = ?,
+		payload = COALESCE(?, payload)`
+	return guard.update(s.db, t.Ref, set, attempt, s.db.Time().UnixMicro(), causeColumn(cause), payload)
 }
 
 // Detach stores that the agent answered 202. The context needs to be kept only if the task may run again.
