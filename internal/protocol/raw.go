@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"iter"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -45,4 +46,32 @@ func (r Raw) CutMember(name string) (rest, value Raw) {
 		return append(r[:start:start], after...), member
 	}
 	return r, nil
+}
+
+// Numbers yields each number in the value, which must be valid JSON, as it was written.
+func (r Raw) Numbers() iter.Seq[Raw] {
+	return func(yield func(Raw) bool) {
+		// The decoder reads a bytes.Buffer in place.
+		decoder := jsontext.NewDecoder(bytes.NewBuffer(r), JSONOptions, jsontext.AllowDuplicateNames(true))
+		for {
+			if decoder.PeekKind() != '0' {
+				if _, err := decoder.ReadToken(); err != nil {
+					return
+				}
+			} else if number, err := decoder.ReadValue(); err != nil || !yield(Raw(number)) {
+				return
+			}
+		}
+	}
+}
+
+// Replace returns a copy of a message with another value in the place of old, which Unmarshal has decoded from it. It
+// returns the message itself if old is nil, or if Unmarshal had to repair the message and so decoded a copy.
+func Replace(message []byte, old, with Raw) []byte {
+	for at := 0; at < len(message) && old != nil; at++ {
+		if &message[at] == &old[0] {
+			return slices.Concat(message[:at], with, message[at+len(old):])
+		}
+	}
+	return message
 }
