@@ -17,6 +17,7 @@ import (
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/account"
+	a2aapi "imdp/internal/sidecar/api/a2a"
 	localapi "imdp/internal/sidecar/api/local"
 	mcpapi "imdp/internal/sidecar/api/mcp"
 	peerapi "imdp/internal/sidecar/api/peer"
@@ -193,7 +194,7 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 	return nil
 }
 
-// localRouter serves the local API and the MCP server.
+// localRouter serves the local API, the MCP server and the A2A agents.
 func (s *sidecar) localRouter() http.Handler {
 	router, guarded := s.LocalRouter()
 	api := &localapi.API{
@@ -214,6 +215,13 @@ func (s *sidecar) localRouter() http.Handler {
 		Log:        s.Log,
 	})
 	guarded.Method(http.MethodPost, "/mcp", s.mcp)
+	a2aapi.Mount(guarded, a2aapi.Options{
+		Originator: s.originator,
+		Caller:     api.Caller,
+		Bodies:     api.Bodies,
+		LocalURL:   s.LocalURL,
+		Log:        s.Log,
+	})
 	return router
 }
 

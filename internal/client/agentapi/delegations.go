@@ -94,6 +94,8 @@ type Summary struct {
 	// ConversationID is the id of the conversation's first turn, which may be this one.
 	ConversationID protocol.ID `json:"conversation_id,omitzero"`
 	Continues      protocol.ID `json:"continues,omitzero"`
+	// Session is the contextId that an A2A client chose for the conversation. Only the A2A server shows it.
+	Session string `json:"-"`
 	// AnswerFor marks a turn that carries an answer. It is the last turn before it that was not an answer: the one
 	// whose work the questions and answers since then belong to.
 	AnswerFor protocol.ID `json:"answer_for,omitzero"`

@@ -20,6 +20,8 @@ type Submission struct {
 	Traceparent    string
 	// Lenient asks for a language model's mistakes to be corrected if the context is not valid as it stands.
 	Lenient bool
+	// Session is the caller's own name for a new conversation. Its follow-ups inherit it; see TurnsOfSession.
+	Session string
 }
 
 // Create makes a delegation, and returns once it is stored. A request that is refused also makes a delegation, which
@@ -29,6 +31,7 @@ func (s *Service) Create(ctx context.Context, caller Caller, sub *Submission) (*
 	if malformed != nil {
 		return nil, malformed
 	}
+	draft.Terms.Session = sub.Session
 	admit := store.Admission{MaxChildren: s.opts.Limits.MaxChildren}
 	parentSpan := sub.Traceparent
 	if task := caller.Task; task != nil {
@@ -36,8 +39,7 @@ func (s *Service) Create(ctx context.Context, caller Caller, sub *Submission) (*
 		parentSpan = cmp.Or(parentSpan, task.Terms.Span.Self)
 	}
 	if sub.IdempotencyKey != "" {
-		// Each task has its own set of keys.
-		admit.IdempotencyKey = string(draft.Parent) + "\n" + sub.IdempotencyKey
+		admit.IdempotencyKey = caller.scopedKey(sub.IdempotencyKey)
 		draft.Terms.RequestSHA256 = requestDigest(sub.Request)
 	}
 	unlock, err := s.lockKey(ctx, admit.IdempotencyKey)

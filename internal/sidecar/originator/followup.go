@@ -24,6 +24,7 @@ func (s *Service) planFollowUp(ctx context.Context, given *draft) (plan, error) 
 	draft := *given
 	draft.Delegate = earlier.Delegate
 	draft.CapabilityID = earlier.CapabilityID
+	draft.Terms.Session = earlier.Terms.Session
 	draft.Terms.Turn = earlier.Terms.Next(earlier.ID, request.Answer != nil)
 	if request.Answer != nil {
 		if draft.answer, err = s.scopeAnswer(request, earlier); err != nil {

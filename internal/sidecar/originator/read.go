@@ -144,6 +144,7 @@ func (s *Service) summary(d *store.Delegation) agentapi.Summary {
 		Deadline:        d.Deadline,
 		EndedAt:         d.EndedAt,
 		ConversationID:  d.ConversationID(),
+		Session:         d.Terms.Session,
 		Continues:       d.Terms.Continues,
 		AnswerFor:       d.Terms.AnswerFor,
 		Question:        s.questionOf(d),

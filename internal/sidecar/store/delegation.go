@@ -80,6 +80,8 @@ type Terms struct {
 	// Approval is set once governance has said that the delegation needs one.
 	Approval *agentapi.Approval `json:"approval,omitzero"`
 	Turn
+	// Session is the name that the caller gave to the conversation, if any.
+	Session string `json:"session,omitzero"`
 	// ParentTurn is that of the task that made this delegation.
 	ParentTurn Turn `json:"parent_turn,omitzero"`
 }
