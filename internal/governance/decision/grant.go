@@ -12,6 +12,9 @@ import (
 var ErrGrantLive = protocol.Errorf(protocol.CodeOverloaded,
 	"the grant of this delegation can still start its work; send the record again in a moment").RetryAfter(1)
 
+// StartedUnderGrant ends the reason in the audit entry of a VERIFY that was denied after its work had begun.
+const StartedUnderGrant = "the work had started under a grant"
+
 // grant returns a sealed grant for a new ALLOW that needed no approval, or "" if it gets none.
 func (j *judge) grant(d *ledger.Delegation, r *protocol.Request) string {
 	// At depth 2, only a VERIFY can tell whether the parent is still open.
@@ -60,5 +63,10 @@ func (j *judge) verifyGranted(signer string, d *ledger.Delegation, r *protocol.R
 	confirmed.ContextSHA256 = d.ContextSHA256
 	confirmed.InputsSHA256 = d.Terms.InputsSHA256
 	j.noteInputs(d, &confirmed)
-	return j.appendDecision(signer, &confirmed, d, decision)
+	logged := *decision
+	if decision.Decision == protocol.Deny {
+		logged.Reason += "; " + StartedUnderGrant
+	}
+	j.appendDecision(signer, &confirmed, d, &logged)
+	return protocol.Ruling{Decision: decision}
 }

@@ -33,6 +33,7 @@ import (
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/signing"
 	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/issuertest"
 )
@@ -141,6 +142,7 @@ func (w *world) start() *server {
 		Log:         log,
 		KnownApp:    func(appID string) bool { return slices.Contains(apps, appID) },
 		Clock:       w.now,
+		KeyOf:       func(appID string) signing.Key { return signing.Key(keyOf(appID)[0]) },
 		RefusalRate: w.refusalRate,
 	})
 	var parties []*signedhttp.Party

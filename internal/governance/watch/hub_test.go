@@ -88,7 +88,9 @@ func (f *fixture) sendRecord(appID string) {
 	}
 	verifier.Mount(router, signedhttp.Route{
 		Kind: protocol.TypeRecord, Method: http.MethodPost, Path: protocol.PathRecord,
-		Handle: func(context.Context, signedhttp.Message) (httpx.Answer, error) { return nothingNew, nil },
+		Handle: func(context.Context, signedhttp.Message) (httpx.Answer, error) {
+			return httpx.Answer{Status: http.StatusOK}, nil
+		},
 	})
 	client := signedhttp.Client{Self: appID, MaxAnswer: 1 << 10}
 	client.Transport = meshtest.RoundTripFunc(func(r *http.Request) (*http.Response, error) {

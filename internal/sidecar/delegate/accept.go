@@ -35,7 +35,7 @@ func (s *Service) Accept(ctx context.Context, m Arrival) (result []byte, refusal
 	}
 	s.confirmResults(m.Sender.AppID, m.StoredResults)
 	waiting, refusal, err := s.accept(ctx, m)
-	return waiting.wait(ctx), refusal, err
+	return s.awaitResult(ctx, waiting), refusal, err
 }
 
 func (s *Service) accept(ctx context.Context, m Arrival) (waiting *reply, refusal *protocol.Error, err error) {

@@ -60,7 +60,7 @@ func (s *Service) attempt(r *run, t *store.Task) {
 		},
 		CancelLater: func() { work.cancelLater = true },
 	})
-	s.noteCallTime(r, time.Since(began), err == nil)
+	s.noteQuick(r.lane, err == nil && time.Since(began) < replyWait)
 	wasWaiting := stopWatching()
 	if err != nil && work.name != "" && errors.Is(context.Cause(ctx), backend.ErrHandOver) {
 		if work.stored {

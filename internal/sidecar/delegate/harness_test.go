@@ -141,6 +141,8 @@ func (w *world) start() {
 		NewBackend:        func(*manifest.Capability) backend.Backend { return fakeBackend{w} },
 		ChildrenCancelled: func([]*store.Delegation) {},
 		WatchedFor:        w.watchedFor,
+		GovernanceTime:    func() (time.Time, bool) { return time.Now().Add(governanceAhead), true },
+		Retention:         time.Hour,
 		Metrics:           telemetry.NewMetrics(),
 		Tracer:            &telemetry.Tracer{},
 		Log:               zerolog.New(w),

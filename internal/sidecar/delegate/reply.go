@@ -20,6 +20,7 @@ const (
 // reply is the answer to a DELEGATE while it waits for the task's result. It saves the round trip of the callback.
 // A nil *reply is an answer that does not wait.
 type reply struct {
+	lane *lane
 	// result passes on the encoded DELEGATE_RESULT, or nil if that goes to the callback.
 	result chan []byte
 	// over is closed when the answer waits no longer.
@@ -32,20 +33,20 @@ func (s *Service) expectQuickResult(r *run) *reply {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.lane.quick {
-		r.reply = &reply{result: make(chan []byte), over: make(chan struct{})}
+		r.reply = &reply{lane: r.lane, result: make(chan []byte), over: make(chan struct{})}
 	}
 	return r.reply
 }
 
-// noteCallTime notes whether a call to the agent gave its answer in time for a reply.
-func (s *Service) noteCallTime(r *run, took time.Duration, answered bool) {
+// noteQuick notes whether a call to the agent gave its answer in time for a reply.
+func (s *Service) noteQuick(l *lane, quick bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r.lane.quick = answered && took < replyWait
+	l.quick = quick
 }
 
-// wait returns the result, or nil if the answer is a 202.
-func (w *reply) wait(ctx context.Context) []byte {
+// awaitResult returns the result, or nil if the answer is a 202.
+func (s *Service) awaitResult(ctx context.Context, w *reply) []byte {
 	if w == nil {
 		return nil
 	}
@@ -56,6 +57,7 @@ func (w *reply) wait(ctx context.Context) []byte {
 	case result := <-w.result:
 		return result
 	case <-timer.C:
+		s.noteQuick(w.lane, false)
 	case <-ctx.Done():
 	}
 	return nil

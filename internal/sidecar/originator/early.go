@@ -14,6 +14,10 @@ import (
 // settleTime bounds the wait for this app's own RECORDs. Governance postpones one for protocol.GrantLife at most.
 const settleTime = protocol.GrantLife + time.Second
 
+// maxEarlyTimeout is the longest timeout, in seconds, of a delegation whose REQUEST leaves before its commit. If the
+// process dies between the two, the ALLOW holds its reservation until that time has passed.
+const maxEarlyTimeout = 600
+
 // creation is the commit that stores a new delegation. The first REQUEST of a root is sent during it.
 type creation struct {
 	done chan struct{}
@@ -35,7 +39,8 @@ func (c *creation) stored() bool {
 // answer to the same question, or another replica's request with the same key.
 func (s *Service) mayAskBeforeCommit(d *store.Delegation, admit store.Admission) bool {
 	keyIsSafe := admit.IdempotencyKey == "" || !s.store.Shared()
-	return d.Parent == "" && !d.Terms.IsAnswer() && keyIsSafe && s.store.Healthy()
+	return d.Parent == "" && !d.Terms.IsAnswer() && keyIsSafe && d.Terms.TimeoutSeconds <= maxEarlyTimeout &&
+		s.store.Healthy()
 }
 
 // lockKey makes the requests with one idempotency key take turns, so that the second finds the first one's delegation

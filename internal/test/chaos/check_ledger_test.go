@@ -1,7 +1,10 @@
 package chaos
 
 import (
+	"strings"
+
 	"imdp/internal/governance/audit"
+	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
 )
@@ -47,7 +50,11 @@ func accountsOf(entries []audit.Entry) map[protocol.ID]*account {
 		case audit.EventRequest:
 			a.allowed, a.request = allow, entry
 		case audit.EventVerify:
-			a.verified = a.verified || allow
+			// The VERIFY of work that began under a grant comes late, when governance may have stopped that work.
+			a.verified = a.verified || allow || strings.HasSuffix(entry.Reason, decision.StartedUnderGrant)
+			if entry.Settlement == audit.Assumed {
+				a.charge = entry
+			}
 		case audit.EventRecord:
 			a.record, a.charge = entry, entry
 		case audit.EventCancel:
@@ -65,8 +72,22 @@ func (c complaints) checkLedger(e *evidence) {
 	for _, s := range e.starts {
 		c.unless(accounts[s.id] != nil && accounts[s.id].allowed && accounts[s.id].verified, ungoverned, "%s", s.id)
 	}
-	for id := range accounts {
-		c.unless(e.delegations[id] != nil, lost, "governance knows %s, and its sender does not", id)
+	for id, a := range accounts {
+		if e.delegations[id] != nil {
+			continue
+		}
+		// The REQUEST of a root leaves during its commit. If that never happens, the ALLOW must start and cost nothing.
+		unused := id.Root() == id && !a.verified && a.charge.Tokens == 0 && e.tasks[id].Attempt == 0
+		c.unless(unused, lost, "governance knows %s, and its sender does not", id)
+		sum := usage[a.request.Originator]
+		sum.Delegations++
+		if stillOpen := a.allowed && a.charge.Event == ""; stillOpen {
+			sum.Reserved += a.request.Tokens
+			if a.request.Time >= audit.Time(e.day) {
+				spent[a.request.Originator] += a.request.Tokens
+			}
+		}
+		usage[a.request.Originator] = sum
 	}
 	for id, d := range e.delegations {
 		a := accounts[id]
@@ -112,7 +133,8 @@ func (c complaints) checkLedger(e *evidence) {
 	}
 	for _, app := range apps {
 		got, want := e.usage[app], usage[app]
-		balanced := got.Delegations == want.Delegations && got.Reserved == 0 && got.Reported == want.Reported &&
+		balanced := got.Delegations == want.Delegations && got.Reserved == want.Reserved &&
+			got.Reported == want.Reported &&
 			got.Assumed == want.Assumed
 		c.unless(balanced, unbalanced, "the usage of %s is %+v, and its delegations add up to %+v", app, got, want)
 		c.unless(e.spent[app] == spent[app], unbalanced, "the budget of %s has lost %d, and its delegations cost %d",

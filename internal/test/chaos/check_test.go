@@ -56,7 +56,9 @@ func check(e *evidence) complaints {
 	c.unless(len(e.owed) == 0, leftOwed, "%q", e.owed)
 	for id, task := range e.tasks {
 		c.unless(task.Status.Ended() && !task.ResultOwed, leftOwed, "task %s is %s", id, task.State)
-		c.unless(e.delegations[id] != nil, lost, "the sender of task %s does not know it", id)
+		// An order to stop leaves a refusal, even for a delegation whose sender died before storing it.
+		known := e.delegations[id] != nil || task.State == agentapi.TaskRefused
+		c.unless(known, lost, "the sender of task %s does not know it", id)
 	}
 	return c
 }
