@@ -12,8 +12,14 @@ const (
 	PathMeter             = "/aigp/v1/meter"
 )
 
-// CodeBudgetExhausted refuses a model call that does not fit in what is left of its task's max_tokens.
-const CodeBudgetExhausted Code = "BUDGET_EXHAUSTED"
+// The codes of a model call that gets no answer from a model.
+const (
+	// CodeBudgetExhausted refuses a call that does not fit in what is left of its task's max_tokens.
+	CodeBudgetExhausted   Code = "BUDGET_EXHAUSTED"
+	CodeModelNotAllowed   Code = "MODEL_NOT_ALLOWED"
+	CodeFeatureNotAllowed Code = "FEATURE_NOT_ALLOWED"
+	CodeProviderFailed    Code = "PROVIDER_FAILED"
+)
 
 // MaxMeteredModels is the most entries in a Metered.
 const MaxMeteredModels = 32

@@ -25,6 +25,7 @@ import (
 	"imdp/internal/sidecar/delegate"
 	"imdp/internal/sidecar/discovery"
 	"imdp/internal/sidecar/govclient"
+	"imdp/internal/sidecar/modelclient"
 	"imdp/internal/sidecar/originator"
 	"imdp/internal/sidecar/peerclient"
 	"imdp/internal/sidecar/store"
@@ -69,6 +70,7 @@ type sidecar struct {
 	originator        *originator.Service
 	delegate          *delegate.Service
 	accounts          *account.Service
+	gateways          *modelclient.Client
 	mcp               *mcpapi.Handler
 }
 
@@ -171,6 +173,7 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 	}
 	s.accounts = account.New(account.Options{Store: s.store, Governance: governance, Metrics: s.Metrics, Log: s.Log})
 	s.OnClose(s.accounts.Close)
+	s.gateways = s.newModelClient(tlsConfig)
 	s.delegate = delegate.New(delegate.Options{
 		AppID:             c.AppID,
 		LocalURL:          c.Local.PublicURL,
@@ -207,6 +210,7 @@ func (s *sidecar) localRouter() http.Handler {
 		Log:            s.Log,
 	}
 	api.Mount(guarded)
+	s.mountModels(guarded, api)
 	s.mcp = mcpapi.NewHandler(mcpapi.Options{
 		Originator: s.originator,
 		Caller:     api.Caller,
@@ -244,6 +248,7 @@ func (s *sidecar) revision(files sidecarFiles) *daemon.Revision {
 		Fixed:  map[string]string{"public_url": c.PublicURL},
 		Apply: func() {
 			s.watch.Configure(c)
+			s.gateways.Configure(c.ModelGateways)
 			s.delegate.SetModelGateways(c.ModelGateways)
 			s.delegate.SetManifest(files.manifest)
 		},

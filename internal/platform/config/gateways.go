@@ -28,15 +28,18 @@ type ModelFeature string
 
 // The features that are refused by default.
 const (
-	FeatureBackground    ModelFeature = "background"
-	FeatureChoices       ModelFeature = "n"
-	FeatureProviderTools ModelFeature = "provider_tools"
-	FeatureFallbacks     ModelFeature = "fallbacks"
-	FeatureCompaction    ModelFeature = "compaction"
-	FeaturePremiumTiers  ModelFeature = "premium_tiers"
-	FeatureStoredState   ModelFeature = "stored_state"
-	// FeatureOtherFields covers the top-level fields that the vendor's API does not have, such as a gateway's own.
-	FeatureOtherFields ModelFeature = "other_fields"
+	FeatureBackground       ModelFeature = "background"
+	FeatureChoices          ModelFeature = "n"
+	FeatureProviderTools    ModelFeature = "provider_tools"
+	FeatureFallbacks        ModelFeature = "fallbacks"
+	FeatureCompaction       ModelFeature = "compaction"
+	FeaturePremiumTiers     ModelFeature = "premium_tiers"
+	FeaturePreviousResponse ModelFeature = "previous_response_id"
+	FeatureConversation     ModelFeature = "conversation"
+	// FeatureStoredState covers whatever else a request can name that the provider has stored, such as a file.
+	FeatureStoredState ModelFeature = "stored_state"
+	// FeatureOverrides covers the fields by which a gateway lets its caller choose another server, model or limit.
+	FeatureOverrides ModelFeature = "overrides"
 )
 
 // ModelGateway is an entry of `model_gateways`: a provider, or a gateway in front of providers.
@@ -93,8 +96,8 @@ func (l *loader) modelGateway(v yamlfile.Value) ModelGateway {
 	for _, feature := range v.Get("allow").List() {
 		g.Allow = append(g.Allow, ModelFeature(feature.Required("name a feature").OneOf(
 			string(FeatureBackground), string(FeatureChoices), string(FeatureProviderTools), string(FeatureFallbacks),
-			string(FeatureCompaction), string(FeaturePremiumTiers), string(FeatureStoredState),
-			string(FeatureOtherFields),
+			string(FeatureCompaction), string(FeaturePremiumTiers), string(FeaturePreviousResponse),
+			string(FeatureConversation), string(FeatureStoredState), string(FeatureOverrides),
 		)))
 	}
 	return g

@@ -154,22 +154,27 @@ func (a Answer) SendHeld(w http.ResponseWriter, hold *Hold) {
 	_ = hold.Write(w, a.Body)
 }
 
-// Refuse answers a request with err, even if its body has not been read. Many clients send their whole body
+// Refuse answers a request with err, even if its body has not been read.
+func Refuse(w http.ResponseWriter, r *http.Request, err *protocol.Error) {
+	Failure(err).SendEarly(w, r)
+}
+
+// SendEarly writes the answer to a request whose body may not have been read. Many clients send their whole body
 // before they read the answer, and would see only a broken pipe. So the rest of the body is read and discarded
 // until the read timeout.
-func Refuse(w http.ResponseWriter, r *http.Request, err *protocol.Error) {
-	if StatusOf(err) == http.StatusUnauthorized && w.Header().Get(HeaderChallenge) == "" {
+func (a Answer) SendEarly(w http.ResponseWriter, r *http.Request) {
+	if a.Status == http.StatusUnauthorized && w.Header().Get(HeaderChallenge) == "" {
 		w.Header().Set(HeaderChallenge, "Bearer")
 	}
 	if r.Body == http.NoBody {
-		Failure(err).Send(w)
+		a.Send(w)
 		return
 	}
 	// What is left of the body must never be taken for the next request.
 	w.Header().Set("Connection", "close")
 	control := http.NewResponseController(w)
 	discard := r.Header.Get("Expect") == "" && control.EnableFullDuplex() == nil
-	Failure(err).Send(w)
+	a.Send(w)
 	if discard && control.Flush() == nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}

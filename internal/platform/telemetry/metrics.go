@@ -21,6 +21,7 @@ type Metrics struct {
 	authFailures, shed, abandoned, retries *counters
 	approvals                              *counters
 	approvalWait                           *histograms
+	models                                 modelMetrics
 	reloadFailed                           *prometheus.GaugeVec
 }
 
@@ -52,6 +53,7 @@ func NewMetrics() *Metrics {
 
 	m := &Metrics{
 		registry: r,
+		models:   newModelMetrics(r),
 		delegations: outcomes{
 			total: newCounters(r, "imdp_delegations_total", "Delegations by this app that have ended.",
 				open("delegate"), open("capability"), status, code),

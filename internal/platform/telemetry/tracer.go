@@ -48,6 +48,8 @@ type SpanEnd struct {
 	End              time.Time
 	DelegationID     protocol.ID
 	Peer, Capability string
+	// Model is the policy's name for the model of a metered call.
+	Model string
 	// Outcome is a status or a verdict.
 	Outcome string
 	// Code is an error or reason code. If it is set, the span is marked as an error.
@@ -163,6 +165,7 @@ func (e SpanEnd) attributes() []attribute.KeyValue {
 	add("imdp.delegation_id", string(e.DelegationID))
 	add("imdp.peer", protocol.Label(e.Peer))
 	add("imdp.capability", protocol.Label(e.Capability))
+	add("imdp.model", e.Model)
 	add("imdp.outcome", protocol.Label(e.Outcome))
 	add("error.type", protocol.Label(e.Code))
 	return attrs

@@ -73,6 +73,12 @@ func (a *API) Caller(ctx context.Context, token string) (originator.Caller, erro
 	return a.identify(ctx, token, appOrRunningTask)
 }
 
+// RunningTask returns the task that a token belongs to. It refuses the app's token, and that of an attempt that is over.
+func (a *API) RunningTask(ctx context.Context, token string) (*store.Task, error) {
+	caller, err := a.identify(ctx, token, runningTaskOnly)
+	return caller.Task, err
+}
+
 func (a *API) identify(ctx context.Context, token string, may access) (caller originator.Caller, err error) {
 	if !a.IsAppToken(token) {
 		caller.Task, err = a.Delegate.Authenticate(ctx, token)
