@@ -3,7 +3,7 @@
 # The originator's entry holds for its whole chain, sub-delegations included.
 #
 #   consent_tier   the highest tier of capability that it may use
-#   models         the models that agents may use on its behalf
+#   models         the models that agents may use on its behalf; a sidecar's `model_gateways` enforces them
 #   budget, rate   tokens and delegations per window; leave one out for no limit
 #   may_delegate   its rules. With `via: [APP]`, a rule is only for sub-delegations by APP.
 #

@@ -13,10 +13,6 @@ local:
   listen: {local}
   token: file:keys/{app}.token
 
-# To meter the agent's model calls, name a provider here, and add `small` to the callers' `models` in the policy.
-# model_gateways:
-#   - {api: openai, url: "http://127.0.0.1:4000/v1", key: "env:LLM_KEY", models: {small: PROVIDER_MODEL}}
-
 {identity}governance:
   url: {governance_url}
   {governance_keys}
