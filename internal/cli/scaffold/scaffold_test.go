@@ -158,7 +158,7 @@ func TestAnAppWhoseConfigWasLostKeepsItsIdentity(t *testing.T) {
 
 func TestAddingAnAppToSharedSecretsKeepsEveryLine(t *testing.T) {
 	dir := filetest.SharedSecretMesh(t)
-	filetest.Replace(t, filepath.Join(dir, "policy.yaml"), "tokens: 1000000", "tokens:   5")
+	filetest.Replace(t, filepath.Join(dir, "policy.yaml"), "tokens: 1000000", "tokens:   50000")
 	filetest.Replace(t, filepath.Join(dir, "b.yaml"), "127.0.0.1:8712", "127.0.0.1:8703 # mine")
 	a := filetest.Read(t, filepath.Join(dir, "a.yaml"))
 	require.NoError(t, os.Remove(filepath.Join(dir, "a.yaml")))

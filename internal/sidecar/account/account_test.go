@@ -163,7 +163,7 @@ func TestOutputIsCappedAndCallsAreRefusedOnceAllIsSpent(t *testing.T) {
 		last := p.reserve(task, ask(100, 4096))
 		assert.EqualValues(t, 300, last.Output)
 		last.Close()
-		assert.Contains(t, p.refusal(task, account.Ask{}).Message, "has spent its max_tokens of 1000")
+		assert.Contains(t, p.refusal(task, ask(1, 1)).Message, "has spent its max_tokens of 1000")
 	})
 }
 
