@@ -26,7 +26,7 @@ import (
 // reconnectPause is the wait between two tries to reach an agent that has a task of ours.
 const reconnectPause = 250 * time.Millisecond
 
-// Backend runs the tasks of one capability. It is also a backend.Resumer and a backend.Describer.
+// Backend runs the tasks of one capability. It is also a backend.Resumer, Waiter and Describer.
 type Backend struct {
 	run       manifest.Run
 	schema    *scope.Schema
@@ -53,11 +53,15 @@ func (b *Backend) Run(ctx context.Context, attempt *backend.Attempt) (*agentapi.
 }
 
 func (b *Backend) start(ctx context.Context, attempt *backend.Attempt) (*agentapi.Answer, error) {
+	earlier, err := b.earlierTurnOf(attempt.Task)
+	if err != nil {
+		return nil, err
+	}
 	client, err := b.connect(ctx, attempt.Memory)
 	if err != nil {
 		return nil, err
 	}
-	request, err := client.newMessage(attempt.Task)
+	request, err := client.newMessage(attempt.Task, earlier)
 	if err != nil {
 		return nil, err
 	}
@@ -65,6 +69,7 @@ func (b *Backend) start(ctx context.Context, attempt *backend.Attempt) (*agentap
 		return nil, &backend.NotStarted{Cause: ctx.Err()}
 	}
 	call := newCall(client, attempt)
+	call.task.continueFrom(earlier)
 	// A task may come back with the request in its history.
 	call.maxReply += int64(len(request))
 	return call.finish(ctx, call.start(ctx, request))
@@ -80,6 +85,11 @@ func (b *Backend) Resume(ctx context.Context, attempt *backend.Attempt, handle s
 		}
 		return nil, backend.RedactError(b.run, err)
 	}
+	// The handle has shown that the agent is the same. A resumed task has no context that would tell whether it is an
+	// answer, but only an answer has the same A2A task as the turn before it.
+	earlier, _ := b.earlierTurnOf(attempt.Task)
+	earlier.isAnswer = earlier.Handle == handle
+	call.task.continueFrom(earlier)
 	answer, err := call.finish(ctx, nil)
 	return backend.Conclude(b.run, answer, err)
 }

@@ -53,8 +53,12 @@ func newCall(client *client, attempt *backend.Attempt) *call {
 		attempt:  attempt,
 		endpoint: client.endpoints[0],
 		maxReply: limit,
-		task:     task{maxSize: limit, legacyREST: client.legacy && client.rest},
-		named:    make(chan struct{}),
+		task: task{
+			maxSize:    limit,
+			legacyREST: client.legacy && client.rest,
+			streamed:   output{write: attempt.Output},
+		},
+		named: make(chan struct{}),
 	}
 }
 
@@ -82,6 +86,8 @@ func (c *call) start(ctx context.Context, request []byte) error {
 	switch {
 	case backend.IsFailure(err):
 		return err
+	case c.task.earlier.isAnswer && c.task.id == "" && errors.Is(err, errTaskLost):
+		return backend.SetupFault("the A2A agent no longer knows the task that asked the question")
 	case c.task.id != "" || c.task.stopped():
 		// A broken stream loses nothing, because the task can be polled.
 		return nil
@@ -230,11 +236,14 @@ func (c *call) reportProgress() {
 }
 
 // finish follows the task until it stops, unless err says that the start failed. A task that is left unfinished is
-// cancelled, except when another process is going to resume it.
+// cancelled, unless it has asked a question or another process is going to resume it.
 func (c *call) finish(ctx context.Context, err error) (*agentapi.Answer, error) {
 	defer c.saving.Wait()
 	if err == nil {
 		err = c.poll(ctx)
+	}
+	if err == nil && c.task.state == sdk.TaskStateCompleted {
+		err = c.fetchEarlierArtifacts(ctx)
 	}
 	if err == nil && c.task.state == sdk.TaskStateCompleted {
 		err = c.fetchHistoryIfNeeded(ctx)
@@ -242,7 +251,8 @@ func (c *call) finish(ctx context.Context, err error) (*agentapi.Answer, error) 
 	b := c.client.backend
 	handedOver := errors.Is(context.Cause(ctx), backend.ErrHandOver) && !backend.IsFailure(err) && err != nil &&
 		!c.handleTooLong
-	if c.task.id != "" && !c.task.state.Terminal() && !handedOver && !errors.Is(err, errTaskLost) {
+	awaitsAnswer := err == nil && c.asks() && (ctx.Err() == nil || errors.Is(context.Cause(ctx), backend.ErrHandOver))
+	if c.task.id != "" && !c.task.state.Terminal() && !handedOver && !awaitsAnswer && !errors.Is(err, errTaskLost) {
 		b.abandon(ctx, c.attempt, c.cancel)
 	}
 	if failure, failed := errors.AsType[backend.Failure](err); failed && c.task.id != "" {
@@ -254,7 +264,10 @@ func (c *call) finish(ctx context.Context, err error) (*agentapi.Answer, error) 
 		b.cached.CompareAndSwap(c.client, nil)
 		return nil, err
 	}
-	return c.task.answer(b.schema), nil
+	if c.polled {
+		c.task.streamed.catchUp(&c.task)
+	}
+	return c.answer(), nil
 }
 
 // taskParams names a task to GetTask and CancelTask.

@@ -52,9 +52,10 @@ type event struct {
 // object has the fields of a task, a message and both updates. Those that are set tell which of them it is. Lists
 // stay undecoded, so that each item can be counted against the limits before the next is read.
 type object struct {
-	ID     string  `json:"id"`
-	TaskID string  `json:"taskId"`
-	Status *status `json:"status"`
+	ID        string  `json:"id"`
+	TaskID    string  `json:"taskId"`
+	ContextID string  `json:"contextId"`
+	Status    *status `json:"status"`
 	// These are a task's.
 	Artifacts protocol.Raw `json:"artifacts"`
 	History   protocol.Raw `json:"history"`
@@ -66,8 +67,9 @@ type object struct {
 }
 
 type status struct {
-	State   string  `json:"state"`
-	Message message `json:"message"`
+	State     string       `json:"state"`
+	Message   message      `json:"message"`
+	Timestamp protocol.Raw `json:"timestamp"`
 }
 
 // state spells the state as 1.0 does. Version 0.3 has "input-required" or TASK_STATE_CANCELLED, for example.
@@ -78,6 +80,7 @@ func (s *status) state() sdk.TaskState {
 }
 
 type message struct {
+	ID    protocol.Raw `json:"messageId"`
 	Role  string       `json:"role"`
 	Parts protocol.Raw `json:"parts"`
 	// Content is the name of Parts in HTTP+JSON of 0.3.

@@ -20,10 +20,12 @@ import (
 type messageRequest struct {
 	Tenant  string `json:"tenant,omitzero"`
 	Message struct {
-		Kind  string        `json:"kind,omitzero"`
-		ID    string        `json:"messageId"`
-		Role  string        `json:"role"`
-		Parts []requestPart `json:"parts,omitzero"`
+		Kind      string        `json:"kind,omitzero"`
+		ID        string        `json:"messageId"`
+		TaskID    string        `json:"taskId,omitzero"`
+		ContextID string        `json:"contextId,omitzero"`
+		Role      string        `json:"role"`
+		Parts     []requestPart `json:"parts,omitzero"`
 		// Content is the name of Parts in HTTP+JSON of 0.3.
 		Content []requestPart `json:"content,omitzero"`
 	} `json:"message"`
@@ -45,14 +47,16 @@ type requestPart struct {
 	MediaType string       `json:"mediaType,omitzero"`
 }
 
-// newMessage makes the body of the request that starts a task.
-func (c *client) newMessage(task *agentapi.Task) ([]byte, error) {
-	content, isData, err := c.content(task.Context)
+// newMessage makes the body of the request that starts a task, or that answers its question.
+func (c *client) newMessage(task *agentapi.Task, earlier earlierTurn) ([]byte, error) {
+	content, isData, err := c.content(task)
 	if err != nil {
 		return nil, err
 	}
 	request := messageRequest{Metadata: map[string]jsontext.Value{backend.TaskKey: backend.TaskMetadata(task)}}
 	request.Message.ID = fmt.Sprintf("%s/%s/%d", task.Originator, task.DelegationID, task.Attempt)
+	request.Message.TaskID = earlier.taskID
+	request.Message.ContextID = earlier.ContextID
 	request.Message.Role = string(sdk.MessageRoleUser)
 	parts := []requestPart{c.partWithHole(isData)}
 	// Without a stream we ask for an answer at once. It names the task, which could otherwise not be cancelled.
@@ -92,9 +96,13 @@ func (c *client) partWithHole(isData bool) requestPart {
 
 // content chooses what the message holds. The value goes as data if the agent takes data and would get it unchanged.
 // Otherwise it goes as text: a string as it is, and any other value as its JSON.
-func (c *client) content(context protocol.Raw) (content protocol.Raw, isData bool, err error) {
+func (c *client) content(task *agentapi.Task) (content protocol.Raw, isData bool, err error) {
 	contextType := c.backend.run.A2A.Message
-	value, err := backend.ContextValue(context, contextType)
+	if task.Answer() != nil {
+		// The agent's task has the rest of the context already.
+		contextType = protocol.AnswerType
+	}
+	value, err := backend.ContextValue(task.Context, contextType)
 	if err != nil {
 		return nil, false, err
 	}

@@ -21,8 +21,15 @@ type task struct {
 	// replySize is the size of the reply that is being taken in.
 	replySize int
 
-	id    string
-	state sdk.TaskState
+	earlier earlierTurn
+	// answered is the fingerprint of the question that this turn answers, until the agent has moved on from it.
+	answered string
+
+	id        string
+	contextID string
+	state     sdk.TaskState
+	// asked is the fingerprint of the status, if that is a question.
+	asked string
 	// said is the message of the newest status. lastWords is the newest earlier message that could be an answer.
 	said      partList
 	lastWords partList
@@ -30,6 +37,14 @@ type task struct {
 	artifacts    []*partList
 	artifactByID map[string]*partList
 	artifactSize int64
+	streamed     output
+}
+
+func (t *task) continueFrom(earlier earlierTurn) {
+	t.earlier = earlier
+	if earlier.isAnswer {
+		t.answered = earlier.Asked
+	}
 }
 
 // stopped reports whether the task will not go on by itself.
@@ -43,6 +58,7 @@ func (t *task) size() int64 { return t.artifactSize + t.said.size + t.lastWords.
 // apply takes in what the agent has sent in a reply of the given size. Its error is or wraps a backend.Failure.
 func (t *task) apply(o *object, replySize int) error {
 	t.replySize = replySize
+	t.contextID = cmp.Or(t.contextID, o.ContextID)
 	switch {
 	case o.Artifact != nil:
 		t.id = cmp.Or(t.id, o.TaskID)
@@ -63,7 +79,7 @@ func (t *task) apply(o *object, replySize int) error {
 // applyStatus takes in a status update or a whole task.
 func (t *task) applyStatus(o *object) error {
 	status := cmp.Or(o.Status, &status{})
-	t.state = status.state()
+	t.setState(status, o.ID != "")
 	// A task that lists no artifacts does not take back those that were streamed.
 	replaced := false
 	err := forEach("artifacts", o.Artifacts, func(artifact *wireArtifact) error {
@@ -75,16 +91,35 @@ func (t *task) applyStatus(o *object) error {
 	})
 	if err == nil && t.state == sdk.TaskStateCompleted && !t.hasArtifact() {
 		err = forEach("history", o.History, func(m *message) error {
+			if m.isFrom("user") && t.earlier.isAnswer {
+				// What the agent said before the answer was its question.
+				t.said = partList{}
+				t.lastWords = partList{}
+			}
 			if !m.isFrom("agent") {
 				return nil
 			}
 			return t.hear(*m)
 		})
 	}
-	if err != nil {
+	if err != nil || t.answered != "" {
 		return err
 	}
 	return t.hear(status.Message)
+}
+
+// setState takes the state of a status. After an answer, an agent shows the whole task with its old question until it
+// gives it another status. That is no new question.
+func (t *task) setState(s *status, inWholeTask bool) {
+	t.state = s.state()
+	if t.state == sdk.TaskStateInputRequired {
+		t.asked = s.fingerprint()
+	}
+	if t.state == sdk.TaskStateInputRequired && inWholeTask && t.answered != "" && t.asked == t.answered {
+		t.state = sdk.TaskStateWorking
+	} else {
+		t.answered = ""
+	}
 }
 
 // hear makes a message the newest one. Some agents put the user's own message in a status, which is ignored.
@@ -96,7 +131,7 @@ func (t *task) hear(m message) error {
 	if m.isFrom("user") && !t.stopped() {
 		return nil
 	}
-	return t.addParts(&t.said, m.parts(), false, t.maxSize)
+	return t.addParts(&t.said, m.parts(), t.maxSize, nil)
 }
 
 func (t *task) dropArtifacts() {
@@ -122,16 +157,21 @@ func (t *task) addArtifact(given *wireArtifact, appended bool) error {
 		t.artifactSize += int64(partOverhead + len(given.ID))
 	}
 	others := t.artifactSize - artifact.size
-	if !appended {
+	var onAppend func(*part)
+	if appended {
+		t.streamed.beforeAppend(given.ID, artifact)
+		onAppend = func(p *part) { t.streamed.add(given.ID, p) }
+	} else {
 		*artifact = partList{}
 	}
-	err := t.addParts(artifact, given.Parts, appended, t.maxSize-others)
+	err := t.addParts(artifact, given.Parts, t.maxSize-others, onAppend)
 	t.artifactSize = others + artifact.size
 	return err
 }
 
-// addParts adds the parts in a JSON array to a list, whose size must stay within room.
-func (t *task) addParts(list *partList, parts protocol.Raw, appended bool, room int64) error {
+// addParts adds the parts in a JSON array to a list, whose size must stay within room. OnAppend is nil
+// unless the agent appends the parts, and is then called with each.
+func (t *task) addParts(list *partList, parts protocol.Raw, room int64, onAppend func(*part)) error {
 	checkSize := func() error {
 		if list.size > room {
 			return backend.Failure{Answer: backend.TooLarge(t.maxSize)}
@@ -143,7 +183,10 @@ func (t *task) addParts(list *partList, parts protocol.Raw, appended bool, room 
 		if part == nil {
 			return err
 		}
-		list.add(part, appended, t.replySize)
+		if onAppend != nil {
+			onAppend(part)
+		}
+		list.add(part, onAppend != nil, t.replySize)
 		return checkSize()
 	})
 	if err != nil {
@@ -152,7 +195,7 @@ func (t *task) addParts(list *partList, parts protocol.Raw, appended bool, room 
 	return checkSize()
 }
 
-// answer maps a task that has stopped.
+// answer maps a task that has stopped, other than with a question that can be answered.
 func (t *task) answer(schema *scope.Schema) *agentapi.Answer {
 	if t.state == sdk.TaskStateCompleted {
 		return backend.Read(t.output(), schema)
@@ -166,7 +209,11 @@ func (t *task) answer(schema *scope.Schema) *agentapi.Answer {
 	case sdk.TaskStateCanceled:
 		return backend.Failed(protocol.CodeCancelled, "the A2A agent cancelled the task: %s", said)
 	case sdk.TaskStateInputRequired:
-		return backend.Failed("INPUT_REQUIRED", "the A2A agent needs more than the context that it was given: %s", said)
+		return backend.Failed(
+			protocol.CodeAgentError,
+			"the A2A agent asked under ids that are too long to keep: %s",
+			said,
+		)
 	case sdk.TaskStateAuthRequired:
 		return backend.Failed("AUTH_REQUIRED", "the A2A agent needs credentials that it was not given: %s", said)
 	}

@@ -5,11 +5,13 @@ import (
 	"net/http"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/capability/manifest"
+	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 	"imdp/internal/test/kit/backendtest"
@@ -24,6 +26,8 @@ func CheckContract(t *testing.T, serve func(*Executor) http.Handler) {
 	for name, check := range map[string]func(*testing.T, *Executor, manifest.Run){
 		"results":               checkResults,
 		"states":                checkStates,
+		"questions":             checkQuestions,
+		"follow-ups":            checkFollowUps,
 		"resume":                checkResume,
 		"cancel":                checkCancelByHandle,
 		"cancel while resuming": checkCancelWhileResuming,
@@ -68,9 +72,56 @@ func checkStates(t *testing.T, executor *Executor, run manifest.Run) {
 	assert.Equal(t, protocol.StatusFailed, endsWith("CANCELED", protocol.CodeCancelled))
 	assert.Equal(t, protocol.StatusRejected, endsWith("REJECTED", protocol.CodeAgentError))
 	assert.NoFileExists(t, cancelled)
-	assert.Equal(t, protocol.StatusFailed, endsWith("INPUT_REQUIRED", "INPUT_REQUIRED"))
-	backendtest.AwaitFile(t, cancelled)
 	assert.Equal(t, protocol.StatusFailed, endsWith("AUTH_REQUIRED", "AUTH_REQUIRED"))
+	backendtest.AwaitFile(t, cancelled)
+}
+
+// NextTurn runs a turn with the given context, which continues the one that ended with earlier.
+func NextTurn(t *testing.T, runner backend.Backend, earlier *agentapi.Answer, given string) *agentapi.Answer {
+	t.Helper()
+	attempt := backendtest.AttemptOf(given)
+	attempt.Task.DelegationID = protocol.NewID(time.Now())
+	attempt.Task.Continues = "del-1"
+	attempt.Task.State = earlier.State
+	answer, err := runner.Run(t.Context(), attempt)
+	require.NoError(t, err)
+	return answer
+}
+
+// Answering returns the context of a turn that gives the JSON value as its answer.
+func Answering(value string) string {
+	return `{"input":"ask","` + protocol.AnswerType + `":` + value + `}`
+}
+
+func checkQuestions(t *testing.T, executor *Executor, run manifest.Run) {
+	runner := backendtest.Open(t, run)
+	ask := func() *agentapi.Answer {
+		asked, err := backendtest.Try(t, runner, Order("ask"))
+		require.NoError(t, err)
+		require.Equal(t, &protocol.Question{Message: Question}, asked.Question)
+		return asked
+	}
+	again := NextTurn(t, runner, ask(), Answering(`"again"`))
+	require.Equal(t, &protocol.Question{Message: "Which one, again?"}, again.Question, "%v", again.Error)
+	// Another process takes the last answer.
+	answered := NextTurn(t, backendtest.Open(t, run), again, Answering(`{"account":7}`))
+	assert.Equal(t, `{"account":7}`, string(answered.Data), "%v", answered.Error)
+	cancelled := filepath.Join(executor.Dir, "cancelled")
+	assert.NoFileExists(t, cancelled)
+
+	unanswered := ask()
+	elsewhere := NextTurn(t, backendtest.Open(t, AgentAt(run.A2A.URL+"/another")), unanswered, Answering(`1`))
+	assert.Equal(t, protocol.CodeCannotContinue, elsewhere.Error.Code)
+	require.NoError(t, runner.(backend.Waiter).StopWaiting(t.Context(), unanswered.State))
+	backendtest.AwaitFile(t, cancelled)
+}
+
+func checkFollowUps(t *testing.T, _ *Executor, run manifest.Run) {
+	runner := backendtest.Open(t, run)
+	first, err := backendtest.Try(t, runner, Order("count"))
+	require.NoError(t, err)
+	assert.Equal(t, `{"tasks":2}`, string(NextTurn(t, runner, first, Order("count")).Data))
+	assert.Equal(t, `{"tasks":1}`, backendtest.Data(t, runner, Order("count")))
 }
 
 // handOver starts a slow task, leaves it to another process, and returns its handle.
