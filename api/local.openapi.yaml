@@ -6,6 +6,8 @@ info:
     What a sidecar serves to its agent and its operator on `local.listen`, and the task that it posts to `run.http`.
     The same listener serves MCP over Streamable HTTP at `/mcp`,
     with the same two tokens; docs/guides/mcp.md describes it.
+    It also serves the model APIs of OpenAI at `/openai/v1` and of Anthropic at `/anthropic`, with the token of a task;
+    docs/guides/models.md describes them.
     Under `/v1`, a foreign `Host` or `Origin` gets 403, an unknown query
     parameter gets 400, and the token of a task that has ended gets 410.
 servers: [{url: "http://127.0.0.1:8711"}]

@@ -62,6 +62,8 @@ func busyMetrics() *Metrics {
 	m.Retried(protocol.TypeCancel)
 	m.ReloadFailed("config", false)
 	m.Stopped("a")
+	m.ModelCallEnded("small", CallReported, "", time.Second)
+	m.ModelTokens("small", protocol.ModelUsage{Input: 1})
 	m.ApprovalEnded("a", "APPROVED", time.Minute)
 	one := func(context.Context) (int, error) { return 1, nil }
 	m.WatchSuspensions(one)

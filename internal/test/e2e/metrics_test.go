@@ -14,6 +14,7 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/meshtest"
+	"imdp/internal/test/kit/modeltest"
 	"imdp/internal/test/kit/project"
 	"imdp/internal/test/kit/testpeer"
 )
@@ -23,11 +24,16 @@ const scrapeToken = "metrics-token-for-tests-only-0123456789"
 // startMeshWithEveryMetric starts a mesh, and causes an event for each documented metric.
 func startMeshWithEveryMetric(t *testing.T) *meshtest.Mesh {
 	p := testpeer.New(t, "p", "work")
+	gateways := modeltest.Start(t, nil).Gateways("{small: provider-model-a}", "env:PROVIDER_KEY")
 	m := meshtest.Start(t, meshtest.Spec{
-		Env:      []string{"IMDP_LOG_LEVEL=debug", "IMDP_LOCAL_METRICS_TOKEN=" + scrapeToken},
+		Env: []string{
+			"IMDP_LOG_LEVEL=debug",
+			"IMDP_LOCAL_METRICS_TOKEN=" + scrapeToken,
+			"PROVIDER_KEY=" + modeltest.Key,
+		},
 		Approver: true,
 		Policy:   meshtest.AllowAll + "      - {to: b, capabilities: [echo_paid], context_types: [input], approval: {by: [finance]}}\n",
-		Apps: []meshtest.App{{ID: "a"}, p.App(), {ID: "b", Capabilities: meshtest.Capability("echo") +
+		Apps: []meshtest.App{{ID: "a"}, p.App(), {ID: "b", Config: gateways, Capabilities: meshtest.Capability("echo") +
 			meshtest.Capability("echo_paid") +
 			meshtest.Capability("echo_tier", "consent_tier: 10") +
 			meshtest.Capability("work", "max_concurrency: 1", "max_queue: 1", "idempotent: true")}},
@@ -49,6 +55,7 @@ func startMeshWithEveryMetric(t *testing.T) *meshtest.Mesh {
 	delegateToPeer(m, "a", p)
 
 	stopped := m.Hold(a, meshtest.RequestTo("b", "work"))
+	m.AssertStatus(http.StatusOK, stopped.Client, "POST /openai/v1/embeddings", `{"model":"small","input":"a"}`)
 	m.AssertStatus(
 		http.StatusOK,
 		m.Governance.Client,
@@ -93,6 +100,7 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 				`imdp_delegation_duration_seconds_count{capability="echo",delegate="b"} 1`,
 			},
 			b: {
+				`imdp_model_calls_total{code="",cost="reported",model="small"} 1`,
 				`imdp_tasks_queued{capability="work"} 1`,
 				`imdp_tasks_running{capability="work"} 1`,
 				`imdp_shed_total{limit="max_queue"} 1`,
