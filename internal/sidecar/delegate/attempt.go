@@ -45,12 +45,13 @@ func (s *Service) attempt(r *run, t *store.Task) {
 	defer cancel()
 
 	stopWatching := s.watchRecovery(r)
+	output := s.newAttemptOutput(t)
 	began := time.Now()
 	answer, err := s.callAgent(ctx, r, t, &backend.Attempt{
 		Task:     s.agentTask(t),
 		Memory:   memory,
 		Progress: func(p agentapi.Progress) { s.relayProgress(t.Ref, p) },
-		Output:   func(string) {},
+		Output:   output.write,
 		SaveHandle: func(handle string) {
 			work.name = handle
 			retry(ctx, func() (err error) {
@@ -61,6 +62,7 @@ func (s *Service) attempt(r *run, t *store.Task) {
 		CancelLater: func() { work.cancelLater = true },
 	})
 	s.noteQuick(r.lane, err == nil && time.Since(began) < replyWait)
+	output.close(ctx)
 	wasWaiting := stopWatching()
 	if err != nil && work.name != "" && errors.Is(context.Cause(ctx), backend.ErrHandOver) {
 		if work.stored {

@@ -88,8 +88,15 @@ func (o *OutputLogs) apply(tx sqldb.Tx, updates []*outputUpdate) error {
 		if u.head != before {
 			heads[u.ref] = u.head
 			end := u.head.End
-			tx.Queue(`UPDATE output_logs SET attempt = ?, part = ?, end_offset = ?, size = ? WHERE side = ? AND ref = ?`,
-				end.Attempt, end.Part, end.Offset, u.head.Size, o.side, string(u.ref))
+			tx.Queue(
+				`UPDATE output_logs SET attempt = ?, part = ?, end_offset = ?, size = ? WHERE side = ? AND ref = ?`,
+				end.Attempt,
+				end.Part,
+				end.Offset,
+				u.head.Size,
+				o.side,
+				string(u.ref),
+			)
 		}
 	}
 	return nil
