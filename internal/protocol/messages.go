@@ -133,6 +133,8 @@ type Outcome struct {
 	ErrorAuthor Author `json:"error_author,omitzero"`
 	// Tokens is the delegate's own usage; nil means that none was reported.
 	Tokens *Tokens `json:"tokens,omitzero"`
+	// OutputEnd is where the agent's output ends, if it has written any.
+	OutputEnd *Position `json:"output_end,omitzero"`
 }
 
 // Rejected is the outcome of a refusal by a sidecar or by governance. No work was done, so it reports zero tokens.

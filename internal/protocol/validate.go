@@ -115,6 +115,9 @@ func (m *DelegateResult) Validate() *Error {
 		sub.Tokens = sub.Tokens.Reported()
 	}
 	m.Tokens = m.Tokens.Reported()
+	if m.OutputEnd != nil && !m.OutputEnd.Valid() {
+		m.OutputEnd = nil
+	}
 	return First(
 		Require(m.Result == nil || ValidLabel(m.Result.SchemaVersion), "/result/schema_version", "must be "+LabelRule),
 		m.Expect(TypeDelegateResult),

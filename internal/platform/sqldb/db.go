@@ -27,7 +27,7 @@ type Options struct {
 	// Owner is the app id that the store belongs to.
 	Owner string
 	// Migrations holds files named like 001_name.sql. In them, SERIAL_KEY stands
-	// for a self-numbering primary key and BYTES for a binary column.
+	// for a self-numbering primary key and BYTES for a binary column. On SQLite, an UNLOGGED TABLE is a plain one.
 	Migrations fs.FS
 	// Lease is how long a stalled process may keep a transaction open on PostgreSQL. Zero means for ever.
 	Lease time.Duration

@@ -80,7 +80,7 @@ func (s *sqlite) open(ctx context.Context, opts Options) (secret []byte, err err
 	if err != nil {
 		return nil, err
 	}
-	types := strings.NewReplacer("SERIAL_KEY", "INTEGER PRIMARY KEY", "BYTES", "BLOB")
+	types := strings.NewReplacer("SERIAL_KEY", "INTEGER PRIMARY KEY", "BYTES", "BLOB", "UNLOGGED TABLE", "TABLE")
 	secret, err = prepare(ctx, writerPool, goose.DialectSQLite3, types, opts)
 	if err != nil {
 		return nil, err

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/singleflight"
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/platform/async"
@@ -31,6 +32,7 @@ import (
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 	"imdp/internal/sidecar/govclient"
+	"imdp/internal/sidecar/output"
 	"imdp/internal/sidecar/peerclient"
 	"imdp/internal/sidecar/store"
 )
@@ -91,7 +93,11 @@ type Service struct {
 	// replicas tells the other replicas that a task has ended.
 	replicas *sqldb.Channel
 	progress progressQueue
-	verifies owedVerifies
+	output   *output.Logs
+	relay    *output.Relay
+	// beginning holds the attempts whose output is being begun.
+	beginning singleflight.Group
+	verifies  owedVerifies
 
 	toDispatch async.Signal
 	draining   atomic.Bool
@@ -137,6 +143,8 @@ func New(opts Options) *Service {
 	s.calls, s.abortCalls = context.WithCancelCause(s.group.Context())
 	s.refusals = async.NewThrottle(refusalsPerSecond, refusalsPerSecond, logInterval, s.logThrottled)
 	s.pump = outbox.New(s.store.Results, s.resend, opts.Limits.BytesInFlight/2, opts.Log)
+	s.output = output.NewLogs(s.store, store.SideTask, opts.Limits)
+	s.relay = output.NewRelay(s.output, opts.Peers, opts.Log)
 	s.replicas = s.store.Channel("tasks", func(ref string) { s.abort(store.TaskRef(ref)) })
 	return s
 }
@@ -144,6 +152,7 @@ func New(opts Options) *Service {
 // Start continues the tasks and the deliveries that are in the store, and begins to serve new ones.
 func (s *Service) Start() {
 	s.pump.Start()
+	s.output.Start(s.isOpen)
 	s.group.Loop(nil, s.sweep)
 	s.group.Loop(s.toDispatch, s.dispatch)
 	s.group.Go(s.runRechecks)
@@ -164,7 +173,7 @@ func (s *Service) Drain(ctx context.Context) {
 // Flush aborts the remaining calls, and waits until all results are delivered or ctx ends.
 func (s *Service) Flush(ctx context.Context) {
 	s.abortCalls(backend.ErrHandOver)
-	async.Await(ctx, func() bool { return s.noCalls() && s.pump.Idle() && !s.verifies.busy.Load() })
+	async.Await(ctx, func() bool { return s.noCalls() && s.pump.Idle() && s.relay.Idle() && !s.verifies.busy.Load() })
 }
 
 // Close stops the service. Results that are not delivered yet stay in the store.
@@ -172,6 +181,8 @@ func (s *Service) Close() {
 	s.abortCalls(backend.ErrHandOver)
 	s.group.Close()
 	s.pump.Close()
+	s.relay.Close()
+	s.output.Close()
 	s.refusals.Close()
 	for _, l := range s.lanes {
 		if l.backend != nil {

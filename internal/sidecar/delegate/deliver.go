@@ -46,6 +46,7 @@ func (s *Service) resend(ctx context.Context, _, ref string) error {
 
 // deliver posts a result to its callback (RFC 5.1, step 8).
 func (s *Service) deliver(ctx context.Context, t *store.Task) error {
+	s.flushOutput(ctx, t)
 	err := s.opts.Peers.Result(ctx, t.Ref.Sender(), t.Terms.CallbackURL, t.Ref.ID(), t.Payload, t.Terms.Span.Self)
 	if tooLarge := signedhttp.TooLarge(err); tooLarge != nil {
 		if smaller, ok := smallerResult(t.Payload, tooLarge); ok {

@@ -137,7 +137,7 @@ func (s *Service) end(t *store.Task, ending store.Ending, outcome protocol.Outco
 		metered = true
 		outcome.Tokens = atLeastMetered(outcome.Tokens, usage)
 	}
-	ended, children, err := s.store.EndTask(t, ending)
+	ended, children, err := s.endWithOutput(t, ending, &outcome)
 	if ended == nil {
 		slot.Release()
 		waiting.give(nil)
@@ -145,7 +145,11 @@ func (s *Service) end(t *store.Task, ending store.Ending, outcome protocol.Outco
 	}
 	// This comes first, so that no DELEGATE of a cancelled child leaves after the end is announced.
 	s.opts.ChildrenCancelled(children)
-	if !waiting.give(ended.Payload) {
+	if ended.HasOutput {
+		// The output must arrive first, so the result goes through deliver.
+		waiting.give(nil)
+	}
+	if ended.HasOutput || !waiting.give(ended.Payload) {
 		if waiting != nil {
 			slot = s.pump.Reserve(t.Ref.Sender(), size)
 		}

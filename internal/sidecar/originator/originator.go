@@ -22,6 +22,7 @@ import (
 	"imdp/internal/protocol/rules"
 	"imdp/internal/sidecar/discovery"
 	"imdp/internal/sidecar/govclient"
+	"imdp/internal/sidecar/output"
 	"imdp/internal/sidecar/peerclient"
 	"imdp/internal/sidecar/store"
 )
@@ -56,6 +57,7 @@ type Service struct {
 	ranking   *ranking
 	watchers  watchers
 	replicas  *sqldb.Channel
+	output    *output.Logs
 	// policy is this app's part of the policy, or nil while that is not known.
 	policy atomic.Pointer[rules.Part]
 	// quotas holds an *outbox.Quota for each lane.
@@ -99,6 +101,7 @@ func New(opts Options) *Service {
 	}
 	s.pump = outbox.New(s.store.Requests, s.sendStored, opts.Limits.BytesInFlight/2, opts.Log)
 	s.approvals = outbox.New(s.store.Approvals, s.repeatRequest, opts.Limits.BytesInFlight/2, opts.Log)
+	s.output = output.NewLogs(s.store, store.SideDelegation, opts.Limits)
 	s.replicas = s.store.Channel("delegations", s.heardFromReplica)
 	return s
 }
@@ -106,6 +109,7 @@ func New(opts Options) *Service {
 // Start begins to send messages and to enforce deadlines, including those that an earlier process left.
 func (s *Service) Start() {
 	s.pump.Start()
+	s.output.Start(s.isOpen)
 	s.approvals.Start()
 	s.group.Loop(nil, s.askWhileWatchIsDown)
 	s.group.Loop(nil, s.expire)
@@ -141,6 +145,7 @@ func (s *Service) Close() {
 	s.approvals.Close()
 	s.pump.Close()
 	s.group.Close()
+	s.output.Close()
 }
 
 // withDelegation adds the fields that identify a delegation to a log entry.

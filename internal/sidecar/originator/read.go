@@ -7,6 +7,7 @@ import (
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/output"
 	"imdp/internal/sidecar/store"
 )
 
@@ -33,6 +34,14 @@ func (s *Service) Wait(
 func (s *Service) Follow(
 	ctx context.Context, caller Caller, id protocol.ID, wait time.Duration, seen func(*agentapi.Delegation),
 ) (*agentapi.Delegation, error) {
+	return s.follow(ctx, caller, id, wait, seen, nil)
+}
+
+// follow also passes on the output, unless reader is nil.
+func (s *Service) follow(
+	ctx context.Context, caller Caller, id protocol.ID, wait time.Duration, seen func(*agentapi.Delegation),
+	reader *output.Reader,
+) (*agentapi.Delegation, error) {
 	watch := s.watchers.open(id)
 	defer watch.close()
 	until := time.Now().Add(wait)
@@ -50,6 +59,9 @@ func (s *Service) Follow(
 		}
 		left := time.Until(until)
 		if d.Status.Ended() || left <= 0 {
+			if _, err := passOutput(ctx, reader, watch, d); err != nil {
+				return nil, err
+			}
 			return s.view(d), nil
 		}
 		seen(s.view(d))
@@ -57,14 +69,23 @@ func (s *Service) Follow(
 			timer.Reset(min(left, replicaPoll))
 		}
 		useCache = false
-		select {
-		case <-next:
-			useCache = true
-		case <-timer.C:
-		case <-s.drained:
-			until = time.Time{}
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		for onlyOutput := true; onlyOutput; {
+			moreOutput, err := passOutput(ctx, reader, watch, d)
+			if err != nil {
+				return nil, err
+			}
+			onlyOutput = false
+			select {
+			case <-moreOutput:
+				onlyOutput = true
+			case <-next:
+				useCache = true
+			case <-timer.C:
+			case <-s.drained:
+				until = time.Time{}
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
 		}
 	}
 }

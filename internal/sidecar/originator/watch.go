@@ -37,6 +37,8 @@ type watch struct {
 	cached *store.Delegation
 	// next is closed at the next change.
 	next chan struct{}
+	// moreOutput, unless it is nil, is closed when the output grows.
+	moreOutput chan struct{}
 }
 
 func (ws *watchers) open(id protocol.ID) *watch {
@@ -154,8 +156,8 @@ func (w *watch) close() {
 	}
 }
 
-// withdrawnNotice starts a notice which tells other replicas that a delegation was withdrawn. Any other notice is
-// the id of a delegation that has changed.
+// withdrawnNotice starts a notice which tells other replicas that a delegation was withdrawn. A notice with no
+// prefix is the id of a delegation that has changed.
 const withdrawnNotice = "withdrawn "
 
 // notifyChanged tells waiters in this process and in other replicas of a committed change. See watchers.changed.
@@ -167,6 +169,8 @@ func (s *Service) notifyChanged(id protocol.ID, ended *store.Delegation) {
 func (s *Service) heardFromReplica(notice string) {
 	if id, ok := strings.CutPrefix(notice, withdrawnNotice); ok {
 		s.watchers.withdraw(protocol.ID(id))
+	} else if id, ok := strings.CutPrefix(notice, outputNotice); ok {
+		s.watchers.outputGrew(protocol.ID(id))
 	} else {
 		s.watchers.changed(protocol.ID(notice), nil)
 	}

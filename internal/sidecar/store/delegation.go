@@ -40,6 +40,8 @@ type Delegation struct {
 	ResultSHA256 string
 	// HasLate reports whether a late result is stored.
 	HasLate bool
+	// HasOutput means that output has come from the peer.
+	HasOutput bool
 	// Size is the number of bytes that a complete read loads. It is zero until the end.
 	Size  int64
 	Terms Terms
@@ -107,7 +109,7 @@ const (
 		CASE WHEN ended_at IS NULL THEN allowed_at END, CASE WHEN ended_at IS NULL THEN notices ELSE 0 END,
 		CASE WHEN ended_at IS NULL THEN waiting_reason END, created_at, deadline, ended_at, send_at, tries,
 		COALESCE(record_owed, 0), result_sha256, late IS NOT NULL, ` + delegationSize + `, terms, outcome,
-		` + questionColumns
+		has_output = 1, ` + questionColumns
 
 	selectBrief  = `SELECT ` + briefColumns + ` FROM delegations `
 	selectToSend = `SELECT ` + briefColumns + `, CASE WHEN ended_at IS NULL THEN payload END, user_token
@@ -123,7 +125,7 @@ func (d *Delegation) briefTargets(more ...any) []any {
 		(*string)(&d.Status), (*string)(&d.WaitingFor), moment{&d.AllowedAt}, &d.Notices, document{&d.WaitingReason},
 		moment{&d.CreatedAt}, moment{&d.Deadline}, moment{&d.EndedAt}, moment{&d.SendAt}, &d.Tries,
 		(*int)(&d.RecordOwed), &d.ResultSHA256, &d.HasLate, &d.Size, document{&d.Terms}, document{&d.Outcome},
-		(*string)(&d.Asked.Status), moment{&d.Asked.Until}, (*string)(&d.Asked.AnsweredBy),
+		&d.HasOutput, (*string)(&d.Asked.Status), moment{&d.Asked.Until}, (*string)(&d.Asked.AnsweredBy),
 	}, more...)
 }
 

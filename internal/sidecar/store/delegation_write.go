@@ -275,6 +275,7 @@ func (d *Delegation) IsNews(late *protocol.Outcome) bool {
 // Late stores a result for a delegation that has ended, if IsNews holds, and reports whether it did. The status does
 // not change. If the result brings the first tokens, the delegation owes another RECORD.
 func (s *Store) Late(id protocol.ID, late protocol.Outcome) (news bool, err error) {
+	late.OutputEnd = nil
 	// The context is gone, so a late question cannot be answered.
 	late.Question = nil
 	epoch, _ := s.Epoch()

@@ -43,7 +43,9 @@ type Task struct {
 	// Owner is the epoch of the replica that runs the current attempt.
 	Owner int64
 	// Answered means that the agent's own answer has been stored, in time or late.
-	Answered  bool
+	Answered bool
+	// HasOutput means that an attempt has written output.
+	HasOutput bool
 	CreatedAt time.Time
 	Deadline  time.Time
 	// SendAt is when to send the result next. It is the zero time if there is no result to send.
@@ -97,7 +99,7 @@ func ErrAttemptOver() *protocol.Error {
 
 const (
 	taskColumns = `seq, ref, originator, capability_id, state, status, failure, attempt, owner, answered = 1,
-		created_at, deadline, send_at, tries, terms, handle`
+		output_attempt > 0, created_at, deadline, send_at, tries, terms, handle`
 	wholeTaskColumns = taskColumns + `, payload, agent_state`
 	selectTask       = `SELECT ` + taskColumns + ` FROM tasks `
 	selectWholeTask  = `SELECT ` + wholeTaskColumns + ` FROM tasks `
@@ -108,7 +110,7 @@ const (
 func (t *Task) columns() []any {
 	return []any{
 		&t.Seq, (*string)(&t.Ref), &t.Originator, &t.CapabilityID, (*string)(&t.State), (*string)(&t.Status),
-		document{&t.Failure}, &t.Attempt, &t.Owner, &t.Answered,
+		document{&t.Failure}, &t.Attempt, &t.Owner, &t.Answered, &t.HasOutput,
 		moment{&t.CreatedAt}, moment{&t.Deadline}, moment{&t.SendAt}, &t.Tries, document{&t.Terms}, &t.Handle,
 	}
 }

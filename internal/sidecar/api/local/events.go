@@ -1,6 +1,7 @@
 package local
 
 import (
+	"fmt"
 	"net/http"
 	"time"
 
@@ -13,16 +14,24 @@ import (
 // keepAlive is the longest that a stream stays silent. It is less than the idle timeout of common proxies.
 const keepAlive = 15 * time.Second
 
-// events streams a delegation as server-sent events. The stream starts with the current state, so a client that
-// reconnects needs no event id.
+// events streams a delegation as server-sent events. The stream starts with the current state, so only the events
+// of its output need ids.
 func (a *API) events(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
 	stream := &eventStream{w: w, hold: caller.Hold}
-	for {
-		began := time.Now()
-		d, err := a.Originator.Follow(r.Context(), caller, pathID(r), keepAlive, func(d *agentapi.Delegation) {
+	follower := &originator.Follower{
+		After: r.Header.Get("Last-Event-ID"),
+		Changed: func(d *agentapi.Delegation) {
 			stream.writeChanges(d)
 			stream.flush()
-		})
+		},
+		Output: func(events []agentapi.OutputEvent) {
+			stream.writeOutput(events)
+			stream.flush()
+		},
+	}
+	for {
+		began := time.Now()
+		d, err := a.Originator.Stream(r.Context(), caller, pathID(r), keepAlive, follower)
 		switch {
 		case err != nil && !stream.started:
 			return err
@@ -78,6 +87,19 @@ func (s *eventStream) writeStatus(d *agentapi.Delegation) {
 		s.state = state
 		s.writeEvent(agentapi.EventStatus, protocol.Marshal(&d.Summary))
 	}
+}
+
+func (s *eventStream) writeOutput(events []agentapi.OutputEvent) {
+	var text []byte
+	for _, event := range events {
+		name := agentapi.EventOutput
+		var data any = agentapi.Output{Text: event.Text}
+		if event.Break != nil {
+			name, data = agentapi.EventOutputBreak, event.Break
+		}
+		text = fmt.Appendf(text, "event: %s\nid: %s\ndata: %s\n\n", name, event.ID, protocol.Marshal(data))
+	}
+	s.write(text)
 }
 
 // writeEvent writes one event, without copying its data. The data must be one line.

@@ -51,6 +51,7 @@ func (a *API) Mount(router chi.Router) {
 	route(http.MethodPost, "/v1/tasks/{id}/cancel", appOnly, oneTask(a.Delegate.CancelByOperator))
 	route(http.MethodGet, "/v1/task", runningTaskOnly, a.task)
 	route(http.MethodPost, "/v1/task/progress", runningTaskOnly, a.progress)
+	route(http.MethodPost, "/v1/task/output", runningTaskOnly, a.output)
 	route(http.MethodPost, "/v1/task/result", taskOnly, a.result)
 }
 

@@ -47,6 +47,21 @@ func (a *API) progress(w http.ResponseWriter, r *http.Request, caller originator
 	})
 }
 
+func (a *API) output(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
+	return a.Bodies.Use(w, r, func(body []byte) error {
+		var piece struct {
+			Text *string `json:"text"`
+		}
+		if err := protocol.Unmarshal(body, &piece); err != nil {
+			return err
+		}
+		if piece.Text == nil {
+			return protocol.Invalid("/text", "is required")
+		}
+		return httpx.SendOK(w, struct{}{}, a.Delegate.Output(caller.Task, *piece.Text))
+	})
+}
+
 func (a *API) result(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
 	err := a.Bodies.Use(w, r, func(body []byte) error {
 		receipt, err := a.Delegate.Result(r.Context(), caller.Task, body)

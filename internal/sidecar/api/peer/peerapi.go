@@ -27,6 +27,7 @@ func Routes(sender *originator.Service, receiver *delegate.Service, log zerolog.
 		cancel,
 		signedhttp.BatchRoute(log, work, result, cancel),
 		acknowledgedRoute(protocol.TypeProgress, protocol.PathProgress, sender.Progress),
+		outputRoute(sender),
 	}
 }
 
@@ -59,6 +60,20 @@ func acknowledgedRoute[T any, M message[T]](
 		return httpx.Answer{Status: http.StatusOK}, take(ctx, signed.Sender.AppID, m)
 	}
 	return signedhttp.Route{Kind: kind, Method: http.MethodPost, Path: path, Handle: handle}
+}
+
+func outputRoute(sender *originator.Service) signedhttp.Route {
+	handle := func(ctx context.Context, signed signedhttp.Message) (httpx.Answer, error) {
+		var m protocol.Output
+		if err := protocol.First(protocol.Unmarshal(signed.Body, &m), m.Validate()); err != nil {
+			return httpx.Answer{}, err
+		}
+		receipts, err := sender.Output(ctx, signed.Sender.AppID, &m)
+		return httpx.Reply(http.StatusOK, receipts), err
+	}
+	return signedhttp.Route{
+		Kind: protocol.TypeOutput, Method: http.MethodPost, Path: protocol.PathOutput, Handle: handle,
+	}
 }
 
 func delegateRoute(receiver *delegate.Service) signedhttp.Route {
