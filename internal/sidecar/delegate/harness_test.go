@@ -54,6 +54,8 @@ type world struct {
 	// verifies are the VERIFYs that governance has answered. It denies them while denying is set.
 	verifies []protocol.Request
 	denying  bool
+	// terms are those of each ALLOW.
+	terms protocol.Governance
 	// suspended lists the delegations whose VERIFY is denied as SUSPENDED.
 	suspended []protocol.ID
 	// afterVerify, unless it is nil, is called once, between governance's decision and its answer.
@@ -249,6 +251,7 @@ func (w *world) decide(_ context.Context, signed signedhttp.Message) (httpx.Answ
 	var after func()
 	w.set(func() {
 		w.verifies = append(w.verifies, request)
+		decision.Governance = new(w.terms)
 		after, w.afterVerify = w.afterVerify, nil
 		if w.denying {
 			decision = protocol.Decision{Decision: protocol.Deny, Reason: "it has ended"}

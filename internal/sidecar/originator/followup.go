@@ -123,7 +123,7 @@ func explainFollowUpRefusal(d *store.Delegation, refusal *protocol.Error) *proto
 }
 
 // scopeAnswer prunes and validates an answer by the schema of its question. The payload is an object that holds only
-// the answer, and the paths of what is withheld or wrong point into the request.
+// the answer. The paths of an error point into the request.
 func (s *Service) scopeAnswer(request *Submission, asking *store.Delegation) (*scope.Scoped, error) {
 	if asking.Question == nil {
 		return nil, protocol.Errorf(protocol.CodeCannotContinue,
