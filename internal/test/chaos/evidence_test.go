@@ -68,14 +68,7 @@ func (w *world) gather(jobs []job) *evidence {
 			}
 		}
 	}
-	for after := int64(0); ; {
-		page := get[audit.Page[audit.Entry]](w, w.mesh.Governance, fmt.Sprint("/v1/audit?limit=1000&after=", after))
-		e.audit = append(e.audit, page.Entries...)
-		e.head, after = page.Head, page.Next
-		if after == 0 {
-			break
-		}
-	}
+	e.audit, e.head = w.auditLog()
 	for _, group := range get[ledger.Usage](w, w.mesh.Governance, "/v1/usage").Groups {
 		e.usage[group.Key] = group.Counts
 	}
@@ -88,6 +81,16 @@ func (w *world) gather(jobs []job) *evidence {
 		}
 	}
 	return e
+}
+
+func (w *world) auditLog() (entries []audit.Entry, head audit.Head) {
+	for after := int64(0); ; {
+		page := get[audit.Page[audit.Entry]](w, w.mesh.Governance, fmt.Sprint("/v1/audit?limit=1000&after=", after))
+		entries = append(entries, page.Entries...)
+		if after = page.Next; after == 0 {
+			return entries, page.Head
+		}
+	}
 }
 
 // waitUntilIdle waits until no work or message is waiting, and returns those that still are if it gives up. The mesh
@@ -105,7 +108,9 @@ func (w *world) waitUntilIdle() (busy []string) {
 			}
 		}
 		for _, app := range apps {
-			busy = append(busy, w.replicas[app][0].Backlog()...)
+			if replicas := w.replicas[app]; len(replicas) > 0 {
+				busy = append(busy, replicas[0].Backlog()...)
+			}
 		}
 		idleChecks++
 		if len(busy) > 0 {

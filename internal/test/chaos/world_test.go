@@ -106,7 +106,13 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 		},
 	})
 	t.Cleanup(w.group.Close)
-	for _, role := range roles {
+	w.startReplicas(replicas, apps)
+	return w
+}
+
+// startReplicas starts the processes of governance and of the sidecars, each behind the proxy of its role.
+func (w *world) startReplicas(replicas int, sidecars []string) {
+	for _, role := range append([]string{protocol.GovernanceID}, sidecars...) {
 		var targets []string
 		for n := w.mesh.Node(role); ; n = n.Replica() {
 			n.Launch()
@@ -120,13 +126,12 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 	}
 	w.awaitReady()
 	// Wait until each sidecar has stored its peers' manifests. Until then, a lost query would rightly refuse a job.
-	for _, app := range apps {
+	for _, app := range sidecars {
 		for _, n := range w.replicas[app] {
 			n.AwaitDirectory()
 			n.AwaitManifests()
 		}
 	}
-	return w
 }
 
 // worker starts an app's agent behind a proxy, and describes the app.
