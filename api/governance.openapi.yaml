@@ -436,7 +436,7 @@ components:
     Request:
       type: object
       description: "`app_id` is the originator. `max_tokens`, `models` and `consent_tier` are the capability's."
-      required: [protocol_version, message_type, delegation_id, app_id, delegate, capability_id, timeout_seconds]
+      required: [protocol_version, message_type, delegation_id, app_id, delegate, capability_id]
       properties:
         protocol_version: &version {$ref: "components.yaml#/components/schemas/Version"}
         message_type: {type: string, enum: [REQUEST, VERIFY], description: That of the route.}
@@ -445,7 +445,7 @@ components:
         delegate: *name
         capability_id: *name
         context_types: {type: array, maxItems: 256, items: *name}
-        timeout_seconds: {type: integer, minimum: 1, maximum: 86400}
+        timeout_seconds: {type: integer, minimum: 1, maximum: 86400, description: Required unless `granted` is set.}
         max_tokens: &count {$ref: "components.yaml#/components/schemas/Count"}
         models: {type: array, maxItems: 256, items: {type: string}}
         consent_tier: *count
@@ -455,6 +455,9 @@ components:
         inputs_sha256: *digest
         facts: {$ref: "components.yaml#/components/schemas/Facts"}
         dry_run: {type: boolean, description: Store and reserve nothing.}
+        early: {type: boolean, description: The sender asks again if the answer is `provisional`.}
+        wants_grant: {type: boolean}
+        granted: {type: boolean, description: A VERIFY of work that has started under a grant. It states no terms.}
         can_wait: {type: boolean, description: The sender understands the verdict WAIT.}
         max_wait_seconds: {type: integer, minimum: 0, description: The longest that it waits. 0 sets no limit.}
         traceparent: {type: string}
@@ -469,6 +472,8 @@ components:
         retry_after_seconds: *count
         governance: {$ref: "components.yaml#/components/schemas/Governance"}
         verified_user_id: {type: string, description: "In a dry run, the subject of a valid user_token."}
+        provisional: {type: boolean, description: Nothing was decided or stored. Only an `early` REQUEST gets this.}
+        grant: {type: string, maxLength: 2048, description: To be passed to the delegate as `X-IMDP-Grant`.}
         stopped:
           type: boolean
           description: The REQUEST was allowed or waited before. Its work may have begun, so the sender must cancel it.
@@ -503,6 +508,7 @@ components:
       properties:
         protocol_version: *version
         message_type: {type: string, enum: [RECORD]}
+        can_wait: {type: boolean, description: "The sender understands `later`. Any other gets a 429 in its place."}
         records:
           type: array
           maxItems: 512
@@ -530,6 +536,7 @@ components:
       properties:
         refused: {type: array,
           items: {type: object, required: [index, error], properties: {index: *count, error: *error}}}
+        later: {type: array, items: *count, description: The records to send again once their grants are over.}
     Watch:
       type: object
       required: [protocol_version, message_type]
@@ -545,10 +552,12 @@ components:
         directory_store_id: {type: string}
         wants_policy: {type: boolean}
         policy_digest: {type: string, maxLength: 256}
+        wants_time: {type: boolean}
         stops_after: *count
     WatchAnswer:
       type: object
       properties:
+        arrived_at: {type: integer, description: "When the watch arrived, in Unix milliseconds."}
         directory:
           type: object
           required: [version, apps]

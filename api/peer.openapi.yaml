@@ -33,11 +33,18 @@ paths:
     post:
       operationId: delegate
       summary: DELEGATE (RFC-013 section 6.2)
-      description: A repeat, which may differ in its two time fields, gets the first answer and starts no second run.
+      description: >-
+        A repeat starts no second run, and gets the first refusal or a 202. It may differ in its two time fields,
+        `takes_result` and `stored_results`.
       parameters:
         - {name: X-IMDP-Delegation-Depth, in: header, required: true, schema: {type: integer, minimum: 1, maximum: 2}}
+        - {name: X-IMDP-Grant, in: header, description: The `grant` of the ALLOW., schema: {type: string}}
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Delegate"}}}}
       responses:
+        "200":
+          description: The task has ended already. Only a DELEGATE with `takes_result` can get this answer.
+          headers: *signature
+          content: {application/json: {schema: {$ref: "#/components/schemas/DelegateResult"}}}
         "202": {description: Stored. One DELEGATE_RESULT will be sent to the callback., headers: *signature}
         "400": {$ref: "#/components/responses/RefusedOrUnread"}
         "401": *unauthenticated
@@ -172,6 +179,12 @@ components:
           type: string
           description: The sender's configured `url` followed by `/imdp/v1/result`, or one of its `callback_urls`.
         timeout_seconds: {type: integer, minimum: 1}
+        takes_result: {type: boolean, description: The answer may be a 200 with the result.}
+        stored_results:
+          type: array
+          description: Earlier results that came in such an answer and are stored. They need no callback.
+          maxItems: 16
+          items: *id
     DelegateResult:
       type: object
       description: The short form has only the envelope, `delegation_id`, `status` and `error`.
@@ -219,6 +232,7 @@ components:
               request_id: {type: string, description: In place of `X-IMDP-Request-Id`.}
               depth: {type: string, description: In place of `X-IMDP-Delegation-Depth`.}
               traceparent: {type: string}
+              grant: {type: string, description: In place of `X-IMDP-Grant`.}
               message:
                 oneOf:
                   - $ref: "#/components/schemas/Delegate"
@@ -237,4 +251,7 @@ components:
               status: {type: integer, description: The HTTP status that the message would have had alone.}
               retry_after_seconds: {type: integer, minimum: 1}
               body:
-                oneOf: [{$ref: "#/components/schemas/Refusal"}, {$ref: "components.yaml#/components/schemas/Problem"}]
+                anyOf:
+                  - $ref: "#/components/schemas/DelegateResult"
+                  - $ref: "#/components/schemas/Refusal"
+                  - $ref: "components.yaml#/components/schemas/Problem"

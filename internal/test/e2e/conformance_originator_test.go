@@ -153,7 +153,7 @@ func originatorSpeaksTheRFCsShapes(t *testing.T, m *conformanceMesh) {
 			"acp_sources": [{"provider": "a", "context_type": "input", "schema_version": "1.0"}],
 			"payload": {"input": {"city": "Tartu"}}
 		},
-		"callback_url": "`+m.a.URL+`/imdp/v1/result"
+		"callback_url": "`+m.a.URL+`/imdp/v1/result", "takes_result": true
 	}`, string(testpeer.Encode(message.JSON().Without("timeout_seconds").Without("max_execution_seconds"))))
 
 	result := `{

@@ -83,7 +83,7 @@ func TestKeysRotateUnderLoadWithoutAFailure(t *testing.T) {
 			return keys[1] == before[1] && keys[0].LastSent.After(before[0].LastSent)
 		})
 		assert.False(t, keys[1].Signs)
-		assert.Equal(t, other == m.b, keys[0].LastReceived.After(keys[1].LastReceived), "only a peer sends requests")
+		assert.True(t, other == m.b || keys[0].LastReceived.IsZero(), "only a peer sends requests")
 
 		step(next+", "+old, next)
 		assert.True(t, slices.EqualFunc(keys[:1], keysOf(m.a, other.ID), func(a, b agentapi.PeerKey) bool {

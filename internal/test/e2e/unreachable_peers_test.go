@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/meshtest"
@@ -26,13 +28,16 @@ func TestADeadOrHangingPeerDelaysNoOther(t *testing.T) {
 	// Three queues get more messages than they may have in flight: the DELEGATEs from a to both peers, and the results
 	// from b to the one that hangs.
 	const each, callers = 272, 8
+	// A small result would come back as the answer to its DELEGATE.
+	large := requestWithin(120, "b", "echo")
+	large.Context = protocol.ObjectOf("input", protocol.Marshal(strings.Repeat("x", 9<<10)))
 	var calling sync.WaitGroup
 	for range callers {
 		calling.Go(func() {
 			for range each / callers {
 				_, toHanging := m.tryAsk(m.a, "hangs", "echo_other", 120)
 				_, toDead := m.tryAsk(m.a, "dead", "echo_other", 120)
-				_, fromHanging := m.tryAsk(m.Node("hangs"), "b", "echo", 120)
+				_, fromHanging := m.Node("hangs").Delegate(t.Context(), large, localclient.Options{})
 				assert.Equal(t, []error{nil, nil, nil}, []error{toHanging, toDead, fromHanging})
 			}
 		})
