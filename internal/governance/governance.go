@@ -67,6 +67,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 		service := decision.New(decision.Options{
 			Ledger:       store,
 			ApprovalPage: d.LocalURL + console.ApprovalPage,
+			BudgetsPage:  d.LocalURL + console.BudgetsPage,
 			Policy:       rules,
 			Users:        checker,
 			Retention:    cfg.Retention,

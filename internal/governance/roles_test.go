@@ -48,6 +48,7 @@ var needs = map[string]operator.Role{
 	"GET /console/graph":          operator.Viewer,
 	"GET /console/denials":        operator.Viewer,
 	"GET /console/budgets":        operator.Viewer,
+	"GET /console/usage.csv":      operator.Viewer,
 	"GET /console/actions":        operator.Viewer,
 	"GET /console/audit":          operator.Viewer,
 	"GET /console/chain":          operator.Viewer,

@@ -6,6 +6,7 @@ type EventType string
 // The event types.
 const (
 	EventApprovalRequested EventType = "approval.requested"
+	EventBudgetExhausted   EventType = "budget.exhausted"
 	EventDelegationEnded   EventType = "delegation.ended"
 )
 

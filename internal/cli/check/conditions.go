@@ -22,6 +22,7 @@ func (r *Report) checkConditions(g *governanceFile) {
 	for _, deny := range g.rules.Denies() {
 		r.checkCondition(g, deny.When, nil, r.offersOf(&deny.Rule, ""))
 	}
+	r.checkBudgets(g)
 	for _, o := range g.rules.Originators() {
 		for i, guard := range o.Guards {
 			if guard == (policy.Guard{}) {

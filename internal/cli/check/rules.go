@@ -1,7 +1,6 @@
 package check
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -41,12 +40,12 @@ func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile
 				known(via)
 			}
 			if rule.To == policy.Any {
-				r.checkWildcard(o, rule, at, sidecars)
+				r.checkWildcard(g.rules, o, rule, at, sidecars)
 				r.checkOffered(at, offered)
 			} else if delegate, ok := sidecars[rule.To]; ok {
 				r.checkSenders(o, rule, at, delegate, sidecars)
 				if delegate.offers != nil {
-					r.checkRule(o, rule, at, delegate.offers)
+					r.checkRule(g.rules, o, rule, at, delegate.offers)
 				}
 			}
 		}
@@ -131,7 +130,7 @@ func (r *Report) checkOffered(rule yamlfile.Value, offered []string) {
 // checkWildcard warns of the first app for which a rule with `to: "*"` cannot work, though the app offers a capability
 // that the rule names. It is no error, since the rule may be meant for the other apps.
 func (r *Report) checkWildcard(
-	o *policy.Originator, rule *policy.Rule, at yamlfile.Value, sidecars map[string]*sidecarFile,
+	p *policy.Policy, o *policy.Originator, rule *policy.Rule, at yamlfile.Value, sidecars map[string]*sidecarFile,
 ) {
 	originator, found := sidecars[o.AppID], &Report{}
 	for _, delegate := range r.sidecars {
@@ -143,14 +142,14 @@ func (r *Report) checkWildcard(
 			if c == nil {
 				continue
 			}
-			found.checkTerms(o, rule, at, c)
+			found.checkTerms(p, o, rule, at, c)
 			if originator != nil && rule.Via == nil && originator.obstacle(delegate) != "" {
 				found.problem(at.Get("to"), "%s", originator.obstacle(delegate))
 			}
 		}
-		for _, p := range found.Problems {
-			p.Message = "at " + delegate.AppID + ": " + p.Message
-			r.Warnings = append(r.Warnings, p)
+		for _, problem := range found.Problems {
+			problem.Message = "at " + delegate.AppID + ": " + problem.Message
+			r.Warnings = append(r.Warnings, problem)
 		}
 		if len(found.Problems) > 0 {
 			return
@@ -158,7 +157,9 @@ func (r *Report) checkWildcard(
 	}
 }
 
-func (r *Report) checkRule(o *policy.Originator, rule *policy.Rule, at yamlfile.Value, offers *manifest.Manifest) {
+func (r *Report) checkRule(
+	p *policy.Policy, o *policy.Originator, rule *policy.Rule, at yamlfile.Value, offers *manifest.Manifest,
+) {
 	var offered, declared []string
 	for _, c := range offers.Capabilities {
 		offered = append(offered, c.ID)
@@ -171,7 +172,7 @@ func (r *Report) checkRule(o *policy.Originator, rule *policy.Rule, at yamlfile.
 	allOffered := true
 	for _, name := range at.Get("capabilities").List() {
 		if c := offers.Find(name.Text()); c != nil {
-			r.checkTerms(o, rule, at, c)
+			r.checkTerms(p, o, rule, at, c)
 		} else if name.Text() != policy.Any {
 			allOffered = false
 			r.problem(name, "%s offers no capability %s%s; correct the name, or add it to that app's manifest",
@@ -196,7 +197,9 @@ func lackingTypes(rule *policy.Rule, c *manifest.Capability) (lacking []string) 
 	return lacking
 }
 
-func (r *Report) checkTerms(o *policy.Originator, rule *policy.Rule, at yamlfile.Value, c *manifest.Capability) {
+func (r *Report) checkTerms(
+	p *policy.Policy, o *policy.Originator, rule *policy.Rule, at yamlfile.Value, c *manifest.Capability,
+) {
 	for _, contextType := range lackingTypes(rule, c) {
 		r.problem(at.Get("context_types"), "lacks %s, which %s requires; add it", contextType, c.ID)
 	}
@@ -208,11 +211,5 @@ func (r *Report) checkTerms(o *policy.Originator, rule *policy.Rule, at yamlfile
 		r.problem(at, "%s needs one of the models %s; add one to the `models` of %s",
 			c.ID, strings.Join(c.Models, ", "), o.AppID)
 	}
-	if o.Budget == nil {
-		return
-	}
-	if reserved := *cmp.Or(c.MaxTokens, o.Budget.DefaultMaxTokens); reserved > o.Budget.Tokens {
-		r.problem(at, "%s reserves %d tokens, more than the whole budget of %s; raise budget.tokens",
-			c.ID, reserved, o.AppID)
-	}
+	r.checkReservation(p, o, at, c)
 }

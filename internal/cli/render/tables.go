@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"imdp/internal/client/agentapi"
-	"imdp/internal/governance/ledger"
 	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
 )
@@ -145,31 +144,4 @@ func Peers(w io.Writer, peers *agentapi.Peers) {
 	for _, problem := range peers.NotifyProblems {
 		fmt.Fprintf(w, "\n%s\n", plain.Line(problem))
 	}
-}
-
-// Usage writes each group's counts and their total.
-func Usage(w io.Writer, usage *ledger.Usage) {
-	row := func(key string, c ledger.Counts) []string {
-		cells := []string{key}
-		for _, n := range []int64{
-			c.Delegations, c.Denied, c.Success, c.Partial, c.Failed, c.Timeout, c.Rejected, c.Expired,
-			c.Reported, c.Assumed, c.Reserved,
-		} {
-			cells = append(cells, count(n))
-		}
-		if usage.Total.Verified > 0 {
-			cells = append(cells, count(c.Verified), count(c.VerifiedTokens))
-		}
-		return cells
-	}
-	var rows [][]string
-	for _, group := range usage.Groups {
-		rows = append(rows, row(cmp.Or(group.Key, "(none)"), group.Counts))
-	}
-	heading := strings.ToUpper(plain.Line(string(usage.By))) +
-		" ALL DENIED SUCCESS PARTIAL FAILED TIMEOUT REJECTED EXPIRED TOKENS ASSUMED RESERVED"
-	if usage.Total.Verified > 0 {
-		heading += " VERIFIED VERIFIED_TOKENS"
-	}
-	table(w, heading, append(rows, row("(total)", usage.Total)))
 }

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"math"
 	"net/http"
 
@@ -89,14 +88,4 @@ func (h local) audit(w http.ResponseWriter, r *http.Request) error {
 		Event: string(event), Outcome: string(outcome), After: after, Limit: limit,
 	})
 	return httpx.SendOK(w, page, err)
-}
-
-func (h local) usage(w http.ResponseWriter, r *http.Request) error {
-	query, filter, fault := readFilter(r, "by", "after")
-	if fault != nil {
-		return fault
-	}
-	by := cmp.Or(ledger.Dimension(query.Get("by")), ledger.ByOriginator)
-	usage, err := h.service.Usage(r.Context(), by, filter, query.Get("after"))
-	return httpx.SendOK(w, usage, err)
 }

@@ -10,12 +10,13 @@ import (
 	"strings"
 	"time"
 
+	"imdp/internal/governance/money"
 	"imdp/internal/protocol"
 )
 
-// Version is the newest format of entries. Format 2 adds FactsSHA256 and UserVerified. An entry with neither keeps
-// format 1, so the log of a mesh that uses neither can still be checked by the first release.
-const Version = 2
+// Version is the newest format of entries. Format 2 adds FactsSHA256 and UserVerified, and format 3 adds USD. An entry
+// has the oldest format that can hold it, so the first release can still check the log of a mesh that uses none of them.
+const Version = 3
 
 // Event says what an entry is about.
 type Event string
@@ -113,9 +114,10 @@ type Entry struct {
 	RuleID     string              `json:"rule_id,omitzero"`
 	ErrorCode  protocol.Code       `json:"error_code,omitzero"`
 	DurationMS int64               `json:"duration_ms,omitzero"`
-	// Settlement and Tokens are the delegation's whole charge after this event.
-	Settlement Settlement `json:"settlement,omitzero"`
-	Tokens     int64      `json:"tokens,omitzero"`
+	// Settlement, Tokens and USD are the delegation's whole charge after this event.
+	Settlement Settlement   `json:"settlement,omitzero"`
+	Tokens     int64        `json:"tokens,omitzero"`
+	USD        money.Amount `json:"usd,omitzero"`
 
 	PolicySHA256  string `json:"policy_sha256,omitzero"`
 	ContextSHA256 string `json:"context_sha256,omitzero"`
@@ -174,10 +176,13 @@ func (h *Head) Append(e *Entry) {
 
 // format returns the oldest format that can hold e.
 func (e *Entry) format() int {
-	if e.FactsSHA256 == "" && !e.UserVerified {
-		return 1
+	switch {
+	case e.USD != 0:
+		return 3
+	case e.FactsSHA256 != "" || e.UserVerified:
+		return 2
 	}
-	return 2
+	return 1
 }
 
 // sum hashes the fields, one to a line. It covers values and not their JSON,
@@ -197,6 +202,9 @@ func (e *Entry) sum(previous string) string {
 	if e.format() > 1 {
 		text = append(append(text, e.FactsSHA256...), '\n')
 		text = append(strconv.AppendBool(text, e.UserVerified), '\n')
+	}
+	if e.format() > 2 {
+		text = append(append(text, e.USD.Decimal()...), '\n')
 	}
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:])

@@ -4,79 +4,115 @@ import (
 	"math"
 	"time"
 
-	"imdp/internal/governance/ledger"
+	"github.com/dustin/go-humanize"
+
+	"imdp/internal/governance/money"
 )
 
-// chart is tokens over time, as stacked bars.
+// chart is money or tokens over time, as stacked bars.
 type chart struct {
+	Series  []series
 	Columns []column
-	Sum     column
+	// Sum is "" if there is nothing to draw.
+	Sum string
 	// Step is the time that a bar covers, in milliseconds.
 	Step          int64
 	Levels, Times []tick
 }
 
+// series is the parts of one colour. Note, in the legend, follows Label.
+type series struct{ Label, Note, Class, Sum string }
+
 type column struct {
-	Start                       time.Time
-	Reported, Assumed, Reserved int64
+	Start time.Time
 	bar
 	Parts []part
 }
 
-// Total is its tokens of every settlement.
-func (c column) Total() int64 { return c.Reported + c.Assumed + c.Reserved }
-
-func (c *column) add(s ledger.Spending) {
-	c.Reported += s.Reported
-	c.Assumed += s.Assumed
-	c.Reserved += s.Reserved
-}
-
 type part struct {
-	Class     string
-	Y, Height percent
+	Label, Class, Value string
+	Y, Height           percent
 }
 
-func chartOf(p period, spendings []ledger.Spending) chart {
+// point is an addition to the series with the given position. At is in Unix milliseconds.
+type point struct {
+	series    int
+	at, value int64
+}
+
+func chartOf(p period, unit money.Unit, all []series, points []point) chart {
 	ch := chart{Step: p.step.Milliseconds()}
 	first := p.Since.Truncate(p.step)
+	var values [][]int64
 	for start := first; start.Before(p.Until); start = start.Add(p.step) {
 		ch.Columns = append(ch.Columns, column{Start: start})
+		values = append(values, make([]int64, len(all)))
 	}
 	// The period may begin within the first bar, whose label then shows the real start.
 	ch.Columns[0].Start = p.Since
-	var tallest int64
-	for _, s := range spendings {
-		col := &ch.Columns[(s.Hour-first.UnixMilli())/ch.Step]
-		col.add(s)
-		ch.Sum.add(s)
-		tallest = max(tallest, col.Total())
+	sums, heights := make([]int64, len(all)), make([]int64, len(values))
+	var sum, tallest int64
+	for _, pt := range points {
+		i := (pt.at - first.UnixMilli()) / ch.Step
+		values[i][pt.series] += pt.value
+		sums[pt.series] += pt.value
+		heights[i] += pt.value
+		sum += pt.value
+		tallest = max(tallest, heights[i])
 	}
-	const levels = 4
-	level := roundUp(float64(tallest) / levels)
-	for i := range int64(levels + 1) {
-		ch.Levels = append(ch.Levels, tick{100 - share(i, levels), short(i * level)})
+	if sum == 0 {
+		return ch
 	}
+	ch.Sum = unit.Of(sum).Rounded()
+	for i, s := range all {
+		if s.Sum = figure(unit, sums[i]); sums[i] > 0 {
+			ch.Series = append(ch.Series, s)
+		}
+	}
+	top := ch.drawLevels(unit, tallest)
 	slot := share(1, int64(len(ch.Columns)))
 	for i := range ch.Columns {
 		col := &ch.Columns[i]
-		top := percent(100)
 		col.bar = bar{slot * (percent(i) + 0.12), slot * 0.76}
-		stack := func(class string, tokens int64) {
-			if tokens > 0 {
-				height := share(tokens, levels*level)
-				top -= height
-				col.Parts = append(col.Parts, part{class, top, height})
+		y := percent(100)
+		for j, value := range values[i] {
+			if value > 0 {
+				y -= share(value, top)
+				col.Parts = append(
+					col.Parts,
+					part{all[j].Label, all[j].Class, figure(unit, value), y, share(value, top)},
+				)
 			}
 		}
-		stack("reported", col.Reported)
-		stack("assumed", col.Assumed)
-		stack("reserved", col.Reserved)
 		if start := col.Start.Truncate(p.step); len(ch.Columns) < 8 || start.Truncate(p.labelEvery).Equal(start) {
 			ch.Times = append(ch.Times, tick{slot * (percent(i) + 0.5), timeLabel(start)})
 		}
 	}
 	return ch
+}
+
+// drawLevels adds the horizontal lines, and returns the value of the highest.
+func (ch *chart) drawLevels(unit money.Unit, tallest int64) int64 {
+	const levels = 4
+	level := roundUp(float64(tallest) / levels)
+	for i := range int64(levels + 1) {
+		label := short(i * level)
+		if amount := money.Amount(i * level); unit == money.USD && amount < 1000*money.Dollar {
+			label = "$" + amount.Decimal()
+		} else if unit == money.USD {
+			label = "$" + short(int64(amount/money.Dollar))
+		}
+		ch.Levels = append(ch.Levels, tick{100 - share(i, levels), label})
+	}
+	return levels * level
+}
+
+// figure writes money with its sign, and tokens as a bare number.
+func figure(unit money.Unit, n int64) string {
+	if unit == money.USD {
+		return money.Amount(n).Rounded()
+	}
+	return humanize.Comma(n)
 }
 
 func timeLabel(t time.Time) string {

@@ -105,7 +105,7 @@ var pages = []page{
 	newPage("fleet", "Fleet", (*Console).fleet, "q", "state", "order", "before"),
 	newPage("graph", "Graph", (*Console).graph, "app", "period", "until"),
 	newPage("denials", "Denials", (*Console).denials, append([]string{"reason"}, searchParams...)...),
-	newPage("budgets", "Budgets", (*Console).budgets, "originator", "period", "until"),
+	newPage("budgets", "Budgets", (*Console).budgets, "originator", "period", "until", "by", "unit"),
 	newPage("actions", "Actions", (*Console).actions),
 	newPage("audit", "Audit log", (*Console).audit),
 	newPage("chain", "Chain", (*Console).chain, "originator", "id"),
@@ -146,6 +146,7 @@ func (c *Console) Mount(router chi.Router) {
 				allowed.Post("/"+p.Name, c.receive(p))
 			}
 		}
+		router.With(c.require(operator.Viewer)).Get("/"+exportPage.Name, c.exportUsage)
 		// The check changes nothing in the store, so it needs no higher role than the page.
 		router.With(c.require(operator.Viewer)).Post("/audit/recheck", c.recheck)
 	})

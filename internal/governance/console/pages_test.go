@@ -144,10 +144,10 @@ func TestPages(t *testing.T) {
 			}, s.rows("budgets"))
 			bars := func(query string) []string { return find(`<g><title>(.*?)</title>`, s.page("budgets?"+query)) }
 			assert.Equal(t, []string{
-				"2027-03-01 09:00: 280 reported, 0 assumed, 0 reserved",
-				"2027-03-01 10:00: 0 reported, 100 assumed, 100 reserved",
+				"2027-03-01 09:00: 280 reported",
+				"2027-03-01 10:00: 100 assumed, 100 reserved",
 			}, bars(""))
-			assert.Equal(t, []string{"2027-03-01 00:00: 280 reported, 0 assumed, 100 reserved"},
+			assert.Equal(t, []string{"2027-03-01 00:00: 280 reported, 100 reserved"},
 				bars("period=30d&originator=a"))
 		})
 		t.Run("markup stays text", func(t *testing.T) {

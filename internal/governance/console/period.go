@@ -25,6 +25,8 @@ type period struct {
 	Since, Until time.Time
 	// Cut is set if Since is later than was asked for, because the mesh has too many routes to sum quickly.
 	Cut bool
+	// wanted is the Since that was asked for.
+	wanted time.Time
 	// Earlier is the address of the period before.
 	Earlier string
 	periodSize
@@ -54,6 +56,7 @@ func (c *Console) period(v *visit) (period, error) {
 		Until:      until.UTC(),
 		Cut:        since.After(wanted),
 		Earlier:    v.With("until", since.UTC().Format(formTime)),
+		wanted:     wanted.UTC(),
 		periodSize: size,
 	}, err
 }

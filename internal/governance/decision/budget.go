@@ -10,41 +10,25 @@ import (
 	"imdp/internal/protocol"
 )
 
-// checkBudgetAndRate returns a denial if the originator cannot afford one more delegation that reserves this many
-// tokens, and otherwise nil. It runs in the same transaction as reserve, so concurrent requests cannot overspend.
-func (j *judge) checkBudgetAndRate(o *policy.Originator, originator string, tokens int64) *protocol.Decision {
-	overBudget := j.checkBudget(o.Budget, originator, tokens)
-	overRate := j.checkRate(o.Rate, originator)
-	if overBudget == nil || overRate != nil && lastsLonger(overRate, overBudget) {
-		return overRate
+// checkBudgetsAndRate returns a denial if a budget or the rate has no room for d, and otherwise nil. Of several denials
+// it returns the one that lasts longest. It runs in the same transaction as reserve, so concurrent requests cannot
+// overspend.
+func (j *judge) checkBudgetsAndRate(d *ledger.Delegation, verdict *policy.Verdict) (denial *protocol.Decision) {
+	keepLongest := func(next *protocol.Decision) {
+		if denial == nil || next != nil && lastsLonger(next, denial) {
+			denial = next
+		}
 	}
-	return overBudget
+	for _, s := range j.shortfalls(d, verdict.Budgets) {
+		keepLongest(j.denyShortfall(s))
+	}
+	keepLongest(j.checkRate(verdict.Originator.Rate, d.Originator))
+	return denial
 }
 
 // lastsLonger reports whether denial a applies for longer than b. A denial with no time to retry applies for ever.
 func lastsLonger(a, b *protocol.Decision) bool {
 	return b.RetryAfterSeconds != 0 && (a.RetryAfterSeconds == 0 || a.RetryAfterSeconds > b.RetryAfterSeconds)
-}
-
-func (j *judge) checkBudget(budget *policy.Budget, originator string, tokens int64) *protocol.Decision {
-	if budget == nil {
-		return nil
-	}
-	if tokens > budget.Tokens {
-		return deny(protocol.ReasonBudget,
-			"the delegation reserves %d tokens, more than the whole budget of %s (%d); "+
-				"raise budget.tokens, or lower the reservation",
-			tokens, originator, budget.Tokens)
-	}
-	w := ledger.WindowAt(originator, ledger.Budget, budget.Per, j.Now)
-	left := budget.Tokens - j.Used(w)
-	if tokens <= left {
-		return nil
-	}
-	denial := deny(protocol.ReasonBudget,
-		"the delegation reserves %d tokens and %s has %d of %d left; wait until %s, or raise budget.tokens",
-		tokens, originator, max(left, 0), budget.Tokens, endOf(w))
-	return j.retryAfter(w, denial)
 }
 
 func (j *judge) checkRate(rate *policy.Rate, originator string) *protocol.Decision {
@@ -79,12 +63,9 @@ func reservation(d *ledger.Delegation) int64 {
 	return *d.Terms.MaxTokens
 }
 
-// reserve counts a new ALLOW against its originator's budget and rate.
+// reserve counts a new ALLOW against its budgets and its originator's rate.
 func (j *judge) reserve(d *ledger.Delegation) {
 	o := j.policy.Originator(d.Originator)
-	if o.Budget != nil {
-		d.BudgetMS = o.Budget.Per.Milliseconds()
-	}
 	j.Charge(d, audit.Reserved, reservation(d))
 	if o.Rate != nil {
 		j.Spend(ledger.WindowAt(d.Originator, ledger.Rate, o.Rate.Per, j.Now), 1)

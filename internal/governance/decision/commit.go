@@ -88,7 +88,9 @@ func (s *Service) update(fn func(*judge)) error {
 	var j *judge
 	err := s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
 		j = &judge{Batch: b, policy: s.Policy(), limits: s.limits, usersRequired: s.opts.Users.Required()}
+		j.usersChecked = s.opts.Users.Configured()
 		j.approvalPage = s.opts.ApprovalPage
+		j.budgetsPage = s.opts.BudgetsPage
 		j.keyOf = s.opts.KeyOf
 		if j.policy.BeyondRules() || j.usersRequired {
 			b.ShutOutFirstRelease()

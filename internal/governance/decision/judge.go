@@ -20,10 +20,10 @@ type judge struct {
 	waits   []endedWait
 	// expiresSoon says that an approval was opened which may expire before the next sweep.
 	expiresSoon bool
-	// usersRequired is users.required.
-	usersRequired bool
-	// approvalPage is Options.ApprovalPage.
-	approvalPage string
+	// usersChecked says that the config has `users`, and usersRequired is users.required.
+	usersChecked, usersRequired bool
+	// approvalPage and budgetsPage are those of Options.
+	approvalPage, budgetsPage string
 	// keyOf is Options.KeyOf.
 	keyOf func(appID string) signing.Key
 }
@@ -70,8 +70,8 @@ func (j *judge) entry(event audit.Event, signer string, d *ledger.Delegation, ou
 	return audit.Entry{
 		Event: event, Signer: signer, DelegationID: d.Key.ID(), ParentID: d.Terms.ParentID,
 		Originator: d.Originator, Delegate: d.Delegate, CapabilityID: d.CapabilityID,
-		Outcome: outcome, RuleID: d.RuleID, Settlement: d.Settlement, Tokens: d.Tokens, PolicySHA256: j.policy.SHA256,
-		User: audit.User{UserHash: d.User.UserHash}, UserVerified: d.Terms.UserVerified,
+		Outcome: outcome, RuleID: d.RuleID, Settlement: d.Settlement, Tokens: d.Tokens, USD: d.USD,
+		PolicySHA256: j.policy.SHA256, User: audit.User{UserHash: d.User.UserHash}, UserVerified: d.Terms.UserVerified,
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 // checkPolicy applies the originator's policy, whoever the sender is (RFC 8.3), and sets the rule and the terms of d.
-// It returns the approval that is needed, or nil, and a denial, or nil. It returns both only if the budget or the rate
+// It returns the approval that is needed, or nil, and a denial, or nil. It returns both only if a budget or the rate
 // denies. Those are checked last, so that a sender is told to try later only when that can help.
 func (j *judge) checkPolicy(c provenChain, d *ledger.Delegation) (*policy.Approval, *protocol.Decision) {
 	if broken := c.apps.CheckHop(d.Delegate); broken != nil { // RFC 8.1, 8.2
@@ -31,11 +31,11 @@ func (j *judge) checkPolicy(c provenChain, d *ledger.Delegation) (*policy.Approv
 	d.Terms.ReadFacts = d.Terms.ReadFacts || verdict.ReadFacts
 	d.Terms.Models = verdict.Models
 	d.Terms.ConsentTier = o.ConsentTier
-	if o.Budget != nil {
-		d.Terms.DefaultMaxTokens = o.Budget.DefaultMaxTokens
-	}
+	d.Terms.DefaultMaxTokens = policy.DefaultMaxTokens(verdict.Budgets)
 	d.Terms.MaxTokens = cmp.Or(d.Terms.Needs.MaxTokens, d.Terms.DefaultMaxTokens)
-	return verdict.Approval, j.checkBudgetAndRate(o, d.Originator, reservation(d))
+	d.Terms.Tariff = j.policy.Prices().TariffFor(verdict.Models)
+	j.setAccounts(d, verdict.Budgets)
+	return verdict.Approval, j.checkBudgetsAndRate(d, &verdict)
 }
 
 // labels returns the apps' labels, or nil if the policy has no use for them.

@@ -131,6 +131,9 @@ func (j *judge) reject(d *ledger.Delegation) {
 	d.Status = protocol.StatusRejected
 	d.ErrorCode = protocol.CodeGovernanceDenied
 	j.close(d)
+	if d.ReasonCode == protocol.ReasonBudget {
+		j.notifyExhausted(d)
+	}
 }
 
 // answerRepeat answers a REQUEST for a delegation that is already known. Unless that was told to wait, it changes

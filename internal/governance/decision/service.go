@@ -1,7 +1,8 @@
 // Package decision judges each delegation against its originator's policy (RFC 8.3), reserves and settles its
 // tokens, and writes the audit log. It uses the ledger and the policy, and knows nothing of HTTP.
 //
-// Each kind of message has a file: request.go, verify.go and record.go. The budget and rate checks are in budget.go.
+// Each kind of message has a file: request.go, verify.go and record.go. The budget and rate checks are in budget.go
+// and accounts.go.
 // What operators do is in suspend.go and actions.go, and stop.go ends the work that they stop.
 // Approvals are in waiting.go and approvals.go.
 package decision
@@ -42,6 +43,8 @@ type Options struct {
 	KeyOf func(appID string) signing.Key
 	// ApprovalPage is the URL of an approval's page in the console, without the id. Notifications link to it.
 	ApprovalPage string
+	// BudgetsPage is the URL of the console's page of budgets.
+	BudgetsPage string
 	// Clock replaces the database's clock in tests. It may be nil.
 	Clock func() time.Time
 	// RefusalRate, unless zero, replaces defaultRefusalRate in tests and benchmarks.
@@ -78,6 +81,7 @@ func New(opts Options) *Service {
 	s.limits.records = s.newThrottle("records of work that was never requested")
 	s.group.Loop(s.sweepNow, s.sweep)
 	s.group.Loop(opts.Ledger.StopJobAdded(), s.followUpActions)
+	opts.Metrics.WatchBudgets(s.fullestShares)
 	opts.Metrics.WatchApprovals(opts.Ledger.CountApprovals)
 	opts.Metrics.WatchSuspensions(func(ctx context.Context) (int, error) {
 		list, err := s.Suspensions(ctx)

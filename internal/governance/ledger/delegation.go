@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"imdp/internal/governance/audit"
+	"imdp/internal/governance/money"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
 )
@@ -53,7 +54,7 @@ type Delegation struct {
 	ReasonCode protocol.ReasonCode
 	Reason     string
 	Terms      Terms
-	// BudgetMS is the length of the window that Tokens count in, and zero without a budget.
+	// BudgetMS is the length of a window of the originator's own budget, and zero if it has none.
 	BudgetMS int64
 
 	State
@@ -74,6 +75,8 @@ type State struct {
 	ExpiresAt  int64
 	Settlement audit.Settlement
 	Tokens     int64
+	// USD is what the tokens cost.
+	USD money.Amount
 	// Meter is nil unless the delegate's sidecar has reported model calls.
 	Meter *Meter
 }
@@ -112,6 +115,10 @@ type Terms struct {
 	Approval *Approval `json:"ap,omitzero"`
 	// Granted says that the ALLOW came with a grant, so its work can start before its VERIFY.
 	Granted bool `json:"g,omitzero"`
+	// Tariff is nil if the policy had no prices.
+	Tariff *money.Tariff `json:"pr,omitzero"`
+	// Accounts are where the charge counts under the items of `budgets`.
+	Accounts []Account `json:"ac,omitempty"`
 	// ChildWaited marks a root that has had a waiting sub-delegation, so that the end of any other need not look for one.
 	ChildWaited bool `json:"cw,omitzero"`
 }
@@ -137,7 +144,7 @@ const selectDelegations = `SELECT a.seq, a.chain_key, a.originator, a.delegate, 
 	a.created_at, a.decision, a.rule_id, a.reason_code, a.reason, a.terms, a.budget_ms, a.status, a.error_code,
 	a.duration_ms, a.verified_at, a.recorded_at, a.closed_at, a.expires_at, a.settlement, a.tokens,
 	(SELECT context_sha256 FROM audit WHERE seq = a.seq), (SELECT facts_sha256 FROM audit WHERE seq = a.seq),
-	f.facts, f.salt, f.claims, a.meter
+	f.facts, f.salt, f.claims, a.meter, a.usd
 	FROM delegations a LEFT JOIN users u ON u.user_hash = a.user_hash LEFT JOIN facts f ON f.seq = a.seq`
 
 func scanDelegation(row sqldb.Row) (*Delegation, error) {
@@ -148,7 +155,7 @@ func scanDelegation(row sqldb.Row) (*Delegation, error) {
 		&d.CreatedAt, text(&d.Decision), text(&d.RuleID), text(&d.ReasonCode), text(&d.Reason), &terms, &d.BudgetMS,
 		text(&d.Status), text(&d.ErrorCode), &d.DurationMS, &d.VerifiedAt, &d.RecordedAt, &d.ClosedAt, &d.ExpiresAt,
 		text(&d.Settlement), &d.Tokens, digest(&d.ContextSHA256), digest(&d.FactsSHA256),
-		text(&d.Facts), text(&d.FactsSalt), (*[]byte)(&d.Claims), &meter,
+		text(&d.Facts), text(&d.FactsSalt), (*[]byte)(&d.Claims), &meter, (*int64)(&d.USD),
 	)
 	if err != nil {
 		return nil, err
@@ -162,12 +169,12 @@ func scanDelegation(row sqldb.Row) (*Delegation, error) {
 }
 
 var insertDelegation = `INSERT INTO delegations (
-	status, error_code, duration_ms, verified_at, recorded_at, closed_at, expires_at, settlement, tokens, seq,
+	status, error_code, duration_ms, verified_at, recorded_at, closed_at, expires_at, settlement, tokens, usd, seq,
 	chain_key, originator, delegate, capability_id, user_hash, created_at,
-	decision, rule_id, reason_code, reason, terms, budget_ms) VALUES ` + placeholders(22)
+	decision, rule_id, reason_code, reason, terms, budget_ms) VALUES ` + placeholders(23)
 
 const updateDelegation = `UPDATE delegations SET status = ?, error_code = ?, duration_ms = ?,
-	verified_at = ?, recorded_at = ?, closed_at = ?, expires_at = ?, settlement = ?, tokens = ? WHERE seq = ?`
+	verified_at = ?, recorded_at = ?, closed_at = ?, expires_at = ?, settlement = ?, tokens = ?, usd = ? WHERE seq = ?`
 
 // markVerified is cheaper than updateDelegation, because it names no indexed column.
 const markVerified = `UPDATE delegations SET status = ?, verified_at = ? WHERE seq = ?`
@@ -187,7 +194,7 @@ func (row loadedRow) write(tx sqldb.Tx) {
 	}
 	state := []any{
 		string(d.Status), optional(d.ErrorCode), d.DurationMS,
-		d.VerifiedAt, d.RecordedAt, d.ClosedAt, d.ExpiresAt, string(d.Settlement), d.Tokens, d.Seq,
+		d.VerifiedAt, d.RecordedAt, d.ClosedAt, d.ExpiresAt, string(d.Settlement), d.Tokens, int64(d.USD), d.Seq,
 	}
 	if before != nil {
 		tx.Queue(updateDelegation, state...)

@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"imdp/internal/governance/audit"
+	"imdp/internal/governance/money"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
 )
 
-// Counts sums up some delegations: by decision, by how they ended, and their tokens by settlement.
+// Counts sums up some delegations: by decision, by how they ended, and their tokens by settlement, and their cost.
 type Counts struct {
 	Delegations int64 `json:"delegations"`
 	Allowed     int64 `json:"allowed"`
@@ -31,19 +32,25 @@ type Counts struct {
 	// tokens. The rest of a user's usage is only a caller's word.
 	Verified       int64 `json:"verified,omitzero"`
 	VerifiedTokens int64 `json:"verified_tokens,omitzero"`
+	// USD is the cost of all the tokens, and ReservedUSD the part of it that open delegations hold.
+	USD         money.Amount `json:"usd"`
+	ReservedUSD money.Amount `json:"reserved_usd,omitzero"`
 }
+
+// Tokens is the sum of the four kinds of tokens.
+func (c *Counts) Tokens() int64 { return c.Reserved + c.Reported + c.Assumed + c.Metered }
 
 // countColumns are the columns of the usage table for Counts.fields, in the same order.
 var countColumns = []string{
 	"delegations", "allowed", "denied", "success", "partial", "failed", "timeout", "rejected", "expired",
-	"questions",
+	"questions", "usd", "reserved_usd",
 	"reserved", "reported", "assumed", "metered", "verified", "verified_tokens",
 }
 
-func (c *Counts) fields() [16]*int64 {
+func (c *Counts) fields() [18]*int64 {
 	return [...]*int64{
 		&c.Delegations, &c.Allowed, &c.Denied, &c.Success, &c.Partial, &c.Failed, &c.Timeout, &c.Rejected, &c.Expired,
-		&c.Questions,
+		&c.Questions, (*int64)(&c.USD), (*int64)(&c.ReservedUSD),
 		&c.Reserved, &c.Reported, &c.Assumed, &c.Metered, &c.Verified, &c.VerifiedTokens,
 	}
 }
@@ -82,6 +89,8 @@ func countsOf(s *State) Counts {
 		Reported:    oneIf(s.Settlement == audit.Reported || s.Settlement == audit.Corrected) * s.Tokens,
 		Assumed:     oneIf(s.Settlement == audit.Assumed) * s.Tokens,
 		Metered:     oneIf(s.Settlement == audit.Metered) * s.Tokens,
+		USD:         s.USD,
+		ReservedUSD: money.Amount(oneIf(s.Settlement == audit.Reserved)) * s.USD,
 	}
 }
 
@@ -92,11 +101,12 @@ func oneIf(condition bool) int64 {
 	return 0
 }
 
-// rollUpKey is the primary key of the usage table.
+// rollUpKey is the primary key of the usage table or, if it has a model, of model_usage.
 type rollUpKey struct {
 	userHash                                   string
 	hour                                       int64
 	originator, delegate, capabilityID, sender string
+	model                                      string
 }
 
 type rollUp struct {
@@ -107,16 +117,23 @@ type rollUp struct {
 // rollUps is what one batch adds to the usage table.
 type rollUps map[rollUpKey]*rollUp
 
-// add counts the change of d since its stored state, which is nil if d is new. A delegation counts in the row for
-// all users, whose user hash is empty, and also in the row of its own user if it has one.
+// add counts the change of d since its stored state, which is nil if d is new.
 func (r rollUps) add(d *Delegation, before *State) {
 	change := countsOf(&d.State)
 	if before != nil {
 		change.add(countsOf(before), -1)
 	}
+	r.addChange(d, "", change)
+	r.addModels(d, &d.State, 1)
+	r.addModels(d, before, -1)
+}
+
+// addChange counts a change of d in the row for all users, whose user hash is empty, and also in the row of its own
+// user if it has one.
+func (r rollUps) addChange(d *Delegation, model string, change Counts) {
 	if d.Terms.UserVerified {
 		change.Verified = change.Delegations
-		change.VerifiedTokens = change.Reserved + change.Reported + change.Assumed + change.Metered
+		change.VerifiedTokens = change.Tokens()
 	}
 	if change == (Counts{}) {
 		return
@@ -124,7 +141,7 @@ func (r rollUps) add(d *Delegation, before *State) {
 	hour := time.UnixMilli(d.CreatedAt).Truncate(time.Hour).UnixMilli()
 	sender := d.Key.ID().Chain(d.Originator).Sender()
 	for _, user := range slices.Compact([]string{"", d.User.UserHash}) {
-		key := rollUpKey{user, hour, d.Originator, d.Delegate, d.CapabilityID, sender}
+		key := rollUpKey{user, hour, d.Originator, d.Delegate, d.CapabilityID, sender, model}
 		sum := r[key]
 		if sum == nil {
 			sum = &rollUp{firstSeq: d.Seq}
@@ -138,20 +155,32 @@ func (r rollUps) add(d *Delegation, before *State) {
 
 const usageKey = `user_hash, hour, originator, delegate, capability_id, sender`
 
-var upsertUsage = `INSERT INTO usage (` + usageKey + `, first_seq, last_seq, ` + eachCount("#") + `)` +
-	` VALUES ` + placeholders(8+len(countColumns)) +
-	` ON CONFLICT (` + usageKey + `) DO UPDATE SET ` + eachCount("# = usage.# + excluded.#") +
-	`, last_seq = CASE WHEN excluded.last_seq > usage.last_seq THEN excluded.last_seq ELSE usage.last_seq END`
+var (
+	upsertUsage      = upsertCounts("usage", usageKey)
+	upsertModelUsage = upsertCounts("model_usage", usageKey+", model")
+)
+
+// upsertCounts returns the statement that adds to a row of the table. It takes the key, two seqs and the counts.
+func upsertCounts(table, key string) string {
+	columns := key + `, first_seq, last_seq, ` + eachCount("#")
+	return `INSERT INTO ` + table + ` AS a (` + columns + `) VALUES ` + placeholders(strings.Count(columns, ",")+1) +
+		` ON CONFLICT (` + key + `) DO UPDATE SET ` + eachCount("# = a.# + excluded.#") +
+		`, last_seq = CASE WHEN excluded.last_seq > a.last_seq THEN excluded.last_seq ELSE a.last_seq END`
+}
 
 func (r rollUps) write(tx sqldb.Tx) {
 	for key, sum := range r {
-		args := []any{
-			binary(key.userHash), key.hour, key.originator, key.delegate, key.capabilityID, key.sender,
-			sum.firstSeq, sum.lastSeq,
+		upsert := upsertUsage
+		args := make([]any, 0, 9+len(countColumns))
+		args = append(args, binary(key.userHash), key.hour, key.originator, key.delegate, key.capabilityID, key.sender)
+		if key.model != "" {
+			upsert = upsertModelUsage
+			args = append(args, key.model)
 		}
+		args = append(args, sum.firstSeq, sum.lastSeq)
 		for _, field := range sum.fields() {
 			args = append(args, *field)
 		}
-		tx.Queue(upsertUsage, args...)
+		tx.Queue(upsert, args...)
 	}
 }

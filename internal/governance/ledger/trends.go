@@ -48,38 +48,20 @@ func (s *Store) Flows(ctx context.Context, f Filter) ([]Flow, error) {
 		return f, err
 	}, `SELECT a.originator, a.sender, a.delegate,
 		CAST(sum(a.delegations) AS BIGINT), CAST(sum(a.denied) AS BIGINT),
-		CAST(sum(a.failed + a.timeout + a.expired) AS BIGINT), CAST(sum(a.reserved + a.reported + a.assumed) AS BIGINT)
+		CAST(sum(a.failed + a.timeout + a.expired) AS BIGINT), CAST(sum(`+allTokens+`) AS BIGINT)
 		FROM usage a`+where.SQL()+`GROUP BY a.originator, a.sender, a.delegate ORDER BY 4 DESC LIMIT ?`,
 		where.Args(maxUsageRows)...)
 }
 
-// Spending is the tokens of the delegations that an originator began in one hour, by settlement.
-type Spending struct {
-	// Hour is in Unix milliseconds.
-	Hour                        int64
-	Originator                  string
-	Reported, Assumed, Reserved int64
-}
-
-// Spendings lists tokens by hour and originator.
-func (s *Store) Spendings(ctx context.Context, f Filter) ([]Spending, error) {
-	where := f.usageWhere()
-	return sqldb.Select(s.db.Read(ctx), func(row sqldb.Row) (s Spending, err error) {
-		err = row.Scan(&s.Hour, &s.Originator, &s.Reported, &s.Assumed, &s.Reserved)
-		return s, err
-	}, `SELECT a.hour, a.originator,
-		CAST(sum(a.reported) AS BIGINT), CAST(sum(a.assumed) AS BIGINT), CAST(sum(a.reserved) AS BIGINT)
-		FROM usage a`+where.SQL()+`GROUP BY a.hour, a.originator`, where.Args()...)
-}
-
-// OpenWindows says how much is taken of each budget and rate window that has not ended at now.
+// OpenWindows says how much is taken of the windows of each originator's own budget and rate that have not ended at now.
 func (s *Store) OpenWindows(ctx context.Context, now time.Time) (map[Window]int64, error) {
 	used := map[Window]int64{}
 	return used, s.db.Read(ctx).Query(func(row sqldb.Row) error {
 		var w Window
 		var n int64
-		err := row.Scan(&w.Originator, text(&w.Limit), &w.Start, &w.End, &n)
+		err := row.Scan(&w.Holder, text(&w.Limit), &w.Start, &w.End, &n)
 		used[w] = n
 		return err
-	}, `SELECT originator, kind, starts_at, ends_at, used FROM windows WHERE ends_at > ?`, now.UnixMilli())
+	}, `SELECT originator, kind, starts_at, ends_at, used FROM windows WHERE ends_at > ? AND kind IN (?, ?)`,
+		now.UnixMilli(), string(Budget), string(Rate))
 }

@@ -25,9 +25,22 @@ func (b *Batch) User(id string) audit.User {
 	return user
 }
 
+// UserHash returns the hash of a stored user, and otherwise "". Unlike User, it stores nothing.
+func (b *Batch) UserHash(id string) string {
+	user, known := b.cache.users[id]
+	if !known && id != "" {
+		if user, known = b.findUser(id); known {
+			remember(b.cache.users, id, user)
+		}
+	}
+	return user.UserHash
+}
+
+const selectUserHash = `SELECT user_hash FROM users WHERE user_id = ?`
+
 func (b *Batch) findUser(id string) (user audit.User, found bool) {
 	user.UserID = id
-	found = b.get([]any{digest(&user.UserHash)}, `SELECT user_hash FROM users WHERE user_id = ?`, id)
+	found = b.get([]any{digest(&user.UserHash)}, selectUserHash, id)
 	return user, found
 }
 

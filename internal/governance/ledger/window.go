@@ -2,32 +2,31 @@ package ledger
 
 import (
 	"time"
-
-	"imdp/internal/governance/audit"
 )
 
 // Limit is a kind of window.
 type Limit string
 
-// A budget window counts tokens, and a rate window ALLOWs. An Abandoned window counts the approvals that the apps of
-// a chain gave up before anybody had decided them.
+// A Budget window counts the tokens of an originator's own budget, and a Rate window ALLOWs. An Abandoned window counts
+// the approvals that the apps of a chain gave up before anybody had decided them. NamedBudget gives more kinds.
 const (
 	Budget    Limit = "budget"
 	Rate      Limit = "rate"
 	Abandoned Limit = "abandoned"
 )
 
-// Window is one period of one of an originator's limits, in Unix milliseconds.
+// Window is one period of one holder's limit, in Unix milliseconds.
 type Window struct {
-	Originator string
+	// Holder is an originator, except under a NamedBudget. Its column is called originator.
+	Holder     string
 	Limit      Limit
 	Start, End int64
 }
 
 // WindowAt returns the window that contains t. Windows are counted from the Unix epoch, which aligns them to UTC.
-func WindowAt(originator string, limit Limit, per time.Duration, t time.Time) Window {
+func WindowAt(holder string, limit Limit, per time.Duration, t time.Time) Window {
 	start := t.UnixMilli() - t.UnixMilli()%per.Milliseconds()
-	return Window{originator, limit, start, start + per.Milliseconds()}
+	return Window{holder, limit, start, start + per.Milliseconds()}
 }
 
 // Used returns how much of the window is taken, including by this batch.
@@ -35,7 +34,7 @@ func (b *Batch) Used(w Window) int64 {
 	const query = `SELECT used FROM windows WHERE ends_at = ? AND originator = ? AND kind = ? AND starts_at = ?`
 	stored, known := b.cache.used[w]
 	if !known {
-		b.get([]any{&stored}, query, w.End, w.Originator, string(w.Limit), w.Start)
+		b.get([]any{&stored}, query, w.End, w.Holder, string(w.Limit), w.Start)
 		remember(b.cache.used, w, stored)
 	}
 	return stored + b.spent[w]
@@ -44,17 +43,6 @@ func (b *Batch) Used(w Window) int64 {
 // Spend takes n from the window.
 func (b *Batch) Spend(w Window, n int64) { b.spent[w] += n }
 
-// Charge replaces what an ALLOW costs. The charge counts in the window in which the ALLOW was given, even if that
-// window has ended.
-func (b *Batch) Charge(d *Delegation, settlement audit.Settlement, tokens int64) {
-	if d.BudgetMS > 0 {
-		per := time.Duration(d.BudgetMS) * time.Millisecond
-		b.Spend(WindowAt(d.Originator, Budget, per, time.UnixMilli(d.AllowedAt())), tokens-d.Tokens)
-	}
-	d.Settlement = settlement
-	d.Tokens = tokens
-}
-
 func (b *Batch) writeWindows() {
 	for w, n := range b.spent {
 		if n == 0 {
@@ -62,7 +50,7 @@ func (b *Batch) writeWindows() {
 		}
 		b.tx.Queue(`INSERT INTO windows (ends_at, originator, kind, starts_at, used) VALUES (?, ?, ?, ?, ?)
 			ON CONFLICT (ends_at, originator, kind, starts_at) DO UPDATE SET used = windows.used + excluded.used`,
-			w.End, w.Originator, string(w.Limit), w.Start, n)
+			w.End, w.Holder, string(w.Limit), w.Start, n)
 		if _, known := b.cache.used[w]; known {
 			b.cache.used[w] += n
 		}

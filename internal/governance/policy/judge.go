@@ -62,6 +62,8 @@ type Verdict struct {
 	// Originator is the entry that gives the terms, and Models are those that the agent may use. A denial has neither.
 	Originator *Originator
 	Models     []string
+	// Budgets are those that must have room. A denial has none.
+	Budgets []*Budget
 	// ReadFacts says that the verdict depends on the facts or on inputs_sha256, so the delegate must confirm them.
 	ReadFacts bool
 }
@@ -74,7 +76,7 @@ type Approval struct {
 }
 
 // Judge decides a request by the rules, the consent tier, the models, `deny`, the conditions and `approval`. It reads
-// nothing but its arguments, so it knows nothing of budgets, suspensions or the shape of the chain.
+// nothing but its arguments, so it knows nothing of suspensions, the shape of the chain or how full a budget is.
 func (p *Policy) Judge(r *Request) Verdict {
 	o := p.Originator(r.Originator.ID)
 	if o == nil {
@@ -87,12 +89,16 @@ func (p *Policy) Judge(r *Request) Verdict {
 	if match.Reason != "" {
 		return explainMatch(r, o, match)
 	}
-	verdict := Verdict{RuleID: match.RuleID}
+	verdict := Verdict{RuleID: match.RuleID, Models: models}
 	if p.beyondRules {
 		// The copy keeps r off the heap when there are no conditions.
 		e := condition.NewEvaluation(new(r.Input))
 		if verdict = p.applyDenies(r, e); verdict.ReasonCode == "" {
 			verdict = o.applyGuards(r, e, hop)
+		}
+		if verdict.ReasonCode == "" {
+			verdict.Models = models
+			verdict = p.applyBudgets(r, e, verdict)
 		}
 		verdict.ReadFacts = e.ReadFacts()
 	}
@@ -100,7 +106,9 @@ func (p *Policy) Judge(r *Request) Verdict {
 		// Which rules allow an answer depends on whether there are facts.
 		verdict.ReadFacts = verdict.ReadFacts || slices.Contains(r.ContextTypes, protocol.AnswerType)
 		verdict.Originator = o
-		verdict.Models = models
+		if o.Budget != nil {
+			verdict.Budgets = append(verdict.Budgets, o.Budget)
+		}
 	}
 	return verdict
 }

@@ -22,8 +22,10 @@ func Load(path string) (*Policy, error) {
 	p := &Policy{SHA256: protocol.Raw(file.Data).SHA256(), byAppID: map[string]*Originator{}}
 	names := yamlfile.Distinct{}
 	l := &loader{Policy: p, compiled: map[string]*condition.Condition{}}
-	root := file.Root().Keys("deny", "originators")
+	root := file.Root().Keys("deny", "prices", "budgets", "originators")
 	l.readDenies(root.Get("deny"))
+	l.readPrices(root.Get("prices"))
+	l.readBudgets(root.Get("budgets"))
 	for _, v := range root.Get("originators").List() {
 		o := l.readOriginator(v)
 		names.Add(v.Get("app_id"), o.AppID)
@@ -47,14 +49,7 @@ func (l *loader) readOriginator(v yamlfile.Value) *Originator {
 	}
 	// An empty `budget:` or `rate:` is probably a mistake, so it is an error and does not mean "unlimited".
 	if budget := v.Get("budget"); budget.Written() {
-		budget.Keys("tokens", "per", "default_max_tokens")
-		reserved := budget.Get("default_max_tokens").
-			Required("give the tokens to reserve for a capability that names no max_tokens")
-		o.Budget = &Budget{
-			Tokens:           allowance(budget.Get("tokens")),
-			Per:              window(budget),
-			DefaultMaxTokens: reserved.Count(1, protocol.MaxTokenCount),
-		}
+		o.Budget = readOwnBudget(budget)
 	}
 	if rate := v.Get("rate"); rate.Written() {
 		rate.Keys("delegations", "per")
@@ -110,8 +105,10 @@ func rejectPartialWildcard(v yamlfile.Value) string {
 	return text
 }
 
+const allowanceFix = "give the most that one window allows"
+
 func allowance(v yamlfile.Value) int64 {
-	if n := v.Required("give the most that one window allows").Count(0, protocol.MaxTokenCount); n != nil {
+	if n := v.Required(allowanceFix).Count(0, protocol.MaxTokenCount); n != nil {
 		return *n
 	}
 	return 0

@@ -23,12 +23,15 @@ func (p *Policy) MissingFacts(r *Request) (missing []string) {
 	return slices.Compact(missing)
 }
 
-// conditionsAbout returns the conditions of the rules whose names match the request. Some may be nil.
+// conditionsAbout returns the conditions of the budgets, and of the rules whose names match the request. Some may be nil.
 func (p *Policy) conditionsAbout(r *Request) (conditions []*Condition) {
 	for i := range p.denies {
 		if deny := &p.denies[i]; rules.Names(&deny.Rule, r.Delegate.ID, r.Capability.ID) {
 			conditions = append(conditions, deny.When)
 		}
+	}
+	for _, budget := range p.budgets {
+		conditions = append(conditions, budget.When)
 	}
 	o := p.Originator(r.Originator.ID)
 	if o == nil {

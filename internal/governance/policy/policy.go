@@ -6,6 +6,7 @@ package policy
 import (
 	"time"
 
+	"imdp/internal/governance/money"
 	"imdp/internal/protocol"
 	"imdp/internal/protocol/rules"
 )
@@ -21,6 +22,8 @@ type Policy struct {
 	originators              []*Originator
 	byAppID                  map[string]*Originator
 	denies                   []Deny
+	prices                   money.Prices
+	budgets                  []*Budget
 	beyondRules, readsLabels bool
 	// parts is built by the first call, so that a command that only checks the file does not pay for it.
 	parts func() *parts
@@ -37,10 +40,10 @@ func (p *Policy) Originator(appID string) *Originator {
 // Originators lists the entries in the file's order.
 func (p *Policy) Originators() []*Originator { return p.originators }
 
-// BeyondRules reports whether the policy has a `deny`, a `when` or an `approval`.
+// BeyondRules reports whether the policy has a `deny`, a `when`, an `approval`, `prices` or `budgets`.
 func (p *Policy) BeyondRules() bool { return p.beyondRules }
 
-// ReadsLabels reports whether some condition needs the labels of an app.
+// ReadsLabels reports whether some condition or budget needs the labels of an app.
 func (p *Policy) ReadsLabels() bool { return p.readsLabels }
 
 // Originator is what one app is allowed to do. It applies to every hop of the chains that the app starts.
@@ -54,14 +57,6 @@ type Originator struct {
 	// MaxWaitingApprovals is how many approvals of its chains may wait for a person at once. It also limits how many
 	// they may abandon in an hour.
 	MaxWaitingApprovals int
-}
-
-// Budget limits the tokens that may be charged in one window of time.
-type Budget struct {
-	Tokens int64
-	Per    time.Duration
-	// DefaultMaxTokens is reserved for a capability that names no max_tokens. Load always sets it.
-	DefaultMaxTokens *int64
 }
 
 // Rate limits the delegations that may be allowed in one window of time.

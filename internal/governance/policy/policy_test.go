@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"imdp/internal/governance/money"
 	"imdp/internal/protocol"
 	"imdp/internal/protocol/rules"
 	"imdp/internal/test/kit/filetest"
@@ -34,7 +35,10 @@ func TestPolicy(t *testing.T) {
 	assert.Equal(t, Any, p.Originator("A").AppID)
 	assert.Equal(t, protocol.ReasonNoRule, p.Originator("A").Match("", "b", "x", nil).Reason)
 	o := p.Originator("a")
-	assert.Equal(t, &Budget{100, 24 * time.Hour, new(int64(10))}, o.Budget)
+	assert.Equal(t, &Budget{
+		Each: EachOriginator, Unit: money.Tokens, Limit: 100, Per: 24 * time.Hour, DefaultMaxTokens: 10,
+		Place: o.Budget.Place,
+	}, o.Budget)
 	assert.Equal(t, &Rate{5, time.Minute}, o.Rate)
 	assert.Equal(t, rules.Match{RuleID: "two"}, o.Match("", "b", "x", []string{"q"}))
 	assert.Equal(t, rules.Match{RuleID: "two", Reason: protocol.ReasonContextType, Missing: []string{"p"}},

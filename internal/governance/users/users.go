@@ -93,6 +93,9 @@ func (c *Checker) Close() {
 	}
 }
 
+// Configured reports whether tokens are checked at all.
+func (c *Checker) Configured() bool { return c.current.Load() != nil }
+
 // Required reports whether every root delegation needs a token.
 func (c *Checker) Required() bool {
 	s := c.current.Load()

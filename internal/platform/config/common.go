@@ -34,7 +34,7 @@ var (
 	governanceRole = role{
 		listen: "127.0.0.1:8700", localListen: "127.0.0.1:8710",
 		keys:   []string{"policy", "apps", "operators", "sign_in", "users"},
-		events: []protocol.EventType{protocol.EventApprovalRequested},
+		events: []protocol.EventType{protocol.EventApprovalRequested, protocol.EventBudgetExhausted},
 	}
 )
 

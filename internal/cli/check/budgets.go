@@ -1,0 +1,65 @@
+package check
+
+import (
+	"cmp"
+	"slices"
+
+	"imdp/internal/capability/manifest"
+	"imdp/internal/governance/money"
+	"imdp/internal/governance/policy"
+	"imdp/internal/platform/yamlfile"
+)
+
+// checkBudgets finds the items of `budgets` that cannot work as they are written.
+func (r *Report) checkBudgets(g *governanceFile) {
+	everything := &policy.Rule{To: policy.Any, Capabilities: []string{policy.Any}}
+	for _, budget := range g.rules.Budgets() {
+		r.checkCondition(g, budget.When, nil, r.offersOf(everything, ""))
+		label := budget.Each.Label()
+		var names []string
+		for _, app := range g.Apps {
+			for name := range app.Labels {
+				names = append(names, name)
+			}
+		}
+		if slices.Sort(names); label != "" && !slices.Contains(names, label) {
+			r.Warnings = append(r.Warnings, problemAt(budget.Place,
+				"no app in %s has the label %s%s, so all work shares one allowance; add it to the apps' `labels`",
+				g.path, label, yamlfile.Suggest(label, names)))
+		}
+	}
+}
+
+// checkReservation finds a budget under which a capability can never be allowed. For a budget with a `when` that is
+// only a warning, since it may not apply to this work.
+func (r *Report) checkReservation(p *policy.Policy, o *policy.Originator, at yamlfile.Value, c *manifest.Capability) {
+	budgets := p.Budgets()
+	if o.Budget != nil {
+		budgets = slices.Concat(budgets, []*policy.Budget{o.Budget})
+	}
+	models, _ := o.AllowedModels(c.Models)
+	for _, budget := range budgets {
+		tokens := *cmp.Or(c.MaxTokens, policy.DefaultMaxTokens(budgets))
+		priced, lacking := p.PricedModels(models)
+		needed := budget.Unit.Pick(tokens, p.Prices().TariffFor(priced).Cost(tokens, nil))
+		var found yamlfile.Problem
+		switch {
+		case budget.Unit == money.USD && lacking != "":
+			found = at.Describe("budget %s denies %s, because there is no price for %s; add that to `prices`",
+				budget.ID, c.ID, lacking)
+		case needed <= budget.Limit:
+			continue
+		case budget.ID == "":
+			found = at.Describe("%s reserves %s, more than the whole budget of %s; raise budget.tokens",
+				c.ID, budget.Unit.Of(needed), o.AppID)
+		default:
+			found = at.Describe("%s reserves %s, more than the whole budget %s; raise its %s",
+				c.ID, budget.Unit.Of(needed), budget.ID, budget.Unit)
+		}
+		if budget.When == nil {
+			r.Problems = append(r.Problems, found)
+		} else {
+			r.Warnings = append(r.Warnings, found)
+		}
+	}
+}
