@@ -103,7 +103,7 @@ func measure(b *testing.B, s *site, address string) {
 		start := time.Now()
 		page := s.page(address)
 		slowest = max(slowest, time.Since(start))
-		if strings.Contains(page, "The search stopped") || strings.Contains(page, "cut short") {
+		if strings.Contains(page, "cut short") {
 			cut++
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"imdp/internal/governance/api"
 	"imdp/internal/governance/audit"
@@ -17,8 +16,6 @@ import (
 
 const (
 	pageLength = 50
-	// searchTimeLimit leaves time for the last query and for rendering, so that a page takes less than 200 ms.
-	searchTimeLimit = 120 * time.Millisecond
 	// talliedDenials is how many of the latest denials are counted by reason.
 	talliedDenials = 1000
 )
@@ -41,19 +38,18 @@ func (v *visit) search() (ledger.Search, *protocol.Error) {
 		UserID:       v.Query.Get("user_id"),
 		Until:        v.until,
 	}
-	return ledger.Search{Filter: filter, Before: before, Limit: pageLength, TimeLimit: searchTimeLimit}, fault
+	return ledger.Search{Filter: filter, Before: before, Limit: pageLength}, fault
 }
 
 // list is a page of rows.
 type list[T any] struct {
 	Rows []T
 	// Older is the address of the next page, if there is one.
-	Older     string
-	StoppedAt time.Time
+	Older string
 }
 
 func listOf[S, T any](v *visit, found ledger.Found[S], show func(S) T) list[T] {
-	l := list[T]{StoppedAt: found.StoppedAt}
+	var l list[T]
 	for _, row := range found.Rows {
 		l.Rows = append(l.Rows, show(row))
 	}

@@ -16,13 +16,8 @@ import (
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
-// follow pages through a search to its end, and counts the pages that stopped early.
-func follow[T any](
-	t *testing.T,
-	q ledger.Search,
-	stops *int,
-	search func(ledger.Search) (ledger.Found[T], error),
-) (all []T) {
+// follow pages through a search to its end.
+func follow[T any](t *testing.T, q ledger.Search, search func(ledger.Search) (ledger.Found[T], error)) (all []T) {
 	for {
 		found, err := search(q)
 		require.NoError(t, err)
@@ -32,14 +27,10 @@ func follow[T any](
 			return all
 		}
 		q.Before = found.Next
-		if !found.StoppedAt.IsZero() {
-			*stops++
-		}
 	}
 }
 
-// The pages of a search must together hold exactly the rows that a plain filter finds, even if the search often
-// reaches its time limit.
+// The pages of a search must together hold exactly the rows that a plain filter finds.
 func TestSearchesMissNothing(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
 		random := rand.New(rand.NewPCG(1, 2))
@@ -60,11 +51,9 @@ func TestSearchesMissNothing(t *testing.T) {
 			require.NoError(t, err)
 			rows = slices.Insert(rows, 0, chain...)
 		}
-		stops := 0
 		for range 80 {
 			q := ledger.Search{
-				Limit:     pick(random, 3, 50),
-				TimeLimit: pick(random, 0, time.Minute),
+				Limit: pick(random, 3, 50),
 				Filter: ledger.Filter{
 					Originator: pick(random, "", "", "y"),
 					Delegate:   pick(random, "", "", "", "b", "none"),
@@ -88,12 +77,12 @@ func TestSearchesMissNothing(t *testing.T) {
 				}
 			}
 			var gotDelegations, gotDenials []int64
-			for _, d := range follow(t, q, &stops, func(q ledger.Search) (ledger.Found[*ledger.Delegation], error) {
+			for _, d := range follow(t, q, func(q ledger.Search) (ledger.Found[*ledger.Delegation], error) {
 				return s.store.Delegations(t.Context(), q, status, "")
 			}) {
 				gotDelegations = append(gotDelegations, d.Seq)
 			}
-			for _, e := range follow(t, q, &stops, func(q ledger.Search) (ledger.Found[audit.Entry], error) {
+			for _, e := range follow(t, q, func(q ledger.Search) (ledger.Found[audit.Entry], error) {
 				return s.store.Denials(t.Context(), q, "")
 			}) {
 				gotDenials = append(gotDenials, e.Seq)
@@ -101,6 +90,5 @@ func TestSearchesMissNothing(t *testing.T) {
 			require.Equal(t, delegations, gotDelegations, "%+v %s", q, status)
 			require.Equal(t, denials, gotDenials, "%+v", q)
 		}
-		require.Positive(t, stops)
 	})
 }

@@ -12,11 +12,6 @@ import (
 )
 
 const (
-	// auditStep is how many entries one query looks at, so that no query is slow even if the filters match nothing.
-	auditStep = 50_000
-	// auditTimeLimit is how long Audit searches before it returns what it has found.
-	auditTimeLimit = 5 * time.Second
-
 	entryColumns     = 25
 	entriesPerInsert = 8
 )
@@ -84,30 +79,7 @@ func (s *Store) Audit(ctx context.Context, q AuditQuery) (page audit.Page[audit.
 	if err != nil {
 		return page, err
 	}
-	for began := time.Now(); q.After < page.Head.Seq; q.After += auditStep {
-		if time.Since(began) > auditTimeLimit {
-			page.Next = q.After
-			break
-		}
-		found, err := s.entriesUpTo(ctx, q, min(q.After+auditStep, page.Head.Seq))
-		if err != nil {
-			return page, err
-		}
-		page.Entries = append(page.Entries, found...)
-		if int64(len(page.Entries)) > q.Limit {
-			page.Entries = page.Entries[:q.Limit]
-			page.Next = page.Entries[q.Limit-1].Seq
-			break
-		}
-	}
-	return page, nil
-}
-
-// entriesUpTo reads the matching entries up to number last. It reads one more than q.Limit, which shows whether
-// there is another page.
-func (s *Store) entriesUpTo(ctx context.Context, q AuditQuery, last int64) ([]audit.Entry, error) {
 	where := q.where("a.at")
-	where.And("a.seq > ? AND a.seq <= ?", q.After, last)
 	where.Equal("a.signer", q.Signer)
 	where.Equal("a.event", q.Event)
 	where.Equal("a.outcome", q.Outcome)
@@ -116,6 +88,14 @@ func (s *Store) entriesUpTo(ctx context.Context, q AuditQuery, last int64) ([]au
 			"(a.delegation_id = ? OR a.parent_id IS NOT NULL AND substr(a.delegation_id, 1, ?) = ?)",
 			id, len(id)+1, id+"~")
 	}
-	query := selectEntries + where.SQL() + `ORDER BY a.seq LIMIT ?`
-	return sqldb.Select(s.db.Read(ctx), scanEntry, query, where.Args(q.Limit+1)...)
+	l := lookup{Filter: q.Filter, seqs: span{min(q.After, page.Head.Seq) + 1, page.Head.Seq}, order: oldestFirst}
+	l.terms = l.terms.with(bySigner, q.Signer).with(byEvent, q.Event).with(byOutcome, q.Outcome).
+		with(byRoot, rootTerm(q.DelegationID))
+	rows, err := search(ctx, s, l, int(q.Limit)+1, scanEntry, selectEntries, where)
+	found := pageOf(rows, int(q.Limit), seqOfEntry)
+	page.Entries = found.Rows
+	page.Next = found.Next
+	return page, err
 }
+
+func seqOfEntry(e audit.Entry) int64 { return e.Seq }

@@ -79,6 +79,9 @@ func (s *Store) Update(clock func() time.Time, fn func(*Batch)) error {
 		b.cache.update(b)
 		s.cache = b.cache
 		s.announce(b)
+		if b.head.Seq%blockSize < int64(len(b.entries)) {
+			s.blockFilled.Raise()
+		}
 		if b.notified {
 			s.notifications.Added.Raise()
 		}

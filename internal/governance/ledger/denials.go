@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 
 	"imdp/internal/governance/audit"
@@ -13,13 +14,10 @@ func (s *Store) Denials(ctx context.Context, q Search, reason protocol.ReasonCod
 	where := q.where("a.at")
 	where.And("a.reason_code IS NOT NULL")
 	where.Equal("a.reason_code", string(reason))
-	search := searcher[audit.Entry]{
-		Search: q,
-		newest: `SELECT seq FROM audit WHERE reason_code IS NOT NULL AND seq <= ? ORDER BY seq DESC LIMIT 1`,
-		read:   newestFirst(s.db.Read(ctx), scanEntry, selectEntries, where, "a.seq"),
-		seq:    func(e audit.Entry) int64 { return e.Seq },
-	}
-	return search.run(ctx, s)
+	l := q.lookup()
+	l.terms = l.terms.with(byReason, cmp.Or(string(reason), anyReason))
+	rows, err := search(ctx, s, l, q.Limit+1, scanEntry, selectEntries, where)
+	return pageOf(rows, q.Limit, seqOfEntry), err
 }
 
 // Reasons counts the latest denials, at most limit of them, by their reason.

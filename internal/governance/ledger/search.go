@@ -4,27 +4,28 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"imdp/internal/platform/sqldb"
 )
 
 const (
-	// searchStep is the widest range of seq that one query of a search covers.
+	// searchStep is the widest range of seq that one query covers where the index does not help.
 	searchStep = 10_000
+	// blocksPerQuery is how many blocks of the index are read at once.
+	blocksPerQuery = 64
 	// clockSlack is how far the log's times may be out of order, for example after the clock was set back.
 	clockSlack = 5 * time.Second
 )
 
-// Search asks for the newest rows that match. An index for each filter would slow down every decision, so a search
-// reads backwards through the rows, and stops early when it reaches its time limit.
+// Search asks for the newest rows that match.
 type Search struct {
 	Filter
 	// Before, unless zero, leaves out the rows whose seq is that or higher.
 	Before int64
 	Limit  int
-	// TimeLimit is how long the search may run. It always makes at least one query.
-	TimeLimit time.Duration
 }
 
 // Found is a page of a search, newest first.
@@ -32,90 +33,180 @@ type Found[T any] struct {
 	Rows []T
 	// Next is the Before of the next page. It is zero when nothing older matches.
 	Next int64
-	// StoppedAt is the time of the row at which the search reached its time limit, or zero if it did not.
-	StoppedAt time.Time
+}
+
+// pageOf cuts rows to the limit. If there were more, there is a next page.
+func pageOf[T any](rows []T, limit int, seq func(T) int64) Found[T] {
+	if len(rows) <= limit {
+		return Found[T]{Rows: rows}
+	}
+	return Found[T]{Rows: rows[:limit], Next: seq(rows[limit-1])}
 }
 
 // span is a range of seq. Both ends are inclusive.
 type span struct{ first, last int64 }
 
-var everything = []span{{1, math.MaxInt64}}
-
-// searcher runs a Search on one table.
-type searcher[T any] struct {
-	Search
-	// narrow, unless nil, returns spans that contain every match, in descending order of their last seq. They may
-	// overlap. It is called only after the first query, because that query fills the page for a common filter.
-	narrow func() ([]span, error)
-	// newest is a query for the highest seq up to its parameter. It is used to skip gaps.
-	newest string
-	// read returns up to limit matches within a span, newest first.
-	read func(within span, limit int) ([]T, error)
-	seq  func(T) int64
+func (s span) within(other span) span {
+	return span{max(s.first, other.first), min(s.last, other.last)}
 }
 
-func (w searcher[T]) run(ctx context.Context, s *Store) (found Found[T], err error) {
-	began := time.Now()
-	before := cmp.Or(w.Before, math.MaxInt64)
-	if !w.Until.IsZero() {
-		later, err := s.firstAt(ctx, w.Until.Add(clockSlack))
-		if err != nil {
-			return found, err
-		}
-		before = min(before, later)
+func (s span) isEmpty() bool { return s.first > s.last }
+
+// direction is the order of a search's rows, as SQL.
+type direction string
+
+const (
+	oldestFirst direction = " ASC"
+	newestFirst direction = " DESC"
+)
+
+// arrange puts spans that are in rising order into this order.
+func (d direction) arrange(spans []span) []span {
+	if d == newestFirst {
+		slices.Reverse(spans)
 	}
-	spans := everything
-	for steps := 0; len(spans) > 0; {
-		var last int64
-		if _, err := sqldb.Get(s.db.Read(ctx), []any{&last}, w.newest, min(before-1, spans[0].last)); err != nil {
-			return found, err
+	return spans
+}
+
+// lookup describes the audit entries that a search is after.
+type lookup struct {
+	Filter
+	// terms are those beside the filter's.
+	terms terms
+	seqs  span
+	order direction
+}
+
+// search returns up to limit rows of a table that has the alias a, and whose seq is that of an audit entry. The index
+// only says where to read, so where must have all the conditions.
+func search[T any](
+	ctx context.Context,
+	s *Store,
+	l lookup,
+	limit int,
+	scan func(sqldb.Row) (T, error),
+	query string,
+	where *sqldb.Where,
+) (rows []T, _ error) {
+	where.And("a.seq BETWEEN ? AND ?")
+	query += where.SQL() + `ORDER BY a.seq` + string(l.order) + ` LIMIT ?`
+	err := s.eachSpan(ctx, l, func(within span) (more bool, _ error) {
+		found, err := sqldb.Select(
+			s.db.Read(ctx),
+			scan,
+			query,
+			where.Args(within.first, within.last, limit-len(rows))...)
+		rows = append(rows, found...)
+		return len(rows) < limit, err
+	})
+	return rows, err
+}
+
+// eachSpan calls read with ranges that together hold all the entries of a lookup, in its order, until read has enough.
+func (s *Store) eachSpan(ctx context.Context, l lookup, read func(span) (more bool, err error)) error {
+	wanted, possible, err := s.termsOf(ctx, l)
+	if err != nil || !possible {
+		return err
+	}
+	if len(wanted) == 0 && l.Since.IsZero() && l.Until.IsZero() {
+		_, err := read(l.seqs)
+		return err
+	}
+	blocks, err := s.indexedBlocks(ctx)
+	if err != nil {
+		return err
+	}
+	head, err := s.Head(ctx)
+	if err != nil {
+		return err
+	}
+	if head.Seq/blockSize > blocks {
+		// A replica of an older version may have filled a block.
+		s.blockFilled.Raise()
+	}
+	unindexed := blocks * blockSize
+	parts := slices.Concat(
+		l.seqs.within(span{0, unindexed - 1}).split(blocksPerQuery*blockSize),
+		l.seqs.within(span{unindexed, head.Seq}).split(searchStep),
+	)
+	for _, part := range l.order.arrange(parts) {
+		spans := []span{part}
+		if part.first < unindexed {
+			if spans, err = s.candidates(ctx, l.Filter, wanted, part); err != nil {
+				return err
+			}
 		}
-		if last < spans[0].first {
-			spans = spans[1:]
-			continue
-		}
-		if steps > 0 && time.Since(began) >= w.TimeLimit {
-			found.Next = last + 1
-			found.StoppedAt, err = s.timeOf(ctx, last)
-			return found, err
-		}
-		before = max(last-searchStep+1, spans[0].first)
-		rows, err := w.read(span{before, last}, w.Limit+1-len(found.Rows))
-		if err != nil {
-			return found, err
-		}
-		found.Rows = append(found.Rows, rows...)
-		if len(found.Rows) > w.Limit {
-			break
-		}
-		steps++
-		if steps == 1 && w.narrow != nil {
-			if spans, err = w.narrow(); err != nil {
-				return found, err
+		for _, within := range l.order.arrange(spans) {
+			if more, err := read(within); !more || err != nil {
+				return err
 			}
 		}
 	}
-	return w.page(found.Rows), nil
+	return nil
 }
 
-// page cuts rows to the limit. If there were more, there is a next page.
-func (w searcher[T]) page(rows []T) Found[T] {
-	if len(rows) <= w.Limit {
-		return Found[T]{Rows: rows}
+// split cuts a span into parts of at most the given size.
+func (s span) split(size int64) (parts []span) {
+	for ; !s.isEmpty(); s.first += size {
+		parts = append(parts, span{s.first, min(s.first+size-1, s.last)})
 	}
-	return Found[T]{Rows: rows[:w.Limit], Next: w.seq(rows[w.Limit-1])}
+	return parts
 }
 
-// newestFirst returns a searcher's read function for a query. Seq is the SQL expression for a row's seq.
-// The condition on the span is added to where.
-func newestFirst[T any](
-	q sqldb.Querier, scan func(sqldb.Row) (T, error), query string, where *sqldb.Where, seq string,
-) func(span, int) ([]T, error) {
-	where.And(seq + " BETWEEN ? AND ?")
-	query += where.SQL() + `ORDER BY ` + seq + ` DESC LIMIT ?`
-	return func(within span, limit int) ([]T, error) {
-		return sqldb.Select(q, scan, query, where.Args(within.first, within.last, limit)...)
+// termsOf returns all the terms of a lookup. It reports false if the lookup names a user who is not known.
+func (s *Store) termsOf(ctx context.Context, l lookup) (_ terms, possible bool, err error) {
+	var user []byte
+	if l.UserID != "" {
+		known, err := sqldb.Get(s.db.Read(ctx), []any{&user}, `SELECT user_hash FROM users WHERE user_id = ?`, l.UserID)
+		if !known {
+			return nil, false, err
+		}
 	}
+	return l.terms.with(byOriginator, l.Originator).with(byDelegate, l.Delegate).with(byCapability, l.CapabilityID).
+		with(byUser, string(user)), true, nil
+}
+
+// candidates asks the index where in part there are entries that have all the terms, and that may be in the filter's
+// period. The spans are in rising order.
+func (s *Store) candidates(ctx context.Context, f Filter, wanted terms, part span) (spans []span, _ error) {
+	// With a join, PostgreSQL may choose to read all the buckets.
+	const bucket = `, (SELECT postings FROM audit_buckets WHERE id = block * ? + ?)`
+	query := `SELECT block` + strings.Repeat(bucket, len(wanted)) +
+		` FROM audit_blocks WHERE block BETWEEN ? AND ? AND latest >= ? AND earliest < ? ORDER BY block`
+	var block int64
+	buckets := make([][]byte, len(wanted))
+	columns := []any{&block}
+	var args []any
+	for i, t := range wanted {
+		columns = append(columns, &buckets[i])
+		args = append(args, int64(bucketCount), t.bucket())
+	}
+	until := int64(math.MaxInt64)
+	if !f.Until.IsZero() {
+		until = f.Until.UnixMilli()
+	}
+	args = append(args, part.first/blockSize, part.last/blockSize, f.Since.UnixMilli(), until)
+	err := s.db.Read(ctx).Query(func(row sqldb.Row) error {
+		if err := row.Scan(columns...); err != nil {
+			return err
+		}
+		set := wholeBlock()
+		for i, t := range wanted {
+			set.keep(buckets[i], t)
+		}
+		for _, found := range set.spans(block) {
+			if found = found.within(part); !found.isEmpty() {
+				spans = append(spans, found)
+			}
+		}
+		return nil
+	}, query, args...)
+	return spans, err
+}
+
+// lookup returns the lookup for the search's page.
+func (q Search) lookup() lookup {
+	return lookup{Filter: q.Filter, seqs: span{1, cmp.Or(q.Before, math.MaxInt64) - 1}, order: newestFirst}
 }
 
 func (s *Store) timeOf(ctx context.Context, seq int64) (time.Time, error) {

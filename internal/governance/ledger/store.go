@@ -31,6 +31,7 @@ type Store struct {
 	listeners    stopListeners
 	stopNotices  *sqldb.Channel
 	stopJobAdded async.Signal
+	blockFilled  async.Signal
 	group        *async.Group
 }
 
@@ -44,9 +45,10 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{db: db, stopJobAdded: async.NewSignal(), group: async.NewGroup()}
+	s := &Store{db: db, stopJobAdded: async.NewSignal(), blockFilled: async.NewSignal(), group: async.NewGroup()}
 	s.notifications = notify.NewQueue(db)
 	s.stopNotices = db.Channel("stops", s.listeners.tell)
+	s.group.Loop(s.blockFilled, s.indexFullBlocks)
 	if db.Shared() {
 		s.group.Loop(nil, s.pollStops)
 	}
