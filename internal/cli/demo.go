@@ -34,8 +34,9 @@ func newDemoCommand() *cobra.Command {
 		Long: `Start governance and three example agents with their sidecars, on free loopback ports
 and in a temporary folder. One agent has another convert access policies to IAM policy
 documents, and each step is shown. Then each anti-pattern is tried. A policy
-allows one refund, denies another, and has a third wait for approval. Last, an agent that
-does not stop is suspended.
+allows one refund, denies another, and has a third wait for approval. An agent is refused
+a model that it may not use, and calls beyond its budget. Last, an agent that does not
+stop is suspended.
 
 The exit status is 1 if any of this does not go as it should.`,
 		Example: "  imdp demo\n  imdp demo --keep\n  imdp demo --input policies.yaml --output documents.json",

@@ -1,6 +1,6 @@
 // Package demo runs the example mesh in one process, in a temporary folder and on free loopback ports. It runs the
-// example of RFC 5.2, tries the anti-patterns of section 8, has a policy judge three refunds, and suspends an app. It
-// prints only what it has observed.
+// example of RFC 5.2, tries the anti-patterns of section 8, has a policy judge three refunds, meters an agent's model
+// calls, and suspends an app. It prints only what it has observed.
 package demo
 
 import (
@@ -64,7 +64,7 @@ func run(ctx context.Context, files fs.FS, opts Options) (err error) {
 	defer func() { err = errors.Join(err, m.close()) }()
 	s := screen{opts.Out, opts.Colour}
 	s.line("Governance and three agents are up: identity, analytics and runbook, each with its sidecar.")
-	s.line("All of it is real and on this machine. The agents are plain code and use no model.")
+	s.line("All of it is real and on this machine. The agents are plain code and use no real model.")
 
 	bounded, cancel := context.WithTimeout(ctx, 2*stepTimeout)
 	defer cancel()
@@ -83,6 +83,9 @@ func run(ctx context.Context, files fs.FS, opts Options) (err error) {
 		return err
 	}
 	if err := showRefunds(bounded, m, s); err != nil {
+		return err
+	}
+	if err := showModels(bounded, m, s); err != nil {
 		return err
 	}
 	if err := showStop(bounded, m, s); err != nil {

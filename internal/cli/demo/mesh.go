@@ -29,6 +29,7 @@ const logFile = "mesh.log"
 type mesh struct {
 	dir       string
 	tap       tap
+	provider  provider
 	transport *httpx.Outbound
 	// local has a client for the local listener of each daemon, for the identity agent, and for the operator.
 	local map[string]*localclient.Client
@@ -116,10 +117,11 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 	return m, err
 }
 
-// startAgents returns the old and the new address of each agent that serves, in pairs.
+// startAgents returns the old and the new address of each agent that serves and of the model provider, in pairs.
 func (m *mesh) startAgents() (replacements []string, err error) {
 	serving := map[string]agents.Work{
-		AnalyticsAgent: agents.Analytics(m.transport), RunbookAgent: agents.Runbooks, refundsAgent: agents.Refunds,
+		AnalyticsAgent: agents.Analytics(m.transport), RunbookAgent: agents.Runbooks,
+		refundsAgent: agents.Refunds(m.transport),
 	}
 	for name, work := range serving {
 		token, tokenErr := m.token(name)
@@ -135,6 +137,11 @@ func (m *mesh) startAgents() (replacements []string, err error) {
 		}
 		replacements = append(replacements, "//"+name+":9000", "//"+address)
 	}
+	providerAddress, err := m.serve(&m.provider)
+	if err != nil {
+		return nil, err
+	}
+	replacements = append(replacements, "//provider:4000", "//"+providerAddress)
 	address, err := m.serve(agents.Identity{Sidecar: m.local[identity]}.Handler())
 	if err != nil {
 		return nil, err

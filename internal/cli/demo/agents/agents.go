@@ -1,4 +1,4 @@
-// Package agents holds the example agents. They use only the public agent API, and no model.
+// Package agents holds the example agents. They use only the public agent API, and no real model.
 package agents
 
 import (

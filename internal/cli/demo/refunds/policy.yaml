@@ -1,6 +1,8 @@
 
   - app_id: triage
+    models: [small]
     may_delegate:
+      - {id: drafts, to: refunds, capabilities: [draft_reply], context_types: []}
       - id: refunds
         to: refunds
         capabilities: [refund]

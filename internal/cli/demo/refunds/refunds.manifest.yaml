@@ -16,3 +16,11 @@ capabilities:
     run:
       http: http://refunds-agent:9000/task
       token: file:/keys/refunds-agent.token
+  - capability_id: draft_reply
+    description: Draft a reply to a customer, with a model.
+    input_context_types: []
+    output_context_type: {context_type: draft, schema_version: "1.0"}
+    max_tokens: 2000
+    run:
+      http: http://refunds-agent:9000/task
+      token: file:/keys/refunds-agent.token

@@ -10,3 +10,5 @@ identity: [file:/keys/refunds.key]
 governance:
   url: http://governance:8700
   public_keys: [file:/keys/governance.pub]
+model_gateways:
+  - {api: openai, url: "http://provider:4000/v1", max_output: 300, models: {small: demo-small, large: demo-large}}
