@@ -129,6 +129,9 @@ func (c *Condition) ReadsLabels() bool {
 	return c.Reads("originator.labels", "sender.labels", "delegate.labels")
 }
 
+// ReadsTime reports whether the condition names `now`.
+func (c *Condition) ReadsTime() bool { return c.reads.now }
+
 // Reads reports whether the condition names one of the given variables. Each must have a dot, as user.verified has.
 func (c *Condition) Reads(variables ...string) bool {
 	return slices.ContainsFunc(c.reads.variables, func(name string) bool { return slices.Contains(variables, name) })

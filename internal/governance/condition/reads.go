@@ -20,6 +20,7 @@ type reads struct {
 	facts []Fact
 	// variables holds those with a dot in their name, such as user.verified.
 	variables []string
+	now       bool
 	// paths holds the paths that it names, such as facts.order.id, by their last key.
 	paths map[string][]string
 }
@@ -27,6 +28,7 @@ type reads struct {
 func findReads(tree *ast.AST) reads {
 	r := reads{paths: map[string][]string{}}
 	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(func(e ast.Expr) {
+		r.now = r.now || e.Kind() == ast.IdentKind && pathOf(e) == "now"
 		from, key, optional := selection(e)
 		if from == nil {
 			return

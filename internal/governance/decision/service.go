@@ -61,6 +61,7 @@ type Service struct {
 	queued sync.Map
 	// stopping is held while this process carries out the jobs that stop work.
 	stopping sync.Mutex
+	inbox    inboxMemory
 	// sweepNow ends the pause of the sweep.
 	sweepNow async.Signal
 	group    *async.Group

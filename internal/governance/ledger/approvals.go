@@ -139,10 +139,12 @@ func (s *Store) Approvals(ctx context.Context, q ApprovalQuery, now time.Time) (
 	whereDelegation(where, q.DelegationID)
 	rows, err := sqldb.Select(s.db.Read(ctx), scanDelegation,
 		selectApprovals+where.SQL()+`ORDER BY p.seq LIMIT ?`, where.Args(q.Limit+1)...)
-	if len(rows) <= q.Limit {
-		return Found[*Delegation]{Rows: rows}, err
-	}
-	return Found[*Delegation]{Rows: rows[:q.Limit], Next: rows[q.Limit-1].Seq}, err
+	return pageOf(rows, q.Limit, seqOfDelegation), err
+}
+
+// WaitingSeqs lists the Seq of every delegation that waits for a person, in rising order.
+func (s *Store) WaitingSeqs(ctx context.Context) ([]int64, error) {
+	return sqldb.Select(s.db.Read(ctx), sqldb.Column[int64], `SELECT seq FROM approvals WHERE waiting = 1 ORDER BY seq`)
 }
 
 // Approval returns the delegation that has the approval with this id, or nil.

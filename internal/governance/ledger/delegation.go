@@ -176,7 +176,7 @@ var insertDelegation = `INSERT INTO delegations (
 const updateDelegation = `UPDATE delegations SET status = ?, error_code = ?, duration_ms = ?,
 	verified_at = ?, recorded_at = ?, closed_at = ?, expires_at = ?, settlement = ?, tokens = ?, usd = ? WHERE seq = ?`
 
-// markVerified is cheaper than updateDelegation, because it names no indexed column.
+// markVerified is cheaper than updateDelegation, because it changes no index.
 const markVerified = `UPDATE delegations SET status = ?, verified_at = ? WHERE seq = ?`
 
 const rewriteDelegation = `UPDATE delegations SET decision = ?, rule_id = ?, reason_code = ?, reason = ?, terms = ?,

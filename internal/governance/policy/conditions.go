@@ -158,6 +158,7 @@ func (l *loader) readCondition(v yamlfile.Value) *Condition {
 	}
 	l.beyondRules = true
 	l.readsLabels = l.readsLabels || l.compiled[text].ReadsLabels()
+	l.readsTime = l.readsTime || l.compiled[text].ReadsTime()
 	return &Condition{Condition: l.compiled[text], Place: v.Describe("")}
 }
 

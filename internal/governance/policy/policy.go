@@ -19,12 +19,12 @@ type Policy struct {
 	// SHA256 is the digest of the file, in hexadecimal.
 	SHA256 string
 
-	originators              []*Originator
-	byAppID                  map[string]*Originator
-	denies                   []Deny
-	prices                   money.Prices
-	budgets                  []*Budget
-	beyondRules, readsLabels bool
+	originators                         []*Originator
+	byAppID                             map[string]*Originator
+	denies                              []Deny
+	prices                              money.Prices
+	budgets                             []*Budget
+	beyondRules, readsLabels, readsTime bool
 	// parts is built by the first call, so that a command that only checks the file does not pay for it.
 	parts func() *parts
 }
@@ -45,6 +45,9 @@ func (p *Policy) BeyondRules() bool { return p.beyondRules }
 
 // ReadsLabels reports whether some condition or budget needs the labels of an app.
 func (p *Policy) ReadsLabels() bool { return p.readsLabels }
+
+// ReadsTime reports whether some condition depends on the time.
+func (p *Policy) ReadsTime() bool { return p.readsTime }
 
 // Originator is what one app is allowed to do. It applies to every hop of the chains that the app starts.
 type Originator struct {
