@@ -12,14 +12,14 @@ import (
 )
 
 const (
-	entryColumns     = 25
+	entryColumns     = 26
 	entriesPerInsert = 8
 )
 
 const insertEntries = `INSERT INTO audit (
 	seq, at, event, signer, delegation_id, parent_id, originator, delegate, capability_id,
 	outcome, reason_code, reason, rule_id, error_code, duration_ms, settlement, tokens,
-	policy_sha256, context_sha256, result_sha256, user_hash, version, hash, facts_sha256, user_verified) VALUES `
+	policy_sha256, context_sha256, result_sha256, user_hash, version, hash, facts_sha256, user_verified, usd) VALUES `
 
 // entryRow has a parameter for each column of insertEntries.
 var entryRow = placeholders(entryColumns)
@@ -35,7 +35,7 @@ func writeEntries(tx sqldb.Tx, at time.Time, entries []audit.Entry) {
 				optional(e.RuleID), optional(e.ErrorCode), e.DurationMS, optional(e.Settlement), e.Tokens,
 				optionalBinary(e.PolicySHA256), optionalBinary(e.ContextSHA256), optionalBinary(e.ResultSHA256),
 				optionalBinary(e.UserHash), int64(e.Version), binary(e.Hash), optionalBinary(e.FactsSHA256),
-				oneIf(e.UserVerified),
+				oneIf(e.UserVerified), int64(e.USD),
 			)
 		}
 		tx.Queue(insertEntries+entryRow+strings.Repeat(", "+entryRow, len(some)-1), values...)
@@ -47,7 +47,7 @@ const selectEntries = `SELECT a.seq, a.at, a.event, a.signer, a.delegation_id, a
 	a.originator, a.delegate, a.capability_id, a.outcome, a.reason_code, a.reason,
 	a.rule_id, a.error_code, a.duration_ms, a.settlement, a.tokens,
 	a.policy_sha256, a.context_sha256, a.result_sha256, a.user_hash, a.version, a.hash, u.user_id, u.salt,
-	a.facts_sha256, a.user_verified = 1
+	a.facts_sha256, a.user_verified = 1, a.usd
 	FROM audit a LEFT JOIN users u ON u.user_hash = a.user_hash`
 
 func scanEntry(row sqldb.Row) (e audit.Entry, err error) {
@@ -58,7 +58,7 @@ func scanEntry(row sqldb.Row) (e audit.Entry, err error) {
 		text(&e.RuleID), text(&e.ErrorCode), &e.DurationMS, text(&e.Settlement), &e.Tokens,
 		digest(&e.PolicySHA256), digest(&e.ContextSHA256), digest(&e.ResultSHA256),
 		digest(&e.UserHash), &e.Version, digest(&e.Hash), text(&e.UserID), text(&e.UserSalt), digest(&e.FactsSHA256),
-		&e.UserVerified,
+		&e.UserVerified, (*int64)(&e.USD),
 	)
 	e.Time = audit.Time(time.UnixMilli(at))
 	return e, err
