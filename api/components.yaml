@@ -99,7 +99,8 @@ components:
       SUSPENDED, USER_TOKEN, USER_REQUIRED,
       CONDITION, DENY_RULE, APPROVAL_REQUIRED, APPROVAL_DENIED, APPROVAL_EXPIRED,
       APPROVAL_LIMIT]}
-    Facts: {type: object, maxProperties: 16, description: "Values from the scoped context, by name. At most 4 KiB."}
+    Facts: {type: object, maxProperties: 17,
+      description: "Values from the scoped context, by name: up to 16, and `answer`. At most 4 KiB."}
     Context: {type: object, description: Values keyed by context type. Numbers and strings travel as they were written.}
 
     Details:
@@ -119,7 +120,8 @@ components:
         code:
           type: string
           enum: [INVALID_MESSAGE, UNSUPPORTED_VERSION, AUTHENTICATION_FAILED, FORBIDDEN, NOT_FOUND,
-            DELEGATION_CONFLICT, CONFLICT, TASK_ENDED,
+            DELEGATION_CONFLICT, CONFLICT, TASK_ENDED, CONTEXT_INVALID, CANNOT_CONTINUE, QUESTION_ANSWERED,
+            QUESTION_EXPIRED,
             LIMIT_EXCEEDED, CHILD_LIMIT, OVERLOADED, GOVERNANCE_UNAVAILABLE, ISSUER_UNAVAILABLE, UNAVAILABLE]
         retryable: {type: boolean}
         retry_after_seconds: {$ref: "#/components/schemas/Count"}
@@ -161,6 +163,13 @@ components:
           duration_ms: {$ref: "#/components/schemas/Count"}
           tokens: {$ref: "#/components/schemas/Tokens"}
           error: {$ref: "#/components/schemas/Error"}
+    Question:
+      type: object
+      description: What an agent asks. Its delegation ends FAILED with the code INPUT_REQUIRED.
+      required: [message]
+      properties:
+        message: {type: string, description: "Cut to 8,192 bytes."}
+        schema: {description: "A JSON Schema of at most 64 KiB, which prunes and validates the answer."}
     Outcome:
       type: object
       required: [status]
@@ -169,6 +178,7 @@ components:
         duration_ms: {$ref: "#/components/schemas/Count"}
         result: {$ref: "#/components/schemas/Result"}
         error: {$ref: "#/components/schemas/Error"}
+        question: {$ref: "#/components/schemas/Question"}
         error_author:
           type: string
           enum: [sidecar]
@@ -229,3 +239,4 @@ components:
         max_queue: {$ref: "#/components/schemas/Count"}
         facts: {type: object, maxProperties: 16, additionalProperties: {type: string, description: A JSON Pointer.}}
         inputs_sha256: {$ref: "#/components/schemas/Digest"}
+        can_continue: {type: boolean, description: "The sidecar takes follow-ups. It sets this itself."}

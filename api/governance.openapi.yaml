@@ -455,6 +455,8 @@ components:
         inputs_sha256: *digest
         facts: {$ref: "components.yaml#/components/schemas/Facts"}
         dry_run: {type: boolean, description: Store and reserve nothing.}
+        continues: {$ref: "components.yaml#/components/schemas/DelegationID"}
+        conversation_id: {$ref: "components.yaml#/components/schemas/DelegationID"}
         early: {type: boolean, description: The sender asks again if the answer is `provisional`.}
         wants_grant: {type: boolean}
         granted: {type: boolean, description: A VERIFY of work that has started under a grant. It states no terms.}
@@ -704,6 +706,7 @@ components:
         reserved_tokens: *count
         reported_tokens: *count
         assumed_tokens: *count
+        questions: *count
         verified: *count
         verified_tokens: *count
     Usage:

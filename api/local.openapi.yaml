@@ -20,6 +20,7 @@ paths:
       description: >-
         With a task's token the delegation is that task's child. A well-formed request that is refused, by policy or
         otherwise, gets no HTTP error: it makes a delegation whose status is REJECTED. Disconnecting cancels nothing.
+        A fault in `continues` or `answer` is an HTTP error, and leaves a question open.
       parameters:
         - &wait {name: wait, in: query, schema: {type: number, minimum: 0, maximum: 86400},
           description: Seconds to wait for the end.}
@@ -49,6 +50,7 @@ paths:
         "400": &problem {$ref: "components.yaml#/components/responses/Problem"}
         "401": *problem
         "403": *problem
+        "404": *problem
         "409": *problem
         "410": *problem
         "413": *problem
@@ -58,8 +60,9 @@ paths:
     get:
       operationId: listDelegations
       summary: List delegations, newest first
-      description: A task's token sees only that task's children.
+      description: A task's token sees only that task's children, and by `conversation_id` those of its earlier turns.
       parameters:
+        - {name: conversation_id, in: query, schema: {type: string}, description: The id of a conversation's first turn.}
         - $ref: "components.yaml#/components/parameters/Delegate"
         - $ref: "components.yaml#/components/parameters/Originator"
         - $ref: "components.yaml#/components/parameters/CapabilityID"
@@ -96,6 +99,7 @@ paths:
     post:
       operationId: cancelDelegation
       summary: End a delegation FAILED, with code CANCELLED, unless it has ended
+      description: If it has ended with a question that is open, the question is cancelled.
       responses: *one
 
   /v1/delegations/{id}/events:
@@ -284,8 +288,8 @@ components:
       description: "What scoping dropped, as JSON Pointers into `context`."}
     Request:
       type: object
+      description: It needs `capability_id`, unless it has `continues`.
       additionalProperties: false
-      required: [capability_id]
       properties:
         capability_id: &name {$ref: "components.yaml#/components/schemas/Name"}
         context: {$ref: "components.yaml#/components/schemas/Context"}
@@ -295,6 +299,8 @@ components:
         user_id: {type: string, maxLength: 256}
         user_token: {type: string, maxLength: 16384,
           description: "The user's JWT, which governance checks. Only for a root. It is never shown again."}
+        continues: {type: string, description: "The turn that this one follows, for the same user."}
+        answer: {description: "The answer to the question of that turn. The request then has no `context`."}
     Summary:
       type: object
       required: [delegation_id, originator, delegate, capability_id, delegation_depth, status, duration_ms,
@@ -319,6 +325,17 @@ components:
         created_at: &time {$ref: "components.yaml#/components/schemas/Time"}
         deadline: *time
         ended_at: *time
+        conversation_id: *id
+        continues: *id
+        answer_for: {type: string, description: "In a turn that carries an answer, the last turn before it that did not."}
+        question:
+          type: object
+          allOf: [{$ref: "components.yaml#/components/schemas/Question"}]
+          required: [status, expires_at]
+          properties:
+            status: {type: string, enum: [open, answered, expired, cancelled]}
+            expires_at: *time
+            answered_by: *id
     NeededApproval:
       type: object
       description: >-
@@ -438,6 +455,9 @@ components:
         deadline: *time
         attempt: {type: integer, minimum: 1, description: Above 1 only for an `idempotent` capability.}
         can_delegate: {type: boolean}
+        conversation_id: *id
+        continues: *id
+        state: {description: What the agent left in the turn that this one continues.}
         context: {$ref: "components.yaml#/components/schemas/Context"}
         governance: {$ref: "components.yaml#/components/schemas/Governance"}
         sidecar:
@@ -448,7 +468,9 @@ components:
     Answer:
       type: object
       properties:
-        status: {type: string, enum: [SUCCESS, PARTIAL, FAILED, REJECTED], default: SUCCESS}
+        status: {type: string, enum: [SUCCESS, PARTIAL, FAILED, REJECTED, INPUT_REQUIRED], default: SUCCESS}
+        question: {$ref: "components.yaml#/components/schemas/Question"}
+        state: {description: "Up to 256 KiB for the next turn's task. It never leaves this sidecar."}
         data: {description: "The result, which a SUCCESS must have. It is checked against the output type."}
         error: *error
         tokens:

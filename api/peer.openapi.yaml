@@ -155,8 +155,9 @@ components:
          callback_url, timeout_seconds]
       properties:
         protocol_version: *version
-        message_type: {type: string, enum: [DELEGATE]}
+        message_type: {type: string, enum: [DELEGATE, FOLLOW_UP], description: FOLLOW_UP if there is a `continues`.}
         delegation_id: &id {$ref: "components.yaml#/components/schemas/DelegationID"}
+        continues: *id
         originator: *name
         delegate: *name
         capability_id: *name

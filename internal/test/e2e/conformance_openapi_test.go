@@ -146,6 +146,15 @@ func (m *conformanceMesh) useTheSidecars() {
 		`{"status":"FAILED","error":{"code":"NO","message":"no","retryable":true,"retry_after_seconds":1}}`)
 	m.awaitEnd(failing, "FAILED", "NO")
 
+	asking := m.ask(requestFor("work"))
+	reply(m.awaitCall(asking, 1), http.StatusOK, asksForAnAccount(`1`))
+	m.awaitEnd(asking, "FAILED", "INPUT_REQUIRED")
+	answer := testpeer.Object{"continues": asking, "answer": 7}
+	m.send(m.a.Client, "POST /v1/delegations", answer.With("answer", "seven"))
+	reply(m.awaitCall(m.ask(answer), 1), http.StatusOK, `{"data":1}`)
+	m.send(m.a.Client, "POST /v1/delegations", answer)
+	m.sendOK(m.a.Client, "GET /v1/delegations?conversation_id="+asking, nil)
+
 	stopped := m.ask(requestFor("work"))
 	m.awaitCall(stopped, 1)
 	m.sendOK(m.b.Client, "POST /v1/tasks/"+stopped+"/cancel?sender=a", nil)
