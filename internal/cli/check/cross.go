@@ -29,6 +29,7 @@ func (r *Report) crossCheck() {
 				r.checkPeer(s, &s.Peers[i], at, other)
 			}
 		}
+		r.checkModels(s)
 		if r.governance != nil {
 			r.checkEntry(s, r.governance)
 			r.checkGovernanceURL(s, r.governance)
