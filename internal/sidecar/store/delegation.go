@@ -112,7 +112,7 @@ const (
 		has_output = 1, ` + questionColumns
 
 	selectBrief  = `SELECT ` + briefColumns + ` FROM delegations `
-	selectToSend = `SELECT ` + briefColumns + `, CASE WHEN ended_at IS NULL THEN payload END, user_token
+	selectToSend = `SELECT ` + briefColumns + `, CASE WHEN ended_at IS NULL THEN ` + storedContext + ` END, user_token
 		FROM delegations `
 	selectComplete = `SELECT ` + briefColumns + `, children, progress, withheld, late,
 		` + resultData + ` FROM delegations `

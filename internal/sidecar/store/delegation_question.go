@@ -47,7 +47,7 @@ func (q QuestionState) CheckOpen(now time.Time) *protocol.Error {
 
 // QuestionContext reads the context that is kept for the answer to a question. It returns nil if that has been deleted.
 func (s *Store) QuestionContext(ctx context.Context, id protocol.ID) (kept protocol.Raw, err error) {
-	const query = `SELECT payload FROM delegations WHERE ref = ? AND question_until IS NOT NULL`
+	const query = `SELECT ` + storedContext + ` FROM delegations WHERE ref = ? AND question_until IS NOT NULL`
 	_, err = sqldb.Get(s.db.Read(ctx), []any{(*[]byte)(&kept)}, query, string(id))
 	return kept, err
 }

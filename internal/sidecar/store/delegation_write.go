@@ -40,7 +40,7 @@ type Admission struct {
 func (s *Store) Create(d *Delegation, admit Admission) error {
 	var refusal, err error
 	notifies := d.Status.Ended() && s.notifiesEnds()
-	if d.Parent == "" && !notifies && !d.Terms.IsAnswer() {
+	if d.Parent == "" && !notifies && !d.Terms.IsAnswer() && !s.keepsApart(d) {
 		refusal, err = s.insert(s.db, d, admit)
 		return cmp.Or(err, refusal)
 	}
@@ -49,6 +49,9 @@ func (s *Store) Create(d *Delegation, admit Admission) error {
 			refusal, err = s.insertInTx(tx, d, admit)
 		} else {
 			refusal, err = s.insertChild(tx, d, admit)
+		}
+		if refusal == nil {
+			s.insertLargeContext(tx, d)
 		}
 		if notifies && refusal == nil {
 			s.notifyEnd(tx, d)
@@ -101,7 +104,7 @@ func (s *Store) insert(to execer, d *Delegation, admit Admission) (refusal, err 
 		string(d.ID), d.Originator, d.Delegate, d.CapabilityID, nullable(string(d.Parent)), nullable(key),
 		string(d.Status), string(d.WaitingFor), millis(d.CreatedAt), millis(d.Deadline), millis(d.EndedAt),
 		cmp.Or(admit.Lane, d.Delegate), millis(d.SendAt), recordOwed, epoch,
-		protocol.Marshal(&d.Terms), outcome, jsonList(d.Withheld), []byte(d.Context), d.SealedUserToken,
+		protocol.Marshal(&d.Terms), outcome, jsonList(d.Withheld), s.payloadOf(d), d.SealedUserToken,
 		nullable(sessionKey(d.Parent, d.Terms.ParentTurn, d.Terms.Session)), nullable(string(d.Terms.ConversationID)),
 	))
 	if !stored {
@@ -235,6 +238,7 @@ func (s *Store) endIf(
 	if !ended {
 		return nil, err
 	}
+	s.dropLargeContext(d)
 	return d, nil
 }
 

@@ -38,6 +38,9 @@ func (s *Store) Purge(ctx context.Context, cutoff time.Time, abandoned func(Aban
 	if err := s.purgeQuestionContexts(ctx); err != nil {
 		return err
 	}
+	if err := s.purgeLargeContexts(ctx); err != nil {
+		return err
+	}
 	for _, table := range expiringTables {
 		if err := s.purgeTable(ctx, table, cutoff, abandoned); err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"context"
 	"embed"
 	"io/fs"
+	"sync"
 	"time"
 
 	"imdp/internal/platform/notify"
@@ -34,6 +35,8 @@ type Store struct {
 
 	tasks, wholeTasks lookup[Task]
 	briefs            lookup[Delegation]
+	// largeContexts has the ids of the open delegations whose context this process has stored apart.
+	largeContexts sync.Map
 }
 
 // Open opens the store and registers this process as one of its replicas.
