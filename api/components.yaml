@@ -91,6 +91,19 @@ components:
     Version: {type: string, enum: ["1"]}
     Time: {type: string, format: date-time}
     Count: {type: integer, minimum: 0}
+    Metered:
+      type: array
+      maxItems: 32
+      description: The usage of a task's model calls, with an entry for each model. No token is in two counts.
+      items:
+        type: object
+        required: [model]
+        properties:
+          model: {type: string, maxLength: 256, description: "The policy's name, or empty for all that have no entry."}
+          input_tokens: {$ref: "#/components/schemas/Count"}
+          cached_input_tokens: {$ref: "#/components/schemas/Count"}
+          cache_write_tokens: {$ref: "#/components/schemas/Count"}
+          output_tokens: {$ref: "#/components/schemas/Count"}
     Digest: {type: string, pattern: "^[0-9a-fA-F]{64}$", description: SHA-256.}
     End: {type: string, enum: [SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED],
       description: The five statuses of RFC-013 section 6.3.}

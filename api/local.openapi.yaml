@@ -463,7 +463,12 @@ components:
         sidecar:
           type: object
           required: [url, mcp_url, token]
-          properties: {url: {type: string}, mcp_url: {type: string}, token: {type: string}}
+          properties:
+            url: {type: string}
+            mcp_url: {type: string}
+            openai_url: {type: string, description: "The base URL for OpenAI's SDKs, if a gateway has that API."}
+            anthropic_url: {type: string, description: "The base URL for Anthropic's SDKs, if a gateway has that API."}
+            token: {type: string}
         traceparent: {type: string}
     Answer:
       type: object
@@ -507,6 +512,17 @@ components:
         cause:
           type: string
           description: Why the last call to the agent failed or did not start. It is never sent to a peer.
+        metered:
+          type: object
+          description: What the task's model calls have cost, over all its attempts. It is absent if there were none.
+          required: [total_tokens, models, calls, forfeited_calls, calls_in_flight, report_owed]
+          properties:
+            total_tokens: {$ref: "components.yaml#/components/schemas/Count"}
+            models: {$ref: "components.yaml#/components/schemas/Metered"}
+            calls: {type: integer, description: The calls that were charged.}
+            forfeited_calls: {type: integer, description: Those of them that cost their reservation.}
+            calls_in_flight: {type: integer}
+            report_owed: {type: boolean, description: Governance has not acknowledged these figures yet.}
     TaskPage:
       type: object
       required: [tasks]

@@ -36,6 +36,7 @@ const (
 	Request  = "REQUEST"
 	Verify   = "VERIFY"
 	Record   = "RECORD"
+	Meter    = "METER"
 	Batch    = "BATCH"
 	Watch    = "WATCH"
 )
@@ -54,7 +55,7 @@ var paths = map[string]string{
 	Query: "/imdp/v1/capabilities", Delegate: "/imdp/v1/delegate", Result: "/imdp/v1/result",
 	Progress: "/imdp/v1/progress", Cancel: "/imdp/v1/cancel",
 	Request: "/aigp/v1/request", Verify: "/aigp/v1/verify", Record: "/aigp/v1/record", Batch: "/aigp/v1/batch",
-	Watch: "/aigp/v1/watch",
+	Watch: "/aigp/v1/watch", Meter: "/aigp/v1/meter",
 }
 
 // Message is a signed request, to be sent or as received. A test may change any field before Send.
