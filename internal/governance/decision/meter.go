@@ -78,7 +78,7 @@ func (j *judge) meter(signer string, r *protocol.MeterReport) *protocol.Error {
 	default:
 		j.chargeMetered(d, nil)
 	}
-	e := j.entry(audit.EventMeter, signer, d, string(d.Status))
+	e := j.entry(audit.EventMeter, signer, d, "")
 	e.Reason = note
 	j.Append(e)
 	return nil

@@ -79,7 +79,7 @@ func TestTheReservationIsKeptUntilTheReportIsFinal(t *testing.T) {
 		assert.Equal(t, [3]int64{0, 0, 100}, s.tokens("a"), "work that was metered has run, even without a VERIFY")
 		require.Empty(t, s.meter("b", metered(r, 40, true), metered(r, 40, true), metered(r, 30, false)))
 		s.hasLeft(260)
-		assert.Equal(t, "REQUEST ALLOW,METER PENDING,RECORD TIMEOUT,METER TIMEOUT", strings.Join(s.events(""), ","))
+		assert.Equal(t, "REQUEST ALLOW,METER,RECORD TIMEOUT,METER", strings.Join(s.events(""), ","))
 	})
 }
 
