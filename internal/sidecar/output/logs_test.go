@@ -65,7 +65,13 @@ func write(t require.TestingT, logs *Logs, ref Ref, part protocol.Position, piec
 }
 
 // replay returns the events after an id. With finish, the delegation has ended and its result gave that end.
-func replay(t require.TestingT, logs *Logs, ref Ref, after string, finish ...*protocol.Position) []agentapi.OutputEvent {
+func replay(
+	t require.TestingT,
+	logs *Logs,
+	ref Ref,
+	after string,
+	finish ...*protocol.Position,
+) []agentapi.OutputEvent {
 	var all []agentapi.OutputEvent
 	reader, err := logs.NewReader(after, func(events []agentapi.OutputEvent) { all = append(all, events...) })
 	require.NoError(t, err)
@@ -130,7 +136,7 @@ func TestLogs(t *testing.T) {
 				{ID: "1.0.1", Text: "a"}, {ID: "1.0.4", Text: "\x00é"}, {ID: "1.0.7", Text: "\uFFFD"},
 			}
 			assert.Equal(t, want, replay(t, logs, ref, ""))
-			assert.Equal(t, "\uFFFD", transcript(replay(t, logs, ref, "1.0.3")), "an id inside a character")
+			assert.Equal(t, "<lost>\uFFFD", transcript(replay(t, logs, ref, "1.0.3")), "an id inside a character")
 		})
 		t.Run("a copy takes what is new, and waits for what is missing", func(t *testing.T) {
 			ref := newRef()

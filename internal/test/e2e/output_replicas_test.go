@@ -18,7 +18,10 @@ func TestOutputPassesThroughAnyReplica(t *testing.T) {
 	a2, b2 := startReplica(m.a), startReplica(m.b)
 	call := m.hold("work")
 	m.Proxies["a"].SetTargets(m.a.URL, a2.URL)
-	readers := []*outputReader{readOutput(t, m.a.Client, call.DelegationID), readOutput(t, a2.Client, call.DelegationID)}
+	readers := []*outputReader{
+		readOutput(t, m.a.Client, call.DelegationID),
+		readOutput(t, a2.Client, call.DelegationID),
+	}
 
 	var written string
 	for i := range 50 {
