@@ -17,10 +17,11 @@ func (s *server) SendMessage(ctx context.Context, request *sdk.SendMessageReques
 		if err != nil {
 			return nil, err
 		}
+		onlyText := acceptsOnlyText(request.Config)
 		if request.Config == nil || !request.Config.ReturnImmediately {
 			t = c.await(ctx, t)
 		}
-		return c.show(t, acceptsOnlyText(request.Config)), nil
+		return c.show(t, onlyText), nil
 	})
 }
 
