@@ -4,8 +4,8 @@ info:
   version: "1"
   description: >-
     What a sidecar serves to its agent and its operator on `local.listen`, and the task that it posts to `run.http`.
-    The same listener serves MCP over Streamable HTTP at `/mcp`,
-    with the same two tokens; docs/guides/mcp.md describes it.
+    The same listener serves MCP over Streamable HTTP at `/mcp`, and A2A under `/a2a`,
+    with the same two tokens; docs/guides/mcp.md and docs/guides/a2a.md describe them.
     It also serves the model APIs of OpenAI at `/openai/v1` and of Anthropic at `/anthropic`, with the token of a task;
     docs/guides/models.md describes them.
     Under `/v1`, a foreign `Host` or `Origin` gets 403, an unknown query

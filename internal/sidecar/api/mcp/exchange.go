@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"net/http"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -82,21 +81,8 @@ func (e *exchange) read(body []byte) error {
 			maxEnvelope>>10,
 		)
 	}
-	e.envelope = body
-	if e.arguments != nil {
-		at := offsetIn(body, e.arguments)
-		e.envelope = slices.Concat(body[:at], []byte("{}"), body[at+len(e.arguments):])
-	}
+	e.envelope = protocol.Replace(body, e.arguments, protocol.Raw("{}"))
 	return nil
-}
-
-// offsetIn returns the index at which part, which must be a slice of whole, begins.
-func offsetIn(whole, part []byte) int {
-	at := 0
-	for &whole[at] != &part[0] {
-		at++
-	}
-	return at
 }
 
 // Write sends one message from the SDK. It fails if the client stops reading, so such a client cannot keep a result
