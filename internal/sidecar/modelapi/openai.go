@@ -105,10 +105,9 @@ func readEmbeddingAnswer(body []byte, count *Count) {
 	if protocol.Unmarshal(body, &answer) != nil || answer.Usage == nil {
 		return
 	}
-	usage := answer.Usage
-	usage.Prompt = new(max(valueOf(usage.Prompt), usage.Total))
-	usage.Completion = new(int64)
-	usage.update(count)
+	if input := max(valueOf(answer.Usage.Prompt), answer.Usage.Total); input > 0 && validCounts(input) {
+		*count = Count{ModelUsage: protocol.ModelUsage{Input: input}, Complete: true}
+	}
 }
 
 func readChatEvent(data []byte, count *Count) Event {
