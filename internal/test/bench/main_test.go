@@ -39,6 +39,7 @@ var scenarios = []scenario{
 	{"answers", largeAnswers},
 	{"floods", floods},
 	{"paths", paths},
+	{"output", streamedOutput},
 	{"cli", commandLine},
 	{"audit", auditLog},
 	{"watches", watches},
