@@ -22,6 +22,7 @@ type options struct {
 	TimeoutSeconds protocol.Raw `json:"timeout_seconds"`
 	WaitSeconds    protocol.Raw `json:"wait_seconds"`
 	IdempotencyKey string       `json:"idempotency_key"`
+	Continues      protocol.ID  `json:"continues"`
 
 	// key is the name of the argument that held the options.
 	key string
@@ -85,10 +86,13 @@ func secondsOf(value protocol.Raw) (float64, bool) {
 	return seconds, err == nil && seconds >= 0 && seconds <= protocol.MaxTimeoutSeconds
 }
 
-// handle is the arguments of the tools that collect and cancel.
+// handle is the arguments of the tools that collect, answer and cancel.
 type handle struct {
 	DelegationID protocol.ID  `json:"delegation_id"`
 	WaitSeconds  protocol.Raw `json:"wait_seconds"`
+
+	// wait is WaitSeconds, once it is read.
+	wait time.Duration
 }
 
 // readHandle ignores other arguments, such as those of the first call, which models like to repeat.
@@ -107,5 +111,7 @@ func readHandle(arguments protocol.Raw) (*handle, error) {
 			h.WaitSeconds = opts.WaitSeconds
 		}
 	}
-	return &h, nil
+	var err error
+	h.wait, err = waitOf(h.WaitSeconds, "")
+	return &h, err
 }

@@ -17,11 +17,13 @@ import (
 
 // callInBatch runs one of the calls of an HTTP request, which all run at the same time. Each has its own room in memory
 // while it loads its result. The responses wait outside the budget, so together they carry at most 1 MiB of results.
-func (s *server) callInBatch(ctx context.Context, c *caller, request *mcp.CallToolRequest) *toolResult {
+func (s *server) callInBatch(ctx context.Context, c *caller, request *mcp.CallToolRequest) mcp.Result {
 	via := *c.sidecar.(*inProcess)
 	via.caller.Hold = via.originator.NewHold()
 	defer via.caller.Hold.Release()
 	o := s.call(ctx, &caller{sidecar: &via, exchange: c.exchange}, request)
+	// The responses of a batch do not go through protectContent.
+	o.form = nil
 	if o.Result != nil && c.exchange.batchResults.Add(int64(len(o.Result.Data))) > maxTextResult {
 		o.Result = nil
 		o.Advice = sentences(o.Advice, "The result does not fit in this batch. Call "+resultTool+" for it, on its own.")
@@ -43,7 +45,7 @@ func (c *lineConnection) decodeBatch(line []byte) ([]jsonrpc.Message, error) {
 	}
 	var messages []jsonrpc.Message
 	for _, item := range items {
-		message, err := jsonrpc.DecodeMessage(item)
+		message, err := jsonrpc.DecodeMessage(protectContent(item))
 		if err != nil {
 			return nil, err
 		}

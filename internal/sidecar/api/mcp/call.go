@@ -20,15 +20,28 @@ const storeTime = time.Minute
 // call runs a tool. Every failure is a tool error, because a model does not get to read protocol errors.
 func (s *server) call(ctx context.Context, c *caller, request *mcp.CallToolRequest) outcome {
 	run := s.delegate
-	name := request.Params.Name
-	if name == resultTool || name == cancelTool {
+	switch name := request.Params.Name; {
+	case name == cancelTool:
+		d, err := useHandle(ctx, c, request)
+		if err != nil {
+			return refusalOf(err)
+		}
+		return outcomeOf(d, true)
+	case request.Params.RequestState != "":
+		return s.answerByForm(ctx, c, request)
+	case len(request.Params.InputResponses) > 0:
+		// Running the tool would do the work again, without the answer.
+		return refusalOf(protocol.Invalid("/requestState", "must be sent back with inputResponses"))
+	case name == resultTool:
 		run = useHandle
+	case name == answerTool:
+		run = answerByTool
 	}
 	d, err := run(ctx, c, request)
 	if err != nil {
 		return refusalOf(err)
 	}
-	return outcomeOf(d, name == cancelTool)
+	return outcomeOf(d, false).withForm(request, "")
 }
 
 // takeArguments returns the arguments of a call. It removes them from the request, so that their memory is free
@@ -48,9 +61,33 @@ func takeArguments(c *caller, request *mcp.CallToolRequest) (protocol.Raw, error
 	return asObject(arguments, "/arguments")
 }
 
-// delegate makes a delegation and waits for it. If the client cancels the call, it cancels the delegation.
+// delegate runs the tool of a capability.
 func (s *server) delegate(ctx context.Context, c *caller, request *mcp.CallToolRequest) (*agentapi.Delegation, error) {
-	d, wait, err := s.create(ctx, c, request)
+	arguments, err := takeArguments(c, request)
+	if err != nil {
+		return nil, err
+	}
+	to, err := s.find(ctx, c.sidecar, request.Params.Name)
+	if err != nil {
+		return nil, err
+	}
+	given, rawOptions := arguments.CutMember(to.optionsKey)
+	opts, err := readOptions(rawOptions, to.optionsKey)
+	if err != nil {
+		return nil, err
+	}
+	submission, err := to.submission(given, opts)
+	if err != nil {
+		return nil, err
+	}
+	return submit(ctx, c, request, submission, opts.wait)
+}
+
+// submit makes a delegation and waits for it. If the client cancels the call, it cancels the delegation.
+func submit(
+	ctx context.Context, c *caller, request *mcp.CallToolRequest, submission *originator.Submission, wait time.Duration,
+) (*agentapi.Delegation, error) {
+	d, err := create(ctx, c, request.Params.Meta, submission)
 	c.releaseBody()
 	if err != nil || d.Status.Ended() {
 		return d, err
@@ -69,62 +106,28 @@ func (s *server) delegate(ctx context.Context, c *caller, request *mcp.CallToolR
 // followUntilApproval follows a new delegation. It returns early if that waits for approval, because a person may take
 // hours. If the wait fails it returns d, because the caller must still learn the id.
 func followUntilApproval(
-	ctx context.Context, c *caller, d *agentapi.Delegation, wait time.Duration, report onChange,
+	ctx context.Context, c *caller, d *agentapi.Delegation, wait time.Duration, progress listener,
 ) *agentapi.Delegation {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	later, err := c.sidecar.follow(ctx, d.DelegationID, wait, func(event localclient.Event) {
-		report(event)
+	see := func(event localclient.Event) {
+		progress.see(event)
 		if event.Status != nil && event.Status.WaitingFor == agentapi.WaitingForApproval {
 			d.Summary = *event.Status
 			stop()
 		}
-	})
+	}
+	later, err := c.sidecar.follow(ctx, d.DelegationID, wait, listener{see, progress.wantsOutput})
 	if err != nil {
 		return d
 	}
 	return later
 }
 
-// create stores the delegation that a call asks for, and says how long the call wants to wait for it.
-func (s *server) create(
-	ctx context.Context, c *caller, request *mcp.CallToolRequest,
-) (*agentapi.Delegation, time.Duration, error) {
-	arguments, err := takeArguments(c, request)
-	if err != nil {
-		return nil, 0, err
-	}
-	to, err := s.find(ctx, c.sidecar, request.Params.Name)
-	if err != nil {
-		return nil, 0, err
-	}
-	given, rawOptions := arguments.CutMember(to.optionsKey)
-	opts, err := readOptions(rawOptions, to.optionsKey)
-	if err != nil {
-		return nil, 0, err
-	}
-	submission, err := to.submission(given, opts, request.Params.Meta)
-	if err != nil {
-		return nil, 0, err
-	}
-	// If a cancel interrupted this step, it could leave a delegation whose id nobody knows.
-	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), storeTime)
-	defer stop()
-	d, err := c.sidecar.create(ctx, submission)
-	return d, opts.wait, err
-}
-
-// submission puts together the request for a delegation.
-func (t *target) submission(given protocol.Raw, opts *options, meta mcp.Meta) (*originator.Submission, error) {
-	if t.delegate != "" && opts.Delegate != "" && opts.Delegate != t.delegate {
-		return nil, protocol.Invalid("/"+opts.key+"/delegate", "must be left out: this tool always asks %s", t.delegate)
-	}
-	submission := &originator.Submission{IdempotencyKey: opts.IdempotencyKey, Lenient: true, Request: agentapi.Request{
-		CapabilityID:   t.capabilityID,
-		Context:        given,
-		Delegate:       cmp.Or(t.delegate, opts.Delegate),
-		TimeoutSeconds: opts.timeout,
-	}}
+// create stores a delegation, for the user that the call's _meta names.
+func create(
+	ctx context.Context, c *caller, meta mcp.Meta, submission *originator.Submission,
+) (*agentapi.Delegation, error) {
 	// These are in _meta because the client's program sets them, and its model must not.
 	if parent, _ := meta["traceparent"].(string); protocol.ValidLabel(parent) {
 		submission.Traceparent = parent
@@ -136,7 +139,24 @@ func (t *target) submission(given protocol.Raw, opts *options, meta mcp.Meta) (*
 	}
 	submission.UserID = user
 	submission.UserToken = protocol.UserToken(token)
-	return submission, nil
+	// If a cancel interrupted this step, it could leave a delegation whose id nobody knows.
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), storeTime)
+	defer stop()
+	return c.sidecar.create(ctx, submission)
+}
+
+// submission puts together the request for a delegation.
+func (t *target) submission(given protocol.Raw, opts *options) (*originator.Submission, error) {
+	if t.delegate != "" && opts.Delegate != "" && opts.Delegate != t.delegate {
+		return nil, protocol.Invalid("/"+opts.key+"/delegate", "must be left out: this tool always asks %s", t.delegate)
+	}
+	return &originator.Submission{IdempotencyKey: opts.IdempotencyKey, Lenient: true, Request: agentapi.Request{
+		CapabilityID:   t.capabilityID,
+		Context:        given,
+		Delegate:       cmp.Or(t.delegate, opts.Delegate),
+		TimeoutSeconds: opts.timeout,
+		Continues:      opts.Continues,
+	}}, nil
 }
 
 // metaText returns one of imdp's own members of _meta, or "" if it is absent.
@@ -153,48 +173,17 @@ func useHandle(ctx context.Context, c *caller, request *mcp.CallToolRequest) (*a
 	if err != nil {
 		return nil, err
 	}
+	if request.Params.Name == cancelTool {
+		// A cancel does not wait, so a slip in this argument must not stop it.
+		arguments, _ = arguments.CutMember("wait_seconds")
+	}
 	h, err := readHandle(arguments)
 	if err != nil {
 		return nil, err
 	}
-	id := h.DelegationID
-	wait, err := waitOf(h.WaitSeconds, "")
 	c.releaseBody()
 	if request.Params.Name == cancelTool {
-		return c.sidecar.cancel(ctx, id)
+		return c.sidecar.cancel(ctx, h.DelegationID)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return c.sidecar.follow(ctx, id, wait, progressOf(ctx, request))
-}
-
-// progressOf returns a function that passes reports on to the client as percentages, if it asked for them.
-func progressOf(ctx context.Context, request *mcp.CallToolRequest) onChange {
-	token := request.Params.GetProgressToken()
-	// MCP requires a figure that rises with every notification, but a report need not have one.
-	const smallestStep = 1.0 / 1024
-	var progress, total float64
-	sequence := int64(-1)
-	return func(event localclient.Event) {
-		report := event.Progress
-		if token == nil || report == nil || report.Sequence <= sequence {
-			return
-		}
-		sequence = report.Sequence
-		progress += smallestStep
-		if report.Fraction != nil {
-			progress = max(progress, *report.Fraction*100)
-		}
-		if report.Fraction != nil || total > 0 {
-			total = max(100, progress)
-		}
-		// A lost report does no harm.
-		_ = request.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{
-			ProgressToken: token,
-			Message:       report.Message,
-			Progress:      progress,
-			Total:         total,
-		})
-	}
+	return c.sidecar.follow(ctx, h.DelegationID, h.wait, progressOf(ctx, request))
 }

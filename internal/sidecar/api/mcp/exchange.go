@@ -81,7 +81,7 @@ func (e *exchange) read(body []byte) error {
 			maxEnvelope>>10,
 		)
 	}
-	e.envelope = protocol.Replace(body, e.arguments, protocol.Raw("{}"))
+	e.envelope = protectContent(protocol.Replace(body, e.arguments, protocol.Raw("{}")))
 	return nil
 }
 

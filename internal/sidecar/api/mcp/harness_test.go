@@ -14,6 +14,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/require"
 
+	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/meshtest"
@@ -23,13 +24,14 @@ func TestMain(m *testing.M) { meshtest.Main(m) }
 
 // outcome is a tool's answer, read from its text, which no SDK has decoded.
 type outcome struct {
-	DelegationID protocol.ID      `json:"delegation_id"`
-	Delegate     string           `json:"delegate"`
-	Status       protocol.Status  `json:"status"`
-	Advice       string           `json:"advice"`
-	Error        *protocol.Error  `json:"error"`
-	Withheld     []string         `json:"withheld"`
-	Result       *protocol.Result `json:"result"`
+	DelegationID protocol.ID        `json:"delegation_id"`
+	Delegate     string             `json:"delegate"`
+	Status       protocol.Status    `json:"status"`
+	Advice       string             `json:"advice"`
+	Error        *protocol.Error    `json:"error"`
+	Question     *agentapi.Question `json:"question"`
+	Withheld     []string           `json:"withheld"`
+	Result       *protocol.Result   `json:"result"`
 	isError      bool
 	text         string
 }
@@ -68,8 +70,18 @@ func overStdio(t testing.TB, env []string, args ...string) mcp.Transport {
 
 func connect(t testing.TB, transport mcp.Transport, version string) *client {
 	t.Helper()
+	return connectWith(t, transport, version, nil)
+}
+
+// connectWith connects a client that declares elicitation, unless elicit is nil.
+func connectWith(
+	t testing.TB, transport mcp.Transport, version string,
+	elicit func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error),
+) *client {
+	t.Helper()
 	c := &client{progress: make(chan *mcp.ProgressNotificationParams, 100), changed: make(chan struct{}, 100)}
 	official := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
+		ElicitationHandler: elicit,
 		ProgressNotificationHandler: func(_ context.Context, r *mcp.ProgressNotificationClientRequest) {
 			c.progress <- r.Params
 		},

@@ -146,7 +146,7 @@ func testTools(t *testing.T, m *meshtest.Mesh, c *client) {
 	a := m.Node("a")
 	names := c.toolNames(t)
 	require.Len(t, names, 7)
-	require.Equal(t, []string{"imdp_result", "imdp_cancel", "echo", "either", "hold", "leaf"}, names[:6])
+	require.Equal(t, []string{"imdp_result", "imdp_cancel", "imdp_answer", "echo", "either", "hold"}, names[:6])
 	typedTool := names[6]
 
 	t.Run("values are unchanged", func(t *testing.T) {
@@ -345,7 +345,7 @@ func TestListFollowsManifests(t *testing.T) {
 	})
 	for _, c := range clients {
 		<-c.changed
-		assert.Equal(t, []string{"imdp_result", "imdp_cancel", "after"}, c.toolNames(t))
+		assert.Equal(t, []string{"imdp_result", "imdp_cancel", "imdp_answer", "after"}, c.toolNames(t))
 	}
 }
 

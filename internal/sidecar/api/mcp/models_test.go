@@ -126,7 +126,11 @@ func TestStalledReadersDoNotHoldUpALargeResult(t *testing.T) {
 	_, batched := post(t, a.Client, "["+collect+"]")
 	assert.Contains(t, batched, "does not fit in this batch")
 
-	stalled := send(t, a.Client, collect)
+	// The stalled reader needs a new connection. The kernel enlarges the buffer of one that has carried a large body,
+	// and the whole result could then fit in it.
+	fresh := *a.Client
+	fresh.Transport = &http.Transport{DisableKeepAlives: true}
+	stalled := send(t, &fresh, collect)
 	defer stalled.Body.Close()
 	_, body := post(t, a.Client, collect)
 	assert.True(t, strings.Contains(body, `"data":`+strings.NewReplacer("\n", "", "\r", "").Replace(data)))

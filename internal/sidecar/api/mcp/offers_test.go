@@ -50,9 +50,9 @@ func TestEachCallerIsOfferedWhatARuleCouldAllow(t *testing.T) {
 
 	ofApp, ofTask := connect(t, overHTTP(b.Client), ""), connect(t, overHTTP(task), "")
 	overLines := connect(t, overStdio(t, []string{"IMDP_URL=" + task.URL, "IMDP_TOKEN=" + task.Token}, "mcp"), "")
-	assert.Equal(t, []string{"mine"}, ofApp.toolNames(t)[2:])
+	assert.Equal(t, []string{"mine"}, ofApp.toolNames(t)[3:])
 	for _, c := range []*client{ofTask, overLines} {
-		assert.Equal(t, []string{"leaf"}, c.toolNames(t)[2:])
+		assert.Equal(t, []string{"leaf"}, c.toolNames(t)[3:])
 		for _, tool := range []string{"mine", "old_v1__" + protocol.Raw("old.v1/").SHA256()[:8]} {
 			o := c.call(t, tool, `{"input":1}`)
 			require.Equal(t, protocol.CodeGovernanceDenied, o.Error.Code, o.text)
@@ -70,7 +70,7 @@ func TestEachCallerIsOfferedWhatARuleCouldAllow(t *testing.T) {
 	m.Governance.Reload()
 	for _, c := range []*client{ofTask, overLines} {
 		meshtest.Receive(t, "the notice of change", c.changed)
-		assert.Equal(t, []string{"leaf", "mine"}, c.toolNames(t)[2:])
+		assert.Equal(t, []string{"leaf", "mine"}, c.toolNames(t)[3:])
 	}
 	assert.Empty(t, ofApp.changed, "the app's own list is as it was")
 

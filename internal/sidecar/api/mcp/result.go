@@ -40,19 +40,25 @@ type outcome struct {
 	// WaitingReason says why an open delegation is not making progress.
 	WaitingReason string `json:"waiting_reason,omitzero"`
 	// Advice tells a model what to do next.
-	Advice   string           `json:"advice,omitzero"`
-	Error    *protocol.Error  `json:"error,omitzero"`
-	Withheld []string         `json:"withheld,omitempty"`
-	Progress *protocol.Report `json:"progress,omitzero"`
-	Tokens   *protocol.Tokens `json:"tokens,omitzero"`
-	Result   *protocol.Result `json:"result,omitzero"`
+	Advice   string             `json:"advice,omitzero"`
+	Error    *protocol.Error    `json:"error,omitzero"`
+	Question *agentapi.Question `json:"question,omitzero"`
+	Withheld []string           `json:"withheld,omitempty"`
+	Progress *protocol.Report   `json:"progress,omitzero"`
+	Tokens   *protocol.Tokens   `json:"tokens,omitzero"`
+	Result   *protocol.Result   `json:"result,omitzero"`
 
 	isError bool
+	// form, unless it is nil, is returned in place of all the rest.
+	form *formResult
 }
 
 // render gives the outcome both as structured content and as text. A large result is left out of the text.
 // The exchange is nil unless this result is the whole answer to an HTTP request.
-func (o outcome) render(e *exchange) *toolResult {
+func (o outcome) render(e *exchange) mcp.Result {
+	if o.form != nil {
+		return o.form
+	}
 	isLarge := o.Result != nil && len(o.Result.Data) > maxTextResult
 	if isLarge && e != nil {
 		e.largeData = o.Result.Data.OnOneLine()
@@ -87,6 +93,7 @@ func outcomeOf(d *agentapi.Delegation, cancelling bool) outcome {
 		WaitingFor:    d.WaitingFor,
 		WaitingReason: d.WaitingReason,
 		Error:         d.Error,
+		Question:      d.Question,
 		Withheld:      d.Withheld,
 		Tokens:        d.Tokens,
 		Result:        d.Result,
@@ -102,6 +109,8 @@ func outcomeOf(d *agentapi.Delegation, cancelling bool) outcome {
 		o.Progress = d.Progress
 		o.Advice = "The work goes on. Call " + resultTool + " with this delegation_id to collect it, or " +
 			cancelTool + " to stop it. Do not ask for it again."
+	case d.Asks():
+		o.Advice = questionAdvice(d.Question)
 	case d.Status == protocol.StatusPartial:
 		o.Advice = "Only part of the work was done."
 	case d.Status != protocol.StatusSuccess && !cancelling:
@@ -155,6 +164,10 @@ func advice(err *protocol.Error) string {
 		return "List the tools again, and choose one of those."
 	case protocol.CodeExecutionInterrupted, protocol.CodeDeadlineExceeded:
 		return "The work may be partly done. Ask for it again only if doing it twice is harmless."
+	case protocol.CodeQuestionAnswered:
+		return "Do not answer again. Call " + resultTool + " with the delegation_id in the error."
+	case protocol.CodeQuestionExpired:
+		return "Ask for the work again if it is still needed."
 	case protocol.CodeTaskEnded:
 		return "The task that you were doing has ended. Stop work on it."
 	}

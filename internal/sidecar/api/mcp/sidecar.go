@@ -20,14 +20,10 @@ type sidecar interface {
 	// offers lists what a rule could allow for the caller or, with all, whatever the peers offer.
 	offers(ctx context.Context, all bool) ([]agentapi.Offer, error)
 	create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error)
-	// follow returns a delegation once it has ended, or after wait. Until then it calls seen, which may get the same
-	// state twice.
-	follow(ctx context.Context, id protocol.ID, wait time.Duration, seen onChange) (*agentapi.Delegation, error)
+	// follow returns a delegation once it has ended, or after wait. Until then it tells the listener what happens.
+	follow(ctx context.Context, id protocol.ID, wait time.Duration, l listener) (*agentapi.Delegation, error)
 	cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegation, error)
 }
-
-// onChange is given the status of an open delegation, its progress, or both.
-type onChange = func(localclient.Event)
 
 // inProcess is the sidecar that serves /mcp, as the caller of one request sees it.
 type inProcess struct {
@@ -57,12 +53,20 @@ func (p *inProcess) create(ctx context.Context, sub *originator.Submission) (*ag
 }
 
 func (p *inProcess) follow(
-	ctx context.Context, id protocol.ID, wait time.Duration, seen onChange,
+	ctx context.Context, id protocol.ID, wait time.Duration, l listener,
 ) (*agentapi.Delegation, error) {
-	d, err := p.originator.Follow(ctx, p.caller, id, wait, func(d *agentapi.Delegation) {
-		seen(localclient.Event{Status: &d.Summary, Progress: d.Progress})
-	})
-	return p.public(d, err)
+	changed := func(d *agentapi.Delegation) { l.see(localclient.Event{Status: &d.Summary, Progress: d.Progress}) }
+	if !l.wantsOutput || wait == 0 {
+		return p.public(p.originator.Follow(ctx, p.caller, id, wait, changed))
+	}
+	output := func(events []agentapi.OutputEvent) {
+		for i := range events {
+			l.see(localclient.Event{Output: &events[i]})
+		}
+	}
+	return p.public(
+		p.originator.Stream(ctx, p.caller, id, wait, &originator.Follower{Changed: changed, Output: output}),
+	)
 }
 
 func (p *inProcess) cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegation, error) {
@@ -103,14 +107,14 @@ func (r remote) create(ctx context.Context, sub *originator.Submission) (*agenta
 }
 
 func (r remote) follow(
-	ctx context.Context, id protocol.ID, wait time.Duration, seen onChange,
+	ctx context.Context, id protocol.ID, wait time.Duration, l listener,
 ) (*agentapi.Delegation, error) {
 	if wait == 0 {
 		return r.client.Get(ctx, id, 0)
 	}
 	waiting, stop := context.WithTimeout(ctx, wait)
 	defer stop()
-	if d, err := r.client.Follow(waiting, id, seen); err == nil {
+	if d, err := r.client.Follow(waiting, id, l.see); err == nil {
 		return d, nil
 	}
 	return r.client.Get(ctx, id, 0)

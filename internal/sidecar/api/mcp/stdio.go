@@ -115,7 +115,7 @@ func (c *lineConnection) decodeLine(line jsontext.Value) ([]jsonrpc.Message, err
 	if !line.IsValid(syntaxOnly) {
 		return nil, errors.New("the line is not JSON")
 	}
-	message, err := jsonrpc.DecodeMessage(line.Clone())
+	message, err := jsonrpc.DecodeMessage(protectContent(line.Clone()))
 	if err != nil {
 		return nil, err
 	}

@@ -22,6 +22,7 @@ const (
 	ownPrefix  = "imdp_"
 	resultTool = ownPrefix + "result"
 	cancelTool = ownPrefix + "cancel"
+	answerTool = ownPrefix + "answer"
 	optionsKey = ownPrefix + "options"
 
 	// maxToolName is less than the 64 characters that models' APIs allow, because clients put the server's name
@@ -36,6 +37,9 @@ const (
 		`"description":"When the work is given up. Default: the most that the agent allows."}`
 	keySchema = `{"type":"string",` +
 		`"description":"A repeat of the call with the same key returns the first one's result, and does no new work."}`
+	continuesSchema = `{"type":"string",` +
+		`"description":"Makes this call a follow-up: the delegation_id of an earlier call of this tool, which has ended."}`
+	answerSchema   = `{"description":"A value that fits the question's schema, or a text if it has none."}`
 	delegateSchema = `{"type":"string","enum":%s,` +
 		`"description":"Which agent to ask. Default: a healthy one that policy allows."}`
 )
@@ -66,20 +70,27 @@ func newTarget(capability *manifest.Capability, delegate string) *target {
 
 func ownTools() []*mcp.Tool {
 	const handleSchema = `{"type":"object","properties":{"delegation_id":` + idSchema +
-		`%s},"required":["delegation_id"]}`
+		`%s},"required":["delegation_id"%s]}`
+	const waiting = `,"wait_seconds":` + waitSchema
+	const answering = `,"answer":` + answerSchema + waiting + `,"idempotency_key":` + keySchema
 	return []*mcp.Tool{
 		{
 			Name: resultTool,
 			Description: "Wait for work that another tool handed over and that had not ended, " +
 				"and return its result or how it stands.",
-			InputSchema: jsontext.Value(fmt.Sprintf(handleSchema, `,"wait_seconds":`+waitSchema)),
+			InputSchema: jsontext.Value(fmt.Sprintf(handleSchema, waiting, "")),
 			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
 		},
 		{
 			Name:        cancelTool,
 			Description: "Stop work that another tool handed over. What has been done already is not undone.",
-			InputSchema: jsontext.Value(fmt.Sprintf(handleSchema, "")),
+			InputSchema: jsontext.Value(fmt.Sprintf(handleSchema, "", "")),
 			Annotations: &mcp.ToolAnnotations{IdempotentHint: true},
+		},
+		{
+			Name:        answerTool,
+			Description: "Answer the question that another tool returned, and wait for the work to go on.",
+			InputSchema: jsontext.Value(fmt.Sprintf(handleSchema, answering, `,"answer"`)),
 		},
 	}
 }
@@ -165,6 +176,7 @@ func optionsSchema(peers []string) jsontext.Value {
 			"wait_seconds":    jsontext.Value(waitSchema),
 			"timeout_seconds": jsontext.Value(timeoutSchema),
 			"idempotency_key": jsontext.Value(keySchema),
+			"continues":       jsontext.Value(continuesSchema),
 		},
 	}
 	if len(peers) > 1 {
