@@ -278,6 +278,22 @@ paths:
         "409": *problem
         "503": *problem
 
+  /v1/delegations/{id}/turns:
+    parameters: *oneDelegation
+    get:
+      operationId: listTurns
+      summary: Name the turns of the conversation that a delegation belongs to
+      responses:
+        "200":
+          description: The newest 200 turns that the ledger has, refused ones included, oldest first.
+          content: {application/json: {schema: {type: object, required: [conversation_id, turns],
+            properties: {conversation_id: *delegationID, turns: {type: array, items: *delegationID}}}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "404": *problem
+        "503": *problem
+
   /v1/approvals:
     get:
       operationId: listApprovals

@@ -30,6 +30,7 @@ const (
 	exitTimeout     exitError = 6
 	exitNotEnded    exitError = 7
 	exitUnreachable exitError = 8
+	exitQuestion    exitError = 9
 )
 
 // exitFor returns the exit code for a status, or nil for SUCCESS.
@@ -41,12 +42,19 @@ func exitFor(status protocol.Status) error {
 		return exitPartial
 	case protocol.StatusFailed:
 		return exitFailed
+	case protocol.StatusInputRequired:
+		return exitQuestion
 	case protocol.StatusRejected:
 		return exitRejected
 	case protocol.StatusTimeout:
 		return exitTimeout
 	}
 	return exitNotEnded
+}
+
+// exitForEnd is exitFor for work that may have ended with a question.
+func exitForEnd(status protocol.Status, cause *protocol.Error) error {
+	return exitFor(render.Status(status, cause))
 }
 
 // callTimeout bounds every call but the wait for a delegation's end.
@@ -199,6 +207,8 @@ func (c *clientCommand) reword(refusal *protocol.Error) string {
 	case refusal.Code == protocol.CodeAuthenticationFailed:
 		return fmt.Sprintf("%s does not accept the local.token of %s; another mesh may be using that port",
 			c.client.URL, c.connection.configPath())
+	case refusal.Code == protocol.CodeContextInvalid:
+		return render.WithDetails(refusal.Message, refusal)
 	case refusal.Code == protocol.CodeNotFound && c.atGovernance():
 		return c.client.URL + " is the governance server; give this command a sidecar's config"
 	}

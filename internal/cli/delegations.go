@@ -53,7 +53,9 @@ standard error. For a task that this app was sent, it also shows why the agent f
 		case err != nil:
 			return err
 		case wait:
-			return awaitDelegation(c, d)
+			if d, err = awaitEnd(c, d); err != nil {
+				return err
+			}
 		}
 		return showDelegation(c, d)
 	})
@@ -69,7 +71,7 @@ func newCancelCommand() *cobra.Command {
 		Use:   "cancel ID",
 		Short: "Cancel a delegation, or a task that this app was sent, and the work under it",
 		Long: `Cancel a delegation, or a task that this app was sent, and the work under it.
-One that has ended stays as it is, which is no error.
+One that has ended stays as it is, which is no error, but its open question is closed.
 
 With the governance server's config it stops any app's delegation, even if its sender is down.`,
 		Example: "  imdp cancel " + exampleID,
@@ -95,7 +97,13 @@ With the governance server's config it stops any app's delegation, even if its s
 		if err != nil {
 			return err
 		}
-		c.show(d, func() { printCancelled(c, id, d.Status, d.Error) })
+		c.show(d, func() {
+			if d.Asks() && d.Question.Status == agentapi.QuestionCancelled {
+				fmt.Fprintln(c.out, "Cancelled the question of", id)
+			} else {
+				printCancelled(c, id, d.Status, d.Error)
+			}
+		})
 		return nil
 	})
 	addSenderFlag(c)

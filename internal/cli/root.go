@@ -32,8 +32,8 @@ func newRootCommand() *cobra.Command {
 	addGroup(root, "Get started:",
 		newDemoCommand(), newInitCommand(), newAddCommand(), newKeygenCommand(), newCheckCommand(), newUpCommand())
 	addGroup(root, "Delegate:",
-		newDelegateCommand(), newGetCommand(), newListCommand(), newCancelCommand(), newExplainCommand(),
-		newCapabilitiesCommand(), newMCPCommand())
+		newDelegateCommand(), newAnswerCommand(), newGetCommand(), newListCommand(), newCancelCommand(),
+		newExplainCommand(), newCapabilitiesCommand(), newMCPCommand())
 	addGroup(root, "Operate:",
 		newServeCommand(), newGovernanceCommand(), newHealthCommand(), newPeersCommand(), newUsageCommand(),
 		newPolicyCommand(),

@@ -31,6 +31,7 @@ var needs = map[string]operator.Role{
 	"GET /v1/suspensions":              operator.Viewer,
 	"POST /v1/suspensions":             operator.Stopper,
 	"DELETE /v1/suspensions/{id}":      operator.Stopper,
+	"GET /v1/delegations/{id}/turns":   operator.Viewer,
 	"POST /v1/delegations/{id}/cancel": operator.Stopper,
 	"POST /v1/delegations/{id}/charge": operator.Admin,
 	"POST /v1/audit/erase-user":        operator.Admin,

@@ -1,4 +1,4 @@
-// Package contextfile turns the context that a person wrote, in JSON or YAML, into JSON with the same values.
+// Package contextfile turns a context or an answer that a person wrote, in JSON or YAML, into JSON with the same values.
 package contextfile
 
 import (
@@ -27,12 +27,31 @@ const (
 	maxYAMLSize = 8 << 20
 	// maxNesting is below the JSON encoder's limit of 10,000, because the context is nested further inside a request.
 	maxNesting = 9000
+)
 
-	shape = `an object keyed by context type, such as {"message": {"text": "hello"}}`
+// Kind is what a file holds.
+type Kind struct {
+	// Name is also the name of the flag that gives the file.
+	Name    string
+	command string
+	// shape describes the content, for a message.
+	shape      string
+	onlyObject bool
+}
+
+// The kinds of file.
+var (
+	Context = Kind{
+		"context",
+		"delegate",
+		`an object keyed by context type, such as {"message": {"text": "hello"}}`,
+		true,
+	}
+	Answer = Kind{"answer", "answer", `one value that is not null, such as {"account": 12} or "savings"`, false}
 )
 
 // Read reads the file at path or, if that is "-", stdin. Its errors name the line and never a value.
-func Read(path string, stdin io.Reader) (protocol.Raw, error) {
+func (k Kind) Read(path string, stdin io.Reader) (protocol.Raw, error) {
 	var data []byte
 	var err error
 	if path == "-" {
@@ -42,8 +61,8 @@ func Read(path string, stdin io.Reader) (protocol.Raw, error) {
 			err = fmt.Errorf("is larger than the limit of %s", humanize.IBytes(maxSize))
 		}
 	} else if strings.HasPrefix(path, "{") && strings.HasSuffix(path, "}") {
-		return nil, errors.New("--context takes a file, or - for standard input; " +
-			"pipe the JSON in, as in `echo '{...}' | imdp delegate ... --context -`")
+		return nil, fmt.Errorf("--%s takes a file, or - for standard input; "+
+			"pipe the JSON in, as in `echo '{...}' | imdp %s ... --%[1]s -`", k.Name, k.command)
 	} else {
 		data, err = yamlfile.ReadBytes(path, maxSize)
 	}
@@ -53,12 +72,12 @@ func Read(path string, stdin io.Reader) (protocol.Raw, error) {
 	if err != nil {
 		return nil, problem(path, 0, "%s", err)
 	}
-	return parse(path, data)
+	return k.parse(path, data)
 }
 
 // parse decides whether the text is JSON or YAML. Broken JSON is not tried again as YAML, because YAML would read the
 // mistakes in {"a": None} or {"a": tru} as text.
-func parse(name string, data []byte) (protocol.Raw, error) {
+func (k Kind) parse(name string, data []byte) (protocol.Raw, error) {
 	if !utf8.Valid(data) {
 		return nil, problem(name, lineAt(data, firstInvalid(data)), "is not UTF-8; save the file as UTF-8")
 	}
@@ -68,16 +87,17 @@ func parse(name string, data []byte) (protocol.Raw, error) {
 	text = jsonc.ToJSONInPlace(text)
 	start := bytes.TrimSpace(text)
 	if len(start) == 0 {
-		return nil, problem(name, 0, "is empty; it must hold %s", shape)
+		return nil, problem(name, 0, "is empty; it must hold %s", k.shape)
 	}
 	extension := strings.ToLower(filepath.Ext(name))
-	if start[0] == '{' || extension == ".json" || extension == ".jsonc" {
-		context, err := fromJSON(name, text)
+	isOtherJSON := !k.onlyObject && (start[0] == '[' || jsontext.Value(start).IsValid(protocol.JSONOptions))
+	if start[0] == '{' || isOtherJSON || extension == ".json" || extension == ".jsonc" {
+		context, err := k.fromJSON(name, text)
 		if err == nil || extension != ".yaml" && extension != ".yml" {
 			return context, err
 		}
 	}
-	return fromYAML(name, data)
+	return k.fromYAML(name, data)
 }
 
 // blankHeader replaces any # comments and --- lines above the JSON with spaces, so that line numbers stay the same. It
@@ -103,7 +123,7 @@ func blankHeader(text []byte) {
 	}
 }
 
-func fromJSON(name string, text []byte) (protocol.Raw, error) {
+func (k Kind) fromJSON(name string, text []byte) (protocol.Raw, error) {
 	decoder := jsontext.NewDecoder(bytes.NewBuffer(text), protocol.JSONOptions)
 	value, err := decoder.ReadValue()
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
@@ -123,11 +143,11 @@ func fromJSON(name string, text []byte) (protocol.Raw, error) {
 	}
 	if rest := bytes.TrimLeft(text[decoder.InputOffset():], " \t\r\n"); len(rest) > 0 {
 		return nil, problem(name, lineAt(text, len(text)-len(rest)),
-			"more follows the end of the JSON; a context is one object")
+			"more follows the end of the JSON; it must hold %s", k.shape)
 	}
 	context := protocol.Raw(value)
-	if !context.IsObject() {
-		return nil, problem(name, 0, "must hold %s", shape)
+	if !k.accepts(context) {
+		return nil, problem(name, 0, "must hold %s", k.shape)
 	}
 	if context.CheckNesting("", maxNesting, 0) != nil {
 		return nil, problem(name, 0, "nests deeper than the limit of %d", maxNesting)
@@ -159,20 +179,27 @@ func jsonFix(rest []byte) string {
 	return "check the commas, quotes and brackets there, or name the file .yaml if it is YAML"
 }
 
-func fromYAML(name string, data []byte) (protocol.Raw, error) {
+func (k Kind) fromYAML(name string, data []byte) (protocol.Raw, error) {
 	if len(data) > maxYAMLSize {
-		return nil, problem(name, 0, "is larger than the limit of %s for YAML; write a large context as JSON",
-			humanize.IBytes(maxYAMLSize))
+		return nil, problem(name, 0, "is larger than the limit of %s for YAML; write a large %s as JSON",
+			humanize.IBytes(maxYAMLSize), k.Name)
 	}
 	file, err := yamlfile.Parse(name, data)
 	if err != nil {
 		return nil, err
 	}
-	if !file.Root().IsMapping() {
-		return nil, problem(name, 0, "must hold %s", shape)
+	if k.onlyObject && !file.Root().IsMapping() {
+		return nil, problem(name, 0, "must hold %s", k.shape)
 	}
 	context := file.Root().JSON()
+	if file.Err() == nil && !k.accepts(context) {
+		return nil, problem(name, 0, "must hold %s", k.shape)
+	}
 	return context, file.Err()
+}
+
+func (k Kind) accepts(value protocol.Raw) bool {
+	return value.IsObject() || !k.onlyObject && value != nil && string(value) != "null"
 }
 
 func problem(name string, line int, format string, args ...any) error {

@@ -15,7 +15,7 @@ func read(t *testing.T, name, text string) (string, error) {
 	if name != "-" {
 		name = filetest.Write(t, t.TempDir(), name, text)
 	}
-	context, err := Read(name, strings.NewReader(text))
+	context, err := Context.Read(name, strings.NewReader(text))
 	if err != nil {
 		return "", err
 	}
@@ -90,7 +90,7 @@ func TestAmbiguousInputIsAnErrorWithItsLine(t *testing.T) {
 			assert.NotContains(t, err.Error(), "hunter2")
 		}
 	}
-	_, err := Read(`{"a": "hunter2"}`, nil)
+	_, err := Context.Read(`{"a": "hunter2"}`, nil)
 	assert.ErrorContains(t, err, "takes a file")
 }
 
@@ -99,7 +99,7 @@ func BenchmarkTenMiBOfJSON(b *testing.B) {
 	data := []byte(`{"a": [` + strings.Repeat(item, 10<<20/len(item)) + `]}`)
 	b.SetBytes(int64(len(data)))
 	for b.Loop() {
-		_, err := parse("c.json", data)
+		_, err := Context.parse("c.json", data)
 		require.NoError(b, err)
 	}
 }
@@ -113,6 +113,27 @@ func TestAHeaderChangesNoValue(t *testing.T) {
 			got, err := read(t, name, header+"\n"+want)
 			require.NoError(t, err, header)
 			assert.Equal(t, want, got, header)
+		}
+	}
+}
+
+func TestAnAnswerMayBeAnyValueButNull(t *testing.T) {
+	for text, want := range map[string]string{
+		"9007199254740993\r\n": "9007199254740993",
+		`"half \ud800"`:        `"half \ud800"`,
+		"savings\n":            `"savings"`,
+		"[1.10, // a price\n]": "[1.10]",
+		"account: 12":          `{"account":12}`,
+		"null":                 "",
+		"~":                    "",
+		"[None]":               "",
+		"":                     "",
+	} {
+		answer, err := Answer.Read("-", strings.NewReader(text))
+		if want == "" {
+			assert.Error(t, err, text)
+		} else if assert.NoError(t, err, text) {
+			assert.Equal(t, want, string(protocol.Marshal(answer)))
 		}
 	}
 }

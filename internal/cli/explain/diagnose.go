@@ -30,7 +30,7 @@ func (h *Hop) Diagnose() {
 	case h.Status == ledger.StatusExpired:
 		h.Fix = words.Replace("{from} never recorded an end; start its sidecar, and see that it reaches governance")
 	}
-	if h.Error == nil {
+	if h.Error == nil || protocol.IsQuestion(h.Status, h.Error.Code) {
 		return
 	}
 	fix := cmp.Or(fixes[h.Error.Code], "the code is not one of imdp's; see the agent of {to}")
@@ -139,6 +139,10 @@ var fixes = map[protocol.Code]string{
 		"output_context_type of {capability}",
 	protocol.CodeExecutionInterrupted: "see what was done before you delegate again; " +
 		"with `idempotent: true` on {capability}, {to} runs it again by itself",
+	protocol.CodeQuestionAnswered: "nothing: a question takes one answer, and another came first",
+	protocol.CodeQuestionExpired:  "delegate the work again, and answer within a day",
+	protocol.CodeCannotContinue: "begin a new conversation; {to} must run a release that has conversations, " +
+		"and keeps one only for its `retention`",
 	protocol.CodeCancelled: "nothing, if that was meant; " +
 		"a sub-delegation is also cancelled when its parent ends",
 	protocol.CodeDeadlineExceeded: "see that {to} and its agent are up; " +

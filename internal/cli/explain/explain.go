@@ -5,6 +5,7 @@ package explain
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/governance/audit"
@@ -35,6 +36,9 @@ type Hop struct {
 	Error     *protocol.Error `json:"error,omitzero"`
 	RefusedBy string          `json:"refused_by,omitzero"`
 	Fix       string          `json:"mend,omitzero"`
+	// Continues is the turn before this one. Only a sidecar knows Question.
+	Continues protocol.ID        `json:"continues,omitzero"`
+	Question  *agentapi.Question `json:"question,omitzero"`
 	// Only the audit log knows Actions.
 	Actions  []Action `json:"actions,omitempty"`
 	Children []*Hop   `json:"children"`
@@ -70,6 +74,8 @@ func FromDelegation(d *agentapi.Delegation) *Hop {
 		DurationMS:    d.DurationMS,
 		Tokens:        used(d.Tokens),
 		Error:         d.Error,
+		Continues:     d.Continues,
+		Question:      d.Question,
 		// A delegation gets its deadline from the capability, so one without any time was never matched to an offer.
 		offered: d.Deadline.After(d.CreatedAt),
 	}
@@ -141,6 +147,17 @@ func FromAudit(entries []audit.Entry) (roots []*Hop) {
 	return roots
 }
 
+// Find returns the hops with this id, among the given ones and all below them.
+func Find(hops []*Hop, id protocol.ID) (found []*Hop) {
+	for _, h := range hops {
+		if h.DelegationID == id {
+			found = append(found, h)
+		}
+		found = append(found, Find(h.Children, id)...)
+	}
+	return found
+}
+
 func (h *Hop) apply(e audit.Entry) {
 	denial := &protocol.Error{Code: protocol.CodeGovernanceDenied, ReasonCode: e.ReasonCode, Message: e.Reason}
 	allowed := e.Outcome == string(protocol.Allow)
@@ -148,6 +165,9 @@ func (h *Hop) apply(e audit.Entry) {
 	case audit.EventRequest:
 		h.RuleID = e.RuleID
 		h.offered = true
+		if earlier, continues := strings.CutPrefix(e.Reason, "continues "); continues && allowed {
+			h.Continues = protocol.ID(earlier)
+		}
 		h.DurationMS = e.DurationMS // It is set after a wait for approval.
 		if e.Outcome == string(protocol.Deny) {
 			h.Status, h.Error = protocol.StatusRejected, denial

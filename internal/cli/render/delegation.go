@@ -32,7 +32,7 @@ func Delegation(w io.Writer, d *agentapi.Delegation) {
 
 // Task writes how a task that a peer sent stands, with the cause that only this app's operator may read.
 func Task(w io.Writer, t *agentapi.TaskDetail) {
-	status := string(t.Status)
+	status := string(Status(t.Status, t.Error))
 	if !t.Status.Ended() {
 		status += ", " + string(t.State)
 	}
@@ -41,7 +41,7 @@ func Task(w io.Writer, t *agentapi.TaskDetail) {
 	field(w, "  ", "originator", t.Originator)
 	field(w, "  ", "attempt", strconv.Itoa(t.Attempt))
 	metered(w, t.Metered)
-	errorFields(w, "  ", t.Error)
+	endFields(w, "  ", t.Status, t.Error, nil)
 	field(w, "  ", "cause", t.Cause)
 	if t.ResultOwed {
 		field(w, "  ", "result", "not yet delivered to the sender")
@@ -52,7 +52,7 @@ func Task(w io.Writer, t *agentapi.TaskDetail) {
 func Chain(w io.Writer, root *explain.Hop) { hop(w, root, "", "") }
 
 func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
-	facts := []string{state(h.Status, h.WaitingFor, h.Approval)}
+	facts := []string{state(Status(h.Status, h.Error), h.WaitingFor, h.Approval)}
 	if h.Status.Ended() {
 		facts = append(facts, formatMillis(h.DurationMS))
 	}
@@ -68,11 +68,12 @@ func hop(w io.Writer, h *explain.Hop, branch, trunk string) {
 		indent = trunk + "│ "
 	}
 	field(w, indent, "id", string(h.DelegationID))
+	field(w, indent, "continues", string(h.Continues))
 	field(w, indent, "rule", h.RuleID)
 	field(w, indent, "approval", approval(h.Approval, h.WaitingFor))
 	field(w, indent, "waiting", h.WaitingReason)
 	field(w, indent, "refused by", h.RefusedBy)
-	errorFields(w, indent, h.Error)
+	endFields(w, indent, h.Status, h.Error, h.Question)
 	actionFields(w, indent, h.Actions)
 	field(w, indent, "to fix", h.Fix)
 	for i, child := range h.Children {
@@ -124,15 +125,20 @@ func errorFields(w io.Writer, indent string, e *protocol.Error) {
 	if e.Message != "" {
 		text += ": " + e.Message
 	}
+	field(w, indent, "why", WithDetails(text, e))
+	if e.RetryAfterSeconds > 0 {
+		field(w, indent, "try again", "in "+formatMillis(int64(e.RetryAfterSeconds)*1000))
+	}
+}
+
+// WithDetails adds to text a line for each detail of an error that its message does not give.
+func WithDetails(text string, e *protocol.Error) string {
 	for _, detail := range e.Details {
 		if !strings.Contains(e.Message, detail.Path) || !strings.Contains(e.Message, detail.Message) {
 			text += "\n" + detail.Path + ": " + detail.Message
 		}
 	}
-	field(w, indent, "why", text)
-	if e.RetryAfterSeconds > 0 {
-		field(w, indent, "try again", "in "+formatMillis(int64(e.RetryAfterSeconds)*1000))
-	}
+	return text
 }
 
 func code(e *protocol.Error) string {

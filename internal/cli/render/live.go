@@ -30,8 +30,8 @@ func IsTerminal(stream any) bool {
 	return ok && isatty.IsTerminal(file.Fd())
 }
 
-// Live keeps one line of a terminal up to date with a delegation's status. If the output is not a terminal, it only
-// reports why the delegation is waiting, and a lost connection to the sidecar.
+// Live shows an agent's output on a terminal, and keeps one line below it up to date with the delegation's status.
+// Anywhere else, it only reports why the delegation is waiting, and a lost connection to the sidecar.
 type Live struct {
 	w       io.Writer
 	stop    chan struct{}
@@ -43,6 +43,8 @@ type Live struct {
 	lost     bool
 	// erase is empty if the output is not a terminal.
 	erase string
+	// output is nil unless w is a terminal, which may be a dumb one.
+	output *outputWriter
 }
 
 // NewLive starts the display. Close it before writing anything else.
@@ -51,6 +53,9 @@ func NewLive(w io.Writer, summary agentapi.Summary) *Live {
 	summary.WaitingReason = ""
 	summary.Approval = nil
 	l := &Live{w: w, stop: make(chan struct{}), summary: summary}
+	if IsTerminal(w) {
+		l.output = &outputWriter{w: w}
+	}
 	if IsTerminal(w) && os.Getenv("TERM") != "dumb" {
 		l.erase = eraseLine
 		l.drawing.Go(l.draw)
@@ -65,7 +70,7 @@ func (l *Live) See(event localclient.Event) {
 	switch {
 	case event.Status != nil:
 		if reason := event.Status.WaitingReason; l.erase == "" && reason != "" && reason != l.summary.WaitingReason {
-			fmt.Fprintln(l.w, "Waiting:", plain.Line(reason))
+			l.remark("Waiting: " + reason)
 		}
 		if s := event.Status; s.WaitingFor == agentapi.WaitingForApproval && l.summary.Approval == nil {
 			line := fmt.Sprintf(
@@ -73,15 +78,35 @@ func (l *Live) See(event localclient.Event) {
 				waiting(s.WaitingFor, s.Approval),
 				approval(s.Approval, s.WaitingFor),
 			)
-			fmt.Fprintln(l.w, l.erase+plain.Line(line))
+			l.remark(line)
 		}
 		l.summary = *event.Status
 	case event.Progress != nil:
 		l.progress = report(event.Progress)
-	case !l.lost:
-		fmt.Fprintf(l.w, "%sLost the sidecar; waiting for it to come back.\n", l.erase)
+	case event.Output != nil && l.output != nil:
+		if !l.midLine() {
+			fmt.Fprint(l.w, l.erase)
+		}
+		l.output.write(event.Output)
+	case event.Lost && !l.lost:
+		l.remark("Lost the sidecar; waiting for it to come back.")
 	}
 	l.lost = event.Lost
+}
+
+func (l *Live) midLine() bool { return l.output != nil && l.output.midLine }
+
+// clearLine leaves the cursor at the start of an empty line.
+func (l *Live) clearLine() {
+	if l.midLine() {
+		l.output.endLine()
+	}
+	fmt.Fprint(l.w, l.erase)
+}
+
+func (l *Live) remark(text string) {
+	l.clearLine()
+	fmt.Fprintln(l.w, plain.Line(text))
 }
 
 func (l *Live) draw() {
@@ -90,7 +115,6 @@ func (l *Live) draw() {
 	for {
 		select {
 		case <-l.stop:
-			fmt.Fprint(l.w, eraseLine)
 			return
 		case <-ticker.C:
 		}
@@ -101,7 +125,10 @@ func (l *Live) draw() {
 		}
 		line := fmt.Sprintf("%s at %s  %s  %s  %s", l.summary.CapabilityID, l.summary.Delegate, status,
 			time.Since(began).Truncate(time.Second), cmp.Or(l.summary.WaitingReason, l.progress))
-		fmt.Fprint(l.w, eraseLine+wrapOff+plain.Line(line)+wrapOn)
+		// Drawing would erase a line of output that is still being written.
+		if !l.midLine() {
+			fmt.Fprint(l.w, eraseLine+wrapOff+plain.Line(line)+wrapOn)
+		}
 		l.mu.Unlock()
 	}
 }
@@ -110,4 +137,5 @@ func (l *Live) draw() {
 func (l *Live) Close() {
 	close(l.stop)
 	l.drawing.Wait()
+	l.clearLine()
 }

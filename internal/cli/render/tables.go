@@ -27,9 +27,12 @@ func Delegations(w io.Writer, list []agentapi.Summary) {
 		if d.WaitingFor != "" {
 			note = waiting(d.WaitingFor, d.Approval)
 		}
+		if d.Asks() {
+			note = questionNote(d.Question)
+		}
 		note = cmp.Or(shortFirstLine(d.WaitingReason), note)
 		rows = append(rows, []string{
-			string(d.DelegationID), age(d.CreatedAt), d.Delegate, d.CapabilityID, string(d.Status),
+			string(d.DelegationID), age(d.CreatedAt), d.Delegate, d.CapabilityID, string(Status(d.Status, d.Error)),
 			duration, tokens, note,
 		})
 	}
@@ -40,14 +43,18 @@ func Delegations(w io.Writer, list []agentapi.Summary) {
 func Tasks(w io.Writer, list []agentapi.TaskSummary) {
 	var rows [][]string
 	for _, t := range list {
-		note := code(t.Error)
+		status := Status(t.Status, t.Error)
+		var note string
+		if status != protocol.StatusInputRequired {
+			note = code(t.Error)
+		}
 		if !t.Status.Ended() {
 			note = string(t.State)
 		} else if t.ResultOwed {
 			note = strings.TrimSpace(note + " result not yet delivered")
 		}
 		rows = append(rows, []string{
-			string(t.DelegationID), age(t.CreatedAt), t.Sender, t.CapabilityID, string(t.Status),
+			string(t.DelegationID), age(t.CreatedAt), t.Sender, t.CapabilityID, string(status),
 			strconv.Itoa(t.Attempt), note,
 		})
 	}

@@ -25,7 +25,7 @@ const (
 	PathSuspensions = "/v1/suspensions"
 	// PathApprovals is followed by /{id}, and that by /approve or /deny.
 	PathApprovals = "/v1/approvals"
-	// PathDelegations is followed by /{id}/cancel or /{id}/charge.
+	// PathDelegations is followed by /{id}/turns, /{id}/cancel or /{id}/charge.
 	PathDelegations = "/v1/delegations"
 )
 
@@ -52,6 +52,7 @@ func MountLocal(router chi.Router, service *decision.Service, log zerolog.Logger
 	viewer.Get(PathAudit, httpx.Handle(&log, h.audit))
 	viewer.Get(PathUsage, httpx.Handle(&log, h.usage))
 	viewer.Get(PathDecisions, httpx.Handle(&log, h.decisions))
+	viewer.Get(PathDelegations+"/{id}/turns", httpx.Handle(&log, h.turns))
 	viewer.Get(PathSuspensions, httpx.Handle(&log, h.suspensions))
 	viewer.Get(PathApprovals, httpx.Handle(&log, h.approvals))
 	viewer.Get(PathApprovals+"/{id}", httpx.Handle(&log, h.approval))
@@ -88,4 +89,13 @@ func (h local) audit(w http.ResponseWriter, r *http.Request) error {
 		Event: string(event), Outcome: string(outcome), After: after, Limit: limit,
 	})
 	return httpx.SendOK(w, page, err)
+}
+
+func (h local) turns(w http.ResponseWriter, r *http.Request) error {
+	query, fault := httpx.Query(r, "originator")
+	if fault != nil {
+		return fault
+	}
+	conversation, err := h.service.Conversation(r.Context(), query.Get("originator"), protocol.ID(pathID(r)))
+	return httpx.SendOK(w, conversation, err)
 }

@@ -21,6 +21,8 @@ type chainView struct {
 	Ticks         []tick
 	// Open is set while any of the hops is open.
 	Open bool
+	// Thread is the conversation of the delegation that the address names. It may be nil.
+	Thread *thread
 }
 
 // timedHop is a delegation's place in the tree and on the timeline.
@@ -82,6 +84,11 @@ func (c *Console) chain(v *visit) (any, error) {
 				return nil, err
 			}
 			h.Actions = actionsOf(entries)
+		}
+		if h.ID == id {
+			if view.Thread, err = c.threadOf(v, d); err != nil {
+				return nil, err
+			}
 		}
 		view.Open = view.Open || d.Open()
 		view.Length = max(view.Length, h.Ended)

@@ -24,7 +24,8 @@ var searchParams = []string{"originator", "delegate", "capability_id", "user_id"
 
 var statuses = []protocol.Status{
 	protocol.StatusPending, protocol.StatusRunning, protocol.StatusSuccess, protocol.StatusPartial,
-	protocol.StatusFailed, protocol.StatusTimeout, protocol.StatusRejected, ledger.StatusExpired,
+	protocol.StatusInputRequired, protocol.StatusFailed, protocol.StatusTimeout, protocol.StatusRejected,
+	ledger.StatusExpired,
 }
 
 // search reads the filters that both lists have. Only a list's first page refreshes itself.
@@ -75,11 +76,24 @@ func chainLink(originator string, id protocol.ID) string {
 	return link("chain", "originator", originator, "id", string(id))
 }
 
+// Status is its status, except that one which has ended with a question is not shown as failed.
+func (h hop) Status() protocol.Status {
+	if h.Asks() {
+		return protocol.StatusInputRequired
+	}
+	return h.Delegation.Status
+}
+
 // Tone is the CSS class that colours its status.
-func (h hop) Tone() string { return strings.ToLower(string(h.Status)) }
+func (h hop) Tone() string { return strings.ToLower(string(h.Status())) }
 
 // Cause is the reason for its denial or else its error code. It may be empty.
-func (h hop) Cause() string { return cmp.Or(string(h.ReasonCode), string(h.ErrorCode)) }
+func (h hop) Cause() string {
+	if h.Asks() {
+		return ""
+	}
+	return cmp.Or(string(h.ReasonCode), string(h.ErrorCode))
+}
 
 func (c *Console) delegations(v *visit) (any, error) {
 	search, badSearch := v.search()
@@ -100,6 +114,14 @@ func entryOf(e audit.Entry) entry { return entry{e} }
 func (e entry) When() string {
 	when, _, _ := strings.Cut(e.Time, ".")
 	return strings.Replace(when, "T", " ", 1)
+}
+
+// Outcome is its outcome, except that a question is not shown as a failure.
+func (e entry) Outcome() string {
+	if protocol.IsQuestion(protocol.Status(e.Entry.Outcome), e.ErrorCode) {
+		return string(protocol.StatusInputRequired)
+	}
+	return e.Entry.Outcome
 }
 
 // Link is the address of its chain. It is empty if the signer had no part in the delegation that it named.

@@ -119,24 +119,9 @@ func (s *Service) CorrectCharge(
 func (s *Service) actOn(
 	ctx context.Context, originator string, id protocol.ID, action func(*judge, *ledger.Delegation) *protocol.Error,
 ) error {
-	if fault := protocol.First(id.Validate(), optionalName(originator, "/originator")); fault != nil {
-		return fault
-	}
-	if id.Root() != id {
-		originator = cmp.Or(originator, id.Chain("")[0])
-	}
-	if originator == "" {
-		found, err := s.opts.Ledger.Originators(ctx, id, maxOriginators)
-		switch {
-		case err != nil:
-			return err
-		case len(found) == 0:
-			return errNoDelegation
-		case len(found) > 1:
-			return protocol.Invalid("/originator", "is required, because several have used this id, such as %s",
-				strings.Join(found, " and "))
-		}
-		originator = found[0]
+	originator, err := s.originatorOf(ctx, originator, id)
+	if err != nil {
+		return err
 	}
 	return s.act(func(j *judge) *protocol.Error {
 		d := j.find(ledger.KeyOf(originator, id))
@@ -145,6 +130,30 @@ func (s *Service) actOn(
 		}
 		return action(j, d)
 	})
+}
+
+// originatorOf returns the originator that an operator has named or, if that is empty, the only one with this id.
+func (s *Service) originatorOf(ctx context.Context, originator string, id protocol.ID) (string, error) {
+	if fault := protocol.First(id.Validate(), optionalName(originator, "/originator")); fault != nil {
+		return "", fault
+	}
+	if id.Root() != id {
+		originator = cmp.Or(originator, id.Chain("")[0])
+	}
+	if originator == "" {
+		found, err := s.opts.Ledger.Originators(ctx, id, maxOriginators)
+		switch {
+		case err != nil:
+			return "", err
+		case len(found) == 0:
+			return "", errNoDelegation
+		case len(found) > 1:
+			return "", protocol.Invalid("/originator", "is required, because several have used this id, such as %s",
+				strings.Join(found, " and "))
+		}
+		originator = found[0]
+	}
+	return originator, nil
 }
 
 // EraseUser removes a user's id from the store, and reports whether it was there. The reason may be empty. A user who

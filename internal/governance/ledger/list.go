@@ -14,7 +14,7 @@ func (s *Store) Delegations(
 ) (Found[*Delegation], error) {
 	l := q.lookup()
 	where := q.where("a.created_at")
-	where.Equal("a.status", string(status))
+	whereStatus(where, status)
 	isOpen := status == protocol.StatusPending || status == protocol.StatusRunning
 	if id != "" || isOpen {
 		whereDelegation(where, id)
@@ -39,6 +39,18 @@ func (s *Store) Delegations(
 	}
 	rows, err := search(ctx, s, l, q.Limit+1, scanDelegation, selectDelegations, where)
 	return pageOf(rows, q.Limit, seqOfDelegation), err
+}
+
+// whereStatus selects a status. A delegation that has asked a question counts as INPUT_REQUIRED, and not as FAILED.
+func whereStatus(where *sqldb.Where, status protocol.Status) {
+	switch status {
+	case protocol.StatusInputRequired:
+		where.And("a.status = 'FAILED' AND a.error_code = 'INPUT_REQUIRED'")
+	case protocol.StatusFailed:
+		where.And("a.status = 'FAILED' AND COALESCE(a.error_code, '') <> 'INPUT_REQUIRED'")
+	default:
+		where.Equal("a.status", string(status))
+	}
 }
 
 func seqOfDelegation(d *Delegation) int64 { return d.Seq }

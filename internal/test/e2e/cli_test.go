@@ -101,8 +101,21 @@ func (r *cliRun) expect(code int) (stdout, stderr string) {
 
 // onTerminal starts the run with a terminal for its standard error, and returns a function that waits for text there.
 func (r *cliRun) onTerminal() (await func(text string) (screen string)) {
+	_, await = r.startOnTerminal(false)
+	return await
+}
+
+// atKeyboard is like onTerminal, but the terminal is also standard input.
+func (r *cliRun) atKeyboard() (keyboard io.Writer, await func(text string) (screen string)) {
+	return r.startOnTerminal(true)
+}
+
+func (r *cliRun) startOnTerminal(asInput bool) (io.Writer, func(string) string) {
 	screen, terminal, err := pty.Open()
 	require.NoError(r.t, err)
+	if asInput {
+		r.Stdin = terminal
+	}
 	record, copied := r.Stderr, make(chan struct{})
 	r.Stderr = terminal
 	require.NoError(r.t, r.Start())
@@ -115,7 +128,7 @@ func (r *cliRun) onTerminal() (await func(text string) (screen string)) {
 		<-copied
 		screen.Close()
 	})
-	return func(text string) string {
+	return screen, func(text string) string {
 		meshtest.Eventually(r.t, "the terminal shows "+text, func() bool {
 			return strings.Contains(filetest.Read(r.t, r.err), text)
 		})

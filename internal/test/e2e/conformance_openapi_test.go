@@ -249,6 +249,7 @@ func (m *conformanceMesh) useGovernance() {
 	open := testpeer.RequestFor(m.p.NewDelegate("b", "echo", emptyInput))
 	m.p.Post(m.Governance, testpeer.Request, open)
 	m.sendOK(m.Governance.Client, "POST /v1/delegations/"+open.ID()+"/cancel", `{"originator":"p","reason":"r"}`)
+	m.sendOK(m.Governance.Client, "GET /v1/delegations/"+open.ID()+"/turns?originator=p", "")
 	m.sendOK(m.Governance.Client, "POST /v1/delegations/"+open.ID()+"/charge?originator=p", `{"tokens":1,"reason":"r"}`)
 	suspension := m.sendOK(m.Governance.Client, "POST /v1/suspensions",
 		`{"app":"absent","capability_id":"echo","user_id":"u-1","reason":"r","seconds":600}`).Text("id")

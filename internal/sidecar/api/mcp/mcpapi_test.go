@@ -145,9 +145,9 @@ func TestReplicasShareHandles(t *testing.T) {
 func testTools(t *testing.T, m *meshtest.Mesh, c *client) {
 	a := m.Node("a")
 	names := c.toolNames(t)
-	require.Len(t, names, 7)
-	require.Equal(t, []string{"imdp_result", "imdp_cancel", "imdp_answer", "echo", "either", "hold"}, names[:6])
-	typedTool := names[6]
+	require.Len(t, names, 8)
+	require.Equal(t, []string{"imdp_result", "imdp_cancel", "imdp_answer", "echo", "either", "hold", "leaf"}, names[:7])
+	typedTool := names[7]
 
 	t.Run("values are unchanged", func(t *testing.T) {
 		const input = `{"input":{"big":9007199254740993,"price":1.10,"half":"\ud800","html":"<&>"}}`
