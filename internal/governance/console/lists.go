@@ -116,12 +116,12 @@ func (e entry) When() string {
 	return strings.Replace(when, "T", " ", 1)
 }
 
-// Outcome is its outcome, except that a question is not shown as a failure.
-func (e entry) Outcome() string {
-	if protocol.IsQuestion(protocol.Status(e.Entry.Outcome), e.ErrorCode) {
+// ShownOutcome is its outcome, except that a question is not shown as a failure.
+func (e entry) ShownOutcome() string {
+	if protocol.IsQuestion(protocol.Status(e.Outcome), e.ErrorCode) {
 		return string(protocol.StatusInputRequired)
 	}
-	return e.Entry.Outcome
+	return e.Outcome
 }
 
 // Link is the address of its chain. It is empty if the signer had no part in the delegation that it named.

@@ -75,7 +75,7 @@ func TestConversations(t *testing.T) {
 	t.Parallel()
 	a2aURL := backendtest.Serve(
 		t,
-		(&a2aagent.Executor{}).Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...),
+		(&a2aagent.Executor{Dir: t.TempDir()}).Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...),
 	)
 	overA2A := strings.Replace(meshtest.Capability("bank"), `http: "{{agent}}/bank"`, `a2a: {url: "`+a2aURL+`"}`, 1)
 	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{
