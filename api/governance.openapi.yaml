@@ -89,6 +89,25 @@ paths:
         "429": *unread
         "503": *signedProblem
 
+  /aigp/v1/meter:
+    parameters: *signed
+    post:
+      operationId: meter
+      summary: METER, by a delegate whose sidecar has metered model calls
+      description: >-
+        Each report is the running total of one delegation, which costs the greater of that and its record. If a report
+        is over the signer's rate, the others are stored and the message gets 429, to be sent again.
+      security: *hmac
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/MeterReports"}}}}
+      responses:
+        "200": {description: Every report that is not listed is stored., headers: *headers,
+          content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}}
+        "400": *unread
+        "401": *unauthenticated
+        "413": *unread
+        "429": *unread
+        "503": *signedProblem
+
   /aigp/v1/watch:
     parameters: *signed
     post:
@@ -548,6 +567,23 @@ components:
               tokens: {$ref: "components.yaml#/components/schemas/Tokens"}
               result_sha256: *digest
               traceparent: {type: string}
+    MeterReports:
+      type: object
+      required: [protocol_version, message_type, reports]
+      properties:
+        protocol_version: *version
+        message_type: {type: string, enum: [METER]}
+        reports:
+          type: array
+          maxItems: 512
+          items:
+            type: object
+            required: [delegation_id, app_id, models]
+            properties:
+              delegation_id: *id
+              app_id: *name
+              models: {$ref: "components.yaml#/components/schemas/Metered"}
+              final: {type: boolean, description: "The task has ended, and has no call in flight."}
     Receipt:
       type: object
       required: [refused]
@@ -657,7 +693,7 @@ components:
               open_received: *count
 
     Event: {type: string, enum: [REQUEST, VERIFY, RECORD, CORRECTION, EXPIRY, ERASURE, THROTTLED, DIRECTORY,
-      SUSPEND, RESUME, LAPSE, REMOVAL, CANCEL, STOP, CHARGE, INPUTS, APPROVAL]}
+      SUSPEND, RESUME, LAPSE, REMOVAL, CANCEL, STOP, CHARGE, INPUTS, APPROVAL, METER]}
     EntryOutcome: {type: string, enum: [ALLOW, DENY, SUCCESS, PARTIAL, FAILED, TIMEOUT, REJECTED, EXPIRED,
       WAIT, ASKED, APPROVED, DENIED, WITHDRAWN]}
     Entry:
@@ -681,7 +717,7 @@ components:
         rule_id: {type: string}
         error_code: {type: string}
         duration_ms: *count
-        settlement: {type: string, enum: [RESERVED, REPORTED, ASSUMED, RELEASED, CORRECTED]}
+        settlement: {type: string, enum: [RESERVED, REPORTED, ASSUMED, RELEASED, METERED, CORRECTED]}
         tokens: *count
         policy_sha256: *digest
         context_sha256: *digest

@@ -245,6 +245,15 @@ func (m *conformanceMesh) useGovernance() {
 	}
 	m.p.Post(m.Governance, testpeer.Record,
 		envelope(testpeer.Record).With("records", []testpeer.Object{record, record.With("app_id", "a")}))
+	served := m.ask(requestFor("lookup"))
+	m.p.Await(testpeer.Delegate, served)
+	report := testpeer.Object{
+		"delegation_id": served, "app_id": "a", "final": true,
+		"models": testpeer.Raw(`[{"model":"small","input_tokens":1,"cached_input_tokens":2,"output_tokens":3}]`),
+	}
+	receipt := m.p.Post(m.Governance, testpeer.Meter,
+		envelope(testpeer.Meter).With("reports", []testpeer.Object{report, report.With("app_id", "b")})).JSON()
+	assert.Equal(m.t, 1, receipt.Int("refused.0.index"))
 
 	open := testpeer.RequestFor(m.p.NewDelegate("b", "echo", emptyInput))
 	m.p.Post(m.Governance, testpeer.Request, open)
