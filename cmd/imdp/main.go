@@ -5,10 +5,12 @@ import (
 	"os"
 
 	"imdp/internal/cli"
+	"imdp/internal/platform/memory"
 	"imdp/internal/sidecar/backend/process/supervisor"
 )
 
 func main() {
 	supervisor.ReapAsInit()
+	memory.Manage()
 	os.Exit(cli.Main())
 }

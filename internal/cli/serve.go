@@ -13,7 +13,6 @@ import (
 	"imdp/internal/governance"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
-	"imdp/internal/platform/memory"
 	"imdp/internal/sidecar"
 )
 
@@ -59,7 +58,6 @@ func supervise(ctx context.Context, start func() (launch.Set, error)) error {
 	if err != nil {
 		return err
 	}
-	defer memory.Manage()()
 	for {
 		select {
 		case <-hangups:

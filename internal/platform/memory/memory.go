@@ -1,5 +1,5 @@
-// Package memory tunes the garbage collector for a daemon, whose heap is usually small, allocates quickly under load,
-// and sometimes holds large payloads. It changes settings of the whole process, so only a main command may use it.
+// Package memory tunes the garbage collector for a program whose heap is usually small, allocates quickly under load,
+// and sometimes holds large payloads. It changes settings of the whole process, so only package main may import it.
 package memory
 
 import (
@@ -29,9 +29,17 @@ const (
 	idleTime = 20 * time.Second
 )
 
+// init gives the heap its headroom while the larger libraries are still to be initialised. They allocate enough to
+// start a collection, which would take a fifth of a short command's time.
+func init() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(headroom * 100 / minHeap)
+	}
+}
+
 // Manage tunes the collector, unless GOGC is set, and returns free memory to the system when the process is idle.
-// It does so until stop is called.
-func Manage() (stop func()) { return manage(idleTime) }
+// It does so until the process exits.
+func Manage() { manage(idleTime) }
 
 func manage(idleTime time.Duration) (stop func()) {
 	group := async.NewGroup()

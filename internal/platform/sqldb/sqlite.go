@@ -26,6 +26,8 @@ const (
 	maxReaders  = 8
 	ownerOnly   = 0o600
 	busyTimeout = "busy_timeout(10000)"
+	// readerIdleTime is short because each reader holds over half a MiB, and opening one again is quick.
+	readerIdleTime = 15 * time.Second
 )
 
 var (
@@ -104,7 +106,7 @@ func (s *sqlite) open(ctx context.Context, opts Options) (secret []byte, err err
 	}
 	readerPool.SetMaxOpenConns(maxReaders)
 	readerPool.SetMaxIdleConns(maxReaders)
-	readerPool.SetConnMaxIdleTime(time.Minute)
+	readerPool.SetConnMaxIdleTime(readerIdleTime)
 	s.readers.prepare = readerPool.PrepareContext
 	return secret, nil
 }
