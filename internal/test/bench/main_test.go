@@ -39,6 +39,7 @@ var scenarios = []scenario{
 	{"answers", largeAnswers},
 	{"floods", floods},
 	{"paths", paths},
+	{"a2a", a2aClients},
 	{"output", streamedOutput},
 	{"cli", commandLine},
 	{"audit", auditLog},
