@@ -58,7 +58,7 @@ func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func showModels(ctx context.Context, m *mesh, s screen) error {
 	s.heading("An agent that ignores its terms", "metered model calls")
 	s.line(
-		"  triage allows only the model `small`. The agent of refunds asks for `large`, then loops and reports 0 tokens.",
+		"  triage allows only `small`. The agent of refunds asks for `large`, then loops and reports 0 tokens.",
 	)
 	d, err := as(ctx, m.local[triage])(&agentapi.Request{CapabilityID: agents.DraftReply})
 	if err != nil {

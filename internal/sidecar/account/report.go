@@ -79,7 +79,7 @@ func (r *reporter) noteFailure(ctx context.Context, err error) time.Duration {
 	if failures == 1 && ctx.Err() == nil {
 		message := "cannot report model calls to governance; will try again"
 		if signedhttp.StatusOf(err) == http.StatusNotFound {
-			message = "governance does not know reports of model calls, and charges only the tokens in results; upgrade it"
+			message = "governance does not know reports of model calls, and charges only what results say; upgrade it"
 		}
 		r.Log.Warn().Err(err).Msg(message)
 	}
