@@ -34,6 +34,12 @@ func (c *Capability) SchemaVersion(contextType string) string {
 	return defaultSchemaVersion
 }
 
+// HasFact reports whether a delegation of the capability can have the fact.
+func (c *Capability) HasFact(name string) bool {
+	_, declared := c.Facts[name]
+	return declared || name == protocol.AnswerFact && len(c.Facts) > 0
+}
+
 // checkQuestion is CheckOutcome for an outcome that ends with a question. Such an outcome has no result.
 func checkQuestion(o protocol.Outcome) protocol.Outcome {
 	o.Result = nil

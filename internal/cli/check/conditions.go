@@ -70,7 +70,7 @@ func (r *Report) checkCondition(g *governanceFile, when, before *policy.Conditio
 	for _, fact := range when.Facts() {
 		var lacking, declared []string
 		for _, o := range offers {
-			if _, ok := o.Facts[fact.Name]; !ok {
+			if !o.HasFact(fact.Name) {
 				lacking = append(lacking, o.ID+" at "+o.appID)
 				declared = slices.AppendSeq(declared, maps.Keys(o.Facts))
 			}

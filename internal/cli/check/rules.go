@@ -8,6 +8,7 @@ import (
 	"imdp/internal/capability/manifest"
 	"imdp/internal/governance/policy"
 	"imdp/internal/platform/yamlfile"
+	"imdp/internal/protocol"
 	"imdp/internal/protocol/rules"
 )
 
@@ -167,6 +168,8 @@ func (r *Report) checkRule(
 			for _, input := range c.Inputs {
 				declared = append(declared, input.ContextType)
 			}
+			// Any agent may ask a question.
+			declared = append(declared, protocol.AnswerType)
 		}
 	}
 	allOffered := true

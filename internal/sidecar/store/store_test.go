@@ -161,6 +161,8 @@ func readsBack(s *suite) {
 	read.Context = context()
 	assert.Equal(s.t, d, read)
 	require.True(s.t, must(s.Accepted(d.ID)))
+	assert.Equal(s.t, d.Context, context(), "the agent may still ask a question")
+	must(s.End(d, failure, false))
 	assert.Nil(s.t, context())
 }
 
