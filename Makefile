@@ -36,6 +36,7 @@ test-integration:
 	go test -tags integration -timeout 40m ./...
 	MESHTEST_RACE=1 $(GO_TEST_RACE) ./internal/test/e2e ./internal/test/chaos
 	go test -C internal/test/interop -count=1 -tags integration ./...
+	go test -C internal/test/modelsdks -count=1 ./...
 	go test -C internal/test/kubernetes -count=1 ./...
 	go test -C internal/test/bench -count=1 -timeout 20m .
 
@@ -44,7 +45,7 @@ test-compose:
 	go test -tags integration -count=1 -timeout 30m -run TestCompose ./internal/test/deploy
 
 lint:
-	set -e; for module in . internal/test/bench internal/test/interop internal/test/kubernetes; do \
+	set -e; for module in . internal/test/bench internal/test/interop internal/test/kubernetes internal/test/modelsdks; do \
 		(cd $$module && go run $(GOLANGCI_LINT) run ./... && go vet -tags integration ./...); \
 	done
 

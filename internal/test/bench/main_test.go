@@ -41,6 +41,7 @@ var scenarios = []scenario{
 	{"paths", paths},
 	{"a2a", a2aClients},
 	{"output", streamedOutput},
+	{"models", modelCalls},
 	{"cli", commandLine},
 	{"audit", auditLog},
 	{"watches", watches},

@@ -188,7 +188,7 @@ func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		a.message()
 	case call.Path == CountTokens:
 		a.send(object{"input_tokens": input})
-	case call.Path == "/v1/models" && r.Header.Get("X-Api-Key") != "":
+	case call.Path == "/v1/models" && r.Header.Get("Anthropic-Version") != "":
 		a.anthropicModels()
 	case call.Path == "/v1/models":
 		a.openAIModels()
