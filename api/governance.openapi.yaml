@@ -698,10 +698,10 @@ components:
       WAIT, ASKED, APPROVED, DENIED, WITHDRAWN]}
     Entry:
       type: object
-      description: "`settlement` and `tokens` are the delegation's whole charge after the event."
+      description: "`settlement`, `tokens` and `usd` are the delegation's whole charge after the event."
       required: [version, seq, time, event, signer, hash]
       properties:
-        version: {type: integer, enum: [1, 2]}
+        version: {type: integer, enum: [1, 2, 3]}
         seq: *count
         time: &time {$ref: "components.yaml#/components/schemas/Time"}
         event: {$ref: "#/components/schemas/Event"}
@@ -719,6 +719,7 @@ components:
         duration_ms: *count
         settlement: {type: string, enum: [RESERVED, REPORTED, ASSUMED, RELEASED, METERED, CORRECTED]}
         tokens: *count
+        usd: &usd {type: number, minimum: 0, description: "US dollars, with at most six decimals."}
         policy_sha256: *digest
         context_sha256: *digest
         result_sha256: *digest
@@ -740,7 +741,8 @@ components:
           description: The last entry of the whole log, whatever the filters.
           required: [seq, hash]
           properties: {seq: *count, hash: {type: string}}
-    Dimension: {type: string, enum: [originator, delegate, capability, user], default: originator}
+    Dimension: {type: string, default: originator,
+      pattern: "^(originator|delegate|capability|user|model|label:[A-Za-z0-9._-]{1,63}|day|hour)$"}
     Counts:
       type: object
       required: [delegations, allowed, denied, success, partial, failed, timeout, rejected, expired, reserved_tokens,
@@ -761,6 +763,9 @@ components:
         questions: *count
         verified: *count
         verified_tokens: *count
+        metered_tokens: *count
+        usd: *usd
+        reserved_usd: *usd
     Usage:
       type: object
       description: "`total` covers the groups of all pages."
@@ -775,9 +780,36 @@ components:
             type: object
             allOf: [{$ref: "#/components/schemas/Counts"}]
             required: [key]
-            properties: {key: {type: string, description: "Empty for no delegate, no user or an erased user."}}
+            properties: {key: {type: string, description: "Empty for no such value, or an erased user."}}
         next: {type: string, description: "Absent on the last page. A page has at most 5,000 groups."}
         total: {$ref: "#/components/schemas/Counts"}
+        budgets: {type: array, items: {$ref: "#/components/schemas/BudgetUse"}, description: Only on the last page.}
+    Quantity: {type: object, minProperties: 1, maxProperties: 1, properties: {usd: *usd, tokens: *count}}
+    BudgetUse:
+      type: object
+      description: The current window of an item of `budgets`, which has `id`, or of the own budget of `originator`.
+      required: [each, limit, per_seconds, ends_at, allowances]
+      properties:
+        id: *name
+        originator: *name
+        each: {type: string, description: "`user`, `originator` or `label:NAME`."}
+        limit: {$ref: "#/components/schemas/Quantity"}
+        per_seconds: *count
+        ends_at: *time
+        allowances:
+          type: array
+          description: The fullest of those that have been used, fullest first.
+          maxItems: 10
+          items:
+            type: object
+            required: [key, used, share]
+            properties:
+              key: {type: string, description: "An originator, a label's value or a user. Empty if shared or erased."}
+              verified: {type: boolean}
+              unverified_of: *name
+              erased: {type: boolean}
+              used: {$ref: "#/components/schemas/Quantity"}
+              share: {type: number, minimum: 0}
     Reason: {type: string, minLength: 1, maxLength: 256, description: One line of at most 256 bytes.}
     PastDecision:
       type: object

@@ -81,12 +81,19 @@ groups:
         annotations:
           summary: "Calls to {{ $labels.instance }} keep failing authentication ({{ $labels.cause }})."
 
+      - alert: ImdpBudgetNearlySpent
+        expr: max by (job, budget) (imdp_budget_used_ratio) >= 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "An allowance of budget {{ $labels.budget }} is {{ $value | humanizePercentage }} used. Run `imdp usage --chart`."
+
       - alert: ImdpBudgetExhausted
         expr: sum by (originator) (rate(imdp_denials_total{reason="BUDGET"}[5m])) > 0
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.originator }} is being denied for lack of token budget."
+          summary: "{{ $labels.originator }} is being denied for lack of budget."
 
       - alert: ImdpReloadFailed
         expr: imdp_reload_failed == 1

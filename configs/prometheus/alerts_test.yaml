@@ -163,6 +163,24 @@ tests:
             exp_annotations:
               summary: "Calls to a keep failing authentication (signature)."
 
+  - name: a budget that stays nearly full, once for all replicas, and not for a passing reservation
+    interval: 1m
+    input_series:
+      - series: 'imdp_budget_used_ratio{job="imdp", instance="g1", budget="per-user"}'
+        values: 0.5 0.95 0.95 0.6 0.92x10
+      - series: 'imdp_budget_used_ratio{job="imdp", instance="g2", budget="per-user"}'
+        values: 0.5 0.95 0.95 0.6 0.92x10
+      - series: 'imdp_budget_used_ratio{job="imdp", instance="g1", budget="teams"}'
+        values: 0.89x14
+    alert_rule_test:
+      - {alertname: ImdpBudgetNearlySpent, eval_time: 7m}
+      - alertname: ImdpBudgetNearlySpent
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: imdp, budget: per-user}
+            exp_annotations:
+              summary: "An allowance of budget per-user is 92% used. Run `imdp usage --chart`."
+
   - name: denials for budget, not for other reasons
     interval: 1m
     input_series:
@@ -177,7 +195,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, originator: c}
             exp_annotations:
-              summary: "c is being denied for lack of token budget."
+              summary: "c is being denied for lack of budget."
 
   - name: a policy that stays broken
     interval: 1m

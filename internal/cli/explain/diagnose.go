@@ -79,8 +79,9 @@ var denialFixes = map[protocol.ReasonCode]string{
 	protocol.ReasonContextType: "in the policy, add the type to the context_types of that rule of {originator}; " +
 		"or leave it out of the context",
 	protocol.ReasonConsentTier: "in the policy, raise the consent_tier of {originator} to that of {capability}",
-	protocol.ReasonModel:       "in the policy, add one of the models of {capability} to the models of {originator}",
-	protocol.ReasonBudget: "in the policy, raise budget.tokens of {originator}; " +
+	protocol.ReasonModel: "in the policy, add one of the models of {capability} to the models of {originator}; " +
+		"under a budget in money, each model also needs a price",
+	protocol.ReasonBudget: "in the policy, raise the budget that has no room, such as budget.tokens of {originator}; " +
 		"or lower max_tokens of {capability} in the manifest of {to}",
 	protocol.ReasonRate:  "in the policy, raise rate.delegations of {originator}",
 	protocol.ReasonChain: "{from} must sub-delegate with its task's token, before that task ends",

@@ -13,10 +13,10 @@ import (
 const csvColumns = "usd,reserved_usd,tokens,metered_tokens,reported_tokens,assumed_tokens,reserved_tokens," +
 	"delegations,allowed,denied,success,partial,failed,timeout,rejected,expired,questions,verified,verified_tokens"
 
-// WriteCSV writes a heading, and a row for each group (RFC 4180). There is no row for the total, so a column can be
+// WriteCSV writes a heading, and a row for each group. There is no row for the total, so a column can be
 // summed.
 func WriteCSV(w io.Writer, usage *ledger.Usage) {
-	fmt.Fprint(w, usage.By, ",", csvColumns, "\r\n")
+	fmt.Fprint(w, usage.By, ",", csvColumns, "\n")
 	for _, g := range usage.Groups {
 		key := g.Key
 		if !usage.By.IsTime() {
@@ -29,7 +29,7 @@ func WriteCSV(w io.Writer, usage *ledger.Usage) {
 		} {
 			fmt.Fprint(w, ",", n)
 		}
-		fmt.Fprint(w, "\r\n")
+		fmt.Fprint(w, "\n")
 	}
 }
 

@@ -15,9 +15,13 @@ import (
 )
 
 func TestTheManualsExamples(t *testing.T) {
-	page, err := os.ReadFile(project.Path("docs/guides/governance.md"))
-	require.NoError(t, err)
-	blocks := regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(string(page), -1)
+	var pages []byte
+	for _, name := range []string{"docs/guides/governance.md", "docs/reference/usage.md"} {
+		page, err := os.ReadFile(project.Path(name))
+		require.NoError(t, err)
+		pages = append(pages, page...)
+	}
+	blocks := regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(string(pages), -1)
 	require.Len(t, blocks, 4)
 	rules, request, answer, usage := blocks[0][1], blocks[1][1], blocks[2][1], blocks[3][1]
 

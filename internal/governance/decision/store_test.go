@@ -90,8 +90,9 @@ func TestUsageWithManyGroupsIsPaged(t *testing.T) {
 	s.allow(hop("a", "1", "b"))
 	const more = 12_000
 	_, err := db.Exec(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
-		INSERT INTO usage SELECT user_hash, hour, originator, delegate, 'c' || i, sender,
-			1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0 FROM usage, n`, more)
+		INSERT INTO usage (user_hash, hour, originator, delegate, capability_id, sender, first_seq, last_seq,
+			delegations, allowed, denied, success, partial, failed, timeout, rejected, expired, reserved, reported, assumed)
+		SELECT user_hash, hour, originator, delegate, 'c' || i, sender, 1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0 FROM usage, n`, more)
 	require.NoError(t, err)
 
 	var keys []string

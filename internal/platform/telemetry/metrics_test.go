@@ -68,6 +68,7 @@ func busyMetrics() *Metrics {
 	one := func(context.Context) (int, error) { return 1, nil }
 	m.WatchSuspensions(one)
 	m.WatchApprovals(one)
+	m.WatchBudgets(func(context.Context) (map[string]float64, error) { return map[string]float64{"teams": 0.5}, nil })
 	m.ReportWatch(func() (up bool, version int64, problems int) { return true, 1, 0 })
 	m.WatchStore(func() bool { return true })
 	m.WatchBacklog(func(context.Context) (Backlog, error) {
@@ -92,6 +93,7 @@ func TestMetricsPage(t *testing.T) {
 		`imdp_delegation_duration_seconds_sum{capability="convert",delegate="b"} 2`,
 		`imdp_tasks_total{capability="convert",code="other",sender="a",status="FAILED"} 1`,
 		`imdp_task_duration_seconds_sum{capability="convert",sender="a"} 0`,
+		`imdp_budget_used_ratio{budget="teams"} 0.5`,
 		`imdp_tokens_total{kind="reported",originator="a"} 700`,
 		`imdp_decisions_total{decision="ALLOW",kind="REQUEST",originator="a"} 1`,
 		`imdp_decisions_total{decision="DENY",kind="REQUEST",originator="a"} 1`,

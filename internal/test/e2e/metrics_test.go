@@ -32,7 +32,8 @@ func startMeshWithEveryMetric(t *testing.T) *meshtest.Mesh {
 			"PROVIDER_KEY=" + modeltest.Key,
 		},
 		Approver: true,
-		Policy:   meshtest.AllowAll + "      - {to: b, capabilities: [echo_paid], context_types: [input], approval: {by: [finance]}}\n",
+		Policy: meshtest.AllowAll + "      - {to: b, capabilities: [echo_paid], context_types: [input], approval: {by: [finance]}}\n" +
+			"budgets: [{id: all, each: originator, tokens: 1000000000, per: 1h, default_max_tokens: 100000}]\n",
 		Apps: []meshtest.App{{ID: "a"}, p.App(), {ID: "b", Config: gateways, Capabilities: meshtest.Capability("echo") +
 			meshtest.Capability("echo_paid") +
 			meshtest.Capability("echo_tier", "consent_tier: 10") +

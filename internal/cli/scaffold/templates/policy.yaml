@@ -7,5 +7,6 @@
 #   budget, rate   tokens and delegations per window; leave one out for no limit
 #   may_delegate   its rules. With `via: [APP]`, a rule is only for sub-delegations by APP.
 #
+# Beside `originators`, `prices` and `budgets` limit money or tokens for each user, originator or label.
 # "*", in quotes, stands for any name.
 originators:
