@@ -11,6 +11,6 @@ import (
 
 func main() {
 	supervisor.ReapAsInit()
-	memory.Manage()
+	memory.Tune()
 	os.Exit(cli.Main())
 }

@@ -13,6 +13,7 @@ import (
 	"imdp/internal/governance"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
+	"imdp/internal/platform/memory"
 	"imdp/internal/sidecar"
 )
 
@@ -58,6 +59,7 @@ func supervise(ctx context.Context, start func() (launch.Set, error)) error {
 	if err != nil {
 		return err
 	}
+	defer memory.ReleaseWhenIdle()()
 	for {
 		select {
 		case <-hangups:

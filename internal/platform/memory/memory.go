@@ -1,5 +1,5 @@
 // Package memory tunes the garbage collector for a program whose heap is usually small, allocates quickly under load,
-// and sometimes holds large payloads. It changes settings of the whole process, so only package main may import it.
+// and sometimes holds large payloads. It changes settings of the whole process, so only a main command may import it.
 package memory
 
 import (
@@ -37,16 +37,12 @@ func init() {
 	}
 }
 
-// Manage tunes the collector, unless GOGC is set, and returns free memory to the system when the process is idle.
-// It does so until the process exits.
-func Manage() { manage(idleTime) }
-
-func manage(idleTime time.Duration) (stop func()) {
+// Tune makes the collector follow the size of the heap, unless GOGC is set, until stop is called.
+func Tune() (stop func()) {
 	group := async.NewGroup()
 	if os.Getenv("GOGC") == "" {
 		tuneAfterEachCollection(group)
 	}
-	releaseWhenIdle(group, idleTime)
 	return group.Close
 }
 
@@ -68,7 +64,12 @@ func tuneAfterEachCollection(group *async.Group) {
 	})
 }
 
-func releaseWhenIdle(group *async.Group, idleTime time.Duration) {
+// ReleaseWhenIdle returns free memory to the system whenever the process is idle, until stop is called. It is for a
+// daemon that has started.
+func ReleaseWhenIdle() (stop func()) { return releaseWhenIdle(idleTime) }
+
+func releaseWhenIdle(idleTime time.Duration) (stop func()) {
+	group := async.NewGroup()
 	// Start-up does not count as work, so its garbage is released as soon as the process is idle.
 	var lastBusy time.Time
 	var atLastRelease uint64
@@ -86,6 +87,7 @@ func releaseWhenIdle(group *async.Group, idleTime time.Duration) {
 		atLastCheck = allocatedBytes()
 		return checkInterval
 	})
+	return group.Close
 }
 
 func allocatedBytes() uint64 { return readMetric("/gc/heap/allocs:bytes") }

@@ -13,7 +13,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestTheCollectorFollowsTheHeapAndIdlenessFreesIt(t *testing.T) {
 	t.Setenv("GOGC", "")
-	defer manage(0)()
+	defer Tune()()
+	defer releaseWhenIdle(0)()
 	eventually := func(what string, holds func() bool) {
 		require.Eventually(t, holds, time.Minute, 10*time.Millisecond, what)
 	}
