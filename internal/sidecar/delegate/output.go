@@ -2,6 +2,7 @@ package delegate
 
 import (
 	"context"
+	"crypto/hmac"
 	"fmt"
 	"sync"
 	"time"
@@ -20,7 +21,36 @@ func (s *Service) Output(t *store.Task, text string) error {
 	if text == "" {
 		return nil
 	}
+	s.rememberWriter(t)
 	return s.writeOutput(t, text)
+}
+
+// writer is an agent that has been authenticated for output.
+type writer struct {
+	token string
+	task  *store.Task
+}
+
+// rememberWriter does nothing with replicas, because another may end the attempt without this one knowing.
+func (s *Service) rememberWriter(t *store.Task) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r := s.runs[t.Ref]; r != nil && r.writer == nil && r.attempt == t.Attempt && !s.store.Shared() {
+		r.writer = &writer{token: s.token(t), task: t}
+	}
+}
+
+// Writer returns the task to pass to Output, if the token has been used for output before and its attempt is still in
+// progress. Otherwise it returns nil. It saves a read of the store, which would be a third of the cost of a piece.
+func (s *Service) Writer(token string) *store.Task {
+	_, ref := claimOf(token)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.runs[ref]
+	if r == nil || r.aborted || r.writer == nil || !hmac.Equal([]byte(token), []byte(r.writer.token)) {
+		return nil
+	}
+	return r.writer.task
 }
 
 func (s *Service) writeOutput(t *store.Task, text string) error {

@@ -1,6 +1,7 @@
 package delegate
 
 import (
+	"io"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -92,4 +93,23 @@ func TestTheResultSaysWhereTheOutputEnds(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAWriterIsKnownUntilItsAttemptIsOver(t *testing.T) {
+	simulate(t, "idempotent: true", func(w *world) {
+		w.accept("t")
+		first := w.call(1)
+		token := first.Task.Sidecar.Token
+		require.NoError(t, first.writes("a"))
+		assert.Equal(t, 1, w.Writer(token).Attempt)
+		assert.Nil(t, w.Writer(token+"x"))
+
+		first.returns(nil, io.ErrUnexpectedEOF)
+		w.sleep(time.Second)
+		second := w.call(2).detaches()
+		require.NoError(t, second.writes("b"))
+		assert.Nil(t, w.Writer(token))
+		w.cancel("t")
+		assert.Nil(t, w.Writer(second.Task.Sidecar.Token))
+	})
 }

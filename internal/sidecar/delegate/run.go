@@ -28,6 +28,8 @@ type run struct {
 	aborted  bool
 	// reported means that the agent has reported progress in this attempt.
 	reported bool
+	// writer is set once the agent has posted output.
+	writer *writer
 	// reply is the answer to the DELEGATE, while that waits for the result.
 	reply *reply
 }

@@ -32,13 +32,11 @@ func (s *Service) sign(claim string) string {
 // Authenticate returns the task that a token was made for. The task may have ended, but a token is
 // refused once a later attempt has begun.
 func (s *Service) Authenticate(ctx context.Context, token string) (*store.Task, error) {
-	encoded, _, _ := strings.Cut(strings.TrimPrefix(token, tokenPrefix), ".")
-	claim, err := tokenEncoding.DecodeString(encoded)
-	if err != nil || !hmac.Equal([]byte(token), []byte(s.sign(string(claim)))) {
+	claim, ref := claimOf(token)
+	if claim == "" || !hmac.Equal([]byte(token), []byte(s.sign(claim))) {
 		return nil, httpx.BadToken()
 	}
-	ref, _, _ := strings.Cut(string(claim), "\n")
-	t, err := s.store.Task(ctx, store.TaskRef(ref))
+	t, err := s.store.Task(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
@@ -46,4 +44,16 @@ func (s *Service) Authenticate(ctx context.Context, token string) (*store.Task, 
 		return nil, store.ErrAttemptOver()
 	}
 	return t, nil
+}
+
+// claimOf returns what a token claims, and the task that this names. It does not check the signature.
+func claimOf(token string) (claim string, ref store.TaskRef) {
+	encoded, _, _ := strings.Cut(strings.TrimPrefix(token, tokenPrefix), ".")
+	decoded, err := tokenEncoding.DecodeString(encoded)
+	if err != nil {
+		return "", ""
+	}
+	claim = string(decoded)
+	name, _, _ := strings.Cut(claim, "\n")
+	return claim, store.TaskRef(name)
 }

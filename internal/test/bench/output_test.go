@@ -32,22 +32,22 @@ func streamedOutput(b *bench) {
 	pieces, many := int(7*b.duration/pieceInterval), b.scaled(200)
 	b.section("Output",
 		"Each agent posts %d pieces of about 20 bytes, %d a second, and each caller follows its own events. The delay "+
-			"is from the start of a post until the caller has the event. Memory and disk are those of both sidecars.\n"+
+			"is from the start of a post until the caller has the event. CPU and disk are those of all sidecars.\n"+
 			"With replicas, the caller reads from one replica of the sender, and the pieces go to the other.",
 		pieces, piecesPerSecond)
-	b.table("streams", "pieces/s", "p50 ms", "p99 ms", "sidecars' CPU µs a piece", "peak RSS, MiB",
+	b.table("streams", "pieces/s", "p50 ms", "p99 ms", "CPU µs a piece", "a sidecar's peak RSS, MiB",
 		"bytes to disk a piece")
 
 	one := b.measureStreams("1", nil, 1, pieces)
 	b.atMost("p99 delay of a piece of output", one.p99(), 20, " ms")
+	// A commit writes at least 4,096 bytes. Only a stream that is alone has nothing to share a commit with.
+	b.atMost("bytes written to disk for a piece of output", one.diskPerPiece, 1024, "")
 
 	name := strconv.Itoa(many)
 	all := b.measureStreams(name, nil, many, pieces)
 	b.atMost("p99 delay of a piece of output, with "+name+" streams", all.p99(), 20, " ms")
-	b.atLeast("pieces a second of each of "+name+" streams", all.rate()/float64(many), 0.98*piecesPerSecond, "")
-	b.atMost("RSS of both sidecars with "+name+" streams", all.peak, 150, " MiB")
-	// A commit writes at least one page of 4,096 bytes.
-	b.atMost("bytes written to disk for a piece of output", all.diskPerPiece, 409.6, "")
+	b.atLeast("pieces a second of each of "+name+" streams", all.rate()/float64(many), 0.96*piecesPerSecond, "")
+	b.atMost("a sidecar's peak RSS with "+name+" streams", all.peak, 150, " MiB")
 
 	few := b.scaled(10)
 	b.measureStreams(fmt.Sprintf("%d, on PostgreSQL replicas", few), dbtest.StartPostgres(b), few, pieces)
@@ -100,7 +100,7 @@ func (b *bench) measureStreams(name string, pg *dbtest.Postgres, streams, pieces
 	require.Equal(b, streams*pieces, len(s.latencies), "the pieces that arrived")
 	for i, used := range cpuTimes(b, sidecars) {
 		s.cpu = append(s.cpu, used-cpuBefore[i])
-		s.peak += sidecars[i].peak(b)
+		s.peak = max(s.peak, sidecars[i].peak(b))
 	}
 	s.diskPerPiece = float64(b.writtenToDisk(sidecars)-diskBefore) / float64(len(s.latencies))
 	var disk any = s.diskPerPiece

@@ -51,8 +51,8 @@ func (a *API) Mount(router chi.Router) {
 	route(http.MethodPost, "/v1/tasks/{id}/cancel", appOnly, oneTask(a.Delegate.CancelByOperator))
 	route(http.MethodGet, "/v1/task", runningTaskOnly, a.task)
 	route(http.MethodPost, "/v1/task/progress", runningTaskOnly, a.progress)
-	route(http.MethodPost, "/v1/task/output", runningTaskOnly, a.output)
 	route(http.MethodPost, "/v1/task/result", taskOnly, a.result)
+	router.Method(http.MethodPost, "/v1/task/output", httpx.Handle(&a.Log, a.output))
 }
 
 // guard checks the token, and gives the caller a hold for the memory of a large answer.

@@ -47,7 +47,17 @@ func (a *API) progress(w http.ResponseWriter, r *http.Request, caller originator
 	})
 }
 
-func (a *API) output(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
+// output checks the token itself, because that of a task which is already writing needs no read of the store.
+func (a *API) output(w http.ResponseWriter, r *http.Request) error {
+	task := a.Delegate.Writer(httpx.Bearer(r))
+	if task == nil {
+		caller, err := a.identify(r.Context(), httpx.Bearer(r), runningTaskOnly)
+		if err != nil {
+			return err
+		}
+		task = caller.Task
+	}
+	httpx.Authenticated(r.Context())
 	return a.Bodies.Use(w, r, func(body []byte) error {
 		var piece struct {
 			Text *string `json:"text"`
@@ -58,7 +68,7 @@ func (a *API) output(w http.ResponseWriter, r *http.Request, caller originator.C
 		if piece.Text == nil {
 			return protocol.Invalid("/text", "is required")
 		}
-		return httpx.SendOK(w, struct{}{}, a.Delegate.Output(caller.Task, *piece.Text))
+		return httpx.SendOK(w, struct{}{}, a.Delegate.Output(task, *piece.Text))
 	})
 }
 
