@@ -734,8 +734,7 @@ components:
       required: [entries, head]
       properties:
         entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
-        next: {type: integer,
-          description: "Absent on the last page. With a filter, a page before the last may be short or empty."}
+        next: {type: integer, description: Absent on the last page.}
         head:
           type: object
           description: The last entry of the whole log, whatever the filters.

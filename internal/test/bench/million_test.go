@@ -87,4 +87,22 @@ func auditLog(b *bench) {
 		s := measure(b, step, counted(1, 1))
 		b.row(step.name, s.elapsed.Seconds(), float64(entries)/s.elapsed.Seconds())
 	}
+	// Governance has had the time of those commands to index the log.
+	b.searchForNothing(governance)
+}
+
+// searchForNothing times filters that match no entry. In some, each value alone matches many.
+func (b *bench) searchForNothing(governance *meshtest.Node) {
+	b.table("`GET /v1/audit`, with a filter that matches nothing", "p50 ms", "p99 ms")
+	var slowest float64
+	for _, filter := range []string{
+		"delegation_id=none", "originator=none", "user_id=none", "until=2000-01-01", "event=VERIFY&outcome=SUCCESS",
+		"originator=caller&delegate=worker&capability_id=echo&outcome=ALLOW&event=REQUEST&signer=worker",
+	} {
+		search := localAPI(governance).doing(filter, get("/v1/audit?"+filter, `"entries":[]`), 0)
+		s := measure(b, search, closedLoop(1, b.duration/10))
+		b.row("`"+filter+"`", s.p50(), s.p99())
+		slowest = max(slowest, s.p50())
+	}
+	b.atMost("`GET /v1/audit` with a filter that matches nothing, the slowest of them", slowest, 20, " ms")
 }
