@@ -10,15 +10,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing/fstest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
-	"imdp/internal/sidecar/store"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/modeltest"
 )
@@ -105,18 +104,20 @@ func modelCalls(b *bench) {
 	b.holdStreams()
 }
 
-// timeCommit returns the median time, in milliseconds, in which a sidecar's store commits one small row.
-func (b *bench) timeCommit(count int) float64 {
-	source := filepath.Join(b.TempDir(), "store.db")
-	stored, err := store.Open(b.Context(), sqldb.Options{Source: source, Owner: "worker", Lease: time.Minute})
+// timeCommit returns the median time, in milliseconds, in which a store commits one small row.
+func (b *bench) timeCommit(count int, pause time.Duration) float64 {
+	const schema = "CREATE TABLE entries (id SERIAL_KEY, value TEXT);"
+	db, err := sqldb.Open(b.Context(), sqldb.Options{
+		Source: filepath.Join(b.TempDir(), "store.db"), Owner: "worker",
+		Migrations: fstest.MapFS{"001_entries.sql": {Data: []byte(schema)}},
+	})
 	require.NoError(b, err)
-	defer stored.Close()
+	defer db.Close()
 	times := make([]float64, count)
 	for i := range times {
+		time.Sleep(pause)
 		start := time.Now()
-		_, err := stored.Admit(&store.Task{
-			Ref: store.NewTaskRef("caller", protocol.NewID(start)), State: agentapi.TaskRefused, CreatedAt: start,
-		})
+		_, err := db.Exec(`INSERT INTO entries (value) VALUES ('a')`)
 		times[i] = milliseconds(time.Since(start))
 		require.NoError(b, err)
 	}
@@ -153,7 +154,7 @@ func (b *bench) timeFirstBytes() {
 	}{{4 * kib, 0}, {4 * kib, 10 * time.Millisecond}, {64 * kib, 0}} {
 		body, prompt := chatBody(c.size), fmt.Sprintf("%d KiB", c.size/kib)
 		direct, metered := firstByte(false, body, c.pause), firstByte(true, body, c.pause)
-		commit := b.timeCommit(calls)
+		commit := b.timeCommit(calls, c.pause)
 		added := metered - direct - commit
 		b.row(prompt, c.pause, direct, metered, commit, added)
 		b.atMost(fmt.Sprintf("time added to a model's first byte beyond one commit, %s, pause %s", prompt, c.pause),
