@@ -22,7 +22,7 @@ func (s *server) callInBatch(ctx context.Context, c *caller, request *mcp.CallTo
 	via.caller.Hold = via.originator.NewHold()
 	defer via.caller.Hold.Release()
 	o := s.call(ctx, &caller{sidecar: &via, exchange: c.exchange}, request)
-	// The responses of a batch do not go through protectContent.
+	// No revision of MCP has both batches and forms.
 	o.form = nil
 	if o.Result != nil && c.exchange.batchResults.Add(int64(len(o.Result.Data))) > maxTextResult {
 		o.Result = nil
@@ -45,7 +45,7 @@ func (c *lineConnection) decodeBatch(line []byte) ([]jsonrpc.Message, error) {
 	}
 	var messages []jsonrpc.Message
 	for _, item := range items {
-		message, err := jsonrpc.DecodeMessage(protectContent(item))
+		message, err := jsonrpc.DecodeMessage(item)
 		if err != nil {
 			return nil, err
 		}

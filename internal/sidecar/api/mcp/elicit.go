@@ -20,7 +20,7 @@ const (
 	// formKey is the key of the only input request of a result, and of its response.
 	formKey = "answer"
 	// exactKey is the member of a response's content under which protectContent puts the real content.
-	exactKey = "json"
+	exactKey = "imdp/json"
 )
 
 // formats are those that MCP allows for a text field.
@@ -153,10 +153,12 @@ func protectContent(message []byte) []byte {
 	return protocol.Replace(message, content, protocol.ObjectOf(exactKey, protocol.Marshal(string(content))))
 }
 
-// exactContent returns the values of a response that has been through protectContent.
-func exactContent(response *mcp.ElicitResult) (values map[string]protocol.Raw) {
+// exactContent returns the values of a response. It fails for one that protectContent could not read, such as one with
+// a duplicate key, so that a person's values are never dropped or rounded.
+func exactContent(response *mcp.ElicitResult) (values map[string]protocol.Raw, err *protocol.Error) {
 	content, _ := response.Content[exactKey].(string)
-	// What is not an object has no values, and the sidecar then says which are missing.
-	_ = protocol.Unmarshal([]byte(content), &values)
-	return values
+	if len(response.Content) > 0 && protocol.Unmarshal([]byte(content), &values) != nil {
+		return nil, protocol.Invalid("/inputResponses/"+formKey+"/content", "must be an object with no duplicate key")
+	}
+	return values, nil
 }

@@ -63,7 +63,11 @@ func (s *server) answerByForm(ctx context.Context, c *caller, request *mcp.CallT
 		o.Advice = refusedFormAdvice(response.Action)
 		return o
 	}
-	answer := form.Of(asking.Question.Schema).Answer(exactContent(response))
+	values, malformed := exactContent(response)
+	if malformed != nil {
+		return refusalOf(malformed)
+	}
+	answer := form.Of(asking.Question.Schema).Answer(values)
 	if answer == nil {
 		return outcomeOf(asking, false).withForm(request, "an answer is required")
 	}
