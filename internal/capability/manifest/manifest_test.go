@@ -47,7 +47,7 @@ func TestAPeerReadsWhatTheFileSays(t *testing.T) {
 		`{"context_type":"extra","schema_version":"1.0","required":false}],` +
 		`"output_context_type":{"context_type":"out","schema_version":"1.0","schema":{"type":"object"}},` +
 		`"max_execution_seconds":120,"consent_tier":0,"idempotent":false,"max_concurrency":64,"max_queue":10000,` +
-		`"inputs_sha256":"844d6fbe1d422fdd0f71308e6aad718e67d820954c49a02d30c816b9c0632968"}`
+		`"inputs_sha256":"844d6fbe1d422fdd0f71308e6aad718e67d820954c49a02d30c816b9c0632968","can_continue":true}`
 	assert.Equal(t, want, string(document))
 
 	body := own.Document("a")

@@ -107,6 +107,8 @@ func codeLabel() label {
 		protocol.CodeGovernanceDenied, protocol.CodeGovernanceUnavailable,
 		protocol.CodeAgentError, protocol.CodeResultInvalid, protocol.CodeExecutionInterrupted,
 		protocol.CodeCancelled, protocol.CodeDeadlineExceeded,
+		protocol.CodeInputRequired, protocol.CodeCannotContinue, protocol.CodeQuestionAnswered,
+		protocol.CodeQuestionExpired,
 		protocol.CodeNotFound, protocol.CodeForbidden, protocol.CodeTaskEnded,
 		protocol.CodeLimitExceeded, protocol.CodeChildLimit, protocol.CodeUnavailable)
 }
