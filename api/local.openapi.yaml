@@ -108,6 +108,10 @@ paths:
       operationId: followDelegation
       summary: Follow a delegation as server-sent events
       description: The stream starts with the current state. If it closes without an `end` event, open it again.
+        Only `output` and `output_break` events have ids. All of them come before `end`.
+      parameters:
+        - {name: Last-Event-ID, in: header, schema: {type: string},
+          description: "The id of the last event that the client has. Without it, the output is sent from its start."}
       responses:
         "200":
           description: Events, each with JSON as its data.
@@ -117,7 +121,10 @@ paths:
               x-events:
                 status: Summary
                 progress: Report
+                output: Output
+                output_break: OutputBreak
                 end: Delegation
+        "400": *problem
         "401": *problem
         "403": *problem
         "404": *problem
@@ -224,6 +231,24 @@ paths:
       description: It counts as a heartbeat, even without a body.
       security: [{task: []}]
       requestBody: {content: {application/json: {schema: {$ref: "components.yaml#/components/schemas/Progress"}}}}
+      responses:
+        "200": {description: Taken., content: {application/json: {schema: {type: object, maxProperties: 0}}}}
+        "400": *problem
+        "401": *problem
+        "403": *problem
+        "410": *problem
+        "413": *problem
+        "429": *problem
+        "503": *problem
+
+  /v1/task/output:
+    post:
+      operationId: postOutput
+      summary: Pass the next piece of text on to the caller
+      description: It does not wait for the caller, and it is no heartbeat. A piece that would take the task's output
+        over `limits.max_body` gets 413, as do all later ones, and the task goes on.
+      security: [{task: []}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Output"}}}}
       responses:
         "200": {description: Taken., content: {application/json: {schema: {type: object, maxProperties: 0}}}}
         "400": *problem
@@ -482,6 +507,15 @@ components:
           description: >-
             Usage as a model provider or its SDK reports it; see docs/guides/agents.md. If it is absent or cannot be
             read, the delegation costs its reservation.
+    Output:
+      type: object
+      required: [text]
+      properties: {text: {type: string}}
+    OutputBreak:
+      type: object
+      description: The text after this event does not continue the text before it.
+      required: [reason]
+      properties: {reason: {type: string, enum: [lost, new_attempt, limit]}}
     Receipt:
       type: object
       description: How the task ended, which differs from the answer if that was invalid or late.

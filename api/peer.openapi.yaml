@@ -4,7 +4,7 @@ info:
   version: "1"
   description: >-
     What a sidecar serves to other sidecars on `listen`. The capability query, DELEGATE and DELEGATE_RESULT come from
-    AIGP RFC-013 section 6. Progress, cancel and batch are imdp's own. Unknown fields are ignored, a repeated key is
+    AIGP RFC-013 section 6. The other routes are imdp's own. Unknown fields are ignored, a repeated key is
     refused, and a null in an optional field counts as absent. docs/reference/protocol.md describes the signing, the
     order of checks and the retries.
 servers: [{url: "http://127.0.0.1:8701"}]
@@ -84,6 +84,24 @@ paths:
       description: Sent once and never retried. A report that is out of order, or comes after the end, changes nothing.
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Progress"}}}}
       responses: *acknowledgement
+
+  /imdp/v1/output:
+    parameters: *signed
+    post:
+      operationId: sendOutput
+      summary: OUTPUT, from the delegate
+      description: What agents have written so far. Text that the sender already has changes nothing.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Output"}}}}
+      responses:
+        "200":
+          description: What the sender now has of each stream, in order. It need not be durable.
+          headers: *signature
+          content: {application/json: {schema: {$ref: "#/components/schemas/OutputAnswer"}}}
+        "400": *unread
+        "401": *unauthenticated
+        "413": *unread
+        "429": *unread
+        "503": *problem
 
   /imdp/v1/cancel:
     parameters: *signed
@@ -198,6 +216,7 @@ components:
         delegate: *name
         originator: *name
         capability_id: *name
+        output_end: {$ref: "#/components/schemas/Position"}
     Refusal:
       type: object
       allOf: [{$ref: "components.yaml#/components/schemas/Outcome"}]
@@ -212,6 +231,48 @@ components:
       allOf: [{$ref: "components.yaml#/components/schemas/Report"}]
       required: [protocol_version, message_type, delegation_id]
       properties: {protocol_version: *version, message_type: {type: string, enum: [PROGRESS]}, delegation_id: *id}
+    Position:
+      type: object
+      description: A place in a delegation's output.
+      required: [attempt, part, offset]
+      properties:
+        attempt: {type: integer, minimum: 0, maximum: 1000000000}
+        part: {type: integer, minimum: 0, maximum: 1000000000}
+        offset: {type: integer, minimum: 0, description: In bytes of UTF-8.}
+    Output:
+      type: object
+      required: [protocol_version, message_type, streams]
+      properties:
+        protocol_version: *version
+        message_type: {type: string, enum: [OUTPUT]}
+        streams:
+          type: array
+          maxItems: 512
+          items:
+            type: object
+            required: [delegation_id, after]
+            properties:
+              delegation_id: *id
+              after: {$ref: "#/components/schemas/Position"}
+              pieces:
+                type: array
+                maxItems: 1024
+                items:
+                  type: object
+                  allOf: [{$ref: "#/components/schemas/Position"}]
+                  properties: {text: {type: string}}
+    OutputAnswer:
+      type: object
+      required: [streams]
+      properties:
+        streams:
+          type: array
+          items:
+            type: object
+            required: [end]
+            properties:
+              end: {$ref: "#/components/schemas/Position"}
+              closed: {type: boolean, description: "The delegation has ended, or was not sent to the signer."}
     Cancel:
       type: object
       required: [protocol_version, message_type, delegation_id]

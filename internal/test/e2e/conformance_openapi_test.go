@@ -131,6 +131,7 @@ func (m *conformanceMesh) useTheSidecars() {
 	m.sendOK(task.Client, "GET /v1/task", nil)
 	m.sendOK(task.Client, "POST /v1/task/progress", `{"message":"half","fraction":0.5}`)
 	m.awaitField(id, "progress.message", "half")
+	m.sendOK(task.Client, "POST /v1/task/output", `{"text":"so far"}`)
 	m.sendOK(task.Client, "POST /v1/delegations?wait=60", requestFor("echo").With("delegate", "a"))
 	child := m.sendOK(task.Client, "POST /v1/delegations", requestFor("lookup")).ID()
 	m.p.Post(m.b, testpeer.Result, testpeer.Success(m.p.Await(testpeer.Delegate, child).JSON(), "1"))
@@ -138,7 +139,11 @@ func (m *conformanceMesh) useTheSidecars() {
 	m.sendOK(task.Client, "POST /v1/task/result",
 		`{"data":{},"tokens":{"input_tokens":1,"output_tokens":2,"total_tokens":3}}`)
 	assert.Len(m.t, m.awaitEnd(id, "SUCCESS", "").List("sub_delegations"), 2)
-	assert.Contains(m.t, m.send(m.a.Client, "GET /v1/delegations/"+id+"/events", nil).String(), "event: progress")
+	assert.Regexp(
+		m.t,
+		"(?s)event: output.*event: progress",
+		m.send(m.a.Client, "GET /v1/delegations/"+id+"/events", nil),
+	)
 	m.awaitAudit(id, "RECORD")
 
 	failing := m.ask(requestFor("work"))
