@@ -95,8 +95,8 @@ func TestMCPGoAsClient(t *testing.T) {
 
 				listed, err := c.ListTools(t.Context(), mcp.ListToolsRequest{})
 				require.NoError(t, err)
-				require.Len(t, listed.Tools, 3)
-				assert.Equal(t, "order", listed.Tools[2].Name)
+				require.Len(t, listed.Tools, 4)
+				assert.Equal(t, "order", listed.Tools[3].Name)
 
 				const arguments = `{"item":"{\"count\":2,\"note\":null,\"card\":\"4111\"}"}`
 				call := mcp.CallToolRequest{
