@@ -23,11 +23,10 @@ import (
 )
 
 const (
-	maxReaders  = 8
 	ownerOnly   = 0o600
 	busyTimeout = "busy_timeout(10000)"
-	// readerIdleTime is short because each reader holds over half a MiB, and opening one again is quick.
-	readerIdleTime = 15 * time.Second
+	// defaultReaders is small because each reader takes over half a MiB, which the driver keeps after closing it.
+	defaultReaders = 4
 )
 
 var (
@@ -104,9 +103,10 @@ func (s *sqlite) open(ctx context.Context, opts Options) (secret []byte, err err
 	if err != nil {
 		return nil, err
 	}
-	readerPool.SetMaxOpenConns(maxReaders)
-	readerPool.SetMaxIdleConns(maxReaders)
-	readerPool.SetConnMaxIdleTime(readerIdleTime)
+	readers := cmp.Or(opts.Readers, defaultReaders)
+	readerPool.SetMaxOpenConns(readers)
+	readerPool.SetMaxIdleConns(readers)
+	readerPool.SetConnMaxIdleTime(time.Minute)
 	s.readers.prepare = readerPool.PrepareContext
 	return secret, nil
 }
