@@ -59,8 +59,8 @@ func IsQuestion(status Status, code Code) bool {
 	return status == StatusFailed && code == CodeInputRequired
 }
 
-// DelegateType returns the message_type of a Delegate. A follow-up has one of its own, so that a delegate which does not
-// know `continues` refuses it, and never runs it as new work.
+// DelegateType returns the message_type of a Delegate. A follow-up has one of its own, so that a delegate which does
+// not know `continues` refuses it, and never runs it as new work.
 func DelegateType(continues ID) MessageType {
 	if continues != "" {
 		return TypeFollowUp

@@ -65,8 +65,8 @@ func (s *Service) continueTurn(
 	return turn, nil, nil
 }
 
-// checkReplicasContinue has a follow-up wait while a replica of the first release is running. That replica could take it
-// from the queue, and would run it as new work.
+// checkReplicasContinue has a follow-up wait while a replica of the first release is running. That replica could take
+// it from the queue, and would run it as new work.
 func (s *Service) checkReplicasContinue(ctx context.Context) error {
 	old, err := s.store.HasFirstReleaseReplica(ctx)
 	if old {

@@ -13,8 +13,8 @@ import (
 	"imdp/internal/sidecar/store"
 )
 
-// planFollowUp is makePlan for a draft that continues a conversation. Whatever is wrong with the turn that it continues,
-// or with its answer, is an error, so it makes no delegation and leaves a question open.
+// planFollowUp is makePlan for a draft that continues a conversation. Whatever is wrong with the turn that it
+// continues, or with its answer, is an error, so it makes no delegation and leaves a question open.
 func (s *Service) planFollowUp(ctx context.Context, given *draft) (plan, error) {
 	request := given.request
 	earlier, err := s.findEarlier(ctx, given)

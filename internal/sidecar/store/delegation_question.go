@@ -10,7 +10,8 @@ import (
 )
 
 // The delegate decides which answer a question takes. The sender only marks its question as answered while an answer is
-// on its way, so that a second one is refused before governance is asked, and takes the mark back if the first is refused.
+// on its way, so that a second one is refused before governance is asked, and takes the mark back if the first is
+// refused.
 
 // QuestionState is what has become of the question with which a delegation ended.
 type QuestionState struct {

@@ -21,7 +21,8 @@ type EarlierTask struct {
 const taskQuestionColumns = `CASE WHEN answered_by IS NULL THEN 'open' ELSE 'answered' END, question_until,
 	COALESCE(answered_by, '')`
 
-const selectEarlier = `SELECT ` + taskColumns + `, agent_state, question_schema, ` + taskQuestionColumns + ` FROM tasks `
+const selectEarlier = `SELECT ` + taskColumns + `, agent_state, question_schema, ` + taskQuestionColumns + `
+	FROM tasks `
 
 func scanEarlier(row sqldb.Row) (*EarlierTask, error) {
 	t := &EarlierTask{}
