@@ -92,9 +92,16 @@ func (e *conversationEvidence) check(conversations int) complaints {
 			code == protocol.CodeQuestionAnswered
 		c.unless(explained, wrongEnd, "%s ended %s %v", s.end.DelegationID, s.end.Status, s.end.Error)
 	}
-	// A mesh that announced a loss in every stream, or asked nothing, would pass all other checks.
+	// A mesh that announced a loss in every stream, or asked nothing, would pass all other checks. So would a run
+	// in which no crash cut a stream.
 	whole := e.countBreaks()["none"]
-	c.unless(2*whole > len(e.streams), vacuous, "%d of %d streams are whole", whole, len(e.streams))
+	c.unless(
+		2*whole > len(e.streams) && whole < len(e.streams),
+		vacuous,
+		"%d of %d streams are whole",
+		whole,
+		len(e.streams),
+	)
 	c.unless(2*len(e.questions) > conversations, vacuous, "%d questions were asked", len(e.questions))
 	return c
 }

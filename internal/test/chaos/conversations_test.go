@@ -32,6 +32,8 @@ type conversationWorld struct {
 	*world
 	// talks is guarded by the world's mutex.
 	talks conversationEvidence
+	// writing tells a waiting receiver that an agent is in the middle of its output.
+	writing chan struct{}
 }
 
 func TestNothingIsLostOfConversationsOnSQLite(t *testing.T) { newConversationWorld(t, 1, nil).run(nil) }
@@ -42,6 +44,7 @@ func newConversationWorld(t *testing.T, replicas int, newStore func() string) *c
 			t: t, ctx: t.Context(), group: async.NewGroup(),
 			replicas: map[string][]*meshtest.Node{}, proxies: map[string]*faultproxy.Proxy{},
 		},
+		writing: make(chan struct{}),
 		talks: conversationEvidence{
 			taken: map[protocol.ID]map[piece]bool{}, received: map[protocol.ID][]receivedAnswer{},
 		},
@@ -102,6 +105,12 @@ func (w *conversationWorld) work(ctx context.Context, task *agentapi.Task) *agen
 			w.record(func(e *conversationEvidence) { e.noteTaken(task.DelegationID, p) })
 		} else {
 			pause = 100 * time.Millisecond
+		}
+		if n == piecesPerAttempt/3 {
+			select {
+			case w.writing <- struct{}{}:
+			default:
+			}
 		}
 		async.Sleep(ctx, pause)
 	}
@@ -171,6 +180,15 @@ func (w *conversationWorld) read(id protocol.ID) *agentapi.Delegation {
 	return s.end
 }
 
+// awaitWriting returns at a moment when a crash would cut a stream, unless the open conversations write no more.
+func (w *conversationWorld) awaitWriting() {
+	w.awaitReady()
+	select {
+	case <-w.writing:
+	case <-time.After(2 * time.Second):
+	}
+}
+
 // run is world.run for conversations.
 func (w *conversationWorld) run(halfway func()) {
 	t, random := w.t, rand.New(rand.NewPCG(*seed, 3))
@@ -189,11 +207,12 @@ func (w *conversationWorld) run(halfway func()) {
 			<-slots
 		})
 		if halfway != nil && n == jobs/2 {
-			w.awaitReady()
+			w.awaitWriting()
 			halfway()
 		}
 		for ; done < crashes && (done+1)*jobs <= (n+1)*(crashes+1); done++ {
 			victims := w.replicas[[]string{"b", "a", "b", protocol.GovernanceID, "a"}[done%5]]
+			w.awaitWriting()
 			crash(victims[random.IntN(len(victims))], random)
 		}
 	}
