@@ -56,7 +56,7 @@ type Request struct {
 	Delegate       string       `json:"delegate"`
 	CapabilityID   string       `json:"capability_id"`
 	ContextTypes   List[string] `json:"context_types"`
-	TimeoutSeconds int          `json:"timeout_seconds"`
+	TimeoutSeconds int          `json:"timeout_seconds,omitzero"`
 	// MaxTokens is nil when the capability names none, so the budget's default is reserved.
 	MaxTokens     *int64       `json:"max_tokens,omitzero"`
 	Models        List[string] `json:"models,omitempty"`
