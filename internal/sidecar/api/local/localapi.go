@@ -74,7 +74,7 @@ func (a *API) Caller(ctx context.Context, token string) (originator.Caller, erro
 	return a.identify(ctx, token, appOrRunningTask)
 }
 
-// RunningTask returns the task that a token belongs to. It refuses the app's token, and that of an attempt that is over.
+// RunningTask returns the task that a token belongs to. It refuses the app's token, and an ended attempt's.
 func (a *API) RunningTask(ctx context.Context, token string) (*store.Task, error) {
 	caller, err := a.identify(ctx, token, runningTaskOnly)
 	return caller.Task, err
