@@ -207,8 +207,8 @@ func (c *clientCommand) reword(refusal *protocol.Error) string {
 	case refusal.Code == protocol.CodeAuthenticationFailed:
 		return fmt.Sprintf("%s does not accept the local.token of %s; another mesh may be using that port",
 			c.client.URL, c.connection.configPath())
-	case refusal.Code == protocol.CodeContextInvalid:
-		return render.WithDetails(refusal.Message, refusal)
+	case refusal.Code == protocol.CodeContextInvalid && c.Name() == "answer":
+		return render.Misfit(refusal)
 	case refusal.Code == protocol.CodeNotFound && c.atGovernance():
 		return c.client.URL + " is the governance server; give this command a sidecar's config"
 	}

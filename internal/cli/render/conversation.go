@@ -78,7 +78,17 @@ func questionNote(q *agentapi.Question) string {
 	return string(q.Status) + ": " + shortFirstLine(q.Message)
 }
 
-// RefusedAnswer writes what is wrong with an answer.
-func RefusedAnswer(w io.Writer, refusal *protocol.Error) {
-	field(w, "  ", "refused", WithDetails(refusal.Message, refusal))
+// Misfit says what is wrong with an answer, with one line for each field.
+func Misfit(refusal *protocol.Error) string {
+	lines := []string{"the answer does not fit the question, which stays open"}
+	for _, detail := range refusal.Details {
+		lines = append(lines, plain.Line(detail.Path+": "+detail.Message))
+	}
+	if len(refusal.Details) == 0 {
+		lines = append(lines, refusal.Message)
+	}
+	return strings.Join(lines, "\n")
 }
+
+// RefusedAnswer writes Misfit below a question.
+func RefusedAnswer(w io.Writer, refusal *protocol.Error) { field(w, "  ", "refused", Misfit(refusal)) }

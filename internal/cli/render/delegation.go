@@ -125,20 +125,15 @@ func errorFields(w io.Writer, indent string, e *protocol.Error) {
 	if e.Message != "" {
 		text += ": " + e.Message
 	}
-	field(w, indent, "why", WithDetails(text, e))
-	if e.RetryAfterSeconds > 0 {
-		field(w, indent, "try again", "in "+formatMillis(int64(e.RetryAfterSeconds)*1000))
-	}
-}
-
-// WithDetails adds to text a line for each detail of an error that its message does not give.
-func WithDetails(text string, e *protocol.Error) string {
 	for _, detail := range e.Details {
 		if !strings.Contains(e.Message, detail.Path) || !strings.Contains(e.Message, detail.Message) {
 			text += "\n" + detail.Path + ": " + detail.Message
 		}
 	}
-	return text
+	field(w, indent, "why", text)
+	if e.RetryAfterSeconds > 0 {
+		field(w, indent, "try again", "in "+formatMillis(int64(e.RetryAfterSeconds)*1000))
+	}
 }
 
 func code(e *protocol.Error) string {
