@@ -95,7 +95,7 @@ func newCorrectCommand() *cobra.Command {
 	c := newClientCommand(&cobra.Command{
 		Use:   "correct ID",
 		Short: "Replace the charge of a delegation that has ended",
-		Long: `Replace the charge of one delegation that has ended, in its originator's budget and in usage.
+		Long: `Replace the charge of one delegation that has ended, in its budgets and in usage.
 It takes the governance server's config. No later report by an agent changes the new charge.`,
 		Example: "  imdp usage correct " + exampleID + ` --tokens 1200 --reason "counted bytes"`,
 		Args:    oneID,

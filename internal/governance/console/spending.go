@@ -16,9 +16,8 @@ const (
 	// bySettlement splits the chart by how the charges were settled. The ledger has no such dimension.
 	bySettlement ledger.Dimension = "settlement"
 
-	// maxSeries is the most groups that get a colour of their own, and maxBars the most in a breakdown.
-	maxSeries = 6
-	maxBars   = 8
+	// maxBars is the most groups in a breakdown. The stylesheet has as many colours for the chart.
+	maxBars = 6
 	// maxLabelCards is the most labels that are summed without being asked for.
 	maxLabelCards = 2
 	// maxQuickDelegations is the most delegations in a period that are summed by user without being asked for. Each
@@ -153,7 +152,7 @@ func (c *Console) addBreakdown(v *visit, s *spendingView, by ledger.Dimension) e
 	var coloured []groupBar
 	for _, g := range groups[:min(len(groups), maxBars)] {
 		bar := groupBar{g.Key, figure(s.Unit, s.value(g)), "others-series", share(s.value(g), s.value(groups[0]))}
-		if by == s.By && g.Key != "" && len(coloured) < maxSeries {
+		if by == s.By && g.Key != "" {
 			bar.Class = fmt.Sprint("series-", len(coloured))
 			coloured = append(coloured, bar)
 		}
@@ -164,7 +163,8 @@ func (c *Console) addBreakdown(v *visit, s *spendingView, by ledger.Dimension) e
 		return nil
 	}
 	rest := card.None()
-	if named := slices.DeleteFunc(groups, func(g ledger.Spending) bool { return g.Key == "" }); len(named) > maxSeries {
+	named := slices.DeleteFunc(groups, func(g ledger.Spending) bool { return g.Key == "" })
+	if len(named) > len(coloured) {
 		rest = "all others"
 	}
 	return c.drawGroups(v, s, coloured, rest)

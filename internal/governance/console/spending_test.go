@@ -117,7 +117,7 @@ func TestSpendingInMoney(t *testing.T) {
 		for i := range 10 {
 			s.spend("planner", "b", fmt.Sprint("many-", i), "large", 100)
 		}
-		assert.Contains(t, s.text("budgets?by=user"), "$1.06 all others")
+		assert.Contains(t, s.text("budgets?by=user"), "$1.07 all others")
 		s.tamper(`UPDATE usage SET delegations = delegations * 10000`)
 		assert.Contains(t, s.text("budgets"), "it may take some seconds to sum them by user")
 		assert.NotContains(t, s.page("budgets?by=user"), "live.js")

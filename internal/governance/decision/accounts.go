@@ -2,6 +2,7 @@ package decision
 
 import (
 	"fmt"
+	"strconv"
 
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/money"
@@ -85,6 +86,10 @@ func (j *judge) denyShortfall(s shortfall) *protocol.Decision {
 		budget, key = "budget "+s.ID, fmt.Sprintf("%s of budget %s", s.Unit, s.ID)
 		holder = fmt.Sprintf("budget %s, for %s,", s.ID, holder)
 	}
+	needed := s.figure(s.needed)
+	if s.Unit == money.Tokens {
+		needed += " tokens"
+	}
 	switch {
 	case s.uncountable():
 		return deny(protocol.ReasonBudget,
@@ -92,11 +97,19 @@ func (j *judge) denyShortfall(s shortfall) *protocol.Decision {
 	case s.needed > s.Limit:
 		return deny(protocol.ReasonBudget,
 			"the delegation reserves %s, more than the whole %s (%s); raise %s, or lower the reservation",
-			s.Unit.Of(s.needed), budget, s.Unit.Of(s.Limit), key)
+			needed, budget, s.figure(s.Limit), key)
 	}
 	return j.retryAfter(s.window, deny(protocol.ReasonBudget,
 		"the delegation reserves %s and %s has %s of %s left; wait until %s, or raise %s",
-		s.Unit.Of(s.needed), holder, s.Unit.Of(max(s.Limit-s.used, 0)), s.Unit.Of(s.Limit), endOf(s.window), key))
+		needed, holder, s.figure(max(s.Limit-s.used, 0)), s.figure(s.Limit), endOf(s.window), key))
+}
+
+// figure writes money with its sign, and tokens as a bare number.
+func (s shortfall) figure(n int64) string {
+	if s.Unit == money.USD {
+		return money.Amount(n).String()
+	}
+	return strconv.FormatInt(n, 10)
 }
 
 // holder says whose allowance it is. It never names a user, because a reason is kept after an erasure.

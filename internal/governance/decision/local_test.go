@@ -81,7 +81,7 @@ func TestTheAuditLogIsPagedAndFiltered(t *testing.T) {
 		for _, route := range []string{
 			"audit?limit=0", "audit?limit=1001", "audit?after=-1", "audit?since=yesterday",
 			"audit?outcome=deny", "audit?event=x", "audit?orginator=a",
-			"audit?user_id=%00", "usage?by=model", "usage?since=2027-02-01&until=2027-01-01",
+			"audit?user_id=%00", "usage?by=colour", "usage?since=2027-02-01&until=2027-01-01",
 			"usage?until=9999-12-31T23:59:59Z",
 		} {
 			status, body := s.local(http.MethodGet, "/v1/"+route, "")

@@ -56,7 +56,11 @@ func withMoney(t *testing.T, budgets string, test func(t *testing.T, s *server))
 func (s *server) publishTeams(teams map[string]string) {
 	var apps []protocol.DirectoryApp
 	for app, team := range teams {
-		apps = append(apps, protocol.DirectoryApp{AppID: app, Labels: map[string]string{"team": team}})
+		listed := protocol.DirectoryApp{AppID: app}
+		if team != "" {
+			listed.Labels = map[string]string{"team": team}
+		}
+		apps = append(apps, listed)
 	}
 	require.NoError(s.t, s.store.Update(s.now, func(b *ledger.Batch) {
 		b.PutDirectory(b.DirectoryVersion()+1, apps)
@@ -126,7 +130,7 @@ func TestEveryBudgetThatAppliesMustHaveRoom(t *testing.T) {
 			assert.Zero(t, s.overBudget(s.job("d", reserving(301))).RetryAfterSeconds)
 
 			s.allow(s.job("c", forUser("u-3"), models("small")))
-			assert.Contains(t, s.overBudget(s.job("c", forUser("u-3"))).Reason, "budget apps, for c, has 0 tokens")
+			assert.Contains(t, s.overBudget(s.job("c", forUser("u-3"))).Reason, "budget apps, for c, has 0 of 100 left")
 			s.allow(s.job("d"))
 			s.allow(s.job("slow"))
 			assert.Equal(t, []string{
@@ -256,6 +260,20 @@ func TestUsageInMoneyByEachDimension(t *testing.T) {
 		}
 		s.answers(http.StatusOK, "GET /v1/usage", "", `"usd":1.186,"reserved_usd":1}`)
 		s.answers(http.StatusBadRequest, "GET /v1/usage?by=label:", "", "label:NAME")
+	})
+}
+
+func TestUsageStaysWithTheLabelOfItsTime(t *testing.T) {
+	withMoney(t, "", func(t *testing.T, s *server) {
+		for _, app := range []string{"a", "c", "d"} {
+			s.end(s.allow(s.job(app)), 1)
+		}
+		s.pass(time.Hour)
+		s.publishTeams(map[string]string{"a": "blue", "b": "", "d": "new"})
+		s.end(s.allow(s.job("a")), 10)
+		s.end(s.allow(s.job("b")), 100)
+		assert.Equal(t, []string{": 1 100 $1.00", "blue: 2 11 $0.11", "new: 1 1 $0.01", "red: 1 1 $0.01"},
+			s.spent("by=label:team"))
 	})
 }
 

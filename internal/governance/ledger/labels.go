@@ -48,6 +48,7 @@ func (b *Batch) putLabels(version int64, apps []protocol.DirectoryApp) {
 		labels[app.AppID] = app.Labels
 	}
 	b.tx.Queue(`INSERT INTO labels (seq, labels) VALUES (?, ?)`, b.head.Seq+1, protocol.Marshal(labels))
+	b.putLabelChanges(labels)
 	b.cache.labels = publishedLabels{version, labels}
 	b.cache.labelsAreCurrent = true
 }

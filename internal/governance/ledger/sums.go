@@ -53,17 +53,20 @@ type sumRow struct {
 // grouping says how to read the groups of one dimension.
 type grouping struct {
 	from, column string
+	columnArgs   []any
 	where        *sqldb.Where
 	// partial says that these rows do not cover all of usage. The rest is the group with no key.
 	partial bool
-	// rename, unless nil, gives the key of a row. It may give several rows the same key.
-	rename func(sumRow) string
+	// layout, unless empty, says that the groups are periods, and how their keys are written.
+	layout string
 }
 
-func (s *Store) groupingOf(ctx context.Context, q *sumQuery) (g grouping, err error) {
-	g = grouping{from: "usage a", column: "a.originator", where: q.usageWhere()}
+// grouping returns the grouping of q.by. If that is a period, it sets q.step.
+func (q *sumQuery) grouping() (grouping, error) {
+	g := grouping{from: "usage a", column: "CAST('' AS TEXT)", where: q.usageWhere()}
 	switch q.by {
 	case ByOriginator:
+		g.column = "a.originator"
 	case ByDelegate:
 		g.column = "a.delegate"
 	case ByCapability:
@@ -79,22 +82,18 @@ func (s *Store) groupingOf(ctx context.Context, q *sumQuery) (g grouping, err er
 			g.where.And("u.user_id"+in, args...)
 		}
 	case ByDay:
-		q.step = 24 * time.Hour
-		g.rename = func(row sumRow) string { return time.UnixMilli(row.start).UTC().Format(time.DateOnly) }
+		q.step, g.layout = 24*time.Hour, time.DateOnly
 	case ByHour:
-		q.step = time.Hour
-		g.rename = func(row sumRow) string { return time.UnixMilli(row.start).UTC().Format(time.RFC3339) }
+		q.step, g.layout = time.Hour, time.RFC3339
 	default:
 		name, isLabel := strings.CutPrefix(string(q.by), string(ByLabel("")))
 		if !isLabel || !protocol.ValidName(name) {
 			return g, protocol.Errorf(protocol.CodeInvalidMessage,
 				"?by must be originator, delegate, capability, user, model, label:NAME, day or hour")
 		}
-		var labels Labels
-		labels, err = s.Labels(ctx)
-		g.rename = func(row sumRow) string { return labels[row.key][name] }
+		g.column, g.columnArgs = labelOfUsage, []any{name, name}
 	}
-	return g, err
+	return g, nil
 }
 
 func anys(texts []string) (values []any) {
@@ -106,11 +105,11 @@ func anys(texts []string) (values []any) {
 
 // sum calls visit once for each group and period that has a value other than zero, in no order.
 func (s *Store) sum(ctx context.Context, q sumQuery, visit func(sumRow)) error {
-	g, err := s.groupingOf(ctx, &q)
+	g, err := q.grouping()
 	if err != nil {
 		return err
 	}
-	merged := mergedRows{}
+	rest := remainder{}
 	query, args := q.statement(g)
 	err = s.db.Read(ctx).Query(func(scanned sqldb.Row) error {
 		var isTotal int64
@@ -122,20 +121,20 @@ func (s *Store) sum(ctx context.Context, q sumQuery, visit func(sumRow)) error {
 		if err := scanned.Scan(dest...); err != nil {
 			return err
 		}
-		switch {
-		case isTotal == 1:
-			merged.add("", row, 1)
-		case g.rename != nil:
-			merged.add(g.rename(row), row, 1)
-		default:
-			if g.partial {
-				merged.add("", row, -1)
-			}
-			row.visitUnlessZero(visit)
+		if isTotal == 1 {
+			rest.add(row, 1)
+			return nil
 		}
+		if g.partial {
+			rest.add(row, -1)
+		}
+		if g.layout != "" {
+			row.key = time.UnixMilli(row.start).UTC().Format(g.layout)
+		}
+		row.visitUnlessZero(visit)
 		return nil
 	}, query, args...)
-	for _, row := range merged {
+	for _, row := range rest {
 		row.visitUnlessZero(visit)
 	}
 	return err
@@ -160,9 +159,9 @@ func (q sumQuery) statement(g grouping) (query string, args []any) {
 		total += `GROUP BY 3`
 	}
 	if !g.partial {
-		return groups, g.where.Args()
+		return groups, slices.Concat(g.columnArgs, g.where.Args())
 	}
-	return groups + ` UNION ALL ` + total, slices.Concat(g.where.Args(), all.Args())
+	return groups + ` UNION ALL ` + total, slices.Concat(g.columnArgs, g.where.Args(), all.Args())
 }
 
 func (r sumRow) visitUnlessZero(visit func(sumRow)) {
@@ -171,21 +170,15 @@ func (r sumRow) visitUnlessZero(visit func(sumRow)) {
 	}
 }
 
-type groupAndPeriod struct {
-	key   string
-	start int64
-}
+// remainder is the group with no key, by the start of each period: the total less the other groups.
+type remainder map[int64]sumRow
 
-// mergedRows holds the sums that are made of several rows of a query.
-type mergedRows map[groupAndPeriod]sumRow
-
-// add adds a row to the group with the key if sign is 1, and subtracts it if sign is -1.
-func (m mergedRows) add(key string, row sumRow, sign int64) {
-	at := groupAndPeriod{key, row.start}
-	if _, found := m[at]; !found {
-		m[at] = sumRow{key, row.start, make([]int64, len(row.values))}
+// add adds a row if sign is 1, and subtracts it if sign is -1.
+func (r remainder) add(row sumRow, sign int64) {
+	if _, found := r[row.start]; !found {
+		r[row.start] = sumRow{start: row.start, values: make([]int64, len(row.values))}
 	}
 	for i, n := range row.values {
-		m[at].values[i] += sign * n
+		r[row.start].values[i] += sign * n
 	}
 }

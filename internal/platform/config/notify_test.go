@@ -24,7 +24,7 @@ func TestNotify(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []config.Receiver{{
 		Name: "notify[0]", URL: "https://chat.test/hunter2?key=1", Key: config.Secret(strings.Repeat("k", 24)),
-		Events: []protocol.EventType{protocol.EventApprovalRequested},
+		Events: []protocol.EventType{protocol.EventApprovalRequested, protocol.EventBudgetExhausted},
 	}}, c.Notify)
 }
 
@@ -45,7 +45,7 @@ func TestFaultsOfNotify(t *testing.T) {
 		"{" + url + "secret: 'env:LONG'}":                  "encodes 65 bytes",
 		"{" + url + good + ", events: []}":                 "is empty",
 		"{" + url + good + ", events: approval.requested}": "must be a list",
-		"{" + url + good + ", events: [delegation.ended]}": "which has [approval.requested]",
+		"{" + url + good + ", events: [delegation.ended]}": "which has [approval.requested budget.exhausted]",
 		"{" + url + good + "}, {" + url + good + "}":       "is also the URL of notify[0]",
 	} {
 		_, err := config.LoadGovernance(write(t, governance+"notify: ["+entries+"]"), nil)

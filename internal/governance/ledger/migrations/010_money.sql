@@ -36,3 +36,14 @@ CREATE TABLE model_usage (
     reserved_usd    BIGINT NOT NULL,
     PRIMARY KEY (user_hash, hour, originator, delegate, capability_id, sender, model)
 );
+
+-- Each value that a label of an app has had. Like usage, which it sorts, it is never deleted.
+CREATE TABLE label_changes (
+    app_id TEXT   NOT NULL,
+    name   TEXT   NOT NULL,
+    -- The audit entry of the directory's publication.
+    seq    BIGINT NOT NULL,
+    -- Empty if the label was removed.
+    value  TEXT   NOT NULL,
+    PRIMARY KEY (app_id, name, seq)
+);
