@@ -30,7 +30,7 @@ type Outbound struct {
 func NewOutbound(tlsConfig *tls.Config, idle time.Duration, version string) *Outbound {
 	userAgent := "imdp/" + version
 	proxyFor := httpproxy.FromEnvironment().ProxyFunc()
-	return &Outbound{userAgent: userAgent, Transport: &http.Transport{
+	transport := &http.Transport{
 		Proxy: func(request *http.Request) (*url.URL, error) {
 			// The library knows "localhost" only in lower case.
 			return proxyFor(&url.URL{Scheme: request.URL.Scheme, Host: strings.ToLower(request.URL.Host)})
@@ -47,7 +47,9 @@ func NewOutbound(tlsConfig *tls.Config, idle time.Duration, version string) *Out
 		MaxResponseHeaderBytes: maxHeaderBytes,
 		// With this buffer an ordinary message is sent in one write.
 		WriteBufferSize: 16 << 10,
-	}}
+	}
+	closeSurplusAfterBursts(transport)
+	return &Outbound{userAgent: userAgent, Transport: transport}
 }
 
 // RoundTrip implements http.RoundTripper.
