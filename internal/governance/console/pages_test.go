@@ -256,8 +256,11 @@ func TestAPeriodWithTooManyRoutesSaysWhereItStops(t *testing.T) {
 		s.ask(request("a", "one", "b", "work", ""))
 		// 7,000 capabilities in each of the three hours before.
 		s.tamper(`WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 20999)
-			INSERT INTO usage SELECT user_hash, hour - 3600000 * (1 + i % 3), originator, delegate, 'c' || i, sender,
-				1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0 FROM usage, n`)
+			INSERT INTO usage (user_hash, hour, originator, delegate, capability_id, sender, first_seq, last_seq,
+				delegations, allowed, denied, success, partial, failed, timeout, rejected, expired,
+				reserved, reported, assumed)
+			SELECT user_hash, hour - 3600000 * (1 + i % 3), originator, delegate, 'c' || i, sender,
+				1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0 FROM usage, n`)
 		page := s.page("graph")
 		assert.Contains(t, textOf(page), "2027-03-01 07:00 to 2027-03-01 10:00 · Earlier The period is cut short")
 		assert.Contains(t, textOf(page), "a → b First 14,001 ")

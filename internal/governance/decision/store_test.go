@@ -91,8 +91,10 @@ func TestUsageWithManyGroupsIsPaged(t *testing.T) {
 	const more = 12_000
 	_, err := db.Exec(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
 		INSERT INTO usage (user_hash, hour, originator, delegate, capability_id, sender, first_seq, last_seq,
-			delegations, allowed, denied, success, partial, failed, timeout, rejected, expired, reserved, reported, assumed)
-		SELECT user_hash, hour, originator, delegate, 'c' || i, sender, 1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0 FROM usage, n`, more)
+			delegations, allowed, denied, success, partial, failed, timeout, rejected, expired,
+			reserved, reported, assumed)
+		SELECT user_hash, hour, originator, delegate, 'c' || i, sender,
+			1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0 FROM usage, n`, more)
 	require.NoError(t, err)
 
 	var keys []string

@@ -42,16 +42,15 @@ func (c *Counts) Tokens() int64 { return c.Reserved + c.Reported + c.Assumed + c
 
 // countColumns are the columns of the usage table for Counts.fields, in the same order.
 var countColumns = []string{
-	"delegations", "allowed", "denied", "success", "partial", "failed", "timeout", "rejected", "expired",
-	"questions", "usd", "reserved_usd",
-	"reserved", "reported", "assumed", "metered", "verified", "verified_tokens",
+	"delegations", "allowed", "denied", "success", "partial", "failed", "timeout", "rejected", "expired", "questions",
+	"reserved", "reported", "assumed", "metered", "verified", "verified_tokens", "usd", "reserved_usd",
 }
 
 func (c *Counts) fields() [18]*int64 {
 	return [...]*int64{
 		&c.Delegations, &c.Allowed, &c.Denied, &c.Success, &c.Partial, &c.Failed, &c.Timeout, &c.Rejected, &c.Expired,
-		&c.Questions, (*int64)(&c.USD), (*int64)(&c.ReservedUSD),
-		&c.Reserved, &c.Reported, &c.Assumed, &c.Metered, &c.Verified, &c.VerifiedTokens,
+		&c.Questions, &c.Reserved, &c.Reported, &c.Assumed, &c.Metered, &c.Verified, &c.VerifiedTokens,
+		(*int64)(&c.USD), (*int64)(&c.ReservedUSD),
 	}
 }
 
