@@ -91,6 +91,25 @@ func TestOfficialA2AClient(t *testing.T) {
 	m.Run(t, "cards", checkCards)
 	m.Run(t, "the wire", checkWire)
 	m.Run(t, "the guide", checkGuide)
+	m.Run(t, "a shutdown", checkShutdown)
+}
+
+// checkShutdown restarts the sidecar of a.
+func checkShutdown(t *testing.T, m *meshtest.Mesh) {
+	work := connect(t, m.Client("a"), "b/work", "JSON-RPC")
+	stream := read(t, work.SendStreamingMessage(t.Context(), message(data(`{"input":1}`))))
+	task := next[*a2a.Task](stream)
+	stream.until(a2a.TaskStateWorking, "")
+	m.Node("a").Stop()
+	_, err, _ := stream.pull()
+	require.ErrorIs(t, err, a2a.ErrServerError)
+	require.ErrorContains(t, err, "subscribe to it again")
+
+	m.Node("a").Start()
+	stream = read(t, work.SubscribeToTask(t.Context(), &a2a.SubscribeToTaskRequest{ID: task.ID}))
+	next[*a2a.Task](stream)
+	m.AwaitCall(protocol.ID(task.ID), 1).Succeed()
+	stream.until(a2a.TaskStateCompleted, "")
 }
 
 func checkCards(t *testing.T, m *meshtest.Mesh) {
