@@ -1,8 +1,8 @@
 // Package a2a is the sidecar as an A2A server, in which each capability of a peer is an agent. It keeps nothing: a task
 // is a delegation together with those that answer its questions, and a context is a conversation.
 //
-// The official SDK provides both bindings, JSON-RPC and HTTP+JSON, and this package is the handler behind them. Messages'
-// parts and results do not pass through the SDK, which would round their numbers and copy them several times.
+// The official SDK provides both bindings, JSON-RPC and HTTP+JSON, and this package is the handler behind them. The
+// parts of messages and results do not pass through the SDK, which would round their numbers and copy them often.
 package a2a
 
 import (

@@ -130,7 +130,7 @@ func (c *call) resultArtifact(t *task, onlyText bool) *sdk.Artifact {
 	return artifact
 }
 
-// asDoubles reports whether a double cannot hold some number in the value exactly, and whether it cannot hold it at all.
+// asDoubles reports whether a double would change some number in the value, and whether one is beyond its range.
 func asDoubles(value protocol.Raw) (rounded, overflows bool) {
 	const largestExactInteger = 1 << 53
 	for text := range value.Numbers() {

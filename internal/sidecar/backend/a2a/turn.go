@@ -118,7 +118,8 @@ func (s *status) fingerprint() string {
 	return protocol.Raw(protocol.Marshal([]protocol.Raw{s.Timestamp, s.Message.ID, s.Message.parts()})).SHA256()
 }
 
-// fetchEarlierArtifacts reads a completed task again if it had artifacts before its question. They belong to its result.
+// fetchEarlierArtifacts reads a completed task again if it had artifacts before its question, because they are part
+// of its result.
 func (c *call) fetchEarlierArtifacts(ctx context.Context) error {
 	t := &c.task
 	if !t.earlier.isAnswer || !t.earlier.HasArtifacts || t.id == "" || c.polled {
