@@ -39,6 +39,8 @@ func init() {
 
 // Tune makes the collector follow the size of the heap, unless GOGC is set, until stop is called.
 func Tune() (stop func()) {
+	// Nothing reads the heap profile, whose table would grow to over a MiB.
+	runtime.MemProfileRate = 0
 	group := async.NewGroup()
 	if os.Getenv("GOGC") == "" {
 		tuneAfterEachCollection(group)
