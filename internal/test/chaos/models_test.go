@@ -94,11 +94,11 @@ func newModelWorld(t *testing.T, replicas int, newStore func() string) *modelWor
 	return w
 }
 
-// reply is the provider's script.
+// reply is the provider's script. Its count of the input is below the sidecar's estimate for every prompt.
 func (w *modelWorld) reply(call modeltest.Call) modeltest.Reply {
 	id, h := promptOf(call)
 	return modeltest.Reply{
-		Output: 80, Cached: 5, BreakOff: h == unlucky && rand.IntN(2) == 0,
+		Input: 30, Cached: 5, Output: 80, BreakOff: h == unlucky && rand.IntN(2) == 0,
 		BeforeChunk: func(ctx context.Context, _ int) {
 			pause := rand.N(10 * time.Millisecond)
 			if h == cancelled || h == overdue {
@@ -205,8 +205,7 @@ func (w *modelWorld) run(halfway func()) {
 	w.check()
 }
 
-// check compares the ledger with what the provider counted. Its count of the input is below the sidecar's estimate, so
-// no task may overrun at all.
+// check compares the ledger with what the provider counted. No estimate is too low, so no task may overrun at all.
 func (w *modelWorld) check() {
 	t, b := w.t, w.replicas["b"][0]
 	counted := map[protocol.ID]int64{}

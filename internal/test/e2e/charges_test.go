@@ -44,7 +44,7 @@ func newChargedMesh(t *testing.T) *chargedMesh {
 		if !strings.Contains(string(call.Body), "hang") {
 			return modeltest.Reply{Input: 100, Cached: 30}
 		}
-		return modeltest.Reply{BeforeChunk: func(ctx context.Context, _ int) {
+		return modeltest.Reply{Chunks: []string{"never sent"}, BeforeChunk: func(ctx context.Context, _ int) {
 			m.hanging <- struct{}{}
 			<-ctx.Done()
 		}}
