@@ -15,7 +15,7 @@ import (
 )
 
 // Version is the newest format of entries. Format 2 adds FactsSHA256 and UserVerified, and format 3 adds USD. An entry
-// has the oldest format that can hold it, so the first release can still check the log of a mesh that uses none of them.
+// has the oldest format that can hold it, so the first release can check the log of a mesh that uses none of them.
 const Version = 3
 
 // Event says what an entry is about.

@@ -375,10 +375,12 @@ func TestAnExhaustedBudgetIsAnnouncedOnce(t *testing.T) {
 
 	s.overBudget(hop("a", "first", "b", forUser("private")))
 	s.overBudget(s.job("b", forUser("private")))
+	const text = "Budget `per-user`, for this user, has no room for `first`: " +
+		"$2.50 of $3.00 used until 2027-03-01 10:00 UTC: "
 	var body []byte
 	require.NoError(t, db.QueryRow(`SELECT payload FROM notifications`).Scan(&body))
 	assert.JSONEq(t, `{"type": "budget.exhausted", "timestamp": "2027-03-01T09:15:00Z",
-		"text": "Budget `+"`per-user`, for this user, has no room for `first`"+`: $2.50 of $3.00 used until 2027-03-01 10:00 UTC: ",
+		"text": "`+text+`",
 		"data": {"budget_id": "per-user", "each": "user", "originator": "a", "delegation_id": "first",
 			"limit": {"usd": 3}, "used": {"usd": 2.5}, "ends_at": "2027-03-01T10:00:00Z", "url": ""}}`, string(body))
 	assert.Equal(t, 1, count())

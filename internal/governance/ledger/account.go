@@ -125,10 +125,11 @@ func (s *Store) Balances(ctx context.Context, q BalanceQuery) ([]Balance, error)
 	} else {
 		where.Equal("originator", q.Key)
 	}
+	query := `SELECT originator, used FROM windows` + where.SQL() + `ORDER BY used DESC, originator LIMIT ?`
 	balances, err := sqldb.Select(db, func(row sqldb.Row) (b Balance, err error) {
 		err = row.Scan(&b.Key, &b.Used)
 		return b, err
-	}, `SELECT originator, used FROM windows`+where.SQL()+`ORDER BY used DESC, originator LIMIT ?`, where.Args(q.Most)...)
+	}, query, where.Args(q.Most)...)
 	for i := 0; i < len(balances) && q.OfUsers && err == nil; i++ {
 		balances[i].Holder, err = s.userHolder(ctx, balances[i].Key)
 	}

@@ -74,7 +74,7 @@ func (q *sumQuery) grouping() (grouping, error) {
 	case ByModel:
 		g = grouping{from: "model_usage a", column: "a.model", where: g.where, partial: true}
 	case ByUser:
-		// SQLite keeps the order of a cross join. It thus reads only the period's hours of each user, and need not sort.
+		// SQLite keeps the order of a cross join. So it reads only the period's hours of each user, with no sort.
 		g = grouping{from: "users u CROSS JOIN usage a", column: "u.user_id", where: q.where("a.hour"), partial: true}
 		g.where.And("a.user_hash = u.user_hash")
 		if q.users != nil {

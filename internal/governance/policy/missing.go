@@ -23,7 +23,7 @@ func (p *Policy) MissingFacts(r *Request) (missing []string) {
 	return slices.Compact(missing)
 }
 
-// conditionsAbout returns the conditions of the budgets, and of the rules whose names match the request. Some may be nil.
+// conditionsAbout returns the conditions of the budgets and of the rules that match by name. Some may be nil.
 func (p *Policy) conditionsAbout(r *Request) (conditions []*Condition) {
 	for i := range p.denies {
 		if deny := &p.denies[i]; rules.Names(&deny.Rule, r.Delegate.ID, r.Capability.ID) {
