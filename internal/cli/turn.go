@@ -187,6 +187,9 @@ func showDelegation(c *clientCommand, d *agentapi.Delegation) error {
 		render.Delegation(c.remarks, d)
 		if d.Result != nil {
 			render.Value(c.out, d.Result.Data)
+		} else if render.Status(d.Status, d.Error) == protocol.StatusInputRequired && !d.Asks() {
+			// A sidecar of the first release sends a question as nothing but an error.
+			fmt.Fprintln(c.remarks, "This peer takes no answer. Delegate again, with what it asks for.")
 		} else if d.Error != nil && d.Error.Code != protocol.CodeCancelled && !d.Asks() {
 			fmt.Fprintf(c.remarks, "For what would have to change: %s\n", c.suggest("explain", d.DelegationID))
 		}

@@ -1,4 +1,5 @@
-// Package contextfile turns a context or an answer that a person wrote, in JSON or YAML, into JSON with the same values.
+// Package contextfile turns a context or an answer that a person wrote, in JSON or YAML, into JSON with the same
+// values.
 package contextfile
 
 import (

@@ -141,7 +141,8 @@ func TestConversations(t *testing.T) {
 	t.Run("clients that cannot show the form answer through a tool", func(t *testing.T) {
 		olderWithForms, _ := connectPerson(t, overHTTP(a.Client), older)
 		withForms, _ := connectPerson(t, overHTTP(a.Client), "")
-		const nested = `{"input":{"required":["account"],"properties":{"account":{"type":"integer"},"to":{"type":"object"}}}}`
+		const nested = `{"input":{"required":["account"],` +
+			`"properties":{"account":{"type":"integer"},"to":{"type":"object"}}}}`
 		for c, arguments := range map[*client]string{
 			connect(t, overHTTP(a.Client), ""): pay, olderWithForms: pay, withForms: nested,
 		} {

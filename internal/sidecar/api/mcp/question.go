@@ -130,8 +130,9 @@ func (s *server) findAsking(
 func questionAdvice(q *agentapi.Question) string {
 	switch q.Status {
 	case agentapi.QuestionOpen:
-		return "The agent needs an answer to `question` before it can go on. Ask the user unless you know the answer. " +
-			"Then call " + answerTool + " with this delegation_id and the answer, or " + cancelTool + " to give up."
+		return "The agent needs an answer to `question` before it can go on. " +
+			"Ask the user unless you know the answer. Then call " + answerTool +
+			" with this delegation_id and the answer, or " + cancelTool + " to give up."
 	case agentapi.QuestionAnswered:
 		return fmt.Sprintf(
 			"The question has been answered. Call %s with the delegation_id %s.",

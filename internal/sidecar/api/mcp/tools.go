@@ -38,7 +38,7 @@ const (
 	keySchema = `{"type":"string",` +
 		`"description":"A repeat of the call with the same key returns the first one's result, and does no new work."}`
 	continuesSchema = `{"type":"string",` +
-		`"description":"Makes this call a follow-up: the delegation_id of an earlier call of this tool, which has ended."}`
+		`"description":"Makes this call a follow-up: the delegation_id of an ended call of this tool."}`
 	answerSchema   = `{"description":"A value that fits the question's schema, or a text if it has none."}`
 	delegateSchema = `{"type":"string","enum":%s,` +
 		`"description":"Which agent to ask. Default: a healthy one that policy allows."}`

@@ -32,6 +32,13 @@ type elicitation struct {
 
 func (e elicitation) isForm() bool { return e.Mode == "" || e.Mode == "form" }
 
+// form reads an elicitation/create that has a form. It reports false for any other message.
+func (m *incoming) form() (elicitation, bool) {
+	var asked elicitation
+	ok := m.Method == methodElicit && protocol.Unmarshal(m.Params, &asked) == nil && asked.isForm()
+	return asked, ok
+}
+
 // elicitResult is the response to an elicitation.
 type elicitResult struct {
 	Action  string       `json:"action"`

@@ -193,8 +193,8 @@ func (r *request) report(progress agentapi.Progress) {
 
 // reply returns the response to a request that the server has sent during r. An error ends r.
 func (r *request) reply(m *incoming) (outgoing, error) {
-	var asked elicitation
-	if m.Method != methodElicit || r.elicit == nil || protocol.Unmarshal(m.Params, &asked) != nil || !asked.isForm() {
+	asked, isForm := m.form()
+	if !isForm || r.elicit == nil {
 		return m.reply(), nil
 	}
 	response, err := r.elicit(asked)
