@@ -41,7 +41,7 @@ func (s *Service) rememberWriter(t *store.Task) {
 }
 
 // Writer returns the task to pass to Output, if the token has been used for output before and its attempt is still in
-// progress. Otherwise it returns nil. It saves a read of the store, which would be a third of the cost of a piece.
+// progress. Otherwise it returns nil. It saves a read of the store, which would be the largest cost of a piece.
 func (s *Service) Writer(token string) *store.Task {
 	_, ref := claimOf(token)
 	s.mu.Lock()
