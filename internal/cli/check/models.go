@@ -28,12 +28,8 @@ func (r *Report) checkModels(s *sidecarFile) {
 	for _, c := range s.offers.Capabilities {
 		for _, gateway := range s.ModelGateways {
 			if name := command.OwnModelVariable(c.Run.Env, gateway.API); name != "" && len(c.Run.Command) > 0 {
-				r.warn(
-					at,
-					"the run.env of %s sets %s, so its calls to that vendor are not metered; remove the variable",
-					c.ID,
-					name,
-				)
+				const bypass = "the run.env of %s sets %s, so its calls to that vendor are not metered; remove the variable"
+				r.warn(at, bypass, c.ID, name)
 				break
 			}
 		}

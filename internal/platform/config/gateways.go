@@ -54,7 +54,9 @@ type ModelGateway struct {
 	// Models is in the file's order. If it is empty, the gateway takes each name that no other gateway lists.
 	Models    []ModelName
 	MaxOutput int64
-	Allow     []ModelFeature
+	// NeedsMaxTokens says that the server ignores max_completion_tokens.
+	NeedsMaxTokens bool
+	Allow          []ModelFeature
 }
 
 // ModelName pairs the policy's name for a model with the provider's.
@@ -63,7 +65,7 @@ type ModelName struct{ Policy, Provider string }
 func (l *loader) modelGateways() (gateways []ModelGateway) {
 	list := l.root.Get("model_gateways")
 	for _, v := range list.List() {
-		g := l.modelGateway(v.Keys("api", "url", "key", "models", "max_output", "allow"))
+		g := l.modelGateway(v.Keys("api", "url", "key", "models", "max_output", "needs_max_tokens", "allow"))
 		for _, earlier := range gateways {
 			if earlier.API == g.API {
 				reportOverlap(v.Get("models"), g, earlier)
@@ -80,12 +82,13 @@ func (l *loader) modelGateways() (gateways []ModelGateway) {
 func (l *loader) modelGateway(v yamlfile.Value) ModelGateway {
 	api := v.Get("api").Required("write openai or anthropic")
 	g := ModelGateway{
-		Name:      v.Key(),
-		API:       ModelAPI(api.OneOf(string(OpenAI), string(Anthropic))),
-		URL:       l.baseURL(v.Get("url").Required("give the base URL, as the vendor's SDK takes it")),
-		Key:       l.claim(v.Get("key"), l.Token(v.Get("key"), 0), "model_gateways"),
-		Models:    modelNames(v.Get("models")),
-		MaxOutput: int64(v.Get("max_output").Int(DefaultMaxOutput, 1, 1_000_000_000)),
+		Name:           v.Key(),
+		API:            ModelAPI(api.OneOf(string(OpenAI), string(Anthropic))),
+		URL:            l.baseURL(v.Get("url").Required("give the base URL, as the vendor's SDK takes it")),
+		Key:            l.claim(v.Get("key"), l.Token(v.Get("key"), 0), "model_gateways"),
+		Models:         modelNames(v.Get("models")),
+		MaxOutput:      int64(v.Get("max_output").Int(DefaultMaxOutput, 1, 1_000_000_000)),
+		NeedsMaxTokens: v.Get("needs_max_tokens").Bool(false),
 	}
 	if v.Get("key").IsSet() && g.Key == "" {
 		v.Get("key").Problem("is empty; leave it out if the server needs no key")

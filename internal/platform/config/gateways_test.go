@@ -13,7 +13,8 @@ import (
 func TestModelGateways(t *testing.T) {
 	t.Setenv("KEY", "sk-1234\r\n")
 	c, err := config.LoadSidecar(write(t, sidecar+`model_gateways:
-  - {api: OpenAI, url: "https://llm.test/v1/", key: "env:KEY", models: {small: 4.10, large: b}, allow: [n]}
+  - {api: OpenAI, url: "https://llm.test/v1/", key: "env:KEY", models: {small: 4.10, large: b}, allow: [n],
+     needs_max_tokens: true}
   - {api: anthropic, url: "http://127.0.0.1:1", max_output: 100}
 `), nil)
 	require.NoError(t, err)
@@ -21,7 +22,7 @@ func TestModelGateways(t *testing.T) {
 		{
 			Name: "model_gateways[0]", API: config.OpenAI, URL: "https://llm.test/v1", Key: "sk-1234", MaxOutput: 4096,
 			Models: []config.ModelName{{Policy: "small", Provider: "4.10"}, {Policy: "large", Provider: "b"}},
-			Allow:  []config.ModelFeature{config.FeatureChoices},
+			Allow:  []config.ModelFeature{config.FeatureChoices}, NeedsMaxTokens: true,
 		},
 		{Name: "model_gateways[1]", API: config.Anthropic, URL: "http://127.0.0.1:1", MaxOutput: 100},
 	}, c.ModelGateways)

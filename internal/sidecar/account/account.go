@@ -152,7 +152,7 @@ func (s *Service) chargeOrphans(ctx context.Context) error {
 			return err
 		}
 		err = async.Each(calls, batchSize, func(call *store.ModelCall) error {
-			return s.store.SettleCall(call, call.Reserved, true)
+			return s.store.SettleCall(call, call.Reserved, store.KnownNothing)
 		})
 		s.reporter.wake.Raise()
 		if err != nil {

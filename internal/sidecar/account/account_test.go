@@ -167,6 +167,26 @@ func TestOutputIsCappedAndCallsAreRefusedOnceAllIsSpent(t *testing.T) {
 	})
 }
 
+func TestALoopOfCallsThatBreakOffIsStoppedByTheirBounds(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, p *process) {
+		task := p.task(new(int64(10_000)))
+		withFile := account.Ask{Input: 10, InputBound: 2_000_000, Output: 5}
+		for range 3 {
+			p.reserve(task, withFile).Close()
+			synctest.Wait()
+		}
+		assert.Contains(t, p.refusal(task, ask(1, 1)).Message, "may have cost 1999990 tokens more than their charge")
+		assert.EqualValues(t, 3*15, p.end(task, true), "the bound is not charged")
+
+		task = p.task(new(int64(10_000)))
+		for range 10 {
+			p.reserve(task, withFile).Forfeit(protocol.ModelUsage{CachedInput: 20})
+			synctest.Wait()
+		}
+		assert.Zero(t, p.account(task).Uncertain, "the provider had reported the input")
+	})
+}
+
 func TestACallWaitsForThoseInFlightAndKeepsItsWholeOutput(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, p *process) {
 		task := p.task(new(int64(1000)))

@@ -28,18 +28,22 @@ type Call struct {
 func (c *Call) Context() context.Context { return c.ctx }
 
 // Settle charges what the provider has counted.
-func (c *Call) Settle(usage protocol.ModelUsage) { c.charge(usage, false) }
+func (c *Call) Settle(usage protocol.ModelUsage) { c.charge(usage, store.KnownAll) }
 
 // Release charges nothing, for a call on which the provider has certainly done no work.
-func (c *Call) Release() { c.charge(protocol.ModelUsage{}, false) }
+func (c *Call) Release() { c.charge(protocol.ModelUsage{}, store.KnownAll) }
 
 // Forfeit charges the reservation, for a call that broke off or whose usage cannot be read. Where the provider had
 // already counted more input or output than that, seen counts.
 func (c *Call) Forfeit(seen protocol.ModelUsage) {
+	known := store.KnownNothing
+	if max(seen.Input, seen.CachedInput, seen.CacheWrite) > 0 {
+		known = store.KnownInput
+	}
 	reserved := c.stored.Reserved
 	seen.Input = max(seen.Input, reserved.Input-bounded(seen.CachedInput)-bounded(seen.CacheWrite))
 	seen.Output = max(seen.Output, reserved.Output)
-	c.charge(seen, true)
+	c.charge(seen, known)
 }
 
 // Close charges the reservation unless the call has a cost already, and ends its context.
@@ -50,7 +54,7 @@ func (c *Call) Close() {
 
 // charge stores the cost in the background, and repeats the write until it succeeds. If the process stops first, the
 // call costs its reservation.
-func (c *Call) charge(usage protocol.ModelUsage, forfeited bool) {
+func (c *Call) charge(usage protocol.ModelUsage, known store.Known) {
 	cost := protocol.ModelUsage{
 		Model: c.stored.Reserved.Model, Input: bounded(usage.Input), CachedInput: bounded(usage.CachedInput),
 		CacheWrite: bounded(usage.CacheWrite), Output: bounded(usage.Output),
@@ -59,7 +63,7 @@ func (c *Call) charge(usage protocol.ModelUsage, forfeited bool) {
 	c.charged.Do(func() {
 		s.group.Go(func(ctx context.Context) {
 			defer s.leave(c)
-			for failures := 1; s.store.SettleCall(&c.stored, cost, forfeited) != nil; failures++ {
+			for failures := 1; s.store.SettleCall(&c.stored, cost, known) != nil; failures++ {
 				if !async.Sleep(ctx, min(async.Backoff(failures), pollInterval)) {
 					return
 				}

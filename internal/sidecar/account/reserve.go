@@ -2,6 +2,7 @@ package account
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"time"
 
@@ -99,18 +100,24 @@ func fit(ask Ask, a *store.Account, maxTokens *int64) (output int64, fitsNow boo
 	if maxTokens == nil {
 		return output, true, nil
 	}
-	left := *maxTokens - a.Spent.Total()
-	if left <= 0 {
-		return 0, false, protocol.Errorf(protocol.CodeBudgetExhausted,
-			"this task has spent its max_tokens of %d, so it can make no more model calls", *maxTokens)
+	left := *maxTokens - a.Spent.Total() - a.Uncertain
+	least := bounded(ask.MinOutput)
+	var why string
+	switch {
+	case left <= 0:
+		why = fmt.Sprintf("this task has spent its max_tokens of %d, so it can make no more model calls", *maxTokens)
+	case input+least > left:
+		why = fmt.Sprintf("this call needs about %d tokens of input and at least %d of output, "+
+			"and the task has %d left of its max_tokens of %d", input, least, left, *maxTokens)
+	default:
+		output = min(output, left-input)
+		return output, input+output <= left-a.Held, nil
 	}
-	if least := bounded(ask.MinOutput); input+least > left {
-		return 0, false, protocol.Errorf(protocol.CodeBudgetExhausted,
-			"this call needs about %d tokens of input and at least %d of output, "+
-				"and the task has %d left of its max_tokens of %d", input, least, left, *maxTokens)
+	if a.Uncertain > 0 {
+		why += fmt.Sprintf("; calls that ended without usage may have cost %d tokens more than their charge, "+
+			"and those count too", a.Uncertain)
 	}
-	output = min(output, left-input)
-	return output, input+output <= left-a.Held, nil
+	return 0, false, protocol.Errorf(protocol.CodeBudgetExhausted, "%s", why)
 }
 
 // bounded keeps a count that came from an agent or a provider within the range in which sums cannot overflow.

@@ -18,7 +18,7 @@ func anthropic() Vendor {
 		Endpoints: []Endpoint{
 			{
 				Method: http.MethodPost, Path: "/v1/messages", Query: []string{"beta"},
-				limits: []string{"max_tokens"}, minOutput: 1,
+				limits: []string{"max_tokens"}, minOutput: 1, zeroFillsCache: true,
 				isClientTool: isAnthropicClientTool, readAnswer: readMessageAnswer, readEvent: readMessageEvent,
 			},
 			{

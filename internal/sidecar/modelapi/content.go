@@ -13,15 +13,16 @@ var partFields = []string{
 	"type", "role", "id",
 	// These hold further parts.
 	"content", "output", "source", "file", "input_audio",
-	// These hold an image, a file or a sound, or say where to find it.
-	"image_url", "data", "file_data", "file_id", "file_url", "url", "audio",
+	// These hold an image, a file, a sound or a video, or say where to find it.
+	"image_url", "audio_url", "video_url", "data", "file_data", "file_id", "file_url", "url", "audio",
 	// These add tools in the middle of a conversation.
 	"tools", "tool",
 }
 
 // part is what one such object says about itself.
 type part struct {
-	kind           string
+	// kind is its type. Some servers take a part with none for the kind of the URL that it has.
+	kind, urlKind  string
 	hasRole, hasID bool
 	// data is the size of the encoded image, file or sound that it holds.
 	data int
@@ -57,20 +58,19 @@ func (j *judge) readPart(dec *jsontext.Decoder) (p part) {
 			j.readPartField(&p, readField(dec, name))
 		}
 	})
-	switch p.kind {
+	switch cmp.Or(p.kind, p.urlKind) {
 	case "image", "image_url", "input_image", "computer_screenshot":
 		j.input.addImage(p.data)
-	case "document", "file", "input_file", "input_audio":
+	case "document", "file", "input_file", "input_audio", "audio_url", "video_url", "input_video":
 		if p.data > 0 || p.remote {
 			j.input.addFile(p.data)
 		}
 	case "compaction_trigger":
 		j.note(config.FeatureCompaction, "an item of the type `compaction_trigger`")
-	case "item_reference", "":
-		// A reference may leave out its type.
-		if p.hasID && (p.kind != "" || !p.hasRole) {
-			j.note(config.FeatureStoredState, "a reference to a stored item")
-		}
+	}
+	// A reference may leave out its type.
+	if p.hasID && (p.kind == "item_reference" || p.kind == "" && !p.hasRole) {
+		j.note(config.FeatureStoredState, "a reference to a stored item")
 	}
 	return p
 }
@@ -86,7 +86,10 @@ func (j *judge) readPartField(p *part, f field) {
 		p.hasRole = true
 	case "id":
 		p.hasID = true
-	case "image_url", "data", "file_data":
+	case "image_url", "audio_url", "video_url":
+		p.urlKind = f.name
+		p.data += len(f.value)
+	case "data", "file_data":
 		p.data += len(f.value)
 	case "file_url", "url":
 		p.remote = true

@@ -7,7 +7,7 @@ import "bytes"
 const (
 	// bytesPerToken is usual for prose in any script. In the worst case, each byte is a token.
 	bytesPerToken = 4
-	// fileBytesPerToken is a rough figure for an encoded PDF or sound.
+	// fileBytesPerToken is a rough figure for an encoded PDF, sound or video.
 	fileBytesPerToken = 128
 
 	// Providers scale an image down, so its cost does not follow its size. Some small models count far more for one.

@@ -25,17 +25,24 @@ var featureFields = []featureField{
 	{name: "prompt", feature: config.FeatureStoredState},
 	{name: "container", feature: config.FeatureStoredState},
 	{name: "thread", feature: config.FeatureStoredState},
+	{name: "prompt_id", feature: config.FeatureStoredState},
 
 	{name: "web_search_options", feature: config.FeatureProviderTools},
 	{name: "mcp_servers", feature: config.FeatureProviderTools},
 	{name: "multi_agent", feature: config.FeatureProviderTools},
 	{name: "plugins", feature: config.FeatureProviderTools},
+	{name: "data_sources", feature: config.FeatureProviderTools},
+	{name: "search_parameters", feature: config.FeatureProviderTools},
 
 	{name: "fallbacks", feature: config.FeatureFallbacks},
 	{name: "models", feature: config.FeatureFallbacks},
 	{name: "context_window_fallbacks", feature: config.FeatureFallbacks},
 	{name: "context_window_fallback_dict", feature: config.FeatureFallbacks},
 	{name: "content_policy_fallbacks", feature: config.FeatureFallbacks},
+	// LiteLLM takes these as an order to skip the model and call its fallback.
+	{name: "mock_testing_fallbacks", feature: config.FeatureFallbacks},
+	{name: "mock_testing_context_fallbacks", feature: config.FeatureFallbacks},
+	{name: "mock_testing_content_policy_fallbacks", feature: config.FeatureFallbacks},
 
 	{name: "compaction", feature: config.FeatureCompaction},
 
@@ -47,12 +54,21 @@ var featureFields = []featureField{
 	{name: "base_url", feature: config.FeatureOverrides},
 	{name: "custom_llm_provider", feature: config.FeatureOverrides},
 	{name: "deployment_id", feature: config.FeatureOverrides},
+	{name: "deployment_url", feature: config.FeatureOverrides},
+	{name: "sagemaker_base_url", feature: config.FeatureOverrides},
+	{name: "aws_bedrock_runtime_endpoint", feature: config.FeatureOverrides},
+	{name: "model_id", feature: config.FeatureOverrides},
+	{name: "preset", feature: config.FeatureOverrides},
+	{name: "router_settings_override", feature: config.FeatureOverrides},
 	{name: "model_list", feature: config.FeatureOverrides},
 	{name: "user_config", feature: config.FeatureOverrides},
 	{name: "extra_body", feature: config.FeatureOverrides},
 	{name: "extra_headers", feature: config.FeatureOverrides},
+	{name: "headers", feature: config.FeatureOverrides},
+	{name: "provider_specific_header", feature: config.FeatureOverrides},
 	{name: "max_new_tokens", feature: config.FeatureOverrides},
 	{name: "n_predict", feature: config.FeatureOverrides},
+	{name: "num_predict", feature: config.FeatureOverrides},
 }
 
 // use is a request's first use of a feature. What names it for the agent.
@@ -89,6 +105,10 @@ func (j *judge) readFeatures(fields object) {
 		if f := fields[known.name]; f.inUse() && !slices.Contains(known.ordinary, f.text()) {
 			j.note(known.feature, "`"+f.name+"`")
 		}
+	}
+	// LiteLLM calls every model of such a list.
+	if strings.Contains(fields["model"].text(), ",") {
+		j.note(config.FeatureFallbacks, "a list of names in `model`")
 	}
 	if mode := j.object(fields["reasoning"], "mode")["mode"]; mode.inUse() && mode.text() != "standard" {
 		j.note(config.FeaturePremiumTiers, "`reasoning.mode`")

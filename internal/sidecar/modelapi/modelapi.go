@@ -37,6 +37,8 @@ type Endpoint struct {
 	limits []string
 	// minOutput is the least limit that the provider accepts.
 	minOutput int64
+	// zeroFillsCache means that a limit of 0 asks the provider to cache the input and write nothing.
+	zeroFillsCache bool
 	// streamsUsageOnRequest means that a stream has usage only if stream_options asks for it.
 	streamsUsageOnRequest bool
 	isClientTool          func(tool) bool

@@ -58,6 +58,8 @@ type openAIUsage struct {
 	InputDetails  cacheDetails `json:"input_tokens_details"`
 	Output        *int64       `json:"output_tokens"`
 	Total         int64        `json:"total_tokens"`
+	// CacheCreation is LiteLLM's name for the part of the input that was written to the cache.
+	CacheCreation int64 `json:"cache_creation_input_tokens"`
 }
 
 // cacheDetails are parts of the input's count.
@@ -74,6 +76,7 @@ func (u *openAIUsage) update(count *Count) {
 	input := max(valueOf(u.Prompt), valueOf(u.Input))
 	output := max(valueOf(u.Completion), valueOf(u.Output))
 	cache := cmp.Or(u.PromptDetails, u.InputDetails)
+	cache.Written = cmp.Or(cache.Written, u.CacheCreation)
 	if !validCounts(valueOf(u.Prompt), valueOf(u.Input), valueOf(u.Completion), valueOf(u.Output), u.Total,
 		cache.Read, cache.Written) {
 		return

@@ -1,6 +1,7 @@
 package modelapi
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strconv"
@@ -18,8 +19,8 @@ var limitFields = []string{"max_tokens", "max_completion_tokens", "max_output_to
 
 // judgedFields are the top-level fields that Read looks at, besides limitFields and those of featureFields.
 var judgedFields = []string{
-	"model", "stream", "stream_options", "n", "best_of", "thinking", "reasoning", "context_management",
-	"tools", "messages", "input", "system",
+	"model", "stream", "stream_options", "n", "best_of", "n_cmpl", "thinking", "reasoning",
+	"context_management", "tools", "messages", "input", "system",
 }
 
 // Request is a body that has been read. It shares the body's memory.
@@ -32,8 +33,10 @@ type Request struct {
 	HidesUsage bool
 
 	endpoint *Endpoint
-	body     []byte
-	fields   object
+	// limits are the fields by which the provider limits the output.
+	limits []string
+	body   []byte
+	fields object
 	// streamOptions are the members of stream_options.
 	streamOptions object
 	uses          []use
@@ -60,7 +63,7 @@ func (e *Endpoint) Read(body []byte, maxNesting int) (*Request, *protocol.Error)
 	}
 	j := &judge{endpoint: e}
 	fields := j.object(field{value: []byte(checked)}, names...)
-	request := &Request{Model: fields["model"].text(), endpoint: e, body: checked, fields: fields}
+	request := &Request{Model: fields["model"].text(), endpoint: e, limits: e.limits, body: checked, fields: fields}
 	if request.Model == "" || !protocol.ValidLabel(request.Model) {
 		j.invalid("model", "must be a string of "+protocol.LabelRule)
 	}
@@ -96,8 +99,13 @@ func (j *judge) readOutput(request *Request) {
 			request.limit = min(limit, cmp.Or(request.limit, limit))
 		}
 	}
+	// At Anthropic, 0 asks only to fill the cache. A limit of 1 does that too, and no server takes it for none.
+	if j.endpoint.zeroFillsCache && request.limit == 0 && fields["max_tokens"].given() &&
+		bytes.Contains(request.body, []byte(`"cache_control"`)) {
+		request.limit = 1
+	}
 	request.choices = 1
-	for _, name := range []string{"n", "best_of"} {
+	for _, name := range []string{"n", "best_of", "n_cmpl"} {
 		n := j.count(fields[name])
 		if n > maxChoices {
 			j.invalid(name, "must be at most "+strconv.Itoa(maxChoices))
@@ -113,17 +121,24 @@ func (j *judge) readOutput(request *Request) {
 	}
 }
 
+// RequireMaxTokens makes Forwarded set max_tokens, for a server that ignores max_completion_tokens.
+func (r *Request) RequireMaxTokens() {
+	if slices.Contains(r.limits, "max_tokens") {
+		r.limits = []string{"max_tokens"}
+	}
+}
+
 // Output returns how much output the request wants, over all its choices, and the least with which it can work.
 // DefaultLimit is the limit for a request that sets none.
 func (r *Request) Output(defaultLimit int64) (wanted, least int64, refusal *protocol.Error) {
-	if r.endpoint.limits == nil {
+	if r.limits == nil {
 		return 0, 0, nil
 	}
 	limit := cmp.Or(r.limit, defaultLimit)
 	if r.thinkingBudget >= limit {
 		return 0, 0, protocol.Errorf(protocol.CodeInvalidMessage,
 			"`thinking.budget_tokens` must stay below the call's output limit of %d; raise `%s`",
-			limit, r.endpoint.limits[0])
+			limit, r.limits[0])
 	}
 	least = min(max(r.endpoint.minOutput, r.thinkingBudget+1), limit)
 	return limit * r.choices, least * r.choices, nil
@@ -139,7 +154,7 @@ type edit struct {
 // keeps the output of all choices within the given number of tokens. Every other byte is the agent's.
 func (r *Request) Forwarded(model string, output int64) [][]byte {
 	edits := []edit{r.set("model", string(protocol.Marshal(model)))}
-	if own := r.endpoint.limits; own != nil {
+	if own := r.limits; own != nil {
 		hasOwn := slices.ContainsFunc(own, func(name string) bool { return r.fields[name].given() })
 		for _, name := range limitFields {
 			if r.fields[name].given() || name == own[0] && !hasOwn {

@@ -118,6 +118,24 @@ func TestOnlyTheModelTheLimitAndTheUsageOptionChange(t *testing.T) {
 	}
 }
 
+func TestAServerThatKnowsOnlyMaxTokensAlwaysGetsIt(t *testing.T) {
+	for _, c := range []struct{ path, members, want string }{
+		{chat, `"a":1`, `"a":1,"max_tokens":60`},
+		{chat, `"max_completion_tokens":99`, `"max_completion_tokens":60,"max_tokens":60`},
+		{responses, `"a":1`, `"a":1,"max_output_tokens":60`},
+	} {
+		request := read(t, c.path, c.members)
+		request.RequireMaxTokens()
+		assert.Equal(t, `{"model":"p",`+c.want+`}`, string(bytes.Join(request.Forwarded("p", 60), nil)))
+	}
+}
+
+func TestAListOfModelsInOneNameIsRefused(t *testing.T) {
+	request, fault := endpoint(chat).Read([]byte(`{"model":"a,b"}`), 128)
+	require.Nil(t, fault)
+	assert.ErrorContains(t, request.Check(nil), "list `fallbacks`")
+}
+
 func TestTheOutputThatARequestWants(t *testing.T) {
 	for _, c := range []struct {
 		path, members string
@@ -129,6 +147,8 @@ func TestTheOutputThatARequestWants(t *testing.T) {
 		{responses, `"a":1`, 4096, 16},
 		{responses, `"max_output_tokens":5`, 5, 5},
 		{messages, `"max_tokens":0`, 4096, 1},
+		{messages, `"max_tokens":0,"system":[{"cache_control":{"type":"ephemeral"}}]`, 1, 1},
+		{messages, `"max_tokens":0,"system":"what is \"cache_control\"?"`, 4096, 1},
 		{messages, `"max_tokens":3000,"thinking":{"type":"enabled","budget_tokens":2000}`, 3000, 2001},
 		{embeddings, `"max_tokens":5`, 0, 0},
 	} {
@@ -165,6 +185,10 @@ func TestEachFeatureIsRefusedByNameUnlessItIsAllowed(t *testing.T) {
 		},
 		{messages, `"fallbacks":"default"`, "fallbacks"},
 		{chat, `"models":["x"]`, "fallbacks"},
+		{chat, `"mock_testing_content_policy_fallbacks":true`, "fallbacks"},
+		{chat, `"model_id":"x"`, "overrides"},
+		{chat, `"router_settings_override":{"fallbacks":[{"m":["x"]}]}`, "overrides"},
+		{chat, `"n_cmpl":2`, "n"},
 		{messages, `"compaction":{"type":"summarize"}`, "compaction"},
 		{messages, `"context_management":{"edits":[{"type":"compact_20260112"}]}`, "compaction"},
 		{responses, `"context_management":[{"type":"compaction"}]`, "compaction"},
@@ -232,7 +256,9 @@ func TestTheEstimateAndTheBoundOfTheInput(t *testing.T) {
 		"a PDF": {
 			chat, inMessage(`{"type":"file","file":{"file_data":"` + encoded + `"}}`), 11_600, 2_000_100,
 		},
-		"a PDF by its URL": {responses, `"input":[{"type":"input_file","file_url":"u"}]`, 1600, 2_000_100},
+		"a video by its URL":    {chat, inMessage(`{"type":"video_url","video_url":{"url":"u"}}`), 1600, 2_000_100},
+		"an image with no type": {chat, inMessage(`{"image_url":"u"}`), 1600, 50_100},
+		"a PDF by its URL":      {responses, `"input":[{"type":"input_file","file_url":"u"}]`, 1600, 2_000_100},
 		"a document of text": {
 			messages, inMessage(`{"type":"document","source":{"type":"text","data":"` + encoded + `"}}`),
 			320_000, 1_280_100,

@@ -34,6 +34,7 @@ func TestTheUsageOfAnAnswer(t *testing.T) {
 			complete(10, 60, 30, 7),
 		},
 		{embeddings, `{"prompt_tokens":8,"total_tokens":8}`, complete(8, 0, 0, 0)},
+		{chat, `{"prompt_tokens":100,"completion_tokens":7,"cache_creation_input_tokens":30}`, complete(70, 0, 30, 7)},
 		{embeddings, `{"total_tokens":8}`, complete(8, 0, 0, 0)},
 		{
 			messages,

@@ -30,6 +30,9 @@ type Account struct {
 	Calls, Forfeited int64
 	// InFlight counts the other calls, and Held is the most that they can cost.
 	InFlight, Held int64
+	// Uncertain is what the forfeited calls may have cost beyond their charge. It counts against max_tokens, and is not
+	// charged.
+	Uncertain int64
 	// Ended says that the task has ended.
 	Ended bool
 	// ReportAt is when the next report to governance is due. It is the zero time if none is owed.
@@ -41,13 +44,13 @@ type Account struct {
 // Final reports whether no call is in flight or can follow.
 func (a *Account) Final() bool { return a.Ended && a.InFlight == 0 }
 
-const selectAccount = `SELECT ref, originator, spent, calls, forfeited, in_flight, held, ended = 1, report_at, version
-	FROM accounts `
+const selectAccount = `SELECT ref, originator, spent, calls, forfeited, in_flight, held, uncertain, ended = 1,
+	report_at, version FROM accounts `
 
 func scanAccount(row sqldb.Row) (*Account, error) {
 	a := &Account{}
 	return a, row.Scan((*string)(&a.Ref), &a.Originator, document{&a.Spent}, &a.Calls, &a.Forfeited,
-		&a.InFlight, &a.Held, &a.Ended, moment{&a.ReportAt}, &a.version)
+		&a.InFlight, &a.Held, &a.Uncertain, &a.Ended, moment{&a.ReportAt}, &a.version)
 }
 
 // Account reads the account of a task. It returns nil if the task has made no model call.
@@ -69,9 +72,9 @@ func (s *Store) saveAccount(tx sqldb.Tx, a *Account) {
 			a.ReportAt = s.Now().Add(ReportPause)
 		}
 	}
-	tx.Queue(`UPDATE accounts SET spent = ?, calls = ?, forfeited = ?, in_flight = ?, held = ?, ended = ?,
-		report_at = ?, version = ? WHERE ref = ?`,
-		jsonList(a.Spent), a.Calls, a.Forfeited, a.InFlight, a.Held, flag(a.Ended),
+	tx.Queue(`UPDATE accounts SET spent = ?, calls = ?, forfeited = ?, in_flight = ?, held = ?, uncertain = ?,
+		ended = ?, report_at = ?, version = ? WHERE ref = ?`,
+		jsonList(a.Spent), a.Calls, a.Forfeited, a.InFlight, a.Held, a.Uncertain, flag(a.Ended),
 		millis(a.ReportAt), a.version, string(a.Ref))
 }
 

@@ -65,10 +65,23 @@ func (s *Store) ReserveCall(t *Task, admit func(*Account) *ModelCall) error {
 	return err
 }
 
-// SettleCall replaces the reservation of a call with its cost.
-// Forfeited says that the provider gave no figures. If the call is no longer in flight, because another replica took
-// its owner for dead, only the cost beyond its reservation is added.
-func (s *Store) SettleCall(call *ModelCall, cost protocol.ModelUsage, forfeited bool) error {
+// Known says how much of a call's usage the provider has reported. A call is forfeited unless that is all of it.
+type Known int
+
+// The parts of the usage that can be known.
+const (
+	KnownNothing Known = iota
+	KnownInput
+	KnownAll
+)
+
+// toleratedForfeits is how many of a task's first forfeited calls add nothing to Account.Uncertain. The vendors' SDKs
+// retry twice, and the bound of one call with a file would otherwise leave no room for a retry.
+const toleratedForfeits = 2
+
+// SettleCall replaces the reservation of a call with its cost. If the call is no longer in flight, because another
+// replica took its owner for dead, only the cost beyond its reservation is added.
+func (s *Store) SettleCall(call *ModelCall, cost protocol.ModelUsage, known Known) error {
 	return s.db.Tx(func(tx sqldb.Tx) error {
 		a, err := s.lockAccount(tx, call.Ref)
 		if a == nil {
@@ -86,7 +99,11 @@ func (s *Store) SettleCall(call *ModelCall, cost protocol.ModelUsage, forfeited 
 		case inFlight && cost.Total() > 0:
 			a.Spent = a.Spent.Plus(cost)
 			a.Calls++
-			a.Forfeited += int64(flag(forfeited))
+			a.Forfeited += int64(flag(known != KnownAll))
+			// Without this, an agent that leaves each call early would have any input for the price of its estimate.
+			if known == KnownNothing && a.Forfeited > toleratedForfeits {
+				a.Uncertain = min(a.Uncertain+max(call.Held-cost.Total(), 0), protocol.MaxTokenCount)
+			}
 		case excess > 0:
 			a.Spent = a.Spent.Plus(protocol.ModelUsage{Model: cost.Model, Input: excess})
 		}

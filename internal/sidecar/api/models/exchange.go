@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"imdp/internal/platform/httpx"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
@@ -83,6 +85,9 @@ func (e *exchange) admit(body []byte) ([][]byte, error) {
 	if !e.call.Endpoint.Metered() {
 		return request.Forwarded(target.Model.Provider, 0), nil
 	}
+	if target.NeedsMaxTokens {
+		request.RequireMaxTokens()
+	}
 	wanted, least, fault := request.Output(target.MaxOutput)
 	if fault != nil {
 		return nil, fault
@@ -127,6 +132,10 @@ func (e *exchange) charge() {
 	case e.count.Complete:
 		e.cost = telemetry.CallReported
 		e.reserved.Settle(e.count.ModelUsage)
+		if e.count.Output > e.reserved.Output {
+			e.warn("model_limit").Int64("limit", e.reserved.Output).Int64("output", e.count.Output).
+				Msg("a model gateway wrote more than the call's limit; if it knows only max_tokens, set needs_max_tokens")
+		}
 	default:
 		e.reserved.Forfeit(e.count.ModelUsage)
 	}
@@ -148,13 +157,13 @@ func (e *exchange) providerFailed(what string, cause error) error {
 	if errors.Is(cause, httpx.ErrAnswerTooLarge) {
 		return httpx.TooLarge("the provider's answer", e.Limits.MaxBody)
 	}
-	gateway := e.call.Target.Name
-	e.Warnings.Warn("model_gateway").
-		Str("delegation_id", string(e.task.Ref.ID())).
-		Str("gateway", gateway).
-		Err(modelclient.WithoutContent(cause)).
-		Msg("a model gateway " + what)
-	return protocol.Errorf(protocol.CodeProviderFailed, "the provider at %s %s", gateway, what)
+	e.warn("model_gateway").Err(modelclient.WithoutContent(cause)).Msg("a model gateway " + what)
+	return protocol.Errorf(protocol.CodeProviderFailed, "the provider at %s %s", e.call.Target.Name, what)
+}
+
+// warn begins a warning about the call's gateway.
+func (e *exchange) warn(kind string) *zerolog.Event {
+	return e.Warnings.Warn(kind).Str("delegation_id", string(e.task.Ref.ID())).Str("gateway", e.call.Target.Name)
 }
 
 // explain returns the form of err that the agent may see.

@@ -10,6 +10,8 @@ CREATE TABLE accounts (
   -- The number of its rows in model_calls, and the sum of their `held`.
   in_flight  BIGINT NOT NULL DEFAULT 0,
   held       BIGINT NOT NULL DEFAULT 0,
+  -- What the forfeited calls may have cost beyond their charge.
+  uncertain  BIGINT NOT NULL DEFAULT 0,
   ended      INTEGER NOT NULL DEFAULT 0,
   -- When the task ended or, until then, its deadline.
   ends_at    BIGINT NOT NULL,
