@@ -96,6 +96,11 @@ func (l *loader) modelGateway(v yamlfile.Value) ModelGateway {
 	if g.API == Anthropic && strings.HasSuffix(g.URL, "/v1") {
 		v.Get("url").Problem("ends in /v1, which Anthropic's paths already begin with; remove that part")
 	}
+	for _, path := range []string{"/chat/completions", "/responses", "/embeddings", "/v1/messages"} {
+		if strings.HasSuffix(g.URL, path) {
+			v.Get("url").Problem("ends in %s, which the sidecar adds itself; remove that part", path)
+		}
+	}
 	for _, feature := range v.Get("allow").List() {
 		g.Allow = append(g.Allow, ModelFeature(feature.Required("name a feature").OneOf(
 			string(FeatureBackground), string(FeatureChoices), string(FeatureProviderTools), string(FeatureFallbacks),

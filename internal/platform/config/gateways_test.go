@@ -37,6 +37,7 @@ func TestFaultsOfModelGateways(t *testing.T) {
 		"{api: openai}":                                           "url: is missing",
 		"{api: openai, url: 'http://llm.test/v1'}":                "would send plain text",
 		"{api: anthropic, url: 'https://llm.test/v1'}":            "ends in /v1",
+		"{api: openai, url: 'https://llm.test/v1/responses'}":     "ends in /responses",
 		good + ", key: sk-hunter2}":                               "never written in this file",
 		good + ", key: 'env:EMPTY'}":                              "is empty",
 		good + ", models: [small]}":                               "must be a mapping",
