@@ -129,7 +129,7 @@ func (v *validator) assert(n *node, raw []byte) bool {
 	}
 	switch kindOf(raw[0]) {
 	case stringKind:
-		return v.assertString(n, v.text(raw))
+		return n.acceptsStringOf(len(raw)) || v.assertString(n, v.text(raw))
 	case numberKind:
 		return v.assertNumber(n, v.number(raw))
 	case arrayKind:
@@ -137,6 +137,11 @@ func (v *validator) assert(n *node, raw []byte) bool {
 	default:
 		return true
 	}
+}
+
+// acceptsStringOf reports whether every string that is written in so many bytes passes, so that it need not be read.
+func (a *assertions) acceptsStringOf(size int) bool {
+	return a.minLength == nil && a.format == nil && a.pattern == nil && (a.maxLength == nil || size <= *a.maxLength)
 }
 
 func (v *validator) assertString(n *node, text []byte) bool {
