@@ -34,6 +34,7 @@ type outcomes struct {
 // owedKinds are the messages that a sidecar retries until they are delivered.
 var owedKinds = []protocol.MessageType{
 	protocol.TypeDelegate,
+	protocol.TypeVerify,
 	protocol.TypeDelegateResult,
 	protocol.TypeRecord,
 	protocol.TypeMeter,

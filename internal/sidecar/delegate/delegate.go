@@ -170,10 +170,10 @@ func (s *Service) Drain(ctx context.Context) {
 	async.Await(ctx, s.noCalls)
 }
 
-// Flush aborts the remaining calls, and waits until all results are delivered or ctx ends.
+// Flush aborts the remaining calls, and waits until all results and owed VERIFYs are delivered or ctx ends.
 func (s *Service) Flush(ctx context.Context) {
 	s.abortCalls(backend.ErrHandOver)
-	async.Await(ctx, func() bool { return s.noCalls() && s.pump.Idle() && s.relay.Idle() && !s.verifies.busy.Load() })
+	async.Await(ctx, func() bool { return s.noCalls() && s.pump.Idle() && s.relay.Idle() && s.verifiesSent(ctx) })
 }
 
 // Close stops the service. Results that are not delivered yet stay in the store.

@@ -20,15 +20,8 @@ const verifyPause = 25 * time.Millisecond
 // owedVerifies is the state of the loop that sends the VERIFYs of the tasks that have started under grants.
 type owedVerifies struct {
 	wake async.Signal
-	// busy is true from a wake-up until nothing is left that can be sent now.
-	busy atomic.Bool
 	// failures counts the rounds that have failed since the last success.
 	failures atomic.Int64
-}
-
-func (v *owedVerifies) wakeUp() {
-	v.busy.Store(true)
-	v.wake.Raise()
 }
 
 // openGrant returns the terms of a grant if it is good for the work that arrived. Otherwise it returns nil, and the
@@ -68,7 +61,6 @@ func (s *Service) sendOwedVerifies(ctx context.Context) time.Duration {
 				Msg("cannot send the VERIFYs of work that has started; they are kept, and new work is verified first")
 		}
 		s.opts.Metrics.Retried(protocol.TypeVerify)
-		v.busy.Store(false)
 		async.Sleep(ctx, outbox.RetryDelay(int(failures), err))
 		return 0
 	}
@@ -76,11 +68,16 @@ func (s *Service) sendOwedVerifies(ctx context.Context) time.Duration {
 	if len(owed) == sqldb.MaxInList {
 		return 0
 	}
-	v.busy.Store(len(v.wake) > 0)
 	if len(owed) > 0 {
 		async.Sleep(ctx, verifyPause)
 	}
 	return pollInterval
+}
+
+// verifiesSent reports whether no VERIFY is owed that could be sent now.
+func (s *Service) verifiesSent(ctx context.Context) bool {
+	owed, _ := s.store.OwedVerifies(ctx, 1)
+	return len(owed) == 0 || s.verifies.failures.Load() > 0
 }
 
 // verifyStarted sends the VERIFYs together, and stores which of them were answered. A denial cancels its task.

@@ -77,6 +77,16 @@ func TestWorkUnderAGrant(t *testing.T) {
 			require.Len(w.t, w.verifies, 1)
 			assert.True(w.t, w.verifies[0].Granted)
 		}},
+		{"has its VERIFY sent before a shutdown, even right after a restart", "", func(w *world) {
+			w.answerWith(protocol.PathVerify, http.StatusBadGateway)
+			require.Empty(w.t, w.offer(w.granted("t")))
+			w.call(1).answers(success)
+			w.stopProcess()
+			w.answerWith(protocol.PathVerify, 0)
+			w.start()
+			w.Flush(w.t.Context())
+			w.set(func() { assert.Len(w.t, w.verifies, 1) })
+		}},
 		{"is cancelled by a late denial", "", func(w *world) {
 			w.suspended = []protocol.ID{"t"}
 			require.Empty(w.t, w.offer(w.granted("t")))

@@ -21,6 +21,7 @@ const owedQuery = `
 		FROM delegations WHERE send_at IS NOT NULL AND lane > '' GROUP BY 1
 	UNION ALL SELECT 'RECORD', COUNT(*), MIN(ended_at) FROM delegations WHERE record_owed IS NOT NULL
 	UNION ALL SELECT 'DELEGATE_RESULT', COUNT(*), MIN(ended_at) FROM tasks WHERE send_at IS NOT NULL
+	UNION ALL SELECT 'VERIFY', COUNT(*), MIN(created_at) FROM tasks WHERE verify_owed IS NOT NULL
 	UNION ALL SELECT 'METER', COUNT(*), MIN(report_at) FROM accounts WHERE report_at IS NOT NULL`
 
 // Backlog measures the work that is waiting, across all replicas.

@@ -22,13 +22,14 @@ type expiringTable struct {
 	name string
 	// message is what an ended row has yet to send if its send_at is set.
 	message protocol.MessageType
-	// owesRecord is the SQL condition for a row whose RECORD has not been delivered.
-	owesRecord string
+	// toGovernance is what it has yet to send to governance if the column owedColumn is set.
+	toGovernance protocol.MessageType
+	owedColumn   string
 }
 
 var expiringTables = []expiringTable{
-	{name: "delegations", message: protocol.TypeCancel, owesRecord: `record_owed IS NOT NULL`},
-	{name: "tasks", message: protocol.TypeDelegateResult, owesRecord: `FALSE`},
+	{name: "delegations", message: protocol.TypeCancel, toGovernance: protocol.TypeRecord, owedColumn: "record_owed"},
+	{name: "tasks", message: protocol.TypeDelegateResult, toGovernance: protocol.TypeVerify, owedColumn: "verify_owed"},
 }
 
 // Purge deletes the rows that ended before cutoff, and then the contracts that are no longer used. The cutoff must
@@ -94,16 +95,16 @@ func (s *Store) deleteEnded(t expiringTable, after, last int64, cutoff time.Time
 	// must find the row.
 	query := `DELETE FROM ` + t.name + `
 		WHERE seq > ? AND seq <= ? AND ended_at < ? AND (send_at IS NULL OR deadline < ?) AND question_until IS NULL
-		RETURNING ref, send_at IS NOT NULL, ` + t.owesRecord
+		RETURNING ref, send_at IS NOT NULL, ` + t.owedColumn + ` IS NOT NULL`
 	collect := func(row sqldb.Row) error {
 		var ref string
-		var owesMessage, owesRecord bool
-		err := row.Scan(&ref, &owesMessage, &owesRecord)
+		var owesMessage, owesGovernance bool
+		err := row.Scan(&ref, &owesMessage, &owesGovernance)
 		if owesMessage {
 			lost = append(lost, Abandoned{Kind: t.message, ID: TaskRef(ref).ID()})
 		}
-		if owesRecord {
-			lost = append(lost, Abandoned{Kind: protocol.TypeRecord, ID: TaskRef(ref).ID()})
+		if owesGovernance {
+			lost = append(lost, Abandoned{Kind: t.toGovernance, ID: TaskRef(ref).ID()})
 		}
 		return err
 	}

@@ -42,6 +42,7 @@ func TestContract(t *testing.T) {
 			"a late answer owes the result again":     lateAnswer,
 			"lists are filtered and paged":            listsArePaged,
 			"retention removes only what has expired": retention,
+			"an owed VERIFY is never lost in silence": owedVerify,
 			"pages are bounded in bytes":              pagesAreBoundedInBytes,
 			"a large result is read only on request":  largeResultsAreReadOnlyOnRequest,
 			"open work keeps its contract":            openWorkKeepsItsContract,

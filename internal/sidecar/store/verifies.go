@@ -15,9 +15,10 @@ type OwedVerify struct {
 }
 
 // OwedVerifies lists up to limit of them, oldest first. Those that another replica has just started are left to it.
+// A task that is back in its queue has no owner, so any replica sends its VERIFY.
 func (s *Store) OwedVerifies(ctx context.Context, limit int) ([]OwedVerify, error) {
 	const query = `SELECT ref, originator, capability_id, terms FROM tasks
-		WHERE verify_owed IS NOT NULL AND (owner = ? OR created_at <= ?) ORDER BY seq LIMIT ?`
+		WHERE verify_owed IS NOT NULL AND (owner IN (?, 0) OR created_at <= ?) ORDER BY seq LIMIT ?`
 	scan := func(row sqldb.Row) (owed OwedVerify, err error) {
 		var terms struct {
 			Span Span `json:"span"`
