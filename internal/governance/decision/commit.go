@@ -92,6 +92,7 @@ func (s *Service) update(fn func(*judge)) error {
 		j.approvalPage = s.opts.ApprovalPage
 		j.budgetsPage = s.opts.BudgetsPage
 		j.keyOf = s.opts.KeyOf
+		j.hasReplicas = s.opts.Ledger.Shared()
 		if j.policy.BeyondRules() || j.usersRequired {
 			b.ShutOutFirstRelease()
 		}

@@ -32,6 +32,10 @@ func (j *judge) grant(d *ledger.Delegation, r *protocol.Request) string {
 	if len(sealed) > signing.MaxGrant {
 		return ""
 	}
+	if j.hasReplicas {
+		// A replica of the first release would take the RECORD, and free the reservation, while the grant is live.
+		j.ShutOutFirstRelease()
+	}
 	d.Terms.Granted = true
 	return sealed
 }

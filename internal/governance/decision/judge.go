@@ -24,6 +24,8 @@ type judge struct {
 	usersChecked, usersRequired bool
 	// approvalPage and budgetsPage are those of Options.
 	approvalPage, budgetsPage string
+	// hasReplicas says that other processes may use the ledger.
+	hasReplicas bool
 	// keyOf is Options.KeyOf.
 	keyOf func(appID string) signing.Key
 }
