@@ -49,7 +49,7 @@ lint:
 		(cd $$module && go run $(GOLANGCI_LINT) run ./... && go vet -tags integration ./...); \
 	done
 
-# The full form of internal/test/chaos, on SQLite and then on PostgreSQL. `make test` runs the short one.
+# The full form of internal/test/chaos, on both stores, without and with a released sidecar. `make test` runs a short one.
 SEED ?= 1
 chaos:
 	go test -tags integration -count=1 -timeout 60m -v -run TestNothingIsLost ./internal/test/chaos \

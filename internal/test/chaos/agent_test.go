@@ -34,6 +34,10 @@ type product struct {
 
 func (w *world) agent(app string) http.Handler {
 	return meshtest.Agent(func(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
+		if task.Originator == cheater {
+			w.note(func(seen *witnessed) { seen.cheatStarts[task.DelegationID]++ })
+			return &agentapi.Answer{Data: task.Context}
+		}
 		var given struct {
 			Input job `json:"input"`
 		}

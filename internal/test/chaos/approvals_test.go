@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"imdp/internal/capability/manifest"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
@@ -24,13 +26,19 @@ const (
 	refuse  = "deny"
 
 	verdictFact = "facts: {verdict: /input/verdict}"
+	// vettedUser marks those jobs where a sidecar is released, because that is refused any work whose rule reads facts.
+	vettedUser = "vetted"
 )
 
 // approvalRule lets an approval last as long as held work, so that a sender who misses an order does not wait for hours.
-func approvalRule() string {
+func (w *world) approvalRule() string {
+	condition := `facts.?verdict.orValue("") != ""`
+	if w.released != "" {
+		condition = fmt.Sprintf("user.id == %q", vettedUser)
+	}
 	return fmt.Sprintf(`      - {id: vetted, to: "*", capabilities: ["*"], context_types: ["*"],
-         approval: {when: 'facts.?verdict.orValue("") != ""', by: [finance], expires: %ds}}
-`, *holdSeconds)
+         approval: {when: '%s', by: [finance], expires: %ds}}
+`, condition, *holdSeconds)
 }
 
 // decideApprovals decides all that wait, and returns the time until it looks again.
@@ -60,20 +68,25 @@ func (w *world) decideApprovals(ctx context.Context) time.Duration {
 	return pause
 }
 
-// reuseApproval plays a sender that asks again under the approval of a root which is already running.
-func (w *world) reuseApproval(ctx context.Context, task *agentapi.Task, j job) {
+// requestFor makes the REQUEST of a job's root, as its sender would.
+func (w *world) requestFor(id protocol.ID, j job, sent protocol.Raw) *protocol.Request {
 	offered, err := manifest.Load(filepath.Join(w.mesh.Dir, j.To+".manifest.yaml"), true)
-	if err != nil {
-		w.t.Error(err)
-		return
+	if !assert.NoError(w.t, err) {
+		return &protocol.Request{}
 	}
 	capability := offered.Find(j.Capability)
 	request := capability.Request(protocol.TypeRequest)
-	request.DelegationID, request.AppID, request.Delegate, request.UserID = task.DelegationID, j.From, j.To, j.User
+	request.DelegationID, request.AppID, request.Delegate, request.UserID = id, j.From, j.To, j.User
 	request.ContextTypes = []string{"input"}
-	request.ContextSHA256 = task.Context.SHA256()
+	request.ContextSHA256 = sent.SHA256()
 	request.TimeoutSeconds = capability.MaxExecutionSeconds
-	request.Facts, _ = capability.ReadFacts(task.Context)
+	request.Facts, _ = capability.ReadFacts(sent)
+	return request
+}
+
+// reuseApproval plays a sender that asks again under the approval of a root which is already running.
+func (w *world) reuseApproval(ctx context.Context, task *agentapi.Task, j job) {
+	request := w.requestFor(task.DelegationID, j, task.Context)
 	request.CanWait = true
 	if answer, _ := w.mesh.GovernanceAs(j.From).Decide(ctx, request); answer != nil && answer.Approval != nil {
 		w.note(func(seen *witnessed) { seen.reuses++ })

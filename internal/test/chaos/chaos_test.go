@@ -31,19 +31,22 @@ var (
 func TestMain(m *testing.M) { meshtest.Main(m) }
 
 func TestNothingIsLostOnSQLite(t *testing.T) {
-	e := newWorld(t, 1, nil).run(nil)
+	e := newWorld(t, 1, nil, "").run(nil)
 	if !t.Failed() {
 		t.Run("the checker sees forged evidence", func(t *testing.T) { checkForgeries(t, e) })
 	}
 }
 
-// run does the jobs while it kills processes, harms messages, suspends work and decides approvals. It then waits until
-// the mesh is idle, and checks it.
+// run does the jobs while it kills processes, harms messages, suspends work, decides approvals and presents bad
+// grants. It then waits until the mesh is idle, and checks it.
 // halfway, unless it is nil, is called once when half of the jobs have been started.
 func (w *world) run(halfway func()) *evidence {
 	t, started := w.t, time.Now()
 	random := rand.New(rand.NewPCG(*seed, 1))
 	jobs := newJobs(random, *delegations)
+	if w.released != "" {
+		keepApprovalsFrom(oldApp, jobs)
+	}
 	operate := w.planSuspensions(jobs, *kills)
 	for i, role := range roles {
 		plan := faultproxy.Seeded(*seed+uint64(i)<<32, *faultShare, 500*time.Millisecond, faultproxy.Mixed...)
@@ -57,6 +60,8 @@ func (w *world) run(halfway func()) *evidence {
 	approver := async.NewGroup()
 	defer approver.Close()
 	approver.Loop(nil, w.decideApprovals)
+	stopCheating := w.startCheating()
+	t.Cleanup(stopCheating)
 
 	queue := make(chan job)
 	var calling sync.WaitGroup
@@ -95,7 +100,9 @@ func (w *world) run(halfway func()) *evidence {
 		}
 	}
 	finish()
+	jobs = w.addQuickJobs(jobs)
 	approver.Close()
+	stopCheating()
 	loaded := time.Since(started)
 
 	faults := map[faultproxy.Kind]int{}

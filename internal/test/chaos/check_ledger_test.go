@@ -32,8 +32,8 @@ type account struct {
 func accountsOf(entries []audit.Entry) map[protocol.ID]*account {
 	accounts := map[protocol.ID]*account{}
 	for _, entry := range entries {
-		if entry.DelegationID == "" {
-			// It is about a suspension.
+		if entry.DelegationID == "" || isCheat(entry.DelegationID) {
+			// It is about a suspension, or checkGrants looks at it.
 			continue
 		}
 		if entry.Event == audit.EventApproval || entry.Outcome == string(protocol.Wait) {

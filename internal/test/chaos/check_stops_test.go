@@ -34,7 +34,11 @@ func (c complaints) checkSuspensions(e *evidence) {
 		find := func(event audit.Event) int {
 			return slices.IndexFunc(e.audit, func(a audit.Entry) bool { return a.Event == event && a.RuleID == s.id })
 		}
-		matches := func(id protocol.ID) bool { return s.matches(e.acknowledged[id.Root()], id != id.Root()) }
+		matches := func(id protocol.ID) bool {
+			// The cheater's delegations have no job, and nor has an early REQUEST whose sender died before its commit.
+			j, known := e.acknowledged[id.Root()]
+			return s.All || known && s.matches(j, id != id.Root())
+		}
 		from, to := find(audit.EventSuspend), find(audit.EventResume)
 		if from < 0 || to < from {
 			c.unless(false, lost, "the suspension %q is not in the audit log", s.id)
@@ -62,7 +66,9 @@ func (c complaints) checkStopped(e *evidence) {
 				"%s ended %s, and its task %s", id, d.Status, e.tasks[id].Status)
 		}
 	}
-	stopped := slices.ContainsFunc(e.audit, func(entry audit.Entry) bool { return entry.Event == audit.EventStop })
+	stopped := slices.ContainsFunc(e.audit, func(entry audit.Entry) bool {
+		return entry.Event == audit.EventStop && !isCheat(entry.DelegationID)
+	})
 	c.unless(stopped, vacuous, "governance stopped nothing")
 	c.unless(len(e.suspensions) > 0, vacuous, "there was no suspension")
 }

@@ -28,6 +28,10 @@ const (
 	leftRunning         breach = "stopped work was left running"
 	unapproved          breach = "work ran without an approval that it needed"
 	approvalReused      breach = "an approval was used twice"
+	forgedGrant         breach = "a forged grant started work"
+	staleGrant          breach = "a stale grant started work"
+	replayedGrant       breach = "a replayed grant started work"
+	foreignGrant        breach = "a grant for another context started work"
 	vacuous             breach = "too little succeeded for the run to show anything"
 )
 
@@ -50,6 +54,7 @@ func check(e *evidence) complaints {
 	c.checkSuspensions(e)
 	c.checkStopped(e)
 	c.checkApprovals(e)
+	c.checkGrants(e)
 	c.checkChain(e)
 	c.checkLedger(e)
 	c.checkSubstance(e)

@@ -131,7 +131,9 @@ func (w *world) readSidecar(n *meshtest.Node, e *evidence) {
 		}
 	}
 	for _, task := range n.Tasks() {
-		e.tasks[task.DelegationID] = task
+		if !isCheat(task.DelegationID) {
+			e.tasks[task.DelegationID] = task
+		}
 	}
 }
 
@@ -172,6 +174,18 @@ func (e *evidence) summary() string {
 		lines = append(lines, fmt.Sprintf("\n  %s: %d", what, n))
 	}
 	slices.Sort(lines)
-	return fmt.Sprintf("%d delegations, %d calls to agents, %d audit entries%s",
-		len(e.delegations), len(e.starts), len(e.audit), strings.Join(lines, ""))
+	granted, answeredAtOnce := e.countShortPath()
+	return fmt.Sprintf(
+		"%d delegations (%d under a grant, %d answered at once), %d calls to agents, %d bad grants, "+
+			"%d audit entries%s",
+		len(
+			e.delegations,
+		),
+		granted,
+		answeredAtOnce,
+		len(e.starts),
+		len(e.cheats),
+		len(e.audit),
+		strings.Join(lines, ""),
+	)
 }

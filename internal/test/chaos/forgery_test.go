@@ -34,6 +34,12 @@ func checkForgeries(t *testing.T, sound *evidence) {
 		},
 		chainBroken: func(e *evidence, _ *agentapi.Delegation) { e.audit = e.audit[:len(e.audit)-1] },
 		leftOwed:    func(e *evidence, _ *agentapi.Delegation) { e.owed = []string{"a RECORD"} },
+		replayedGrant: func(e *evidence, _ *agentapi.Delegation) {
+			e.cheatStarts = maps.Clone(e.cheatStarts)
+			for id := range e.cheatStarts {
+				e.cheatStarts[id]++
+			}
+		},
 		vacuous: func(e *evidence, _ *agentapi.Delegation) {
 			maps.DeleteFunc(e.delegations, func(_ protocol.ID, d *agentapi.Delegation) bool {
 				return d.Status == protocol.StatusSuccess

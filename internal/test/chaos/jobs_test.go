@@ -64,7 +64,7 @@ func newJobs(random *rand.Rand, count int) []job {
 			Capability: capabilities[random.IntN(4)],
 			User:       fmt.Sprint("user-", n%5),
 			Fate:       succeed,
-			WorkMS:     random.IntN(20),
+			WorkMS:     max(random.IntN(30)-10, 0),
 		}
 		switch route := random.IntN(10); {
 		case route < 2:
@@ -84,6 +84,15 @@ func newJobs(random *rand.Rand, count int) []job {
 		jobs[n] = j
 	}
 	return jobs
+}
+
+// keepApprovalsFrom moves the jobs that need approval away from an app, and gives them to vettedUser.
+func keepApprovalsFrom(app string, jobs []job) {
+	for i := range jobs {
+		if j := &jobs[i]; j.Verdict != "" {
+			j.From, j.To, j.Child, j.User = "a", otherWorker(app), "", vettedUser
+		}
+	}
 }
 
 // held reports whether only governance can end the job in time.

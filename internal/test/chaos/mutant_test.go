@@ -48,6 +48,8 @@ var mutations = []struct {
 		approvalReused,
 	},
 	{"sidecar/stops.go", "s.delegate.ApplyStops(ctx, stops), s.originator.ApplyStops(ctx, stops)", "", leftRunning},
+	{"protocol/signing/grant.go", "!k.signGrant(body, work).Equal(claimed)", "!claimed.Equal(claimed)", forgedGrant},
+	{"sidecar/delegate/grant.go", "age >= life ||", "age >= life && false ||", staleGrant},
 }
 
 // This runs the SQLite test in a child process, whose `go build` applies the mutations. That run must fail.
@@ -60,7 +62,7 @@ func TestTheCheckerCatchesBrokenGuards(t *testing.T) {
 		require.NoError(t, err)
 		matches := strings.Count(string(source), m.guard)
 		require.Equal(t, 1, matches, "%s has changed: point this mutation at the guard again", m.file)
-		replace[original] = filepath.Join(dir, filepath.Base(m.file))
+		replace[original] = filepath.Join(dir, strings.ReplaceAll(m.file, "/", "-"))
 		mutated := strings.Replace(string(source), m.guard, m.broken, 1)
 		require.NoError(t, os.WriteFile(replace[original], []byte(mutated), 0o600))
 	}

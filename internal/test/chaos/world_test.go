@@ -19,6 +19,7 @@ import (
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/meshtest"
+	"imdp/internal/test/kit/testpeer"
 )
 
 // App a only delegates. The workers b and c take tasks from it and from each other.
@@ -31,6 +32,8 @@ var (
 const (
 	budget      = 1_000_000_000
 	reservation = 1000
+	// oldApp runs the released binary, in a world that has one. It is a sender, a delegate, and both in one chain.
+	oldApp = "c"
 )
 
 // world is a mesh in which every signed message, and every call to an agent, passes through a proxy.
@@ -46,6 +49,11 @@ type world struct {
 	working atomic.Int64
 	// approverTurn chooses the replica of governance that the approver calls next.
 	approverTurn int
+	// released is the binary of oldApp, or empty if that is this one.
+	released string
+	cheater  *testpeer.Peer
+	// grantTakers are the workers that know of grants.
+	grantTakers []string
 
 	mu   sync.Mutex
 	seen witnessed
@@ -67,6 +75,11 @@ type witnessed struct {
 	// REQUESTs that were answered after their approval had been used.
 	approved map[protocol.ID]time.Time
 	reuses   int
+	// cheats holds the bad grants that were presented, and cheatStarts counts the agents' calls for the cheater's ids.
+	cheats      []cheat
+	cheatStarts map[protocol.ID]int
+	// granted marks the work that started under a grant, and answeredAtOnce that whose result answered its DELEGATE.
+	granted, answeredAtOnce map[protocol.ID]bool
 	// refusals holds the errors that no caller or agent should get.
 	refusals []string
 }
@@ -76,17 +89,21 @@ type takenAnswer struct {
 	late bool
 }
 
-func newWorld(t *testing.T, replicas int, newStore func() string) *world {
+func newWorld(t *testing.T, replicas int, newStore func() string, released string) *world {
 	w := &world{
-		t:        t,
-		ctx:      t.Context(),
-		replicas: map[string][]*meshtest.Node{},
-		proxies:  map[string]*faultproxy.Proxy{},
-		group:    async.NewGroup(),
+		t:           t,
+		ctx:         t.Context(),
+		replicas:    map[string][]*meshtest.Node{},
+		proxies:     map[string]*faultproxy.Proxy{},
+		group:       async.NewGroup(),
+		released:    released,
+		cheater:     testpeer.New(t, cheater),
+		grantTakers: []string{"b", "c"},
 		seen: witnessed{
 			acknowledged: map[protocol.ID]job{}, ends: map[protocol.ID][]string{},
 			answers: map[protocol.ID][]*agentapi.Answer{}, taken: map[protocol.ID][]takenAnswer{},
 			held: map[int]bool{}, finished: map[int]bool{}, approved: map[protocol.ID]time.Time{},
+			cheatStarts: map[protocol.ID]int{}, granted: map[protocol.ID]bool{}, answeredAtOnce: map[protocol.ID]bool{},
 		},
 	}
 	w.mesh = meshtest.New(t, meshtest.Spec{
@@ -94,27 +111,41 @@ func newWorld(t *testing.T, replicas int, newStore func() string) *world {
 		Approver:   true,
 		NewStore:   newStore,
 		Env:        []string{"IMDP_LEASE=2s"},
-		Policy: meshtest.AllowAll + approvalRule() +
+		Policy: meshtest.AllowAll + w.approvalRule() +
 			fmt.Sprintf("    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n",
 				budget, reservation),
 		Apps: []meshtest.App{
-			{ID: "a"}, w.worker("b"), w.worker("c"),
+			{ID: "a"}, w.worker("b"), w.worker("c"), w.cheater.App(),
 		},
 		Front: func(id, _ string) string {
 			w.proxies[id] = faultproxy.New(t, "")
+			w.proxies[id].Observe = w.noteShortPath
 			return w.proxies[id].URL
 		},
 	})
 	t.Cleanup(w.group.Close)
+	if released != "" {
+		w.grantTakers = []string{otherWorker(oldApp)}
+		// The release has no identities, so it shares secrets with the others.
+		for _, app := range apps {
+			w.mesh.ChangeKeys(app, func(k *meshtest.Keys) { k.Shared, k.SharedListed = true, true })
+		}
+		w.mesh.ChangeKeys(oldApp, func(k *meshtest.Keys) { k.Identity = nil })
+	}
 	w.startReplicas(replicas, apps)
 	return w
 }
+
+func (w *world) isReleased(app string) bool { return w.released != "" && app == oldApp }
 
 // startReplicas starts the processes of governance and of the sidecars, each behind the proxy of its role.
 func (w *world) startReplicas(replicas int, sidecars []string) {
 	for _, role := range append([]string{protocol.GovernanceID}, sidecars...) {
 		var targets []string
 		for n := w.mesh.Node(role); ; n = n.Replica() {
+			if w.isReleased(role) {
+				n.Binary = w.released
+			}
 			n.Launch()
 			w.replicas[role] = append(w.replicas[role], n)
 			targets = append(targets, n.URL)
@@ -140,9 +171,12 @@ func (w *world) worker(app string) meshtest.App {
 	w.t.Cleanup(agent.Close)
 	proxy := faultproxy.New(w.t, "", agent.URL)
 	w.proxies["agent of "+app] = proxy
-	offered := ""
+	offered, facts := "", verdictFact
+	if w.isReleased(app) {
+		facts = ""
+	}
 	for _, id := range capabilities {
-		offered += meshtest.Capability(id, verdictFact, fmt.Sprint("idempotent: ", idempotent(id)))
+		offered += meshtest.Capability(id, facts, fmt.Sprint("idempotent: ", idempotent(id)))
 	}
 	return meshtest.App{ID: app, Capabilities: strings.ReplaceAll(offered, "{{agent}}", proxy.URL)}
 }

@@ -30,6 +30,9 @@ type Proxy struct {
 	// Singly hides the target's offer to take batches, so that a plan sees each message on its own route. Set it before
 	// the first request.
 	Singly bool
+	// Observe, if it is set, gets the bodies of each exchange that the target has answered. Set it before the first
+	// request. It is called concurrently.
+	Observe func(request, answer []byte)
 
 	prefix    string
 	transport *http.Transport
@@ -214,6 +217,9 @@ func (p *Proxy) forward(ctx context.Context, m message, cut bool) (response *htt
 	}
 	defer response.Body.Close()
 	answer, err = io.ReadAll(response.Body)
+	if err == nil && p.Observe != nil {
+		p.Observe(m.body, answer)
+	}
 	return response, answer, err
 }
 
