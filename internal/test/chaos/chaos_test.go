@@ -52,9 +52,11 @@ func (w *world) run(halfway func()) *evidence {
 		plan := faultproxy.Seeded(*seed+uint64(i)<<32, *faultShare, 500*time.Millisecond, faultproxy.Mixed...)
 		w.proxies[role].SetPlan(plan)
 	}
-	// The agents' proxies answer 502, 503 or 504 although the agent has begun its work.
-	for i, agent := range agents {
-		w.proxies[agent].SetPlan(faultproxy.Seeded(*seed+uint64(i+1)<<48, *faultShare/2, 0, faultproxy.ReplaceAnswer))
+	// The agents' proxies answer 502, 503 or 504 although the agent has begun its work. The release cannot handle that.
+	for i, worker := range w.newWorkers {
+		w.proxies[agentOf(worker)].SetPlan(
+			faultproxy.Seeded(*seed+uint64(i+1)<<48, *faultShare/2, 0, faultproxy.ReplaceAnswer),
+		)
 	}
 
 	approver := async.NewGroup()
@@ -119,7 +121,8 @@ func (w *world) run(halfway func()) *evidence {
 	for _, role := range roles {
 		assert.NotZero(t, killed[role], "%s was never killed", role)
 	}
-	for _, agent := range agents {
+	for _, worker := range w.newWorkers {
+		agent := agentOf(worker)
 		assert.NotZero(t, w.proxies[agent].Faults()[faultproxy.ReplaceAnswer], "the %s had no gateway error", agent)
 	}
 	for _, kind := range faultproxy.Mixed {

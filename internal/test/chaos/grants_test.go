@@ -93,7 +93,7 @@ func (w *world) startCheating() (stop func()) {
 				if stopped.Load() && (played || round >= cheatTries) {
 					return
 				}
-				good := w.askForGrant(w.grantTakers[round%len(w.grantTakers)])
+				good := w.askForGrant(w.newWorkers[round%len(w.newWorkers)])
 				if good.grant == "" {
 					continue
 				}
@@ -167,7 +167,7 @@ func (w *world) addQuickJobs(jobs []job) []job {
 		if answered > 0 {
 			break
 		}
-		j := job{N: len(jobs), From: "a", To: w.grantTakers[0], Capability: "once", Fate: succeed}
+		j := job{N: len(jobs), From: "a", To: w.newWorkers[0], Capability: "once", Fate: succeed}
 		jobs = append(jobs, j)
 		w.call(j)
 	}

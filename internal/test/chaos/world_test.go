@@ -24,10 +24,11 @@ import (
 
 // App a only delegates. The workers b and c take tasks from it and from each other.
 var (
-	apps   = []string{"a", "b", "c"}
-	roles  = append([]string{protocol.GovernanceID}, apps...)
-	agents = []string{"agent of b", "agent of c"}
+	apps  = []string{"a", "b", "c"}
+	roles = append([]string{protocol.GovernanceID}, apps...)
 )
+
+func agentOf(app string) string { return "agent of " + app }
 
 const (
 	budget      = 1_000_000_000
@@ -42,7 +43,7 @@ type world struct {
 	ctx      context.Context
 	mesh     *meshtest.Mesh
 	replicas map[string][]*meshtest.Node
-	// proxies has one proxy for each role, and one for each name in agents.
+	// proxies has one proxy for each role, and one for the agent of each worker.
 	proxies map[string]*faultproxy.Proxy
 	// group owns the work of 202 tasks, and working counts all the agents' work.
 	group   *async.Group
@@ -52,8 +53,8 @@ type world struct {
 	// released is the binary of oldApp, or empty if that is this one.
 	released string
 	cheater  *testpeer.Peer
-	// grantTakers are the workers that know of grants.
-	grantTakers []string
+	// newWorkers are the workers that run this binary.
+	newWorkers []string
 
 	mu   sync.Mutex
 	seen witnessed
@@ -91,14 +92,14 @@ type takenAnswer struct {
 
 func newWorld(t *testing.T, replicas int, newStore func() string, released string) *world {
 	w := &world{
-		t:           t,
-		ctx:         t.Context(),
-		replicas:    map[string][]*meshtest.Node{},
-		proxies:     map[string]*faultproxy.Proxy{},
-		group:       async.NewGroup(),
-		released:    released,
-		cheater:     testpeer.New(t, cheater),
-		grantTakers: []string{"b", "c"},
+		t:          t,
+		ctx:        t.Context(),
+		replicas:   map[string][]*meshtest.Node{},
+		proxies:    map[string]*faultproxy.Proxy{},
+		group:      async.NewGroup(),
+		released:   released,
+		cheater:    testpeer.New(t, cheater),
+		newWorkers: []string{"b", "c"},
 		seen: witnessed{
 			acknowledged: map[protocol.ID]job{}, ends: map[protocol.ID][]string{},
 			answers: map[protocol.ID][]*agentapi.Answer{}, taken: map[protocol.ID][]takenAnswer{},
@@ -125,7 +126,7 @@ func newWorld(t *testing.T, replicas int, newStore func() string, released strin
 	})
 	t.Cleanup(w.group.Close)
 	if released != "" {
-		w.grantTakers = []string{otherWorker(oldApp)}
+		w.newWorkers = []string{otherWorker(oldApp)}
 		// The release has no identities, so it shares secrets with the others.
 		for _, app := range apps {
 			w.mesh.ChangeKeys(app, func(k *meshtest.Keys) { k.Shared, k.SharedListed = true, true })
@@ -170,7 +171,7 @@ func (w *world) worker(app string) meshtest.App {
 	agent := httptest.NewServer(w.agent(app))
 	w.t.Cleanup(agent.Close)
 	proxy := faultproxy.New(w.t, "", agent.URL)
-	w.proxies["agent of "+app] = proxy
+	w.proxies[agentOf(app)] = proxy
 	offered, facts := "", verdictFact
 	if w.isReleased(app) {
 		facts = ""
