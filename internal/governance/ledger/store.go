@@ -41,8 +41,7 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 	opts.Migrations, _ = fs.Sub(migrations, "migrations")
 	// Facts can fill whole pages, which SQLite would otherwise free without overwriting them.
 	opts.Erases = true
-	// Reports, replays and exports can each hold a reader for some time.
-	opts.Readers = 8
+	opts.ServesReports = true
 	db, err := sqldb.Open(ctx, opts)
 	if err != nil {
 		return nil, err

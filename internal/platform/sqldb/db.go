@@ -33,9 +33,9 @@ type Options struct {
 	Lease time.Duration
 	// Erases makes SQLite overwrite all that is deleted, also where that needs an extra write.
 	Erases bool
-	// Readers is how many queries SQLite runs at once. Zero is right for a store whose queries are all quick.
-	Readers int
-	Log     zerolog.Logger
+	// ServesReports gives SQLite more readers and a larger cache, for a store that has slow queries and scattered writes.
+	ServesReports bool
+	Log           zerolog.Logger
 }
 
 // Row is one row of a query's answer.

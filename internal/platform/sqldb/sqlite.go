@@ -25,8 +25,9 @@ import (
 const (
 	ownerOnly   = 0o600
 	busyTimeout = "busy_timeout(10000)"
-	// defaultReaders is small because each reader takes over half a MiB, which the driver keeps after closing it.
-	defaultReaders = 4
+	// These are small because the driver keeps the memory that it has once used. Each reader takes over half a MiB.
+	baseReaders     = 4
+	baseWriterCache = 1 << 10 // KiB
 )
 
 var (
@@ -77,7 +78,11 @@ func (s *sqlite) open(ctx context.Context, opts Options) (secret []byte, err err
 
 	// fdatasync is as durable as fsync but skips the file's timestamps. Systems without it keep fsync.
 	_, _ = driver.Fdatasync(true)
-	writerPool, err := s.connect(path, writerPragmas)
+	readers, writerCache := baseReaders, baseWriterCache
+	if opts.ServesReports {
+		readers, writerCache = 2*readers, 2*writerCache
+	}
+	writerPool, err := s.connect(path, append(slices.Clip(writerPragmas), fmt.Sprintf("cache_size(-%d)", writerCache)))
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +108,6 @@ func (s *sqlite) open(ctx context.Context, opts Options) (secret []byte, err err
 	if err != nil {
 		return nil, err
 	}
-	readers := cmp.Or(opts.Readers, defaultReaders)
 	readerPool.SetMaxOpenConns(readers)
 	readerPool.SetMaxIdleConns(readers)
 	readerPool.SetConnMaxIdleTime(time.Minute)
