@@ -30,7 +30,7 @@ const (
 	vettedUser = "vetted"
 )
 
-// approvalRule lets an approval last as long as held work, so that a sender who misses an order does not wait for hours.
+// approvalRule lets an approval last as long as held work, so a sender who misses an order does not wait for hours.
 func (w *world) approvalRule() string {
 	condition := `facts.?verdict.orValue("") != ""`
 	if w.released != "" {

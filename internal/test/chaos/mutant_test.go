@@ -28,7 +28,7 @@ var mutations = []struct {
 		startedTwice,
 	},
 	{"governance/decision/record.go", "case d.RecordedAt == 0:", "case true:", notSettled},
-	{"governance/ledger/window.go", "tokens-d.Tokens", "tokens", unbalanced},
+	{"governance/ledger/account.go", "tokens-d.Tokens", "tokens", unbalanced},
 	{
 		"governance/decision/suspend.go",
 		"j.suspensions(); len(list) > 0 {",
