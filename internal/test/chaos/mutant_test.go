@@ -27,6 +27,8 @@ var mutations = []struct {
 		"case !capability.Idempotent && false:",
 		startedTwice,
 	},
+	// Work cannot run again without its context, so the guard above has this one behind it.
+	{"sidecar/delegate/accept.go", "t.ContextNotStored = !capability.Idempotent", "", startedTwice},
 	{"governance/decision/record.go", "case d.RecordedAt == 0:", "case true:", notSettled},
 	{"governance/ledger/account.go", "tokens-d.Tokens", "tokens", unbalanced},
 	{
