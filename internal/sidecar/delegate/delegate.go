@@ -59,7 +59,8 @@ type Options struct {
 	NewBackend func(*manifest.Capability) backend.Backend
 	// ChildrenCancelled is called with the open children that ended together with their parent task.
 	ChildrenCancelled func([]*store.Delegation)
-	// MeteredTaskEnded is called after this process has ended a task that made model calls.
+	// MeteredTaskEnded is called after this process has ended a task that made model calls, and after a late answer,
+	// which can add to their cost.
 	MeteredTaskEnded func(store.TaskRef)
 	// WatchedFor returns how long the watch has been able to bring governance's orders without a gap. It is zero while
 	// the watch is broken.

@@ -79,6 +79,7 @@ func (s *Service) takeLate(t *store.Task, answer *agentapi.Answer) (*agentapi.Re
 		return nil, err
 	}
 	s.pump.Wake()
+	s.opts.MeteredTaskEnded(t.Ref)
 	return &agentapi.ResultReceipt{Status: settled.Status, Error: settled.Failure, Late: true}, nil
 }
 

@@ -142,6 +142,7 @@ func (w *world) start() {
 		Governance:        govclient.New(signed, directory(protocol.GovernanceID)),
 		NewBackend:        func(*manifest.Capability) backend.Backend { return fakeBackend{w} },
 		ChildrenCancelled: func([]*store.Delegation) {},
+		MeteredTaskEnded:  func(store.TaskRef) {},
 		WatchedFor:        w.watchedFor,
 		GovernanceTime:    func() (time.Time, bool) { return time.Now().Add(governanceAhead), true },
 		Retention:         time.Hour,

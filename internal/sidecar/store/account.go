@@ -100,6 +100,17 @@ func (s *Store) closeAccount(tx sqldb.Tx, ref TaskRef, e Ending) (mustWait bool,
 	return false, err
 }
 
+// addUnmetered adds to a task's account, if it has one, the tokens that a late answer reports beyond the metered ones.
+// They reach governance in the next report, because the sender records only the first tokens that it gets.
+func (s *Store) addUnmetered(tx sqldb.Tx, ref TaskRef, tokens int64) error {
+	a, err := s.lockAccount(tx, ref)
+	if a != nil && tokens > 0 {
+		a.Spent = a.Spent.Plus(protocol.ModelUsage{Output: tokens})
+		s.saveAccount(tx, a)
+	}
+	return err
+}
+
 // awaitCalls waits up to settleTime until a task has no call in flight. An agent can answer before the cost of its last
 // call is committed, perhaps by another replica, and that call must not count with its reservation.
 func (s *Store) awaitCalls(ref TaskRef) {

@@ -139,9 +139,13 @@ func (s *Store) SettleTask(t *Task, tokens *protocol.Tokens) (settled *Task, err
 		if err := (document{&result}).Scan(settled.Payload); err != nil {
 			return err
 		}
-		if result.Tokens != nil && result.Tokens.Used() > tokens.Used() {
-			// More was metered than the agent reports.
-			return nil
+		if metered := result.Tokens; metered != nil {
+			if metered.Used() > tokens.Used() {
+				return nil
+			}
+			if err := s.addUnmetered(tx, t.Ref, tokens.Used()-metered.Used()); err != nil {
+				return err
+			}
 		}
 		result.Tokens = tokens
 		tx.Queue(`UPDATE tasks SET send_at = ?, payload = ? WHERE ref = ?`,

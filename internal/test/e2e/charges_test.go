@@ -130,12 +130,13 @@ func TestModelCallsAreChargedThroughAnAnswerACancelAndACrash(t *testing.T) {
 	assert.Equal(t, cutOff, ended.Tokens.Total)
 	assert.Equal(t, cutOff, m.awaitCharge(t, crashed.DelegationID, audit.Metered))
 
+	// The sender has already recorded the metered tokens when the agent reports more.
 	m.AwaitIdle(a, b)
-	assert.Equal(
-		t,
-		120+999+2*cutOff,
-		meshtest.Read[ledger.Usage](m.Mesh, m.Governance.Client, "/v1/usage").Total.Metered,
-	)
+	m.AssertStatus(http.StatusOK, cancelled.Client, "POST /v1/task/result", `{"data":1,"tokens":{"total_tokens":7000}}`)
+	meshtest.Eventually(t, "the late report is charged", func() bool {
+		usage := meshtest.Read[ledger.Usage](m.Mesh, m.Governance.Client, "/v1/usage")
+		return usage.Total.Metered == 120+999+7000+cutOff
+	})
 }
 
 // toolLoop makes 20 calls, four at a time. Each round sends the conversation again, with 20 KB of tools' results more.
