@@ -59,7 +59,7 @@ func originatorItem(id string) string {
 	return fmt.Sprintf(`- app_id: %s
   consent_tier: 0
   models: []
-  budget: {tokens: 300000000, per: 24h, default_max_tokens: 500000}
+  budget: {tokens: 50000000, per: 24h, default_max_tokens: 500000}
   rate: {delegations: 600, per: 1m}
   may_delegate:
     %s`, yamlfile.Quote(id), ruleItem(starterCapability, policy.Any))

@@ -18,7 +18,8 @@ capabilities:
       context_type: reply
       schema_version: "1.0"
     max_execution_seconds: 300
-    # Each task reserves the budget's default_max_tokens, which also caps its model calls. To set another figure:
+    # Each task reserves the budget's default_max_tokens, which also caps its model calls. An agent that reports no
+    # tokens is charged all of them, so set 0 for one that uses no model. To set another figure:
     # max_tokens: 50000
     # true lets interrupted work run again. Leave it out if the work has side effects.
     idempotent: true
