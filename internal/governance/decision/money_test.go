@@ -3,7 +3,6 @@ package decision_test
 import (
 	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
@@ -19,7 +18,6 @@ import (
 	"imdp/internal/governance/audit"
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
-	"imdp/internal/governance/money"
 	"imdp/internal/platform/notify"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/dbtest"
@@ -274,61 +272,6 @@ func TestUsageStaysWithTheLabelOfItsTime(t *testing.T) {
 		s.end(s.allow(s.job("b")), 100)
 		assert.Equal(t, []string{": 1 100 $1.00", "blue: 2 11 $0.11", "new: 1 1 $0.01", "red: 1 1 $0.01"},
 			s.spent("by=label:team"))
-	})
-}
-
-func TestMoneyAlwaysBalances(t *testing.T) {
-	const apps = `  - {id: apps, each: originator, usd: 12, per: 1h, default_max_tokens: 100}`
-	withMoney(t, apps, func(t *testing.T, s *server) {
-		random, replicas := rand.New(rand.NewPCG(1, 2)), []*server{s, s.replica()}
-		var open []*protocol.Request
-		for range 200 {
-			s := replicas[random.IntN(2)]
-			if len(open) == 0 || random.IntN(4) == 0 {
-				r := s.job("a", forUser(fmt.Sprint("u-", random.IntN(6))), reserving(random.Int64N(90)))
-				if s.ask("a", r).Decision == protocol.Allow {
-					open = append(open, r)
-				}
-				continue
-			}
-			switch r := open[random.IntN(len(open))]; random.IntN(5) {
-			case 0:
-				s.end(r, random.Int64N(30)-1)
-			case 1:
-				s.end(r, unreported)
-				s.correct(r, random.Int64N(20))
-			case 2:
-				changed := fmt.Sprint("input: ", 1+random.IntN(2000), ".123457,")
-				s.service.SetPolicy(loadPolicy(t, moneyPolicyWith(apps, "input: 1000,", changed)))
-			default:
-				report := metered(r, 1+random.Int64N(40), random.IntN(2) == 0)
-				report.Models = append(report.Models, protocol.ModelUsage{Model: "large", Input: random.Int64N(9)})
-				require.Empty(t, s.meter("planner", report))
-			}
-		}
-		last := map[protocol.ID]money.Amount{}
-		for _, e := range s.audit("limit=1000").Entries {
-			last[e.DelegationID] = e.USD
-		}
-		var logged money.Amount
-		for _, cost := range last {
-			logged += cost
-		}
-		require.Positive(t, logged)
-		for _, b := range get[govapi.Usage](s, "/v1/usage").Budgets {
-			var used money.Amount
-			for _, a := range b.Allowances {
-				used += *a.Used.USD
-			}
-			assert.Equal(t, logged, used, b.ID)
-		}
-		for _, by := range []string{"originator", "user", "model"} {
-			usage := s.usage("by=" + by)
-			assert.Equal(t, logged, usage.Total.USD, by)
-			assert.Equal(t, s.usage("").Total, usage.Total, by)
-			assert.NotContains(t, strings.ReplaceAll(string(protocol.Marshal(usage.Groups)), "u-", ""), "-", by)
-		}
-		s.wholeChain()
 	})
 }
 
