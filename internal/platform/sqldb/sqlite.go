@@ -25,9 +25,6 @@ import (
 const (
 	ownerOnly   = 0o600
 	busyTimeout = "busy_timeout(10000)"
-	// These are small because the driver keeps the memory that it has once used. Each reader takes over half a MiB.
-	baseReaders     = 4
-	baseWriterCache = 1 << 10 // KiB
 )
 
 var (
@@ -40,7 +37,16 @@ var (
 		"secure_delete(FAST)",
 		"journal_size_limit(67108864)",
 	}
-	readerPragmas = []string{"query_only(ON)", "cache_size(-512)"}
+	readerPragmas = []string{"query_only(ON)"}
+)
+
+// sqliteSizes say how much memory a store may use. The driver keeps the memory that it has once used.
+type sqliteSizes struct{ readers, readerCacheKiB, writerCacheKiB int }
+
+var (
+	// Each commit empties the readers' caches, so these help only a query that reads many pages.
+	sizesForLookups = sqliteSizes{readers: 4, readerCacheKiB: 64, writerCacheKiB: 1024}
+	sizesForReports = sqliteSizes{readers: 8, readerCacheKiB: 512, writerCacheKiB: 2048}
 )
 
 // sqlite is the engine for SQLite. It has one connection for the group commit's writes, and a pool for reads.
@@ -78,11 +84,11 @@ func (s *sqlite) open(ctx context.Context, opts Options) (secret []byte, err err
 
 	// fdatasync is as durable as fsync but skips the file's timestamps. Systems without it keep fsync.
 	_, _ = driver.Fdatasync(true)
-	readers, writerCache := baseReaders, baseWriterCache
+	sizes := sizesForLookups
 	if opts.ServesReports {
-		readers, writerCache = 2*readers, 2*writerCache
+		sizes = sizesForReports
 	}
-	writerPool, err := s.connect(path, append(slices.Clip(writerPragmas), fmt.Sprintf("cache_size(-%d)", writerCache)))
+	writerPool, err := s.connect(path, sizes.writerCacheKiB, writerPragmas)
 	if err != nil {
 		return nil, err
 	}
@@ -104,12 +110,12 @@ func (s *sqlite) open(ctx context.Context, opts Options) (secret []byte, err err
 	s.writer.prepare = writerConn.PrepareContext
 	s.checkpoints.conn = writerConn
 
-	readerPool, err := s.connect(path, readerPragmas)
+	readerPool, err := s.connect(path, sizes.readerCacheKiB, readerPragmas)
 	if err != nil {
 		return nil, err
 	}
-	readerPool.SetMaxOpenConns(readers)
-	readerPool.SetMaxIdleConns(readers)
+	readerPool.SetMaxOpenConns(sizes.readers)
+	readerPool.SetMaxIdleConns(sizes.readers)
 	readerPool.SetConnMaxIdleTime(time.Minute)
 	s.readers.prepare = readerPool.PrepareContext
 	return secret, nil
@@ -151,11 +157,12 @@ func realPath(path string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-func (s *sqlite) connect(path string, pragmas []string) (*sql.DB, error) {
+func (s *sqlite) connect(path string, cacheKiB int, pragmas []string) (*sql.DB, error) {
+	cache := fmt.Sprintf("cache_size(-%d)", cacheKiB)
 	// The driver applies _journal_mode after the pragmas. That order matters for a new file's page size.
 	pool, err := sql.Open("sqlite", sqliteURL(path, url.Values{
 		"_journal_mode": {"WAL"},
-		"_pragma":       append([]string{busyTimeout, "temp_store(MEMORY)"}, pragmas...),
+		"_pragma":       append([]string{busyTimeout, "temp_store(MEMORY)", cache}, pragmas...),
 	}))
 	if err == nil {
 		s.resources = append(s.resources, pool)
