@@ -85,7 +85,7 @@ func TestGovernanceKnowsAConversation(t *testing.T) {
 		total := s.usage("").Total
 		assert.Zero(t, total.Failed)
 		assert.EqualValues(t, 1, total.Questions)
-		found, err := s.store.Delegations(t.Context(), ledger.Search{Limit: 10}, protocol.StatusFailed, "")
+		found, err := s.store.Delegations(t.Context(), ledger.Search{Limit: 10}, protocol.StatusInputRequired, "")
 		require.NoError(t, err)
 		assert.Len(t, found.Rows, 1)
 	})
