@@ -133,7 +133,7 @@ func (b *toolBackend) callUntilAnswered(
 		err := b.withSession(ctx, attempt.Memory, func(s *session) (err error) {
 			r := &request{memory: attempt.Memory, progress: attempt.Progress}
 			if s.replays {
-				r.elicit = earlier.replay
+				r.elicit = earlier.replay()
 			}
 			res, err = s.request(ctx, methodCallTool, call, r)
 			return err

@@ -9,10 +9,16 @@ import (
 	"imdp/internal/platform/httpx"
 )
 
-// overtakeTime is how long the response to server/discover may come after that to a later request.
-const overtakeTime = 200 * time.Millisecond
+const (
+	// replyTime is how long a program may take to answer a server/discover that it has read. It is short, because the
+	// first task of a program that ignores the request waits two or three times as long.
+	replyTime = 100 * time.Millisecond
+	// hangTime is how long a program that has read server/discover may take to answer `initialize`. After that, the
+	// first request is assumed to have broken it.
+	hangTime = 10 * time.Second
+)
 
-// errGreetedTwice means that a program knows server/discover, but was so slow to start that it got `initialize` too.
+// errGreetedTwice means that a program knows server/discover, but was so slow to answer that it got `initialize` too.
 // Servers keep to one revision for a connection, and it is unknown which one this has chosen.
 var errGreetedTwice = errors.New("the MCP server has got both handshakes")
 
@@ -22,27 +28,44 @@ func (s *session) negotiate(ctx context.Context, memory *httpx.Hold) error {
 	// The probe is a session of its own, because it may still be waiting during `initialize`. Its request is number 1.
 	probe := &session{connection: s.connection, opts: s.opts, client: s.client}
 	s.lastNumber.Store(1)
-	probing, stop := context.WithCancel(ctx)
+	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	discovered := make(chan error, 1)
-	go func() { discovered <- async.Protect(func() error { return probe.discover(probing, memory) }) }()
+	var probeErr error
+	probed := make(chan struct{})
+	go func() {
+		defer close(probed)
+		probeErr = async.Protect(func() error { return probe.discover(ctx, memory) })
+	}()
 
-	select {
-	case err := <-discovered:
-		if _, refused := errors.AsType[*refusal](err); refused {
-			// The program has started, so silence would mean that the probe has broken it.
-			defer time.AfterFunc(probeTime, stop).Stop()
-			return s.initialize(probing, memory)
+	if s.connection.(*program).awaitReply(probed) {
+		if _, refused := errors.AsType[*refusal](probeErr); !refused {
+			s.revision = probe.revision
+			return probeErr
 		}
-		s.revision = probe.revision
-		return err
-	case <-time.After(probeTime):
 	}
-	// The program is still starting, or it ignores what it does not know. Either way it answers `initialize`.
+	defer time.AfterFunc(hangTime, stop).Stop()
 	err := s.initialize(ctx, memory)
-	defer time.AfterFunc(overtakeTime, stop).Stop()
-	if <-discovered == nil {
+	// A program that serves requests concurrently may answer the two in either order.
+	defer time.AfterFunc(replyTime, stop).Stop()
+	<-probed
+	if probeErr == nil {
 		return errGreetedTwice
 	}
 	return err
+}
+
+// awaitReply reports whether replied is closed soon after the program has read its input. The time before that does
+// not count, because the program is still starting.
+func (p *program) awaitReply(replied <-chan struct{}) bool {
+	for hasRead := false; ; {
+		select {
+		case <-replied:
+			return true
+		case <-time.After(replyTime):
+		}
+		if hasRead {
+			return false
+		}
+		hasRead = !p.process.HasUnreadInput()
+	}
 }

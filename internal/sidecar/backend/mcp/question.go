@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
@@ -106,18 +107,28 @@ func (r *result) question() *agentapi.Answer {
 	return asked.ask()
 }
 
-// replay answers an elicitation/create that a server has sent in the middle of a call. An answer is given only to
-// the very question that it was written for. Any other question ends the call, with an *interruption.
-func (i *interview) replay(asked elicitation) (*elicitResult, error) {
-	key := protocol.Raw(protocol.Marshal(asked)).SHA256()
-	if response, known := i.Responses[key]; known {
-		return &response, nil
+// replay returns the function that answers the elicitations of one call. An answer is given only to the very question
+// that it was written for, and only once, so that one "yes" cannot confirm a whole loop. Any other question ends the
+// call, with an *interruption.
+func (i *interview) replay() func(elicitation) (*elicitResult, error) {
+	// Elicitations can come on two streams.
+	var mu sync.Mutex
+	timesAsked := map[string]int{}
+	return func(asked elicitation) (*elicitResult, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		digest := protocol.Raw(protocol.Marshal(asked)).SHA256()
+		timesAsked[digest]++
+		key := fmt.Sprintf("%s/%d", digest, timesAsked[digest])
+		if response, known := i.Responses[key]; known {
+			return &response, nil
+		}
+		next := &interview{Unanswered: map[string]elicitation{key: asked}, Replay: true}
+		if i.Replay {
+			next.Responses = i.Responses
+		}
+		return nil, &interruption{next.ask()}
 	}
-	next := &interview{Unanswered: map[string]elicitation{key: asked}, Replay: true}
-	if i.Replay {
-		next.Responses = i.Responses
-	}
-	return nil, &interruption{next.ask()}
 }
 
 // interruption is the error of a call that was given up because its server has asked a question.

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -56,7 +57,9 @@ func requireQuestion(t *testing.T, answer *agentapi.Answer, message string) {
 
 func TestQuestionsOnEveryTransport(t *testing.T) {
 	// Only a server that is older than MCP 2026-07-28 needs an idempotent capability.
-	for name, idempotent := range map[string]bool{"stdio": false, "sessionless": false, "sessions": true, "sse": true} {
+	for name, idempotent := range map[string]bool{
+		"stdio": false, "sessionless": false, "sessions": true, "json": true, "sse": true,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			capability := manifest.Capability{Run: mcpagent.ToolServers[name](t, "", "do"), Idempotent: idempotent}
@@ -79,11 +82,11 @@ func TestOlderServerCannotAskUnlessItsToolMayRunTwice(t *testing.T) {
 }
 
 func TestReplayedCallGetsOnlyTheAnswersToItsOwnQuestions(t *testing.T) {
-	price := make(chan string, 4)
+	price := make(chan string, 5)
 	server := mcp.NewServer(&mcp.Implementation{Name: "shop"}, nil)
 	tool := &mcp.Tool{Name: "buy", InputSchema: json.RawMessage(`{"type":"object"}`)}
 	server.AddTool(tool, func(ctx context.Context, call *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		for _, message := range []string{"Buy it?", "Pay " + <-price + "?"} {
+		for _, message := range []string{"Buy one?", "Buy one?", "Pay " + <-price + "?"} {
 			if _, err := call.Session.Elicit(ctx, &mcp.ElicitParams{Message: message}); err != nil {
 				return nil, err
 			}
@@ -92,11 +95,11 @@ func TestReplayedCallGetsOnlyTheAnswersToItsOwnQuestions(t *testing.T) {
 	})
 	url := backendtest.Serve(t, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, nil))
 	capability := manifest.Capability{Run: mcpagent.ToolAt(url, "buy"), Idempotent: true}
-	for _, next := range []string{"5", "5", "500", "500"} {
+	for _, next := range []string{"5", "5", "5", "500", "500"} {
 		price <- next
 	}
 	asked := turn(t, capability, nil, "")
-	for _, message := range []string{"Buy it?", "Pay 5?", "Pay 500?"} {
+	for _, message := range []string{"Buy one?", "Buy one?", "Pay 5?", "Pay 500?"} {
 		requireQuestion(t, asked, message)
 		asked = turn(t, capability, asked, `{}`)
 	}
@@ -141,15 +144,43 @@ func TestElicitationByURLIsNotPassedOn(t *testing.T) {
 	backendtest.Fails(t, runner, `{}`, protocol.CodeAgentError, `in the mode "url"`)
 }
 
-func TestProgramThatStartsSlowlyCanAsk(t *testing.T) {
-	t.Parallel()
-	// At its first start, it waits until it has been sent both handshakes.
-	const slowly = `if [ -f started ]; then exec "$0" mcp; fi; touch started; read -r one; read -r two; ` +
-		`{ echo "$one"; echo "$two"; cat; } | "$0" mcp`
-	run := script(t, slowly)
-	run.MCP.Command = append(run.MCP.Command, mcpagent.Self(t))
-	run.MCP.Tool = "do"
-	requireQuestion(t, turn(t, manifest.Capability{Run: run}, nil, ""), mcpagent.Question)
+func TestSlowProgramCanAsk(t *testing.T) {
+	for name, slowly := range map[string]string{
+		"to start": `sleep 0.5; exec "$0" mcp`,
+		// At its first start, it answers server/discover only after it has been sent `initialize`.
+		"to answer": `if [ -f started ]; then exec "$0" mcp; fi; touch started; read -r one; read -r _; ` +
+			`echo '{"jsonrpc":"2.0","id":1,"result":{"supportedVersions":["2026-07-28"]}}'; ` +
+			`echo '{"jsonrpc":"2.0","id":2,"result":{"protocolVersion":"2025-11-25"}}'; cat >/dev/null`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			run := script(t, slowly)
+			run.MCP.Command = append(run.MCP.Command, mcpagent.Self(t))
+			run.MCP.Tool = "do"
+			requireQuestion(t, turn(t, manifest.Capability{Run: run}, nil, ""), mcpagent.Question)
+		})
+	}
+}
+
+func TestSessionOpensItsSideStreamOnce(t *testing.T) {
+	for _, refuses := range []bool{false, true} {
+		var streams atomic.Int32
+		server := mcpagent.ToolHandler("", mcp.StreamableHTTPOptions{JSONResponse: true})
+		url := backendtest.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodGet && streams.Add(1) > 0 && refuses {
+				w.WriteHeader(http.StatusMethodNotAllowed)
+				return
+			}
+			server.ServeHTTP(w, r)
+		}))
+		capability := &manifest.Capability{Run: mcpagent.ToolAt(url, "do"), Idempotent: true}
+		runner := sidecar.NewBackend(capability, backend.Options{MaxAnswer: backendtest.MaxAnswer, Log: zerolog.Nop()})
+		for range 3 {
+			assert.Equal(t, `"42"`, backendtest.Data(t, runner, `{}`))
+		}
+		runner.Close()
+		assert.EqualValues(t, 1, streams.Load())
+	}
 }
 
 func TestOlderProgramsSurviveTheNewerHandshake(t *testing.T) {
@@ -161,8 +192,10 @@ func TestOlderProgramsSurviveTheNewerHandshake(t *testing.T) {
 	)
 	for reaction, starts := range map[string]int{
 		`respond '"error":{"code":-32601,"message":"unknown"}'`: 1,
-		"true":                  1,
-		"exit 1":                2,
+		"true":   1,
+		"exit 1": 2,
+		// Python's SDK used to fail in one thread, while another kept the process alive until the next line.
+		"read -r _; exit 1":     2,
 		`respond '"result":{}'`: 2,
 		`respond '"result":[]'`: 2,
 	} {

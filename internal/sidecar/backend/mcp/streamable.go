@@ -40,6 +40,8 @@ type streamable struct {
 	// sessionID and revision are set during the handshake. The server need not give a session id.
 	sessionID string
 	revision  string
+	// side is nil until a call may get a question.
+	side *sideStream
 }
 
 func (c *streamable) header() http.Header {
@@ -82,6 +84,14 @@ func (c *streamable) send(ctx context.Context, message outgoing) error {
 }
 
 func (c *streamable) call(ctx context.Context, r *request) (*result, error) {
+	if r.elicit != nil && c.sessionID != "" {
+		return c.callAndListen(ctx, r)
+	}
+	return c.exchange(ctx, r)
+}
+
+// exchange posts a request, and reads the answer up to its response.
+func (c *streamable) exchange(ctx context.Context, r *request) (*result, error) {
 	response, err := c.post(ctx, r.outgoing, r.header)
 	if err != nil {
 		return nil, err
@@ -222,6 +232,9 @@ func drain(body io.ReadCloser) {
 func (c *streamable) close() {
 	if c.sessionID == "" {
 		return
+	}
+	if c.side != nil {
+		defer c.side.close()
 	}
 	ctx, stop := context.WithTimeout(context.Background(), probeTime)
 	defer stop()
