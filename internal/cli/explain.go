@@ -48,9 +48,11 @@ If the delegation is a turn of a conversation, all its turns are shown as one th
 		for _, root := range slices.Concat(answer.Chains, answer.Turns) {
 			root.Diagnose()
 		}
+		// The thread has only the newest turns, and may lack the one that was named.
+		inThread := len(explain.Find(answer.Turns, id)) > 0
 		c.show(answer, func() {
 			for _, root := range answer.Chains {
-				if answer.Turns == nil || root.DelegationID != id {
+				if !inThread || root.DelegationID != id {
 					render.Chain(c.out, root)
 				}
 			}

@@ -58,6 +58,13 @@ func TestTypedLinesBecomeValues(t *testing.T) {
 	assert.Equal(t, `{"to":"x","amount":1}`, string(answer))
 }
 
+func TestChoiceIsTheOneThatWasShown(t *testing.T) {
+	field := Of(protocol.Raw(`{"type":"integer","oneOf":[{"const":10,"title":"1"},{"const":1,"title":"0.1"}]}`)).Fields[0]
+	value, err := field.Read("1")
+	require.NoError(t, err)
+	assert.Equal(t, "10", string(value))
+}
+
 func TestShapesOfSchemas(t *testing.T) {
 	assert.Equal(t, Text, Of(nil).Fields[0].Kind)
 	for schema, want := range map[string]struct{ bare, flat bool }{

@@ -69,19 +69,21 @@ func (f *Field) Numbered() bool {
 	)
 }
 
-// choose finds a choice by its value, its title or its place.
+// choose finds a choice by its title, its value or its place. The title comes first, because it is what a person sees.
 func (f *Field) choose(word string) (protocol.Raw, error) {
-	at := slices.IndexFunc(f.Choices, func(c Choice) bool { return AsText(c.Value) == word })
-	if at < 0 {
-		at = slices.IndexFunc(f.Choices, func(c Choice) bool { return strings.EqualFold(c.Title, word) })
-	}
 	if place, err := strconv.Atoi(word); err == nil && f.Numbered() && place >= 1 && place <= len(f.Choices) {
-		at = place - 1
+		return f.Choices[place-1].Value, nil
 	}
-	if at < 0 {
-		return nil, fmt.Errorf("%q is not one of the choices", word)
+	for _, matches := range []func(Choice) bool{
+		func(c Choice) bool { return c.Title == word },
+		func(c Choice) bool { return strings.EqualFold(c.Title, word) },
+		func(c Choice) bool { return AsText(c.Value) == word },
+	} {
+		if at := slices.IndexFunc(f.Choices, matches); at >= 0 {
+			return f.Choices[at].Value, nil
+		}
 	}
-	return f.Choices[at].Value, nil
+	return nil, fmt.Errorf("%q is not one of the choices", word)
 }
 
 func (f *Field) chooseSeveral(line string) (protocol.Raw, error) {

@@ -20,6 +20,9 @@ import (
 	"imdp/internal/protocol"
 )
 
+// maxLine is the length at which a terminal on Linux drops the rest of a line, with the line break counted.
+const maxLine = 4096
+
 // ErrNoAnswer means that the person has ended the input, or has said no to a question that has no fields.
 var ErrNoAnswer = errors.New("the question was not answered")
 
@@ -97,6 +100,13 @@ func (t *Terminal) ask(ctx context.Context, field form.Field) (protocol.Raw, err
 		line, err := t.readLine(ctx)
 		if err != nil {
 			return nil, err
+		}
+		if len(line) >= maxLine {
+			fmt.Fprintln(
+				t.out,
+				"    that is too long for a terminal; press Ctrl-D, and use `imdp answer --answer FILE`",
+			)
+			continue
 		}
 		value, err := field.Read(line)
 		if err == nil {

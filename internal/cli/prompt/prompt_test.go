@@ -44,3 +44,11 @@ func TestQuestionWithoutFieldsNeedsAYes(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, `{}`, string(answer))
 }
+
+func TestLineThatTheTerminalHasCutIsNotSent(t *testing.T) {
+	var screen strings.Builder
+	terminal := NewTerminal(strings.NewReader(strings.Repeat("x", maxLine-1)+"\n"), &screen)
+	_, err := terminal.Fill(t.Context(), NewSheet(nil))
+	require.ErrorIs(t, err, ErrNoAnswer)
+	assert.Contains(t, screen.String(), "too long")
+}

@@ -87,7 +87,7 @@ func TestConversations(t *testing.T) {
 	transports := map[string]func() mcp.Transport{
 		"HTTP": func() mcp.Transport { return overHTTP(a.Client) },
 		"stdio": func() mcp.Transport {
-			return overStdio(t, []string{"IMDP_URL=" + a.Client.URL, "IMDP_TOKEN=" + a.Client.Token}, "mcp")
+			return overStdio(t, []string{"IMDP_URL=" + a.Client.URL, "IMDP_TOKEN=" + a.Token}, "mcp")
 		},
 	}
 	for name, transport := range transports {
