@@ -50,7 +50,7 @@ func (f *answerFlags) run(ctx context.Context, c *clientCommand, args []string) 
 	}
 	request.Continues = protocol.ID(args[0])
 	switch {
-	case c.Flags().Changed("text"):
+	case f.text != "":
 		request.Answer = protocol.Marshal(f.text)
 	case f.file == "" && f.mayAsk(c):
 		asking, err := c.client.Get(ctx, request.Continues, 0)

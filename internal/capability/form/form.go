@@ -91,7 +91,28 @@ func keywordsOf(schema protocol.Raw) keywords {
 	if !schema.IsObject() || protocol.Unmarshal(schema, &k) != nil {
 		return keywords{}
 	}
+	if branch := branchBesideNull(schema); branch != nil {
+		// The branch adds to the title, description and default around it.
+		k.AnyOf = nil
+		if protocol.Unmarshal(branch, &k) != nil {
+			return keywords{}
+		}
+	}
 	return k
+}
+
+// branchBesideNull returns T for {"anyOf": [T, {"type": "null"}]}, which is how Pydantic writes an optional field.
+// It returns nil for any other schema.
+func branchBesideNull(schema protocol.Raw) protocol.Raw {
+	var union struct {
+		AnyOf []protocol.Raw `json:"anyOf"`
+	}
+	var last keywords
+	if protocol.Unmarshal(schema, &union) != nil || len(union.AnyOf) != 2 ||
+		protocol.Unmarshal(union.AnyOf[1], &last) != nil || string(last.Type) != `"null"` {
+		return nil
+	}
+	return union.AnyOf[0]
 }
 
 // Of returns the form for a schema. A question without a schema takes a text.

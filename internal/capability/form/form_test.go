@@ -65,6 +65,13 @@ func TestChoiceIsTheOneThatWasShown(t *testing.T) {
 	assert.Equal(t, "10", string(value))
 }
 
+func TestOptionalFieldOfPydantic(t *testing.T) {
+	f := Of(protocol.Raw(`{"properties":{"note":{"title":"Note","default":null,
+		"anyOf":[{"type":"string","maxLength":9},{"type":"null"}]}}}`))
+	want := Field{Name: "note", Title: "Note", Kind: Text, Bounds: Bounds{MaxLength: protocol.Raw("9")}}
+	assert.Equal(t, []Field{want}, f.Fields)
+}
+
 func TestShapesOfSchemas(t *testing.T) {
 	assert.Equal(t, Text, Of(nil).Fields[0].Kind)
 	for schema, want := range map[string]struct{ bare, flat bool }{

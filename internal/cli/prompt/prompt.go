@@ -74,6 +74,11 @@ func (t *Terminal) Fill(ctx context.Context, sheet *Sheet) (protocol.Raw, error)
 			continue
 		}
 		value, err := t.ask(ctx, field)
+		// A request whose answer is null has none, so it would be a follow-up.
+		for err == nil && sheet.form.Bare && string(value) == "null" {
+			fmt.Fprintln(t.out, "    the answer cannot be null")
+			value, err = t.ask(ctx, field)
+		}
 		if err != nil {
 			return nil, err
 		}

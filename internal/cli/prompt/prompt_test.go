@@ -52,3 +52,10 @@ func TestLineThatTheTerminalHasCutIsNotSent(t *testing.T) {
 	require.ErrorIs(t, err, ErrNoAnswer)
 	assert.Contains(t, screen.String(), "too long")
 }
+
+func TestNullIsNoAnswer(t *testing.T) {
+	terminal := NewTerminal(strings.NewReader("null\n[null]\n"), new(strings.Builder))
+	answer, err := terminal.Fill(t.Context(), NewSheet(protocol.Raw(`{}`)))
+	require.NoError(t, err)
+	assert.Equal(t, `[null]`, string(answer))
+}
