@@ -12,6 +12,7 @@ import (
 
 // checkBudgets finds the items of `budgets` that cannot work as they are written.
 func (r *Report) checkBudgets(g *governanceFile) {
+	r.checkPrices(g)
 	everything := &policy.Rule{To: policy.Any, Capabilities: []string{policy.Any}}
 	for _, budget := range g.rules.Budgets() {
 		r.checkCondition(g, budget.When, nil, r.offersOf(everything, ""))
@@ -27,6 +28,27 @@ func (r *Report) checkBudgets(g *governanceFile) {
 				"no app in %s has the label %s%s, so all work shares one allowance; add it to the apps' `labels`",
 				g.path, label, yamlfile.Suggest(label, names)))
 		}
+	}
+}
+
+// checkPrices warns of the models that `prices` leaves out, which usage would show as free. Under a budget in money
+// they are denied instead, and checkReservation finds that.
+func (r *Report) checkPrices(g *governanceFile) {
+	alwaysMoney := func(b *policy.Budget) bool { return b.Unit == money.USD && b.When == nil }
+	if len(g.rules.Prices()) == 0 || slices.ContainsFunc(g.rules.Budgets(), alwaysMoney) {
+		return
+	}
+	var models []string
+	for _, o := range g.rules.Originators() {
+		models = append(models, o.Models...)
+	}
+	slices.Sort(models)
+	if _, lacking := g.rules.PricedModels(slices.Compact(models)); lacking != "" {
+		r.warn(
+			g.policyRoot.Get("prices"),
+			"has no price for %s, so usage shows no cost for those tokens; add the price, or 0 for a free model",
+			lacking,
+		)
 	}
 }
 

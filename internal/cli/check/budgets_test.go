@@ -17,6 +17,7 @@ func TestBudgetsThatCannotWork(t *testing.T) {
 		{priced, "each: user, usd: 1.99", "echo reserves $2.00, more than the whole budget b; raise its usd", ""},
 		{priced, "each: user, tokens: 5, when: depth == 2", "", "echo reserves 1,000,000 tokens"},
 		{"", "each: user, usd: 2", "budget b denies echo, because there is no price for small", ""},
+		{"prices: {smal: {input: 1, output: 2}}\n", "each: user, tokens: 1000000", "", "has no price for small"},
 		{priced, "each: label:team, usd: 2", "", "has the label team, so all work shares one allowance"},
 		{priced, "each: user, usd: 2, when: facts.size > 1", "reads facts.size", ""},
 	} {
