@@ -13,7 +13,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// This file has what operators see of budgets. The check is in budget.go.
+// This file has what operators see of budgets. The check is in accounts.go.
 
 // ShownAllowances is the most allowances that are listed for one budget.
 const ShownAllowances = 10

@@ -134,6 +134,9 @@ func (j *judge) reject(d *ledger.Delegation) {
 	if d.ReasonCode == protocol.ReasonBudget {
 		j.notifyExhausted(d)
 	}
+	// A denial is never charged, so it need not store prices or accounts.
+	d.Terms.Tariff = nil
+	d.SetAccounts(nil)
 }
 
 // answerRepeat answers a REQUEST for a delegation that is already known. Unless that was told to wait, it changes

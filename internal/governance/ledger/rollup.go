@@ -11,7 +11,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// Counts sums up some delegations: by decision, by how they ended, and their tokens by settlement, and their cost.
+// Counts sums up some delegations: how they were decided and ended, their tokens by settlement, and their cost.
 type Counts struct {
 	Delegations int64 `json:"delegations"`
 	Allowed     int64 `json:"allowed"`
