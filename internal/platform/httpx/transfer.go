@@ -112,3 +112,13 @@ func (h *Hold) Write(w http.ResponseWriter, data []byte) error {
 	}
 	return nil
 }
+
+// Flush sends what Write has left in the server's buffer, and fails for the same reasons. The connection may then be
+// idle for the given time, because on HTTP/2 a write deadline ends even an idle stream.
+func (h *Hold) Flush(w http.ResponseWriter, idle time.Duration) error {
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Now().Add(idle + TransferTime(0)))
+	interrupt := func() { _ = control.SetWriteDeadline(time.Now()) }
+	_, err := h.transfer(interrupt, func() (int, error) { return 0, control.Flush() })
+	return err
+}

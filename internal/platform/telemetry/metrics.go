@@ -22,6 +22,7 @@ type Metrics struct {
 	approvals                              *counters
 	approvalWait                           *histograms
 	models                                 modelMetrics
+	output                                 outputMetrics
 	reloadFailed                           *prometheus.GaugeVec
 }
 
@@ -55,6 +56,7 @@ func NewMetrics() *Metrics {
 	m := &Metrics{
 		registry: r,
 		models:   newModelMetrics(r),
+		output:   newOutputMetrics(r),
 		delegations: outcomes{
 			total: newCounters(r, "imdp_delegations_total", "Delegations by this app that have ended.",
 				open("delegate"), open("capability"), status, code),

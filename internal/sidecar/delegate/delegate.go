@@ -144,7 +144,7 @@ func New(opts Options) *Service {
 	s.calls, s.abortCalls = context.WithCancelCause(s.group.Context())
 	s.refusals = async.NewThrottle(refusalsPerSecond, refusalsPerSecond, logInterval, s.logThrottled)
 	s.pump = outbox.New(s.store.Results, s.resend, opts.Limits.BytesInFlight/2, opts.Log)
-	s.output = output.NewLogs(s.store, store.SideTask, opts.Limits)
+	s.output = output.NewLogs(s.store, store.SideTask, opts.Limits, opts.Metrics)
 	s.relay = output.NewRelay(s.output, opts.Peers, opts.Log)
 	s.replicas = s.store.Channel("tasks", func(ref string) { s.abort(store.TaskRef(ref)) })
 	return s

@@ -101,7 +101,7 @@ func New(opts Options) *Service {
 	}
 	s.pump = outbox.New(s.store.Requests, s.sendStored, opts.Limits.BytesInFlight/2, opts.Log)
 	s.approvals = outbox.New(s.store.Approvals, s.repeatRequest, opts.Limits.BytesInFlight/2, opts.Log)
-	s.output = output.NewLogs(s.store, store.SideDelegation, opts.Limits)
+	s.output = output.NewLogs(s.store, store.SideDelegation, opts.Limits, opts.Metrics)
 	s.replicas = s.store.Channel("delegations", s.heardFromReplica)
 	return s
 }

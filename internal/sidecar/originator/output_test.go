@@ -87,7 +87,7 @@ func TestOutput(t *testing.T) {
 			assert.Equal(f, protocol.OutputReceipt{Closed: true}, f.sendOutput("c", id, 1, "forged"))
 			assert.Equal(f, protocol.OutputReceipt{Closed: true}, f.sendOutput("b", "unknown", 0, "a"))
 			f.cancel(id)
-			assert.Equal(f, []string{"a", "FAILED"}, *f.stream(id, nil))
+			assert.Equal(f, []string{"a", "lost", "FAILED"}, *f.stream(id, nil))
 			assert.True(f, f.sendOutput("b", id, 0, "").Closed, "a probe learns of the end")
 		},
 		"a restart after a cancel shows the loss": func(f *fixture) {

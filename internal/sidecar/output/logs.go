@@ -12,6 +12,7 @@ import (
 
 	"imdp/internal/platform/async"
 	"imdp/internal/platform/config"
+	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/store"
 )
@@ -27,12 +28,15 @@ const (
 	pieceOverhead = 64
 	// maxConcurrent is how many logs are worked on at once, so that they share the store's transactions.
 	maxConcurrent = 256
+	// maxShared is the room that the logs of one side have in PostgreSQL. It is twice the highest limits.max_body.
+	maxShared = 1 << 30
 )
 
 // Ref names a log by its delegation's id and the other app.
 type Ref = store.TaskRef
 
-// storage holds the logs. It is memory for a single process, and store.OutputLogs for replicas.
+// storage holds the logs. It is memory for a single process, and store.OutputLogs for replicas. Each has a
+// limit for all logs together, and drops text to stay within it.
 type storage interface {
 	// Create makes an empty log, unless there is one.
 	Create(ref Ref) error
@@ -47,6 +51,7 @@ type storage interface {
 	Unexpiring(ctx context.Context) ([]Ref, error)
 	// Expire sets the time from which Purge deletes a log.
 	Expire(ref Ref, at time.Time) error
+	// Purge deletes the logs that have expired.
 	Purge(now time.Time) error
 	Close()
 }
@@ -55,17 +60,19 @@ type storage interface {
 type Logs struct {
 	storage storage
 	store   *store.Store
+	metrics *telemetry.Metrics
 	maxSize int64
 	group   *async.Group
 }
 
 // NewLogs returns the logs of one side. The caller must close them.
-func NewLogs(s *store.Store, side store.Side, limits config.Limits) *Logs {
-	l := &Logs{store: s, maxSize: limits.MaxBody, group: async.NewGroup()}
+func NewLogs(s *store.Store, side store.Side, limits config.Limits, metrics *telemetry.Metrics) *Logs {
+	l := &Logs{store: s, metrics: metrics, maxSize: limits.MaxBody, group: async.NewGroup()}
+	dropped := func(bytes int64) { metrics.OutputDropped(string(side), bytes) }
 	if s.Shared() {
-		l.storage = s.OutputLogs(side)
+		l.storage = s.OutputLogs(side, maxShared, dropped)
 	} else {
-		l.storage = newMemory(max(limits.BytesInFlight/2, 2*limits.MaxBody))
+		l.storage = newMemory(max(limits.BytesInFlight/2, 2*limits.MaxBody), dropped)
 	}
 	return l
 }
@@ -75,11 +82,11 @@ func (l *Logs) Start(isOpen func(context.Context, Ref) (bool, error)) {
 	l.group.Loop(nil, func(ctx context.Context) time.Duration {
 		// The store logs its own failures, and the next sweep tries again.
 		refs, _ := l.storage.Unexpiring(ctx)
-		_ = async.Each(refs, maxConcurrent, func(ref Ref) error {
-			if open, err := isOpen(ctx, ref); open || err != nil {
+		_ = l.Each(len(refs), func(i int) error {
+			if open, err := isOpen(ctx, refs[i]); open || err != nil {
 				return err
 			}
-			return l.storage.Expire(ref, l.store.Now().Add(keepAfterEnd))
+			return l.storage.Expire(refs[i], l.store.Now().Add(keepAfterEnd))
 		})
 		_ = l.storage.Purge(l.store.Now())
 		return sweepInterval

@@ -2,6 +2,8 @@ package output
 
 import (
 	"context"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -16,6 +18,7 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/sqldb"
+	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/store"
 	"imdp/internal/test/kit/dbtest"
@@ -36,7 +39,7 @@ func at(attempt, part, offset int64) protocol.Position {
 func newRef() Ref { return store.NewTaskRef("a", protocol.NewID(time.Now())) }
 
 func newLogs(t testing.TB, s *store.Store, side store.Side) *Logs {
-	logs := NewLogs(s, side, config.Limits{MaxBody: maxBody, BytesInFlight: maxBody})
+	logs := NewLogs(s, side, config.Limits{MaxBody: maxBody, BytesInFlight: maxBody}, telemetry.NewMetrics())
 	t.Cleanup(logs.Close)
 	return logs
 }
@@ -171,7 +174,7 @@ func TestLogs(t *testing.T) {
 			ref, gone := newRef(), newRef()
 			end := write(t, logs, ref, start, "abc")
 			assert.Equal(t, "abc", transcript(replay(t, logs, ref, "", &end)))
-			assert.Equal(t, "abc", transcript(replay(t, logs, ref, "", nil)), "a cancel")
+			assert.Equal(t, "abc<lost>", transcript(replay(t, logs, ref, "", nil)), "a cancel")
 			assert.Equal(t, "abc<lost>", transcript(replay(t, logs, ref, "", new(end.Plus(1)))))
 			assert.Equal(t, "<lost>", transcript(replay(t, logs, gone, "", &end)))
 			assert.Empty(t, replay(t, logs, gone, "1.0.3", &end), "this reader has had everything")
@@ -209,6 +212,39 @@ func TestMemoryDropsTheOldestText(t *testing.T) {
 	}
 	assert.Equal(t, "<lost>", transcript(replay(t, logs, old, "")))
 	assert.Equal(t, "abbbbbbbb", transcript(replay(t, logs, slow, "")))
+
+	page := httptest.NewRecorder()
+	logs.metrics.Handler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
+	assert.Contains(t, page.Body.String(), `imdp_output_breaks_total{reason="lost"} 1`)
+	assert.Regexp(t, `imdp_output_dropped_bytes_total{side="task"} [1-9]`, page.Body.String())
+}
+
+func TestSharedLogsDropEndedTextFirstAndThenTheLargest(t *testing.T) {
+	onEachStorage(t, func(t *testing.T, logs *Logs) {
+		if !logs.store.Shared() {
+			t.Skip("only replicas share logs")
+		}
+		var dropped int64
+		logs.storage.Close()
+		logs.storage = logs.store.OutputLogs(store.SideTask, 2000, func(bytes int64) { dropped += bytes })
+		purge := func() { require.NoError(t, logs.storage.Purge(time.Now())) }
+		ended, small, large := newRef(), newRef(), newRef()
+		write(t, logs, ended, start, "a", "b")
+		require.NoError(t, logs.storage.Expire(ended, time.Now().Add(time.Hour)))
+		write(t, logs, small, start, "a")
+		write(t, logs, large, start, "a", "b", "c", "d", "e")
+		purge()
+		assert.Equal(t, "<lost>", transcript(replay(t, logs, ended, "")))
+		assert.Equal(t, "abcde", transcript(replay(t, logs, large, "")))
+
+		write(t, logs, large, start, "f", "g")
+		purge()
+		write(t, logs, large, start, "h")
+		purge()
+		assert.Equal(t, "<lost>h", transcript(replay(t, logs, large, "")))
+		assert.Equal(t, "a", transcript(replay(t, logs, small, "")))
+		assert.EqualValues(t, 2+7, dropped)
+	})
 }
 
 func TestALogOutlivesItsDelegationBySomeMinutes(t *testing.T) {

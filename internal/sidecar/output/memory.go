@@ -17,7 +17,8 @@ const chunkOverhead = 400
 // memory keeps the logs of a process that has no replicas. When it is over its limit, it drops the text that was
 // written longest ago. So a reader that keeps up loses nothing.
 type memory struct {
-	limit int64
+	limit   int64
+	dropped func(bytes int64)
 
 	mu   sync.Mutex
 	logs map[Ref]*memoryLog
@@ -55,7 +56,9 @@ func (c *chunk) piece(i int) protocol.Piece {
 	return protocol.Piece{Position: c.start.Plus(from), Text: string(c.text[from:c.ends[i]])}
 }
 
-func newMemory(limit int64) *memory { return &memory{limit: limit, logs: map[Ref]*memoryLog{}} }
+func newMemory(limit int64, dropped func(bytes int64)) *memory {
+	return &memory{limit: limit, dropped: dropped, logs: map[Ref]*memoryLog{}}
+}
 
 func (m *memory) Create(ref Ref) error {
 	m.mu.Lock()
@@ -77,7 +80,9 @@ func (m *memory) Update(ref Ref, change store.OutputChange) (store.OutputHead, b
 		m.append(log, piece)
 	}
 	for m.used > m.limit {
-		m.dropFirstChunk(m.byAge.Front().Value.(*chunk).log)
+		oldest := m.byAge.Front().Value.(*chunk)
+		m.dropped(int64(len(oldest.text)))
+		m.dropFirstChunk(oldest.log)
 	}
 	return log.head, true, nil
 }

@@ -31,34 +31,28 @@ func (l *Logs) NewReader(lastEventID string, pass func([]agentapi.OutputEvent)) 
 	return &Reader{logs: l, at: at, pass: pass}, nil
 }
 
-// CatchUp passes on what the log has now.
-func (r *Reader) CatchUp(ctx context.Context, ref Ref) error {
-	_, err := r.catchUp(ctx, ref)
-	return err
-}
-
 // Finish passes on the rest of the output of a delegation that has ended, and announces what is missing of it.
-// End is where the delegate's result says that the output ends, or nil if there was no such result.
+// End is where the delegate's result says that the output ends. It is nil if there was no such result, as after a
+// cancel or a timeout. Then text may have been on its way, so that is announced too.
 func (r *Reader) Finish(ctx context.Context, ref Ref, end *protocol.Position) error {
-	stored, err := r.catchUp(ctx, ref)
-	if err != nil {
+	if err := r.CatchUp(ctx, ref); err != nil {
 		return err
 	}
-	if end == nil && stored == (protocol.Position{}) {
+	if end == nil {
 		end = &protocol.Position{Attempt: r.at.Attempt, Part: protocol.PartUnknown}
 	}
-	if end != nil && r.at.Before(*end) {
+	if r.at.Before(*end) {
 		r.pass(r.moveTo(nil, *end))
 	}
 	return nil
 }
 
-// catchUp returns the end of the log.
-func (r *Reader) catchUp(ctx context.Context, ref Ref) (protocol.Position, error) {
+// CatchUp passes on what the log has now.
+func (r *Reader) CatchUp(ctx context.Context, ref Ref) error {
 	for {
 		pieces, end, err := r.logs.read(ctx, ref, r.at, readSize)
 		if len(pieces) == 0 {
-			return end, err
+			return err
 		}
 		events := make([]agentapi.OutputEvent, 0, len(pieces))
 		for _, piece := range pieces {
@@ -70,7 +64,7 @@ func (r *Reader) catchUp(ctx context.Context, ref Ref) (protocol.Position, error
 		}
 		r.pass(events)
 		if err := ctx.Err(); err != nil || !r.at.Before(end) {
-			return end, err
+			return err
 		}
 	}
 }
@@ -87,6 +81,7 @@ func (r *Reader) moveTo(events []agentapi.OutputEvent, to protocol.Position) []a
 			reason = agentapi.BreakLimit
 		}
 		r.at = next
+		r.logs.metrics.OutputBreak(string(reason))
 		events = append(events, agentapi.OutputEvent{ID: eventID(r.at), Break: &agentapi.OutputBreak{Reason: reason}})
 	}
 	return events

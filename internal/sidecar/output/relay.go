@@ -27,6 +27,9 @@ const (
 	// probeInterval is how often a quiet stream asks what its sender has. That refills a sender that has restarted, and
 	// shows when the delegation has ended.
 	probeInterval = 2 * time.Second
+	// quietTime is how long a stream must have been in no message to be probed. A probe costs the sender a read of its
+	// store, during which the other streams wait.
+	quietTime = probeInterval / 2
 	// flushPatience is how long messages may fail before results stop waiting for them.
 	flushPatience = 2 * time.Second
 	// maxSetbacks is how often a sender may have less than it was sent, before the stream is closed.
@@ -65,6 +68,7 @@ type stream struct {
 	ref Ref
 	// sent is where the sender's copy is taken to end.
 	sent     protocol.Position
+	sentAt   time.Time
 	setbacks int
 
 	// The relay's mutex guards these fields.
@@ -170,14 +174,15 @@ func (r *Relay) run(ctx context.Context, l *lane) {
 	}
 }
 
-// probe forgets the closed streams and queues the others. If none is left, it removes the lane and reports false.
+// probe forgets the closed streams and queues the quiet ones. If no stream is left, it removes the lane and reports
+// false.
 func (r *Relay) probe(l *lane) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for ref, s := range l.streams {
 		if s.closed && !s.queued {
 			delete(l.streams, ref)
-		} else {
+		} else if time.Since(s.sentAt) >= quietTime {
 			l.enqueue(s)
 		}
 	}
@@ -192,6 +197,10 @@ func (r *Relay) sendNext(ctx context.Context, l *lane) time.Duration {
 	batch := r.dequeue(l)
 	if len(batch) == 0 {
 		return 0
+	}
+	began := time.Now()
+	for _, s := range batch {
+		s.sentAt = began
 	}
 	outcomes := make([]next, len(batch))
 	err := async.Protect(func() error { return r.exchange(ctx, l, batch, outcomes) })
@@ -211,7 +220,7 @@ func (r *Relay) sendNext(ctx context.Context, l *lane) time.Duration {
 		l.failingSince = time.Time{}
 	} else {
 		if l.failingSince.IsZero() {
-			l.failingSince = time.Now()
+			l.failingSince = began
 		}
 		pause = min(sendInterval+time.Since(l.failingSince), maxRetryDelay)
 	}

@@ -116,6 +116,13 @@ func TestRelay(t *testing.T) {
 			l.flush()
 			assert.Equal(l, "ab", l.arrived(l.ref))
 		},
+		"a stream that is being written is not probed": func(l *link) {
+			for range 10 {
+				l.write(l.ref, "a")
+				time.Sleep(quietTime - 30*time.Millisecond)
+			}
+			assert.Equal(l, 10, l.messages())
+		},
 		"a flush gives up on a sender that is down, and the relay does not": func(l *link) {
 			l.net.Always("a", protocol.PathOutput, memnet.Reply{})
 			l.write(l.ref, "a")

@@ -8,8 +8,12 @@ import (
 	"imdp/internal/protocol"
 )
 
-// maxOutputChanges is the most changes to output that share a transaction.
-const maxOutputChanges = 256
+const (
+	// maxOutputChanges is the most changes to output that share a transaction.
+	maxOutputChanges = 256
+	// pieceRowSize is about what the row of a piece and its index entry need beside the text.
+	pieceRowSize = 256
+)
 
 // Side tells the output of this app's tasks from that of its delegations.
 type Side string
@@ -35,6 +39,8 @@ type OutputChange func(head *OutputHead) []protocol.Piece
 type OutputLogs struct {
 	db      *sqldb.DB
 	side    string
+	limit   int64
+	dropped func(bytes int64)
 	updates *sqldb.GroupCommit[*outputUpdate]
 }
 
@@ -45,9 +51,10 @@ type outputUpdate struct {
 	found  bool
 }
 
-// OutputLogs returns the shared logs of one side. The caller must close them.
-func (s *Store) OutputLogs(side Side) *OutputLogs {
-	o := &OutputLogs{db: s.db, side: string(side)}
+// OutputLogs returns the shared logs of one side. Purge keeps them within limit bytes, and tells dropped how much text
+// that has cost. The caller must close them.
+func (s *Store) OutputLogs(side Side, limit int64, dropped func(bytes int64)) *OutputLogs {
+	o := &OutputLogs{db: s.db, side: string(side), limit: limit, dropped: dropped}
 	o.updates = sqldb.NewGroupCommit(maxOutputChanges, func(updates []*outputUpdate) error {
 		return o.db.Tx(func(tx sqldb.Tx) error { return o.apply(tx, updates) })
 	})
@@ -71,6 +78,8 @@ func (o *OutputLogs) Update(ref TaskRef, change OutputChange) (head OutputHead, 
 }
 
 func (o *OutputLogs) apply(tx sqldb.Tx, updates []*outputUpdate) error {
+	const update = `UPDATE output_logs SET attempt = ?, part = ?, end_offset = ?, size = ?, stored = stored + ?
+		WHERE side = ? AND ref = ?`
 	heads, err := o.lockHeads(tx, updates)
 	if err != nil {
 		return err
@@ -81,22 +90,16 @@ func (o *OutputLogs) apply(tx sqldb.Tx, updates []*outputUpdate) error {
 		if !found {
 			continue
 		}
+		stored := 0
 		for _, piece := range u.change(&u.head) {
+			stored += len(piece.Text) + pieceRowSize
 			tx.Queue(`INSERT INTO output_pieces (side, ref, attempt, part, end_offset, text) VALUES (?, ?, ?, ?, ?, ?)`,
 				o.side, string(u.ref), piece.Attempt, piece.Part, piece.End().Offset, []byte(piece.Text))
 		}
 		if u.head != before {
 			heads[u.ref] = u.head
 			end := u.head.End
-			tx.Queue(
-				`UPDATE output_logs SET attempt = ?, part = ?, end_offset = ?, size = ? WHERE side = ? AND ref = ?`,
-				end.Attempt,
-				end.Part,
-				end.Offset,
-				u.head.Size,
-				o.side,
-				string(u.ref),
-			)
+			tx.Queue(update, end.Attempt, end.Part, end.Offset, u.head.Size, stored, o.side, string(u.ref))
 		}
 	}
 	return nil
@@ -157,12 +160,54 @@ func (o *OutputLogs) Expire(ref TaskRef, at time.Time) error {
 	return err
 }
 
-// Purge deletes the logs that have expired. It uses a transaction of its own, so that it delays no other write.
+// Purge deletes the logs that have expired, and then drops text until the rest is within the limit. It uses
+// transactions of its own, so that it delays no other write.
 func (o *OutputLogs) Purge(now time.Time) error {
 	const query = `WITH expired AS (DELETE FROM output_logs WHERE side = ? AND expires_at <= ? RETURNING side, ref)
 		DELETE FROM output_pieces p USING expired e WHERE p.side = e.side AND p.ref = e.ref`
-	return o.db.Tx(func(tx sqldb.Tx) error {
+	err := o.db.Tx(func(tx sqldb.Tx) error {
 		tx.Queue(query, o.side, millis(now))
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	return o.dropExcess()
+}
+
+// dropExcess empties the logs that ended longest ago, and then the largest open ones. It locks their heads last, and
+// in the order of lockHeads, so that writers do not wait while the pieces are deleted.
+func (o *OutputLogs) dropExcess() error {
+	const query = `WITH totals AS (
+			SELECT side, ref, SUM(stored) OVER (ORDER BY expires_at DESC NULLS FIRST, stored, ref) AS total
+			FROM output_logs WHERE side = ? AND stored > 0
+		), dropped AS (
+			DELETE FROM output_pieces p USING totals t WHERE t.total > ? AND p.side = t.side AND p.ref = t.ref
+			RETURNING p.ref, length(p.text) AS size
+		)
+		SELECT ref, COUNT(*), SUM(size) FROM dropped GROUP BY ref ORDER BY ref`
+	type emptied struct {
+		ref           string
+		pieces, bytes int64
+	}
+	scan := func(row sqldb.Row) (log emptied, err error) {
+		err = row.Scan(&log.ref, &log.pieces, &log.bytes)
+		return log, err
+	}
+	var logs []emptied
+	err := o.db.Tx(func(tx sqldb.Tx) (err error) {
+		logs, err = sqldb.Select(tx, scan, query, o.side, o.limit)
+		for _, log := range logs {
+			tx.Queue(`UPDATE output_logs SET stored = stored - ? WHERE side = ? AND ref = ?`,
+				log.bytes+log.pieces*pieceRowSize, o.side, log.ref)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, log := range logs {
+		o.dropped(log.bytes)
+	}
+	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"net/http"
 	"sync"
-	"time"
 
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
@@ -62,11 +61,8 @@ func (r *response) Write(message []byte) (int, error) {
 // Flush implements http.Flusher. A client that has gone also cancels the request's context, so an error is ignored.
 func (r *response) Flush() {
 	if r.wroteResult {
-		// The result is a stream's last payload, and a flush cannot be interrupted to free its room.
+		// The result is a stream's last payload, so its room is no longer needed.
 		r.hold.Release()
 	}
-	control := http.NewResponseController(r.ResponseWriter)
-	// On HTTP/2 a write deadline ends even an idle stream, so it must last until the next keep-alive.
-	_ = control.SetWriteDeadline(time.Now().Add(keepAlive + httpx.TransferTime(0)))
-	_ = control.Flush()
+	_ = r.hold.Flush(r.ResponseWriter, keepAlive)
 }

@@ -39,7 +39,7 @@ func (a *API) events(w http.ResponseWriter, r *http.Request, caller originator.C
 			stream.writeChanges(d)
 			data := protocol.Marshal(d)
 			keepOneCopy(caller.Hold, data)
-			// The server flushes after the hold is released. A flush cannot be interrupted to free its room.
+			// The server flushes after the hold is released.
 			stream.writeEvent(agentapi.EventEnd, data)
 			return nil
 		case d == nil || time.Since(began) < keepAlive:
@@ -119,9 +119,4 @@ func (s *eventStream) write(text []byte) {
 	_ = s.hold.Write(s.w, text)
 }
 
-func (s *eventStream) flush() {
-	control := http.NewResponseController(s.w)
-	// On HTTP/2 a write deadline ends even an idle stream, so it must last until the next keep-alive.
-	_ = control.SetWriteDeadline(time.Now().Add(keepAlive + httpx.TransferTime(0)))
-	_ = control.Flush()
-}
+func (s *eventStream) flush() { _ = s.hold.Flush(s.w, keepAlive) }

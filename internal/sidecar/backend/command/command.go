@@ -61,7 +61,8 @@ func (b *Backend) execute(ctx context.Context, attempt *backend.Attempt) (*agent
 		exit = program.Wait()
 		program.Stdin.Close()
 	})
-	written, err := attempt.Memory.ReadAll(ctx, newOutputFilter(program.Stdout, attempt.Output), b.opts.MaxAnswer)
+	stdout := newOutputFilter(program.Stdout, attempt.Output)
+	written, err := attempt.Memory.ReadAll(ctx, stdout, b.opts.MaxAnswer)
 	if err != nil {
 		kill()
 	}
@@ -71,8 +72,8 @@ func (b *Backend) execute(ctx context.Context, attempt *backend.Attempt) (*agent
 	switch {
 	case errors.Is(err, httpx.ErrAnswerTooLarge):
 		answer = backend.TooLarge(b.opts.MaxAnswer)
-	case errors.Is(err, errOutputLine):
-		answer = backend.Failed(protocol.CodeResultInvalid, "%s", err)
+	case errors.Is(err, errOutputLine), stdout.badLastLine && exit.Code == 0:
+		answer = backend.Failed(protocol.CodeResultInvalid, "%s", errOutputLine)
 	case err != nil:
 		return nil, fmt.Errorf("reading the output of the agent's program: %w", err)
 	case exit.Signal != 0:

@@ -99,6 +99,13 @@ func TestHowAProgramEnds(t *testing.T) {
 	backendtest.Interrupted(t, script(t, `kill -9 $$`), `{}`)
 }
 
+func TestAnUnfinishedLineOfOutputIsBlamedUnlessTheProgramCrashed(t *testing.T) {
+	const unfinished = `echo '{"data":1}'; printf '{"imdp_output": "a'`
+	backendtest.Fails(t, script(t, unfinished), `{}`, protocol.CodeResultInvalid, "imdp_output")
+	backendtest.Fails(t, script(t, unfinished+`; exit 3`), `{}`, protocol.CodeAgentError, "status 3")
+	backendtest.Interrupted(t, script(t, unfinished+`; kill -9 $$`), `{}`)
+}
+
 func TestAProgramMayLogBeforeItsAnswer(t *testing.T) {
 	assert.Equal(t, "1", backendtest.Data(t, script(t, `echo loading; echo '{"data":1}'`), `{}`))
 }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 
 	"imdp/internal/protocol"
 )
@@ -12,11 +13,14 @@ import (
 // outputPrefix starts a line of standard output that holds a piece of output, as in {"imdp_output": "some text"}.
 const outputPrefix = `{"imdp_output"`
 
+// outputPrefixes has its other spellings too. Some programs begin their standard output with a byte order mark.
+var outputPrefixes = []string{outputPrefix, `{ "imdp_output"`, "\ufeff" + outputPrefix}
+
 // maxOutputLine is the longest such line.
 const maxOutputLine = 1 << 20
 
 var errOutputLine = errors.New(`the agent's program wrote a line that starts with ` + outputPrefix +
-	`, but is not JSON like {"imdp_output": "text"} or is longer than 1 MiB`)
+	`, but is not just {"imdp_output": "text"} in UTF-8, or is longer than 1 MiB`)
 
 // outputFilter reads a program's standard output. It passes the lines that hold output to a function as soon as they
 // are complete, and returns all other bytes.
@@ -28,6 +32,9 @@ type outputFilter struct {
 	inLine bool
 	// err is what the source returned after the bytes that it has buffered.
 	err error
+	// badLastLine means that the source ended in a line of output that cannot be read. Read returns no error for it,
+	// because the program may have crashed there, and then its exit says more.
+	badLastLine bool
 }
 
 func newOutputFilter(stdout io.ReadCloser, output func(text string)) *outputFilter {
@@ -35,7 +42,7 @@ func newOutputFilter(stdout io.ReadCloser, output func(text string)) *outputFilt
 }
 
 func (f *outputFilter) Read(buffer []byte) (int, error) {
-	for !f.inLine && f.atOutputLine() {
+	for !f.inLine && slices.ContainsFunc(outputPrefixes, f.nextIs) {
 		if err := f.passLine(); err != nil {
 			return 0, err
 		}
@@ -62,10 +69,10 @@ func (f *outputFilter) peek(n int) (next []byte) {
 	return next
 }
 
-// atOutputLine waits for no more bytes than it needs to decide.
-func (f *outputFilter) atOutputLine() bool {
-	for n := 1; n <= len(outputPrefix); n++ {
-		if string(f.peek(n)) != outputPrefix[:n] {
+// nextIs reports whether the next bytes are the prefix. It waits for no more of them than it needs to decide.
+func (f *outputFilter) nextIs(prefix string) bool {
+	for n := 1; n <= len(prefix); n++ {
+		if string(f.peek(n)) != prefix[:n] {
 			return false
 		}
 	}
@@ -83,12 +90,12 @@ func (f *outputFilter) passLine() error {
 	var piece struct {
 		Text string `json:"imdp_output"`
 	}
-	if len(line) <= maxOutputLine && protocol.Unmarshal(line, &piece) == nil {
+	if len(line) <= maxOutputLine && protocol.UnmarshalStrict(line, &piece) == nil {
 		f.output(piece.Text)
 		return err
 	}
 	if errors.Is(err, io.EOF) {
-		// The program may have been killed in the middle of the line, and then its exit says more.
+		f.badLastLine = true
 		return err
 	}
 	return errOutputLine

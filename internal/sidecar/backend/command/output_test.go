@@ -2,6 +2,7 @@ package command
 
 import (
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -18,8 +19,8 @@ func filter(stdout io.Reader) (rest string, pieces []string, err error) {
 func TestLinesOfOutputAreTakenOutOfTheAnswer(t *testing.T) {
 	long := strings.Repeat("x", 100_000)
 	others := "a log\n\n" + `{"text": "no"}` + "\n" + `{"imdp` + "\n" + long + `{"imdp_output": "no"}` + "\n"
-	written := `{"imdp_output": "a\n"}` + "\r\n" + others + `{"imdp_output":"` + long + `"}` + "\n" +
-		`{"data": 1}` + "\n" + `{"imdp_output": "é"}`
+	written := "\ufeff" + `{"imdp_output": "a\n"}` + "\r\n" + others + `{"imdp_output":"` + long + `"}` + "\n" +
+		`{"data": 1}` + "\n" + `{ "imdp_output": "é" }`
 	for _, stdout := range []io.Reader{strings.NewReader(written), iotest.OneByteReader(strings.NewReader(written))} {
 		rest, pieces, err := filter(stdout)
 		require.NoError(t, err)
@@ -29,7 +30,7 @@ func TestLinesOfOutputAreTakenOutOfTheAnswer(t *testing.T) {
 }
 
 func TestABadLineOfOutputIsAnError(t *testing.T) {
-	for _, value := range []string{`1`, `"a "quote""`, `"` + strings.Repeat("x", maxOutputLine) + `"`} {
+	for _, value := range []string{`1`, `"a", "data": 1`, "\"\xc3\"", `"a "quote""`, `"` + strings.Repeat("x", maxOutputLine) + `"`} {
 		_, _, err := filter(strings.NewReader(`{"imdp_output": ` + value + "}\n"))
 		assert.ErrorIs(t, err, errOutputLine)
 	}
@@ -45,7 +46,10 @@ func FuzzOutputFilter(f *testing.F) {
 		}
 		var want strings.Builder
 		for line := range strings.Lines(written) {
-			if !strings.HasPrefix(line, outputPrefix) {
+			if !slices.ContainsFunc(
+				outputPrefixes,
+				func(prefix string) bool { return strings.HasPrefix(line, prefix) },
+			) {
 				want.WriteString(line)
 			}
 		}

@@ -7,6 +7,7 @@ ALTER TABLE tasks ADD COLUMN output_part INTEGER NOT NULL DEFAULT 0;
 -- Replicas share the text through these tables, whose writes never wait for the disk. PostgreSQL empties them after
 -- a crash or a failover. On SQLite they stay empty, because the one process keeps the text in memory.
 -- `side` is 'task' or 'delegation', and `ref` is the delegation id, a space and the other app.
+-- `size` counts all the text that a log has had, and `stored` the room that its pieces take now.
 CREATE UNLOGGED TABLE output_logs (
   side       TEXT NOT NULL,
   ref        TEXT NOT NULL,
@@ -14,6 +15,7 @@ CREATE UNLOGGED TABLE output_logs (
   part       BIGINT NOT NULL DEFAULT 0,
   end_offset BIGINT NOT NULL DEFAULT 0,
   size       BIGINT NOT NULL DEFAULT 0,
+  stored     BIGINT NOT NULL DEFAULT 0,
   expires_at BIGINT,
   PRIMARY KEY (side, ref)
 );
