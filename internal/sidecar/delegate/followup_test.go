@@ -158,3 +158,34 @@ func TestAnAgentIsToldWhenNoAnswerWillCome(t *testing.T) {
 		assert.Equal(t, protocol.CodeQuestionExpired, w.offer(answerTo("2", "1", `{"account": 7}`)))
 	})
 }
+
+func TestAnAgentIsToldWhenItsAnswerTimesOutInTheQueue(t *testing.T) {
+	simulate(t, oneAtATime, func(w *world) {
+		w.accept("1")
+		w.call(1).answers(asksWhich)
+		w.accept("busy")
+		answer := answerTo("2", "1", `{"account": 7}`)
+		answer.TimeoutSeconds = 1
+		assert.Empty(t, w.offer(answer))
+		w.sleep(2 * questionPoll)
+		w.ended("2", protocol.StatusTimeout, protocol.CodeDeadlineExceeded)
+		assert.Equal(t, []string{`{"step": "secret"}`}, w.cancelled)
+	})
+}
+
+func TestAQuestionExpiresAfterADay(t *testing.T) {
+	simulate(t, "", func(w *world) {
+		w.accept("1")
+		w.call(1).answers(asksWhich)
+		// Most of the day passes while the process is down, which spares the test a day of polls.
+		w.stopProcess()
+		w.sleep(protocol.QuestionLifetime - 3*questionPoll)
+		w.start()
+		w.sleep(2 * questionPoll)
+		assert.Empty(t, w.cancelled)
+
+		w.sleep(3 * questionPoll)
+		assert.Equal(t, []string{`{"step": "secret"}`}, w.cancelled)
+		assert.Equal(t, protocol.CodeQuestionExpired, w.offer(answerTo("2", "1", `{"account": 7}`)))
+	})
+}

@@ -28,9 +28,19 @@ func (s *Service) Cancel(ctx context.Context, caller Caller, id protocol.ID) (*a
 		return nil, err
 	}
 	cause := protocol.Errorf(protocol.CodeCancelled, "%s cancelled the delegation", s.opts.AppID)
-	if err := cmp.Or(s.cancel(d, cause), s.cancelQuestion(d)); err != nil {
+	if err := s.cancel(d, cause); err != nil {
 		return nil, err
 	}
+	// The question may have come after the read above.
+	ended, err := s.Wait(ctx, caller, id, 0)
+	if err != nil || !ended.Question.Open() {
+		return ended, err
+	}
+	if _, err := s.store.CancelQuestion(id); err != nil {
+		return nil, err
+	}
+	// The delegate is now owed a CANCEL.
+	s.pump.Wake()
 	return s.Wait(ctx, caller, id, 0)
 }
 

@@ -71,13 +71,10 @@ func (s *Service) findEarlier(ctx context.Context, draft *draft) (*store.Delegat
 // hasSameCaller reports whether earlier has the draft's originator and user. A user's token is taken at its word here.
 // Governance verifies it, and the delegate compares the users that governance names.
 func (draft *draft) hasSameCaller(earlier *store.Delegation) bool {
-	switch {
-	case draft.parent != nil:
+	if draft.parent != nil {
 		return draft.parent.Owns(earlier)
-	case earlier.Parent != "" || earlier.Terms.UserSubjectSHA256 != draft.Terms.UserSubjectSHA256:
-		return false
 	}
-	return draft.request.UserToken != "" || earlier.Terms.UserID == draft.Terms.UserID
+	return earlier.Parent == "" && earlier.Terms.ClaimedUser() == draft.Terms.ClaimedUser()
 }
 
 func checkContinuable(earlier *store.Delegation) *protocol.Error {
@@ -137,16 +134,15 @@ func (s *Service) scopeAnswer(request *Submission, asking *store.Delegation) (*s
 		return nil, refusal
 	}
 	inputs := []scope.Input{input}
-	given := protocol.Raw(slices.Concat([]byte(`{"`+protocol.AnswerType+`":`), request.Answer, []byte(`}`)))
+	given := protocol.ObjectOf(protocol.AnswerType, request.Answer)
 	scoped, refusal := s.scopeObject(given, inputs)
 	if refusal != nil && refusal.Code == protocol.CodeContextInvalid && request.Lenient {
 		scoped, refusal = s.scopeObject(scope.Coerce(given, inputs), inputs)
 	}
-	inRequest := func(path string) string { return strings.Replace(path, "/"+protocol.AnswerType, "/answer", 1) }
 	if refusal != nil {
 		refusal.Message = strings.Replace(refusal.Message, "context /"+protocol.AnswerType, "answer", 1)
 		for i, detail := range refusal.Details {
-			refusal.Details[i].Path = inRequest(detail.Path)
+			refusal.Details[i].Path = strings.Replace(detail.Path, "/"+protocol.AnswerType, "/answer", 1)
 		}
 		return nil, refusal
 	}
@@ -199,18 +195,6 @@ func withAnswer(sent, answer scope.Scoped) scope.Scoped {
 	}
 }
 
-// cancelQuestion closes the question with which a delegation has ended, here and at its delegate.
-func (s *Service) cancelQuestion(d *store.Delegation) error {
-	if d.Question == nil {
-		return nil
-	}
-	cancelled, err := s.store.CancelQuestion(d.ID)
-	if cancelled {
-		s.pump.Wake()
-	}
-	return err
-}
-
 // questionOf returns a delegation's question as its caller sees it, or nil.
 func (s *Service) questionOf(d *store.Delegation) *agentapi.Question {
 	if d.Question == nil {
@@ -222,33 +206,4 @@ func (s *Service) questionOf(d *store.Delegation) *agentapi.Question {
 		ExpiresAt:  d.EndedAt.Add(protocol.QuestionLifetime),
 		AnsweredBy: d.Asked.AnsweredBy,
 	}
-}
-
-// maxListedTurns bounds Turns. A conversation can have more than protocol.MaxTurns if turns were refused, or if one
-// turn was continued several times.
-const maxListedTurns = 1000
-
-// Turns lists the newest turns of the conversation that id is a turn of, oldest first. It includes those that were
-// refused. The id of the first turn finds the others even after that turn has been deleted.
-func (s *Service) Turns(ctx context.Context, caller Caller, id protocol.ID) ([]agentapi.Summary, error) {
-	if id.Validate() != nil {
-		return nil, errNoSuchDelegation()
-	}
-	turn, err := s.store.DelegationBrief(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	filter := store.Filter{Conversation: id, Limit: maxListedTurns}
-	if turn != nil && caller.maySee(turn) {
-		filter.Conversation = turn.ConversationID()
-	}
-	page, err := s.List(ctx, caller, filter)
-	if err != nil {
-		return nil, err
-	}
-	if len(page.Delegations) == 0 {
-		return nil, errNoSuchDelegation()
-	}
-	slices.Reverse(page.Delegations)
-	return page.Delegations, nil
 }

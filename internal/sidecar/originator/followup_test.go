@@ -52,11 +52,12 @@ func (f *fixture) asked(sub *Submission) protocol.ID {
 	return id
 }
 
-func (f *fixture) refusal(sub *Submission, code protocol.Code) *protocol.Error {
+// refusal returns a value, so that it is not an error which each caller must check.
+func (f *fixture) refusal(sub *Submission, code protocol.Code) protocol.Error {
 	f.Helper()
 	_, err := f.Create(f.Context(), f.caller, sub)
 	require.Equal(f, code, codeOf(err), "%v", err)
-	return protocol.AsError(err)
+	return *protocol.AsError(err)
 }
 
 func lastSent[T any](f *fixture, party, path string) (message T) {
@@ -82,7 +83,7 @@ func TestAnswers(t *testing.T) {
 			assert.Equal(f, first, judged.ConversationID)
 			assert.Equal(f, []string{"/imdp.answer/pin"}, f.get(third).Withheld)
 
-			turns, err := f.Turns(f.Context(), f.caller, second)
+			turns, err := f.TurnWithAnswers(f.Context(), f.caller, first)
 			require.NoError(f, err)
 			require.Len(f, turns, 3)
 			assert.Equal(f, second, turns[0].Question.AnsweredBy)
@@ -189,7 +190,7 @@ func TestWhoMayContinue(t *testing.T) {
 			f.refusal(answerTo(child, `{"account": 1}`), protocol.CodeNotFound)
 			f.becomeAgent("z")
 			f.refusal(answerTo(child, `{"account": 1}`), protocol.CodeNotFound)
-			_, err := f.Turns(f.Context(), f.caller, child)
+			_, err := f.TurnWithAnswers(f.Context(), f.caller, child)
 			assert.Equal(f, protocol.CodeNotFound, codeOf(err))
 			// Another sender may use the same ids.
 			f.becomeAgent("y").Terms.Turn = store.Turn{}.Next(parent.Ref.ID(), true)
@@ -225,7 +226,7 @@ func TestWhoMayContinue(t *testing.T) {
 				f.result("b", id, success(`"done"`))
 				next = followUp(id)
 			}
-			assert.Equal(f, protocol.ErrTooManyTurns(), f.refusal(next, protocol.CodeCannotContinue))
+			assert.Equal(f, *protocol.ErrTooManyTurns(), f.refusal(next, protocol.CodeCannotContinue))
 		},
 	})
 }

@@ -131,7 +131,7 @@ func errNoSuchDelegation() error {
 
 // List returns a page of the caller's delegations.
 func (s *Service) List(ctx context.Context, caller Caller, filter store.Filter) (*agentapi.DelegationPage, error) {
-	if caller.Task != nil && filter.Conversation == "" {
+	if caller.Task != nil && filter.Conversation == "" && filter.Session == "" {
 		filter.Parent = caller.Task.Ref
 	}
 	rows, next, err := s.store.Delegations(ctx, filter)

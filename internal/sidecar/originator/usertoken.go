@@ -13,9 +13,17 @@ import (
 func (s *Service) keepUserToken(d *store.Delegation, token protocol.UserToken) {
 	if token != "" {
 		d.Terms.UserTokenSHA256 = protocol.Raw(token).SHA256()
-		d.Terms.UserSubjectSHA256 = protocol.Raw(token.ClaimedSubject()).SHA256()
+		d.Terms.UserSubjectSHA256 = subjectSHA256(token)
 		d.SealedUserToken = s.opts.Governance.Seal(token, d.ID)
 	}
+}
+
+// subjectSHA256 is empty if there is no token.
+func subjectSHA256(token protocol.UserToken) string {
+	if token == "" {
+		return ""
+	}
+	return protocol.Raw(token.ClaimedSubject()).SHA256()
 }
 
 // checkReplicasKeepTokens refuses a delegation with a token while a replica of the first release is running. That

@@ -171,7 +171,13 @@ func (s *Store) DelegationToSend(ctx context.Context, id protocol.ID) (*Delegati
 
 // DelegationByKey briefly reads the delegation that holds an idempotency key. It returns nil if there is none.
 func (s *Store) DelegationByKey(ctx context.Context, key string) (*Delegation, error) {
-	return first(sqldb.Select(s.db.Read(ctx), scanBrief, selectBrief+`WHERE idempotency_key = ?`, key))
+	// Nearly every key is new, and a query for one column takes a fraction of the time even when it finds nothing.
+	var id string
+	found, err := sqldb.Get(s.db.Read(ctx), []any{&id}, `SELECT ref FROM delegations WHERE idempotency_key = ?`, key)
+	if !found || err != nil {
+		return nil, err
+	}
+	return s.DelegationBrief(ctx, protocol.ID(id))
 }
 
 // Overdue briefly reads up to limit open delegations whose deadline has passed. Next is the earliest deadline of any

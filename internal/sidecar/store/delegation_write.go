@@ -87,8 +87,8 @@ func (s *Store) insertChild(tx sqldb.Tx, d *Delegation, admit Admission) (refusa
 func (s *Store) insert(to execer, d *Delegation, admit Admission) (refusal, err error) {
 	const query = `INSERT INTO delegations (ref, originator, delegate, capability_id, parent, idempotency_key,
 			status, waiting_for, created_at, deadline, ended_at, lane, send_at, record_owed, recorder,
-			terms, outcome, withheld, payload, user_token, session, conversation)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`
+			terms, outcome, withheld, payload, user_token, session, session_for, conversation)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`
 	var outcome []byte
 	var recordOwed any
 	if d.Status.Ended() {
@@ -100,12 +100,13 @@ func (s *Store) insert(to execer, d *Delegation, admit Admission) (refusal, err 
 		key = ""
 	}
 	epoch, _ := s.Epoch()
+	session, sessionFor := d.sessionColumns()
 	stored, err := changed(to.Exec(query,
 		string(d.ID), d.Originator, d.Delegate, d.CapabilityID, nullable(string(d.Parent)), nullable(key),
 		string(d.Status), string(d.WaitingFor), millis(d.CreatedAt), millis(d.Deadline), millis(d.EndedAt),
 		cmp.Or(admit.Lane, d.Delegate), millis(d.SendAt), recordOwed, epoch,
 		protocol.Marshal(&d.Terms), outcome, jsonList(d.Withheld), s.payloadOf(d), d.SealedUserToken,
-		nullable(sessionKey(d.Parent, d.Terms.ParentTurn, d.Terms.Session)), nullable(string(d.Terms.ConversationID)),
+		session, sessionFor, nullable(string(d.Terms.ConversationID)),
 	))
 	if !stored {
 		return protocol.Errorf(protocol.CodeUnavailable,

@@ -24,9 +24,11 @@ type Filter struct {
 	Originator   string
 	CapabilityID string
 	Status       protocol.Status
-	// Parent and Conversation apply to delegations only.
+	// Parent, Conversation, Session and SessionFor apply to delegations only.
 	Parent       TaskRef
 	Conversation protocol.ID
+	// Session is a SessionKey. SessionFor, a Terms.ClaimedUser, narrows it to one user.
+	Session, SessionFor string
 	// Before is the cursor that the previous page returned. Zero starts at the newest row.
 	Before int64
 	Limit  int
@@ -56,6 +58,8 @@ func (s *Store) Delegations(ctx context.Context, f Filter) (rows []*Delegation, 
 	var where sqldb.Where
 	where.Equal("delegate", f.Peer)
 	where.Equal("parent", string(f.Parent))
+	where.Equal("session", f.Session)
+	where.Equal("session_for", f.SessionFor)
 	where.Equal("status", string(f.Status))
 	return page(s.db.Read(ctx), "delegations", selectBrief, scanBrief, f, where)
 }
@@ -129,7 +133,7 @@ func chooseIndex(f Filter, where *sqldb.Where) (seq string, from int64) {
 		// This repeats the condition of the index of failures.
 		where.And(`ended_at IS NOT NULL AND status <> 'SUCCESS'`)
 		return "seq", 0
-	case f.Parent != "":
+	case f.Parent != "" || f.Session != "":
 		return "seq", 0
 	}
 	return "seq", f.Before - maxScan

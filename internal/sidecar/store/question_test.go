@@ -21,6 +21,8 @@ func TestQuestions(t *testing.T) {
 			"the sender lets one answer go at a time": oneAnswerAtATime,
 			"the delegate admits one answer":          oneAnswerIsAdmitted,
 			"a question outlasts retention for a day": questionOutlastsRetention,
+			"a question stays as long as its answer":  questionStaysWithItsAnswer,
+			"a session is found by name and user":     sessionsAreFound,
 		} {
 			t.Run(name, func(t *testing.T) { test(&suite{Store: s.Store, t: t}) })
 		}
@@ -128,4 +130,36 @@ func questionOutlastsRetention(s *suite) {
 	require.NoError(s.t, s.CloseQuestion(task.Ref))
 	purge()
 	assert.Nil(s.t, must(s.Task(ctx, task.Ref)))
+}
+
+func questionStaysWithItsAnswer(s *suite) {
+	purge := func() { require.NoError(s.t, s.Purge(s.t.Context(), s.Now().Add(time.Hour), func(Abandoned) {})) }
+	asking := s.asking()
+	answer := s.answerTo(asking)
+	require.NoError(s.t, s.Create(answer, Admission{}))
+	must(s.Accepted(answer.ID))
+	must(s.End(answer, which, false))
+	purge()
+	assert.NotNil(s.t, s.read(asking))
+
+	must(s.CancelQuestion(answer.ID))
+	require.NoError(s.t, s.PostponeCancel(answer.ID, time.Time{}))
+	purge()
+	purge()
+	assert.Nil(s.t, s.read(asking))
+}
+
+func sessionsAreFound(s *suite) {
+	for _, user := range []string{"buyer", "seller"} {
+		d := s.pending()
+		d.Terms.Session = "default"
+		d.Terms.UserID = user
+		require.NoError(s.t, s.Create(d, Admission{}))
+	}
+	for user, want := range map[string]int{"": 2, (&Terms{UserID: "buyer"}).ClaimedUser(): 1} {
+		filter := Filter{Session: SessionKey(nil, "default"), SessionFor: user, Limit: 10}
+		turns, _, err := s.Delegations(s.t.Context(), filter)
+		require.NoError(s.t, err)
+		assert.Len(s.t, turns, want)
+	}
 }

@@ -25,11 +25,26 @@ type expiringTable struct {
 	// toGovernance is what it has yet to send to governance if the column owedColumn is set.
 	toGovernance protocol.MessageType
 	owedColumn   string
+	// isNeeded is the SQL condition for a row that another row still depends on.
+	isNeeded string
 }
 
+// answerIsKept keeps a question for as long as its answer, because an A2A client finds the answer by the question's id.
+const answerIsKept = `answered_by IS NOT NULL
+	AND EXISTS (SELECT 1 FROM delegations AS answer WHERE answer.ref = delegations.answered_by)`
+
 var expiringTables = []expiringTable{
-	{name: "delegations", message: protocol.TypeCancel, toGovernance: protocol.TypeRecord, owedColumn: "record_owed"},
-	{name: "tasks", message: protocol.TypeDelegateResult, toGovernance: protocol.TypeVerify, owedColumn: "verify_owed"},
+	{
+		name: "delegations", message: protocol.TypeCancel, toGovernance: protocol.TypeRecord, owedColumn: "record_owed",
+		isNeeded: answerIsKept,
+	},
+	{
+		name:         "tasks",
+		message:      protocol.TypeDelegateResult,
+		toGovernance: protocol.TypeVerify,
+		owedColumn:   "verify_owed",
+		isNeeded:     `FALSE`,
+	},
 }
 
 // Purge deletes the rows that ended before cutoff, and then the contracts that are no longer used. The cutoff must
@@ -95,6 +110,7 @@ func (s *Store) deleteEnded(t expiringTable, after, last int64, cutoff time.Time
 	// must find the row.
 	query := `DELETE FROM ` + t.name + `
 		WHERE seq > ? AND seq <= ? AND ended_at < ? AND (send_at IS NULL OR deadline < ?) AND question_until IS NULL
+			AND NOT (` + t.isNeeded + `)
 		RETURNING ref, send_at IS NOT NULL, ` + t.owedColumn + ` IS NOT NULL`
 	collect := func(row sqldb.Row) error {
 		var ref string

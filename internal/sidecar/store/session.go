@@ -1,31 +1,37 @@
 package store
 
-import (
-	"cmp"
-	"context"
+import "cmp"
 
-	"imdp/internal/platform/sqldb"
-)
+// SessionKey returns the Filter.Session for a name that the given task uses, or the app if that is nil.
+func SessionKey(parent *Task, name string) string {
+	if parent == nil {
+		return sessionKey("", Turn{}, name)
+	}
+	return sessionKey(parent.Ref, parent.Terms.Turn, name)
+}
 
-// sessionKey is the column by which a session is found, or "" if there is no name. The app has one set of names, and so
-// has each conversation whose tasks make children.
+// sessionKey puts a name in its scope. The app has one set of names, and so has each conversation whose tasks make
+// children.
 func sessionKey(parent TaskRef, parentTurn Turn, name string) string {
-	switch {
-	case name == "":
-		return ""
-	case parent == "":
+	if parent == "" {
 		return "\n" + name
 	}
 	return string(NewTaskRef(parent.Sender(), cmp.Or(parentTurn.ConversationID, parent.ID()))) + "\n" + name
 }
 
-// Session lists the newest delegations, newest first, that belong to a session of the given task, or of the app if that
-// is nil. Of the filter, it uses the peer, the capability and the limit.
-func (s *Store) Session(ctx context.Context, parent *Task, name string, f Filter) ([]*Delegation, error) {
-	key := sessionKey("", Turn{}, name)
-	if parent != nil {
-		key = sessionKey(parent.Ref, parent.Terms.Turn, name)
+// sessionColumns returns the values of `session` and `session_for`.
+func (d *Delegation) sessionColumns() (key, user any) {
+	if d.Terms.Session == "" {
+		return nil, nil
 	}
-	query := selectBrief + `WHERE session = ? AND delegate = ? AND capability_id = ? ORDER BY seq DESC LIMIT ?`
-	return sqldb.Select(s.db.Read(ctx), scanBrief, query, key, f.Peer, f.CapabilityID, f.Limit)
+	return sessionKey(d.Parent, d.Terms.ParentTurn, d.Terms.Session), d.Terms.ClaimedUser()
+}
+
+// ClaimedUser identifies the user that the caller named, by a token or by an id. It is never empty. The two kinds are
+// never equal, and a token has not necessarily been verified.
+func (t *Terms) ClaimedUser() string {
+	if t.UserSubjectSHA256 != "" {
+		return "token " + t.UserSubjectSHA256
+	}
+	return "id " + t.UserID
 }

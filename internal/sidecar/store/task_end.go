@@ -117,7 +117,7 @@ func (s *Store) writeEnding(
 		string(t.Status), failureColumn(t.Failure), flag(t.Answered),
 		millis(s.Now()), millis(t.SendAt), message, causeColumn(e.Cause), flag(t.Answered),
 	}
-	moreSet, moreArgs := e.forNextTurn(outcome.Question, s.Now())
+	moreSet, moreArgs := e.forNextTurn(open, outcome.Question, s.Now())
 	written, err := guard.update(to, t.Ref, set+moreSet, append(args, moreArgs...)...)
 	if !written {
 		return nil, err

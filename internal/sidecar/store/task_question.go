@@ -73,7 +73,7 @@ const closeQuestion = `question_until = NULL, question_schema = NULL`
 
 // forNextTurn returns the assignments, each with a comma before it, by which an ending stores the agent's state and
 // question. Most endings have neither.
-func (e Ending) forNextTurn(question *protocol.Question, now time.Time) (set string, args []any) {
+func (e Ending) forNextTurn(t *Task, question *protocol.Question, now time.Time) (set string, args []any) {
 	if e.ReplacesState {
 		set = `, agent_state = ?`
 		args = append(args, []byte(e.State))
@@ -81,6 +81,9 @@ func (e Ending) forNextTurn(question *protocol.Question, now time.Time) (set str
 	if question != nil {
 		set += `, question_until = ?, question_schema = ?`
 		args = append(args, millis(now.Add(protocol.QuestionLifetime)), []byte(question.Schema))
+	} else if t.Terms.IsAnswer() && t.Attempt == 0 {
+		// The agent never got this answer, and no other can come. It is told so as if its question had expired.
+		set += `, question_until = 0`
 	}
 	return set, args
 }

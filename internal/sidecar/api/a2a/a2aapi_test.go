@@ -1,7 +1,6 @@
 package a2a_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -28,7 +27,7 @@ const (
 originators:
   - app_id: "*"
     may_delegate:
-      - {id: plain, to: "*", capabilities: [echo, echo_form, work, talk, tool, agent], context_types: ["*"]}
+      - {id: plain, to: "*", capabilities: [echo, echo_form, work, talk, questionnaire, tool, agent], context_types: ["*"]}
       - {id: guarded, to: b, capabilities: [echo_guarded], context_types: ["*"], approval: {by: [finance]}}
       - {id: no-answers, to: c, capabilities: [interview], context_types: [input]}
 `
@@ -52,15 +51,19 @@ originators:
 func startMesh(t *testing.T) *meshtest.Mesh {
 	b := meshtest.Offering("b", "echo", "echo_guarded", "echo_forbidden", "work")
 	b.Capabilities += form
-	c := meshtest.Offering("c", "talk", "interview")
-	c.Agent = meshtest.Agent(func(_ context.Context, task *agentapi.Task) *agentapi.Answer { return talker(task) })
 	servers := http.NewServeMux()
 	servers.Handle("/mcp", mcpagent.ToolHandler(t.TempDir(), mcp.StreamableHTTPOptions{Stateless: true}))
 	executor := &a2aagent.Executor{Dir: t.TempDir()}
 	servers.Handle("/", executor.Handler(a2aagent.AgentKinds["jsonrpc"], a2aagent.DataAndText...))
 	return meshtest.Start(t, meshtest.Spec{
 		Apps: []meshtest.App{
-			{ID: "a", Config: "limits: {max_body: 1MiB}"}, b, c, {ID: "d", Capabilities: foreign, Agent: servers},
+			{
+				ID:     "a",
+				Config: "limits: {max_body: 1MiB}",
+			},
+			b,
+			talkerApp(),
+			{ID: "d", Capabilities: foreign, Agent: servers},
 		},
 		Policy:   policy,
 		Approver: true,
@@ -91,6 +94,9 @@ func TestOfficialA2AClient(t *testing.T) {
 	m.Run(t, "cards", checkCards)
 	m.Run(t, "the wire", checkWire)
 	m.Run(t, "the guide", checkGuide)
+	m.Run(t, "a messageId from elsewhere", checkMessageIDElsewhere)
+	m.Run(t, "a long conversation", checkLongConversation)
+	m.Run(t, "the limit of output", checkOutputLimit)
 	m.Run(t, "a shutdown", checkShutdown)
 }
 
@@ -303,8 +309,8 @@ func checkQuestions(t *testing.T, m *meshtest.Mesh, binding string) {
 	assert.Equal(t, "Which account?", said(task.Status))
 	assert.Contains(t, encoded(t, task.Status.Message.Parts[1].Data()), `"required":["account"]`)
 
-	refusal := talk.refuses(answerTo(task, data(`{"account":"x"}`)), a2a.ErrInvalidParams, "account")
-	assert.Contains(t, encoded(t, refusal.TypedDetails), `"field":"/answer/account"`)
+	details := talk.refuses(answerTo(task, data(`{"account":"x"}`)), a2a.ErrInvalidParams, "account")
+	assert.Contains(t, details, `"field":"/answer/account"`)
 	elsewhere := answerTo(task, data(`{"account":1}`))
 	elsewhere.Message.ContextID = "another"
 	talk.refuses(elsewhere, a2a.ErrInvalidParams, "contextId")

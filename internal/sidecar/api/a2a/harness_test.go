@@ -2,9 +2,11 @@ package a2a_test
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"iter"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
@@ -88,14 +90,15 @@ func (c *client) begin(request *a2a.SendMessageRequest) *a2a.Task {
 	return result.(*a2a.Task)
 }
 
-// refuses requires that the message gets the wanted error, and returns it.
-func (c *client) refuses(request *a2a.SendMessageRequest, want error, words string) (refusal *a2a.Error) {
+// refuses requires that the message gets the wanted error, and returns its details as JSON.
+func (c *client) refuses(request *a2a.SendMessageRequest, want error, words string) string {
 	c.t.Helper()
 	_, err := c.SendMessage(c.t.Context(), request)
 	require.ErrorIs(c.t, err, want)
 	require.ErrorContains(c.t, err, words)
+	var refusal *a2a.Error
 	require.ErrorAs(c.t, err, &refusal)
-	return refusal
+	return encoded(c.t, refusal.TypedDetails)
 }
 
 func (c *client) get(id a2a.TaskID) *a2a.Task {
@@ -178,6 +181,12 @@ func resultOf(t *testing.T, task *a2a.Task) string {
 	return cmp.Or(part.Text(), encoded(t, part.Data()))
 }
 
+func talkerApp() meshtest.App {
+	c := meshtest.Offering("c", "talk", "interview", "questionnaire")
+	c.Agent = meshtest.Agent(func(_ context.Context, task *agentapi.Task) *agentapi.Answer { return talker(task) })
+	return c
+}
+
 // talker is an agent that answers by its `input`. For "ask" it asks for an account, and gives the answer as its result.
 // For anything else it gives the number of such turns in the conversation.
 func talker(task *agentapi.Task) *agentapi.Answer {
@@ -186,6 +195,10 @@ func talker(task *agentapi.Task) *agentapi.Answer {
 		return &agentapi.Answer{Data: answer}
 	} else if answer != nil || string(task.Context) == `{"input":"ask"}` {
 		return agentapi.Ask(protocol.Question{Message: "Which account?", Schema: protocol.Raw(schema)}, nil)
+	}
+	if string(task.Context) == `{"input":"ask at length"}` {
+		long := `{"description":"` + strings.Repeat("x", 63<<10) + `",` + schema[1:]
+		return agentapi.Ask(protocol.Question{Message: "Which account?", Schema: protocol.Raw(long)}, nil)
 	}
 	var turns int
 	_ = protocol.Unmarshal(task.State, &turns)

@@ -108,7 +108,7 @@ func (c *call) list(ctx context.Context, request *sdk.ListTasksRequest) (*sdk.Li
 // readWindow returns the turns of a window, and the cursor of the next one. A context is a single window.
 func (c *call) readWindow(ctx context.Context, contextID string, window int64) ([]agentapi.Summary, string, error) {
 	if contextID != "" {
-		turns, err := c.turnsOfContext(ctx, contextID)
+		turns, err := c.turnsOfContext(ctx, contextID, true)
 		return turns, "", err
 	}
 	filter := store.Filter{Peer: c.delegate, CapabilityID: c.capabilityID, Before: window, Limit: windowSize}

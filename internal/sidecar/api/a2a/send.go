@@ -39,10 +39,24 @@ func (c *call) send(ctx context.Context, request *sdk.SendMessageRequest) (*task
 		return nil, err
 	}
 	d, err := c.originator.Create(ctx, c.caller, sub)
+	if err == nil {
+		err = checkSamePlace(request.Message, &d.Summary)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return c.taskOf(ctx, d)
+}
+
+// checkSamePlace refuses a message whose messageId has made a turn in another task or context. Otherwise a client that
+// numbers the messages of each conversation from 1 would be given the result of another conversation.
+func checkSamePlace(message *sdk.Message, turn *agentapi.Summary) error {
+	if message.TaskID == sdk.TaskID(turn.AnswerFor) &&
+		(message.ContextID == "" || message.ContextID == contextID(turn)) {
+		return nil
+	}
+	return protocol.Errorf(protocol.CodeDelegationConflict,
+		"this messageId was used in another task or context; give each message an id of its own")
 }
 
 func (c *call) checkMessage(request *sdk.SendMessageRequest) error {
@@ -64,14 +78,19 @@ func (c *call) checkMessage(request *sdk.SendMessageRequest) error {
 	return nil
 }
 
+// request returns the agent and the user that the call names.
+func (c *call) request() agentapi.Request {
+	return agentapi.Request{
+		Delegate:     c.delegate,
+		CapabilityID: c.capabilityID,
+		UserID:       c.options.UserID,
+		UserToken:    cmp.Or(c.options.UserToken, protocol.UserToken(c.header.Get(agentapi.HeaderUserToken))),
+	}
+}
+
 func (c *call) newSubmission(message *sdk.Message) (*originator.Submission, error) {
 	sub := &originator.Submission{
-		Request: agentapi.Request{
-			Delegate:     c.delegate,
-			CapabilityID: c.capabilityID,
-			UserID:       c.options.UserID,
-			UserToken:    cmp.Or(c.options.UserToken, protocol.UserToken(c.header.Get(agentapi.HeaderUserToken))),
-		},
+		Request: c.request(),
 		// A client may send one message to several agents.
 		IdempotencyKey: "a2a " + c.delegate + " " + c.capabilityID + " " + message.ID,
 		Traceparent:    c.header.Get("Traceparent"),
@@ -96,11 +115,11 @@ func (c *call) addWork(ctx context.Context, sub *originator.Submission, message 
 	if sub.Context, err = c.contextFrom(ctx, given); err != nil || message.ContextID == "" {
 		return err
 	}
-	turns, err := c.turnsOfContext(ctx, message.ContextID)
+	turns, err := c.turnsOfContext(ctx, message.ContextID, false)
 	if err != nil {
 		return err
 	}
-	err = c.continueNewest(ctx, sub, turns, reachedAgent)
+	err = c.continueNewest(ctx, sub, message, turns, reachedAgent)
 	if sub.Continues == "" {
 		sub.Session = message.ContextID
 	}
@@ -123,7 +142,7 @@ func (c *call) addAnswer(ctx context.Context, sub *originator.Submission, messag
 	if message.ContextID != "" && message.ContextID != contextID(&turns[0]) {
 		return protocol.Invalid("/message/contextId", "is not that of the task")
 	}
-	if err := c.continueNewest(ctx, sub, turns, (*agentapi.Summary).Asks); err != nil {
+	if err := c.continueNewest(ctx, sub, message, turns, (*agentapi.Summary).Asks); err != nil {
 		return err
 	}
 	asker := findTurn(turns, sub.Continues)
@@ -139,12 +158,13 @@ func (c *call) addAnswer(ctx context.Context, sub *originator.Submission, messag
 // did the first time, so that it is the same request. The turns must have been read before this call: then a
 // simultaneous repeat is either found here, or has not changed them.
 func (c *call) continueNewest(
-	ctx context.Context, sub *originator.Submission, turns []agentapi.Summary, suits func(*agentapi.Summary) bool,
+	ctx context.Context, sub *originator.Submission, message *sdk.Message, turns []agentapi.Summary,
+	suits func(*agentapi.Summary) bool,
 ) error {
 	earlier, err := c.originator.ByIdempotencyKey(ctx, c.caller, sub.IdempotencyKey)
 	if earlier != nil {
 		sub.Continues = earlier.Continues
-		return nil
+		return checkSamePlace(message, earlier)
 	}
 	for _, turn := range slices.Backward(turns) {
 		if suits(&turn) {

@@ -10,6 +10,7 @@ import (
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
+	"imdp/internal/sidecar/originator"
 )
 
 // longestWait is longer than any delegation that needs no approval can take.
@@ -95,16 +96,9 @@ func findTurn(turns []agentapi.Summary, id protocol.ID) *agentapi.Summary {
 	return nil
 }
 
-// conversation returns the turns of the conversation that has the given delegation, oldest first. There are none
-// unless it is the caller's, and with this agent.
-func (c *call) conversation(ctx context.Context, id protocol.ID) ([]agentapi.Summary, error) {
-	turns, err := c.originator.Turns(ctx, c.caller, id)
-	if isNotFound(err) {
-		return nil, nil
-	}
-	return slices.DeleteFunc(turns, func(turn agentapi.Summary) bool {
-		return turn.Delegate != c.delegate || turn.CapabilityID != c.capabilityID
-	}), err
+// isElsewhere reports whether a turn was sent to another agent.
+func (c *call) isElsewhere(turn *agentapi.Summary) bool {
+	return turn.Delegate != c.delegate || turn.CapabilityID != c.capabilityID
 }
 
 // turnsOfTask returns at least one turn, oldest first.
@@ -112,24 +106,25 @@ func (c *call) turnsOfTask(ctx context.Context, id sdk.TaskID) ([]agentapi.Summa
 	if id == "" {
 		return nil, protocol.Invalid("/id", "is required")
 	}
-	turns, err := c.conversation(ctx, protocol.ID(id))
-	turns = slices.DeleteFunc(turns, func(turn agentapi.Summary) bool { return taskID(&turn) != id })
-	if err == nil && len(turns) == 0 {
+	turns, err := c.originator.TurnWithAnswers(ctx, c.caller, protocol.ID(id))
+	if isNotFound(err) || err == nil && (c.isElsewhere(&turns[0]) || taskID(&turns[0]) != id) {
 		return nil, errNoSuchTask()
 	}
 	return turns, err
 }
 
 // turnsOfContext returns the turns that have a contextId, oldest first. The id is either that of a conversation, or a
-// name that the client chose.
-func (c *call) turnsOfContext(ctx context.Context, id string) ([]agentapi.Summary, error) {
-	named, err := c.originator.TurnsOfSession(ctx, c.caller, c.delegate, c.capabilityID, id)
+// name that the client chose. Each user has names of their own, so a name covers only the request's user, unless
+// ofAnyUser is set.
+func (c *call) turnsOfContext(ctx context.Context, id string, ofAnyUser bool) ([]agentapi.Summary, error) {
+	like := &originator.Submission{Request: c.request(), Session: id}
+	named, err := c.originator.TurnsOfSession(ctx, c.caller, like, ofAnyUser)
 	if err != nil {
 		return nil, err
 	}
-	turns, err := c.conversation(ctx, protocol.ID(id))
+	turns, err := c.originator.TurnsOfConversation(ctx, c.caller, protocol.ID(id))
 	turns = slices.DeleteFunc(turns, func(turn agentapi.Summary) bool {
-		return turn.Session != "" || contextID(&turn) != id
+		return c.isElsewhere(&turn) || turn.Session != "" || contextID(&turn) != id
 	})
 	turns = append(turns, named...)
 	slices.SortStableFunc(turns, func(a, b agentapi.Summary) int { return a.CreatedAt.Compare(b.CreatedAt) })

@@ -123,6 +123,7 @@ func (c *call) sendMessage(ctx context.Context, request []byte) (*http.Response,
 // readResponse takes in a response that is one JSON value or a stream of them, and closes it.
 func (c *call) readResponse(ctx context.Context, response *http.Response) error {
 	defer response.Body.Close()
+	defer c.task.streamed.dropHeld()
 	if response.StatusCode/100 != 2 {
 		return statusError(response)
 	}

@@ -60,8 +60,9 @@ type object struct {
 	Artifacts protocol.Raw `json:"artifacts"`
 	History   protocol.Raw `json:"history"`
 	// These are an artifact update's.
-	Artifact *wireArtifact `json:"artifact"`
-	Append   bool          `json:"append"`
+	Artifact  *wireArtifact `json:"artifact"`
+	Append    bool          `json:"append"`
+	LastChunk bool          `json:"lastChunk"`
 
 	AsMessage message `json:",embed"`
 }

@@ -62,7 +62,11 @@ func (t *task) apply(o *object, replySize int) error {
 	switch {
 	case o.Artifact != nil:
 		t.id = cmp.Or(t.id, o.TaskID)
-		return t.addArtifact(o.Artifact, o.Append)
+		err := t.addArtifact(o.Artifact, o.Append)
+		if err == nil && !o.Append {
+			t.streamed.replaced(o.Artifact.ID, t.artifactByID[o.Artifact.ID], o.LastChunk)
+		}
+		return err
 	case o.Status != nil || o.Artifacts != nil || o.ID != "" && o.AsMessage.parts() == nil:
 		t.id = cmp.Or(t.id, o.TaskID, o.ID)
 		return t.applyStatus(o)
@@ -160,7 +164,7 @@ func (t *task) addArtifact(given *wireArtifact, appended bool) error {
 	var onAppend func(*part)
 	if appended {
 		t.streamed.beforeAppend(given.ID, artifact)
-		onAppend = func(p *part) { t.streamed.add(given.ID, p) }
+		onAppend = func(p *part) { t.streamed.appended(given.ID, p) }
 	} else {
 		*artifact = partList{}
 	}

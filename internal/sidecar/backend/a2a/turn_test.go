@@ -59,6 +59,26 @@ func TestArtifactsFromBeforeAQuestionAreInTheResult(t *testing.T) {
 	assert.Equal(t, `"done"`, string(answer.Data))
 }
 
+func TestArtifactsFromBeforeAQuestionDoNotRepeatTheOutput(t *testing.T) {
+	_, run := script(t,
+		stream(events(working, chunk(`{"text":"do"}`, false), asking)),
+		stream(events(chunk(`{"text":"ne"}`, true), completed)),
+		result(`{"id":"t","status":{"state":"TASK_STATE_COMPLETED"},`+
+			`"artifacts":[{"artifactId":"a","parts":[{"text":"done"}]}]}`))
+	runner := backendtest.Open(t, run)
+	asked, err := backendtest.Try(t, runner, `{}`)
+	require.NoError(t, err)
+	var output string
+	attempt := backendtest.AttemptOf(a2aagent.Answering(`1`))
+	attempt.Task.Continues = "del-1"
+	attempt.Task.State = asked.State
+	attempt.Output = func(text string) { output += text }
+	answer, err := runner.Run(t.Context(), attempt)
+	require.NoError(t, err)
+	assert.Equal(t, `"done"`, string(answer.Data))
+	assert.Equal(t, "ne", output)
+}
+
 func TestAnAnswerFailsIfTheAgentHasLostItsTask(t *testing.T) {
 	answer := askAndAnswer(t, result(asking), rpcError(-32001, "no such task"))
 	assert.Contains(t, answer.Error.Message, "no longer knows the task that asked")
@@ -71,7 +91,6 @@ func TestAppendedArtifactsBecomeOutput(t *testing.T) {
 	one, two := chunk(`{"text":"one "}`, false), chunk(thought+`,{"text":"two "},{"data":1}`, true)
 	for name, c := range map[string]struct{ events, want string }{
 		"appended":      {events(working, one, two, chunk(`{"text":"\u00e9"}`, true), completed), "one |two |é"},
-		"whole":         {events(working, one, completed), ""},
 		"broken stream": {events(working, one, two), "one |two |three"},
 	} {
 		_, run := script(t, stream(c.events), result(polled))
