@@ -10,7 +10,7 @@ import (
 const largeCommit = 2 << 20
 
 // checkpoints takes the checkpoint of a large commit out of its writers' wait. When the log is full, SQLite copies it
-// into the database before COMMIT returns. That writes and flushes a large payload again, although it is already durable.
+// into the database before COMMIT returns. That writes and flushes a payload that is already durable.
 type checkpoints struct {
 	// conn is the writer's connection.
 	conn    *sql.Conn
