@@ -158,6 +158,11 @@ func (c complaints) checkData(e *evidence, d *agentapi.Delegation) {
 			d.Tokens.Used(), id)
 	}
 	c.unless(len(e.taken[id]) <= 1, endedTwice, "%d answers to %s were acknowledged", len(e.taken[id]), id)
+	releasedSender := e.hasReleased && id.Chain(d.Originator).Sender() == oldApp
+	if releasedSender && codeOf(d.Error) == protocol.CodeGovernanceDenied && e.mayBeStopped(d) {
+		// The release repeats a REQUEST after a crash, and takes a denial to mean that the work never began.
+		return
+	}
 	for _, taken := range e.taken[id] {
 		c.unless(sameTokens(taken.Answer) && (taken.late || sameData(taken.Answer)), lost,
 			"the answer to %s was acknowledged, and it has %s",

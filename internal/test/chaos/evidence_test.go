@@ -18,7 +18,9 @@ import (
 // evidence is all that the checker sees. It comes from the public APIs and the logs, never from the tables.
 type evidence struct {
 	witnessed
-	jobs        []job
+	jobs []job
+	// hasReleased says that oldApp ran the released binary.
+	hasReleased bool
 	delegations map[protocol.ID]*agentapi.Delegation
 	tasks       map[protocol.ID]agentapi.TaskSummary
 	// loggedEnds counts the log lines, of all replicas and restarts, that announce an end.
@@ -48,6 +50,7 @@ func codeOf(err *protocol.Error) protocol.Code { return (&protocol.Outcome{Error
 func (w *world) gather(jobs []job) *evidence {
 	e := &evidence{
 		jobs:        jobs,
+		hasReleased: w.released != "",
 		owed:        w.waitUntilIdle(),
 		delegations: map[protocol.ID]*agentapi.Delegation{},
 		tasks:       map[protocol.ID]agentapi.TaskSummary{},
