@@ -1,6 +1,10 @@
 package store
 
-import "cmp"
+import (
+	"cmp"
+
+	"imdp/internal/protocol"
+)
 
 // SessionKey returns the Filter.Session for a name that the given task uses, or the app if that is nil.
 func SessionKey(parent *Task, name string) string {
@@ -33,5 +37,5 @@ func (t *Terms) ClaimedUser() string {
 	if t.UserSubjectSHA256 != "" {
 		return "token " + t.UserSubjectSHA256
 	}
-	return "id " + t.UserID
+	return "id " + protocol.Raw(t.UserID).SHA256()
 }
