@@ -61,7 +61,10 @@ func (s *Service) TurnWithAnswers(ctx context.Context, caller Caller, id protoco
 			return nil, err
 		}
 		for _, d := range rows {
-			if d.Terms.AnswerFor == id && caller.maySee(d) {
+			if d.ID == id {
+				// This copy is as new as the answers, so its question agrees with them.
+				first = d
+			} else if d.Terms.AnswerFor == id && caller.maySee(d) {
 				turns = append(turns, s.summary(d))
 			}
 			filter.Before = d.Seq
