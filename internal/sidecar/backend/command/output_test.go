@@ -30,7 +30,8 @@ func TestLinesOfOutputAreTakenOutOfTheAnswer(t *testing.T) {
 }
 
 func TestABadLineOfOutputIsAnError(t *testing.T) {
-	for _, value := range []string{`1`, `"a", "data": 1`, "\"\xc3\"", `"a "quote""`, `"` + strings.Repeat("x", maxOutputLine) + `"`} {
+	tooLong := `"` + strings.Repeat("x", maxOutputLine) + `"`
+	for _, value := range []string{`1`, `"a", "data": 1`, "\"\xc3\"", `"a "quote""`, tooLong} {
 		_, _, err := filter(strings.NewReader(`{"imdp_output": ` + value + "}\n"))
 		assert.ErrorIs(t, err, errOutputLine)
 	}
