@@ -14,6 +14,7 @@ import (
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
 	"imdp/internal/platform/memory"
+	"imdp/internal/platform/timerslack"
 	"imdp/internal/sidecar"
 )
 
@@ -60,6 +61,7 @@ func supervise(ctx context.Context, start func() (launch.Set, error)) error {
 		return err
 	}
 	defer memory.ReleaseWhenIdle()()
+	timerslack.Relax()
 	for {
 		select {
 		case <-hangups:

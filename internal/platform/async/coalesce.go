@@ -8,8 +8,9 @@ import (
 	"time"
 )
 
-// maxBatchWait is the longest that a batch waits for the one before it, so a call that hangs delays no others.
-const maxBatchWait = 20 * time.Millisecond
+// maxBatchWait is the longest that a batch waits for the one before it. So a slow link has several batches in flight,
+// and a call that hangs delays no others.
+const maxBatchWait = 2 * time.Millisecond
 
 // Coalescer collects the items that arrive during one round trip, and sends them together in the next. When it
 // is idle it sends an item at once, so it adds latency only under load. Its zero value is ready to use.

@@ -176,6 +176,8 @@ func (w *world) restart() {
 }
 
 func (w *world) sleep(d time.Duration) {
+	// This tells the race detector that the test's reads so far come before what the timers will do.
+	w.set(func() {})
 	time.Sleep(d)
 	synctest.Wait()
 }

@@ -19,6 +19,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"imdp/internal/platform/timerslack"
 )
 
 // Name is the first argument of a supervisor, by which the binary knows that it is one.
@@ -55,6 +57,7 @@ func init() {
 // supervise is the life of a supervisor process. Its standard input is the connection to the sidecar.
 func supervise() {
 	adoptOrphans()
+	timerslack.Reset()
 	killOnDeath, err := newKillSwitch()
 	if err != nil {
 		return
