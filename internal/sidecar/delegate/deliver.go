@@ -3,6 +3,7 @@ package delegate
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"imdp/internal/platform/outbox"
 	"imdp/internal/platform/signedhttp"
@@ -33,6 +34,53 @@ func (s *Service) encodeResult(
 		message = result.Encode()
 	}
 	return result.Outcome, message
+}
+
+// delivery is the way that a result will take once it is committed: as the answer to its DELEGATE if reply is set, and
+// otherwise to the callback.
+type delivery struct {
+	reply *reply
+	slot  *outbox.Slot
+	size  int
+	// sendAt is the due time to store with the result.
+	sendAt time.Time
+}
+
+// prepareDelivery chooses the way for the result of a task that is about to end. The caller must then call
+// startDelivery or release.
+func (s *Service) prepareDelivery(ref store.TaskRef, answered bool, result *protocol.Result) (way delivery) {
+	if result != nil {
+		way.size = len(result.Data)
+	}
+	waiting, reported := s.takeReply(ref)
+	if waiting != nil && answered && way.size <= maxReply && !reported {
+		way.reply = waiting
+		way.sendAt = s.store.Now().Add(confirmWait)
+		return way
+	}
+	waiting.give(nil)
+	way.slot = s.pump.Reserve(ref.Sender(), way.size)
+	way.sendAt = s.pump.SendAt(way.slot)
+	return way
+}
+
+func (way delivery) release() {
+	way.slot.Release()
+	way.reply.give(nil)
+}
+
+// startDelivery sends the result of a task whose end is committed.
+func (s *Service) startDelivery(way delivery, ended *store.Task) {
+	if way.reply != nil {
+		if ended.HasOutput {
+			// The output must arrive first, and deliver sees to that.
+			way.reply.give(nil)
+		} else if way.reply.give(ended.Payload) {
+			return
+		}
+		way.slot = s.pump.Reserve(ended.Ref.Sender(), way.size)
+	}
+	s.pump.Go(way.slot, func(ctx context.Context) error { return s.deliver(ctx, ended) })
 }
 
 // resend tries to deliver a result that the pump found due.

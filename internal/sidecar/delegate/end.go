@@ -8,7 +8,6 @@ import (
 
 	"imdp/internal/capability/manifest"
 	"imdp/internal/client/agentapi"
-	"imdp/internal/platform/outbox"
 	"imdp/internal/platform/telemetry"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
@@ -118,18 +117,8 @@ func withKnownUsage(t *store.Task, outcome protocol.Outcome) protocol.Outcome {
 // end ends a task if the ending's guard holds. It then stops the agent and the task's children, and sends the result.
 // It returns the ended task, or nil. The caller leaves out the ending's SendAt and Seal.
 func (s *Service) end(t *store.Task, ending store.Ending, outcome protocol.Outcome) (*store.Task, error) {
-	size := 0
-	if outcome.Result != nil {
-		size = len(outcome.Result.Data)
-	}
-	var slot *outbox.Slot
-	waiting := s.replyFor(t.Ref, ending.Answered, size)
-	if waiting != nil {
-		ending.SendAt = s.store.Now().Add(confirmWait)
-	} else {
-		slot = s.pump.Reserve(t.Ref.Sender(), size)
-		ending.SendAt = s.pump.SendAt(slot)
-	}
+	way := s.prepareDelivery(t.Ref, ending.Answered, outcome.Result)
+	ending.SendAt = way.sendAt
 	ending.Seal = func(children []protocol.SubDelegation) (protocol.Outcome, []byte) {
 		return s.encodeResult(t, outcome, children)
 	}
@@ -140,22 +129,12 @@ func (s *Service) end(t *store.Task, ending store.Ending, outcome protocol.Outco
 	}
 	ended, children, err := s.endWithOutput(t, ending, &outcome)
 	if ended == nil {
-		slot.Release()
-		waiting.give(nil)
+		way.release()
 		return nil, err
 	}
 	// This comes first, so that no DELEGATE of a cancelled child leaves after the end is announced.
 	s.opts.ChildrenCancelled(children)
-	if ended.HasOutput {
-		// The output must arrive first, so the result goes through deliver.
-		waiting.give(nil)
-	}
-	if ended.HasOutput || !waiting.give(ended.Payload) {
-		if waiting != nil {
-			slot = s.pump.Reserve(t.Ref.Sender(), size)
-		}
-		s.pump.Go(slot, func(ctx context.Context) error { return s.deliver(ctx, ended) })
-	}
+	s.startDelivery(way, ended)
 	s.abort(t.Ref)
 	if metered {
 		s.opts.MeteredTaskEnded(t.Ref)

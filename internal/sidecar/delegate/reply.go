@@ -90,17 +90,6 @@ func (s *Service) takeReply(ref store.TaskRef) (waiting *reply, reported bool) {
 	return waiting, r.reported
 }
 
-// replyFor returns the answer that is to carry the result of a task which is about to end, or nil. The caller must
-// call give on it.
-func (s *Service) replyFor(ref store.TaskRef, answered bool, size int) *reply {
-	waiting, reported := s.takeReply(ref)
-	if answered && size <= maxReply && !reported {
-		return waiting
-	}
-	waiting.give(nil)
-	return nil
-}
-
 // confirmResults takes a sender's word that it has stored results which were the answers to its DELEGATEs.
 func (s *Service) confirmResults(sender string, ids []protocol.ID) {
 	for _, id := range ids[:min(len(ids), protocol.MaxStoredResults)] {
