@@ -51,7 +51,7 @@ func (manual *agentManual) run(script string) string {
 
 // differsEachRun matches the members whose values an example cannot predict.
 var differsEachRun = regexp.MustCompile(
-	`"(delegation_id|created_at|deadline|ended_at|duration_ms|url|mcp_url|token)": ?("[^"]*"|\d+)`)
+	`"(delegation_id|conversation_id|created_at|deadline|ended_at|duration_ms|url|mcp_url|token)": ?("[^"]*"|\d+)`)
 
 func (manual *agentManual) shows(text, got string) {
 	manual.t.Helper()
