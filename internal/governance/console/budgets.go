@@ -81,7 +81,7 @@ func (a account) fullness() percent {
 }
 
 func (c *Console) budgets(v *visit) (any, error) {
-	p, err := c.period(v)
+	p, err := v.period()
 	if err != nil {
 		return nil, err
 	}

@@ -42,10 +42,10 @@ func (c *Console) usageToExport(r *http.Request) (ledger.Usage, error) {
 	if err != nil {
 		return ledger.Usage{}, err
 	}
-	p, err := c.period(v)
+	p, err := v.period()
 	if err != nil {
 		return ledger.Usage{}, err
 	}
-	filter := ledger.Filter{Originator: v.Query.Get("originator"), Since: p.wanted, Until: p.Until}
+	filter := ledger.Filter{Originator: v.Query.Get("originator"), Since: p.Since, Until: p.Until}
 	return c.opts.Ledger.WholeUsage(v.ctx, cmp.Or(ledger.Dimension(v.Query.Get("by")), ledger.ByOriginator), filter)
 }

@@ -58,7 +58,7 @@ type graphView struct {
 }
 
 func (c *Console) graph(v *visit) (any, error) {
-	p, err := c.period(v)
+	p, err := v.period()
 	if err != nil {
 		return nil, err
 	}

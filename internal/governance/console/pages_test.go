@@ -251,7 +251,7 @@ func TestALargeGraphFoldsItsQuietestApps(t *testing.T) {
 	})
 }
 
-func TestAPeriodWithTooManyRoutesSaysWhereItStops(t *testing.T) {
+func TestAPeriodWithVeryManyRoutesIsSummedWhole(t *testing.T) {
 	onEach(t, func(t *testing.T, s *site) {
 		s.ask(request("a", "one", "b", "work", ""))
 		// 7,000 capabilities in each of the three hours before.
@@ -261,11 +261,7 @@ func TestAPeriodWithTooManyRoutesSaysWhereItStops(t *testing.T) {
 				reserved, reported, assumed)
 			SELECT user_hash, hour - 3600000 * (1 + i % 3), originator, delegate, 'c' || i, sender,
 				1, 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0 FROM usage, n`)
-		page := s.page("graph")
-		assert.Contains(t, textOf(page), "2027-03-01 07:00 to 2027-03-01 10:00 · Earlier The period is cut short")
-		assert.Contains(t, textOf(page), "a → b First 14,001 ")
-		assert.Equal(t, []string{"a → b First 7,000 0 0 7,000"}, s.rows(find(`href="([^"]*)">Earlier`, page)[0]))
-		assert.Equal(t, []string{"one"}, ids(s.page("?delegate=b")), "a search does without usage")
+		assert.Contains(t, textOf(s.page("graph")), "a → b First 21,001 ")
 	})
 }
 

@@ -23,10 +23,6 @@ var periodSizes = map[string]periodSize{
 // period is the whole hours that a page sums up.
 type period struct {
 	Since, Until time.Time
-	// Cut is set if Since is later than was asked for, because the mesh has too many routes to sum quickly.
-	Cut bool
-	// wanted is the Since that was asked for.
-	wanted time.Time
 	// Earlier is the address of the period before.
 	Earlier string
 	periodSize
@@ -38,7 +34,7 @@ func (period) Names() []string { return periodNames }
 func (p period) filter() ledger.Filter { return ledger.Filter{Since: p.Since, Until: p.Until} }
 
 // period reads the period from the query. It ends with the current hour, or with the hour before ?until.
-func (c *Console) period(v *visit) (period, error) {
+func (v *visit) period() (period, error) {
 	name, fault := api.QueryChoice(v.Query, "period", periodNames...)
 	if fault != nil {
 		return period{}, fault
@@ -49,14 +45,11 @@ func (c *Console) period(v *visit) (period, error) {
 		last = v.until.Add(-time.Millisecond)
 	}
 	until := last.Truncate(time.Hour).Add(time.Hour)
-	wanted := last.Truncate(size.step).Add(size.step - size.length)
-	since, err := c.opts.Ledger.Reach(v.ctx, wanted, until)
+	since := last.Truncate(size.step).Add(size.step - size.length)
 	return period{
 		Since:      since.UTC(),
 		Until:      until.UTC(),
-		Cut:        since.After(wanted),
 		Earlier:    v.With("until", since.UTC().Format(formTime)),
-		wanted:     wanted.UTC(),
 		periodSize: size,
-	}, err
+	}, nil
 }

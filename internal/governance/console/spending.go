@@ -21,7 +21,7 @@ const (
 	// maxLabelCards is the most labels that are summed without being asked for.
 	maxLabelCards = 2
 	// maxQuickDelegations is the most delegations in a period that are summed by user without being asked for. Each
-	// can have a row of its own there, whereas the rows of the other dimensions are bounded by Store.Reach.
+	// can have a row of its own there, whereas the other dimensions have one for each route and hour.
 	maxQuickDelegations = 50_000
 )
 

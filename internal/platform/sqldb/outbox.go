@@ -8,6 +8,9 @@ import (
 // Outbox is the rows of one table that have a message to send. They are grouped in lanes, one for each recipient.
 // The table has the columns seq, ref, lane, send_at and payload, and an index on lane and send_at.
 type Outbox struct {
+	// Size is the SQL for the bytes that a try at a row's message loads. It may be changed before the first Claim.
+	Size string
+
 	db    *DB
 	table string
 	// dueAt is the column that says when a row's message is due, and owed is the condition for a row that has one.
@@ -22,7 +25,7 @@ func (db *DB) Outbox(table string) *Outbox {
 // OutboxBy returns a further outbox of a table. It holds the rows for which the SQL condition owed is true, and uses
 // the column dueAt in place of send_at.
 func (db *DB) OutboxBy(table, dueAt, owed string) *Outbox {
-	return &Outbox{db: db, table: table, dueAt: dueAt, owed: owed}
+	return &Outbox{Size: `length(payload)`, db: db, table: table, dueAt: dueAt, owed: owed}
 }
 
 // Lane is a lane that has messages to send, with the time at which the first is due.
@@ -76,7 +79,7 @@ func (o *Outbox) Claim(lane string, limit int, until time.Time) (items []Item, e
 	query := `UPDATE ` + o.table + ` SET ` + o.dueAt + ` = ? WHERE seq IN (
 			SELECT seq FROM ` + o.table + ` WHERE ` + o.owed + ` AND lane = ? AND ` + o.dueAt + ` <= ?
 			ORDER BY ` + o.dueAt + ` LIMIT ?` + o.db.SkipLocked() + `)
-		RETURNING ref, COALESCE(length(payload), 0)`
+		RETURNING ref, COALESCE(` + o.Size + `, 0)`
 	err = o.db.Tx(func(tx Tx) (err error) {
 		items, err = Select(tx, ScanItem, query, until.UnixMilli(), lane, o.Now().UnixMilli(), limit)
 		return err

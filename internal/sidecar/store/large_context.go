@@ -18,6 +18,10 @@ const keptApart = "-"
 // storedContext is the SQL for the context of a delegation that still has one.
 const storedContext = `COALESCE((SELECT context FROM large_contexts l WHERE l.ref = delegations.ref), payload)`
 
+// payloadSize is the SQL for the length of a delegation's payload, wherever that is kept.
+const payloadSize = `COALESCE((SELECT length(context) FROM large_contexts l WHERE l.ref = delegations.ref),
+	length(payload))`
+
 // contextIsUnneeded is the SQL condition for a row of large_contexts that can be deleted.
 const contextIsUnneeded = `NOT EXISTS (SELECT 1 FROM delegations d
 	WHERE d.ref = large_contexts.ref AND (d.ended_at IS NULL OR d.question_until IS NOT NULL))`

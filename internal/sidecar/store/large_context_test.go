@@ -31,6 +31,8 @@ func TestALargeContextIsWrittenOnce(t *testing.T) {
 	purge := func() { require.NoError(t, s.Purge(t.Context(), s.Now().Add(-time.Hour), nil)) }
 
 	d := create()
+	claimed := must(s.Requests.Claim(d.Delegate, 1, s.Now().Add(time.Minute)))
+	assert.Equal(t, []sqldb.Item{{Ref: string(d.ID), Size: int64(len(large))}}, claimed)
 	logSize := func() int64 { return must(os.Stat(s.source + "-wal")).Size() }
 	before := logSize()
 	require.True(t, must(s.Allowed(d.ID)))

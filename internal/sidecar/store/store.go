@@ -59,6 +59,7 @@ func Open(ctx context.Context, opts sqldb.Options) (*Store, error) {
 		wholeTasks: lookup[Task]{db: db, selection: selectWholeTask, scan: scanWholeTask, refOf: refOfTask},
 		briefs:     lookup[Delegation]{db: db, selection: selectBrief, scan: scanBrief, refOf: refOfDelegation},
 	}
+	s.Requests.Size, s.Approvals.Size = payloadSize, payloadSize
 	if s.replica, err = join(db, opts); err != nil {
 		db.Close()
 		return nil, err
