@@ -5,12 +5,12 @@ import (
 	"strconv"
 )
 
-// TypeMeter is the message in which a delegate's sidecar tells governance what it has metered. It is posted to
-// PathMeter, and answered with a Receipt.
-const (
-	TypeMeter MessageType = "METER"
-	PathMeter             = "/aigp/v1/meter"
-)
+// TypeMeter is the message in which a delegate's sidecar tells governance what it has metered. It is answered with a
+// Receipt.
+const TypeMeter MessageType = "METER"
+
+// PathMeter is the route of that message.
+const PathMeter = "/aigp/v1/meter"
 
 // The codes of a model call that gets no answer from a model.
 const (

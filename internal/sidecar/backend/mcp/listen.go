@@ -99,7 +99,10 @@ func (c *streamable) openSideStream() *sideStream {
 
 // readSideStream answers the server's requests until the stream ends, and skips all other events.
 func (c *streamable) readSideStream(ctx context.Context, s *sideStream, response *http.Response) {
-	for event := range httpx.Events(ctx, response.Body, maxSideEvent, nil) {
+	for event, err := range httpx.Events(ctx, response.Body, maxSideEvent, nil) {
+		if err != nil {
+			return
+		}
 		messages, _ := decode([]byte(event.Data))
 		for _, m := range messages {
 			if m.Method == "" || m.ID == nil {
