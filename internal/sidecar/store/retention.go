@@ -11,6 +11,10 @@ import (
 // purgeBatch keeps each deletion short, because other writes wait for it.
 const purgeBatch = 200
 
+// owedTime is added to the retention of a row that owes governance a message. Such a message may wait for a grant to
+// lapse, and the shortest `retention` is less than that.
+const owedTime = protocol.GrantLife + 3*time.Second
+
 // Abandoned is a message that had not been delivered when retention removed its row.
 type Abandoned struct {
 	Kind protocol.MessageType
@@ -110,7 +114,7 @@ func (s *Store) deleteEnded(t expiringTable, after, last int64, cutoff time.Time
 	// must find the row.
 	query := `DELETE FROM ` + t.name + `
 		WHERE seq > ? AND seq <= ? AND ended_at < ? AND (send_at IS NULL OR deadline < ?) AND question_until IS NULL
-			AND NOT (` + t.isNeeded + `)
+			AND (` + t.owedColumn + ` IS NULL OR ended_at < ?) AND NOT (` + t.isNeeded + `)
 		RETURNING ref, send_at IS NOT NULL, ` + t.owedColumn + ` IS NOT NULL`
 	collect := func(row sqldb.Row) error {
 		var ref string
@@ -126,7 +130,8 @@ func (s *Store) deleteEnded(t expiringTable, after, last int64, cutoff time.Time
 	}
 	err = s.db.Tx(func(tx sqldb.Tx) error {
 		lost = nil
-		return tx.Query(collect, query, after, last, millis(cutoff), millis(s.Now()))
+		return tx.Query(collect, query, after, last, millis(cutoff), millis(s.Now()),
+			millis(cutoff.Add(-owedTime)))
 	})
 	return lost, err
 }

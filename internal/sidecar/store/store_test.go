@@ -337,6 +337,8 @@ func retention(s *suite) {
 	purge(old.CreatedAt.Add(-time.Second))
 	assert.NotNil(s.t, s.read(old))
 	purge(s.Now().Add(time.Second))
+	assert.NotNil(s.t, s.read(old), "its RECORD may only have been postponed")
+	purge(s.Now().Add(time.Second + owedTime))
 	assert.Nil(s.t, s.read(old))
 	assert.NotNil(s.t, s.read(open))
 	assert.Equal(s.t, []Abandoned{{protocol.TypeRecord, old.ID}}, lost)

@@ -29,7 +29,7 @@ func owedVerify(s *suite) {
 	})
 	require.NoError(s.t, err)
 	var lost []Abandoned
-	require.NoError(s.t, s.Purge(ctx, s.Now().Add(time.Second), func(a Abandoned) { lost = append(lost, a) }))
+	require.NoError(s.t, s.Purge(ctx, s.Now().Add(time.Second+owedTime), func(a Abandoned) { lost = append(lost, a) }))
 	assert.Equal(s.t, []Abandoned{{protocol.TypeVerify, "granted"}}, lost)
 	assert.Zero(s.t, must(s.Backlog(ctx)).Owed[protocol.TypeVerify].Count)
 }

@@ -97,7 +97,12 @@ func (b *bench) timeContexts() {
 			b.row(name, systems[i].name, mean, mean*mib/float64(size), cpu(0), cpu(1), cpu(len(ours.nodes)))
 		}
 		perMiB = append(perMiB, 1000/results[0].rate()*mib/float64(size))
-		b.atMost("time for a context of "+name+", over that of "+old.name, results[1].rate()/results[0].rate(), 0.5, "×")
+		b.atMost(
+			"time for a context of "+name+", over that of "+old.name,
+			results[1].rate()/results[0].rate(),
+			0.5,
+			"×",
+		)
 	}
 	b.atMost("time per MiB at 10 MiB over that at 1 MiB", perMiB[1]/perMiB[0], 1.15, "×")
 }

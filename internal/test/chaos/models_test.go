@@ -247,8 +247,14 @@ func (w *modelWorld) check() {
 		assert.LessOrEqual(t, charges[id].Tokens, int64(modelReservation), "%s overran its max_tokens", id)
 	}
 	usage := get[ledger.Usage](w.world, w.mesh.Governance, "/v1/usage").Total
-	assert.Equal(t, charged, usage.Metered+usage.Reported+usage.Assumed)
-	assert.Zero(t, usage.Reserved)
+	assert.Equal(t, charged, usage.Metered+usage.Reported+usage.Assumed+usage.Reserved)
+	for id, last := range charges {
+		if last.Settlement == audit.Reserved {
+			// Only an early REQUEST whose sender died before its commit may still hold a reservation.
+			_, err := w.replicas["a"][0].Get(t.Context(), id, 0)
+			assert.Equal(t, protocol.CodeNotFound, codeOf(protocol.AsError(err)), "%s was never settled", id)
+		}
+	}
 	assert.LessOrEqual(t, w.provider.Tokens(), w.budget)
 	assert.NotZero(t, w.denied.Load(), "the budget never ran out")
 	assert.NotZero(t, w.refused.Load(), "no task spent its max_tokens")
