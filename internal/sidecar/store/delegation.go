@@ -98,9 +98,11 @@ type Span struct {
 func (d *Delegation) Chain() protocol.Chain { return d.ID.Chain(d.Originator) }
 
 const (
-	// delegationSize is the SQL for Delegation.Size. Neither database loads a value to find its length.
+	// delegationSize is the SQL for Delegation.Size. Neither database loads a value to find its length, as long as
+	// the argument of length is a bare column.
 	delegationSize = `CASE WHEN ended_at IS NULL THEN 0 ELSE length(outcome) + COALESCE(length(children), 0)
-		+ COALESCE(length(withheld), 0) + COALESCE(length(late), 0) + COALESCE(length(` + resultData + `), 0) END`
+		+ COALESCE(length(withheld), 0) + COALESCE(length(late), 0)
+		+ CASE WHEN question_status IS NULL THEN COALESCE(length(payload), 0) ELSE 0 END END`
 	// resultData leaves out the context that is kept for a question.
 	resultData = `CASE WHEN ended_at IS NOT NULL AND question_status IS NULL THEN payload END`
 
