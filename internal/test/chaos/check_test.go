@@ -145,6 +145,12 @@ func (c complaints) checkData(e *evidence, d *agentapi.Delegation) {
 	if d.LateResult != nil {
 		result = d.LateResult.Result
 	}
+	c.unless(len(e.taken[id]) <= 1, endedTwice, "%d answers to %s were acknowledged", len(e.taken[id]), id)
+	if e.hasReleased && id.Chain(d.Originator).Sender() == oldApp && deniedAsSuspended(d) {
+		// The release repeats a REQUEST after a crash, and takes a denial to mean that the work never began. It then
+		// keeps 0 tokens, whatever the result says.
+		return
+	}
 	sameTokens := func(a *agentapi.Answer) bool { return reflect.DeepEqual(a.Tokens, d.Tokens) }
 	sameData := func(a *agentapi.Answer) bool {
 		return sameTokens(a) && (result == nil && a.Data == nil || result != nil && bytes.Equal(a.Data, result.Data))
@@ -157,17 +163,20 @@ func (c complaints) checkData(e *evidence, d *agentapi.Delegation) {
 		c.unless(slices.ContainsFunc(e.answers[id], sameTokens), wrongData, "no agent reported the %d tokens of %s",
 			d.Tokens.Used(), id)
 	}
-	c.unless(len(e.taken[id]) <= 1, endedTwice, "%d answers to %s were acknowledged", len(e.taken[id]), id)
-	releasedSender := e.hasReleased && id.Chain(d.Originator).Sender() == oldApp
-	if releasedSender && codeOf(d.Error) == protocol.CodeGovernanceDenied && e.mayBeStopped(d) {
-		// The release repeats a REQUEST after a crash, and takes a denial to mean that the work never began.
-		return
-	}
 	for _, taken := range e.taken[id] {
 		c.unless(sameTokens(taken.Answer) && (taken.late || sameData(taken.Answer)), lost,
 			"the answer to %s was acknowledged, and it has %s",
 			id, protocol.Marshal(d))
 	}
+}
+
+// deniedAsSuspended reports whether a delegation's end, or its late result, is a denial because of a stop.
+func deniedAsSuspended(d *agentapi.Delegation) bool {
+	denial := d.Error
+	if codeOf(denial) != protocol.CodeGovernanceDenied && d.LateResult != nil {
+		denial = d.LateResult.Error
+	}
+	return denial != nil && denial.ReasonCode == protocol.ReasonSuspended
 }
 
 // checkStarts counts by job and not by id, so a second delegation for the same work counts too.

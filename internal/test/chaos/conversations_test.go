@@ -88,7 +88,9 @@ func (w *conversationWorld) serve(ctx context.Context, task *agentapi.Task) *age
 	if !strings.HasSuffix(task.CapabilityID, "-later") {
 		return w.work(ctx, task)
 	}
+	w.working.Add(1)
 	w.group.Go(func(ctx context.Context) {
+		defer w.working.Add(-1)
 		answer := w.work(ctx, task)
 		persist(w.world, "b", task.Sidecar.Token, func(c *localclient.Client) (*agentapi.ResultReceipt, error) {
 			return c.Result(ctx, answer)
