@@ -154,7 +154,11 @@ func (n *narrator) answer(s observation) {
 		n.step(0, s.from == runbook, short(s.from)+" ⇄ "+short(s.to), "VERIFY",
 			"was this really allowed? "+string(decode[protocol.Decision](s.answer).Decision))
 	case protocol.PathRecord:
-		for _, record := range decode[protocol.Records](s.request).Records {
+		postponed := decode[protocol.Receipt](s.answer).Later
+		for i, record := range decode[protocol.Records](s.request).Records {
+			if slices.Contains(postponed, i) {
+				continue
+			}
 			usage := "no tokens reported"
 			if record.Tokens != nil {
 				usage = fmt.Sprintf("%d tokens used", record.Tokens.Used())

@@ -41,6 +41,8 @@ func startMeshWithEveryMetric(t *testing.T) *meshtest.Mesh {
 	})
 	a := m.Client("a")
 	m.AwaitRecord(m.RequireSucceeds(a, meshtest.RequestTo("b", "echo")).DelegationID)
+	// This is checked now, because the model call below counts as reported too if its RECORD overtakes its METER.
+	m.Governance.AwaitMetric(`imdp_tokens_total{kind="reported",originator="a"} 7` + "\n")
 	m.RequireRejected(a, meshtest.RequestTo("b", "echo_tier"), protocol.CodeGovernanceDenied)
 	unwanted := m.BeginAndAwaitApproval(a, meshtest.RequestTo("b", "echo_paid")).DelegationID
 	m.AssertStatus(http.StatusOK, a, "POST /v1/delegations/"+string(unwanted)+"/cancel", "")
@@ -109,7 +111,6 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 			},
 			m.Governance: {
 				`imdp_denials_total{kind="REQUEST",originator="a",reason="CONSENT_TIER"} 1`,
-				`imdp_tokens_total{kind="reported",originator="a"} 7`,
 				`imdp_stopped_total{originator="a"} 1`, `imdp_suspensions 0`,
 				`imdp_approvals_total{originator="a",outcome="WITHDRAWN"} 1`,
 			},
