@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"slices"
@@ -60,7 +61,7 @@ func (l *loader) common(r role, name string) Common {
 		Identity: l.identities(),
 		Notify:   l.receivers(r.events),
 	}
-	c.TLS.CA = l.caFile()
+	c.TLS.CA, c.CADigest = l.caFile()
 	if Clash(c.Listen, c.Local.Listen) {
 		l.setting("local.listen").Problem("has the same port as `listen`; give each listener its own")
 	}
@@ -142,12 +143,13 @@ func (l *loader) keyPair(prefix string) TLS {
 	return TLS{Cert: cert.Path(), Key: key.Path()}
 }
 
-func (l *loader) caFile() string {
+func (l *loader) caFile() (path string, digest [sha256.Size]byte) {
 	ca := l.setting("tls.ca")
-	if pem := l.pem(ca); pem != nil && !x509.NewCertPool().AppendCertsFromPEM(pem) {
+	pem := l.pem(ca)
+	if pem != nil && !x509.NewCertPool().AppendCertsFromPEM(pem) {
 		ca.Problem("holds no certificate; give a PEM file")
 	}
-	return ca.Path()
+	return ca.Path(), sha256.Sum256(pem)
 }
 
 // pem returns the content of the file that v names, or nil.

@@ -4,6 +4,7 @@
 package config
 
 import (
+	"crypto/sha256"
 	"time"
 
 	"imdp/internal/protocol/identity"
@@ -27,6 +28,8 @@ type Common struct {
 	Lease time.Duration
 	// Identity is empty for a party that only shares secrets. The first key signs; any verifies.
 	Identity []identity.Private
+	// CADigest identifies the content of the file TLS.CA, so that a reload can tell that it has changed.
+	CADigest [sha256.Size]byte
 	// Notify lists the receivers of notifications.
 	Notify []Receiver
 

@@ -218,7 +218,7 @@ func needRestart(first, next *Revision) (keys []string) {
 	for key, same := range map[string]bool{
 		"listen":           was.Listen == is.Listen,
 		"store":            was.Store == is.Store,
-		"tls.ca":           was.TLS.CA == is.TLS.CA,
+		"tls.ca":           was.TLS.CA == is.TLS.CA && was.CADigest == is.CADigest,
 		"local.listen":     was.Local.Listen == is.Local.Listen,
 		"local.public_url": was.Local.PublicURL == is.Local.PublicURL,
 		"shutdown_grace":   was.ShutdownGrace == is.ShutdownGrace,
