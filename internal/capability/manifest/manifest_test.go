@@ -15,6 +15,7 @@ import (
 	"imdp/internal/capability/scope"
 	"imdp/internal/platform/config"
 	"imdp/internal/protocol"
+	"imdp/internal/protocol/identity"
 	"imdp/internal/test/kit/filetest"
 )
 
@@ -192,6 +193,11 @@ func TestMistakesThatWouldSendUndeclaredDataAreRefused(t *testing.T) {
 	} {
 		filetest.RequireProblems(t, loadWithSchema(t, schema), want)
 	}
+}
+
+func TestAPrivateKeyInASchemaIsNotPublished(t *testing.T) {
+	err := loadWithSchema(t, "{default: "+identity.Generate().Reveal()+"}")
+	filetest.RequireProblems(t, err, "zone.default: is a private key")
 }
 
 func TestAnnotationsLoad(t *testing.T) {

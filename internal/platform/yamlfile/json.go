@@ -52,6 +52,7 @@ func (v Value) appendJSON(out []byte, depth int) []byte {
 		}
 		return append(out, number...)
 	default:
+		v.refusePrivateKey()
 		return appendString(out, source.Value)
 	}
 }

@@ -16,18 +16,23 @@ import (
 )
 
 // Text returns a scalar as it was spelt, so 1.10 and 007 are not changed. It returns "" if the value is absent.
-// A private key is a problem wherever it stands, so that it cannot be published as a label or a URL.
 func (v Value) Text() string {
 	const problem = "must be one value, not a list or a mapping; quote text that holds `: ` or starts with [ or {"
-	if !v.expect(yaml.ScalarNode, problem) {
-		return ""
-	}
-	if !v.Overridden() && identity.HoldsPrivate(v.node.source.Value) {
-		v.Problem("is a private key, which is never written in this file; `identity` takes file:PATH or env:NAME, " +
-			"and `public_keys` takes what `imdp keygen --public FILE` prints")
+	if !v.expect(yaml.ScalarNode, problem) || v.refusePrivateKey() {
 		return ""
 	}
 	return v.node.source.Value
+}
+
+// refusePrivateKey records a problem, and reports true, if a scalar of the file holds a private key. This keeps a key
+// from being published in a label, a URL or a schema.
+func (v Value) refusePrivateKey() bool {
+	if v.Overridden() || !identity.HoldsPrivate(v.node.source.Value) {
+		return false
+	}
+	v.Problem("is a private key, which is never written in this file; `identity` takes file:PATH or env:NAME, " +
+		"and `public_keys` takes what `imdp keygen --public FILE` prints")
+	return true
 }
 
 // Name is a required app id, capability id or context type.
