@@ -1,9 +1,6 @@
 package scope
 
-import (
-	"math"
-	"slices"
-)
+import "slices"
 
 // CanHold reports whether some valid value may still have something at the given keys once it is pruned. It is false
 // only if that is certain. Where the answer depends on the branches that a value satisfies, it is true.
@@ -31,15 +28,16 @@ func (s *Schema) CanHold(keys []string) bool {
 }
 
 // schemasAt returns the schemas that any part of n has for a member or an item. Whole says that it may be kept with no
-// schema at all.
+// schema at all, or that n's patterns were too costly to tell.
 func (n *node) schemasAt(key string) (schemas []*node, whole bool) {
 	index := arrayIndex(key)
 	asMember, asItem := n.kinds.has(objectKind), n.kinds.has(arrayKind) && index >= 0
+	work := budgetFor([]byte(key))
 	for _, part := range n.allParts() {
 		if asMember {
 			entry, isNamed := part.properties[key]
-			own := part.appendMemberSchemas(nil, entry, []byte(key), &budget{limit: math.MaxInt64})
-			whole = whole || isNamed && len(own) == 0 || part.keepsWhole(objectKind, part == n)
+			own := part.appendMemberSchemas(nil, entry, []byte(key), work)
+			whole = whole || work.exhausted() || isNamed && len(own) == 0 || part.keepsWhole(objectKind, part == n)
 			schemas = append(append(schemas, own...), part.unevaluated[objectKind])
 		}
 		if asItem {

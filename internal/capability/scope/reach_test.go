@@ -35,3 +35,9 @@ func TestCanHold(t *testing.T) {
 		}
 	}
 }
+
+func TestCanHoldGivesUpOnACostlyPattern(t *testing.T) {
+	schema, err := new(Compiler).Input([]byte(`{"patternProperties": {"^(?=(a+)+b)": {}}}`))
+	require.NoError(t, err)
+	assert.True(t, schema.CanHold([]string{strings.Repeat("a", 60)}))
+}
