@@ -68,11 +68,6 @@ func DelegateType(continues ID) MessageType {
 	return TypeDelegate
 }
 
-// OptionalID returns an error unless the field at path is empty or a valid id.
-func OptionalID(id ID, path string) *Error {
-	return Require(id == "" || id.Validate() == nil, path, "must be the id of a delegation")
-}
-
 // validateTurn checks the fields that place a request in a conversation. All turns have the same chain, so no app can
 // add a turn to the conversation of another.
 func (m *Request) validateTurn() *Error {

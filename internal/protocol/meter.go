@@ -64,7 +64,7 @@ func (m Metered) Tokens() *Tokens {
 func (m Metered) Plus(u ModelUsage) Metered {
 	sameModel := func(other ModelUsage) bool { return other.Model == u.Model }
 	full := len(m) >= MaxMeteredModels-1 && !slices.ContainsFunc(m, sameModel)
-	if full || RequireLabel(u.Model, "") != nil {
+	if full || !ValidLabel(u.Model) {
 		u.Model = ""
 	}
 	m = slices.Clone(m)

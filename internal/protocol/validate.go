@@ -36,14 +36,19 @@ func RequireLabel(label, path string) *Error {
 	return Require(ValidLabel(label), path, "must be "+LabelRule)
 }
 
-// RequireSeconds returns an error unless the field at path is at least one second.
-func RequireSeconds(seconds int, path string) *Error {
+// requireSeconds returns an error unless the field at path is at least one second.
+func requireSeconds(seconds int, path string) *Error {
 	return Require(seconds >= 1, path, "must be a whole number of seconds, 1 or more")
 }
 
 // RequireCount returns an error unless the field at path is given, and is a possible number of tokens.
 func RequireCount(tokens *int64, path string) *Error {
 	return Require(tokens != nil && validCount(*tokens), path, "must be a number from 0 to 1000000000000")
+}
+
+// OptionalID returns an error unless the field at path is empty or a valid id.
+func OptionalID(id ID, path string) *Error {
+	return Require(id == "" || id.Validate() == nil, path, "must be the id of a delegation")
 }
 
 func requireEach(list []string, path string, require func(item, path string) *Error) *Error {
@@ -91,10 +96,10 @@ func (m *Delegate) Validate() *Error {
 		RequireName(m.Delegate, "/delegate"),
 		RequireName(m.CapabilityID, "/capability_id"),
 		Require(m.CallbackURL != "", "/callback_url", "is required"), // RFC 8.5
-		RequireSeconds(m.TimeoutSeconds, "/timeout_seconds"),         // RFC 8.5
+		requireSeconds(m.TimeoutSeconds, "/timeout_seconds"),         // RFC 8.5
 		Require(len(m.Context.Sources) <= MaxListLength, "/context/acp_sources", "may list at most 256 entries"),
 		Require(m.Context.Payload.IsObject(), "/context/payload", "must be an object keyed by context type"),
-		RequireSeconds(*cmp.Or(m.MaxExecutionSeconds, &m.TimeoutSeconds), "/max_execution_seconds"),
+		requireSeconds(*cmp.Or(m.MaxExecutionSeconds, &m.TimeoutSeconds), "/max_execution_seconds"),
 	)
 }
 
@@ -107,8 +112,8 @@ func (m *DelegateResult) Validate() *Error {
 	for i := range m.SubDelegations {
 		sub := &m.SubDelegations[i]
 		// The RFC does not define the entries, so no field is required.
-		plain := ValidLabel(sub.Delegate) && ValidLabel(sub.CapabilityID) && ValidLabel(string(sub.Status))
-		if !plain || len(sub.DelegationID) > maxIDLength {
+		validNames := ValidLabel(sub.Delegate) && ValidLabel(sub.CapabilityID) && ValidLabel(string(sub.Status))
+		if !validNames || len(sub.DelegationID) > maxIDLength {
 			return Invalid("/sub_delegations/"+strconv.Itoa(i), "must have short, plain names")
 		}
 		sub.Error = sub.Error.Brief()

@@ -78,21 +78,3 @@ type DirectoryApp struct {
 	PublicKeys []string          `json:"public_keys,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty"`
 }
-
-// Stop is governance's order to end one delegation. Its sender and its delegate each get one, and carrying it out
-// twice does no harm.
-type Stop struct {
-	// Seq rises with each order, even after governance's store is restored from a backup.
-	Seq          int64  `json:"seq"`
-	Originator   string `json:"originator,omitzero"`
-	DelegationID ID     `json:"delegation_id,omitzero"`
-	// Recheck marks an order that names no delegation. It asks the sidecar to send a dry-run VERIFY for each of its
-	// open tasks, and to end those that are denied as SUSPENDED. This reaches work that a sender has recorded as ended
-	// while its delegate still runs it.
-	Recheck bool `json:"recheck,omitzero"`
-	// AskAgain marks an order that stops nothing. It tells the sender of a delegation that waits for approval to repeat
-	// its REQUEST, because the answer is no longer Wait.
-	AskAgain bool `json:"ask_again,omitzero"`
-	// Reason is written by governance. It holds no text of an operator's, since it travels up the chain.
-	Reason string `json:"reason"`
-}

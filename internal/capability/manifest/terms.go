@@ -1,8 +1,6 @@
 package manifest
 
-import (
-	"imdp/internal/protocol"
-)
+import "imdp/internal/protocol"
 
 // Request starts a REQUEST or VERIFY with what the capability needs of an originator (RFC 8.3).
 func (c *Capability) Request(kind protocol.MessageType) *protocol.Request {

@@ -2,7 +2,8 @@ package scope
 
 // Schemas come from peers, and a few lines of allOf can ask for 2^n checks of one value. Pruning and validation
 // therefore count their work, and refuse the value when the count passes a limit. One unit of work is roughly one
-// nanosecond of CPU time. Work is counted and not timed, so that both sidecars reach the same verdict.
+// nanosecond of CPU time. Work is counted and not timed, so that both sidecars reach the same verdict. The one
+// exception is a pattern that needs backtracking; see pattern.backtrack.
 const (
 	// The limit for a value is baseWork, plus workPerByte for each of its bytes.
 	baseWork    = 1 << 26

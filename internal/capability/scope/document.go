@@ -58,7 +58,7 @@ func readDocument(schemaJSON []byte) (*document, error) {
 	return doc, doc.index(doc.root, "")
 }
 
-// unlimitedScanner is for reading a schema, whose size is limited already.
+// unlimitedScanner is for work that no schema can make costly, such as reading a value once.
 func unlimitedScanner() *scanner { return &scanner{budget: &budget{limit: math.MaxInt64}} }
 
 // memory estimates how many bytes the compiled schema will take, apart from its patterns. It adds a charge for the part

@@ -12,8 +12,8 @@ import (
 	"imdp/internal/platform/yamlfile"
 )
 
-// AgentURL reads the URL of an agent, or returns "" if there is none. Unlike the URL of a party, it may have a
-// query. Some servers take their key in the query, so the URL may also be given as file:PATH or env:NAME.
+// AgentURL reads the URL of an agent or a webhook, or returns "" if there is none. Unlike the URL of a party, it may
+// have a query. Some servers take their key in the query, so the URL may also be given as file:PATH or env:NAME.
 func (r *Resolver) AgentURL(v yamlfile.Value) string {
 	if !v.IsSet() {
 		return ""
@@ -21,7 +21,7 @@ func (r *Resolver) AgentURL(v yamlfile.Value) string {
 	return r.checkURL(v, r.Text(v))
 }
 
-// partyURL reads the URL of a sidecar or of governance, or returns "" if there is none.
+// partyURL reads a URL that may have no query, such as that of a sidecar or an issuer. It returns "" if there is none.
 func (r *Resolver) partyURL(v yamlfile.Value) string {
 	if !v.IsSet() {
 		return ""

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"net"
 	"strings"
 
@@ -78,54 +77,6 @@ func LoadGovernance(path string, flags *pflag.FlagSet) (*Governance, error) {
 	return c, nil
 }
 
-// LoadPolicyPath reads only the `policy` setting of the governance server's config, and ignores faults in all other
-// settings. It returns "" if the setting cannot be read. Flags may be nil.
-func LoadPolicyPath(path string, flags *pflag.FlagSet) string {
-	l, err := newLoader(path, flags)
-	if err != nil {
-		return ""
-	}
-	return l.setting("policy").Path()
-}
-
-// LoadLocal reads, from either kind of config, only what a client of the local API needs, so it works
-// without access to the signing keys. The URL is that of local.listen, or local.public_url when a
-// certificate has to match it. The token is own if that is given and the file has `operators`.
-// Otherwise it is local.token, which may be empty.
-func LoadLocal(path string, own Secret) (url string, token Secret, ca string, err error) {
-	l, err := newLoader(path, nil)
-	if err != nil {
-		return "", "", "", err
-	}
-	if !IsGovernance(l.root) && !IsSidecar(l.root) && !l.root.Get("local").IsSet() {
-		l.root.Problem("is not the config of a sidecar or of the governance server")
-	}
-	served := TLS{Cert: l.setting("local.tls.cert").Path()}
-	url = listenerURL(listenAddress(l.setting("local.listen"), roleOf(l.root).localListen), served)
-	if served.Cert != "" {
-		l.AllowPlaintext = l.setting("allow_plaintext").Bool(false)
-		url = cmp.Or(l.baseURL(l.setting("local.public_url")), url)
-	}
-	token = own
-	if own == "" || !l.root.Get("operators").IsSet() {
-		token = l.token("local.token")
-	}
-	ca = l.setting("tls.ca").Path()
-	if err := l.file.Err(); err != nil {
-		return "", "", "", err
-	}
-	return url, token, ca, nil
-}
-
-// Addresses is what a config of either kind says of its listeners, and the URL by which other parties
-// call it. It reads no secret and no variable, for tools that work on the file itself.
-func Addresses(root yamlfile.Value) (listen, localListen, url string) {
-	r := roleOf(root)
-	listen = listenAddress(root.Get("listen"), r.listen)
-	url = cmp.Or(root.Get("public_url").Text(), listenerURL(listen, TLS{Cert: root.Get("tls").Get("cert").Text()}))
-	return listen, listenAddress(root.Get("local").Get("listen"), r.localListen), url
-}
-
 func roleOf(root yamlfile.Value) role {
 	if IsGovernance(root) {
 		return governanceRole
@@ -192,31 +143,4 @@ func (l *loader) callbackURL(v yamlfile.Value) string {
 		v.Problem("must match the peer's callback exactly; remove the final slash")
 	}
 	return url
-}
-
-// holder is the setting through which a party knows a secret.
-type holder struct{ party, key string }
-
-// claim refuses a secret that another party knows too, because each could then pose as the other.
-func (l *loader) claim(v yamlfile.Value, secret Secret, party string) Secret {
-	if first, ok := l.holders[secret]; !ok {
-		l.holders[secret] = holder{party, v.Key()}
-	} else if secret != "" && first.party != party {
-		v.Problem("is the same secret as %s, so one party could pose as the other; give each its own", first.key)
-	}
-	return secret
-}
-
-func (l *loader) token(key string) Secret {
-	v := l.setting(key)
-	return l.claim(v, l.Token(v, MinSecretLength), key)
-}
-
-func (l *loader) keys(list yamlfile.Value) []Secret {
-	var keys []Secret
-	for _, v := range list.List() {
-		keys = append(keys,
-			l.claim(v, l.secret(v.Required("write file:PATH or env:NAME"), MinSecretLength), list.Key()))
-	}
-	return keys
 }

@@ -109,3 +109,30 @@ func (r *Resolver) secret(v yamlfile.Value, minLength int) Secret {
 }
 
 func trim(s string) string { return strings.TrimSpace(strings.TrimPrefix(s, "\ufeff")) }
+
+// holder is the setting through which a party knows a secret.
+type holder struct{ party, key string }
+
+// claim refuses a secret that another party knows too, because each could then pose as the other.
+func (l *loader) claim(v yamlfile.Value, secret Secret, party string) Secret {
+	if first, ok := l.holders[secret]; !ok {
+		l.holders[secret] = holder{party, v.Key()}
+	} else if secret != "" && first.party != party {
+		v.Problem("is the same secret as %s, so one party could pose as the other; give each its own", first.key)
+	}
+	return secret
+}
+
+func (l *loader) token(key string) Secret {
+	v := l.setting(key)
+	return l.claim(v, l.Token(v, MinSecretLength), key)
+}
+
+func (l *loader) keys(list yamlfile.Value) []Secret {
+	var keys []Secret
+	for _, v := range list.List() {
+		keys = append(keys,
+			l.claim(v, l.secret(v.Required("write file:PATH or env:NAME"), MinSecretLength), list.Key()))
+	}
+	return keys
+}

@@ -18,9 +18,7 @@ var budgetUsed = newGauge(
 // WatchBudgets makes each scrape call read, for imdp_budget_used_ratio. If that fails, the scrape leaves it out. The
 // fullest budgets get a series each, and "other" is the fullest of the rest.
 func (m *Metrics) WatchBudgets(read func(context.Context) (map[string]float64, error)) {
-	m.registry.MustRegister(collector(func(ch chan<- prometheus.Metric) {
-		ctx, cancel := context.WithTimeout(context.Background(), backlogTimeout)
-		defer cancel()
+	m.readStore(func(ctx context.Context, ch chan<- prometheus.Metric) {
 		shares, err := read(ctx)
 		if err != nil {
 			return
@@ -33,5 +31,5 @@ func (m *Metrics) WatchBudgets(read func(context.Context) (map[string]float64, e
 				ch <- budgetUsed.at(shares[name], shown)
 			}
 		}
-	}))
+	})
 }

@@ -11,9 +11,9 @@ import (
 	"imdp/internal/protocol"
 )
 
-// backlogTimeout is well below Prometheus' default timeout of 10 s, so that a scrape still returns the other metrics
+// storeTimeout is well below Prometheus' default timeout of 10 s, so that a scrape still returns the other metrics
 // when the store hangs.
-const backlogTimeout = 2 * time.Second
+const storeTimeout = 2 * time.Second
 
 // Backlog is the unfinished work in a sidecar's store.
 type Backlog struct {
@@ -59,21 +59,26 @@ func (m *Metrics) WatchApprovals(count func(context.Context) (int, error)) {
 	m.watchCount(approvals, count)
 }
 
-func (m *Metrics) watchCount(g gauge, count func(context.Context) (int, error)) {
+// readStore makes each scrape call collect, with a context that ends after storeTimeout.
+func (m *Metrics) readStore(collect func(context.Context, chan<- prometheus.Metric)) {
 	m.registry.MustRegister(collector(func(ch chan<- prometheus.Metric) {
-		ctx, cancel := context.WithTimeout(context.Background(), backlogTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 		defer cancel()
+		collect(ctx, ch)
+	}))
+}
+
+func (m *Metrics) watchCount(g gauge, count func(context.Context) (int, error)) {
+	m.readStore(func(ctx context.Context, ch chan<- prometheus.Metric) {
 		if n, err := count(ctx); err == nil {
 			ch <- g.at(float64(n))
 		}
-	}))
+	})
 }
 
 // WatchBacklog makes each scrape call read. If that fails, imdp_backlog_readable is 0 and the scrape continues.
 func (m *Metrics) WatchBacklog(read func(context.Context) (Backlog, error)) {
-	m.registry.MustRegister(collector(func(ch chan<- prometheus.Metric) {
-		ctx, cancel := context.WithTimeout(context.Background(), backlogTimeout)
-		defer cancel()
+	m.readStore(func(ctx context.Context, ch chan<- prometheus.Metric) {
 		backlog, err := read(ctx)
 		ch <- backlogReadable.at(oneIf(err == nil))
 		if err != nil {
@@ -91,20 +96,18 @@ func (m *Metrics) WatchBacklog(read func(context.Context) (Backlog, error)) {
 		for kind, o := range owed {
 			o.collect(ch, kind)
 		}
-	}))
+	})
 }
 
 // WatchNotifications makes each scrape call read, for the owed messages of the kind NOTIFICATION. If that fails, the
 // scrape leaves them out.
 func (m *Metrics) WatchNotifications(read func(context.Context) (Owed, error)) {
 	m.Abandoned(protocol.TypeNotification, 0)
-	m.registry.MustRegister(collector(func(ch chan<- prometheus.Metric) {
-		ctx, cancel := context.WithTimeout(context.Background(), backlogTimeout)
-		defer cancel()
+	m.readStore(func(ctx context.Context, ch chan<- prometheus.Metric) {
 		if owed, err := read(ctx); err == nil {
 			owed.collect(ch, protocol.TypeNotification)
 		}
-	}))
+	})
 }
 
 func (o Owed) collect(ch chan<- prometheus.Metric, kind protocol.MessageType) {

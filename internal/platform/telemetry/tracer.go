@@ -146,7 +146,7 @@ func (t *Tracer) Close(s Span, e SpanEnd) {
 	ctx := context.WithValue(extract(s.Parent), storedIDs{}, self)
 	_, span := t.recorder.Start(ctx, e.Name, trace.WithTimestamp(e.Start), trace.WithAttributes(e.attributes()...))
 	if e.Code != "" && !protocol.IsQuestion(protocol.Status(e.Outcome), protocol.Code(e.Code)) {
-		span.SetStatus(codes.Error, validText(protocol.Label(e.Code)))
+		span.SetStatus(codes.Error, protocol.Label(e.Code))
 	}
 	end := cmp.Or(e.End, time.Now())
 	if end.Before(e.Start) {
@@ -156,7 +156,7 @@ func (t *Tracer) Close(s Span, e SpanEnd) {
 }
 
 func (e SpanEnd) attributes() []attribute.KeyValue {
-	attrs := make([]attribute.KeyValue, 0, 5)
+	attrs := make([]attribute.KeyValue, 0, 6)
 	add := func(key, value string) {
 		if value != "" {
 			attrs = append(attrs, attribute.String(key, validText(value)))

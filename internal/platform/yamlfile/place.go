@@ -78,7 +78,7 @@ func (v Value) locate(offset int) (line, column int) {
 // runesFrom returns the rest of a line. Lines and columns count from 1.
 func (f *File) runesFrom(line, column int) []rune {
 	if f.lines == nil {
-		f.lines = strings.Split(strings.TrimPrefix(string(f.Data), "\ufeff"), "\n")
+		f.lines = strings.Split(strings.TrimPrefix(string(f.Data), byteOrderMark), "\n")
 	}
 	if line < 1 || line > len(f.lines) {
 		return nil
