@@ -102,3 +102,9 @@ func AsError(err error) *Error {
 	found, _ := errors.AsType[*Error](err)
 	return found
 }
+
+// HasCode reports whether err's chain has an *Error with the given code.
+func HasCode(err error, code Code) bool {
+	found := AsError(err)
+	return found != nil && found.Code == code
+}

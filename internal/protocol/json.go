@@ -45,6 +45,9 @@ func (r *Raw) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 // IsObject reports whether the value is a JSON object.
 func (r Raw) IsObject() bool { return jsontext.Value(r).Kind() == '{' }
 
+// IsString reports whether the value is a JSON string.
+func (r Raw) IsString() bool { return jsontext.Value(r).Kind() == '"' }
+
 // SHA256 is the digest of the value's bytes, in hexadecimal.
 func (r Raw) SHA256() string {
 	sum := sha256.Sum256(r)

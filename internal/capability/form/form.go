@@ -216,7 +216,7 @@ func (k keywords) choices() []Choice {
 }
 
 func allText(choices []Choice) bool {
-	return len(choices) > 0 && !slices.ContainsFunc(choices, func(c Choice) bool { return !Text.holds(c.Value) })
+	return len(choices) > 0 && !slices.ContainsFunc(choices, func(c Choice) bool { return !c.Value.IsString() })
 }
 
 // holds reports whether a value has the JSON type of this kind.
@@ -238,7 +238,7 @@ func (k Kind) holds(value protocol.Raw) bool {
 
 // AsText returns the text of a JSON string, and any other value as JSON.
 func AsText(value protocol.Raw) string {
-	if Text.holds(value) {
+	if value.IsString() {
 		text, _ := jsontext.AppendUnquote(nil, value)
 		return string(text)
 	}
