@@ -35,11 +35,12 @@ func (j *judge) record(signer string, r *protocol.Record) *protocol.Error {
 	if d.Waiting() {
 		j.withdraw(d, cause{signer: signer, public: "its sender has ended the delegation", byApp: true})
 	}
-	raises := raisesMetered(d, r.Tokens)
+	tokens := tokensOf(d, r)
+	raises := raisesMetered(d, tokens)
 	if raises && d.RecordedAt != 0 && !j.limits.records.Allow(signer) {
 		return ErrThrottled
 	}
-	settles := d.Open() || raises || correctsCharge(d, r.Tokens)
+	settles := d.Open() || raises || correctsCharge(d, tokens)
 	event := audit.EventCorrection
 	note := ""
 	switch {
@@ -60,7 +61,7 @@ func (j *judge) record(signer string, r *protocol.Record) *protocol.Error {
 		return nil
 	}
 	if settles {
-		j.settle(d, r.Tokens)
+		j.settle(d, tokens)
 	}
 	e := j.entry(event, signer, d, string(d.Status))
 	e.ErrorCode = d.ErrorCode.Public() // An earlier version may have stored an agent's own code.
@@ -69,6 +70,17 @@ func (j *judge) record(signer string, r *protocol.Record) *protocol.Error {
 	e.ResultSHA256 = strings.ToLower(r.ResultSHA256)
 	j.Append(e)
 	return nil
+}
+
+// tokensOf returns the tokens of a record, or nil if they cannot be trusted. A sender of the first release repeats its
+// REQUEST after a crash. If the work has been stopped by then, it records the denial at 0 tokens, although the delegate
+// may have done the work. Such a sender states no facts.
+func tokensOf(d *ledger.Delegation, r *protocol.Record) *protocol.Tokens {
+	denied := r.Status == protocol.StatusRejected && r.ErrorCode == protocol.CodeGovernanceDenied
+	if denied && d.VerifiedAt != 0 && !statedFacts(d) && r.Tokens != nil && r.Tokens.Used() == 0 {
+		return nil
+	}
+	return r.Tokens
 }
 
 // correctsCharge reports whether tokens change the charge of a closed delegation. Readable tokens replace an assumed

@@ -102,6 +102,26 @@ func TestStoppedWorkKeepsItsEndAndARecordSettlesItsTokens(t *testing.T) {
 	})
 }
 
+// A sender of the first release repeats its REQUEST after a crash. It takes a denial to mean that the work never began.
+func TestVerifiedWorkIsNotFreeWhenAnOldSenderRecordsADenial(t *testing.T) {
+	onEach(t, func(t *testing.T, s *server) {
+		ran, unverified := s.run(hop("a", "ran", "b")), s.allow(hop("a", "unverified", "b"))
+		// A current sender records a denial only if the delegate says that the work did not start.
+		queued := s.run(hop("a", "queued", "b", stating("")))
+		s.resume(s.suspend(`"all": true`).ID)
+		for _, r := range []*protocol.Request{ran, ran, unverified, queued} {
+			record := ended(r, 0)
+			record.Status, record.ErrorCode = protocol.StatusRejected, protocol.CodeGovernanceDenied
+			require.Empty(t, s.record("a", record))
+		}
+		assert.Equal(t, [3]int64{0, 0, 100}, s.tokens("a"))
+		assert.Empty(t, s.events("event=CORRECTION"))
+
+		s.end(ran, 30)
+		assert.Equal(t, [3]int64{0, 30, 0}, s.tokens("a"))
+	})
+}
+
 // The store is left as by a process that was killed after a suspension's first commit.
 func TestAStopThatWasCutShortIsFinishedAndSparesLaterWork(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {

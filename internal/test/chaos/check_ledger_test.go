@@ -113,9 +113,12 @@ func (c complaints) checkLedger(e *evidence) {
 		sum := usage[d.Originator]
 		sum.Delegations++
 		settlement, tokens := audit.Settlement(""), int64(0)
+		// Governance does not believe the release when it records verified work as denied, at 0 tokens.
+		doubted := a.verified && e.sentByRelease(d) && d.Status == protocol.StatusRejected &&
+			codeOf(d.Error) == protocol.CodeGovernanceDenied
 		switch {
 		case !a.allowed:
-		case d.Tokens != nil:
+		case d.Tokens != nil && !doubted:
 			settlement, tokens = audit.Reported, d.Tokens.Used()
 			sum.Reported += tokens
 		case a.verified:

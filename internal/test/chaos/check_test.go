@@ -146,7 +146,7 @@ func (c complaints) checkData(e *evidence, d *agentapi.Delegation) {
 		result = d.LateResult.Result
 	}
 	c.unless(len(e.taken[id]) <= 1, endedTwice, "%d answers to %s were acknowledged", len(e.taken[id]), id)
-	if e.hasReleased && id.Chain(d.Originator).Sender() == oldApp && deniedAsSuspended(d) {
+	if e.sentByRelease(d) && deniedAsSuspended(d) {
 		// The release repeats a REQUEST after a crash, and takes a denial to mean that the work never began. It then
 		// keeps 0 tokens, whatever the result says.
 		return
@@ -168,6 +168,10 @@ func (c complaints) checkData(e *evidence, d *agentapi.Delegation) {
 			"the answer to %s was acknowledged, and it has %s",
 			id, protocol.Marshal(d))
 	}
+}
+
+func (e *evidence) sentByRelease(d *agentapi.Delegation) bool {
+	return e.hasReleased && d.DelegationID.Chain(d.Originator).Sender() == oldApp
 }
 
 // deniedAsSuspended reports whether a delegation's end, or its late result, is a denial because of a stop.
