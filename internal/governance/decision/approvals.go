@@ -84,7 +84,7 @@ func (s *Service) newViewer(ctx context.Context, who operator.Operator) (v appro
 // misspelt or has been replaced can be corrected. If that policy asks for no approval, the first groups stay.
 func (v approvalViewer) approvers(d *ledger.Delegation) policy.Approvers {
 	if d.Terms.Approval.State == ledger.ApprovalWaiting {
-		if needs := v.policy.Judge(new(PolicyRequest(d, v.labels, v.now))).Approval; needs != nil {
+		if needs := v.policy.Judge(new(policyRequest(d, v.labels, v.now))).Approval; needs != nil {
 			return needs.By
 		}
 	}
@@ -140,7 +140,7 @@ func (v approvalViewer) show(d *ledger.Delegation) Approval {
 		MayDecide:     true,
 	}
 	if d.Waiting() {
-		shown.MissingFacts = v.policy.MissingFacts(new(PolicyRequest(d, v.labels, v.now)))
+		shown.MissingFacts = v.policy.MissingFacts(new(policyRequest(d, v.labels, v.now)))
 		shown.ExpiresAt = protocol.FromMillis(d.ExpiresAt)
 		shown.SecondsLeft = max(async.Seconds(shown.ExpiresAt.Sub(v.now)), 0)
 	}
@@ -190,9 +190,9 @@ func (s *Service) findApproval(ctx context.Context, id string) (*ledger.Delegati
 	return d, err
 }
 
-// Approve judges a delegation again, so that the answer's Lapse tells the approver if it can no longer run. Otherwise it
-// is judged once more, and allowed, when its sender next asks. The reason may be empty. The approval stays good for as
-// long again as its rule gave for deciding, and for a minute at least.
+// Approve approves a delegation, which is judged again and allowed when its sender next asks. The sender has the rule's
+// `expires` to do so, and at least a minute. If the delegation could not be allowed now, it is denied at once, and the
+// answer's Lapse says why. The reason may be empty.
 func (s *Service) Approve(ctx context.Context, who operator.Operator, id, reason string) (Approval, error) {
 	if fault := optionalReason(reason); fault != nil {
 		return Approval{}, fault

@@ -45,9 +45,7 @@ var (
 )
 
 func withApprovals(t *testing.T, test func(t *testing.T, s *server)) {
-	dbtest.Each(t, func(t *testing.T, newStore func() string) {
-		test(t, newWorld(t, newStore(), approvalPolicy).start())
-	})
+	withPolicy(t, approvalPolicy, test)
 }
 
 // refund is a REQUEST of a's that needs approval, by a sender that can wait.
@@ -151,23 +149,17 @@ func TestAnApprovalCoversOneDelegationAndItsTimeStartsAtTheAllow(t *testing.T) {
 		assert.Equal(t, id, allowed.Approval.ID)
 		s = s.restart()
 		assert.Equal(t, allowed, s.ask("a", r))
-		assert.Equal(
-			t,
-			protocol.ReasonBudget,
-			s.ask("a", hop("a", "p", "b", capability("other"), reserving(201), dryRun)).ReasonCode,
-		)
+		assert.Equal(t, protocol.ReasonBudget,
+			s.ask("a", hop("a", "p", "b", capability("other"), reserving(201), dryRun)).ReasonCode)
 		s.pass(2 * time.Minute)
-		assert.Equal(t, protocol.Deny, s.ask("b", verifying(r, stating(`{"amount":9000}`))).Decision)
+		assert.Equal(t, protocol.Deny, s.verify(r, stating(`{"amount":9000}`)).Decision)
 		assert.Equal(t, protocol.Allow, s.ask("b", asVerify(r)).Decision)
 		s.end(r, 40)
 		assert.Equal(t, protocol.Deny, s.ask("b", asVerify(r)).Decision, "it cannot be used twice")
 		s.allow(hop("a", "p", "b", capability("other"), reserving(260), dryRun))
 
-		assert.Equal(
-			t,
-			ledger.Counts{Delegations: 2, Allowed: 1, Success: 1, Reported: 40},
-			s.usage("user_id=u-1").Total,
-		)
+		assert.Equal(t, ledger.Counts{Delegations: 2, Allowed: 1, Success: 1, Reported: 40},
+			s.usage("user_id=u-1").Total)
 		events := slices.DeleteFunc(s.events("delegation_id=big"), func(e string) bool { return e == "VERIFY DENY" })
 		assert.Equal(t, []string{
 			"REQUEST WAIT", "APPROVAL ASKED", "APPROVAL APPROVED", "REQUEST ALLOW", "VERIFY ALLOW", "RECORD SUCCESS",
@@ -297,11 +289,8 @@ func TestEveryEndOfAWait(t *testing.T) {
 					assert.NotContains(t, answer.Reason, "private")
 					assert.Equal(t, protocol.Deny, s.ask("c", asVerify(r)).Decision)
 					assert.Equal(t, c.counts, s.usage(today).Total)
-					assert.Equal(
-						t,
-						decision.ApprovalList{Approvals: []decision.Approval{}},
-						get[decision.ApprovalList](s, "/v1/approvals"),
-					)
+					assert.Equal(t, decision.ApprovalList{Approvals: []decision.Approval{}},
+						get[decision.ApprovalList](s, "/v1/approvals"))
 					s.end(r, 50)
 					assert.Zero(t, s.usage(today).Total.Reported, "work that was never allowed costs nothing")
 					s.wholeChain()
@@ -336,12 +325,8 @@ func TestNoApprovalIsOpenedThatCouldNotBeUsed(t *testing.T) {
 		r := refund("big", "b")
 		s.await(r)
 		r.CanWait = false
-		assert.Equal(
-			t,
-			protocol.ReasonApprovalRequired,
-			s.ask("a", r).ReasonCode,
-			"only a sender that can wait sees WAIT",
-		)
+		assert.Equal(t, protocol.ReasonApprovalRequired, s.ask("a", r).ReasonCode,
+			"only a sender that can wait sees WAIT")
 	})
 }
 

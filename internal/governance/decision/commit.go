@@ -45,11 +45,11 @@ func (s *Service) submit(ctx context.Context, signer string, steps []step) error
 		return err
 	}
 	defer room.Release(weight)
-	return s.commitApartFromPanics(ctx, steps)
+	return s.commitIsolatingPanics(ctx, steps)
 }
 
-// commitApartFromPanics commits the steps together. If one panics, it commits each alone, so that only that one fails.
-func (s *Service) commitApartFromPanics(ctx context.Context, steps []step) error {
+// commitIsolatingPanics commits the steps together. If one panics, it commits each alone, so only that one fails.
+func (s *Service) commitIsolatingPanics(ctx context.Context, steps []step) error {
 	err := s.commits.Do(ctx, steps, len(steps))
 	if !async.IsPanic(err) {
 		return err
@@ -60,7 +60,7 @@ func (s *Service) commitApartFromPanics(ctx context.Context, steps []step) error
 		return nil
 	}
 	for one := range slices.Chunk(steps, 1) {
-		if err := s.commitApartFromPanics(ctx, one); err != nil {
+		if err := s.commitIsolatingPanics(ctx, one); err != nil {
 			return err
 		}
 	}
@@ -87,12 +87,11 @@ func (s *Service) commit(calls [][]step) error {
 func (s *Service) update(fn func(*judge)) error {
 	var j *judge
 	err := s.opts.Ledger.Update(s.opts.Clock, func(b *ledger.Batch) {
-		j = &judge{Batch: b, policy: s.Policy(), limits: s.limits, usersRequired: s.opts.Users.Required()}
-		j.usersChecked = s.opts.Users.Configured()
-		j.approvalPage = s.opts.ApprovalPage
-		j.budgetsPage = s.opts.BudgetsPage
-		j.keyOf = s.opts.KeyOf
-		j.hasReplicas = s.opts.Ledger.Shared()
+		j = &judge{
+			Batch: b, opts: &s.opts, policy: s.Policy(), limits: s.limits,
+			usersChecked: s.opts.Users.Configured(), usersRequired: s.opts.Users.Required(),
+		}
+		// A replica of the first release cannot load such a policy, and checks no users.
 		if j.policy.BeyondRules() || j.usersRequired {
 			b.ShutOutFirstRelease()
 		}
@@ -106,4 +105,11 @@ func (s *Service) update(fn func(*judge)) error {
 	}
 	s.observe(j)
 	return nil
+}
+
+// shutOutFirstRelease runs an empty update, so that a new setting shuts out old replicas before any request comes.
+func (s *Service) shutOutFirstRelease() {
+	if err := s.update(func(*judge) {}); err != nil {
+		s.opts.Log.Warn().Err(err).Msg("cannot shut out replicas of the first release; the next decision will")
+	}
 }

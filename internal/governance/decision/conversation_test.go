@@ -9,7 +9,6 @@ import (
 
 	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/dbtest"
 )
 
 const answerPolicy = `
@@ -28,15 +27,8 @@ func continuing(first, before protocol.ID) change {
 	}
 }
 
-func withAnswers(t *testing.T, test func(t *testing.T, s *server)) {
-	dbtest.Each(
-		t,
-		func(t *testing.T, newStore func() string) { test(t, newWorld(t, newStore(), answerPolicy).start()) },
-	)
-}
-
 func TestARuleMustAllowAnAnswer(t *testing.T) {
-	withAnswers(t, func(t *testing.T, s *server) {
+	withPolicy(t, answerPolicy, func(t *testing.T, s *server) {
 		answer := types("doc", protocol.AnswerType)
 		for i, c := range []struct {
 			capability string
@@ -55,12 +47,12 @@ func TestARuleMustAllowAnAnswer(t *testing.T) {
 
 		// A sender cannot get "*" to cover an answer by saying nothing of facts.
 		silent := s.allow(hop("a", "silent", "b", answer))
-		assert.Equal(t, protocol.Deny, s.ask("b", verifying(silent, stating(`{"answer":1}`))).Decision)
+		assert.Equal(t, protocol.Deny, s.verify(silent, stating(`{"answer":1}`)).Decision)
 	})
 }
 
 func TestGovernanceKnowsAConversation(t *testing.T) {
-	withAnswers(t, func(t *testing.T, s *server) {
+	withPolicy(t, answerPolicy, func(t *testing.T, s *server) {
 		asked := ended(s.run(hop("a", "first", "b")), 1)
 		asked.Status = protocol.StatusFailed
 		asked.ErrorCode = protocol.CodeInputRequired
@@ -68,7 +60,7 @@ func TestGovernanceKnowsAConversation(t *testing.T) {
 		s.run(hop("a", "unrelated", "b"))
 		s.run(hop("a", "second", "b", continuing("first", "first")))
 		third := s.allow(hop("a", "third", "b", continuing("first", "second")))
-		assert.Equal(t, protocol.Deny, s.ask("b", verifying(third, continuing("", ""))).Decision)
+		assert.Equal(t, protocol.Deny, s.verify(third, continuing("", "")).Decision)
 		intruder := hop("a", "first~a~b~1", "c", continuing("first", "first"))
 		assert.Equal(t, http.StatusBadRequest, s.post("b", protocol.TypeRequest, protocol.Marshal(intruder)).Status)
 

@@ -32,16 +32,16 @@ func (j *judge) notifyExhausted(d *ledger.Delegation) {
 	if !j.Wanted(protocol.EventBudgetExhausted) {
 		return
 	}
-	for _, s := range j.shortfalls(d, j.policy.Judge(new(PolicyRequest(d, j.labels(), j.Now))).Budgets) {
-		if j.takeNotice(s) {
+	for _, s := range j.shortfalls(d, j.policy.Judge(new(policyRequest(d, j.labels(), j.Now))).Budgets) {
+		if j.markNotified(s) {
 			j.Notify(protocol.EventBudgetExhausted, func() (string, any) { return j.describeExhausted(d, s) })
 		}
 	}
 }
 
-// takeNotice reports whether a shortfall is news, and remembers it. It is news once for each holder and window, and
-// again after the limit has changed.
-func (j *judge) takeNotice(s shortfall) bool {
+// markNotified reports whether a shortfall needs a notification, and remembers that it got one. Each holder gets one
+// in each window, and another after the limit has changed.
+func (j *judge) markNotified(s shortfall) bool {
 	told, all := s.window, s.window
 	told.Limit = "told " + s.window.Limit
 	all.Limit = "notices " + s.window.Limit
@@ -67,7 +67,7 @@ func (j *judge) describeExhausted(d *ledger.Delegation, s shortfall) (text strin
 		Limit:        s.Unit.Of(s.Limit),
 		Used:         s.Unit.Of(s.used),
 		EndsAt:       protocol.FromMillis(s.window.End),
-		URL:          j.budgetsPage,
+		URL:          j.opts.BudgetsPage,
 	}
 	if s.Each.Label() != "" {
 		data.Label = s.window.Holder

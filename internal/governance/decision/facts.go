@@ -16,7 +16,8 @@ func keepStated(d *ledger.Delegation, r *protocol.Request) {
 	d.Terms.Continues = r.Continues
 	d.Terms.ConversationID = r.ConversationID
 	d.Terms.Needs = &ledger.Needs{Models: r.Models, ConsentTier: r.ConsentTier, MaxTokens: r.MaxTokens}
-	if d.Facts = r.Facts; d.Facts != "" {
+	d.Facts = r.Facts
+	if d.Facts != "" {
 		d.FactsSalt = rand.Text()
 		d.FactsSHA256 = audit.FactsDigest(d.FactsSalt, d.Facts)
 	}

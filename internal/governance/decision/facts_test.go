@@ -18,7 +18,6 @@ import (
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/dbtest"
 )
 
 const conditionPolicy = `
@@ -51,17 +50,13 @@ func unaware(r *protocol.Request) {
 	r.InputsSHA256 = ""
 }
 
-func verifying(r *protocol.Request, changes ...change) *protocol.Request {
-	v := asVerify(r)
-	for _, change := range changes {
-		change(v)
-	}
-	return v
-}
-
 // publishLabels stores a directory in which b has the given state.
 func (s *server) publishLabels(state string) {
 	apps := []protocol.DirectoryApp{{AppID: "a"}, {AppID: "b", Labels: map[string]string{"state": state}}, {AppID: "c"}}
+	s.publish(apps)
+}
+
+func (s *server) publish(apps []protocol.DirectoryApp) {
 	require.NoError(s.t, s.store.Update(s.now, func(b *ledger.Batch) {
 		b.PutDirectory(b.DirectoryVersion()+1, apps)
 		b.Append(audit.Entry{Event: audit.EventDirectory, Signer: protocol.GovernanceID})
@@ -69,8 +64,7 @@ func (s *server) publishLabels(state string) {
 }
 
 func withConditions(t *testing.T, test func(t *testing.T, s *server)) {
-	dbtest.Each(t, func(t *testing.T, newStore func() string) {
-		s := newWorld(t, newStore(), conditionPolicy).start()
+	withPolicy(t, conditionPolicy, func(t *testing.T, s *server) {
 		s.publishLabels("open")
 		test(t, s)
 	})
@@ -114,14 +108,14 @@ func TestVerifyHoldsADelegationToItsFacts(t *testing.T) {
 			{"a new schema, and no facts", "plain", []change{stating("")}, []change{withInputs(inputsB)}, ""},
 		} {
 			r := s.allow(hop("a", numbered(i), "b", append(c.request, capability(c.capability))...))
-			answer := s.ask("b", verifying(r, c.verify...))
+			answer := s.verify(r, c.verify...)
 			assert.Equal(t, c.denial == "", answer.Decision == protocol.Allow, c.name)
 			assert.Contains(t, answer.Reason, c.denial, c.name)
 		}
 		s = s.restart()
 		first := hop("a", numbered(0), "b", stating(five))
-		assert.Equal(t, protocol.Allow, s.ask("b", verifying(first)).Decision)
-		assert.Equal(t, protocol.Deny, s.ask("b", verifying(first, stating(nine))).Decision)
+		assert.Equal(t, protocol.Allow, s.verify(first).Decision)
+		assert.Equal(t, protocol.Deny, s.verify(first, stating(nine)).Decision)
 		s.wholeChain()
 	})
 }
@@ -182,7 +176,7 @@ func TestErasingAUserErasesTheFactsOfTheirChains(t *testing.T) {
 		require.Equal(t, http.StatusOK, status, "%s", body)
 
 		s.allow(hop("a", root.DelegationID.Child(protocol.Chain{"a", "b"}), "c", facts("SECRET")))
-		assert.Contains(t, s.ask("c", verifying(child)).Reason, "were erased")
+		assert.Contains(t, s.verify(child).Reason, "were erased")
 		for _, d := range s.pastRequests() {
 			assert.Equal(t, d.Key.ID() != "stays", d.FactsErased(), d.Key)
 			assert.Equal(t, d.Key.ID() != "stays", d.FactsSalt == "", d.Key)
@@ -205,7 +199,7 @@ func TestFactsGoWithTheirDelegation(t *testing.T) {
 	open := s.allow(hop("a", "open", "b", stating(`{"amount":2}`)))
 	require.NoError(t, s.store.Prune(context.Background(), s.now()))
 	s = s.restart()
-	assert.Equal(t, protocol.Allow, s.ask("b", verifying(open)).Decision)
+	assert.Equal(t, protocol.Allow, s.verify(open).Decision)
 	s.allow(hop("a", "new", "b", stating(`{"amount":3}`)))
 	s.stop()
 	content, err := os.ReadFile(s.source)
@@ -240,7 +234,7 @@ func TestOnlyADelegateCanLogAChangeOfItsInputs(t *testing.T) {
 		delegate := func(asked, verified string) {
 			n++
 			r := s.allow(hop("a", numbered(n), "b", capability("plain"), withInputs(asked)))
-			s.ask("b", verifying(r, withInputs(verified)))
+			s.verify(r, withInputs(verified))
 		}
 		delegate(inputsA, inputsA)
 		delegate(inputsC, inputsA)

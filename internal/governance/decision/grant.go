@@ -18,12 +18,13 @@ const StartedUnderGrant = "the work had started under a grant"
 // grant returns a sealed grant for a new ALLOW that needed no approval, or "" if it gets none.
 func (j *judge) grant(d *ledger.Delegation, r *protocol.Request) string {
 	// At depth 2, only a VERIFY can tell whether the parent is still open.
-	if !r.WantsGrant || d.Terms.ParentID != "" || r.ContextSHA256 == "" || r.InputsSHA256 == "" || j.keyOf == nil {
+	if !r.WantsGrant || d.Terms.ParentID != "" || r.ContextSHA256 == "" || r.InputsSHA256 == "" ||
+		j.opts.KeyOf == nil {
 		return ""
 	}
 	// The grant opens only for a delegate that would state the same work as r, so this is what its VERIFY would get.
 	verified := coverNeeds(d, r)
-	key := j.keyOf(d.Delegate)
+	key := j.opts.KeyOf(d.Delegate)
 	if key == nil || verified.Decision != protocol.Allow {
 		return ""
 	}
@@ -32,7 +33,7 @@ func (j *judge) grant(d *ledger.Delegation, r *protocol.Request) string {
 	if len(sealed) > signing.MaxGrant {
 		return ""
 	}
-	if j.hasReplicas {
+	if j.opts.Ledger.Shared() {
 		// A replica of the first release would take the RECORD, and free the reservation, while the grant is live.
 		j.ShutOutFirstRelease()
 	}
@@ -46,8 +47,8 @@ func (j *judge) grantIsLive(d *ledger.Delegation) bool {
 		j.Now.UnixMilli() < d.CreatedAt+protocol.GrantLife.Milliseconds()
 }
 
-// verifyGranted answers the VERIFY of work that has started under a grant. The grant has stood for the comparison with
-// the REQUEST. Whatever the answer, and even if the ALLOW has closed, the work has run and is not free.
+// verifyGranted answers the VERIFY of work that has started under a grant. The delegate has already compared the work
+// with the grant. Whatever the answer, and even if the ALLOW has closed, the work has run and is not free.
 func (j *judge) verifyGranted(signer string, d *ledger.Delegation, r *protocol.Request) protocol.Ruling {
 	decision := j.checkNotStopped(d)
 	if decision == nil {

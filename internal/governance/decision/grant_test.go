@@ -12,7 +12,6 @@ import (
 	"imdp/internal/governance/decision"
 	"imdp/internal/protocol"
 	"imdp/internal/protocol/signing"
-	"imdp/internal/test/kit/dbtest"
 )
 
 func wantingGrant(r *protocol.Request) {
@@ -125,8 +124,7 @@ func TestAnEarlyRequestStoresNoAnswerThatMayChange(t *testing.T) {
   - app_id: planner
     may_delegate: [{to: b, capabilities: [work], context_types: [doc], approval: {by: [finance]}}]
 `
-	dbtest.Each(t, func(t *testing.T, newStore func() string) {
-		s := newWorld(t, newStore(), rules).start()
+	withPolicy(t, rules, func(t *testing.T, s *server) {
 		holder := s.run(hop("a", "holder", "b", reserving(300)))
 		before := s.wholeChain()
 

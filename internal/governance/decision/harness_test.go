@@ -175,17 +175,18 @@ func (w *world) start() *server {
 }
 
 // onEach runs test against a fresh server with testPolicy, on each database.
-func onEach(t *testing.T, test func(t *testing.T, s *server)) {
-	dbtest.Each(t, func(t *testing.T, newStore func() string) { test(t, newWorld(t, newStore(), testPolicy).start()) })
+func onEach(t *testing.T, test func(t *testing.T, s *server)) { withPolicy(t, testPolicy, test) }
+
+// withPolicy is onEach with another policy.
+func withPolicy(t *testing.T, rules string, test func(t *testing.T, s *server)) {
+	dbtest.Each(t, func(t *testing.T, newStore func() string) { test(t, newWorld(t, newStore(), rules).start()) })
 }
 
 func (s *server) post(signer string, kind protocol.MessageType, body []byte) *signedhttp.Answer {
 	client := signedhttp.Client{Self: signer, Transport: s.http.Client().Transport, MaxAnswer: 16 << 20}
-	answer, err := client.Do(
-		context.Background(),
+	answer, err := client.Do(context.Background(),
 		signedhttp.NewParty(protocol.GovernanceID, s.http.URL, keyOf(signer)),
-		signedhttp.Call{Kind: kind, URL: s.http.URL + "/aigp/v1/" + strings.ToLower(string(kind)), Body: body},
-	)
+		signedhttp.Call{Kind: kind, URL: s.http.URL + "/aigp/v1/" + strings.ToLower(string(kind)), Body: body})
 	require.NoError(s.t, err)
 	return answer
 }

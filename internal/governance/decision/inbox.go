@@ -39,7 +39,7 @@ func (s *Service) Inbox(ctx context.Context, who operator.Operator, q InboxQuery
 	}
 	s.inbox.forgetOutdated(viewer, waiting)
 
-	// The approvals up to read have been read, or belong to other pages. The last one on this page is at shown.
+	// Both are a Seq: read is the last one that was read or is on an earlier page, and shown the last on this page.
 	read, shown := q.After, q.After
 	for _, seq := range waiting {
 		if known, ok := s.inbox.deciders[seq]; seq <= read || ok && known.include(who) != q.MayDecide {
@@ -62,9 +62,10 @@ func (s *Service) Inbox(ctx context.Context, who operator.Operator, q InboxQuery
 			list.Approvals = append(list.Approvals, viewer.show(d))
 			shown = d.Seq
 		}
-		if read = found.Next; read == 0 {
+		if found.Next == 0 {
 			break
 		}
+		read = found.Next
 	}
 	return list, nil
 }

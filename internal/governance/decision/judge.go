@@ -8,12 +8,12 @@ import (
 	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/policy"
 	"imdp/internal/protocol"
-	"imdp/internal/protocol/signing"
 )
 
 // judge answers messages within one transaction, with one version of the policy.
 type judge struct {
 	*ledger.Batch
+	opts    *Options
 	policy  *policy.Policy
 	limits  refusalLimits
 	charges []charge
@@ -22,12 +22,6 @@ type judge struct {
 	expiresSoon bool
 	// usersChecked says that the config has `users`, and usersRequired is users.required.
 	usersChecked, usersRequired bool
-	// approvalPage and budgetsPage are those of Options.
-	approvalPage, budgetsPage string
-	// hasReplicas says that other processes may use the ledger.
-	hasReplicas bool
-	// keyOf is Options.KeyOf.
-	keyOf func(appID string) signing.Key
 }
 
 func (j *judge) decide(signer string, r *protocol.Request, proof userProof) protocol.Ruling {

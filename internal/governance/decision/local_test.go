@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -141,10 +140,7 @@ func TestErasingAUserKeepsTheChainWhole(t *testing.T) {
 		const user = "u-1@example.com"
 		s.history()
 		open := s.allow(hop("a", "open", "b", forUser(user)))
-		other := s
-		if strings.HasPrefix(s.source, "postgres") {
-			other = s.start()
-		}
+		other := s.replica()
 		erase := func() bool {
 			status, body := other.local(http.MethodPost, govapi.PathEraseUser, `{"user_id": "`+user+`"}`)
 			return decode[govapi.EraseAnswer](t, status, body).Erased

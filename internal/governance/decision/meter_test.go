@@ -87,8 +87,7 @@ func TestAnOverrunCountsWhileTheTaskRunsAndSurvivesARestart(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
 		r := s.run(hop("a", "1", "b"))
 		require.Empty(t, s.meter("b", metered(r, 130, true)))
-		s.stop()
-		s = s.start()
+		s = s.restart()
 		s.hasLeft(170)
 		s.pass(time.Duration(r.TimeoutSeconds+60) * time.Second)
 		s.service.Sweep(t.Context())

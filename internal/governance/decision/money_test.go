@@ -15,12 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	govapi "imdp/internal/governance/api"
-	"imdp/internal/governance/audit"
 	"imdp/internal/governance/decision"
-	"imdp/internal/governance/ledger"
 	"imdp/internal/platform/notify"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/dbtest"
 )
 
 // In moneyPolicy, the default reservation costs $1, and each user has $3 in an hour.
@@ -44,8 +41,7 @@ func moneyPolicyWith(budgets string, changes ...string) string {
 }
 
 func withMoney(t *testing.T, budgets string, test func(t *testing.T, s *server)) {
-	dbtest.Each(t, func(t *testing.T, newStore func() string) {
-		s := newWorld(t, newStore(), moneyPolicyWith(budgets)).start()
+	withPolicy(t, moneyPolicyWith(budgets), func(t *testing.T, s *server) {
 		s.publishTeams(map[string]string{"a": "red", "b": "red", "c": "blue"})
 		test(t, s)
 	})
@@ -60,10 +56,7 @@ func (s *server) publishTeams(teams map[string]string) {
 		}
 		apps = append(apps, listed)
 	}
-	require.NoError(s.t, s.store.Update(s.now, func(b *ledger.Batch) {
-		b.PutDirectory(b.DirectoryVersion()+1, apps)
-		b.Append(audit.Entry{Event: audit.EventDirectory, Signer: protocol.GovernanceID})
-	}))
+	s.publish(apps)
 }
 
 // job is a new root delegation of the originator.
@@ -292,14 +285,10 @@ func TestMoneyShutsOutTheFirstRelease(t *testing.T) {
 		"budgets: [{id: b, each: user, tokens: 1, per: 1h, default_max_tokens: 1}]",
 	} {
 		s, db := startWithSecondConnection(t)
-		oldHeads := func() (n int) {
-			require.NoError(t, db.QueryRow(`SELECT count(*) FROM audit_head`).Scan(&n))
-			return n
-		}
 		s.allow(hop("a", "1", "b"))
-		assert.Equal(t, 1, oldHeads())
+		assert.False(t, firstReleaseIsShutOut(t, db))
 		s.service.SetPolicy(loadPolicy(t, addition+testPolicy))
-		assert.Zero(t, oldHeads())
+		assert.True(t, firstReleaseIsShutOut(t, db))
 	}
 }
 
@@ -313,7 +302,7 @@ func TestAnExhaustedBudgetIsAnnouncedOnce(t *testing.T) {
 	}
 	s.allow(s.job("a", forUser("private"), reserving(250)))
 	s.overBudget(s.job("a", forUser("private"), dryRun))
-	s.overBudget(s.job("a", forUser("private"), func(r *protocol.Request) { r.Early = true }))
+	s.overBudget(s.job("a", forUser("private"), early))
 	assert.Zero(t, count())
 
 	s.overBudget(hop("a", "first", "b", forUser("private")))

@@ -36,7 +36,7 @@ func (j *judge) notifyApprovers(d *ledger.Delegation) {
 			CapabilityID: d.CapabilityID,
 			Groups:       policy.Approvers(a.By).Groups(),
 			ExpiresAt:    protocol.FromMillis(d.ExpiresAt),
-			URL:          j.approvalPage + a.ID,
+			URL:          j.opts.ApprovalPage + a.ID,
 		}
 		text := fmt.Sprintf("%s asks %s for %s, which needs approval by %s before %s: %s",
 			notify.Quote(data.Sender), notify.Quote(d.Delegate), notify.Quote(d.CapabilityID), quoteGroups(a.By),

@@ -117,11 +117,12 @@ func (s *Service) traceRecord(start time.Time, signer string, r *protocol.Record
 func (s *Service) trace(traceparent string, end telemetry.SpanEnd, refusal *protocol.Error, limit *async.Throttle) {
 	if refusal != nil {
 		end.Code = string(refusal.Code)
-		if refusal == ErrThrottled {
+		switch {
+		case refusal == ErrThrottled:
 			s.opts.Metrics.Shed("refusals")
-		} else if refusal == users.ErrNoKey {
+		case refusal == users.ErrNoKey:
 			s.opts.Metrics.Shed("users.issuer")
-		} else if limit.Allow(end.Peer) {
+		case limit.Allow(end.Peer):
 			s.opts.Log.Warn().Str("delegation_id", string(end.DelegationID)).Str("peer", end.Peer).Err(refusal).
 				Msg(end.Name + " refused")
 		}

@@ -38,7 +38,7 @@ func (s *Service) PastDecisions(ctx context.Context, f ledger.Filter, after int6
 	for i, r := range stored.Requests {
 		page.Decisions[i] = Past{
 			DelegationID: r.Key.ID(),
-			Request:      PolicyRequest(r.Delegation, r.Labels, time.UnixMilli(r.CreatedAt).UTC()),
+			Request:      policyRequest(r.Delegation, r.Labels, time.UnixMilli(r.CreatedAt).UTC()),
 			Outcome:      pastOutcome(r.Delegation),
 			FactsErased:  r.FactsErased(),
 			Incomplete:   r.Terms.Needs == nil,

@@ -22,7 +22,7 @@ func (j *judge) checkPolicy(c provenChain, d *ledger.Delegation) (*policy.Approv
 	if c.root != nil && !c.root.Open() {
 		return nil, parentEnded()
 	}
-	verdict := j.policy.Judge(new(PolicyRequest(d, j.labels(), j.Now)))
+	verdict := j.policy.Judge(new(policyRequest(d, j.labels(), j.Now)))
 	d.RuleID = verdict.RuleID
 	if verdict.ReasonCode != "" {
 		return nil, deny(verdict.ReasonCode, "%s", verdict.Reason)
@@ -46,9 +46,9 @@ func (j *judge) labels() ledger.Labels {
 	return j.Labels()
 }
 
-// PolicyRequest returns what a policy judges of a delegation. It uses only what the ledger keeps, so a past request can
+// policyRequest returns what a policy judges of a delegation. It uses only what the ledger keeps, so a past request can
 // be judged again. That is exact unless d.Terms.Needs is nil or d.FactsErased().
-func PolicyRequest(d *ledger.Delegation, labels ledger.Labels, now time.Time) policy.Request {
+func policyRequest(d *ledger.Delegation, labels ledger.Labels, now time.Time) policy.Request {
 	app := func(id string) condition.App {
 		own, listed := labels[id]
 		return condition.App{ID: id, Labels: own, Unlisted: !listed}
@@ -79,12 +79,7 @@ func PolicyRequest(d *ledger.Delegation, labels ledger.Labels, now time.Time) po
 // SetPolicy applies p to new requests. Delegations that were already allowed keep their terms.
 func (s *Service) SetPolicy(p *policy.Policy) {
 	s.policy.Store(p)
-	if !p.BeyondRules() {
-		return
-	}
-	// A replica of the first release cannot load this policy, and would go on with its last one. Each transaction
-	// shuts such replicas out, and this one does so without waiting for a request.
-	if err := s.update(func(*judge) {}); err != nil {
-		s.opts.Log.Warn().Err(err).Msg("cannot shut out replicas that know no conditions; the next decision will")
+	if p.BeyondRules() {
+		s.shutOutFirstRelease()
 	}
 }

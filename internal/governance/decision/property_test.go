@@ -121,11 +121,8 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 			"record": func(t *rapid.T) {
 				s, m, parent := pick(t)
 				tokens := max(rapid.Int64Range(-100, 250).Draw(t, "tokens"), unreported)
-				refusals, err := s.service.Record(
-					t.Context(),
-					senderOf(m.request),
-					[]*protocol.Record{new(ended(m.request, tokens))},
-				)
+				refusals, err := s.service.Record(t.Context(), senderOf(m.request),
+					[]*protocol.Record{new(ended(m.request, tokens))})
 				require.NoError(t, err)
 				require.Equal(t, parent == nil || parent.allowed, refusals[0] == nil)
 				if refusals[0] == nil {
@@ -152,12 +149,8 @@ func TestTheLedgerAlwaysBalances(t *testing.T) {
 					}
 				}
 				for _, s := range replicas {
-					usage, err := s.service.Usage(
-						t.Context(),
-						ledger.ByDelegate,
-						ledger.Filter{Originator: originator},
-						"",
-					)
+					usage, err := s.service.Usage(t.Context(), ledger.ByDelegate, ledger.Filter{Originator: originator},
+						"")
 					require.NoError(t, err)
 					total := usage.Total
 					require.Equal(t, want, [4]int64{total.Reserved, total.Reported, total.Assumed, total.Delegations})

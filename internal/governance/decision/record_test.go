@@ -161,9 +161,7 @@ func TestEverythingSurvivesARestart(t *testing.T) {
 		first := s.ask("a", allowed)
 		s.run(hop("a", "2", "b"))
 		denial := s.ask("a", denied)
-		s.stop()
-
-		s = s.start()
+		s = s.restart()
 		assert.Equal(t, first, s.ask("a", allowed))
 		assert.Equal(t, denial, s.ask("a", denied))
 		s.hasLeft(100)

@@ -110,8 +110,7 @@ originators:
     may_delegate: &all [{to: "*", capabilities: ["*"], context_types: ["*"]}]
   - {app_id: c, rate: {delegations: 0, per: 1m}, may_delegate: *all}
 `
-	dbtest.Each(t, func(t *testing.T, newStore func() string) {
-		s := newWorld(t, newStore(), rules).start()
+	withPolicy(t, rules, func(t *testing.T, s *server) {
 		s.allow(hop("a", "1", "b"))
 		assert.Equal(t, 45*60, s.ask("a", hop("a", "2", "b")).RetryAfterSeconds, "the later of two full windows")
 		never := s.ask("c", hop("c", "1", "b"))

@@ -1,10 +1,9 @@
 // Package decision judges each delegation against its originator's policy (RFC 8.3), reserves and settles its
 // tokens, and writes the audit log. It uses the ledger and the policy, and knows nothing of HTTP.
 //
-// Each kind of message has a file: request.go, verify.go and record.go. The budget and rate checks are in budget.go
-// and accounts.go.
-// What operators do is in suspend.go and actions.go, and stop.go ends the work that they stop.
-// Approvals are in waiting.go and approvals.go.
+// Each kind of message has a file: request.go, verify.go, record.go and meter.go. The budget and rate checks are in
+// budget.go and accounts.go. What operators do is in suspend.go and actions.go, and stop.go ends the work that they
+// stop. Approvals are in waiting.go and approvals.go.
 package decision
 
 import (

@@ -259,11 +259,8 @@ func TestACorrectedChargeIsFinalAndMovesBudgetAndUsage(t *testing.T) {
 		actions, err := s.store.ActionsOn(t.Context(), chain[0], 9)
 		require.NoError(t, err)
 		require.Len(t, actions, 2)
-		assert.Equal(
-			t,
-			[]string{"a private reason", "it counted bytes"},
-			[]string{actions[0].Reason, actions[1].Reason},
-		)
+		assert.Equal(t, []string{"a private reason", "it counted bytes"},
+			[]string{actions[0].Reason, actions[1].Reason})
 		actions, err = s.store.Actions(t.Context(), 9)
 		require.NoError(t, err)
 		require.Len(t, actions, 4)

@@ -25,12 +25,17 @@ func startWithSecondConnection(t *testing.T) (*server, *sql.DB) {
 	return s, db
 }
 
+func firstReleaseIsShutOut(t *testing.T, db *sql.DB) bool {
+	var heads int
+	require.NoError(t, db.QueryRow(`SELECT count(*) FROM audit_head`).Scan(&heads))
+	return heads == 0
+}
+
 func TestAFailedCommitAcknowledgesAndLeavesNothing(t *testing.T) {
 	s, db := startWithSecondConnection(t)
 	open, next := s.run(hop("a", "1", "b")), hop("a", "2", "b", forUser("u-1"))
 	_, err := db.Exec(
-		`CREATE TRIGGER full BEFORE UPDATE ON audit_head BEGIN SELECT raise(ABORT, 'the disk is full'); END`,
-	)
+		`CREATE TRIGGER full BEFORE UPDATE ON audit_head BEGIN SELECT raise(ABORT, 'the disk is full'); END`)
 	require.NoError(t, err)
 	assert.Equal(t, http.StatusServiceUnavailable, s.post("a", protocol.TypeRequest, protocol.Marshal(next)).Status)
 	_, err = s.service.Record(t.Context(), "a", []*protocol.Record{new(ended(open, 1))})

@@ -49,13 +49,10 @@ func (r *SuspendRequest) validate() *protocol.Error {
 	return protocol.First(
 		protocol.Require(named || r.All, "", "must name an app, a capability_id or a user_id, or have all: true"),
 		protocol.Require(!named || !r.All, "/all", "cannot be combined with an app, a capability_id or a user_id"),
-		optionalName(r.App, "/app"),
-		optionalName(r.CapabilityID, "/capability_id"),
+		optionalName(r.App, "/app"), optionalName(r.CapabilityID, "/capability_id"),
 		protocol.Require(r.UserID == "" || !isBlank(r.UserID), "/user_id", "must not be blank"),
-		protocol.RequireLabel(r.UserID, "/user_id"),
-		requireReason(r.Reason),
-		protocol.Require(validTime, "/seconds", fmt.Sprintf("must be from 1 to %d", MaxSuspensionSeconds)),
-	)
+		protocol.RequireLabel(r.UserID, "/user_id"), requireReason(r.Reason),
+		protocol.Require(validTime, "/seconds", fmt.Sprintf("must be from 1 to %d", MaxSuspensionSeconds)))
 }
 
 func optionalName(name, path string) *protocol.Error {
@@ -134,13 +131,13 @@ func (s *Service) doubtfulNames(ctx context.Context, r SuspendRequest) (warnings
 		warnings = append(warnings, "the directory has no app "+r.App+advice)
 	}
 	if r.CapabilityID != "" {
-		used, err := s.opts.Ledger.UsedCapability(ctx, r.CapabilityID, s.opts.Clock().Add(-recentUse))
-		if !used && err == nil {
+		recent := ledger.Filter{CapabilityID: r.CapabilityID, Since: s.opts.Clock().Add(-recentUse)}
+		if used, err := s.opts.Ledger.HasUsage(ctx, recent); !used && err == nil {
 			warnings = append(warnings, "no delegation of the last 30 days was for "+r.CapabilityID+advice)
 		}
 	}
 	if r.UserID != "" {
-		if used, err := s.opts.Ledger.UsedByUser(ctx, r.UserID); !used && err == nil {
+		if used, err := s.opts.Ledger.HasUsage(ctx, ledger.Filter{UserID: r.UserID}); !used && err == nil {
 			warnings = append(warnings, "no delegation was ever made for that user"+advice)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 // sweepPause is not longer than grace, so an ALLOW that is given during a pause cannot expire before the pause ends.
 const sweepPause = grace
 
-// sweep expires the ALLOWs and approvals that are overdue, deletes old orders to stop, and applies retention. It only reads unless
-// there is work.
+// sweep expires the ALLOWs and approvals that are overdue, deletes old orders to stop, and applies retention.
+// It only reads unless there is work.
 func (s *Service) sweep(ctx context.Context) time.Duration {
 	pause, err := s.expireOverdue(ctx)
 	if err == nil {

@@ -22,7 +22,7 @@ func (s *Service) Conversation(ctx context.Context, originator string, id protoc
 	if err != nil {
 		return Conversation{}, err
 	}
-	d, err := s.opts.Ledger.Turn(ctx, originator, id)
+	d, err := s.opts.Ledger.Delegation(ctx, originator, id)
 	if err != nil {
 		return Conversation{}, err
 	}

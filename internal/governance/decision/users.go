@@ -27,13 +27,8 @@ func (p userProof) undecided() bool { return errors.Is(p.err, users.ErrNoKey) }
 // SetUsers applies the `users` settings, which may be nil, to new requests.
 func (s *Service) SetUsers(settings *config.Users) {
 	s.opts.Users.Configure(settings)
-	if !s.opts.Users.Required() {
-		return
-	}
-	// A replica of the first release would allow work without a token. Each transaction shuts such replicas out, and
-	// this one does so without waiting for a request.
-	if err := s.update(func(*judge) {}); err != nil {
-		s.opts.Log.Warn().Err(err).Msg("cannot shut out replicas that check no users; the next decision will")
+	if s.opts.Users.Required() {
+		s.shutOutFirstRelease()
 	}
 }
 
@@ -65,10 +60,8 @@ func (j *judge) checkUser(c provenChain, p userProof) *protocol.Decision {
 	case p.err != nil:
 		return deny(protocol.ReasonUserToken, "%s", p.err)
 	case c.root == nil && j.usersRequired && !p.verified():
-		return deny(
-			protocol.ReasonUserRequired,
-			"governance requires a verified user, and the request has no user_token",
-		)
+		return deny(protocol.ReasonUserRequired,
+			"governance requires a verified user, and the request has no user_token")
 	}
 	return nil
 }

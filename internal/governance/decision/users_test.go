@@ -128,11 +128,8 @@ func TestATokenThatCannotBeCheckedLeavesItsBatchAlone(t *testing.T) {
 func TestAnAssertedUserIsToldApartButStoppedAndErasedAlike(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
 		s.checkUsers(false)
-		verified, asserted := s.allow(
-			hop("a", "1", "b", tokenOf("buyer")),
-		), s.allow(
-			hop("a", "2", "b", forUser("buyer")),
-		)
+		verified := s.allow(hop("a", "1", "b", tokenOf("buyer")))
+		asserted := s.allow(hop("a", "2", "b", forUser("buyer")))
 		entries := s.audit("user_id=buyer").Entries
 		require.Len(t, entries, 2)
 		assert.Equal(t, []bool{true, false}, []bool{entries[0].UserVerified, entries[1].UserVerified})
@@ -144,11 +141,8 @@ func TestAnAssertedUserIsToldApartButStoppedAndErasedAlike(t *testing.T) {
 		s.end(verified, 7)
 		s.end(asserted, 30)
 		total := s.usage("user_id=buyer").Total
-		assert.Equal(
-			t,
-			[]int64{3, 37, 2, 7},
-			[]int64{total.Delegations, total.Reported, total.Verified, total.VerifiedTokens},
-		)
+		assert.Equal(t, []int64{3, 37, 2, 7},
+			[]int64{total.Delegations, total.Reported, total.Verified, total.VerifiedTokens})
 
 		withClaims := func() int {
 			_, body := s.local(http.MethodGet, "/v1/decisions", "")
@@ -167,15 +161,10 @@ func TestAnAssertedUserIsToldApartButStoppedAndErasedAlike(t *testing.T) {
 func TestUsersShutOutTheFirstRelease(t *testing.T) {
 	for _, required := range []bool{true, false} {
 		s, db := startWithSecondConnection(t)
-		shutOut := func() bool {
-			var heads int
-			require.NoError(t, db.QueryRow(`SELECT count(*) FROM audit_head`).Scan(&heads))
-			return heads == 0
-		}
 		s.checkUsers(required)
-		assert.Equal(t, required, shutOut())
+		assert.Equal(t, required, firstReleaseIsShutOut(t, db))
 		s.allow(hop("a", "1", "b", tokenOf("buyer")))
-		assert.True(t, shutOut())
+		assert.True(t, firstReleaseIsShutOut(t, db))
 	}
 }
 

@@ -65,8 +65,7 @@ func TestAVerifyMustAgreeWithItsRequest(t *testing.T) {
 func TestAVerifyMayBeRepeatedUntilTheDelegationEnds(t *testing.T) {
 	onEach(t, func(t *testing.T, s *server) {
 		r := s.run(hop("a", "1", "b", digest(someDigest)))
-		s.stop()
-		s = s.start()
+		s = s.restart()
 		assert.Equal(t, protocol.Allow, s.verify(r).Decision)
 		s.end(r, 1)
 		assert.Equal(t, protocol.ReasonNotRequested, s.verify(r).ReasonCode)

@@ -25,7 +25,7 @@ const (
 	approvalLimitRetry = 60
 	// leastAbandoned is how many approvals an originator may abandon in an hour, however low max_waiting_approvals is.
 	leastAbandoned = 100
-	// longestWaitSeconds is above any time for which an approval can stay open. It keeps a sender's limit from overflowing.
+	// longestWaitSeconds keeps a sender's limit from overflowing. No approval stays open for this long.
 	longestWaitSeconds = 366 * 24 * 60 * 60
 )
 
@@ -56,8 +56,8 @@ func cannotAsk(d *ledger.Delegation, by policy.Approvers, why string) *protocol.
 
 const cannotWait = "the sender cannot wait for it"
 
-// checkMayWait returns a denial if no approval can be opened for d, and otherwise nil. OverLimit is the denial by the
-// budget or the rate, if any. It counts only if it is for ever, so that nobody is asked in vain.
+// checkMayWait returns a denial if no approval can be opened for d, and otherwise nil. OverLimit is the denial by a
+// budget or the rate, if any. It applies now only if waiting cannot help, so that nobody is asked in vain.
 func (j *judge) checkMayWait(
 	d *ledger.Delegation, r *protocol.Request, by policy.Approvers, overLimit *protocol.Decision,
 ) *protocol.Decision {
@@ -82,8 +82,9 @@ func (j *judge) checkMayWait(
 	return j.checkAbandoned(d.Originator, max(most, leastAbandoned))
 }
 
-// checkAbandoned returns a denial if the originator's chains have abandoned too many approvals in this hour. A wait uses
-// no rate and no budget, so an app could otherwise open and withdraw approvals without end, with a notification for each.
+// checkAbandoned returns a denial if the originator's chains have abandoned too many approvals in this hour.
+// A wait uses no rate and no budget, so an app could otherwise open and withdraw approvals without end, with a
+// notification for each.
 func (j *judge) checkAbandoned(originator string, most int) *protocol.Decision {
 	w := j.abandonedWindow(originator)
 	if j.Used(w) < int64(most) {

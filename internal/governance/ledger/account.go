@@ -142,12 +142,8 @@ func (s *Store) userHolder(ctx context.Context, name string) (h Holder, _ error)
 		return Holder{UnverifiedOf: originator}, nil
 	}
 	hash, verified := strings.CutPrefix(strings.TrimPrefix(name, AssertedUser), VerifiedUser)
-	found, err := sqldb.Get(
-		s.db.Read(ctx),
-		[]any{&h.Key},
-		`SELECT user_id FROM users WHERE user_hash = ?`,
-		binary(hash),
-	)
+	const query = `SELECT user_id FROM users WHERE user_hash = ?`
+	found, err := sqldb.Get(s.db.Read(ctx), []any{&h.Key}, query, binary(hash))
 	h.Verified = verified
 	h.Erased = !found
 	return h, err

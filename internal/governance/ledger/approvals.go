@@ -43,7 +43,7 @@ type Approval struct {
 	Lapse string `json:"lapse,omitzero"`
 }
 
-// Waiting reports whether the delegation waits for a person, or has been approved and waits for its sender to ask again.
+// Waiting reports whether the delegation waits for a person or, once approved, for its sender to ask again.
 func (s *State) Waiting() bool { return s.Decision == protocol.Wait && s.Open() }
 
 // AllowedAt returns the time of the ALLOW, in Unix milliseconds.
@@ -149,11 +149,7 @@ func (s *Store) WaitingSeqs(ctx context.Context) ([]int64, error) {
 
 // Approval returns the delegation that has the approval with this id, or nil.
 func (s *Store) Approval(ctx context.Context, id string) (*Delegation, error) {
-	rows, err := sqldb.Select(s.db.Read(ctx), scanDelegation, selectApprovals+` WHERE p.id = ?`, id)
-	if len(rows) == 0 {
-		return nil, err
-	}
-	return rows[0], err
+	return s.oneDelegation(ctx, selectApprovals+` WHERE p.id = ?`, id)
 }
 
 // CountApprovals counts the approvals that wait for a person.

@@ -52,14 +52,12 @@ const selectEntries = `SELECT a.seq, a.at, a.event, a.signer, a.delegation_id, a
 
 func scanEntry(row sqldb.Row) (e audit.Entry, err error) {
 	var at int64
-	err = row.Scan(
-		&e.Seq, &at, text(&e.Event), &e.Signer, text(&e.DelegationID), text(&e.ParentID),
+	err = row.Scan(&e.Seq, &at, text(&e.Event), &e.Signer, text(&e.DelegationID), text(&e.ParentID),
 		&e.Originator, &e.Delegate, &e.CapabilityID, &e.Outcome, text(&e.ReasonCode), text(&e.Reason),
 		text(&e.RuleID), text(&e.ErrorCode), &e.DurationMS, text(&e.Settlement), &e.Tokens,
 		digest(&e.PolicySHA256), digest(&e.ContextSHA256), digest(&e.ResultSHA256),
 		digest(&e.UserHash), &e.Version, digest(&e.Hash), text(&e.UserID), text(&e.UserSalt), digest(&e.FactsSHA256),
-		&e.UserVerified, (*int64)(&e.USD),
-	)
+		&e.UserVerified, (*int64)(&e.USD))
 	e.Time = audit.Time(time.UnixMilli(at))
 	return e, err
 }

@@ -3,11 +3,20 @@ package ledger
 import (
 	"database/sql"
 	"encoding/hex"
+	"fmt"
 	"strings"
+
+	"imdp/internal/protocol"
 )
 
 // placeholders returns "(?, ?, ...)" for n parameters.
 func placeholders(n int) string { return "(" + strings.Repeat("?, ", n-1) + "?)" }
+
+// placeholderRows returns the placeholders for inserting several rows with one statement.
+func placeholderRows(rows, columns int) string {
+	row := placeholders(columns)
+	return row + strings.Repeat(", "+row, rows-1)
+}
 
 // optional returns s as a parameter, or NULL if s is empty.
 func optional[S ~string](s S) any {
@@ -52,4 +61,13 @@ func digest(into *string) sql.Scanner {
 		raw, _ := value.([]byte)
 		*into = hex.EncodeToString(raw)
 	})
+}
+
+// decodeJSON decodes a column. Its error is never a *protocol.Error, which a caller would take for a fault in its own
+// message.
+func decodeJSON(column []byte, into any, what string) error {
+	if malformed := protocol.Unmarshal(column, into); malformed != nil {
+		return fmt.Errorf("the stored JSON of %s is damaged: %s", what, malformed.Message)
+	}
+	return nil
 }

@@ -24,16 +24,6 @@ func (d *Delegation) writeConversation(tx sqldb.Tx) {
 	}
 }
 
-// Turn returns the delegation of an originator with this id, or nil.
-func (s *Store) Turn(ctx context.Context, originator string, id protocol.ID) (*Delegation, error) {
-	const query = selectDelegations + ` WHERE a.chain_key = ? AND a.originator = ?`
-	found, err := sqldb.Select(s.db.Read(ctx), scanDelegation, query, []byte(KeyOf(originator, id)), originator)
-	if len(found) == 0 {
-		return nil, err
-	}
-	return found[0], err
-}
-
 // Conversation returns the newest turns of the conversation that d is a turn of, up to limit, in order of arrival.
 func (s *Store) Conversation(ctx context.Context, d *Delegation, limit int) ([]*Delegation, error) {
 	// The "+ 0" stops the planner from using the index on seq.

@@ -119,7 +119,7 @@ type Terms struct {
 	Tariff *money.Tariff `json:"pr,omitzero"`
 	// Accounts are where the charge counts under the items of `budgets`.
 	Accounts []Account `json:"ac,omitempty"`
-	// ChildWaited marks a root that has had a waiting sub-delegation, so that the end of any other need not look for one.
+	// ChildWaited marks a root that has had a waiting sub-delegation, so that other roots need not look for one.
 	ChildWaited bool `json:"cw,omitzero"`
 }
 
@@ -155,17 +155,19 @@ func scanDelegation(row sqldb.Row) (*Delegation, error) {
 		&d.CreatedAt, text(&d.Decision), text(&d.RuleID), text(&d.ReasonCode), text(&d.Reason), &terms, &d.BudgetMS,
 		text(&d.Status), text(&d.ErrorCode), &d.DurationMS, &d.VerifiedAt, &d.RecordedAt, &d.ClosedAt, &d.ExpiresAt,
 		text(&d.Settlement), &d.Tokens, digest(&d.ContextSHA256), digest(&d.FactsSHA256),
-		text(&d.Facts), text(&d.FactsSalt), (*[]byte)(&d.Claims), &meter, (*int64)(&d.USD),
-	)
+		text(&d.Facts), text(&d.FactsSalt), (*[]byte)(&d.Claims), &meter, (*int64)(&d.USD))
 	if err != nil {
 		return nil, err
 	}
 	d.Key = Key(key)
-	if malformed := protocol.Unmarshal(terms, &d.Terms); malformed != nil {
-		// The error is not wrapped, because a caller would take a *protocol.Error for a fault in its own message.
-		return nil, fmt.Errorf("the terms of ledger row %d are damaged: %s", d.Seq, malformed.Message)
+	err = decodeJSON(terms, &d.Terms, "its terms")
+	if err == nil && meter != nil {
+		err = decodeJSON(meter, &d.Meter, "its metered usage")
 	}
-	return d, d.readMeter(meter)
+	if err != nil {
+		return nil, fmt.Errorf("ledger row %d: %w", d.Seq, err)
+	}
+	return d, nil
 }
 
 var insertDelegation = `INSERT INTO delegations (

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/go-json-experiment/json"
 
@@ -48,10 +47,7 @@ func (s *Store) Directory(ctx context.Context) (*protocol.Directory, error) {
 	if !found || err != nil {
 		return directory, err
 	}
-	if malformed := protocol.Unmarshal(apps, &directory.Apps); malformed != nil {
-		return nil, fmt.Errorf("the stored directory is damaged: %s", malformed.Message)
-	}
-	return directory, nil
+	return directory, decodeJSON(apps, &directory.Apps, "the directory")
 }
 
 // WasPublished reports whether a recent directory had this digest.

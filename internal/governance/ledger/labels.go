@@ -3,7 +3,6 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 
 	"imdp/internal/platform/sqldb"
@@ -54,13 +53,10 @@ func (b *Batch) putLabels(version int64, apps []protocol.DirectoryApp) {
 }
 
 func decodeLabels(stored []byte) (labels Labels, err error) {
-	if stored == nil {
-		return nil, nil
+	if stored != nil {
+		err = decodeJSON(stored, &labels, "the labels")
 	}
-	if malformed := protocol.Unmarshal(stored, &labels); malformed != nil {
-		return nil, fmt.Errorf("the stored labels are damaged: %s", malformed.Message)
-	}
-	return labels, nil
+	return labels, err
 }
 
 // pruneLabels deletes the labels that were replaced before the oldest stored delegation was made.

@@ -8,6 +8,21 @@ import (
 	"imdp/internal/protocol"
 )
 
+// Delegation returns the delegation of an originator with this id, or nil.
+func (s *Store) Delegation(ctx context.Context, originator string, id protocol.ID) (*Delegation, error) {
+	const query = selectDelegations + ` WHERE a.chain_key = ? AND a.originator = ?`
+	return s.oneDelegation(ctx, query, []byte(KeyOf(originator, id)), originator)
+}
+
+// oneDelegation returns the first row of a query, or nil.
+func (s *Store) oneDelegation(ctx context.Context, query string, args ...any) (*Delegation, error) {
+	rows, err := sqldb.Select(s.db.Read(ctx), scanDelegation, query, args...)
+	if len(rows) == 0 {
+		return nil, err
+	}
+	return rows[0], err
+}
+
 // Delegations searches the delegations. Status and id may be empty. A root's id also finds the rest of its chain.
 func (s *Store) Delegations(
 	ctx context.Context, q Search, status protocol.Status, id protocol.ID,

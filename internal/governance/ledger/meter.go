@@ -1,8 +1,6 @@
 package ledger
 
 import (
-	"fmt"
-
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
 )
@@ -23,17 +21,6 @@ func (m *Meter) Usage() protocol.Metered {
 		return nil
 	}
 	return m.Models
-}
-
-// readMeter decodes the column of a delegation that has one.
-func (d *Delegation) readMeter(column []byte) error {
-	if column == nil {
-		return nil
-	}
-	if malformed := protocol.Unmarshal(column, &d.Meter); malformed != nil {
-		return fmt.Errorf("the metered usage of ledger row %d is damaged: %s", d.Seq, malformed.Message)
-	}
-	return nil
 }
 
 // meterChanged reports whether a stored row has had a report in this batch.

@@ -15,7 +15,7 @@ import (
 const (
 	// blockSize is how many entries are indexed together.
 	blockSize = 4096
-	// bucketCount is how many rows the terms of one block are spread over. A search reads one row for each of its terms.
+	// bucketCount is how many rows the terms of one block are spread over. A search reads one for each term.
 	bucketCount = 64
 	// bitmapBytes is the size of a block's entries as one bit each.
 	bitmapBytes = blockSize / 8
@@ -133,7 +133,7 @@ func (set *entrySet) add(postings []byte) {
 	}
 }
 
-// maxGap is how many entries that do not match are read sooner than making another query.
+// maxGap is the most entries between two matches that one query reads. For a wider gap, a second query is cheaper.
 const maxGap = 256
 
 // spans returns ranges of seq that hold the set, in rising order.

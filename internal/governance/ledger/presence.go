@@ -39,7 +39,6 @@ func (s *Store) NotePresence(all []Presence) error {
 	slices.SortFunc(all, func(a, b Presence) int {
 		return strings.Compare(a.AppID+" "+a.Process, b.AppID+" "+b.Process)
 	})
-	row := placeholders(8)
 	return s.db.Tx(func(tx sqldb.Tx) error {
 		for some := range slices.Chunk(all, presencePerInsert) {
 			var values []any
@@ -49,7 +48,7 @@ func (s *Store) NotePresence(all []Presence) error {
 			}
 			tx.Queue(`INSERT INTO presence
 				(app_id, process, version, directory_version, public_key, governance_key, heard_at, live_until)
-				VALUES `+row+strings.Repeat(", "+row, len(some)-1)+`
+				VALUES `+placeholderRows(len(some), 8)+`
 				ON CONFLICT (app_id, process) DO UPDATE SET version = excluded.version,
 					directory_version = excluded.directory_version,
 					public_key = excluded.public_key, governance_key = excluded.governance_key,

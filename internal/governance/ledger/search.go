@@ -28,10 +28,10 @@ type Search struct {
 	Limit  int
 }
 
-// Found is a page of a search, newest first.
+// Found is a page of rows.
 type Found[T any] struct {
 	Rows []T
-	// Next is the Before of the next page. It is zero when nothing older matches.
+	// Next is the seq of the last row, from which the next page continues. It is zero on the last page.
 	Next int64
 }
 
@@ -91,11 +91,8 @@ func search[T any](
 	where.And("a.seq BETWEEN ? AND ?")
 	query += where.SQL() + `ORDER BY a.seq` + string(l.order) + ` LIMIT ?`
 	err := s.eachSpan(ctx, l, func(within span) (more bool, _ error) {
-		found, err := sqldb.Select(
-			s.db.Read(ctx),
-			scan,
-			query,
-			where.Args(within.first, within.last, limit-len(rows))...)
+		args := where.Args(within.first, within.last, limit-len(rows))
+		found, err := sqldb.Select(s.db.Read(ctx), scan, query, args...)
 		rows = append(rows, found...)
 		return len(rows) < limit, err
 	})
@@ -125,10 +122,8 @@ func (s *Store) eachSpan(ctx context.Context, l lookup, read func(span) (more bo
 		s.blockFilled.Raise()
 	}
 	unindexed := blocks * blockSize
-	parts := slices.Concat(
-		l.seqs.within(span{0, unindexed - 1}).split(blocksPerQuery*blockSize),
-		l.seqs.within(span{unindexed, head.Seq}).split(searchStep),
-	)
+	parts := slices.Concat(l.seqs.within(span{0, unindexed - 1}).split(blocksPerQuery*blockSize),
+		l.seqs.within(span{unindexed, head.Seq}).split(searchStep))
 	for _, part := range l.order.arrange(parts) {
 		spans := []span{part}
 		if part.first < unindexed {
@@ -157,7 +152,7 @@ func (s span) split(size int64) (parts []span) {
 func (s *Store) termsOf(ctx context.Context, l lookup) (_ terms, possible bool, err error) {
 	var user []byte
 	if l.UserID != "" {
-		known, err := sqldb.Get(s.db.Read(ctx), []any{&user}, `SELECT user_hash FROM users WHERE user_id = ?`, l.UserID)
+		known, err := sqldb.Get(s.db.Read(ctx), []any{&user}, selectUserHash, l.UserID)
 		if !known {
 			return nil, false, err
 		}
@@ -195,8 +190,8 @@ func (s *Store) candidates(ctx context.Context, f Filter, wanted terms, part spa
 			set.keep(buckets[i], t)
 		}
 		for _, found := range set.spans(block) {
-			if found = found.within(part); !found.isEmpty() {
-				spans = append(spans, found)
+			if inPart := found.within(part); !inPart.isEmpty() {
+				spans = append(spans, inPart)
 			}
 		}
 		return nil

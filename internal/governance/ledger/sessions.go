@@ -39,8 +39,8 @@ func (s *Store) Session(ctx context.Context, id string, now time.Time) (session 
 	if err != nil || !found {
 		return Session{}, false, err
 	}
-	if fault := protocol.Unmarshal([]byte(groups), &session.Groups); fault != nil {
-		return Session{}, false, fault
+	if err := decodeJSON([]byte(groups), &session.Groups, "a session"); err != nil {
+		return Session{}, false, err
 	}
 	return session, true, nil
 }

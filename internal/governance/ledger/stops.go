@@ -3,7 +3,6 @@ package ledger
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -34,7 +33,7 @@ func (b *Batch) OrderStop(d *Delegation, reason string, until time.Time) {
 	b.ShutOutFirstRelease()
 	stop := protocol.Stop{Seq: b.nextStopSeq(), Originator: d.Originator, DelegationID: d.Key.ID(), Reason: reason}
 	b.orders = append(b.orders, order{stop, stop.Sender(), until})
-	// The delegate has not heard of work that was never allowed. It is not the sender, since no app is twice in a chain.
+	// The delegate has not heard of work that was never allowed.
 	if d.Decision == protocol.Allow {
 		b.orders = append(b.orders, order{stop, d.Delegate, until})
 	}
@@ -71,8 +70,7 @@ func (b *Batch) writeOrders() {
 				o.appID, o.Seq, o.Originator, string(o.DelegationID), o.Reason, o.expiresAt.UnixMilli(),
 				oneIf(o.AskAgain))
 		}
-		row := placeholders(stopColumns)
-		b.tx.Queue(insert+row+strings.Repeat(", "+row, len(some)-1), values...)
+		b.tx.Queue(insert+placeholderRows(len(some), stopColumns), values...)
 	}
 }
 

@@ -105,17 +105,3 @@ func (b *Batch) setSuspensions(list []Suspension) {
 	b.cache.suspensions = list
 	b.suspensionCount = int64(len(list))
 }
-
-// UsedCapability reports whether any delegation since the given time was for the capability.
-func (s *Store) UsedCapability(ctx context.Context, id string, since time.Time) (bool, error) {
-	where := Filter{CapabilityID: id, Since: since}.usageWhere()
-	var one int64
-	return sqldb.Get(s.db.Read(ctx), []any{&one}, `SELECT 1 FROM usage a`+where.SQL()+`LIMIT 1`, where.Args()...)
-}
-
-// UsedByUser reports whether any delegation was made for the user.
-func (s *Store) UsedByUser(ctx context.Context, id string) (bool, error) {
-	where := Filter{UserID: id}.usageWhere()
-	var one int64
-	return sqldb.Get(s.db.Read(ctx), []any{&one}, `SELECT 1 FROM usage a`+where.SQL()+`LIMIT 1`, where.Args()...)
-}

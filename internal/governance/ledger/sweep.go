@@ -10,8 +10,8 @@ import (
 // sweepSize is the most rows in one step of a sweep. It is small so that decisions do not wait long for the writer.
 const sweepSize = 256
 
-// Overdue lists some of the open delegations that had expired at now. If there are none, next is when the first one will
-// expire, or the zero time if none is open.
+// Overdue lists some of the open delegations that had expired at now. If there are none, next is when the first one
+// will expire, or the zero time if none is open.
 func (s *Store) Overdue(ctx context.Context, now time.Time) (keys []Key, next time.Time, err error) {
 	err = s.db.Read(ctx).Query(func(row sqldb.Row) error {
 		var key []byte
@@ -29,8 +29,8 @@ func (s *Store) Overdue(ctx context.Context, now time.Time) (keys []Key, next ti
 	return keys, next, err
 }
 
-// Prune deletes the delegations that closed, and the windows that ended, before the
-// cutoff. It reads before it writes, so that it writes nothing when nothing is old.
+// Prune deletes the delegations that closed, and the windows that ended, before the cutoff. It reads first, so
+// that it writes nothing when nothing is old.
 func (s *Store) Prune(ctx context.Context, cutoff time.Time) error {
 	if err := s.pruneDelegations(ctx, cutoff.UnixMilli()); err != nil {
 		return err

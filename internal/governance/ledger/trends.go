@@ -34,7 +34,7 @@ func (s *Store) Flows(ctx context.Context, f Filter) ([]Flow, error) {
 		where.Args(maxFlows)...)
 }
 
-// OpenWindows says how much is taken of the windows of each originator's own budget and rate that have not ended at now.
+// OpenWindows returns how much is used of the current windows of each originator's own budget and rate.
 func (s *Store) OpenWindows(ctx context.Context, now time.Time) (map[Window]int64, error) {
 	used := map[Window]int64{}
 	return used, s.db.Read(ctx).Query(func(row sqldb.Row) error {

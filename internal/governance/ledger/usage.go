@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"imdp/internal/platform/sqldb"
 )
 
 // Usage is the sums that GET /v1/usage gives.
@@ -61,6 +63,12 @@ func (s *Store) usage(ctx context.Context, by Dimension, f Filter, after string,
 	})
 	usage.keepFirstPage(pageSize)
 	return usage, err
+}
+
+// HasUsage reports whether any delegation matches the filter.
+func (s *Store) HasUsage(ctx context.Context, f Filter) (bool, error) {
+	where := f.usageWhere()
+	return sqldb.Get(s.db.Read(ctx), []any{new(int64)}, `SELECT 1 FROM usage a`+where.SQL()+`LIMIT 1`, where.Args()...)
 }
 
 // keepFirstPage sorts the groups, and drops those that do not fit on a page. They are sorted here, because the order of
