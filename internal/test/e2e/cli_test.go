@@ -23,7 +23,6 @@ import (
 	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
-	"imdp/internal/test/kit/pagetest"
 )
 
 const cliPolicy = `
@@ -77,7 +76,7 @@ func (m *cliMesh) command(t *testing.T, stdin, line string) *cliRun {
 		t.Cleanup(func() { file.Close() })
 		return file
 	}
-	r.Dir, r.Env = m.Dir, append(pagetest.PlainEnvironment(), "IMDP_CONFIG=a.yaml", "TERM=xterm")
+	r.Dir, r.Env = m.Dir, append(os.Environ(), "IMDP_CONFIG=a.yaml", "TERM=xterm")
 	r.Stdin, r.Stdout, r.Stderr = strings.NewReader(stdin), create(r.out), create(r.err)
 	return r
 }

@@ -22,8 +22,7 @@ func startDemo(t *testing.T, until string, args ...string) (out string, interrup
 	require.NoError(t, os.Mkdir(tmp, 0o700))
 	cmd := exec.CommandContext(t.Context(), meshtest.Binary(t), append([]string{"demo"}, args...)...)
 	// A variable that is meant for a real sidecar must not reach the demo's.
-	cmd.Env = append(os.Environ(), "TMPDIR="+tmp, "IMDP_STORE="+filepath.Join(tmp, "mine.db"),
-		"GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(os.Environ(), "TMPDIR="+tmp, "IMDP_STORE="+filepath.Join(tmp, "mine.db"))
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	cmd.Stderr = cmd.Stdout

@@ -23,7 +23,7 @@ func TestABinaryInstalledFromACloneNeedsNoCheckout(t *testing.T) {
 	clone, bin := filepath.Join(t.TempDir(), "imdp"), t.TempDir()
 	run := func(dir string, argv ...string) {
 		cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
-		cmd.Dir, cmd.Env = dir, append(pagetest.PlainEnvironment(), "GOBIN="+bin)
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOBIN="+bin)
 		output, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s\n%s", argv, output)
 	}

@@ -25,7 +25,6 @@ import (
 	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/issuertest"
 	"imdp/internal/test/kit/meshtest"
-	"imdp/internal/test/kit/pagetest"
 	"imdp/internal/test/kit/project"
 )
 
@@ -71,11 +70,7 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 	a := m.Node("a")
 	m.Write("buyer.jwt", string(buyer)+"\n")
 	tokenFile := filepath.Join(m.Dir, "buyer.jwt")
-	imdp := func(args ...string) *exec.Cmd {
-		cmd := exec.CommandContext(t.Context(), meshtest.Binary(t), args...)
-		cmd.Env = pagetest.PlainEnvironment()
-		return cmd
-	}
+	imdp := func(args ...string) *exec.Cmd { return exec.CommandContext(t.Context(), meshtest.Binary(t), args...) }
 	output := func(t *testing.T, cmd *exec.Cmd) string {
 		out, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s", out)
@@ -127,7 +122,7 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 
 		first := output(t, imdp(append(args, "--user-token-file", tokenFile, "--idempotency-key", "k")...))
 		refreshed := imdp(append(args, "--idempotency-key", "k")...)
-		refreshed.Env = append(refreshed.Env, "IMDP_USER_TOKEN="+string(tokenFor("buyer", "support", 2*time.Hour)))
+		refreshed.Env = append(os.Environ(), "IMDP_USER_TOKEN="+string(tokenFor("buyer", "support", 2*time.Hour)))
 		assert.Equal(t, first, output(t, refreshed))
 	})
 	m.Run(t, "MCP", func(t *testing.T, m *meshtest.Mesh) {

@@ -111,7 +111,6 @@ func TestAToolLoopRunsOnAMeshFromInit(t *testing.T) {
 		"command: [imdp, echo-agent]", fmt.Sprintf("http: %q", agent.URL))
 
 	up := exec.Command(meshtest.Binary(t), "up", dir)
-	up.Env = pagetest.PlainEnvironment()
 	require.NoError(t, up.Start())
 	defer func() {
 		assert.NoError(t, up.Process.Signal(syscall.SIGTERM))

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -163,16 +162,6 @@ func Serve(t testing.TB, handler http.Handler) string {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
 	return server.URL
-}
-
-// Switched is a handler that a test can replace while it is being served.
-type Switched struct{ handler atomic.Pointer[http.Handler] }
-
-// Set replaces the handler.
-func (s *Switched) Set(handler http.Handler) { s.handler.Store(&handler) }
-
-func (s *Switched) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	(*s.handler.Load()).ServeHTTP(w, r)
 }
 
 // Status answers every request with the given status, and with Retry-After: 7.

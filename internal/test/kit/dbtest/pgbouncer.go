@@ -3,11 +3,9 @@ package dbtest
 import (
 	"bytes"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -46,9 +44,6 @@ func StartPgBouncer(t testing.TB, source, settings string) string {
 			t.Logf("the log of PgBouncer:\n%s", &log)
 		}
 	})
-	require.Eventually(t, func() bool {
-		conn, err := net.Dial("tcp", ports.Address(port))
-		return err == nil && conn.Close() == nil
-	}, time.Minute, 10*time.Millisecond, "PgBouncer listens")
+	ports.AwaitListener(t, port)
 	return withAddress(t, source, ports.Address(port))
 }

@@ -38,8 +38,6 @@ type Fault struct {
 	Kind   Kind
 	Delay  time.Duration
 	Status int
-	// RetryAfter is the header of a refusal, unless it is empty.
-	RetryAfter string
 }
 
 // Plan decides what happens to each request, given its path as the target sees it. It is called concurrently.

@@ -144,9 +144,6 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		<-r.Context().Done()
 		hangUp()
 	case Refuse:
-		if fault.RetryAfter != "" {
-			w.Header().Set("Retry-After", fault.RetryAfter)
-		}
 		w.WriteHeader(fault.Status)
 		return
 	case DelayRequest:

@@ -7,7 +7,6 @@ import (
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
-	"imdp/internal/protocol"
 )
 
 // ApproverToken is the token of the operator that Spec.Approver adds.
@@ -15,21 +14,16 @@ const ApproverToken = "approver-token-for-tests-only-0123456789"
 
 const approverConfig = "operators: [{name: approver, token: file:keys/approver, roles: [viewer], groups: [finance]}]\n"
 
-// AwaitApproval waits until a delegation waits for approval, and returns it.
-func (m *Mesh) AwaitApproval(from *localclient.Client, id protocol.ID) (d *agentapi.Delegation) {
+// BeginAndAwaitApproval makes a delegation, and returns it once it waits for approval.
+func (m *Mesh) BeginAndAwaitApproval(from *localclient.Client, request *agentapi.Request) (d *agentapi.Delegation) {
 	m.t.Helper()
+	id := m.Begin(from, request).DelegationID
 	Eventually(m.t, string(id)+" waits for approval", func() bool {
 		d = m.Delegation(from, id)
 		require.False(m.t, d.Status.Ended(), "it ended %s: %v", d.Status, d.Error)
 		return d.WaitingFor == agentapi.WaitingForApproval
 	})
 	return d
-}
-
-// BeginAndAwaitApproval is Begin followed by AwaitApproval.
-func (m *Mesh) BeginAndAwaitApproval(from *localclient.Client, request *agentapi.Request) *agentapi.Delegation {
-	m.t.Helper()
-	return m.AwaitApproval(from, m.Begin(from, request).DelegationID)
 }
 
 // Approve approves at this replica of governance, as the operator that Spec.Approver adds.

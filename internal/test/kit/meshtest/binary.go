@@ -3,6 +3,7 @@ package meshtest
 import (
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"imdp/internal/test/kit/project"
 )
 
 // buildDir holds the binaries. It is empty until one is built.
@@ -27,6 +30,13 @@ var makeBuildDir = sync.OnceValue(func() (err error) {
 
 // Main is the TestMain of a package that uses Binary. It also checks for leaked goroutines.
 func Main(m *testing.M) {
+	// The processes inherit this environment, and the developer's own settings could point them at a real sidecar
+	// or store.
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "IMDP_") {
+			os.Unsetenv(name)
+		}
+	}
 	// A program that is built with the race detector sleeps for a second before it exits, unless this is set.
 	os.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0")
 	// These tests mostly wait for other processes, so more of them can run at once than there are cores.
@@ -58,13 +68,14 @@ func goBuild(name string, flags ...string) (string, error) {
 		return "", err
 	}
 	path := filepath.Join(buildDir, name)
-	// The test may belong to another module, which does not list the product's dependencies.
-	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "imdp").Output()
-	if err != nil {
-		return "", err
+	root := project.Path("")
+	// go test caches a result until a file that the test itself has looked at changes, and it cannot see what
+	// go build reads. So list the folders of the sources.
+	for _, dir := range []string{"cmd", "internal", "api", "configs"} {
+		_ = filepath.WalkDir(filepath.Join(root, dir), func(string, fs.DirEntry, error) error { return nil })
 	}
 	args := slices.Concat([]string{"build", "-ldflags=-w", "-o", path}, flags, []string{"./cmd/imdp"})
-	return path, run(strings.TrimSpace(string(root)), "go", args...)
+	return path, run(root, "go", args...)
 }
 
 // run runs a program in a folder. Its error includes what the program printed.
@@ -91,4 +102,12 @@ func RunCommand(t testing.TB, args ...string) (string, error) {
 	t.Helper()
 	out, err := exec.CommandContext(t.Context(), Binary(t), args...).CombinedOutput()
 	return string(out), err
+}
+
+// MustRunCommand is RunCommand for a command that must succeed.
+func MustRunCommand(t testing.TB, args ...string) string {
+	t.Helper()
+	out, err := RunCommand(t, args...)
+	require.NoError(t, err, "%q: %s", args, out)
+	return out
 }

@@ -59,12 +59,8 @@ func (m *Mesh) writeSidecarConfig(app App) {
 	peers := ""
 	for _, peer := range m.spec.Apps {
 		if peer.ID != app.ID && (keys.Shared || peer.URL != "") {
-			peers += fmt.Sprintf(
-				"  - {app_id: %s, url: %q, %s}\n",
-				peer.ID,
-				m.urlOf(peer),
-				m.sharedKeys(app.ID, peer.ID),
-			)
+			shared := m.sharedKeys(app.ID, peer.ID)
+			peers += fmt.Sprintf("  - {app_id: %s, url: %q, %s}\n", peer.ID, m.urlOf(peer), shared)
 		}
 	}
 	if keys.Shared || peers != "" {

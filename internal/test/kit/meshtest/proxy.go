@@ -37,7 +37,7 @@ func (m *Mesh) startProxy(target string, wrap func(http.RoundTripper) http.Round
 	require.NoError(m.t, err)
 	proxy := httputil.NewSingleHostReverseProxy(to)
 	proxy.Transport = wrap(m.Transport)
-	// The default handler also logs, and a party that is down is no news in these tests.
+	// The default handler also logs, and these tests often stop a party.
 	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	server := httptest.NewServer(proxy)
 	m.t.Cleanup(func() {

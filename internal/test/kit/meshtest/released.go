@@ -21,15 +21,8 @@ var buildReleased = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	source, binary := filepath.Join(buildDir, "released"), filepath.Join(buildDir, "imdp-released")
-	if err := run(
-		project.Path(""),
-		"git",
-		"archive",
-		"--prefix=released/",
-		"-o",
-		source+".tar",
-		releasedCommit,
-	); err != nil {
+	err := run(project.Path(""), "git", "archive", "--prefix=released/", "-o", source+".tar", releasedCommit)
+	if err != nil {
 		return "", err
 	}
 	if err := run(buildDir, "tar", "-xf", source+".tar"); err != nil {

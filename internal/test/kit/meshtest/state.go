@@ -116,3 +116,9 @@ func (m *Mesh) AwaitRecord(id protocol.ID) audit.Entry {
 	require.Len(m.t, records, 1)
 	return records[0]
 }
+
+// AwaitVerify waits until the audit log has a delegation's VERIFY. Under a grant, that comes after the agent is called.
+func (m *Mesh) AwaitVerify(id protocol.ID) {
+	m.t.Helper()
+	Eventually(m.t, string(id)+" is verified", func() bool { return len(m.AuditEntries(id, audit.EventVerify)) > 0 })
+}

@@ -79,7 +79,7 @@ type Script func(Call) Reply
 
 // Provider is the mock. It is an http.Handler.
 type Provider struct {
-	// URL is Anthropic's base URL. OpenAI's is URL + "/v1". Only Start sets it.
+	// URL is Anthropic's base URL. OpenAI's is URL + "/v1".
 	URL    string
 	script Script
 
@@ -87,17 +87,12 @@ type Provider struct {
 	calls []Call
 }
 
-// New returns a provider that listens nowhere. A nil script gives each call the zero Reply.
-func New(script Script) *Provider {
+// Start serves a new provider on loopback until the test ends. A nil script gives each call the zero Reply.
+func Start(t testing.TB, script Script) *Provider {
 	if script == nil {
 		script = func(Call) Reply { return Reply{} }
 	}
-	return &Provider{script: script}
-}
-
-// Start serves a new provider on loopback until the test ends.
-func Start(t testing.TB, script Script) *Provider {
-	p := New(script)
+	p := &Provider{script: script}
 	server := httptest.NewServer(p)
 	t.Cleanup(func() {
 		server.CloseClientConnections()

@@ -3,12 +3,10 @@ package nginxtest
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -43,7 +41,8 @@ http {
 func Start(t testing.TB, target, directives string) string {
 	t.Helper()
 	dir := t.TempDir()
-	address := ports.Address(ports.Reserve(t, 1))
+	port := ports.Reserve(t, 1)
+	address := ports.Address(port)
 	configFile := filepath.Join(dir, "nginx.conf")
 	logFile := filepath.Join(dir, "error.log")
 	require.NoError(t, os.WriteFile(configFile, fmt.Appendf(nil, configFormat, address, target, directives), 0o600))
@@ -63,9 +62,6 @@ func Start(t testing.TB, target, directives string) string {
 			t.Logf("the log of nginx:\n%s", log)
 		}
 	})
-	require.Eventually(t, func() bool {
-		conn, err := net.Dial("tcp", address)
-		return err == nil && conn.Close() == nil
-	}, 30*time.Second, 10*time.Millisecond, "nginx did not start")
+	ports.AwaitListener(t, port)
 	return "http://" + address
 }

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -38,7 +37,7 @@ func Follow(t *testing.T, binary, page string) {
 	r := &reader{
 		t:   t,
 		dir: t.TempDir(),
-		env: append(PlainEnvironment(), "PATH="+bin+":"+os.Getenv("PATH"),
+		env: append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"),
 			"VARIABLES="+filepath.Join(bin, "variables")),
 	}
 	page = regexp.MustCompile(`(?m)^imdp init .*`).ReplaceAllString(page, "$0 --base-port "+strconv.Itoa(port))
@@ -50,7 +49,7 @@ func Follow(t *testing.T, binary, page string) {
 	for _, block := range blocks {
 		switch language, how, value, text := block[1], block[2], block[3], block[4]; {
 		case language == "text":
-			got, want := steady(output), steady(text)
+			got, want := maskVarying(output), maskVarying(text)
 			assert.Equal(t, want, got[max(len(got)-len(want), 0):])
 		case how == "file":
 			require.NoError(t, os.WriteFile(filepath.Join(r.dir, value), []byte(text), 0o600))
@@ -69,27 +68,15 @@ func Follow(t *testing.T, binary, page string) {
 	}
 }
 
-// PlainEnvironment returns the test's environment without the variables that could point imdp at a real sidecar.
-func PlainEnvironment() []string {
-	return append(
-		slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "IMDP_") }),
-		"GORACE=atexit_sleep_ms=0",
-	)
-}
-
-// steady removes what differs from run to run: ids and durations.
-func steady(text string) string {
+// maskVarying replaces what differs from run to run: ids and durations.
+func maskVarying(text string) string {
 	return regexp.MustCompile(`del-\d+-\w+|~\w{16}\b|, [\d.]+m?s\b`).ReplaceAllString(text, "*")
 }
 
 // run keeps shell variables from one block to the next, as a terminal does.
 func (r *reader) run(script string, wantCode int) string {
-	cmd := exec.CommandContext(
-		r.t.Context(),
-		"sh",
-		"-ec",
-		`set -a; [ ! -f "$VARIABLES" ] || . "$VARIABLES"; trap 'export -p > "$VARIABLES"' EXIT`+"\n"+script,
-	)
+	const keepVariables = `set -a; [ ! -f "$VARIABLES" ] || . "$VARIABLES"; trap 'export -p > "$VARIABLES"' EXIT`
+	cmd := exec.CommandContext(r.t.Context(), "sh", "-ec", keepVariables+"\n"+script)
 	cmd.Dir, cmd.Env = r.dir, r.env
 	output, _ := cmd.CombinedOutput()
 	require.Equal(r.t, wantCode, cmd.ProcessState.ExitCode(), "%s\n%s", script, output)
@@ -113,11 +100,9 @@ func (r *reader) leaveRunning(command string) {
 			r.t.Log(command, filetest.Read(r.t, log.Name()))
 		}
 	})
-	meshtest.Eventually(
-		r.t,
-		fmt.Sprintf("%q is up", command),
-		func() bool { return strings.Contains(filetest.Read(r.t, log.Name()), " is up") },
-	)
+	meshtest.Eventually(r.t, fmt.Sprintf("%q is up", command), func() bool {
+		return strings.Contains(filetest.Read(r.t, log.Name()), " is up")
+	})
 }
 
 func (r *reader) reloads() int {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/stretchr/testify/require"
@@ -46,3 +47,12 @@ func take(t testing.TB, port int) bool {
 
 // Address returns a loopback port as host:port.
 func Address(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
+
+// AwaitListener waits until a reserved port takes connections.
+func AwaitListener(t testing.TB, port int) {
+	t.Helper()
+	require.Eventually(t, func() bool {
+		conn, err := net.Dial("tcp", Address(port))
+		return err == nil && conn.Close() == nil
+	}, time.Minute, 10*time.Millisecond, "nothing listens on port %d", port)
+}
