@@ -109,8 +109,7 @@ components:
       description: The five statuses of RFC-013 section 6.3.}
     Verdict: {type: string, enum: [ALLOW, DENY, WAIT]}
     ReasonCode: {type: string, enum: [NO_RULE, CONTEXT_TYPE, CONSENT_TIER, MODEL, BUDGET, RATE, CHAIN, NOT_REQUESTED,
-      SUSPENDED, USER_TOKEN, USER_REQUIRED,
-      CONDITION, DENY_RULE, APPROVAL_REQUIRED, APPROVAL_DENIED, APPROVAL_EXPIRED,
+      SUSPENDED, USER_TOKEN, USER_REQUIRED, CONDITION, DENY_RULE, APPROVAL_REQUIRED, APPROVAL_DENIED, APPROVAL_EXPIRED,
       APPROVAL_LIMIT]}
     Facts: {type: object, maxProperties: 17,
       description: "Values from the scoped context, by name: up to 16, and `answer`. At most 4 KiB."}
@@ -134,8 +133,8 @@ components:
           type: string
           enum: [INVALID_MESSAGE, UNSUPPORTED_VERSION, AUTHENTICATION_FAILED, FORBIDDEN, NOT_FOUND,
             DELEGATION_CONFLICT, CONFLICT, TASK_ENDED, CONTEXT_INVALID, CANNOT_CONTINUE, QUESTION_ANSWERED,
-            QUESTION_EXPIRED,
-            LIMIT_EXCEEDED, CHILD_LIMIT, OVERLOADED, GOVERNANCE_UNAVAILABLE, ISSUER_UNAVAILABLE, UNAVAILABLE]
+            QUESTION_EXPIRED, LIMIT_EXCEEDED, CHILD_LIMIT, OVERLOADED, GOVERNANCE_UNAVAILABLE, ISSUER_UNAVAILABLE,
+            UNAVAILABLE]
         retryable: {type: boolean}
         retry_after_seconds: {$ref: "#/components/schemas/Count"}
         details: {$ref: "#/components/schemas/Details"}

@@ -45,7 +45,7 @@ paths:
     parameters: *signed
     post:
       operationId: verify
-      summary: VERIFY, by the delegate before it accepts
+      summary: VERIFY, by the delegate before it accepts, or after it has started under a grant
       description: >-
         ALLOW only for the named delegate of an open ALLOW, if these terms agree with all that its REQUEST stated.
         A sub-delegation's parent must still be open. A repeat is allowed for as long as the ALLOW is open.
@@ -156,7 +156,7 @@ paths:
     post:
       operationId: eraseUser
       summary: Erase a user's id without breaking the log's hash chain
-      description: It needs the role `admin`.
+      description: It needs the role `admin`. While a suspension names the user, it gets 409.
       requestBody:
         required: true
         content: {application/json: {schema: {type: object, additionalProperties: false, required: [user_id],
@@ -166,10 +166,10 @@ paths:
           description: Whether the user was known.
           content: {application/json: {schema: {type: object, required: [erased],
             properties: {erased: {type: boolean}}}}}
-        "409": *problem
         "400": *problem
         "401": *problem
         "403": *problem
+        "409": *problem
         "503": *problem
 
   /v1/suspensions:
@@ -493,7 +493,7 @@ components:
         continues: {$ref: "components.yaml#/components/schemas/DelegationID"}
         conversation_id: {$ref: "components.yaml#/components/schemas/DelegationID"}
         early: {type: boolean, description: The sender asks again if the answer is `provisional`.}
-        wants_grant: {type: boolean}
+        wants_grant: {type: boolean, description: The sender passes a `grant` on to the delegate.}
         granted: {type: boolean, description: A VERIFY of work that has started under a grant. It states no terms.}
         can_wait: {type: boolean, description: The sender understands the verdict WAIT.}
         max_wait_seconds: {type: integer, minimum: 0, description: The longest that it waits. 0 sets no limit.}
@@ -552,8 +552,8 @@ components:
           items:
             type: object
             description: >-
-              A record without `tokens` costs the whole reservation after a VERIFY, and otherwise nothing.
-              Tokens that cannot be read always cost the whole reservation.
+              Unless the delegation was metered, a record without `tokens` costs the whole reservation after a VERIFY,
+              and otherwise nothing. Tokens that cannot be read cost the whole reservation in both cases.
             required: [delegation_id, app_id, capability_id, status]
             properties:
               delegation_id: *id

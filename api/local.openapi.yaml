@@ -4,12 +4,10 @@ info:
   version: "1"
   description: >-
     What a sidecar serves to its agent and its operator on `local.listen`, and the task that it posts to `run.http`.
-    The same listener serves MCP over Streamable HTTP at `/mcp`, and A2A under `/a2a`,
-    with the same two tokens; docs/guides/mcp.md and docs/guides/a2a.md describe them.
-    It also serves the model APIs of OpenAI at `/openai/v1` and of Anthropic at `/anthropic`, with the token of a task;
-    docs/guides/models.md describes them.
-    Under `/v1`, a foreign `Host` or `Origin` gets 403, an unknown query
-    parameter gets 400, and the token of a task that has ended gets 410.
+    Under `/v1`, a foreign `Host` or `Origin` gets 403, an unknown query parameter gets 400, and the token of a task
+    that has ended gets 410. The same listener also serves what this document leaves out: MCP at `/mcp`
+    (docs/guides/mcp.md), A2A under `/a2a` (docs/guides/a2a.md), and the model APIs of OpenAI at `/openai/v1` and of
+    Anthropic at `/anthropic` (docs/guides/models.md).
 servers: [{url: "http://127.0.0.1:8711"}]
 security: [{app: []}, {task: []}]
 paths:
@@ -28,8 +26,8 @@ paths:
         - name: Idempotency-Key
           in: header
           schema: {type: string, maxLength: 256}
-          description: A repeat gets the first delegation,
-            and another body gets 409. A retryable rejection frees the key, and so does a denial for its user_token.
+          description: A repeat gets the first delegation, and another body gets 409. A retryable rejection frees the
+            key, and so does a denial with USER_TOKEN or USER_REQUIRED.
         - {name: X-IMDP-User-Token, in: header, schema: {type: string, maxLength: 16384},
           description: The user_token of a body that has none.}
         - name: Prefer
@@ -245,8 +243,8 @@ paths:
     post:
       operationId: postOutput
       summary: Pass the next piece of text on to the caller
-      description: It does not wait for the caller, and it is no heartbeat. A piece that would take the task's output
-        over `limits.max_body` gets 413, as do all later ones, and the task goes on.
+      description: It does not wait for the caller, and does not count as a heartbeat. A piece that would take the
+        task's output over `limits.max_body` gets 413, as do all later ones, and the task goes on.
       security: [{task: []}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Output"}}}}
       responses:
@@ -352,7 +350,7 @@ components:
         ended_at: *time
         conversation_id: *id
         continues: *id
-        answer_for: {type: string, description: "In a turn that carries an answer, the last turn before it that did not."}
+        answer_for: {type: string, description: "If this turn carries an answer, the last earlier turn that did not."}
         question:
           type: object
           allOf: [{$ref: "components.yaml#/components/schemas/Question"}]
@@ -420,7 +418,7 @@ components:
                 description: Why governance would deny every delegation of this offer by the caller.
                 required: [reason_code, reason]
                 properties:
-                  reason_code: {enum: [CHAIN, NO_RULE, CONTEXT_TYPE, CONSENT_TIER, MODEL]}
+                  reason_code: {enum: [CHAIN, NO_RULE, CONTEXT_TYPE, CONSENT_TIER, MODEL, DENY_RULE]}
                   reason: {type: string}
         unavailable:
           type: array
@@ -436,7 +434,7 @@ components:
           description: "For people: the notifications that are overdue or were given up."}
         watch:
           type: object
-          description: The long poll to governance, which brings the directory and orders to stop.
+          description: The long poll to governance, which brings the directory, the policy and orders to stop.
           required: [state, since]
           properties:
             state: {type: string, enum: [connecting, up, down, unsupported]}
@@ -506,7 +504,7 @@ components:
         tokens:
           description: >-
             Usage as a model provider or its SDK reports it; see docs/guides/agents.md. If it is absent or cannot be
-            read, the delegation costs its reservation.
+            read, and no model call was metered, the delegation costs its reservation.
     Output:
       type: object
       required: [text]

@@ -51,6 +51,7 @@ paths:
         "403": {$ref: "#/components/responses/Refused"}
         "404": {$ref: "#/components/responses/Refused"}
         "409": {$ref: "#/components/responses/Refused"}
+        "410": {$ref: "#/components/responses/Refused"}
         "413": {$ref: "#/components/responses/RefusedOrUnread"}
         "422": {$ref: "#/components/responses/Refused"}
         "429": {$ref: "#/components/responses/RefusedOrUnread"}
@@ -196,7 +197,8 @@ components:
             payload: {$ref: "components.yaml#/components/schemas/Context"}
         callback_url:
           type: string
-          description: The sender's configured `url` followed by `/imdp/v1/result`, or one of its `callback_urls`.
+          description: The sender's `url`, from the directory or `peers`, followed by `/imdp/v1/result`, or one of its
+            `callback_urls`.
         timeout_seconds: {type: integer, minimum: 1}
         takes_result: {type: boolean, description: The answer may be a 200 with the result.}
         stored_results:
