@@ -14,7 +14,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot read its backlog, so the queue and delivery alerts are blind."
+          summary: "{{ $labels.instance }} cannot read its backlog, so the queue and delivery alerts cannot fire."
 
       - alert: ImdpDeliveryStuck
         expr: imdp_owed_oldest_age_seconds > 300

@@ -56,7 +56,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: imdp, instance: a}
             exp_annotations:
-              summary: "a cannot read its backlog, so the queue and delivery alerts are blind."
+              summary: "a cannot read its backlog, so the queue and delivery alerts cannot fire."
 
   - name: a result that is not delivered
     interval: 1m
@@ -152,16 +152,16 @@ tests:
   - name: a peer with the wrong key
     interval: 1m
     input_series:
-      - series: 'imdp_auth_failures_total{job="imdp", instance="a", listener="peer", cause="signature"}'
+      - series: 'imdp_auth_failures_total{job="imdp", instance="a", listener="peer", cause="wrong_signature"}'
         values: 0+2x20
     alert_rule_test:
       - {alertname: ImdpAuthFailures, eval_time: 5m}
       - alertname: ImdpAuthFailures
         eval_time: 15m
         exp_alerts:
-          - exp_labels: {severity: warning, listener: peer, cause: signature, job: imdp, instance: a}
+          - exp_labels: {severity: warning, listener: peer, cause: wrong_signature, job: imdp, instance: a}
             exp_annotations:
-              summary: "Calls to a keep failing authentication (signature)."
+              summary: "Calls to a keep failing authentication (wrong_signature)."
 
   - name: a budget that stays nearly full, once for all replicas, and not for a passing reservation
     interval: 1m

@@ -18,7 +18,7 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: imdp, scheme: HTTPS}
             periodSeconds: 5
-          # /healthz stays up while the store is down, which a restart would not mend.
+          # /healthz stays up while the store is down, which a restart would not fix.
           livenessProbe:
             httpGet: {path: /healthz, port: imdp, scheme: HTTPS}
             timeoutSeconds: 5
