@@ -24,12 +24,17 @@ func Conclude(run manifest.Run, answer *agentapi.Answer, err error) (*agentapi.A
 	}
 	if answer.Error != nil {
 		answer.Error.Message = Redact(run, answer.Error.Message)
+		for i, detail := range answer.Error.Details {
+			answer.Error.Details[i].Path = Redact(run, detail.Path)
+			answer.Error.Details[i].Message = Redact(run, detail.Message)
+		}
 	}
 	answer.Cause = Redact(run, answer.Cause)
 	return answer, nil
 }
 
 // Redact hides the token, the values of run.headers and run.env, and the values in the query of the agent's URL.
+// Call it before a text is shortened, because it does not find half of a secret.
 func Redact(run manifest.Run, text string) string {
 	if text == "" {
 		return ""

@@ -157,7 +157,8 @@ func (c *call) readStream(ctx context.Context, response *http.Response) error {
 		err = c.apply(ctx, unsafe.Slice(unsafe.StringData(data), len(data)))
 		if failure, failed := errors.AsType[backend.Failure](err); failed && event.Type == "error" &&
 			failure.Answer.Error.Code == protocol.CodeResultInvalid {
-			return backend.AgentFault("the A2A agent's stream ended with an error: %s", protocol.Clip(data, 1000))
+			words := protocol.Clip(backend.Redact(c.client.backend.run, data), 1000)
+			return backend.AgentFault("the A2A agent's stream ended with an error: %s", words)
 		}
 		if backend.IsFailure(err) && isCutShort(data) {
 			return errors.New("the A2A agent's stream ended in the middle of an event")

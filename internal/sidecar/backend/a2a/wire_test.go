@@ -241,6 +241,13 @@ func TestErrorsInReplyToTheMessage(t *testing.T) {
 	}
 }
 
+func TestASecretIsHiddenBeforeALongErrorIsCut(t *testing.T) {
+	_, run := script(t, stream("event: error\ndata: "+strings.Repeat("x", 990)+"secret-of-the-agent\n\n"))
+	run.Token = "secret-of-the-agent"
+	answer := backendtest.Fails(t, backendtest.Open(t, run), `{}`, protocol.CodeAgentError, "ended with an error")
+	assert.NotContains(t, answer.Error.Message, "secret")
+}
+
 func TestManyEmptyPartsCountAgainstTheLimit(t *testing.T) {
 	_, run := script(t, result(artifact(strings.Repeat(`{},`, 10_000)+`{}`)))
 	backendtest.Fails(t, backendtest.Open(t, run), `{}`, protocol.CodeResultInvalid, "limits.max_body")

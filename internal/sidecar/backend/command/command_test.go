@@ -88,6 +88,11 @@ func TestTheValuesOfTheEnvironmentAreNeverQuoted(t *testing.T) {
 	run.Env = []string{"KEY=sk-secret"}
 	answer := backendtest.Fails(t, backendtest.Open(t, run), `{}`, "MINE", "bad [hidden]")
 	assert.Equal(t, "no [hidden]", answer.Cause)
+
+	run.Command[2] = `echo '{"status":"FAILED","error":{"code":"MINE","details":` +
+		`[{"path":"/'$KEY'","message":"bad '$KEY'"}]}}'`
+	answer = backendtest.Fails(t, backendtest.Open(t, run), `{}`, "MINE", "")
+	assert.EqualValues(t, []protocol.Detail{{Path: "/[hidden]", Message: "bad [hidden]"}}, answer.Error.Details)
 }
 
 func TestHowAProgramEnds(t *testing.T) {
