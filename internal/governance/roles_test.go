@@ -15,9 +15,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/operator"
 	"imdp/internal/platform/config"
 	"imdp/internal/platform/daemon"
+	"imdp/internal/platform/sqldb"
+	"imdp/internal/protocol"
 	"imdp/internal/test/kit/filetest"
 )
 
@@ -152,9 +155,13 @@ func (c *caller) call(route string) (status int, body string) {
 }
 
 func TestEveryLocalRouteNeedsItsRole(t *testing.T) {
+	// This store is for a second router, which only lists the routes. The requests go to the running server.
+	store, err := ledger.Open(t.Context(), sqldb.Options{Source: t.TempDir() + "/db", Owner: protocol.GovernanceID})
+	require.NoError(t, err)
+	t.Cleanup(store.Close)
 	o := newOffice(t)
 	var served []string
-	routes, ok := o.LocalHandler().(chi.Routes)
+	routes, ok := (&server{daemon: o.Daemon}).localRouter(store, nil).(chi.Routes)
 	require.True(t, ok)
 	require.NoError(
 		t,

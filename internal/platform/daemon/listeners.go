@@ -85,6 +85,3 @@ func (d *Daemon) LocalRouter() (router http.Handler, guarded chi.Router) {
 	mux.With(httpx.RequireBearer(d.mayScrape, d.ReportBadToken)).Method(http.MethodGet, "/metrics", d.Metrics.Handler())
 	return mux, mux.With(httpx.SameSite(d.LocalURL))
 }
-
-// LocalHandler returns what the local listener serves, so that a test can go through all its routes.
-func (d *Daemon) LocalHandler() http.Handler { return d.service.Local }
