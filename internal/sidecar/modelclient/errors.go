@@ -2,7 +2,9 @@ package modelclient
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 
@@ -14,7 +16,10 @@ import (
 func WithoutContent(err error) error {
 	_, ofNetwork := errors.AsType[net.Error](err)
 	_, ofCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	_, untrusted := errors.AsType[x509.UnknownAuthorityError](err)
 	switch {
+	case untrusted:
+		return fmt.Errorf("%w; tls.ca, if it is set, replaces the system's CAs, and must hold the gateway's CA", err)
 	case err == nil || ofNetwork || ofCertificate || errors.Is(err, httpx.ErrDropped):
 		return err
 	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):

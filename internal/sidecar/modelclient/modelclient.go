@@ -18,8 +18,8 @@ import (
 	"imdp/internal/sidecar/modelapi"
 )
 
-// A server that checks no key may be given a word as one, which a model's text can have too. So an answer is searched
-// only for a long key, and an error for any but the shortest.
+// These are the shortest keys that are hidden. The key of a server that checks none may be an ordinary word, which
+// must not be replaced in a model's text.
 const (
 	minKeyInError  = 6
 	minKeyInAnswer = 16

@@ -1,6 +1,8 @@
 package modelclient_test
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -8,6 +10,13 @@ import (
 	"imdp/internal/platform/config"
 	"imdp/internal/sidecar/modelclient"
 )
+
+func TestAnUnknownAuthorityNamesTheSettingToChange(t *testing.T) {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	defer server.Close()
+	_, err := new(http.Transport).RoundTrip(httptest.NewRequest(http.MethodGet, server.URL, nil))
+	assert.ErrorContains(t, modelclient.WithoutContent(err), "tls.ca")
+}
 
 func TestWhichGatewayAndModelANameMeans(t *testing.T) {
 	name := func(policy, provider string) config.ModelName {
