@@ -70,8 +70,8 @@ func withCall(ctx context.Context, c *call) context.Context {
 
 func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
-// checkVersion accepts a request that names no version. A client of 0.3, which that stands for, fails anyway, because
-// its methods and paths have other names.
+// checkVersion accepts a request that names no version, although A2A takes that for 0.3. A real client of 0.3 fails
+// anyway, because its methods and paths have other names.
 func (c *call) checkVersion() error {
 	if major, _, _ := strings.Cut(c.version, "."); major != "1" && c.version != "" {
 		return sdk.NewError(sdk.ErrVersionNotSupported, "this agent speaks A2A "+string(sdk.Version))

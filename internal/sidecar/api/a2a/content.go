@@ -75,7 +75,7 @@ func (p *part) read(index int) (text, data protocol.Raw, err error) {
 		return nil, nil, sdk.NewError(sdk.ErrUnsupportedContentType, "this agent takes no files; send data or text")
 	case p.Data != nil && p.Text == nil:
 		return nil, p.Data, nil
-	case p.Data != nil || jsontext.Value(p.Text).Kind() != '"':
+	case p.Data != nil || !p.Text.IsString():
 		return nil, nil, protocol.Invalid(partPath(index), "must have either data or a string as its text")
 	case !strings.HasPrefix(p.MediaType, httpx.JSON):
 		return p.Text, nil, nil

@@ -70,11 +70,6 @@ func errNoSuchTask() error {
 		"this agent has no task with this id; one that has ended is kept only for `retention`")
 }
 
-func isNotFound(err error) bool {
-	refusal := protocol.AsError(err)
-	return refusal != nil && refusal.Code == protocol.CodeNotFound
-}
-
 // unsupported has the methods of a2asrv.RequestHandler for what the cards say is not supported.
 type unsupported struct{}
 

@@ -119,7 +119,7 @@ func (c *call) readWindow(ctx context.Context, contextID string, window int64) (
 	return page.Delegations, page.NextCursor, nil
 }
 
-// matchingTasks returns, in the list's order, the turns that stand for the tasks which the request asks for.
+// matchingTasks returns, in the list's order, the current turn of each task that the request asks for.
 func (c *call) matchingTasks(
 	ctx context.Context, request *sdk.ListTasksRequest, turns []agentapi.Summary,
 ) (matches []*agentapi.Summary, err error) {
@@ -130,11 +130,11 @@ func (c *call) matchingTasks(
 		if otherState || tooOld {
 			continue
 		}
-		stands, err := c.stands(ctx, turn, turns)
+		current, err := c.isCurrent(ctx, turn, turns)
 		if err != nil {
 			return nil, err
 		}
-		if stands {
+		if current {
 			matches = append(matches, turn)
 		}
 	}

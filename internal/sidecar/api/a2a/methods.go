@@ -59,7 +59,7 @@ func (s *server) GetTask(ctx context.Context, request *sdk.GetTaskRequest) (*sdk
 func (s *server) CancelTask(ctx context.Context, request *sdk.CancelTaskRequest) (*sdk.Task, error) {
 	return answer(ctx, func(c *call) (*sdk.Task, error) {
 		t, err := c.findTask(ctx, request.ID)
-		// This repeats if another turn stands for the task by then, as when a cancelled answer reopens its question.
+		// This repeats if another turn is current by then, as when a cancelled answer reopens its question.
 		for last := protocol.ID(""); err == nil && !t.state().Terminal() && t.DelegationID != last; {
 			last = t.DelegationID
 			t, err = c.cancel(ctx, t)

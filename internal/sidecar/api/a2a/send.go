@@ -129,8 +129,8 @@ func (c *call) addWork(ctx context.Context, sub *originator.Submission, message 
 // reachedAgent reports whether the delegate has certainly taken a turn and ended it.
 func reachedAgent(turn *agentapi.Summary) bool {
 	state := stateOf(turn)
-	return turn.Asks() || state == sdk.TaskStateCompleted || state == sdk.TaskStateFailed &&
-		turn.Status != protocol.StatusTimeout
+	agentFailed := state == sdk.TaskStateFailed && turn.Status != protocol.StatusTimeout
+	return turn.Asks() || state == sdk.TaskStateCompleted || agentFailed
 }
 
 // addAnswer makes the submission an answer to the newest question of the message's task.

@@ -21,7 +21,7 @@ import (
 // delegationKey is the member of a task's metadata that holds its details.
 const delegationKey = "imdp/delegation"
 
-// details is what A2A has no field for, of the delegation that stands for a task.
+// details are the facts about a task's current turn that A2A has no field for.
 type details struct {
 	DelegationID  protocol.ID        `json:"delegation_id"`
 	Status        protocol.Status    `json:"status"`
@@ -76,7 +76,7 @@ func (t *task) status() sdk.TaskStatus {
 	return status
 }
 
-// describe says how a task stands, for a person or a model. It is empty if the state says it all.
+// describe explains a task's state, for a person or a model. It is empty if the state says it all.
 func (t *task) describe() string {
 	switch {
 	case t.Question.Open() && t.refusal != nil:
@@ -114,7 +114,7 @@ func (c *call) resultArtifact(t *task, onlyText bool) *sdk.Artifact {
 	}
 	textHole := sdk.Text(bytes.Trim(protocol.Hole, `"`))
 	data := t.Result.Data
-	if jsontext.Value(data).Kind() == '"' {
+	if data.IsString() {
 		add(textHole, plainText, data)
 		return artifact
 	}

@@ -16,8 +16,8 @@ import (
 // longestWait is longer than any delegation that needs no approval can take.
 const longestWait = 2 * protocol.MaxTimeoutSeconds * time.Second
 
-// task is an A2A task. Its id is that of the delegation that began it, and each answer to a question adds a turn. One
-// of the turns stands for the task: the newest that is not a refused answer.
+// task is an A2A task. Its id is that of the delegation that began it, and each answer to a question adds a turn. The
+// task has the state of its current turn, which is the newest that is not a refused answer.
 type task struct {
 	*agentapi.Delegation
 	// refusal is why the newest answer to the open question was refused, or nil.
@@ -39,7 +39,7 @@ func (t *task) TaskInfo() sdk.TaskInfo {
 
 func (t *task) state() sdk.TaskState { return stateOf(&t.Summary) }
 
-// stateOf returns the state of the task that a turn stands for.
+// stateOf returns the state of the task whose current turn this is.
 func stateOf(turn *agentapi.Summary) sdk.TaskState {
 	switch {
 	case turn.WaitingFor == agentapi.WaitingForApproval:
@@ -65,20 +65,22 @@ func isAnswered(turn *agentapi.Summary) bool {
 	return turn.Asks() && turn.Question.Status == agentapi.QuestionAnswered
 }
 
-// mayBeRefusedAnswer reports whether only the turn's question can tell if the turn stands for its task.
+// mayBeRefusedAnswer reports whether the turn is an answer that failed. Only its question shows whether the answer was
+// accepted first.
 func mayBeRefusedAnswer(turn *agentapi.Summary) bool {
 	return turn.AnswerFor != "" && turn.Error != nil && !turn.Asks()
 }
 
-// stands reports whether a turn stands for its task. It looks for the turn's question among the known turns first.
-func (c *call) stands(ctx context.Context, turn *agentapi.Summary, known []agentapi.Summary) (bool, error) {
+// isCurrent reports whether a turn is the current one of its task. It looks for the turn's question among the known
+// turns first.
+func (c *call) isCurrent(ctx context.Context, turn *agentapi.Summary, known []agentapi.Summary) (bool, error) {
 	if !mayBeRefusedAnswer(turn) {
 		return !isAnswered(turn), nil
 	}
 	asker := findTurn(known, turn.Continues)
 	if asker == nil {
 		d, err := c.originator.Wait(ctx, c.caller, turn.Continues, 0)
-		if isNotFound(err) {
+		if protocol.HasCode(err, protocol.CodeNotFound) {
 			return true, nil
 		}
 		if err != nil {
@@ -107,7 +109,8 @@ func (c *call) turnsOfTask(ctx context.Context, id sdk.TaskID) ([]agentapi.Summa
 		return nil, protocol.Invalid("/id", "is required")
 	}
 	turns, err := c.originator.TurnWithAnswers(ctx, c.caller, protocol.ID(id))
-	if isNotFound(err) || err == nil && (c.isElsewhere(&turns[0]) || taskID(&turns[0]) != id) {
+	isAnotherTask := err == nil && (c.isElsewhere(&turns[0]) || taskID(&turns[0]) != id)
+	if isAnotherTask || protocol.HasCode(err, protocol.CodeNotFound) {
 		return nil, errNoSuchTask()
 	}
 	return turns, err
@@ -139,11 +142,11 @@ func (c *call) findTask(ctx context.Context, id sdk.TaskID) (*task, error) {
 	}
 	var refusal *protocol.Error
 	for _, turn := range slices.Backward(turns) {
-		stands, err := c.stands(ctx, &turn, turns)
+		current, err := c.isCurrent(ctx, &turn, turns)
 		if err != nil {
 			return nil, err
 		}
-		if !stands {
+		if !current {
 			refusal = cmp.Or(refusal, turn.Error)
 			continue
 		}

@@ -29,7 +29,7 @@ func (a *API) list(w http.ResponseWriter, r *http.Request, caller originator.Cal
 }
 
 func (a *API) capabilities(w http.ResponseWriter, r *http.Request, caller originator.Caller) error {
-	// Unlike other routes, this one has always ignored parameters that it does not know.
+	// Unlike the other routes, this one ignores parameters that it does not know.
 	all, refusal := httpx.QueryBool(r.URL.Query(), "all")
 	if refusal != nil {
 		return refusal

@@ -84,7 +84,7 @@ func (a *API) identify(ctx context.Context, token string, may access) (caller or
 	if !a.IsAppToken(token) {
 		caller.Task, err = a.Delegate.Authenticate(ctx, token)
 	}
-	if refusal := protocol.AsError(err); refusal != nil && refusal.Code == protocol.CodeAuthenticationFailed {
+	if protocol.HasCode(err, protocol.CodeAuthenticationFailed) {
 		a.Refused()
 	}
 	if err != nil {

@@ -77,7 +77,7 @@ func (a *API) result(w http.ResponseWriter, r *http.Request, caller originator.C
 		receipt, err := a.Delegate.Result(r.Context(), caller.Task, body)
 		return httpx.SendOK(w, receipt, err)
 	})
-	if refusal := protocol.AsError(err); refusal != nil && refusal.Code == protocol.CodeLimitExceeded {
+	if protocol.HasCode(err, protocol.CodeLimitExceeded) {
 		if err := a.Delegate.ResultTooLarge(r.Context(), caller.Task); err != nil {
 			return err
 		}

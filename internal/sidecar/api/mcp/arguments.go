@@ -11,7 +11,7 @@ import (
 	"imdp/internal/protocol"
 )
 
-// This file reads a tool's arguments. A model writes them, so a slip that has only one meaning is accepted.
+// This file reads a tool's arguments. A model writes them, so a mistake that has only one meaning is accepted.
 
 // defaultWait is well under the minute after which common clients give up on a call and cancel it.
 const defaultWait = 30 * time.Second
@@ -33,13 +33,14 @@ type options struct {
 
 // asObject returns a value that is an object, or the object that a string spells. Nil and "" give the empty object.
 func asObject(value protocol.Raw, path string) (protocol.Raw, error) {
+	if value.IsObject() {
+		return value, nil
+	}
 	if value == nil || string(value) == `""` {
 		return protocol.Raw("{}"), nil
 	}
-	if text, err := jsontext.AppendUnquote(nil, value); err == nil && protocol.Unmarshal(text, &value) != nil {
-		value = nil
-	}
-	if !value.IsObject() {
+	text, err := jsontext.AppendUnquote(nil, value)
+	if err != nil || protocol.Unmarshal(text, &value) != nil || !value.IsObject() {
 		return nil, protocol.Invalid(path, "must be an object")
 	}
 	return value, nil

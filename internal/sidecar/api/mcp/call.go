@@ -22,7 +22,7 @@ func (s *server) call(ctx context.Context, c *caller, request *mcp.CallToolReque
 	run := s.delegate
 	switch name := request.Params.Name; {
 	case name == cancelTool:
-		d, err := useHandle(ctx, c, request)
+		d, err := cancelByTool(ctx, c, request)
 		if err != nil {
 			return refusalOf(err)
 		}
@@ -33,7 +33,7 @@ func (s *server) call(ctx context.Context, c *caller, request *mcp.CallToolReque
 		// Running the tool would do the work again, without the answer.
 		return refusalOf(protocol.Invalid("/requestState", "must be sent back with inputResponses"))
 	case name == resultTool:
-		run = useHandle
+		run = collectByTool
 	case name == answerTool:
 		run = answerByTool
 	}
@@ -110,14 +110,14 @@ func followUntilApproval(
 ) *agentapi.Delegation {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	see := func(event localclient.Event) {
-		progress.see(event)
+	onEvent := func(event localclient.Event) {
+		progress.onEvent(event)
 		if event.Status != nil && event.Status.WaitingFor == agentapi.WaitingForApproval {
 			d.Summary = *event.Status
 			stop()
 		}
 	}
-	later, err := c.sidecar.follow(ctx, d.DelegationID, wait, listener{see, progress.wantsOutput})
+	later, err := c.sidecar.follow(ctx, d.DelegationID, wait, listener{onEvent, progress.wantsOutput})
 	if err != nil {
 		return d
 	}
@@ -166,24 +166,33 @@ func metaText(meta mcp.Meta, name string) (string, *protocol.Error) {
 	return text, protocol.Require(isText || value == nil, "/_meta/imdp~1"+name, "must be a string")
 }
 
-// useHandle collects or cancels a delegation. If the client cancels the call, the delegation goes on, because the
-// client still has its id.
-func useHandle(ctx context.Context, c *caller, request *mcp.CallToolRequest) (*agentapi.Delegation, error) {
+// collectByTool runs resultTool. If the client cancels the call, the delegation goes on, because the client still has
+// its id.
+func collectByTool(ctx context.Context, c *caller, request *mcp.CallToolRequest) (*agentapi.Delegation, error) {
 	arguments, err := takeArguments(c, request)
 	if err != nil {
 		return nil, err
-	}
-	if request.Params.Name == cancelTool {
-		// A cancel does not wait, so a slip in this argument must not stop it.
-		arguments, _ = arguments.CutMember("wait_seconds")
 	}
 	h, err := readHandle(arguments)
 	if err != nil {
 		return nil, err
 	}
 	c.releaseBody()
-	if request.Params.Name == cancelTool {
-		return c.sidecar.cancel(ctx, h.DelegationID)
-	}
 	return c.sidecar.follow(ctx, h.DelegationID, h.wait, progressOf(ctx, request))
+}
+
+// cancelByTool runs cancelTool.
+func cancelByTool(ctx context.Context, c *caller, request *mcp.CallToolRequest) (*agentapi.Delegation, error) {
+	arguments, err := takeArguments(c, request)
+	if err != nil {
+		return nil, err
+	}
+	// A cancel does not wait, so a mistake in this argument must not stop it.
+	arguments, _ = arguments.CutMember("wait_seconds")
+	h, err := readHandle(arguments)
+	if err != nil {
+		return nil, err
+	}
+	c.releaseBody()
+	return c.sidecar.cancel(ctx, h.DelegationID)
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"net/http"
-	"sync"
 	"sync/atomic"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -36,17 +35,15 @@ type exchange struct {
 	isBatch      bool
 	batchResults atomic.Int64
 
-	// releaseBody closes bodyReleased, to say that the arguments are not needed any more.
-	releaseBody  func()
-	bodyReleased chan struct{}
+	// releaseBody ends the body's share of the listener's budget, so that a call holds none of it while it waits.
+	releaseBody func()
 	// cancelled ends when the client cancels this request with another one, which the SDK does not notice.
 	cancelled context.Context
 	cancel    context.CancelFunc
 }
 
-func newExchange(w http.ResponseWriter, hold *httpx.Hold) *exchange {
-	e := &exchange{ResponseWriter: w, hold: hold, bodyReleased: make(chan struct{})}
-	e.releaseBody = sync.OnceFunc(func() { close(e.bodyReleased) })
+func newExchange(w http.ResponseWriter, hold *httpx.Hold, releaseBody func()) *exchange {
+	e := &exchange{ResponseWriter: w, hold: hold, releaseBody: releaseBody}
 	e.cancelled, e.cancel = context.WithCancel(context.Background())
 	return e
 }
@@ -75,11 +72,9 @@ func (e *exchange) read(body []byte) error {
 	e.cancelledID = string(message.Params.RequestID)
 	e.arguments = message.Params.Arguments
 	if len(body)-len(e.arguments) > maxEnvelope {
-		return protocol.Errorf(
-			protocol.CodeLimitExceeded,
+		return protocol.Errorf(protocol.CodeLimitExceeded,
 			"the request is larger than %d KiB; only the arguments of a call that is not in a batch may be larger",
-			maxEnvelope>>10,
-		)
+			maxEnvelope>>10)
 	}
 	e.envelope = protectContent(protocol.Replace(body, e.arguments, protocol.Raw("{}")))
 	return nil

@@ -14,7 +14,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"imdp/internal/client/agentapi"
-	"imdp/internal/platform/async"
 	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/originator"
@@ -114,29 +113,14 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	via.caller.Hold = h.opts.Originator.NewHold()
 	defer via.caller.Hold.Release()
-	e := newExchange(w, via.caller.Hold)
-
-	// The body counts against the listener's budget until Use returns. That should be as soon as the delegation is
-	// stored, and not after the wait that follows. So the SDK serves the request in a goroutine that outlasts Use.
-	served := make(chan error, 1)
-	err = h.opts.Bodies.Use(w, r, func(body []byte) error {
+	return h.opts.Bodies.UseUntil(w, r, func(body []byte, release func()) error {
+		e := newExchange(w, via.caller.Hold, release)
 		if err := e.read(body); err != nil {
 			return err
 		}
-		go func() {
-			defer e.releaseBody()
-			served <- async.Protect(func() error {
-				h.serveSDK(r, token, h.serverFor(via.caller), &caller{sidecar: via, exchange: e})
-				return nil
-			})
-		}()
-		<-e.bodyReleased
+		h.serveSDK(r, token, h.serverFor(via.caller), &caller{sidecar: via, exchange: e})
 		return nil
 	})
-	if err != nil {
-		return err
-	}
-	return <-served
 }
 
 func (h *Handler) serveSDK(r *http.Request, token string, s *server, c *caller) {

@@ -14,9 +14,9 @@ const metaEvent = "imdp/event"
 
 // listener is told of what happens to an open delegation. It may get the same status twice.
 type listener struct {
-	// see may be nil if the caller does not wait.
-	see func(localclient.Event)
-	// wantsOutput is false if see would ignore the output, which then need not be fetched.
+	// onEvent may be nil if the caller does not wait.
+	onEvent func(localclient.Event)
+	// wantsOutput is false if onEvent would ignore the output, which then need not be fetched.
 	wantsOutput bool
 }
 
@@ -45,7 +45,7 @@ func progressOf(ctx context.Context, request *mcp.CallToolRequest) listener {
 		})
 	}
 	sequence := int64(-1)
-	return listener{wantsOutput: token != nil, see: func(event localclient.Event) {
+	return listener{wantsOutput: token != nil, onEvent: func(event localclient.Event) {
 		switch output, report := event.Output, event.Progress; {
 		case token == nil:
 		case output != nil && output.Break != nil:

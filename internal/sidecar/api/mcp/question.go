@@ -2,7 +2,6 @@ package mcp
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -134,11 +133,8 @@ func questionAdvice(q *agentapi.Question) string {
 			"Ask the user unless you know the answer. Then call " + answerTool +
 			" with this delegation_id and the answer, or " + cancelTool + " to give up."
 	case agentapi.QuestionAnswered:
-		return fmt.Sprintf(
-			"The question has been answered. Call %s with the delegation_id %s.",
-			resultTool,
-			q.AnsweredBy,
-		)
+		return "The question has been answered. Call " + resultTool + " with the delegation_id " +
+			string(q.AnsweredBy) + "."
 	}
 	return "The question can no longer be answered. Ask for the work again if it is still needed."
 }

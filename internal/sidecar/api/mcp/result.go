@@ -70,10 +70,8 @@ func (o outcome) render(e *exchange) mcp.Result {
 	text := structured
 	if isLarge {
 		o.Result = nil
-		o.Advice = sentences(
-			o.Advice,
-			"The result is larger than 1 MiB, so it is only in this call's structuredContent.",
-		)
+		o.Advice = sentences(o.Advice,
+			"The result is larger than 1 MiB, so it is only in this call's structuredContent.")
 		text = protocol.Marshal(&o)
 	}
 	return &toolResult{

@@ -147,16 +147,10 @@ func (s *server) watch(ctx context.Context, from sidecar) {
 			s.log.Error().Err(err).Msg("the list of MCP tools cannot be made")
 			return
 		}
-		if tokenExpired(err) {
+		if protocol.HasCode(err, protocol.CodeAuthenticationFailed) || protocol.HasCode(err, protocol.CodeTaskEnded) {
 			return
 		}
 	}
-}
-
-func tokenExpired(err error) bool {
-	refusal := protocol.AsError(err)
-	return refusal != nil &&
-		(refusal.Code == protocol.CodeAuthenticationFailed || refusal.Code == protocol.CodeTaskEnded)
 }
 
 // refresh returns the tools of the current manifests, and tells listening clients if they have changed.

@@ -45,9 +45,7 @@ func (p *inProcess) offers(ctx context.Context, all bool) ([]agentapi.Offer, err
 }
 
 func (p *inProcess) create(ctx context.Context, sub *originator.Submission) (*agentapi.Delegation, error) {
-	if sub.Traceparent == "" {
-		sub.Traceparent = p.traceparent
-	}
+	sub.Traceparent = cmp.Or(sub.Traceparent, p.traceparent)
 	sub.UserToken = cmp.Or(sub.UserToken, p.userToken)
 	return p.public(p.originator.Create(ctx, p.caller, sub))
 }
@@ -55,18 +53,20 @@ func (p *inProcess) create(ctx context.Context, sub *originator.Submission) (*ag
 func (p *inProcess) follow(
 	ctx context.Context, id protocol.ID, wait time.Duration, l listener,
 ) (*agentapi.Delegation, error) {
-	changed := func(d *agentapi.Delegation) { l.see(localclient.Event{Status: &d.Summary, Progress: d.Progress}) }
+	follower := &originator.Follower{
+		Changed: func(d *agentapi.Delegation) {
+			l.onEvent(localclient.Event{Status: &d.Summary, Progress: d.Progress})
+		},
+		Output: func(events []agentapi.OutputEvent) {
+			for i := range events {
+				l.onEvent(localclient.Event{Output: &events[i]})
+			}
+		},
+	}
 	if !l.wantsOutput || wait == 0 {
-		return p.public(p.originator.Follow(ctx, p.caller, id, wait, changed))
+		return p.public(p.originator.Follow(ctx, p.caller, id, wait, follower.Changed))
 	}
-	output := func(events []agentapi.OutputEvent) {
-		for i := range events {
-			l.see(localclient.Event{Output: &events[i]})
-		}
-	}
-	return p.public(
-		p.originator.Stream(ctx, p.caller, id, wait, &originator.Follower{Changed: changed, Output: output}),
-	)
+	return p.public(p.originator.Stream(ctx, p.caller, id, wait, follower))
 }
 
 func (p *inProcess) cancel(ctx context.Context, id protocol.ID) (*agentapi.Delegation, error) {
@@ -114,7 +114,7 @@ func (r remote) follow(
 	}
 	waiting, stop := context.WithTimeout(ctx, wait)
 	defer stop()
-	if d, err := r.client.Follow(waiting, id, l.see); err == nil {
+	if d, err := r.client.Follow(waiting, id, l.onEvent); err == nil {
 		return d, nil
 	}
 	return r.client.Get(ctx, id, 0)

@@ -135,12 +135,8 @@ func refuseLine(line jsontext.Value) []byte {
 		problem = jsonrpc.Error{Code: jsonrpc.CodeInvalidRequest, Message: `a message must have "jsonrpc": "2.0"`}
 		_ = protocol.Unmarshal(line, &request) // Without an id, the response has null.
 	}
-	return fmt.Appendf(
-		nil,
-		`{"jsonrpc":"2.0","id":%s,"error":%s}`,
-		protocol.Marshal(request.ID),
-		protocol.Marshal(problem),
-	)
+	const response = `{"jsonrpc":"2.0","id":%s,"error":%s}`
+	return fmt.Appendf(nil, response, protocol.Marshal(request.ID), protocol.Marshal(problem))
 }
 
 func (c *lineConnection) Read(ctx context.Context) (jsonrpc.Message, error) {
