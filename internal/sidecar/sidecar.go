@@ -103,7 +103,7 @@ func Start(ctx context.Context, path string, env daemon.Env) (*daemon.Daemon, er
 	return daemon.Start(ctx, files.config.AppID, &files.config.Common, env, build)
 }
 
-// buildServices opens the store and creates the originator and the delegate, without starting them.
+// buildServices opens the store and creates the services, without starting them.
 func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 	c := files.config
 	tlsConfig, err := c.TLS.Client()
@@ -197,7 +197,7 @@ func (s *sidecar) buildServices(ctx context.Context, files sidecarFiles) error {
 	return nil
 }
 
-// localRouter serves the local API, the MCP server and the A2A agents.
+// localRouter serves the local API, the metered model APIs, the MCP server and the A2A agents.
 func (s *sidecar) localRouter() http.Handler {
 	router, guarded := s.LocalRouter()
 	api := &localapi.API{

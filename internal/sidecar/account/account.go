@@ -132,8 +132,8 @@ func (s *Service) leave(call *Call) {
 	}
 }
 
-// watch finds what this process is not told: that an attempt is over, and that another process has died with calls in
-// flight. It returns the time until it should run again.
+// watch polls the store for attempts that are over, and for the calls of processes that have died. It returns the time
+// until it should run again.
 func (s *Service) watch(ctx context.Context) time.Duration {
 	if !s.recovered || s.store.Shared() {
 		s.recovered = s.chargeOrphans(ctx) == nil
@@ -144,7 +144,7 @@ func (s *Service) watch(ctx context.Context) time.Duration {
 	return idlePause
 }
 
-// chargeOrphans charges their reservations for the calls of processes that are gone.
+// chargeOrphans settles the calls of processes that are gone. Each costs its reservation.
 func (s *Service) chargeOrphans(ctx context.Context) error {
 	for {
 		calls, err := s.store.OrphanedCalls(ctx, batchSize)

@@ -193,9 +193,9 @@ func TestACallWaitsForThoseInFlightAndKeepsItsWholeOutput(t *testing.T) {
 		first := p.reserve(task, account.Ask{Input: 100, InputBound: 400, Output: 300})
 		var second atomic.Pointer[account.Call]
 		go func() { second.Store(p.reserve(task, ask(100, 300))) }()
-		impatient, cancel := context.WithTimeout(t.Context(), time.Minute)
+		limited, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		_, err := p.Reserve(impatient, task, ask(100, 300))
+		_, err := p.Reserve(limited, task, ask(100, 300))
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.Nil(t, second.Load())
 

@@ -33,8 +33,8 @@ func (c *Call) Settle(usage protocol.ModelUsage) { c.charge(usage, store.KnownAl
 // Release charges nothing, for a call on which the provider has certainly done no work.
 func (c *Call) Release() { c.charge(protocol.ModelUsage{}, store.KnownAll) }
 
-// Forfeit charges the reservation, for a call that broke off or whose usage cannot be read. Where the provider had
-// already counted more input or output than that, seen counts.
+// Forfeit charges the reservation, for a call that broke off or whose usage cannot be read. If the provider had
+// already reported more input or output than that, the figure in seen is charged.
 func (c *Call) Forfeit(seen protocol.ModelUsage) {
 	known := store.KnownNothing
 	if max(seen.Input, seen.CachedInput, seen.CacheWrite) > 0 {

@@ -17,9 +17,9 @@ const waitPoll = 100 * time.Millisecond
 type Ask struct {
 	// Model is the policy's name for the model.
 	Model string
-	// Input is the estimate of the call's input, and InputBound the most that the input can be. A call needs room for
-	// the estimate, and keeps other calls from the room for the bound. So however many calls run side by side, a task
-	// overruns by no more than the error of one estimate.
+	// Input is the estimate of the call's input, and InputBound the most that the input can be. A call may start if
+	// its estimate fits, but while it is in flight, it counts against other calls with its bound. So however many calls
+	// run at once, a task overruns by no more than the error of one estimate.
 	Input, InputBound int64
 	// Output is the output that the call would like, and MinOutput the least that is of use to it.
 	Output, MinOutput int64

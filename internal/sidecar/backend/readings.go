@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
@@ -107,7 +105,7 @@ func refuse(output Output, literal protocol.Raw) *agentapi.Answer {
 	}
 	// The faults of a lone value tell the caller more than those of the list around it.
 	for _, read := range []func(Output) []protocol.Raw{dataValues, valuesInText} {
-		if values := read(output); len(values) == 1 && jsontext.Value(values[0]).Kind() != '"' {
+		if values := read(output); len(values) == 1 && !values[0].IsString() {
 			return &agentapi.Answer{Data: values[0]}
 		}
 	}
@@ -138,7 +136,7 @@ func (o Output) hasFile() bool {
 func (o Output) texts() []Part {
 	var texts []Part
 	for _, value := range slices.Concat(dataValues(o), unwrappedValues(o)) {
-		if jsontext.Value(value).Kind() == '"' {
+		if value.IsString() {
 			texts = append(texts, Part{Text: value})
 		}
 	}

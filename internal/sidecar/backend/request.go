@@ -37,11 +37,7 @@ var errNoResponse = errors.New("the agent sent no response")
 // NewRequest makes a POST of a JSON body, or a GET if body is nil. It has the headers of run, and the traceparent
 // unless that is empty. The error is a *NotStarted.
 func NewRequest(
-	ctx context.Context,
-	run manifest.Run,
-	url string,
-	body []byte,
-	traceparent string,
+	ctx context.Context, run manifest.Run, url string, body []byte, traceparent string,
 ) (*http.Request, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, bytes.NewReader(body))
 	if err != nil {

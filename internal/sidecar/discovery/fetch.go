@@ -87,13 +87,7 @@ func (c *Catalog) runFetch(ctx context.Context, peer string, old entry) {
 	}
 }
 
-// await waits for the fetches. It stops waiting for one that is older than slowPeerWait, as soon as enough is true.
-func await(ctx context.Context, fetches []*fetch, enough func(*fetch) bool) {
-	for _, f := range fetches {
-		f.await(ctx, enough)
-	}
-}
-
+// await waits for the fetch to end. Once the fetch is older than slowPeerWait, it also returns when enough is true.
 func (f *fetch) await(ctx context.Context, enough func(*fetch) bool) {
 	for !f.ended() && (time.Since(f.created) < slowPeerWait || !enough(f)) {
 		select {

@@ -58,7 +58,9 @@ func (c *Catalog) Find(
 			fetches[0].urgent.Raise()
 		}
 		found = false
-		await(ctx, fetches, enough)
+		for _, f := range fetches {
+			f.await(ctx, enough)
+		}
 		return c.offers(peers, wanted.CapabilityID, time.Time{})
 	}
 	if offers := wait(c.refreshOld(peers)); slices.ContainsFunc(offers, wanted.Usable) {
@@ -90,8 +92,9 @@ func (c *Catalog) Known(peers []*signedhttp.Party, capabilityID string) []agenta
 // All lists every capability of the given peers, and the peers whose manifests are not known. The time that it waits
 // counts from the start of each fetch, so a peer that begins to hang delays lists for staleWait in all.
 func (c *Catalog) All(ctx context.Context, peers []*signedhttp.Party) agentapi.Capabilities {
-	fetches := append(c.refreshOld(peers), c.retryDown(peers)...)
-	await(ctx, fetches, func(f *fetch) bool { return time.Since(f.created) >= staleWait })
+	for _, f := range append(c.refreshOld(peers), c.retryDown(peers)...) {
+		f.await(ctx, func(f *fetch) bool { return time.Since(f.created) >= staleWait })
+	}
 	var all agentapi.Capabilities
 	for _, peer := range peers {
 		e := c.entry(peer)

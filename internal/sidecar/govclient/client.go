@@ -55,11 +55,20 @@ func (c *Client) Decide(ctx context.Context, request *protocol.Request) (*protoc
 // Record sends RECORD (RFC 5.1, step 9).
 func (c *Client) Record(ctx context.Context, records []protocol.Record) (*protocol.Receipt, error) {
 	message := protocol.Records{Envelope: protocol.NewEnvelope(protocol.TypeRecord), Records: records, CanWait: true}
-	body, err := c.post(ctx, protocol.TypeRecord, protocol.PathRecord, records[0].DelegationID, message)
+	return receiptOf(c.post(ctx, protocol.TypeRecord, protocol.PathRecord, records[0].DelegationID, message))
+}
+
+// Meter sends METER. The first release of governance does not know it, and answers 404.
+func (c *Client) Meter(ctx context.Context, reports []protocol.MeterReport) (*protocol.Receipt, error) {
+	message := protocol.MeterReports{Envelope: protocol.NewEnvelope(protocol.TypeMeter), Reports: reports}
+	return receiptOf(c.post(ctx, protocol.TypeMeter, protocol.PathMeter, reports[0].DelegationID, message))
+}
+
+func receiptOf(body []byte, err error) (*protocol.Receipt, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The signed 200 is the acknowledgement. The receipt only lists refused records, so it may be missing.
+	// The signed 200 is the acknowledgement. The receipt only lists what was refused, so it may be missing.
 	var receipt protocol.Receipt
 	_ = protocol.Unmarshal(body, &receipt)
 	return &receipt, nil

@@ -90,7 +90,7 @@ func (u *anthropicUsage) update(count *Count) bool {
 	return u.Output != nil
 }
 
-// finish takes u as the last word on the usage. A call has some input, so none means that it was not reported.
+// finish takes u as the final usage. A call has some input, so none means that it was not reported.
 func (u *anthropicUsage) finish(count *Count) {
 	count.Complete = u.update(count) && count.Total() > count.Output
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // Output sends OUTPUT, and returns a receipt for each stream. An older peer does not have the route, so the answer
-// does not count as news of the peer's health.
+// does not affect whether the peer counts as healthy.
 func (c *Client) Output(
 	ctx context.Context, peer string, streams []protocol.OutputStream,
 ) ([]protocol.OutputReceipt, error) {

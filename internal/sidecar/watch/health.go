@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// quietFor is how long the watch may be down before that is logged, so that a restart of governance is no news.
+	// quietFor is how long the watch may be down before that is logged, so that a restart of governance is not.
 	quietFor = 5 * time.Second
 	// directoryWait is how long a caller waits for the first directory.
 	directoryWait  = 2 * time.Second

@@ -46,13 +46,13 @@ func issuer(c *config.Sidecar) (names []string) {
 	return names
 }
 
-// configure applies a config, and reports whether the sidecar has come to need a directory.
-func (p *peers) configure(c *config.Sidecar) (needsAnother bool) {
+// configure applies a config, and reports whether the sidecar has gained an identity, and so needs a directory.
+func (p *peers) configure(c *config.Sidecar) (gainedIdentity bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	hadIdentity := p.config != nil && len(p.config.Identity) > 0
 	p.config = c
-	p.judge()
+	p.update()
 	return len(c.Identity) > 0 && !hadIdentity
 }
 
@@ -107,7 +107,7 @@ func (p *peers) take(ctx context.Context, next *protocol.Directory, from []strin
 
 	p.mu.Lock()
 	p.kept = kept
-	p.judge()
+	p.update()
 	p.mu.Unlock()
 	p.opts.Log.Info().Int64("version", next.Version).Int("apps", len(next.Apps)).Msg("applied the directory")
 	// This ends what began while the apps were still peers. If it fails, that work ends at its deadline.
@@ -129,14 +129,12 @@ func leavers(before, after []protocol.DirectoryApp, self string) (appIDs []strin
 	return appIDs
 }
 
-// judge decides whether the kept directory is in force, and replaces the parties. The caller holds the mutex.
-func (p *peers) judge() {
+// update decides whether the kept directory is in force, and replaces the parties. The caller holds the mutex.
+func (p *peers) update() {
 	// In a rotation the old and the new config have a key in common. If they have none, the directory may come from
 	// another mesh, or from someone who had stolen the old key.
-	trusted := slices.ContainsFunc(
-		issuer(p.config),
-		func(key string) bool { return slices.Contains(p.kept.Issuer, key) },
-	)
+	issuedKept := func(key string) bool { return slices.Contains(p.kept.Issuer, key) }
+	trusted := slices.ContainsFunc(issuer(p.config), issuedKept)
 	wanted := len(p.config.Identity) > 0
 	p.inForce = trusted && wanted
 

@@ -5,9 +5,7 @@ import "imdp/internal/protocol"
 // usePolicy puts a part of the policy in force. Nil means that the rules are not known.
 func (s *Service) usePolicy(part *protocol.PolicyPart) {
 	s.policyDigest = digestOf(part)
-	if s.opts.SetPolicy != nil {
-		s.opts.SetPolicy(part)
-	}
+	s.opts.SetPolicy(part)
 	if part != nil && part.TooLarge {
 		s.opts.Log.Warn().Msg("this app's part of the policy is too large to be sent, so its lists leave nothing out")
 	}

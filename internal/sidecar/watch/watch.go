@@ -50,7 +50,7 @@ type Options struct {
 	ApplyStops func(context.Context, []protocol.Stop) error
 	// DropApps ends the work that involves apps which have left the directory. It may be repeated.
 	DropApps func(ctx context.Context, appIDs []string) error
-	// SetPolicy is given the app's part of the policy, or nil if that is not known. Without it, none is asked for.
+	// SetPolicy is given the app's part of the policy, or nil if that is not known.
 	SetPolicy func(*protocol.PolicyPart)
 	Log       zerolog.Logger
 }
@@ -108,12 +108,12 @@ func (s *Service) Configure(c *config.Sidecar) {
 	self := signedhttp.Self{AppID: c.AppID, Identity: c.Identity}
 	server := self.Party(protocol.GovernanceID, c.Governance, s.opts.Governance)
 	s.opts.Governance.Replace(server)
-	needsAnother := s.peers.configure(c)
+	gainedIdentity := s.peers.configure(c)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if old := s.session; old != nil {
-		if !needsAnother && old.server.SameAs(server) {
+		if !gainedIdentity && old.server.SameAs(server) {
 			return
 		}
 		old.cancel()
@@ -187,14 +187,15 @@ func jittered(d time.Duration) time.Duration { return d - mathrand.N(d/2) }
 // ask sends a watch, and returns the answer if that is signed and can be read.
 func (s *Service) ask(current *session, held bool) (*protocol.WatchAnswer, error) {
 	watch := protocol.Watch{
-		Envelope:   protocol.NewEnvelope(protocol.TypeWatch),
-		Version:    protocol.Label(s.opts.Version),
-		Process:    s.process,
-		NoWait:     !held,
-		WantsTime:  true,
-		StopsAfter: current.stopsAfter,
+		Envelope:     protocol.NewEnvelope(protocol.TypeWatch),
+		Version:      protocol.Label(s.opts.Version),
+		Process:      s.process,
+		NoWait:       !held,
+		WantsTime:    true,
+		StopsAfter:   current.stopsAfter,
+		WantsPolicy:  true,
+		PolicyDigest: s.policyDigest,
 	}
-	watch.WantsPolicy, watch.PolicyDigest = s.opts.SetPolicy != nil, s.policyDigest
 	s.peers.describe(&watch)
 	call := signedhttp.Call{
 		Kind:       protocol.TypeWatch,

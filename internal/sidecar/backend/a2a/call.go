@@ -237,8 +237,7 @@ func (c *call) reportProgress() {
 	}
 }
 
-// finish follows the task until it stops, unless err says that the start failed. A task that is left unfinished is
-// cancelled, unless it has asked a question or another process is going to resume it.
+// finish follows the task until it stops, unless err says that the start failed.
 func (c *call) finish(ctx context.Context, err error) (*agentapi.Answer, error) {
 	defer c.saving.Wait()
 	if err == nil {
@@ -251,10 +250,7 @@ func (c *call) finish(ctx context.Context, err error) (*agentapi.Answer, error) 
 		err = c.fetchHistoryIfNeeded(ctx)
 	}
 	b := c.client.backend
-	handedOver := errors.Is(context.Cause(ctx), backend.ErrHandOver) && !backend.IsFailure(err) && err != nil &&
-		!c.handleTooLong
-	awaitsAnswer := err == nil && c.asks() && (ctx.Err() == nil || errors.Is(context.Cause(ctx), backend.ErrHandOver))
-	if c.task.id != "" && !c.task.state.Terminal() && !handedOver && !awaitsAnswer && !errors.Is(err, errTaskLost) {
+	if c.mustCancel(ctx, err) {
 		b.abandon(ctx, c.attempt, c.cancel)
 	}
 	if failure, failed := errors.AsType[backend.Failure](err); failed && c.task.id != "" {
@@ -270,6 +266,20 @@ func (c *call) finish(ctx context.Context, err error) (*agentapi.Answer, error) 
 		c.task.streamed.catchUp(&c.task)
 	}
 	return c.answer(), nil
+}
+
+// mustCancel reports whether a call that ends with err leaves a task at the agent that nobody will come back to.
+func (c *call) mustCancel(ctx context.Context, err error) bool {
+	if c.task.id == "" || c.task.state.Terminal() || errors.Is(err, errTaskLost) {
+		return false
+	}
+	handingOver := errors.Is(context.Cause(ctx), backend.ErrHandOver)
+	if err == nil {
+		awaitsAnswer := c.asks() && (ctx.Err() == nil || handingOver)
+		return !awaitsAnswer
+	}
+	willBeResumed := handingOver && !backend.IsFailure(err) && !c.handleTooLong
+	return !willBeResumed
 }
 
 // taskParams names a task to GetTask and CancelTask.

@@ -142,11 +142,11 @@ func (b *Backend) connect(ctx context.Context, memory *httpx.Hold) (*client, err
 // findCard reads the card from the manifest's URL if that ends in .json, and otherwise from the well-known paths. It
 // gives up before the task's deadline, so that an agent that hangs is reported as that.
 func (b *Backend) findCard(ctx context.Context, home *url.URL, memory *httpx.Hold) (*card, error) {
-	patience := cardTime
+	limit := cardTime
 	if deadline, has := ctx.Deadline(); has {
-		patience = min(patience, max(time.Until(deadline)/2, time.Second))
+		limit = min(limit, max(time.Until(deadline)/2, time.Second))
 	}
-	waiting, stop := context.WithTimeout(ctx, patience)
+	waiting, stop := context.WithTimeout(ctx, limit)
 	defer stop()
 	place := home
 	if !strings.HasSuffix(home.Path, ".json") {

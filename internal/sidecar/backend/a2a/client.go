@@ -14,7 +14,7 @@ import (
 	"imdp/internal/sidecar/backend"
 )
 
-// client knows how to word requests for one agent, as its card says. All tasks share it.
+// client makes the requests for one agent, as its card says. All tasks share it.
 type client struct {
 	backend *Backend
 	card    *card

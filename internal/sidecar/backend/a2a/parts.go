@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 )
@@ -63,7 +61,7 @@ type marks struct {
 // In HTTP+JSON of 0.3, data has one more object around it.
 func (w *wirePart) normalize(legacyREST bool) (*part, error) {
 	p := &w.Part
-	if p.Text != nil && jsontext.Value(p.Text).Kind() != '"' {
+	if p.Text != nil && !p.Text.IsString() {
 		return nil, unreadable("the text of a part must be a string")
 	}
 	var marks marks

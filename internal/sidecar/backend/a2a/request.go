@@ -106,7 +106,7 @@ func (c *client) content(task *agentapi.Task) (content protocol.Raw, isData bool
 	if err != nil {
 		return nil, false, err
 	}
-	if jsontext.Value(value).Kind() == '"' {
+	if value.IsString() {
 		return value, false, nil
 	}
 	// Before 1.0, a data part could hold only an object.

@@ -77,7 +77,7 @@ func (t *task) apply(o *object, replySize int) error {
 		// An agent may answer with a message, and make no task.
 		t.state = sdk.TaskStateCompleted
 	}
-	return t.hear(o.AsMessage)
+	return t.takeMessage(o.AsMessage)
 }
 
 // applyStatus takes in a status update or a whole task.
@@ -103,13 +103,13 @@ func (t *task) applyStatus(o *object) error {
 			if !m.isFrom("agent") {
 				return nil
 			}
-			return t.hear(*m)
+			return t.takeMessage(*m)
 		})
 	}
 	if err != nil || t.answered != "" {
 		return err
 	}
-	return t.hear(status.Message)
+	return t.takeMessage(status.Message)
 }
 
 // setState takes the state of a status. After an answer, an agent shows the whole task with its old question until it
@@ -126,8 +126,8 @@ func (t *task) setState(s *status, inWholeTask bool) {
 	}
 }
 
-// hear makes a message the newest one. Some agents put the user's own message in a status, which is ignored.
-func (t *task) hear(m message) error {
+// takeMessage makes a message the newest one. Some agents put the user's own message in a status, which is ignored.
+func (t *task) takeMessage(m message) error {
 	if t.said.hasAnswer() {
 		t.lastWords = t.said
 	}
@@ -213,11 +213,8 @@ func (t *task) answer(schema *scope.Schema) *agentapi.Answer {
 	case sdk.TaskStateCanceled:
 		return backend.Failed(protocol.CodeCancelled, "the A2A agent cancelled the task: %s", said)
 	case sdk.TaskStateInputRequired:
-		return backend.Failed(
-			protocol.CodeAgentError,
-			"the A2A agent asked under ids that are too long to keep: %s",
-			said,
-		)
+		return backend.Failed(protocol.CodeAgentError,
+			"the A2A agent asked under ids that are too long to keep: %s", said)
 	case sdk.TaskStateAuthRequired:
 		return backend.Failed("AUTH_REQUIRED", "the A2A agent needs credentials that it was not given: %s", said)
 	}

@@ -20,11 +20,6 @@ const (
 	asking = `{"task":{"id":"t","contextId":"c",` + question + `}}`
 )
 
-func chunk(text string, appended bool) string {
-	return `{"artifactUpdate":{"taskId":"t","append":` + string(protocol.Marshal(appended)) +
-		`,"artifact":{"artifactId":"a","parts":[` + text + `]}}}`
-}
-
 // askAndAnswer returns how the answer's turn ends, with an agent that gives these replies to both turns.
 func askAndAnswer(t *testing.T, replies ...http.Handler) *agentapi.Answer {
 	_, run := script(t, replies...)
@@ -51,18 +46,10 @@ func TestAQuestionIsNotTakenForTheResult(t *testing.T) {
 	assert.Equal(t, `null`, string(answer.Data))
 }
 
-func TestArtifactsFromBeforeAQuestionAreInTheResult(t *testing.T) {
-	answer := askAndAnswer(t,
-		stream(events(working, chunk(`{"text":"do"}`, false), asking)),
-		stream(events(chunk(`{"text":"ne"}`, true), completed)),
-		result(finishedTask))
-	assert.Equal(t, `"done"`, string(answer.Data))
-}
-
-func TestArtifactsFromBeforeAQuestionDoNotRepeatTheOutput(t *testing.T) {
+func TestArtifactsFromBeforeAQuestionAreInTheResultButNotInTheOutput(t *testing.T) {
 	_, run := script(t,
-		stream(events(working, chunk(`{"text":"do"}`, false), asking)),
-		stream(events(chunk(`{"text":"ne"}`, true), completed)),
+		stream(events(working, artifact(`{"text":"do"}`), asking)),
+		stream(events(appended(`{"text":"ne"}`), completed)),
 		result(`{"id":"t","status":{"state":"TASK_STATE_COMPLETED"},`+
 			`"artifacts":[{"artifactId":"a","parts":[{"text":"done"}]}]}`))
 	runner := backendtest.Open(t, run)
@@ -88,9 +75,9 @@ func TestAppendedArtifactsBecomeOutput(t *testing.T) {
 	const thought = `{"text":"hmm","metadata":{"adk_thought":true}}`
 	const polled = `{"id":"t","status":{"state":"TASK_STATE_COMPLETED"},` +
 		`"artifacts":[{"artifactId":"a","parts":[{"text":"one two three"}]}]}`
-	one, two := chunk(`{"text":"one "}`, false), chunk(thought+`,{"text":"two "},{"data":1}`, true)
+	one, two := artifact(`{"text":"one "}`), appended(thought+`,{"text":"two "},{"data":1}`)
 	for name, c := range map[string]struct{ events, want string }{
-		"appended":      {events(working, one, two, chunk(`{"text":"\u00e9"}`, true), completed), "one |two |é"},
+		"appended":      {events(working, one, two, appended(`{"text":"\u00e9"}`), completed), "one |two |é"},
 		"broken stream": {events(working, one, two), "one |two |three"},
 	} {
 		_, run := script(t, stream(c.events), result(polled))

@@ -86,7 +86,7 @@ func (b *Backend) execute(ctx context.Context, attempt *backend.Attempt) (*agent
 	return answer, nil
 }
 
-// environment gives run.env the last word on IMDP_TLS_CA, but not on the task's own variables.
+// environment lets run.env override IMDP_TLS_CA, but not the task's own variables.
 func (b *Backend) environment(task *agentapi.Task) []string {
 	var defaults []string
 	if b.opts.CA != "" {

@@ -40,7 +40,7 @@ func (p *program) call(ctx context.Context, r *request) (*result, error) {
 	if p.remove(r.number) != nil {
 		return nil, err
 	}
-	// The response has arrived, and it counts for more than whatever else happened.
+	// The response has arrived, so it is returned even if there was an error too.
 	<-waiting.done
 	return waiting.result, waiting.err
 }
@@ -119,9 +119,11 @@ func (p *program) dispatch(ctx context.Context, m *incoming) {
 func (p *program) answered(response *incoming) int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for number := range p.pending {
-		if len(p.pending) == 1 && response.answers(number) {
-			return number
+	if len(p.pending) == 1 {
+		for number := range p.pending {
+			if response.answers(number) {
+				return number
+			}
 		}
 	}
 	return numberOf(response.ID)

@@ -44,8 +44,8 @@ type toolBackend struct {
 	run    manifest.Run
 	output *scope.Schema
 	server server
-	// patience is how long the server may take to give a session.
-	patience time.Duration
+	// handshakeTime is how long the server may take to give a session.
+	handshakeTime time.Duration
 }
 
 // New makes the back end, which is also a backend.Describer. It connects to nothing yet.
@@ -183,16 +183,16 @@ func (b *toolBackend) withSession(ctx context.Context, memory *httpx.Hold, use f
 
 // acquire gets a session. A server that stays silent for too long, or until the task's deadline is near, is a failure.
 func (b *toolBackend) acquire(ctx context.Context, memory *httpx.Hold) (*session, error) {
-	patience := b.patience
-	if deadline, limited := ctx.Deadline(); limited && time.Until(deadline) > 2*reportTime {
-		patience = min(patience, time.Until(deadline)-reportTime)
+	limit := b.handshakeTime
+	if deadline, has := ctx.Deadline(); has && time.Until(deadline) > 2*reportTime {
+		limit = min(limit, time.Until(deadline)-reportTime)
 	}
-	waiting, stop := context.WithTimeout(ctx, patience)
+	waiting, stop := context.WithTimeout(ctx, limit)
 	defer stop()
 	s, err := b.server.acquire(waiting, memory)
 	if backend.IsNotStarted(err) && waiting.Err() != nil && ctx.Err() == nil {
 		return nil, backend.SetupFault("the MCP server had not answered the handshake after %s",
-			patience.Round(100*time.Millisecond))
+			limit.Round(100*time.Millisecond))
 	}
 	return s, err
 }

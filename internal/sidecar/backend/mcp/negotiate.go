@@ -18,9 +18,9 @@ const (
 	hangTime = 10 * time.Second
 )
 
-// errGreetedTwice means that a program knows server/discover, but was so slow to answer that it got `initialize` too.
+// errBothHandshakes means that a program knows server/discover, but was so slow to answer that it got `initialize` too.
 // Servers keep to one revision for a connection, and it is unknown which one this has chosen.
-var errGreetedTwice = errors.New("the MCP server has got both handshakes")
+var errBothHandshakes = errors.New("the MCP server has got both handshakes")
 
 // negotiate is the handshake with a program whose revisions are unknown. It prefers MCP 2026-07-28, because only in
 // that revision can a question be matched to one of the tasks that share the program.
@@ -49,7 +49,7 @@ func (s *session) negotiate(ctx context.Context, memory *httpx.Hold) error {
 	defer time.AfterFunc(replyTime, stop).Stop()
 	<-probed
 	if probeErr == nil {
-		return errGreetedTwice
+		return errBothHandshakes
 	}
 	return err
 }

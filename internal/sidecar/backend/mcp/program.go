@@ -123,7 +123,7 @@ func readLine(lines *bufio.Reader, limit int64) (line []byte, tooLong bool, err 
 // send writes one line. It returns when ctx ends, but a line that has been begun is still finished in the background,
 // because half a line would spoil the next message.
 func (p *program) send(ctx context.Context, message outgoing) error {
-	line := append(withoutLineBreaks(message.encode()), '\n')
+	line := append(protocol.Raw(message.encode()).OnOneLine(), '\n')
 	select {
 	case p.writing <- struct{}{}:
 	case <-ctx.Done():
@@ -150,16 +150,6 @@ func (p *program) send(ctx context.Context, message outgoing) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// withoutLineBreaks replaces the line breaks in a JSON text with spaces. They can only be between tokens.
-func withoutLineBreaks(text []byte) []byte {
-	for _, lineBreak := range []byte{'\n', '\r'} {
-		if bytes.IndexByte(text, lineBreak) >= 0 {
-			text = bytes.ReplaceAll(text, []byte{lineBreak}, []byte{' '})
-		}
-	}
-	return text
 }
 
 // stop asks the server to exit by closing its input. It kills the server if that does not happen soon.

@@ -27,16 +27,14 @@ type block struct {
 }
 
 func (b block) part() backend.Part {
-	if isString(b.Text) {
+	if b.Text.IsString() {
 		return backend.Part{Text: b.Text}
 	}
-	if isString(b.Resource.Text) {
+	if b.Resource.Text.IsString() {
 		return backend.Part{Text: b.Resource.Text, IsFile: true, Group: "resource " + b.Resource.URI}
 	}
 	return backend.Part{}
 }
-
-func isString(value protocol.Raw) bool { return jsontext.Value(value).Kind() == '"' }
 
 // asksForAnotherRound reports whether the result of a tools/call wants no input, only the same call with its state.
 func (r *result) asksForAnotherRound() bool {
@@ -67,7 +65,7 @@ func (r *result) answer(schema *scope.Schema) *agentapi.Answer {
 		return toolError(output)
 	}
 	switch {
-	case r.StructuredContent == nil && len(blocks) == 1 && isString(blocks[0].Text):
+	case r.StructuredContent == nil && len(blocks) == 1 && blocks[0].Text.IsString():
 		// The text is all there is.
 	case r.StructuredContent == nil:
 		output.Whole = r.Content

@@ -97,7 +97,7 @@ func (s *stdioServer) start(ctx context.Context, l *launch) error {
 	ctx, stop := context.WithTimeout(ctx, startTime)
 	defer stop()
 	err := s.open(ctx, l, (*session).negotiate)
-	if errors.Is(err, errGreetedTwice) {
+	if errors.Is(err, errBothHandshakes) {
 		err = s.open(ctx, l, (*session).discover)
 	}
 	if err == nil {
