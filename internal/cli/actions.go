@@ -57,7 +57,7 @@ func (c *clientCommand) actionFault(err error) error {
 	refusal := protocol.AsError(err)
 	switch {
 	case isNotFound(err) && !c.atGovernance():
-		return governanceFault(c.client, err)
+		return notGovernance(c.client)
 	case isNotFound(err):
 		return errors.New(refusal.Message)
 	case refusal != nil && refusal.Code == protocol.CodeInvalidMessage:
@@ -66,6 +66,10 @@ func (c *clientCommand) actionFault(err error) error {
 		}
 	}
 	return err
+}
+
+func notGovernance(client *localclient.Client) error {
+	return fmt.Errorf("%s is not a governance server; give that server's config, not a sidecar's", client.URL)
 }
 
 func actionPath(id protocol.ID, action string) string {

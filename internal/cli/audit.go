@@ -68,7 +68,7 @@ func newAuditVerifyCommand(server *connection) *cobra.Command {
 A chain that was cut off, or rewritten from some entry on, is whole in itself. To detect
 that, keep the head that this command prints somewhere else, and give it later as --head.
 
-The exit status is 0 if the log is whole, and 1 if not.`,
+The exit status is 0 if the log is whole, 1 if not, and 8 if the server cannot be reached.`,
 		Example: "  imdp audit verify audit.jsonl\n  imdp audit verify --config governance.yaml --head HASH",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -145,6 +145,9 @@ and the chain still verifies. The exit status is 1 if the store holds no such us
 		Example: "  imdp audit erase-user u-1042 --config governance.yaml",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := refuseEmptyFlags(cmd.Flags()); err != nil {
+				return err
+			}
 			client, err := server.client()
 			if err != nil {
 				return err
@@ -152,7 +155,7 @@ and the chain still verifies. The exit status is 1 if the store holds no such us
 			answer, err := localclient.Post[govapi.EraseAnswer](cmd.Context(), client, govapi.PathEraseUser,
 				govapi.EraseRequest{UserID: args[0], Reason: reason})
 			if err != nil {
-				return governanceFault(client, err)
+				return auditFault(server, client, err)
 			}
 			if !answer.Erased {
 				return errors.New("the store holds no such user: the id is spelt otherwise, or is erased already")
@@ -177,7 +180,7 @@ func readAuditLog(ctx context.Context, server *connection, each func(entry []byt
 	next := func(page *audit.Page[protocol.Raw]) int64 { return page.Next }
 	for page, err := range pagesOf(ctx, client, govapi.PathAudit, query, next) {
 		if err != nil {
-			return audit.Head{}, governanceFault(client, err)
+			return audit.Head{}, auditFault(server, client, err)
 		}
 		for _, entry := range page.Entries {
 			if err := each(entry); err != nil {
@@ -189,12 +192,17 @@ func readAuditLog(ctx context.Context, server *connection, each func(entry []byt
 	return head, nil
 }
 
-func governanceFault(client *localclient.Client, err error) error {
-	if _, down := errors.AsType[*localclient.UnreachableError](err); down {
-		return fmt.Errorf("%w; is `imdp governance` running?", err)
-	}
+// auditFault puts the error of an audit command's call in terms of the command line.
+func auditFault(server *connection, client *localclient.Client, err error) error {
 	if isNotFound(err) {
-		return fmt.Errorf("%s is not a governance server; give that server's config, not a sidecar's", client.URL)
+		return notGovernance(client)
 	}
-	return errors.New(plain.Line(err.Error()))
+	message := plain.Line(err.Error())
+	if _, down := errors.AsType[*localclient.UnreachableError](err); down {
+		message += "; is `imdp governance` running?"
+	} else if refusal := protocol.AsError(err); refusal == nil || !refusal.Retryable {
+		return errors.New(message)
+	}
+	fmt.Fprintln(server.cmd.ErrOrStderr(), "imdp:", message)
+	return exitUnreachable
 }

@@ -149,12 +149,20 @@ func TestAuditCommandsSayWhatIsWrong(t *testing.T) {
 		"verify gone.jsonl":                     "no such file",
 		"verify governance.yaml":                "not an export",
 		"erase-user x --config governance.yaml": "no such user",
+		"erase-user x --reason=":                "--reason is empty",
 		"exprot":                                "unknown command",
 	} {
 		_, err := runAudit("", line)
 		assert.ErrorContains(t, err, want, line)
 	}
 	server.Close()
-	_, err := runAudit("", "export --config governance.yaml")
-	assert.ErrorContains(t, err, "is `imdp governance` running?")
+	// Exit code 1 would say that the log was altered, or that the user is not in it.
+	for _, line := range []string{"export", "verify", "erase-user u-1042"} {
+		var remarks strings.Builder
+		cmd := newAuditCommand()
+		cmd.SetErr(&remarks)
+		_, err := runAlone(cmd, "", strings.Fields(line+" --config governance.yaml")...)
+		assert.Equal(t, exitUnreachable, err, line)
+		assert.Contains(t, remarks.String(), "is `imdp governance` running?", line)
+	}
 }

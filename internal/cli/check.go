@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"imdp/internal/cli/check"
+	"imdp/internal/cli/render"
 	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
 )
@@ -32,7 +33,7 @@ The exit status is 1 if there is a problem. A warning leaves it 0.`,
 				report.TryLive(cmd.Context(), version())
 			}
 			if asJSON {
-				fmt.Fprintf(cmd.OutOrStdout(), "%s\n", protocol.Marshal(report))
+				render.JSON(cmd.OutOrStdout(), report)
 			} else {
 				printCheck(cmd.OutOrStdout(), report)
 			}

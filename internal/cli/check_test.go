@@ -26,3 +26,9 @@ func TestCheckReportsToPeopleAndScripts(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, out, "Nothing was called")
 }
+
+func TestCheckEscapesWhatATerminalActsOnInJSON(t *testing.T) {
+	t.Chdir(t.TempDir())
+	out, _ := runAlone(newCheckCommand(), "", "gone\u202e\u009b.yaml", "--json")
+	assert.Contains(t, out, `"gone\u202e\u009b.yaml"`)
+}

@@ -172,6 +172,14 @@ func (c *clientCommand) suggest(command string, id protocol.ID) string {
 	return plain.Line(line)
 }
 
+// shellWord quotes an argument of a command that the user will paste.
+func shellWord(text string) string {
+	if strings.Trim(strings.ToLower(text), "abcdefghijklmnopqrstuvwxyz0123456789._-/") == "" {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
 // fail prints err in terms of flags and files, and returns the exit code for it.
 func (c *clientCommand) fail(err error) error {
 	if _, printed := errors.AsType[exitError](err); printed || err == nil {

@@ -62,6 +62,9 @@ func printInit(w io.Writer, dir string, result *scaffold.Result) {
 		fmt.Fprintln(w, "already in the mesh:", strings.Join(result.Kept, ", "))
 	}
 	grown := len(result.Added) > 0 && !slices.Contains(result.Created, filepath.Join(dir, "governance.yaml"))
+	if strings.HasPrefix(dir, "-") {
+		dir = "./" + dir // Otherwise it would be read as a flag.
+	}
 	dir = shellWord(dir)
 	fmt.Fprintf(w, "\nNext:\n  imdp check %s\n  imdp up %s\n", dir, dir)
 	if grown {
@@ -75,15 +78,4 @@ func printInit(w io.Writer, dir string, result *scaffold.Result) {
 	} else if len(result.Added) > 0 {
 		fmt.Fprintf(w, "\nA delegation takes two apps. Add another with:\n  imdp init %s OTHER\n", dir)
 	}
-}
-
-// shellWord quotes a path for a command that the user will paste.
-func shellWord(path string) string {
-	if strings.HasPrefix(path, "-") {
-		path = "./" + path
-	}
-	if strings.Trim(strings.ToLower(path), "abcdefghijklmnopqrstuvwxyz0123456789._-/") == "" {
-		return path
-	}
-	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }

@@ -38,6 +38,10 @@ func TestInitSaysWhatToDoNext(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, out, "b at http://127.0.0.1:9102")
 
+	out, err = runAlone(newInitCommand(), "", "./-mesh", "a")
+	require.NoError(t, err)
+	assert.Contains(t, out, "imdp up ./-mesh\n")
+
 	_, err = runAlone(newInitCommand(), "", "my mesh")
 	assert.ErrorContains(t, err, "names of the apps")
 }

@@ -18,6 +18,9 @@ func newMCPCommand() *cobra.Command {
 	var userToken userTokenSource
 	userToken.addFlag(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := refuseEmptyFlags(cmd.Flags()); err != nil {
+			return err
+		}
 		client, err := connection.client()
 		if err != nil {
 			return err

@@ -32,3 +32,8 @@ func TestAUserTokenIsReadFromAFileOrAVariable(t *testing.T) {
 	_, err = new(userTokenSource{file: "a.b.c"}).read()
 	assert.EqualError(t, err, "--user-token-file cannot be read: no such file or directory")
 }
+
+func TestMCPRefusesAnEmptyUserTokenFlag(t *testing.T) {
+	_, err := runAlone(newMCPCommand(), "", "--user-token-file", "")
+	assert.ErrorContains(t, err, "--user-token-file is empty")
+}

@@ -36,7 +36,11 @@ func Approvals(w io.Writer, list []decision.Approval) {
 // Approval writes all that is known of one approval.
 func Approval(w io.Writer, a *decision.Approval) {
 	line := func(label, text string) { field(w, "  ", label, plain.Line(text)) }
-	fmt.Fprintln(w, plain.Line(fmt.Sprintf("%s: %s  %s", strings.Join(a.Chain, " -> "), a.CapabilityID, a.State)))
+	title := fmt.Sprintf("%s: %s  %s", strings.Join(a.Chain, " -> "), a.CapabilityID, a.State)
+	if a.State == ledger.ApprovalApproved && a.Lapse != "" {
+		title += ", but it will not run"
+	}
+	fmt.Fprintln(w, plain.Line(title))
 	line("approval", a.ID)
 	line("delegation", string(a.DelegationID))
 	line("rule", a.RuleID)

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/governance/decision"
+	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
 )
 
@@ -35,4 +36,12 @@ func TestAnApproverSeesEveryCharacterOfAFact(t *testing.T) {
 		assert.Contains(t, shown, "(missing: order)")
 		assert.Contains(t, shown, `"`+long+`"`)
 	}
+}
+
+func TestTheFirstLineSaysThatApprovedWorkWillNotRun(t *testing.T) {
+	var out strings.Builder
+	Approval(&out, &decision.Approval{
+		Chain: []string{"a", "b"}, CapabilityID: "refund", State: ledger.ApprovalApproved, Lapse: "no budget is left",
+	})
+	assert.Regexp(t, `(?s)^a -> b: refund  APPROVED, but it will not run\n.*not run +no budget is left\n`, out.String())
 }
