@@ -25,13 +25,13 @@ const (
 	originatorUsage = "the `APP` that began the chain, if several have used this id"
 )
 
-// actionFlags maps the fields that governance may find fault with to the flags that give them.
+// actionFlags maps the fields that a refusal from governance may name to the flags that give them.
 var actionFlags = map[string]string{
 	"app": "app", "capability_id": "capability", "user_id": "user",
 	"reason": "reason", "originator": "originator", "tokens": "tokens",
 }
 
-// singleValue is a flag that may not be repeated. Otherwise `--app a --app b` would leave a running without a word.
+// singleValue is a flag that may not be repeated. Otherwise `--app a --app b` would silently suspend only b.
 type singleValue struct{ value *string }
 
 func (v singleValue) String() string { return *v.value }
@@ -46,8 +46,8 @@ func (v singleValue) Set(value string) error {
 	return nil
 }
 
-// single defines a flag that may not be repeated.
-func (c *clientCommand) single(value *string, name, usage string) {
+// singleFlag defines a flag that may not be repeated.
+func (c *clientCommand) singleFlag(value *string, name, usage string) {
 	c.Flags().Var(singleValue{value}, name, usage)
 	c.completeFlag(name, cobra.NoFileCompletions)
 }
@@ -120,8 +120,8 @@ It takes the governance server's config. No later report by an agent changes the
 		})
 		return nil
 	})
-	c.single(&tokens, "tokens", "the `NUMBER` of tokens that it should cost (required)")
-	c.single(&request.Reason, "reason", reasonUsage)
-	c.single(&request.Originator, "originator", originatorUsage)
+	c.singleFlag(&tokens, "tokens", "the `NUMBER` of tokens that it should cost (required)")
+	c.singleFlag(&request.Reason, "reason", reasonUsage)
+	c.singleFlag(&request.Originator, "originator", originatorUsage)
 	return c.Command
 }

@@ -89,20 +89,20 @@ func (f *turnFlags) mayAsk(c *clientCommand) bool {
 }
 
 // converse puts an open question to the person at the terminal, and then each question that follows. It shows the
-// delegation with which the conversation comes to rest.
+// first delegation that has no open question.
 func (f *turnFlags) converse(c *clientCommand, d *agentapi.Delegation) (err error) {
 	terminal := prompt.NewTerminal(c.InOrStdin(), c.remarks)
 	for d.Question.Open() {
 		render.Delegation(c.remarks, d)
-		if d, err = f.askUntilTaken(c, terminal, d); err != nil {
+		if d, err = f.askUntilAccepted(c, terminal, d); err != nil {
 			return err
 		}
 	}
 	return showDelegation(c, d)
 }
 
-// askUntilTaken asks one question until an answer has used it up. It returns the delegation that carried that answer.
-func (f *turnFlags) askUntilTaken(
+// askUntilAccepted asks one question until an answer is accepted. It returns the delegation that carried that answer.
+func (f *turnFlags) askUntilAccepted(
 	c *clientCommand, terminal *prompt.Terminal, asking *agentapi.Delegation,
 ) (*agentapi.Delegation, error) {
 	sheet := prompt.NewSheet(asking.Question.Schema)

@@ -39,12 +39,8 @@ With an id, show that approval, also after it has been decided. It takes the gov
 		return nil
 	})
 	c.filter("originator", "originator", "only in chains that this `APP` began", cobra.NoFileCompletions)
-	c.filter(
-		"delegation",
-		"delegation_id",
-		"only the delegation with this `ID`, and its chain",
-		cobra.NoFileCompletions,
-	)
+	c.filter("delegation", "delegation_id", "only the delegation with this `ID`, and its chain",
+		cobra.NoFileCompletions)
 	c.filter("limit", "limit", "list at most `N` (default 100)", cobra.NoFileCompletions)
 	c.filter("after", "after", "go on from this `POSITION`, which the page before names", cobra.NoFileCompletions)
 	c.ValidArgsFunction = firstArgument(c.completer(approvalIDs))
@@ -84,8 +80,8 @@ func newDenyCommand() *cobra.Command {
 	}, reasonUsage+" (required)")
 }
 
-// newDecideCommand completes a command whose name is also the end of its route.
-func newDecideCommand(cmd *cobra.Command, reasonUsage string) *cobra.Command {
+// newDecideCommand adds what approve and deny share. The command's name is also the end of its route.
+func newDecideCommand(cmd *cobra.Command, reasonHelp string) *cobra.Command {
 	cmd.Long = cmd.Short + `. The id is one that ` + "`imdp approvals`" + ` lists.
 
 It takes the governance server's config, and your own token in IMDP_TOKEN: you must be in a group
@@ -100,16 +96,14 @@ that the policy names, and the work must not be for yourself. The first decision
 		c.show(approval, func() { render.Approval(c.out, approval) })
 		return nil
 	})
-	c.single(&request.Reason, "reason", reasonUsage)
+	c.singleFlag(&request.Reason, "reason", reasonHelp)
 	c.ValidArgsFunction = firstArgument(c.completer(approvalIDs))
 	return c.Command
 }
 
 func approvalIDs(ctx context.Context, client *localclient.Client, _ []string) (found []candidate) {
-	if list, err := localclient.Get[decision.ApprovalList](ctx, client, govapi.PathApprovals); err == nil {
-		for _, a := range list.Approvals {
-			found = append(found, candidate{a.ID, a.CapabilityID + " at " + a.Delegate})
-		}
+	for _, a := range readOrEmpty[decision.ApprovalList](ctx, client, govapi.PathApprovals).Approvals {
+		found = append(found, candidate{a.ID, a.CapabilityID + " at " + a.Delegate})
 	}
 	return found
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 	"testing"
@@ -18,12 +17,7 @@ func TestBackupFindsTheStoreOfEitherConfig(t *testing.T) {
 	backup := func(config string, args ...string) (string, error) {
 		path := filepath.Join(dir, "imdp.yaml")
 		require.NoError(t, os.WriteFile(path, []byte(config), 0o600))
-		var out bytes.Buffer
-		root := newRootCommand()
-		root.SetOut(&out)
-		root.SetArgs(append([]string{"backup", "--config", path}, args...))
-		err := root.ExecuteContext(t.Context())
-		return out.String(), err
+		return runAlone(newBackupCommand(), "", append([]string{"--config", path}, args...)...)
 	}
 	open := func(path, owner string) *sqldb.DB {
 		migrations := fstest.MapFS{"001_items.sql": {Data: []byte(`CREATE TABLE items (n BIGINT)`)}}

@@ -31,11 +31,13 @@ const (
 	exitNotEnded    exitError = 7
 	exitUnreachable exitError = 8
 	exitQuestion    exitError = 9
+	// exitInterrupted is what shells report for a program that Ctrl-C ended.
+	exitInterrupted exitError = 130
 )
 
-// exitFor returns the exit code for a status, or nil for SUCCESS.
-func exitFor(status protocol.Status) error {
-	switch status {
+// exitFor returns the exit code for a delegation or a task, or nil for SUCCESS.
+func exitFor(status protocol.Status, cause *protocol.Error) error {
+	switch render.Status(status, cause) {
 	case protocol.StatusSuccess:
 		return nil
 	case protocol.StatusPartial:
@@ -50,11 +52,6 @@ func exitFor(status protocol.Status) error {
 		return exitTimeout
 	}
 	return exitNotEnded
-}
-
-// exitForEnd is exitFor for work that may have ended with a question.
-func exitForEnd(status protocol.Status, cause *protocol.Error) error {
-	return exitFor(render.Status(status, cause))
 }
 
 // callTimeout bounds every call but the wait for a delegation's end.
@@ -116,8 +113,7 @@ func (a afterFlush) Write(p []byte) (int, error) {
 	return a.w.Write(p)
 }
 
-// refuseEmptyFlags catches an unset shell variable. Otherwise a filter, a delegate or a key would be ignored without a
-// word.
+// refuseEmptyFlags catches an unset shell variable, which would silently drop a filter, a delegate or a key.
 func refuseEmptyFlags(flags *pflag.FlagSet) (err error) {
 	flags.Visit(func(flag *pflag.Flag) {
 		if flag.Value.String() == "" {
@@ -208,6 +204,7 @@ func (c *clientCommand) fail(err error) error {
 	return code
 }
 
+// reword puts a server's refusal in terms of the command line.
 func (c *clientCommand) reword(refusal *protocol.Error) string {
 	switch {
 	case refusal.Code == protocol.CodeAuthenticationFailed && c.client.Token == tokenFromVariable():
@@ -216,7 +213,7 @@ func (c *clientCommand) reword(refusal *protocol.Error) string {
 		return fmt.Sprintf("%s does not accept the local.token of %s; another mesh may be using that port",
 			c.client.URL, c.connection.configPath())
 	case refusal.Code == protocol.CodeContextInvalid && c.Name() == "answer":
-		return render.Misfit(refusal)
+		return render.AnswerFaults(refusal)
 	case refusal.Code == protocol.CodeNotFound && c.atGovernance():
 		return c.client.URL + " is the governance server; give this command a sidecar's config"
 	}

@@ -19,11 +19,11 @@ const completionTimeout = 2 * time.Second
 // candidate is a word that a shell may insert, and the description that it shows beside the word.
 type candidate struct{ word, about string }
 
-// source lists candidates. The arguments are those typed so far.
-type source func(ctx context.Context, client *localclient.Client, args []string) []candidate
+// lister lists candidates. The arguments are those typed so far.
+type lister func(ctx context.Context, client *localclient.Client, args []string) []candidate
 
 // completer completes from the sidecar, and offers nothing if it cannot be asked.
-func (c *clientCommand) completer(list source) cobra.CompletionFunc {
+func (c *clientCommand) completer(list lister) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		const directive = cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
 		client, err := c.connection.client()
@@ -100,7 +100,7 @@ func peerNames(ctx context.Context, client *localclient.Client, _ []string) (fou
 }
 
 // recentIDs lists the newest delegations with each of the statuses. The empty status stands for any.
-func recentIDs(statuses ...protocol.Status) source {
+func recentIDs(statuses ...protocol.Status) lister {
 	return func(ctx context.Context, client *localclient.Client, _ []string) (found []candidate) {
 		for _, status := range statuses {
 			path := "/v1/delegations?limit=20&status=" + string(status)

@@ -86,7 +86,8 @@ With the governance server's config it stops any app's delegation, even if its s
 		case c.atGovernance():
 			return cancelAtGovernance(ctx, c, id, request)
 		case request != (decision.CancelRequest{}):
-			// A sidecar has the same route, and would drop the reason without a word. This call finds what is wrong.
+			// A sidecar has the same route, and would ignore these flags. So the cancel is not sent, and a call that
+			// only governance serves finds out what is wrong.
 			_, err := readSuspensions(ctx, c.client)
 			return c.actionFault(cmp.Or(err, errors.New("the governance server did not answer; try again")))
 		}
@@ -107,8 +108,8 @@ With the governance server's config it stops any app's delegation, even if its s
 		return nil
 	})
 	addSenderFlag(c)
-	c.single(&request.Originator, "originator", "at governance: "+originatorUsage)
-	c.single(&request.Reason, "reason", "at governance: "+reasonUsage)
+	c.singleFlag(&request.Originator, "originator", "at governance: "+originatorUsage)
+	c.singleFlag(&request.Reason, "reason", "at governance: "+reasonUsage)
 	c.ValidArgsFunction = firstArgument(c.completer(recentIDs(protocol.StatusRunning, protocol.StatusPending)))
 	return c.Command
 }

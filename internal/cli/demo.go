@@ -23,9 +23,6 @@ import (
 	"imdp/internal/platform/telemetry"
 )
 
-// exitInterrupted is what shells report for a program that Ctrl-C ended.
-const exitInterrupted = exitError(130)
-
 func newDemoCommand() *cobra.Command {
 	opts := demo.Options{Version: version(), Quote: shellWord}
 	cmd := &cobra.Command{

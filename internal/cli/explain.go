@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"imdp/internal/cli/explain"
 	"imdp/internal/cli/render"
-	"imdp/internal/client/localclient"
 	govapi "imdp/internal/governance/api"
 	"imdp/internal/governance/audit"
 	"imdp/internal/protocol"
@@ -101,16 +102,13 @@ func findChains(ctx context.Context, c *clientCommand, id protocol.ID) (*explana
 // readChain returns the audit entries of the chain that id belongs to.
 func readChain(ctx context.Context, c *clientCommand, id protocol.ID) ([]audit.Entry, error) {
 	var entries []audit.Entry
-	for after := int64(0); ; {
-		page, err := localclient.Get[audit.Page[audit.Entry]](ctx, c.client,
-			fmt.Sprintf("%s?delegation_id=%s&after=%d&limit=%d", govapi.PathAudit, id.Root(), after, govapi.MaxPage))
+	query := url.Values{"delegation_id": {string(id.Root())}, "limit": {strconv.Itoa(govapi.MaxPage)}}
+	next := func(page *audit.Page[audit.Entry]) int64 { return page.Next }
+	for page, err := range pagesOf(ctx, c.client, govapi.PathAudit, query, next) {
 		if err != nil {
 			return nil, err
 		}
 		entries = append(entries, page.Entries...)
-		after = page.Next
-		if after == 0 {
-			return entries, nil
-		}
 	}
+	return entries, nil
 }

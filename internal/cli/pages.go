@@ -9,8 +9,8 @@ import (
 	"imdp/internal/client/localclient"
 )
 
-// pagesOf yields the pages of a route that takes `after`, until one has no next or a call fails. Each call has a time
-// limit, and the whole has none. It changes query.
+// pagesOf yields the pages of a route that takes `after`, until one has no next or a call fails. Each call ends after
+// callTimeout. It changes query.
 func pagesOf[Page any](
 	ctx context.Context, client *localclient.Client, path string, query url.Values, next func(*Page) int64,
 ) iter.Seq2[*Page, error] {

@@ -23,11 +23,8 @@ func TestPolicyTestReportsToPeopleAndScripts(t *testing.T) {
 
 	out, err = runAlone(newPolicyTestCommand(), "", "t.yaml", "--policy", "new.yaml")
 	assert.Equal(t, exitFailed, err)
-	assert.Regexp(
-		t,
-		`^t.yaml:1: FAIL: one\\\S+\n  expected +allow\n  decided +deny \(NO_RULE\)\n  because +the policy`,
-		out,
-	)
+	assert.Regexp(t, `^t.yaml:1: FAIL: one\\\S+\n  expected +allow\n  decided +deny \(NO_RULE\)\n  because +the policy`,
+		out)
 	assert.Contains(t, out, "0 passed, 1 failed.")
 
 	for want, args := range map[string][]string{

@@ -36,8 +36,8 @@ func newRootCommand() *cobra.Command {
 		newExplainCommand(), newCapabilitiesCommand(), newMCPCommand())
 	addGroup(root, "Operate:",
 		newServeCommand(), newGovernanceCommand(), newHealthCommand(), newPeersCommand(), newUsageCommand(),
-		newPolicyCommand(),
-		newAuditCommand(), newBackupCommand(), newTokenCommand(), newWhoAmICommand(), newAppsCommand())
+		newPolicyCommand(), newAuditCommand(), newBackupCommand(), newTokenCommand(), newWhoAmICommand(),
+		newAppsCommand())
 	addGroup(root, "Approve work:", newApprovalsCommand(), newApproveCommand(), newDenyCommand())
 	addGroup(root, "Stop work:", newSuspendCommand(), newResumeCommand(), newSuspensionsCommand())
 	root.AddCommand(newEchoAgentCommand(), newVersionCommand())

@@ -61,12 +61,12 @@ only the work that agrees with all of them is suspended.`,
 		}
 		return nil
 	})
-	c.single(&request.App, "app", "work in whose chain this `APP` is")
-	c.single(&request.CapabilityID, "capability", "work for this `CAPABILITY`")
-	c.single(&request.UserID, "user", "work done for the user with this `ID`")
+	c.singleFlag(&request.App, "app", "work in whose chain this `APP` is")
+	c.singleFlag(&request.CapabilityID, "capability", "work for this `CAPABILITY`")
+	c.singleFlag(&request.UserID, "user", "work done for the user with this `ID`")
 	c.Flags().BoolVar(&request.All, "all", false, "all work")
-	c.single(&lasts, "for", "lift it after this `TIME`, such as 30m (default: when you run imdp resume)")
-	c.single(&request.Reason, "reason", reasonUsage+" (required)")
+	c.singleFlag(&lasts, "for", "lift it after this `TIME`, such as 30m (default: when you run imdp resume)")
+	c.singleFlag(&request.Reason, "reason", reasonUsage+" (required)")
 	return c.Command
 }
 
@@ -118,10 +118,8 @@ func readSuspensions(ctx context.Context, client *localclient.Client) (*govapi.S
 }
 
 func suspensionIDs(ctx context.Context, client *localclient.Client, _ []string) (found []candidate) {
-	if list, err := readSuspensions(ctx, client); err == nil {
-		for _, s := range list.Suspensions {
-			found = append(found, candidate{s.ID, s.Describe()})
-		}
+	for _, s := range readOrEmpty[govapi.SuspensionList](ctx, client, govapi.PathSuspensions).Suspensions {
+		found = append(found, candidate{s.ID, s.Describe()})
 	}
 	return found
 }

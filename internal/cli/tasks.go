@@ -49,7 +49,7 @@ func getTask(c *clientCommand, id protocol.ID, wait bool) error {
 		}
 		if !wait || task.Status.Ended() {
 			c.show(task, func() { render.Task(c.remarks, task) })
-			return exitForEnd(task.Status, task.Error)
+			return exitFor(task.Status, task.Error)
 		}
 		if !async.Sleep(c.Context(), taskPoll) {
 			return errors.New("stopped waiting")
@@ -72,10 +72,6 @@ func printCancelled(c *clientCommand, id protocol.ID, status protocol.Status, ca
 		fmt.Fprintln(c.out, "Cancelled", id)
 		return
 	}
-	fmt.Fprintf(
-		c.out,
-		"Nothing to cancel: %s had already ended %s\n",
-		id,
-		plain.Line(string(render.Status(status, cause))),
-	)
+	ended := plain.Line(string(render.Status(status, cause)))
+	fmt.Fprintf(c.out, "Nothing to cancel: %s had already ended %s\n", id, ended)
 }

@@ -118,7 +118,7 @@ func showStored(c *clientCommand, d *agentapi.Delegation) error {
 	if !c.asJSON {
 		render.Delegation(c.remarks, d)
 	}
-	return exitForEnd(d.Status, d.Error)
+	return exitFor(d.Status, d.Error)
 }
 
 // readInput reads in a goroutine, because Ctrl-C does not interrupt a read. After Ctrl-C the program exits, which
@@ -151,7 +151,7 @@ func dryRun(c *clientCommand, request *agentapi.Request) error {
 	}
 	c.show(answer, func() { render.DryRun(c.out, answer) })
 	if answer.Approval != nil {
-		return exitFor(protocol.StatusPending)
+		return exitNotEnded
 	}
 	if !answer.Allowed {
 		return exitRejected
@@ -172,7 +172,9 @@ func awaitEnd(c *clientCommand, d *agentapi.Delegation) (*agentapi.Delegation, e
 	if err == nil {
 		return ended, nil
 	}
-	c.show(d, func() {})
+	if c.asJSON {
+		render.JSON(c.out, d)
+	}
 	err = c.fail(err)
 	fmt.Fprintf(c.remarks,
 		"Stopped waiting. The delegation goes on until it ends, "+
@@ -197,7 +199,7 @@ func showDelegation(c *clientCommand, d *agentapi.Delegation) error {
 	if d.Question.Open() && !c.asJSON {
 		suggestAnswer(c, d)
 	}
-	return exitForEnd(d.Status, d.Error)
+	return exitFor(d.Status, d.Error)
 }
 
 // parseSeconds reads a duration from one second up to most. A bare number is seconds.

@@ -2,6 +2,7 @@ package check
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"imdp/internal/capability/manifest"
@@ -14,19 +15,17 @@ import (
 func (r *Report) checkBudgets(g *governanceFile) {
 	r.checkPrices(g)
 	everything := &policy.Rule{To: policy.Any, Capabilities: []string{policy.Any}}
+	var labels []string
+	for _, app := range g.Apps {
+		labels = slices.AppendSeq(labels, maps.Keys(app.Labels))
+	}
+	slices.Sort(labels)
 	for _, budget := range g.rules.Budgets() {
 		r.checkCondition(g, budget.When, nil, r.offersOf(everything, ""))
-		label := budget.Each.Label()
-		var names []string
-		for _, app := range g.Apps {
-			for name := range app.Labels {
-				names = append(names, name)
-			}
-		}
-		if slices.Sort(names); label != "" && !slices.Contains(names, label) {
+		if label := budget.Each.Label(); label != "" && !slices.Contains(labels, label) {
 			r.Warnings = append(r.Warnings, problemAt(budget.Place,
 				"no app in %s has the label %s%s, so all work shares one allowance; add it to the apps' `labels`",
-				g.path, label, yamlfile.Suggest(label, names)))
+				g.path, label, yamlfile.Suggest(label, labels)))
 		}
 	}
 }
@@ -44,11 +43,9 @@ func (r *Report) checkPrices(g *governanceFile) {
 	}
 	slices.Sort(models)
 	if _, lacking := g.rules.PricedModels(slices.Compact(models)); lacking != "" {
-		r.warn(
-			g.policyRoot.Get("prices"),
+		r.warn(g.policyRoot.Get("prices"),
 			"has no price for %s, so usage shows no cost for those tokens; add the price, or 0 for a free model",
-			lacking,
-		)
+			lacking)
 	}
 }
 
@@ -60,9 +57,9 @@ func (r *Report) checkReservation(p *policy.Policy, o *policy.Originator, at yam
 		budgets = slices.Concat(budgets, []*policy.Budget{o.Budget})
 	}
 	models, _ := o.AllowedModels(c.Models)
+	priced, lacking := p.PricedModels(models)
 	for _, budget := range budgets {
 		tokens := *cmp.Or(c.MaxTokens, policy.DefaultMaxTokens(budgets))
-		priced, lacking := p.PricedModels(models)
 		needed := budget.Unit.Pick(tokens, p.Prices().TariffFor(priced).Cost(tokens, nil))
 		var found yamlfile.Problem
 		switch {

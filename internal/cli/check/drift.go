@@ -68,7 +68,7 @@ func compareSchemas(c *manifest.Capability, tool backend.Offer) (drift, withheld
 var annotations = []string{"title", "description", "examples", "$comment"}
 
 // difference finds the first place, below path, at which two schemas differ in more than their annotations and the
-// properties named in leftOut. A side that has no schema at all differs from nothing.
+// properties named in leftOut. If either side has no schema at all, there is no difference.
 func difference(declared, offered protocol.Raw, path string, leftOut []string) (at string, differs bool) {
 	if path == "" && (declared == nil || offered == nil) {
 		return "", false
@@ -99,8 +99,8 @@ func partsOf(value protocol.Raw, path string) members {
 	if protocol.Unmarshal(value, &parts) == nil || protocol.Unmarshal(value, &items) != nil {
 		return parts
 	}
-	if keyword := path[strings.LastIndex(path, "/")+1:]; keyword == "required" || keyword == "enum" ||
-		keyword == "type" {
+	switch path[strings.LastIndex(path, "/")+1:] {
+	case "required", "enum", "type":
 		slices.SortFunc(items, func(a, b protocol.Raw) int { return bytes.Compare(a, b) })
 	}
 	parts = members{}

@@ -58,7 +58,7 @@ type probeFunc func(context.Context) []Probe
 // version is this program's, for the User-Agent.
 func (r *Report) TryLive(ctx context.Context, version string) {
 	var callers []caller
-	var greetings []probeFunc
+	var governanceCalls []probeFunc
 	for _, s := range r.sidecars {
 		tlsConfig, err := s.TLS.Client()
 		if r.failed(s.path, err) {
@@ -68,7 +68,7 @@ func (r *Report) TryLive(ctx context.Context, version string) {
 		defer transport.CloseIdleConnections()
 		c := caller{s, &signedhttp.Client{Self: s.AppID, Transport: transport, MaxAnswer: s.Limits.MaxBody}}
 		callers = append(callers, c)
-		greetings = append(greetings, func(ctx context.Context) []Probe {
+		governanceCalls = append(governanceCalls, func(ctx context.Context) []Probe {
 			// A connection left open for each of a thousand sidecars could use up the limit on open files.
 			defer transport.CloseIdleConnections()
 			return []Probe{c.tryGovernance(ctx)}
@@ -77,22 +77,22 @@ func (r *Report) TryLive(ctx context.Context, version string) {
 	var calls []probeFunc
 	// Both maps are keyed by governance's URL. uncalled holds the apps of its directory that have no probe yet.
 	directories, uncalled := map[string]directory{}, map[string]directory{}
-	for i, greeting := range runProbes(ctx, greetings) {
+	for i, atGovernance := range runProbes(ctx, governanceCalls) {
 		c, url := callers[i], callers[i].Governance.URL
 		// Only a sidecar that governance accepts would have the directory.
 		var listed directory
-		if greeting.Outcome == OutcomeOK && len(c.Identity) > 0 {
+		if atGovernance.Outcome == OutcomeOK && len(c.Identity) > 0 {
 			if directories[url] == nil {
 				apps, err := c.fetchDirectory(ctx)
 				if err != nil {
-					greeting.Outcome = OutcomeBadAnswer
-					greeting.Message = "the key is accepted, but the directory cannot be fetched: " + err.Error()
+					atGovernance.Outcome = OutcomeBadAnswer
+					atGovernance.Message = "the key is accepted, but the directory cannot be fetched: " + err.Error()
 				}
 				directories[url], uncalled[url] = apps, maps.Clone(apps)
 			}
 			listed = directories[url]
 		}
-		calls = append(calls, func(context.Context) []Probe { return []Probe{greeting} })
+		calls = append(calls, func(context.Context) []Probe { return []Probe{atGovernance} })
 		for _, peer := range c.Peers {
 			peer.PublicKeys = listed[peer.AppID].PublicKeys
 			calls = append(calls, c.peerProbe(peer.AppID, peer.Endpoint))

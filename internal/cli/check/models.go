@@ -12,9 +12,9 @@ import (
 	"imdp/internal/sidecar/backend/command"
 )
 
-// leastToolLoop is the fewest tokens in which an ordinary tool loop fits: 20 calls, each of which sends the
-// conversation again, at 1,000 tokens a call.
-const leastToolLoop = 20_000
+// minToolLoopTokens is what an ordinary tool loop needs: 20 calls, each of which sends the conversation again, at 1,000
+// tokens a call.
+const minToolLoopTokens = 20_000
 
 // checkModels warns of what keeps the agents of a sidecar with model gateways from using them. These are no errors,
 // since a capability may need no model.
@@ -23,7 +23,8 @@ func (r *Report) checkModels(s *sidecarFile) {
 		return
 	}
 	at := s.root.Get("model_gateways")
-	var idle []string
+	// A capability that names no models may need none, so its obstacle is shown only if no capability can call one.
+	var firstObstacle string
 	anyCalls := false
 	for _, c := range s.offers.Capabilities {
 		for _, gateway := range s.ModelGateways {
@@ -43,15 +44,15 @@ func (r *Report) checkModels(s *sidecarFile) {
 			case len(c.Models) > 0:
 				warning = cmp.Or(warning, obstacle)
 			default:
-				idle = append(idle, obstacle)
+				firstObstacle = cmp.Or(firstObstacle, obstacle)
 			}
 		}
 		if warning != "" {
 			r.warn(at, "%s", warning)
 		}
 	}
-	if !anyCalls && len(idle) > 0 {
-		r.warn(at, "%s", idle[0])
+	if !anyCalls && firstObstacle != "" {
+		r.warn(at, "%s", firstObstacle)
 	}
 }
 
@@ -61,9 +62,7 @@ func (r *Report) originatorsOf(s *sidecarFile, c *manifest.Capability) (found []
 	if r.governance == nil || r.governance.rules == nil {
 		return nil
 	}
-	names := func(rule policy.Rule) bool {
-		return (rule.To == s.AppID || rule.To == policy.Any) && rules.Covers(rule.Capabilities, c.ID)
-	}
+	names := func(rule policy.Rule) bool { return rules.Names(&rule, s.AppID, c.ID) }
 	for _, o := range r.governance.rules.Originators() {
 		if o.AppID != s.AppID && slices.ContainsFunc(o.Rules, names) {
 			found = append(found, o)
@@ -121,9 +120,9 @@ func (t modelTerms) obstacle() string {
 func (t modelTerms) shortage() string {
 	switch gateway := t.gateways[0]; {
 	case t.maxTokens == nil:
-	case t.capability.MaxTokens == nil && *t.maxTokens < leastToolLoop:
+	case t.capability.MaxTokens == nil && *t.maxTokens < minToolLoopTokens:
 		return fmt.Sprintf("%s cannot run a tool loop for %s, because %s, and every call counts its whole input; "+
-			"raise it to at least %d", t.capability.ID, t.originator, t.describeCap(), leastToolLoop)
+			"raise it to at least %d", t.capability.ID, t.originator, t.describeCap(), minToolLoopTokens)
 	case *t.maxTokens <= gateway.MaxOutput:
 		return fmt.Sprintf("%s cannot run a tool loop for %s, because %s, and one call may take %d for its output; "+
 			"raise it, or lower the max_output of %s",

@@ -126,6 +126,7 @@ func (c caller) peerProbe(appID string, at config.Endpoint) probeFunc {
 	}
 }
 
+// diagnose says why a call got no signed answer, and what to check.
 func diagnose(failed *signedhttp.NoAnswer, self string, to *signedhttp.Party) (Outcome, string) {
 	if certificate, ok := errors.AsType[*tls.CertificateVerificationError](failed); ok {
 		return OutcomeCertificate, fmt.Sprintf("%v; check tls.ca, and the names in the certificate", certificate.Err)

@@ -19,10 +19,8 @@ func (r *Report) runPolicyTest(path string) {
 		return
 	}
 	results := file.Run(p)
-	r.Files = append(
-		r.Files,
-		File{path, KindPolicyTest, english.Plural(len(results), "case", "") + " for " + file.Policy},
-	)
+	summary := english.Plural(len(results), "case", "") + " for " + file.Policy
+	r.Files = append(r.Files, File{path, KindPolicyTest, summary})
 	for _, c := range results {
 		if !c.Passed {
 			r.Problems = append(r.Problems, problemAt(yamlfile.Problem{File: c.File, Line: c.Line, Key: c.Name},

@@ -19,7 +19,7 @@ func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile
 		apps = append(apps, app.AppID)
 	}
 	offered := offeredByAny(apps, sidecars)
-	known := func(at yamlfile.Value) {
+	checkListed := func(at yamlfile.Value) {
 		if name := at.Text(); name != policy.Any && g.apps[name].App == nil {
 			r.problem(at, "%s is not under `apps` in %s%s; add it there, or correct the name",
 				name, g.path, yamlfile.Suggest(name, apps))
@@ -27,18 +27,18 @@ func (r *Report) checkPolicy(g *governanceFile, sidecars map[string]*sidecarFile
 	}
 	for _, deny := range g.policyRoot.Get("deny").List() {
 		if to := deny.Get("to"); to.Written() {
-			known(to)
+			checkListed(to)
 		}
 		r.checkOffered(deny, offered)
 	}
 	for i, entry := range g.policyRoot.Get("originators").List() {
 		o := g.rules.Originators()[i]
-		known(entry.Get("app_id"))
+		checkListed(entry.Get("app_id"))
 		for j, at := range entry.Get("may_delegate").List() {
 			rule := &o.Rules[j]
-			known(at.Get("to"))
+			checkListed(at.Get("to"))
 			for _, via := range at.Get("via").List() {
-				known(via)
+				checkListed(via)
 			}
 			if rule.To == policy.Any {
 				r.checkWildcard(g.rules, o, rule, at, sidecars)
@@ -60,12 +60,8 @@ func (s *sidecarFile) obstacle(delegate *sidecarFile) string {
 	case s.peers[delegate.AppID] != nil:
 		return ""
 	case !s.inDirectory || !delegate.inDirectory:
-		return fmt.Sprintf(
-			"%s and %s have no key in common; give each an `identity` whose public key governance lists, "+
-				"or list each under the other's `peers`",
-			s.AppID,
-			delegate.AppID,
-		)
+		return fmt.Sprintf("%s and %s have no key in common; give each an `identity` whose public key governance "+
+			"lists, or list each under the other's `peers`", s.AppID, delegate.AppID)
 	case delegate.plaintext && !s.AllowPlaintext:
 		return s.refusesURLOf(delegate)
 	case s.plaintext && !delegate.AllowPlaintext && delegate.peers[s.AppID] == nil:

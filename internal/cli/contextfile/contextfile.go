@@ -43,12 +43,13 @@ type Kind struct {
 // The kinds of file.
 var (
 	Context = Kind{
-		"context",
-		"delegate",
-		`an object keyed by context type, such as {"message": {"text": "hello"}}`,
-		true,
+		Name: "context", command: "delegate", onlyObject: true,
+		shape: `an object keyed by context type, such as {"message": {"text": "hello"}}`,
 	}
-	Answer = Kind{"answer", "answer", `one value that is not null, such as {"account": 12} or "savings"`, false}
+	Answer = Kind{
+		Name: "answer", command: "answer",
+		shape: `one value that is not null, such as {"account": 12} or "savings"`,
+	}
 )
 
 // Read reads the file at path or, if that is "-", stdin. Its errors name the line and never a value.
@@ -93,9 +94,9 @@ func (k Kind) parse(name string, data []byte) (protocol.Raw, error) {
 	extension := strings.ToLower(filepath.Ext(name))
 	isOtherJSON := !k.onlyObject && (start[0] == '[' || jsontext.Value(start).IsValid(protocol.JSONOptions))
 	if start[0] == '{' || isOtherJSON || extension == ".json" || extension == ".jsonc" {
-		context, err := k.fromJSON(name, text)
+		value, err := k.fromJSON(name, text)
 		if err == nil || extension != ".yaml" && extension != ".yml" {
-			return context, err
+			return value, err
 		}
 	}
 	return k.fromYAML(name, data)
@@ -126,7 +127,7 @@ func blankHeader(text []byte) {
 
 func (k Kind) fromJSON(name string, text []byte) (protocol.Raw, error) {
 	decoder := jsontext.NewDecoder(bytes.NewBuffer(text), protocol.JSONOptions)
-	value, err := decoder.ReadValue()
+	read, err := decoder.ReadValue()
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		at := min(int(syntax.ByteOffset), len(text))
 		line := lineAt(text, at)
@@ -146,14 +147,14 @@ func (k Kind) fromJSON(name string, text []byte) (protocol.Raw, error) {
 		return nil, problem(name, lineAt(text, len(text)-len(rest)),
 			"more follows the end of the JSON; it must hold %s", k.shape)
 	}
-	context := protocol.Raw(value)
-	if !k.accepts(context) {
+	value := protocol.Raw(read)
+	if !k.accepts(value) {
 		return nil, problem(name, 0, "must hold %s", k.shape)
 	}
-	if context.CheckNesting("", maxNesting, 0) != nil {
+	if value.CheckNesting("", maxNesting, 0) != nil {
 		return nil, problem(name, 0, "nests deeper than the limit of %d", maxNesting)
 	}
-	return context, nil
+	return value, nil
 }
 
 // jsonFixes gives advice according to the character at which the parser stopped.
@@ -192,11 +193,11 @@ func (k Kind) fromYAML(name string, data []byte) (protocol.Raw, error) {
 	if k.onlyObject && !file.Root().IsMapping() {
 		return nil, problem(name, 0, "must hold %s", k.shape)
 	}
-	context := file.Root().JSON()
-	if file.Err() == nil && !k.accepts(context) {
+	value := file.Root().JSON()
+	if file.Err() == nil && !k.accepts(value) {
 		return nil, problem(name, 0, "must hold %s", k.shape)
 	}
-	return context, file.Err()
+	return value, file.Err()
 }
 
 func (k Kind) accepts(value protocol.Raw) bool {

@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// stepTimeout bounds each part of the demo, which takes a second or two.
+	// stepTimeout bounds one wait. The whole demo, which takes a few seconds, gets twice as long.
 	stepTimeout = time.Minute
 	// maxFindings is how many findings are shown.
 	maxFindings = 10
@@ -79,17 +79,10 @@ func run(ctx context.Context, files fs.FS, opts Options) (err error) {
 		}
 		s.line("\n  The documents are in %q.", opts.Output)
 	}
-	if err := runTrials(bounded, m, s); err != nil {
-		return err
-	}
-	if err := showRefunds(bounded, m, s); err != nil {
-		return err
-	}
-	if err := showModels(bounded, m, s); err != nil {
-		return err
-	}
-	if err := showStop(bounded, m, s); err != nil {
-		return err
+	for _, part := range []func(context.Context, *mesh, screen) error{runTrials, showRefunds, showModels, showStop} {
+		if err := part(bounded, m, s); err != nil {
+			return err
+		}
 	}
 	if !opts.Keep {
 		s.line("Next: `imdp demo --keep` leaves this mesh up to explore, and `imdp init` starts your own.")

@@ -59,11 +59,8 @@ func TestTenStepsAndFiveRefusals(t *testing.T) {
 	assert.Regexp(t, `aborted after \d+ ms, and identity got FAILED CANCELLED`, out)
 	assert.Regexp(t, `120  allowed .*SUCCESS\n +25,000  denied .*amount <= 10000.*\n`+
 		` +900  waits +for finance.*"amount":900.*\n +900  approved +by finance-lead.*SUCCESS`, out)
-	assert.Regexp(
-		t,
-		`never reached the provider: 403 .*large.*\n.*stopped after 7 calls: 4\d\d .*max_tokens of 2000`,
-		out,
-	)
+	assert.Regexp(t, `never reached the provider: 403 .*large.*\n.*stopped after 7 calls: 4\d\d .*max_tokens of 2000`,
+		out)
 	assert.NotContains(t, out, "\x1b")
 
 	var state agents.ConversionState

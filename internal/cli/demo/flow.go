@@ -91,51 +91,51 @@ func decode[T any](data []byte) *T {
 	return &message
 }
 
-func (n *narrator) narrate(s observation) {
+func (n *narrator) narrate(o observation) {
 	// A sidecar also asks other peers what they offer. Only the hops of the example are shown.
-	onPath := s.from == identity && s.to == analytics || s.from == analytics && s.to == runbook
-	if s.path == protocol.PathCapabilities && !onPath {
+	onPath := o.from == identity && o.to == analytics || o.from == analytics && o.to == runbook
+	if o.path == protocol.PathCapabilities && !onPath {
 		return
 	}
-	if task := s.task; task != nil {
-		n.step(7, task.DelegationDepth > 1, short(s.to), "Execute",
+	if task := o.task; task != nil {
+		n.step(7, task.DelegationDepth > 1, short(o.to), "Execute",
 			fmt.Sprintf("%s under %s's authority", task.CapabilityID, short(task.Governance.AppID)))
-	} else if s.status == 0 {
-		n.request(s)
-	} else if s.status == http.StatusOK {
-		n.answer(s)
+	} else if o.status == 0 {
+		n.request(o)
+	} else if o.status == http.StatusOK {
+		n.answer(o)
 	}
 }
 
-func (n *narrator) request(s observation) {
-	out := short(s.from) + " → " + short(s.to)
-	child := s.from != identity && s.to != identity
-	switch s.path {
+func (n *narrator) request(o observation) {
+	out := short(o.from) + " → " + short(o.to)
+	child := o.from != identity && o.to != identity
+	switch o.path {
 	case agents.PathConvert:
-		if source, err := iam.Parse("", s.request); err == nil {
-			n.step(1, false, "user → "+short(s.to), "Request", "convert "+policies(len(source.Policies))+" to IAM")
+		if source, err := iam.Parse("", o.request); err == nil {
+			n.step(1, false, "user → "+short(o.to), "Request", "convert "+policies(len(source.Policies))+" to IAM")
 		}
 	case protocol.PathCapabilities:
-		n.step(2, s.from != identity, out, "CAPABILITY_QUERY", "")
+		n.step(2, o.from != identity, out, "CAPABILITY_QUERY", "")
 	case protocol.PathRequest:
-		r := decode[protocol.Request](s.request)
+		r := decode[protocol.Request](o.request)
 		n.open[r.DelegationID] = true
 		n.step(4, child, out, "REQUEST", fmt.Sprintf("may %s use %s?", short(r.AppID), r.CapabilityID))
 	case protocol.PathDelegate:
-		d := decode[protocol.Delegate](s.request)
+		d := decode[protocol.Delegate](o.request)
 		n.step(6, child, out, "DELEGATE", fmt.Sprintf("%s, %s, depth %d",
 			d.Context.Sources[0].ContextType, size(d.Context.Payload), d.DelegationDepth))
 	case protocol.PathResult:
-		r := decode[protocol.DelegateResult](s.request)
-		n.step(8, child, short(s.to)+" ← "+short(s.from), "DELEGATE_RESULT",
-			fmt.Sprintf("%s in %d ms, %s", r.Status, r.DurationMS, size(s.request)))
+		r := decode[protocol.DelegateResult](o.request)
+		n.step(8, child, short(o.to)+" ← "+short(o.from), "DELEGATE_RESULT",
+			fmt.Sprintf("%s in %d ms, %s", r.Status, r.DurationMS, size(o.request)))
 	}
 }
 
-func (n *narrator) answer(s observation) {
-	back := short(s.from) + " ← " + short(s.to)
-	child := s.from != identity
-	switch s.path {
+func (n *narrator) answer(o observation) {
+	back := short(o.from) + " ← " + short(o.to)
+	child := o.from != identity
+	switch o.path {
 	case protocol.PathCapabilities:
 		type manifest struct {
 			Capabilities []struct {
@@ -143,19 +143,19 @@ func (n *narrator) answer(s observation) {
 			} `json:"capabilities"`
 		}
 		var offered []string
-		for _, capability := range decode[manifest](s.answer).Capabilities {
+		for _, capability := range decode[manifest](o.answer).Capabilities {
 			offered = append(offered, capability.ID)
 		}
 		n.step(3, child, back, "Manifest", "offers "+cmp.Or(strings.Join(offered, ", "), "nothing"))
 	case protocol.PathRequest:
-		d := decode[protocol.Decision](s.answer)
+		d := decode[protocol.Decision](o.answer)
 		n.step(5, child, back, string(d.Decision), strings.TrimSpace("by the rule "+d.RuleID+" "+d.Reason))
 	case protocol.PathVerify:
-		n.step(0, s.from == runbook, short(s.from)+" ⇄ "+short(s.to), "VERIFY",
-			"was this really allowed? "+string(decode[protocol.Decision](s.answer).Decision))
+		n.step(0, o.from == runbook, short(o.from)+" ⇄ "+short(o.to), "VERIFY",
+			"was this really allowed? "+string(decode[protocol.Decision](o.answer).Decision))
 	case protocol.PathRecord:
-		postponed := decode[protocol.Receipt](s.answer).Later
-		for i, record := range decode[protocol.Records](s.request).Records {
+		postponed := decode[protocol.Receipt](o.answer).Later
+		for i, record := range decode[protocol.Records](o.request).Records {
 			if slices.Contains(postponed, i) {
 				continue
 			}
@@ -163,7 +163,7 @@ func (n *narrator) answer(s observation) {
 			if record.Tokens != nil {
 				usage = fmt.Sprintf("%d tokens used", record.Tokens.Used())
 			}
-			n.step(9, child, short(s.from)+" → "+short(s.to), "RECORD", fmt.Sprintf("%s, %s", record.Status, usage))
+			n.step(9, child, short(o.from)+" → "+short(o.to), "RECORD", fmt.Sprintf("%s, %s", record.Status, usage))
 			delete(n.open, record.DelegationID)
 			if len(n.open) == 0 {
 				n.recorded.Raise()

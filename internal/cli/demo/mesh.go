@@ -36,11 +36,11 @@ type mesh struct {
 	// replacedAgents maps an agent's name to the agents.Work that a trial runs in its place.
 	replacedAgents sync.Map
 
-	// held maps each address to its listener. All are bound before any is used, so no other program can take a port.
-	held    map[string]net.Listener
-	servers []*httpx.Server
-	daemons launch.Set
-	log     *os.File
+	// listeners is keyed by address. All are bound before any is used, so no other program can take a port.
+	listeners map[string]net.Listener
+	servers   []*httpx.Server
+	daemons   launch.Set
+	log       *os.File
 }
 
 // startMesh starts the mesh that the files describe. Outside tests, they are compose.Files.
@@ -48,7 +48,7 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 	m := &mesh{
 		transport: httpx.NewOutbound(nil, time.Minute, version),
 		local:     map[string]*localclient.Client{},
-		held:      map[string]net.Listener{},
+		listeners: map[string]net.Listener{},
 	}
 	m.dir, err = os.MkdirTemp("", "imdp-demo-")
 	if err != nil {
@@ -78,9 +78,9 @@ func startMesh(ctx context.Context, files fs.FS, version string) (_ *mesh, err e
 		if party == governance {
 			signedPort, localPort = ":8700", ":8710"
 		}
-		signed, signedErr := m.hold()
-		local, localErr := m.hold()
-		front, frontErr := m.serve(m.tap.before(party, signed, m.transport))
+		signed, signedErr := m.bind()
+		local, localErr := m.bind()
+		front, frontErr := m.serve(m.tap.proxy(party, signed, m.transport))
 		token, tokenErr := m.token(party)
 		if err := errors.Join(signedErr, localErr, frontErr, tokenErr); err != nil {
 			return nil, err
@@ -146,7 +146,7 @@ func (m *mesh) startAgents() (replacements []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	front, err := m.serve(m.tap.before(IdentityAgent, address, m.transport))
+	front, err := m.serve(m.tap.proxy(IdentityAgent, address, m.transport))
 	m.local[IdentityAgent] = &localclient.Client{
 		URL:       "http://" + front,
 		Token:     m.local[identity].Token,
@@ -191,28 +191,28 @@ func (m *mesh) token(party string) (string, error) {
 	return strings.TrimSpace(string(token)), err
 }
 
-// hold binds a free loopback port.
-func (m *mesh) hold() (address string, err error) {
+// bind binds a free loopback port.
+func (m *mesh) bind() (address string, err error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
 	}
-	m.held[listener.Addr().String()] = listener
+	m.listeners[listener.Addr().String()] = listener
 	return listener.Addr().String(), nil
 }
 
 func (m *mesh) listener(address string) (net.Listener, error) {
-	if listener, ok := m.held[address]; ok {
+	if listener, ok := m.listeners[address]; ok {
 		return listener, nil
 	}
 	return nil, errors.New("is not an address of the demo")
 }
 
 func (m *mesh) serve(handler http.Handler) (address string, err error) {
-	address, err = m.hold()
+	address, err = m.bind()
 	if err == nil {
 		options := httpx.ServerOptions{ReadTimeout: time.Minute, Log: zerolog.New(m.log)}
-		m.servers = append(m.servers, httpx.StartServer(m.held[address], handler, options))
+		m.servers = append(m.servers, httpx.StartServer(m.listeners[address], handler, options))
 	}
 	return address, err
 }
@@ -225,7 +225,7 @@ func (m *mesh) close() error {
 	for _, server := range m.servers {
 		server.Close(now)
 	}
-	for _, listener := range m.held {
+	for _, listener := range m.listeners {
 		listener.Close()
 	}
 	m.transport.CloseIdleConnections()

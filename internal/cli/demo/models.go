@@ -57,10 +57,8 @@ func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // showModels has an agent call a model that it may not use, and then call another until its tokens are spent.
 func showModels(ctx context.Context, m *mesh, s screen) error {
 	s.heading("An agent that ignores its terms", "metered model calls")
-	s.line(
-		"  triage allows only `small`. The agent of refunds asks for `large`, then loops and reports 0 tokens.",
-	)
-	d, err := as(ctx, m.local[triage])(&agentapi.Request{CapabilityID: agents.DraftReply})
+	s.line("  triage allows only `small`. The agent of refunds asks for `large`, then loops and reports 0 tokens.")
+	d, err := delegatorAt(ctx, m.local[triage])(&agentapi.Request{CapabilityID: agents.DraftReply})
 	if err != nil {
 		return err
 	}

@@ -55,13 +55,13 @@ func showRefunds(ctx context.Context, m *mesh, s screen) error {
 	}
 	const small, large, middling = 120, 25_000, 900
 
-	d, err := as(ctx, m.local[triage])(refundRequest(small))
+	d, err := delegatorAt(ctx, m.local[triage])(refundRequest(small))
 	if err := expectRefund(d, err, small, protocol.StatusSuccess); err != nil {
 		return err
 	}
 	show(small, green, "allowed", "the agent ran: "+ending(d))
 
-	d, err = as(ctx, m.local[triage])(refundRequest(large))
+	d, err = delegatorAt(ctx, m.local[triage])(refundRequest(large))
 	if err := expectRefund(d, err, large, protocol.StatusRejected); err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func showStop(ctx context.Context, m *mesh, s screen) error {
 	if d.Error == nil || d.Error.Code != protocol.CodeCancelled {
 		return fmt.Errorf("the suspended work ended %s", ending(d))
 	}
-	denial, err := refused(as(ctx, m.local[identity]), smallRequest(), protocol.CodeGovernanceDenied)
+	denial, err := refused(delegatorAt(ctx, m.local[identity]), smallRequest(), protocol.CodeGovernanceDenied)
 	if err != nil {
 		return fmt.Errorf("new work was not denied during the suspension: %w", err)
 	}

@@ -37,16 +37,16 @@ func (t *tap) watch(watcher func(observation)) {
 	t.watcher = watcher
 }
 
-func (t *tap) saw(s observation) {
+func (t *tap) saw(o observation) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.watcher != nil {
-		t.watcher(s)
+		t.watcher(o)
 	}
 }
 
-// before returns a proxy that stands in front of the party that listens at address.
-func (t *tap) before(party, address string, transport http.RoundTripper) http.Handler {
+// proxy returns a handler that stands in front of the party that listens at address.
+func (t *tap) proxy(party, address string, transport http.RoundTripper) http.Handler {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address})
 	// The proxy logs nothing, because the sender logs any call that fails.
 	proxy.ErrorLog = stdlog.New(io.Discard, "", 0)
@@ -61,22 +61,22 @@ type tapped struct {
 }
 
 func (t tapped) RoundTrip(r *http.Request) (_ *http.Response, err error) {
-	s := observation{from: r.Header.Get(signing.HeaderAppID), to: t.party, path: r.URL.Path}
-	s.request, err = copyOf(&r.Body)
+	o := observation{from: r.Header.Get(signing.HeaderAppID), to: t.party, path: r.URL.Path}
+	o.request, err = copyOf(&r.Body)
 	if err != nil {
 		return nil, err
 	}
-	t.tap.saw(s)
+	t.tap.saw(o)
 	response, err := t.next.RoundTrip(r)
 	if err != nil {
 		return nil, err
 	}
-	s.answer, err = copyOf(&response.Body)
+	o.answer, err = copyOf(&response.Body)
 	if err != nil {
 		return nil, err
 	}
-	s.status = response.StatusCode
-	t.tap.saw(s)
+	o.status = response.StatusCode
+	t.tap.saw(o)
 	return response, nil
 }
 

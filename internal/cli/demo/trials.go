@@ -69,14 +69,13 @@ func smallRequest() *agentapi.Request {
 	}
 }
 
-var untilItEnds = localclient.Options{Wait: stepTimeout}
-
 // delegator makes a delegation: as an app with its own token, or as an agent with its task's token.
 type delegator func(*agentapi.Request) (*agentapi.Delegation, error)
 
-func as(ctx context.Context, sidecar *localclient.Client) delegator {
+// delegatorAt delegates with the client's token, and waits for the end.
+func delegatorAt(ctx context.Context, sidecar *localclient.Client) delegator {
 	return func(request *agentapi.Request) (*agentapi.Delegation, error) {
-		return sidecar.Delegate(ctx, request, untilItEnds)
+		return sidecar.Delegate(ctx, request, localclient.Options{Wait: stepTimeout})
 	}
 }
 
@@ -91,7 +90,7 @@ func (m *mesh) through(sender delegator, task *agentapi.Request, agent string) d
 		done := make(chan outcome, 1)
 		m.replacedAgents.Store(agent, agents.Work(func(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
 			m.replacedAgents.Delete(agent)
-			child, err := as(ctx, localclient.ForTask(task, m.transport))(request)
+			child, err := delegatorAt(ctx, localclient.ForTask(task, m.transport))(request)
 			done <- outcome{child, err}
 			if child == nil || child.Error == nil {
 				return &agentapi.Answer{Data: protocol.Raw("{}")}
@@ -116,9 +115,10 @@ func (m *mesh) through(sender delegator, task *agentapi.Request, agent string) d
 
 // rogueAnalytics delegates as the analytics agent, in the middle of a task for identity.
 func (m *mesh) rogueAnalytics(ctx context.Context) delegator {
-	return m.through(as(ctx, m.local[identity]), smallRequest(), AnalyticsAgent)
+	return m.through(delegatorAt(ctx, m.local[identity]), smallRequest(), AnalyticsAgent)
 }
 
+// ending is a delegation's status, with the code of its error.
 func ending(d *agentapi.Delegation) string {
 	if d.Error == nil {
 		return string(d.Status)
@@ -152,7 +152,7 @@ func tryThirdHop(ctx context.Context, m *mesh) (string, error) {
 func tryEscalation(ctx context.Context, m *mesh) (string, error) {
 	export := &agentapi.Request{CapabilityID: agents.RunbookExport}
 	// The refusal proves something only if analytics does have the right.
-	own, err := as(ctx, m.local[analytics])(export)
+	own, err := delegatorAt(ctx, m.local[analytics])(export)
 	if err != nil {
 		return "", err
 	}
@@ -166,19 +166,19 @@ func tryEscalation(ctx context.Context, m *mesh) (string, error) {
 func tryLeak(ctx context.Context, m *mesh) (string, error) {
 	password := rand.Text()
 	var leaked, arrived atomic.Bool
-	m.tap.watch(func(s observation) {
-		if s.task != nil {
+	m.tap.watch(func(o observation) {
+		if o.task != nil {
 			arrived.Store(true)
-			s.request = s.task.Context
+			o.request = o.task.Context
 		}
-		if bytes.Contains(s.request, []byte(password)) {
+		if bytes.Contains(o.request, []byte(password)) {
 			leaked.Store(true)
 		}
 	})
 	request := smallRequest()
 	request.Context = fmt.Appendf(nil, `{"session":{"cookie":%q},"source_policies":{"password":%[1]q,%s}}`,
 		password, smallSource)
-	d, err := as(ctx, m.local[identity])(request)
+	d, err := delegatorAt(ctx, m.local[identity])(request)
 	switch {
 	case err != nil:
 		return "", err
@@ -196,8 +196,8 @@ func tryForgetting(ctx context.Context, m *mesh) (string, error) {
 		return &agentapi.Answer{Status: protocol.StatusFailed}
 	}))
 	records := async.NewSignal()
-	m.tap.watch(func(s observation) {
-		if s.path == protocol.PathRecord && s.status != 0 {
+	m.tap.watch(func(o observation) {
+		if o.path == protocol.PathRecord && o.status != 0 {
 			records.Raise()
 		}
 	})

@@ -107,10 +107,8 @@ func (t *Terminal) ask(ctx context.Context, field form.Field) (protocol.Raw, err
 			return nil, err
 		}
 		if len(line) >= maxLine {
-			fmt.Fprintln(
-				t.out,
-				"    that is too long for a terminal; press Ctrl-D, and use `imdp answer --answer FILE`",
-			)
+			fmt.Fprintln(t.out,
+				"    that is too long for a terminal; press Ctrl-D, and use `imdp answer --answer FILE`")
 			continue
 		}
 		value, err := field.Read(line)

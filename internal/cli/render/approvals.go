@@ -47,18 +47,18 @@ func Approval(w io.Writer, a *decision.Approval) {
 	line("groups", a.By.String())
 	line("user", approvalUser(a))
 	field(w, "  ", "facts", factLines(a))
-	line("asked", moment(a.AskedAt))
+	line("asked", timestamp(a.AskedAt))
 	if a.Operator != "" {
-		line("decided", moment(a.DecidedAt)+" by "+a.Operator)
+		line("decided", timestamp(a.DecidedAt)+" by "+a.Operator)
 	}
 	line("reason", a.Reason)
-	line("allowed", moment(a.UsedAt))
+	line("allowed", timestamp(a.UsedAt))
 	line("not run", a.Lapse)
 	if a.State == ledger.ApprovalApproved && !a.ExpiresAt.IsZero() {
 		line("next", "its sender asks again; `imdp approvals "+a.ID+"` then shows whether it was allowed")
 	}
 	if !a.ExpiresAt.IsZero() {
-		line("expires", moment(a.ExpiresAt)+", in "+timeLeft(a))
+		line("expires", timestamp(a.ExpiresAt)+", in "+timeLeft(a))
 	}
 	if a.State == ledger.ApprovalWaiting {
 		line("you", cmp.Or(a.WhyNot, "may decide"))
@@ -105,11 +105,4 @@ func approvalUser(a *decision.Approval) string {
 
 func timeLeft(a *decision.Approval) string {
 	return (time.Duration(a.SecondsLeft) * time.Second).String()
-}
-
-func moment(t time.Time) string {
-	if t.IsZero() {
-		return ""
-	}
-	return t.UTC().Format(time.RFC3339)
 }

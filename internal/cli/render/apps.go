@@ -8,9 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"imdp/internal/client/agentapi"
 	"imdp/internal/governance/ledger"
-	"imdp/internal/platform/plain"
 	"imdp/internal/protocol/identity"
 )
 
@@ -49,22 +47,4 @@ func keyPair(pair ledger.KeyPair) string {
 		return "shared"
 	}
 	return own.Short() + "+" + governance.Short()
-}
-
-// watch writes the state of a sidecar's watch. The sidecar of the first release reports none.
-func watch(w io.Writer, status *agentapi.Watch) {
-	if status == nil {
-		return
-	}
-	line := "watch: " + string(status.State)
-	if status.DirectoryVersion != 0 {
-		line += fmt.Sprintf(", directory version %d", status.DirectoryVersion)
-	}
-	if status.LastError != "" {
-		line += ": " + status.LastError
-	}
-	fmt.Fprintf(w, "\n%s\n", plain.Line(line))
-	for _, problem := range status.Problems {
-		fmt.Fprintln(w, plain.Line("directory: "+problem))
-	}
 }

@@ -78,8 +78,8 @@ func questionNote(q *agentapi.Question) string {
 	return string(q.Status) + ": " + shortFirstLine(q.Message)
 }
 
-// Misfit says what is wrong with an answer, with one line for each field.
-func Misfit(refusal *protocol.Error) string {
+// AnswerFaults says what is wrong with an answer, with one line for each field.
+func AnswerFaults(refusal *protocol.Error) string {
 	lines := []string{"the answer does not fit the question, which stays open"}
 	for _, detail := range refusal.Details {
 		lines = append(lines, plain.Line(detail.Path+": "+detail.Message))
@@ -90,5 +90,7 @@ func Misfit(refusal *protocol.Error) string {
 	return strings.Join(lines, "\n")
 }
 
-// RefusedAnswer writes Misfit below a question.
-func RefusedAnswer(w io.Writer, refusal *protocol.Error) { field(w, "  ", "refused", Misfit(refusal)) }
+// RefusedAnswer writes AnswerFaults below a question.
+func RefusedAnswer(w io.Writer, refusal *protocol.Error) {
+	field(w, "  ", "refused", AnswerFaults(refusal))
+}

@@ -10,6 +10,7 @@ import (
 
 	"imdp/internal/cli/explain"
 	"imdp/internal/client/agentapi"
+	"imdp/internal/governance/audit"
 	"imdp/internal/platform/plain"
 	"imdp/internal/protocol"
 )
@@ -169,4 +170,22 @@ func DryRun(w io.Writer, answer *agentapi.DryRun) {
 	}
 	errorFields(w, "  ", answer.Error)
 	withheld(w, answer.Withheld)
+}
+
+var actionLabels = map[audit.Event]string{
+	audit.EventStop: "stopped by", audit.EventCancel: "cancel by", audit.EventCharge: "charge by",
+}
+
+// actionFields writes who approved, denied or stopped a hop, or corrected its charge, and why.
+func actionFields(w io.Writer, indent string, actions []explain.Action) {
+	for _, action := range actions {
+		text := action.By
+		if action.SuspensionID != "" {
+			text += " (" + action.SuspensionID + ")"
+		}
+		if action.Reason != "" {
+			text += ": " + action.Reason
+		}
+		field(w, indent, cmp.Or(actionLabels[action.Event], strings.ToLower(action.Outcome)+" by"), text)
+	}
 }

@@ -41,7 +41,7 @@ type Live struct {
 	summary  agentapi.Summary
 	progress string
 	lost     bool
-	// erase is empty if the output is not a terminal.
+	// erase is empty if w is not a terminal, or is a dumb one.
 	erase string
 	// output is nil unless w is a terminal, which may be a dumb one.
 	output *outputWriter
@@ -55,10 +55,10 @@ func NewLive(w io.Writer, summary agentapi.Summary) *Live {
 	l := &Live{w: w, stop: make(chan struct{}), summary: summary}
 	if IsTerminal(w) {
 		l.output = &outputWriter{w: w}
-	}
-	if IsTerminal(w) && os.Getenv("TERM") != "dumb" {
-		l.erase = eraseLine
-		l.drawing.Go(l.draw)
+		if os.Getenv("TERM") != "dumb" {
+			l.erase = eraseLine
+			l.drawing.Go(l.draw)
+		}
 	}
 	return l
 }
@@ -73,12 +73,7 @@ func (l *Live) See(event localclient.Event) {
 			l.remark("Waiting: " + reason)
 		}
 		if s := event.Status; s.WaitingFor == agentapi.WaitingForApproval && l.summary.Approval == nil {
-			line := fmt.Sprintf(
-				"This is %s (%s).",
-				waiting(s.WaitingFor, s.Approval),
-				approval(s.Approval, s.WaitingFor),
-			)
-			l.remark(line)
+			l.remark("This is " + waiting(s.WaitingFor, s.Approval) + " (" + approval(s.Approval, s.WaitingFor) + ").")
 		}
 		l.summary = *event.Status
 	case event.Progress != nil:

@@ -5,8 +5,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
-
 	"imdp/internal/cli/policytest"
 	"imdp/internal/cli/replay"
 	"imdp/internal/platform/plain"
@@ -63,8 +61,4 @@ func Replay(w io.Writer, report *replay.Report) {
 		}
 	}
 	fmt.Fprintln(w, "Budgets, rates and suspensions are not replayed.")
-}
-
-func countOf(n int64, noun string) string {
-	return count(n) + " " + english.PluralWord(int(n), noun, "")
 }

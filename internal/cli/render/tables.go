@@ -125,12 +125,17 @@ func Peers(w io.Writer, peers *agentapi.Peers) {
 	var rows [][]string
 	parties := append([]agentapi.Peer{peers.Governance}, peers.Peers...)
 	for _, p := range parties {
-		state := "not called yet"
-		if p.Reachable != nil {
-			state = map[bool]string{true: "up", false: "down"}[*p.Reachable]
+		state := "down"
+		if p.Reachable == nil {
+			state = "not called yet"
+		} else if *p.Reachable {
+			state = "up"
 		}
 		for _, key := range p.Keys {
-			use := map[bool]string{true: "signs", false: "verifies"}[key.Signs]
+			use := "verifies"
+			if key.Signs {
+				use = "signs"
+			}
 			ours, theirs := "shared", "shared"
 			if key.Identity != nil && key.PublicKey != nil {
 				ours, theirs = key.Identity.Short(), key.PublicKey.Short()
@@ -150,5 +155,23 @@ func Peers(w io.Writer, peers *agentapi.Peers) {
 	}
 	for _, problem := range peers.NotifyProblems {
 		fmt.Fprintf(w, "\n%s\n", plain.Line(problem))
+	}
+}
+
+// watch writes the state of a sidecar's watch. The sidecar of the first release reports none.
+func watch(w io.Writer, status *agentapi.Watch) {
+	if status == nil {
+		return
+	}
+	line := "watch: " + string(status.State)
+	if status.DirectoryVersion != 0 {
+		line += fmt.Sprintf(", directory version %d", status.DirectoryVersion)
+	}
+	if status.LastError != "" {
+		line += ": " + status.LastError
+	}
+	fmt.Fprintf(w, "\n%s\n", plain.Line(line))
+	for _, problem := range status.Problems {
+		fmt.Fprintln(w, plain.Line("directory: "+problem))
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"imdp/internal/platform/plain"
@@ -92,6 +93,14 @@ func formatMillis(ms int64) string {
 	return d.String()
 }
 
+// timestamp is t in UTC, or "" for the zero time.
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
 // age is how long ago t was, in its largest whole unit.
 func age(t time.Time) string {
 	if t.IsZero() {
@@ -119,3 +128,5 @@ func shortFirstLine(s string) string {
 }
 
 func count(n int64) string { return humanize.Comma(n) }
+
+func countOf(n int64, noun string) string { return english.Plural(int(n), noun, "") }

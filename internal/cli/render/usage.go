@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"imdp/internal/governance/decision"
 	"imdp/internal/governance/ledger"
@@ -109,7 +108,7 @@ func Budgets(w io.Writer, budgets []decision.BudgetUse) {
 		row := func(holder, used string, share float64) []string {
 			drawn := []rune(bar(share) + strings.Repeat("░", barWidth))[:barWidth]
 			return []string{
-				b.Name(), holder, used, b.Limit.String(), b.EndsAt.UTC().Format(time.RFC3339),
+				b.Name(), holder, used, b.Limit.String(), timestamp(b.EndsAt),
 				fmt.Sprintf("%s %.0f%%", string(drawn), math.Floor(100*share)),
 			}
 		}

@@ -88,8 +88,9 @@ func (c *changes) commit() (err error) {
 				return err
 			}
 			undo = append(undo, func() error { return os.Remove(ch.path) })
-			if _, err := file.Write(ch.data); errors.Join(err, file.Close()) != nil {
-				return fmt.Errorf("%s could not be written; check the disk's free space", ch.path)
+			_, err = file.Write(ch.data)
+			if err := errors.Join(err, file.Close()); err != nil {
+				return err
 			}
 		}
 	}

@@ -133,11 +133,12 @@ func (f *folder) open(path string) (*document, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.documents = append(f.documents, &document{File: file, edit: file.Edit(), path: path})
-	return f.documents[len(f.documents)-1], nil
+	d := &document{File: file, edit: file.Edit(), path: path}
+	f.documents = append(f.documents, d)
+	return d, nil
 }
 
-// create plans a new file. It is nil if the text is not YAML, which commit then reports.
+// create plans a new file. If the text is not YAML, it sets f.err and returns nil.
 func (f *folder) create(name string, text []byte) *document {
 	path := f.claim(name)
 	file, err := yamlfile.Parse(path, text)
@@ -145,8 +146,9 @@ func (f *folder) create(name string, text []byte) *document {
 		f.fail(err)
 		return nil
 	}
-	f.documents = append(f.documents, &document{File: file, edit: file.Edit(), path: path, isNew: true})
-	return f.documents[len(f.documents)-1]
+	d := &document{File: file, edit: file.Edit(), path: path, isNew: true}
+	f.documents = append(f.documents, d)
+	return d
 }
 
 // notePorts marks a config's ports as used, and returns the config's URL. The first config sets the base port.

@@ -91,10 +91,8 @@ func (f *folder) include(names []string) (*Result, error) {
 			result.Kept = append(result.Kept, name)
 		}
 		if len(f.apps) > max(maxApps, old) {
-			return nil, fmt.Errorf(
-				"init stops at %d apps; write the files of a larger mesh with your own tools",
-				maxApps,
-			)
+			return nil, fmt.Errorf("init stops at %d apps; write the files of a larger mesh with your own tools",
+				maxApps)
 		}
 	}
 	secrets := 0

@@ -97,31 +97,14 @@ func calls() (all []call) {
 				call{"read", resource, "s3:GetObject", "arn:aws:s3:::" + name + "/" + key, ""},
 				call{"list", resource, "s3:ListBucket", "arn:aws:s3:::" + name, key})
 		}
-		all = append(
-			all,
-			call{
-				"read",
-				"table:" + name,
-				"dynamodb:Query",
-				"arn:aws:dynamodb:" + home + "table/" + name + "/index/i",
-				"",
-			},
-			call{"write", "table:" + name, "dynamodb:PutItem", "arn:aws:dynamodb:" + home + "table/" + name, ""},
-			call{
-				"invoke",
-				"function:" + name,
-				"lambda:InvokeFunction",
-				"arn:aws:lambda:" + home + "function:" + name + ":7",
-				"",
-			},
-			call{
-				"read",
-				"secret:" + name,
-				"secretsmanager:GetSecretValue",
-				"arn:aws:secretsmanager:" + home + "secret:" + name + "-dQ4xZp",
-				"",
-			},
-		)
+		table, function, secret := "table:"+name, "function:"+name, "secret:"+name
+		tableARN := "arn:aws:dynamodb:" + home + "table/" + name
+		secretARN := "arn:aws:secretsmanager:" + home + secret + "-dQ4xZp"
+		all = append(all,
+			call{"read", table, "dynamodb:Query", tableARN + "/index/i", ""},
+			call{"write", table, "dynamodb:PutItem", tableARN, ""},
+			call{"invoke", function, "lambda:InvokeFunction", "arn:aws:lambda:" + home + function + ":7", ""},
+			call{"read", secret, "secretsmanager:GetSecretValue", secretARN, ""})
 	}
 	return all
 }
