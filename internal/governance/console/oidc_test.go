@@ -181,6 +181,16 @@ func TestSignInAtAnIssuer(t *testing.T) {
 			c.post("sign-out")
 			assert.Equal(t, http.StatusSeeOther, copied())
 		})
+		run("a token's operator who has a subject can sign out", func(t *testing.T, c *client) {
+			access := staff()
+			access.SignIn = s.operators.SignIn()
+			access.Operators[0].Subject = "id-local"
+			s.operators.Replace(access)
+			cookie := c.signIn(token)
+			c.post("sign-out")
+			copied := s.stranger().get("/console/", "Cookie", cookie.Name+"="+cookie.Value)
+			assert.Equal(t, http.StatusSeeOther, copied.StatusCode)
+		})
 		run("one person's sessions are limited", func(t *testing.T, c *client) {
 			c.signInAt(issuer, person("di", "sre"))
 			for range ledger.MaxSessions {

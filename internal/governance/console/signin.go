@@ -92,7 +92,7 @@ func (c *Console) endSession(w http.ResponseWriter, r *http.Request, s *session)
 	}
 	http.SetCookie(w, c.sessionCookie("", postedOverTLS(r)))
 	cookie := cookieValue(r, c.cookieName())
-	if settings := c.opts.Operators.SignIn(); settings != nil && s.Subject != "" {
+	if settings := c.opts.Operators.SignIn(); settings != nil && strings.HasPrefix(cookie, storedPrefix) {
 		return c.opts.Ledger.EndSession(c.storedID(settings, cookie))
 	}
 	// Copies of the cookie must stop working too.
