@@ -2,6 +2,8 @@
 package issuer
 
 import (
+	"crypto/x509"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -33,10 +35,14 @@ func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 		return nil, err
 	}
 	response, err := t.next.RoundTrip(request)
-	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxAnswer)
+	if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
+		return nil, fmt.Errorf("%w; tls.ca, if set, replaces the system's CAs, and must hold the issuer's CA", err)
 	}
-	return response, err
+	if err != nil {
+		return nil, err
+	}
+	response.Body = http.MaxBytesReader(nil, response.Body, maxAnswer)
+	return response, nil
 }
 
 // CheckScheme applies the plaintext rule to a URL that the issuer names.
