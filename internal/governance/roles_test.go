@@ -163,15 +163,13 @@ func TestEveryLocalRouteNeedsItsRole(t *testing.T) {
 	var served []string
 	routes, ok := (&server{daemon: o.Daemon}).localRouter(store, nil).(chi.Routes)
 	require.True(t, ok)
-	require.NoError(
-		t,
-		chi.Walk(routes, func(method, path string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
-			if route := method + " " + path; !slices.Contains(withoutRole, route) {
-				served = append(served, route)
-			}
-			return nil
-		}),
-	)
+	err = chi.Walk(routes, func(method, path string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
+		if route := method + " " + path; !slices.Contains(withoutRole, route) {
+			served = append(served, route)
+		}
+		return nil
+	})
+	require.NoError(t, err)
 
 	names := []string{"nobody", "viewer", "operator", "admin"}
 	callers := map[string]*caller{}

@@ -112,11 +112,8 @@ func readAction(w http.ResponseWriter, r *http.Request, request any, fields inQu
 	}
 	for name := range query {
 		if query.Get(name) == "" || *fields[name] != "" {
-			return protocol.Errorf(
-				protocol.CodeInvalidMessage,
-				"?%s must have a value, and not be in the body too",
-				name,
-			)
+			return protocol.Errorf(protocol.CodeInvalidMessage, "?%s must have a value, and not be in the body too",
+				name)
 		}
 		*fields[name] = query.Get(name)
 	}
@@ -134,10 +131,8 @@ func readBody(w http.ResponseWriter, r *http.Request, request any) *protocol.Err
 		return nil
 	}
 	var fields map[string]protocol.Raw
-	if fault := protocol.First(
-		protocol.UnmarshalStrict(body, request),
-		protocol.Unmarshal(body, &fields),
-	); fault != nil {
+	fault := protocol.First(protocol.UnmarshalStrict(body, request), protocol.Unmarshal(body, &fields))
+	if fault != nil {
 		return fault
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {

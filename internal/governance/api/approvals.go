@@ -12,8 +12,8 @@ import (
 	"imdp/internal/protocol"
 )
 
-// MaxApprovalPage is the most approvals on a page. Facts are limited in size, so a page stays below 5 MiB.
-const MaxApprovalPage = 500
+// maxApprovalPage is the most approvals on a page. Facts are limited in size, so a page stays below 5 MiB.
+const maxApprovalPage = 500
 
 // DecideRequest is the body that approves or denies.
 type DecideRequest struct {
@@ -23,7 +23,7 @@ type DecideRequest struct {
 func (h local) approvals(w http.ResponseWriter, r *http.Request) error {
 	query, fault := httpx.Query(r, "after", "limit", "originator", "delegation_id")
 	after, badAfter := httpx.QueryInt(query, "after", 0, 0, math.MaxInt64)
-	limit, badLimit := httpx.QueryInt(query, "limit", defaultPage, 1, MaxApprovalPage)
+	limit, badLimit := httpx.QueryInt(query, "limit", defaultPage, 1, maxApprovalPage)
 	if fault := protocol.First(fault, badAfter, badLimit); fault != nil {
 		return fault
 	}

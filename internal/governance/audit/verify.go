@@ -41,9 +41,7 @@ func (v *Verifier) Check(line []byte) error {
 		return fmt.Errorf("entry %d is missing or out of order: entry %d stands in its place", want, e.Seq)
 	case e.Version != e.format() || e.Hash != e.sum(v.Head.Hash):
 		return fmt.Errorf(
-			"entry %d was altered, or the one before was and got a new hash: its own does not follow from them",
-			want,
-		)
+			"entry %d was altered, or the one before was and got a new hash: its own does not follow from them", want)
 	case (e.UserID != "" || e.UserSalt != "") && e.User.sum() != e.UserHash:
 		return fmt.Errorf("entry %d was altered: its user_id does not match its user_hash", want)
 	}
@@ -69,10 +67,8 @@ func (v *Verifier) CheckExport(export io.Reader) error {
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf(
-			"line %d is longer than any entry: an export has one entry to a line, ended by LF or CRLF",
-			number,
-		)
+		return fmt.Errorf("line %d is longer than any entry: an export has one entry to a line, ended by LF or CRLF",
+			number)
 	}
 	return lines.Err()
 }
@@ -81,10 +77,8 @@ func (v *Verifier) CheckExport(export io.Reader) error {
 // is the only way to detect a log that was cut off or rewritten with consistent hashes.
 func (v *Verifier) Finish() error {
 	if v.Known != "" && v.KnownSeq == 0 {
-		return fmt.Errorf(
-			"no entry has the given head's hash: the log was cut off after entry %d, or rewritten",
-			v.Head.Seq,
-		)
+		return fmt.Errorf("no entry has the given head's hash: the log was cut off after entry %d, or rewritten",
+			v.Head.Seq)
 	}
 	return nil
 }

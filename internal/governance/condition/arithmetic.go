@@ -11,8 +11,8 @@ import (
 )
 
 // Numbers are one type, because the sender chooses whether an amount is 550 or 550.5. So facts.amount / 100 is 5.5
-// for an amount of 550. Each operation works on decimal values, so 19.99 * 100 is 1999. A result that neither an integer
-// nor a double holds is rounded to the nearest double.
+// for an amount of 550. Each operation works on decimal values, so 19.99 * 100 is 1999. A result that neither an
+// integer nor a double holds is rounded to the nearest double.
 
 func notFinite() ref.Val { return failure("a number is too large, or is not a number") }
 

@@ -60,8 +60,6 @@ type CompileError struct {
 	Message string
 }
 
-func (e *CompileError) Error() string { return e.Message }
-
 // Compile checks a condition, and prepares it for evaluation.
 func Compile(text string) (*Condition, *CompileError) {
 	env, err := environment()

@@ -220,10 +220,8 @@ func TestTheConditionsOfARequestShareOneLimitOfCost(t *testing.T) {
 }
 
 func TestFactsListsWhatAConditionNames(t *testing.T) {
-	c := compile(
-		t,
-		`facts.a.b > 1 && facts["c"] == 1 && facts.?d.hasValue() && has(facts.e) && facts.e == user.claims.f`,
-	)
+	c := compile(t,
+		`facts.a.b > 1 && facts["c"] == 1 && facts.?d.hasValue() && has(facts.e) && facts.e == user.claims.f`)
 	assert.Equal(t, []condition.Fact{
 		{Name: "a"}, {Name: "c"}, {Name: "d", Optional: true}, {Name: "e", Optional: true},
 	}, c.Facts())

@@ -107,14 +107,8 @@ func replacement(call ast.CallExpr) string {
 // arithmetic, in which 7 / 2 is 3.
 func isInt(e ast.Expr) bool {
 	switch call := e.AsCall(); call.FunctionName() {
-	case "int",
-		"uint",
-		"size",
-		operators.Modulo,
-		operators.Add,
-		operators.Subtract,
-		operators.Multiply,
-		operators.Divide:
+	case "int", "uint", "size",
+		operators.Modulo, operators.Add, operators.Subtract, operators.Multiply, operators.Divide:
 		return true
 	case operators.Negate:
 		return isInt(call.Args()[0])

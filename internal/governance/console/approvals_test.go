@@ -109,15 +109,8 @@ func TestTheInboxListsWhatAnOperatorMayDecideFirst(t *testing.T) {
 func TestAnApprovalIsDecidedOnce(t *testing.T) {
 	onEachWithApprovals(t, func(t *testing.T, s *site) {
 		lead, deputy := s.as("finance-lead"), s.as("finance-deputy")
-		first, second := s.patientRequest(
-			"refund",
-			"u-1",
-			`{"amount": 900}`,
-		), s.patientRequest(
-			"refund",
-			"finance-deputy",
-			`{}`,
-		)
+		first := s.patientRequest("refund", "u-1", `{"amount": 900}`)
+		second := s.patientRequest("refund", "finance-deputy", `{}`)
 		waiting := s.askApproval(first, second)
 		approved, denied := console.ApprovalPage+waiting[0], console.ApprovalPage+waiting[1]
 		chain := "chain?originator=triage&id=" + string(first.DelegationID)
@@ -141,27 +134,18 @@ func TestAnApprovalIsDecidedOnce(t *testing.T) {
 
 		s.advance(time.Minute)
 		assert.Equal(t, approved, lead.post(approved, "decision", "approve").Header.Get("Location"))
-		assert.Contains(
-			t,
-			lead.text(approved),
-			"Approved By finance-lead at 2027-03-01 09:16:00 Outcome Waiting for the sender",
-		)
-		refused(
-			deputy.post(approved, "decision", "deny", "reason", "no"),
-			http.StatusConflict,
-			"finance-lead has already approved",
-		)
+		assert.Contains(t, lead.text(approved),
+			"Approved By finance-lead at 2027-03-01 09:16:00 Outcome Waiting for the sender")
+		refused(deputy.post(approved, "decision", "deny", "reason", "no"), http.StatusConflict,
+			"finance-lead has already approved")
 		s.ask(first)
 		assert.Contains(t, deputy.text(approved), "Outcome Allowed at 2027-03-01 09:16:00")
 		assert.Regexp(t, "Approval APPROVED by finance-lead .* Allowed at 1 min", s.text(chain))
 
 		assert.Equal(t, http.StatusSeeOther, lead.post(denied, "decision", "deny", "reason", markup).StatusCode)
 		assert.Contains(t, s.text(denied), "Denied By finance-lead at 2027-03-01 09:16:00: "+markup)
-		assert.Regexp(
-			t,
-			"Denied refund at billing finance-lead .* Approved refund at billing finance-lead",
-			s.text("actions"),
-		)
+		assert.Regexp(t, "Denied refund at billing finance-lead .* Approved refund at billing finance-lead",
+			s.text("actions"))
 		assert.Contains(t, lead.text("approvals"), "Nothing waits for approval")
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -67,7 +66,7 @@ func (s *site) fill(mesh shape, entries int64) {
 }
 
 // BenchmarkPages requests each page on a million audit entries. Filling a store takes minutes. Besides the mean, it
-// reports the slowest answer, the CPU time, and the share of answers that were cut short.
+// reports the slowest answer and the CPU time.
 func BenchmarkPages(b *testing.B) {
 	for _, mesh := range []shape{{"burst", 3, 10 * time.Minute, 50}, {"wide", 100, 7 * 24 * time.Hour, 2}} {
 		b.Run(mesh.name, func(b *testing.B) {
@@ -98,16 +97,12 @@ func measure(b *testing.B, s *site, address string) {
 		require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	}
-	before, slowest, cut := cpu(), time.Duration(0), 0
+	before, slowest := cpu(), time.Duration(0)
 	for b.Loop() {
 		start := time.Now()
-		page := s.page(address)
+		s.page(address)
 		slowest = max(slowest, time.Since(start))
-		if strings.Contains(page, "cut short") {
-			cut++
-		}
 	}
 	b.ReportMetric((cpu()-before).Seconds()*1000/float64(b.N), "cpu-ms/op")
 	b.ReportMetric(slowest.Seconds()*1000, "slowest-ms")
-	b.ReportMetric(float64(cut)/float64(b.N), "cut/op")
 }

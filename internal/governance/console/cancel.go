@@ -1,12 +1,9 @@
 package console
 
 import (
-	"slices"
-
 	"github.com/dustin/go-humanize"
 
 	"imdp/internal/governance/decision"
-	"imdp/internal/governance/ledger"
 	"imdp/internal/protocol"
 )
 
@@ -20,15 +17,14 @@ func (v *visit) namedDelegation() (originator string, id protocol.ID) {
 // delegationForm loads the delegation that a form is about.
 func (c *Console) delegationForm(v *visit) (any, error) {
 	originator, id := v.namedDelegation()
-	rows, err := c.opts.Ledger.Chain(v.ctx, originator, id, protocol.MaxChildren+1)
+	d, err := c.opts.Ledger.Delegation(v.ctx, originator, id)
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(rows, func(d *ledger.Delegation) bool { return d.Key.ID() == id })
-	if i < 0 {
+	if d == nil {
 		return nil, protocol.Errorf(protocol.CodeNotFound, "the ledger has no such delegation")
 	}
-	return hopOf(rows[i]), nil
+	return hopOf(d), nil
 }
 
 func (c *Console) cancel(v *visit) (outcome, error) {

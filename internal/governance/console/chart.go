@@ -65,7 +65,8 @@ func chartOf(p period, unit money.Unit, all []series, points []point) chart {
 	}
 	ch.Sum = unit.Of(sum).Rounded()
 	for i, s := range all {
-		if s.Sum = figure(unit, sums[i]); sums[i] > 0 {
+		if sums[i] > 0 {
+			s.Sum = figure(unit, sums[i])
 			ch.Series = append(ch.Series, s)
 		}
 	}
@@ -77,11 +78,9 @@ func chartOf(p period, unit money.Unit, all []series, points []point) chart {
 		y := percent(100)
 		for j, value := range values[i] {
 			if value > 0 {
-				y -= share(value, top)
-				col.Parts = append(
-					col.Parts,
-					part{all[j].Label, all[j].Class, figure(unit, value), y, share(value, top)},
-				)
+				height := share(value, top)
+				y -= height
+				col.Parts = append(col.Parts, part{all[j].Label, all[j].Class, figure(unit, value), y, height})
 			}
 		}
 		if start := col.Start.Truncate(p.step); len(ch.Columns) < 8 || start.Truncate(p.labelEvery).Equal(start) {

@@ -36,7 +36,7 @@ func (c *Console) exportUsage(w http.ResponseWriter, r *http.Request) {
 	httpx.Answer{Status: http.StatusOK, Type: "text/csv; charset=utf-8", Body: body.Bytes()}.Send(w)
 }
 
-// usageToExport covers the whole period, even if a page cuts that short.
+// usageToExport returns every group, where the page shows only the largest.
 func (c *Console) usageToExport(r *http.Request) (ledger.Usage, error) {
 	v, err := c.newVisit(r, exportPage)
 	if err != nil {

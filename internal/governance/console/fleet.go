@@ -169,10 +169,8 @@ func (a fleetApp) HiddenTags() []string { return a.Tags[len(a.ShownTags()):] }
 // whole label. So may the whole filter, since a label's value can have spaces.
 func (a fleetApp) matches(filter string) bool {
 	isTag := func(text string) bool {
-		return slices.ContainsFunc(
-			a.Tags,
-			func(tag string) bool { return strings.EqualFold(strings.TrimSpace(tag), text) },
-		)
+		return slices.ContainsFunc(a.Tags,
+			func(tag string) bool { return strings.EqualFold(strings.TrimSpace(tag), text) })
 	}
 	if filter == "" || isTag(filter) {
 		return true

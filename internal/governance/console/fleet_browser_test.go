@@ -117,15 +117,11 @@ func TestTheFleetFits(t *testing.T) {
 		{AppID: "triage", Labels: map[string]string{"team": "support", "env": "prod"}},
 	}, s.watching("refunds", "v0.2.0"), s.watching("search", "v0.2.0"), s.watching("triage", "v0.2.0"))
 	for i := range 4 {
-		s.verify(
-			s.ask(
-				request("triage", protocol.ID(fmt.Sprint("job-", i)), []string{"search", "refunds"}[i/3], "work", ""),
-			),
-		)
+		delegate := []string{"search", "refunds"}[i/3]
+		s.verify(s.ask(request("triage", protocol.ID(fmt.Sprint("job-", i)), delegate, "work", "")))
 	}
 	id := suspend(
-		decision.SuspendRequest{App: "refunds", Reason: "It refunds each order twice", Seconds: new(int64(3600))},
-	)
+		decision.SuspendRequest{App: "refunds", Reason: "It refunds each order twice", Seconds: new(int64(3600))})
 	b.look("fleet-3", "fleet")
 	if *update {
 		b.do(chromedp.EmulateViewport(1280, 640))

@@ -160,11 +160,8 @@ func TestSuspendAndResume(t *testing.T) {
 			assert.NotContains(t, viewer.page(name), "/console/resume")
 			assert.NotContains(t, viewer.page(name), "<img src=x")
 		}
-		assert.Contains(
-			t,
-			viewer.text("chain?originator=a&id=one"),
-			"Stopped By operator at 2027-03-01 09:15:00: "+markup,
-		)
+		assert.Contains(t, viewer.text("chain?originator=a&id=one"),
+			"Stopped By operator at 2027-03-01 09:15:00: "+markup)
 		assert.NotContains(t, s.stranger().page("sign-in"), "suspension")
 
 		resume := "resume?id=" + s.suspensions()[0].ID
@@ -176,11 +173,8 @@ func TestSuspendAndResume(t *testing.T) {
 			"2027-03-01 09:15:00 Suspended app b for 1 h operator " + markup + " 3",
 		}, viewer.rows("actions"))
 
-		assert.Contains(
-			t,
-			c.follow(c.post("suspend?kind=capability", "name", "unused", "reason", "r")),
-			"check the spelling",
-		)
+		assert.Contains(t, c.follow(c.post("suspend?kind=capability", "name", "unused", "reason", "r")),
+			"check the spelling")
 		assert.Contains(t, c.follow(c.post("suspend?kind=user", "name", " u", "reason", "r")), `Suspended user " u"`)
 		c.follow(c.post("suspend?kind=all", "confirm", "suspend all", "reason", "r"))
 		assert.Contains(t, viewer.text("graph"), "All work is suspended.")
@@ -206,11 +200,8 @@ func TestCancelAndCorrect(t *testing.T) {
 		assert.Empty(t, buttons(stopper))
 		assert.Equal(t, []string{"Correct the charge…", "Correct the charge…"}, buttons(admin))
 		for _, tokens := range []string{"", "-1", "1,000"} {
-			assert.Equal(
-				t,
-				http.StatusBadRequest,
-				admin.post("charge"+about, "tokens", tokens, "reason", "r").StatusCode,
-			)
+			assert.Equal(t, http.StatusBadRequest,
+				admin.post("charge"+about, "tokens", tokens, "reason", "r").StatusCode)
 		}
 		text = admin.follow(admin.post("charge"+about, "tokens", "12", "reason", "it did little"))
 		assert.Contains(t, text, "Corrected the charge from 100 to 12 tokens.")

@@ -113,12 +113,8 @@ func (c *Console) startStoredSession(
 ) {
 	cookie := storedPrefix + rand.Text()
 	stored := ledger.Session{Subject: o.Subject, Name: o.Name, Groups: o.Groups}
-	if err := c.opts.Ledger.AddSession(
-		c.storedID(settings, cookie),
-		stored,
-		c.opts.Clock(),
-		sessionLength,
-	); err != nil {
+	err := c.opts.Ledger.AddSession(c.storedID(settings, cookie), stored, c.opts.Clock(), sessionLength)
+	if err != nil {
 		c.fail(w, r, err)
 		return
 	}

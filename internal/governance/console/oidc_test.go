@@ -196,10 +196,8 @@ func TestSignInAtAnIssuer(t *testing.T) {
 			for range ledger.MaxSessions {
 				assert.True(t, c.signedIn())
 				s.advance(time.Second)
-				require.NoError(
-					t,
-					s.store.AddSession(s.now().String(), ledger.Session{Subject: "id-di"}, s.now(), 8*time.Hour),
-				)
+				require.NoError(t,
+					s.store.AddSession(s.now().String(), ledger.Session{Subject: "id-di"}, s.now(), 8*time.Hour))
 			}
 			assert.False(t, c.signedIn())
 		})
@@ -218,10 +216,8 @@ func withSignIn(t *testing.T, m *meshtest.Mesh, issuer *mockoidc.MockOIDC, more 
 	m.Write("keys/oidc", issuer.ClientSecret)
 	const format = "%s\nsign_in: {issuer: %q, client_id: %q, client_secret: file:keys/oidc, " +
 		"roles: {sre: [operator]}}\n%s"
-	m.Write(
-		"governance.yaml",
-		fmt.Sprintf(format, filetest.Read(t, m.Governance.Config), issuer.Issuer(), issuer.ClientID, more),
-	)
+	m.Write("governance.yaml",
+		fmt.Sprintf(format, filetest.Read(t, m.Governance.Config), issuer.Issuer(), issuer.ClientID, more))
 }
 
 func TestSignInThroughATLSProxyAndTwoProcesses(t *testing.T) {

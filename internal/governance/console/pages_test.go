@@ -226,7 +226,7 @@ func TestFailedReloadsAndNotificationsShowOnlyAfterSigningIn(t *testing.T) {
 			assert.Contains(t, s.text(address), "Notifications have not arrived")
 			assert.GreaterOrEqual(t, strings.Count(s.text(address), markup), 2)
 		}
-		stranger := newClient(t, s.url, s.http.Transport)
+		stranger := s.stranger()
 		for _, address := range []string{"sign-in", "missing"} {
 			assert.NotRegexp(t, "reloaded|Notifications", stranger.get("/console/"+address).body)
 		}

@@ -80,12 +80,7 @@ func (c *Console) spending(v *visit, p period) (*spendingView, error) {
 		return nil, err
 	}
 	cards := []ledger.Dimension{ledger.ByOriginator, ledger.ByDelegate, ledger.ByUser, ledger.ByModel}
-	s.Dimensions = slices.Concat(
-		cards,
-		[]ledger.Dimension{ledger.ByCapability},
-		labels,
-		[]ledger.Dimension{bySettlement},
-	)
+	s.Dimensions = append(slices.Concat(cards, []ledger.Dimension{ledger.ByCapability}, labels), bySettlement)
 	if err := s.choose(v, hours.Total.USD > 0); err != nil {
 		return nil, err
 	}
@@ -98,10 +93,11 @@ func (c *Console) spending(v *visit, p period) (*spendingView, error) {
 	}
 	for _, by := range cards {
 		if by == ledger.ByUser && hours.Total.Delegations > maxQuickDelegations {
-			if s.slow = by == s.By; !s.slow {
+			if by != s.By {
 				s.Breakdowns = append(s.Breakdowns, breakdown{By: by, Skipped: true})
 				continue
 			}
+			s.slow = true
 		}
 		if err := c.addBreakdown(v, s, by); err != nil {
 			return nil, err

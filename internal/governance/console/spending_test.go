@@ -87,12 +87,8 @@ func TestSpendingInMoney(t *testing.T) {
 			"by=settlement":             {"$5.00 charged", "$0.20 charged, $1.00 reserved"},
 			"by=settlement&unit=tokens": {"50,000 metered", "10,000 metered, 10,000 reserved"},
 		} {
-			assert.Equal(
-				t,
-				[]string{"2027-03-01 09:00: " + want[0], "2027-03-01 10:00: " + want[1]},
-				bars(query),
-				query,
-			)
+			assert.Equal(t, []string{"2027-03-01 09:00: " + want[0], "2027-03-01 10:00: " + want[1]}, bars(query),
+				query)
 			assert.NotContains(t, s.page("budgets?"+query), "<img src=x")
 		}
 		for _, want := range []string{

@@ -232,6 +232,13 @@ func TestABadSuspensionSuspendsNothing(t *testing.T) {
 		s.answers(http.StatusBadRequest, "POST /v1/suspensions", body, cause)
 	}
 	s.answers(http.StatusBadRequest, "POST /v1/suspensions?user_id=u", `{"app": "a", "reason": "r"}`, "not a parameter")
+	s.answers(http.StatusBadRequest, "GET /v1/suspensions?unknown=1", "", "not a parameter")
+	for _, route := range []string{
+		"POST /v1/suspensions", "DELETE /v1/suspensions/sus-1", "POST /v1/delegations/del-1/cancel",
+		"POST /v1/delegations/del-1/charge", "POST /v1/audit/erase-user",
+	} {
+		s.answers(http.StatusBadRequest, route, "{", "INVALID_MESSAGE")
+	}
 	assert.Empty(t, s.events(""))
 }
 

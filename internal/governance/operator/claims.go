@@ -54,10 +54,8 @@ func (c claims) groups(claim string) ([]string, error) {
 	if json.Unmarshal(raw, &groups) != nil {
 		groups = make([]string, 1)
 		if json.Unmarshal(raw, &groups[0]) != nil {
-			return nil, fmt.Errorf(
-				"the claim %q is neither a string nor a list of strings; see sign_in.groups_claim",
-				claim,
-			)
+			return nil, fmt.Errorf("the claim %q is neither a string nor a list of strings; see sign_in.groups_claim",
+				claim)
 		}
 	}
 	return slices.DeleteFunc(groups, func(group string) bool { return group == "" || !protocol.ValidLabel(group) }), nil

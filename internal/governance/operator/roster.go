@@ -45,10 +45,8 @@ func (r *Roster) SignIn() *config.SignIn { return r.current().SignIn }
 // RolesOf returns the roles that the settings give to the groups, in rising order.
 func RolesOf(settings *config.SignIn, groups []string) (roles []Role) {
 	for _, role := range config.Roles {
-		if slices.ContainsFunc(
-			groups,
-			func(group string) bool { return slices.Contains(settings.Roles[group], role) },
-		) {
+		hasRole := func(group string) bool { return slices.Contains(settings.Roles[group], role) }
+		if slices.ContainsFunc(groups, hasRole) {
 			roles = append(roles, role)
 		}
 	}

@@ -84,7 +84,8 @@ func (p *Policy) applyBudgets(r *Request, e *condition.Evaluation, v Verdict) Ve
 			continue
 		}
 		var lacking string
-		if v.Models, lacking = p.PricedModels(v.Models); lacking != "" {
+		v.Models, lacking = p.PricedModels(v.Models)
+		if lacking != "" {
 			return denial(protocol.ReasonModel, budget.ID,
 				"budget %s counts money, and there is no price for %s; add that to the policy's prices",
 				budget.ID, lacking)

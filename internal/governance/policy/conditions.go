@@ -105,7 +105,8 @@ func (l *loader) readDenies(list yamlfile.Value) {
 			deny.To = pattern(to)
 		}
 		if capabilities := v.Get("capabilities"); capabilities.Written() {
-			if deny.Capabilities = capabilities.Strings(pattern); deny.Capabilities == nil {
+			deny.Capabilities = capabilities.Strings(pattern)
+			if deny.Capabilities == nil {
 				capabilities.Problem("is empty; name the capabilities, or remove the key to cover them all")
 			}
 		}

@@ -47,8 +47,8 @@ func (r *Request) describe() string {
 	return r.Capability.ID + " at " + r.Delegate.ID
 }
 
-// Verdict is a policy's answer. A request is denied if there is a ReasonCode. Otherwise it needs approval if there is an
-// Approval, and is allowed if there is none.
+// Verdict is a policy's answer. A request is denied if there is a ReasonCode. Otherwise it needs approval if there is
+// an Approval, and is allowed if there is none.
 type Verdict struct {
 	ReasonCode protocol.ReasonCode
 	// Reason is one line for people. It never quotes a fact or a claim.
@@ -93,7 +93,8 @@ func (p *Policy) Judge(r *Request) Verdict {
 	if p.beyondRules {
 		// The copy keeps r off the heap when there are no conditions.
 		e := condition.NewEvaluation(new(r.Input))
-		if verdict = p.applyDenies(r, e); verdict.ReasonCode == "" {
+		verdict = p.applyDenies(r, e)
+		if verdict.ReasonCode == "" {
 			verdict = o.applyGuards(r, e, hop)
 		}
 		if verdict.ReasonCode == "" {
@@ -126,7 +127,8 @@ func (p *Policy) applyDenies(r *Request, e *condition.Evaluation) Verdict {
 		}
 		if holds {
 			verdict := denial(protocol.ReasonDenyRule, deny.ID, "rule %s denies %s", deny.ID, r.describe())
-			if verdict.Condition = deny.When; deny.When != nil {
+			verdict.Condition = deny.When
+			if deny.When != nil {
 				verdict.Reason += fmt.Sprintf(" when `%s`", deny.When)
 			}
 			return verdict

@@ -31,8 +31,8 @@ func refund(facts protocol.Facts) *Request {
 	}}
 }
 
-// brief gives a verdict in a few words.
-func brief(v Verdict) string {
+// inWords gives a verdict in a few words.
+func inWords(v Verdict) string {
 	switch {
 	case v.ReasonCode != "":
 		return fmt.Sprintf("%s %s", v.ReasonCode, v.RuleID)
@@ -53,7 +53,7 @@ func TestTheManualsPolicy(t *testing.T) {
 		`{"amount":"9"}`:   "CONDITION too-large",
 		``:                 "CONDITION too-large",
 	} {
-		assert.Equal(t, want, brief(p.Judge(refund(facts))), facts)
+		assert.Equal(t, want, inWords(p.Judge(refund(facts))), facts)
 	}
 	assert.Equal(t,
 		"rule refunds of triage allows refund at refunds only when `facts.amount <= 10000`, and that is false",
@@ -67,7 +67,7 @@ func TestTheManualsPolicy(t *testing.T) {
 		"facts.amount is missing; the sidecar of triage does not state facts, and must be upgraded", p.Judge(r).Reason)
 	r = refund(`{"amount":1}`)
 	r.Now = r.Now.AddDate(0, 0, -1)
-	assert.Equal(t, "DENY_RULE no-weekend-payments", brief(p.Judge(r)))
+	assert.Equal(t, "DENY_RULE no-weekend-payments", inWords(p.Judge(r)))
 }
 
 // withRules returns a policy in which each rule of triage matches a refund, and has the given further keys.
@@ -90,7 +90,7 @@ func TestSeveralRulesThatMatch(t *testing.T) {
 		"#2 asks x or y for 24h0m0s":       {"", "approval: {by: [x, y]}", "approval: {by: [x, y]}"},
 		"#1 asks x, and also y for 1h0m0s": {"approval: {by: [x]}", "approval: {by: [y], expires: 1h}"},
 	} {
-		assert.Equal(t, want, brief(mustLoad(t, withRules(keys...)).Judge(refund(`{"amount":9}`))))
+		assert.Equal(t, want, inWords(mustLoad(t, withRules(keys...)).Judge(refund(`{"amount":9}`))))
 	}
 }
 
@@ -104,14 +104,12 @@ func TestAnApproverMustSatisfyEveryRule(t *testing.T) {
 }
 
 func TestDenyIsMatchedByNameBeforeItsCondition(t *testing.T) {
-	p := mustLoad(
-		t,
-		"deny: [{to: other, when: facts.x > 1}, {capabilities: [other], when: facts.x > 1}]\n"+withRules(""),
-	)
+	p := mustLoad(t,
+		"deny: [{to: other, when: facts.x > 1}, {capabilities: [other], when: facts.x > 1}]\n"+withRules(""))
 	verdict := p.Judge(refund(""))
-	assert.Equal(t, "#1 allows", brief(verdict))
+	assert.Equal(t, "#1 allows", inWords(verdict))
 	assert.False(t, verdict.ReadFacts)
-	assert.Equal(t, "DENY_RULE deny#2", brief(mustLoad(t, "deny: [{to: b}, {}]\n"+withRules("")).Judge(refund(""))))
+	assert.Equal(t, "DENY_RULE deny#2", inWords(mustLoad(t, "deny: [{to: b}, {}]\n"+withRules("")).Judge(refund(""))))
 }
 
 func TestOnlyADenyWithoutAConditionHidesAnOffer(t *testing.T) {
@@ -191,7 +189,7 @@ func BenchmarkJudge(b *testing.B) {
 	} {
 		b.Run(name, func(b *testing.B) {
 			p, r := mustLoad(b, text), refund(`{"amount":19.9,"items":[1,2,3],"order":"o-1"}`)
-			require.Equal(b, "#1 allows", brief(p.Judge(r)))
+			require.Equal(b, "#1 allows", inWords(p.Judge(r)))
 			b.ReportAllocs()
 			for b.Loop() {
 				p.Judge(r)

@@ -140,15 +140,8 @@ func TestNoValueGetsPastADenyOrAnApprovalByFailingToCompare(t *testing.T) {
 					verdict := p.Judge(refund(facts))
 					passes := verdict.ReasonCode == "" && verdict.Approval == nil
 					if passes != c.harmless(v) {
-						require.Failf(
-							t,
-							"wrong verdict",
-							"%s with %s: %s %s",
-							when,
-							facts,
-							brief(verdict),
-							verdict.Reason,
-						)
+						require.Failf(t, "wrong verdict", "%s with %s: %s %s", when, facts, inWords(verdict),
+							verdict.Reason)
 					}
 					if passes {
 						passed++

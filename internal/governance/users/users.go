@@ -109,11 +109,8 @@ func (c *Checker) Check(ctx context.Context, token protocol.UserToken) (User, er
 		return User{}, errNotConfigured
 	}
 	signature := &signatureCheck{keys: s.keys, err: errMalformed}
-	verifier := oidc.NewVerifier(
-		s.Issuer,
-		signature,
-		&oidc.Config{ClientID: s.Audience, SupportedSigningAlgs: algorithms},
-	)
+	verifier := oidc.NewVerifier(s.Issuer, signature,
+		&oidc.Config{ClientID: s.Audience, SupportedSigningAlgs: algorithms})
 	_, err := verifier.Verify(ctx, string(token))
 	switch {
 	case err == nil:

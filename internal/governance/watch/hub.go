@@ -80,7 +80,7 @@ func New(opts Options) *Hub {
 	h := &Hub{opts: opts, group: async.NewGroup(), presence: newPresence(opts), held: map[string][]*held{}}
 	h.partsRoom = semaphore.NewWeighted(partsRoom)
 	h.group.Go(h.presence.run)
-	opts.Ledger.OnStops(h.Wake)
+	opts.Ledger.OnStops(h.wakeApp)
 	return h
 }
 
@@ -94,8 +94,8 @@ func (h *Hub) SetDirectory(directory *protocol.Directory) {
 	h.WakeAll()
 }
 
-// Wake makes the watches of an app look for news. An empty id stands for every app.
-func (h *Hub) Wake(appID string) {
+// wakeApp makes the watches of an app, or of ledger.EveryApp, look for news.
+func (h *Hub) wakeApp(appID string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	wake := func(watches []*held) {
@@ -103,7 +103,7 @@ func (h *Hub) Wake(appID string) {
 			w.wake.Raise()
 		}
 	}
-	if appID != "" {
+	if appID != ledger.EveryApp {
 		wake(h.held[appID])
 		return
 	}
@@ -113,7 +113,7 @@ func (h *Hub) Wake(appID string) {
 }
 
 // WakeAll makes every watch look for news.
-func (h *Hub) WakeAll() { h.Wake("") }
+func (h *Hub) WakeAll() { h.wakeApp(ledger.EveryApp) }
 
 // Counts returns the open watches, the directories that have been sent, and the version of the directory in force.
 func (h *Hub) Counts() (open int, sent, version int64) {

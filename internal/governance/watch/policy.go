@@ -28,7 +28,7 @@ func (h *Hub) SetPolicy(p *policy.Policy) {
 	h.mu.Unlock()
 	for _, appID := range appIDs {
 		if old == nil || old.PartDigest(appID) != p.PartDigest(appID) {
-			h.Wake(appID)
+			h.wakeApp(appID)
 		}
 	}
 }

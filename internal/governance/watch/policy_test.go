@@ -3,7 +3,6 @@ package watch
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,10 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/governance/ledger"
 	"imdp/internal/governance/policy"
-	"imdp/internal/platform/signedhttp"
-	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/filetest"
 )
@@ -29,15 +25,8 @@ func policyOfTier(t *testing.T, tier int) *policy.Policy {
 
 func TestPolicyParts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		source := filepath.Join(t.TempDir(), "ledger.db")
-		store, err := ledger.Open(t.Context(), sqldb.Options{Source: source, Owner: protocol.GovernanceID})
-		require.NoError(t, err)
-		defer store.Close()
-		apps := &signedhttp.Directory{}
-		apps.Replace(signedhttp.NewParty("a", "", []string{"of a"}), signedhttp.NewParty("b", "", []string{"of b"}))
-		hub := New(Options{Ledger: store, Apps: apps})
-		defer hub.Close()
-		hub.SetDirectory(&protocol.Directory{Version: 1})
+		f := newFixture(t)
+		hub := f.Hub
 		first, second := policyOfTier(t, 1), policyOfTier(t, 2)
 		hub.SetPolicy(first)
 
@@ -47,8 +36,9 @@ func TestPolicyParts(t *testing.T) {
 			ctx, done := context.WithCancel(t.Context())
 			defer done()
 			began := time.Now()
-			w := &protocol.Watch{WantsDirectory: true, DirectoryVersion: 1, WantsPolicy: true, PolicyDigest: has}
-			answer, err := hub.Watch(ctx, appID, apps.Find(appID).Keys[0], w)
+			w := holding(5)
+			w.WantsPolicy, w.PolicyDigest = true, has
+			answer, err := hub.Watch(ctx, appID, f.apps.Find(appID).Keys[0], &w)
 			require.NoError(t, err)
 			assert.JSONEq(t, string(protocol.Marshal(protocol.WatchAnswer{Policy: want})), string(answer.Body))
 			assert.Equal(t, after, time.Since(began))
