@@ -4,9 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -111,12 +109,11 @@ func TestWhatAnAgentAnswers(t *testing.T) {
 	})
 	t.Run("a result that the sender finds too large ends the delegation", func(t *testing.T) {
 		id := a.Ask("relay", `{}`).DelegationID
-		large := &agentapi.Answer{Data: protocol.Raw(`"` + strings.Repeat("x", 100<<10) + `"`)}
+		large := &agentapi.Answer{Data: protocol.Raw(textOfSize(100 << 10))}
 		large.Tokens = &protocol.Tokens{Total: 7}
 		_, err := m.Detach(m.NextCall()).Result(t.Context(), large)
 		require.NoError(t, err)
-		d, err := a.Get(t.Context(), id, 10*time.Second)
-		require.NoError(t, err)
+		d := a.Await(id)
 		require.Equal(t, protocol.StatusFailed, d.Status)
 		assert.Regexp(t, `\ba\b.*413`, d.Error.Message)
 		assert.EqualValues(t, 7, d.Tokens.Total)

@@ -17,13 +17,10 @@ import (
 func TestTheCallerLearnsThatTheAgentIsDown(t *testing.T) {
 	t.Parallel()
 	nobody := "http://" + ports.Address(ports.Reserve(t, 1))
+	offer := meshtest.Capability("work", "max_execution_seconds: 2")
 	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{
 		{ID: "a"},
-		{
-			ID: "b",
-			Capabilities: strings.Replace(meshtest.Capability("work", "max_execution_seconds: 2"), "{{agent}}", nobody,
-				1),
-		},
+		{ID: "b", Capabilities: strings.Replace(offer, "{{agent}}", nobody, 1)},
 	}})
 	a := m.Node("a")
 	d := a.AskAndAwait("work", `1`)

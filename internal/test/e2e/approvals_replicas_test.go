@@ -9,16 +9,14 @@ import (
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/meshtest"
 )
 
 func TestApprovalsWorkThroughAnyReplica(t *testing.T) {
 	t.Parallel()
-	server := dbtest.StartPostgres(t)
 	spec := approvalSpec()
 	spec.FaultProxies = true
-	spec.NewStore = func() string { return server.NewDatabase(t) }
+	spec.NewStore = postgresStores(t)
 	spec.Env = []string{"IMDP_LEASE=2s"}
 	m := meshtest.New(t, spec)
 	// A replica of the first release cannot start on a store that this one has migrated.

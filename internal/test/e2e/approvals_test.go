@@ -64,7 +64,9 @@ func TestWorkWaitsForApproval(t *testing.T) {
 		})
 		d := meshtest.Read[agentapi.DelegationPage](m, a.Client, "/v1/delegations").Delegations[0]
 		id := string(d.DelegationID)
-		for _, n := range []*meshtest.Node{a, b, m.Governance} {
+		// The sender must not find governance down, because it would then show that in place of the approval.
+		a.Kill()
+		for _, n := range []*meshtest.Node{m.Governance, b, a} {
 			n.Restart()
 		}
 		assert.Contains(t, imdp(t, 0, "list"), "waiting for approval by finance")
@@ -105,12 +107,7 @@ func TestWorkWaitsForApproval(t *testing.T) {
 	})
 	m.Run(t, "stopped by governance", func(t *testing.T, m *meshtest.Mesh) {
 		d := m.BeginAndAwaitApproval(a.Client, largeRefund())
-		m.AssertStatus(
-			http.StatusOK,
-			m.Governance.Client,
-			"POST /v1/delegations/"+string(d.DelegationID)+"/cancel",
-			`{}`,
-		)
+		cancelAtGovernance(m, d.DelegationID)
 		m.AwaitEnd(a.Client, d.DelegationID, protocol.StatusFailed, protocol.CodeCancelled)
 		assertNeverSent(t, m, d)
 	})

@@ -173,7 +173,7 @@ func TestAgentsAsPeopleWriteThem(t *testing.T) {
 	})
 	if runtime.GOOS == "linux" {
 		t.Run("a child in a new session ends with its task", func(t *testing.T) {
-			assert.False(t, backendtest.IsRunning(strings.Trim(meshtest.RequireData(t, ask("daemon", `1`)), `{"pid:}`)))
+			backendtest.AwaitExit(t, strings.Trim(meshtest.RequireData(t, ask("daemon", `1`)), `{"pid:}`))
 		})
 	}
 }
@@ -221,7 +221,7 @@ func TestWorkInProgressWhenTheSidecarStops(t *testing.T) {
 	})
 }
 
-func TestManualExamples(t *testing.T) {
+func TestTheExamplesOfTheBackendGuides(t *testing.T) {
 	t.Parallel()
 	pages := filetest.Read(t, project.Path("docs/guides/backends.md")) +
 		filetest.Read(t, project.Path("docs/guides/mcp-servers.md"))

@@ -81,11 +81,8 @@ func (m *chargedMesh) hang(t *testing.T, task *meshtest.Call) {
 func (m *chargedMesh) awaitCharge(t *testing.T, id protocol.ID, settlement audit.Settlement) int64 {
 	var last audit.Entry
 	meshtest.Eventually(t, "the charge is "+string(settlement), func() bool {
-		page := meshtest.Read[audit.Page[audit.Entry]](
-			m.Mesh,
-			m.Governance.Client,
-			"/v1/audit?delegation_id="+string(id),
-		)
+		path := "/v1/audit?delegation_id=" + string(id)
+		page := meshtest.Read[audit.Page[audit.Entry]](m.Mesh, m.Governance.Client, path)
 		last = page.Entries[len(page.Entries)-1]
 		return last.Settlement == settlement
 	})
@@ -101,18 +98,15 @@ func TestModelCallsAreChargedThroughAnAnswerACancelAndACrash(t *testing.T) {
 	modest := m.Finish(a.Client, m.begin(), `{"data":1,"tokens":{"total_tokens":0}}`)
 	assert.Equal(t, &protocol.Tokens{Input: 100, Output: 20, Total: 120}, modest.Tokens)
 	assert.EqualValues(t, 120, m.awaitCharge(t, modest.DelegationID, audit.Metered))
-	shown, err := exec.CommandContext(t.Context(), meshtest.Binary(t),
-		"get", string(modest.DelegationID), "--config", b.Config).CombinedOutput()
-	require.NoError(t, err, "%s", shown)
-	assert.Regexp(t, `120 tokens in 1 call.*\n +small: 70 input, 30 cached, 0 written to the cache, 20 output`,
-		string(shown))
+	shown := meshtest.MustRunCommand(t, "get", string(modest.DelegationID), "--config", b.Config)
+	assert.Regexp(t, `120 tokens in 1 call.*\n +small: 70 input, 30 cached, 0 written to the cache, 20 output`, shown)
 
 	greater := m.Finish(a.Client, m.begin(), `{"data":1,"tokens":{"total_tokens":999}}`)
 	assert.EqualValues(t, 999, m.awaitCharge(t, greater.DelegationID, audit.Metered))
 
 	cancelled := m.begin()
 	m.hang(t, cancelled)
-	_, err = a.Cancel(t.Context(), cancelled.DelegationID)
+	_, err := a.Cancel(t.Context(), cancelled.DelegationID)
 	require.NoError(t, err)
 	m.calls.Wait()
 	cutOff := m.awaitCharge(t, cancelled.DelegationID, audit.Metered)
@@ -124,8 +118,7 @@ func TestModelCallsAreChargedThroughAnAnswerACancelAndACrash(t *testing.T) {
 		task := meshtest.Read[agentapi.TaskDetail](m.Mesh, b.Client, "/v1/tasks/"+string(crashed.DelegationID))
 		return task.Metered.Calls == 1
 	})
-	b.Kill()
-	b.Start()
+	b.Restart()
 	ended := m.AwaitEnd(a.Client, crashed.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted)
 	assert.Equal(t, cutOff, ended.Tokens.Total)
 	assert.Equal(t, cutOff, m.awaitCharge(t, crashed.DelegationID, audit.Metered))
@@ -167,18 +160,13 @@ func TestAToolLoopRunsOnANewMeshWithOnlyAGatewayAndAModelAdded(t *testing.T) {
 	t.Cleanup(agent.Close)
 	dir, port := t.TempDir(), ports.Reserve(t, 20)
 	imdp := func(args ...string) *exec.Cmd { return exec.CommandContext(t.Context(), meshtest.Binary(t), args...) }
-	run := func(command *exec.Cmd) string {
-		out, err := command.CombinedOutput()
-		require.NoError(t, err, "%s", out)
-		return string(out)
-	}
-	run(imdp("init", dir, "a", "b", "--base-port", strconv.Itoa(port)))
+	meshtest.MustRunCommand(t, "init", dir, "a", "b", "--base-port", strconv.Itoa(port))
 	filetest.Write(t, dir, "keys/llm", modeltest.Key)
 	filetest.Write(t, dir, "b.yaml",
 		filetest.Read(t, filepath.Join(dir, "b.yaml"))+provider.Gateways("{small: provider-model-a}", "file:keys/llm"))
 	filetest.Replace(t, filepath.Join(dir, "policy.yaml"), "models: []", "models: [small]")
 	filetest.Replace(t, filepath.Join(dir, "b.manifest.yaml"), "command: [imdp, echo-agent]", "http: "+agent.URL)
-	assert.NotContains(t, run(imdp("check", dir)), "warning")
+	assert.NotContains(t, meshtest.MustRunCommand(t, "check", dir), "warning")
 
 	up := imdp("up", dir)
 	require.NoError(t, up.Start())

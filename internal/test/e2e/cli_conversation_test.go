@@ -115,7 +115,9 @@ deny: [{id: not-13, when: 'facts.?answer.?account.orValue(0) == 13'}]` + meshtes
 		out, remarks = m.command(t, "", pay+" --user u-1 --continues "+second).expect(0)
 		assert.Equal(t, answer, compact(out))
 		third := idIn(remarks)
-		m.AwaitRecord(protocol.ID(third))
+		for _, id := range []string{first, second, third} {
+			m.AwaitRecord(protocol.ID(id))
+		}
 		for _, config := range []string{"a.yaml", "governance.yaml"} {
 			out, _ = m.command(t, "", "explain "+second+" --config "+config).expect(0)
 			assert.Regexp(

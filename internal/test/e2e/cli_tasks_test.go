@@ -39,7 +39,7 @@ func TestTheCommandLineShowsWhyWorkFailsOrWaits(t *testing.T) {
 	}
 
 	t.Run("only the delegate's operator reads the cause", func(t *testing.T) {
-		id := string(a.Await(a.Ask("fail", "1").DelegationID).DelegationID)
+		id := string(a.AskAndAwait("fail", "1").DelegationID)
 		assert.Contains(t, imdp(t, b, 4, "get", id, "--wait"), "the disk is full")
 		assert.NotContains(t, imdp(t, a, 4, "get", id), "the disk is full")
 		assert.Contains(t, imdp(t, b, 0, "cancel", id, "--sender", "a"), "had already ended FAILED")

@@ -259,8 +259,8 @@ func TestClientCommands(t *testing.T) {
 	})
 
 	t.Run("lists filter and page", func(t *testing.T) {
-		a.Await(a.Ask("answer", `{"status": "FAILED"}`).DelegationID)
-		newest := a.Await(a.Ask("answer", `{"status": "FAILED"}`).DelegationID)
+		a.AskAndAwait("answer", `{"status": "FAILED"}`)
+		newest := a.AskAndAwait("answer", `{"status": "FAILED"}`)
 		out, _ := m.command(t, "", "list --json --status failed --capability answer --peer b --limit 1").expect(0)
 		page := cliJSON[agentapi.DelegationPage](t, out)
 		assert.Equal(t, newest.DelegationID, page.Delegations[0].DelegationID)

@@ -58,6 +58,9 @@ func TestTheAnswersOfAnHTTPAgent(t *testing.T) {
 					given := testpeer.Parse([]byte(c.answer))
 					assert.Equal(t, given.Get("data"), d.Get("result.data"))
 					assert.Equal(t, given.Get("error"), d.Get("error"))
+					if given.Get("data") != nil {
+						assert.Subset(t, d.Get("result"), testpeer.Object{"context_type": "output", "schema_version": "1.0"})
+					}
 					assert.Equal(t, given.Int("tokens.total_tokens"), d.Int("tokens.total_tokens"))
 					assert.Equal(t, http.StatusGone,
 						m.send(m.awaitCall(id, 1).Client, "POST /v1/delegations", requestFor("lookup")).Status)

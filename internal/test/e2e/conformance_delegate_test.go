@@ -20,8 +20,8 @@ func TestASidecarAsDelegateOfAnotherImplementation(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
 		m := startConformanceMesh(t, conformanceSpec{
 			Spec: meshtest.Spec{NewStore: newStore},
-			capabilities: meshtest.Capability("narrow", "max_concurrency: 1",
-				"max_queue: 1") + meshtest.Capability("limited", "max_execution_seconds: 300"),
+			capabilities: meshtest.Capability("narrow", "max_concurrency: 1", "max_queue: 1") +
+				meshtest.Capability("limited", "max_execution_seconds: 300"),
 		})
 		m.run("the manifest is served without run", manifestIsServedWithoutRun)
 		m.run("a DELEGATE of the RFC's shape gets a result of the RFC's shape", delegateOfTheRFCsShape)

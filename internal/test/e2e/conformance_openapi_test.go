@@ -237,8 +237,7 @@ func (m *conformanceMesh) useGovernance() {
 	answers := m.p.Post(m.Governance, testpeer.Batch, envelope(testpeer.Batch).With("requests", []testpeer.Object{
 		request,
 		request.With("capability_id", "work"),
-	})).
-		JSON()
+	})).JSON()
 	assert.Equal(m.t, []string{"ALLOW", "DELEGATION_CONFLICT"},
 		[]string{answers.Text("answers.0.decision.decision"), answers.Text("answers.1.error.code")})
 	record := testpeer.Object{

@@ -7,72 +7,18 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"imdp/internal/client/agentapi"
-	"imdp/internal/client/localclient"
-	"imdp/internal/protocol"
-	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/meshtest"
 )
 
 func TestAnswersRaceThroughReplicas(t *testing.T) {
 	t.Parallel()
-	server := dbtest.StartPostgres(t)
 	m := meshtest.Start(t, meshtest.Spec{
 		Apps:     []meshtest.App{{ID: "a"}, meshtest.Offering("b", "pay")},
-		NewStore: func() string { return server.NewDatabase(t) },
+		NewStore: postgresStores(t),
 	})
 	a, replica := m.Node("a"), m.Node("a").Replica()
 	replica.Start()
 	asked := awaitQuestion(m, a.Client, m.Hold(a.Client, meshtest.RequestTo("b", "pay")), `1`)
 	m.Finish(replica.Client, raceAnswers(t, m, asked.DelegationID, a, replica), `{"data": "paid"}`)
 	assert.Len(t, m.Calls(""), 2)
-}
-
-func followUpOf(id protocol.ID) *agentapi.Request {
-	return &agentapi.Request{Continues: id, Context: protocol.Raw(`{"input": {}}`)}
-}
-
-func TestAReleasedDelegateNeverRunsAFollowUp(t *testing.T) {
-	t.Parallel()
-	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{{ID: "a"}, meshtest.Offering("b", "echo")}})
-	a, b := m.Client("a"), m.Node("b")
-	first := m.RequireSucceeds(a, meshtest.RequestTo("b", "echo"))
-
-	// The sender still has the manifest that says that b can continue.
-	b.Stop()
-	b.Binary = meshtest.Released(t)
-	m.Edit("b.yaml", "b.db", "released.db")
-	b.Start()
-	refused := m.RequireRejected(a, followUpOf(first.DelegationID), protocol.CodeCannotContinue)
-	assert.Contains(t, refused.Error.Message, "must be upgraded")
-}
-
-func TestNoFollowUpIsStoredWhereAReleasedReplicaCouldTakeIt(t *testing.T) {
-	t.Parallel()
-	server := dbtest.StartPostgres(t)
-	m := meshtest.New(t, meshtest.Spec{
-		Apps:     []meshtest.App{{ID: "a"}, meshtest.Offering("b", "echo")},
-		NewStore: func() string { return server.NewDatabase(t) },
-	})
-	a, b := m.Node("a"), m.Node("b")
-	oldA, oldB := a.Replica(), b.Replica()
-	oldA.Binary = meshtest.Released(t)
-	oldB.Binary = oldA.Binary
-	for _, node := range []*meshtest.Node{m.Governance, oldA, oldB, a, b} {
-		node.Start()
-	}
-	request := followUpOf(m.RequireSucceeds(a.Client, meshtest.RequestTo("b", "echo")).DelegationID)
-	_, err := a.Delegate(t.Context(), request, localclient.Options{})
-	meshtest.RequireError(t, err, protocol.CodeUnavailable, "too old to send a follow-up")
-
-	oldA.Stop()
-	id := m.Begin(a.Client, request).DelegationID
-	meshtest.Eventually(
-		t,
-		"the follow-up is held up",
-		func() bool { return m.Delegation(a.Client, id).WaitingReason != "" },
-	)
-	assert.Contains(t, m.Delegation(a.Client, id).WaitingReason, "too old to run a follow-up")
-	oldB.Stop()
-	m.AwaitEnd(a.Client, id, protocol.StatusSuccess, "")
 }

@@ -11,10 +11,7 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
-	"imdp/internal/test/kit/pagetest"
-	"imdp/internal/test/kit/project"
 )
 
 func asksForAnAccount(state string) string {
@@ -107,9 +104,4 @@ func TestAParentAnswersItsChildOrAsksItsOwnCaller(t *testing.T) {
 	assert.Equal(t, child.ConversationID, last.ConversationID)
 	m.Finish(parent.Client, last, `{"data": "paid"}`)
 	m.Finish(a, parent, `{"data": "done"}`)
-}
-
-func TestTheConversationsGuideHolds(t *testing.T) {
-	t.Parallel()
-	pagetest.Follow(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/guides/conversations.md")))
 }

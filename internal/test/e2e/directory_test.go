@@ -17,10 +17,7 @@ import (
 	"imdp/internal/platform/async"
 	"imdp/internal/protocol"
 	"imdp/internal/protocol/signing"
-	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
-	"imdp/internal/test/kit/pagetest"
-	"imdp/internal/test/kit/project"
 )
 
 // awaitFleet waits until governance's list of apps meets the condition, and returns it.
@@ -147,9 +144,4 @@ func TestTheDirectoryFollowsGovernancesFile(t *testing.T) {
 		m.Governance.Reload()
 		awaitFleet(t, m.Governance, "no app is listed", func(fleet *ledger.Fleet) bool { return len(fleet.Apps) == 0 })
 	})
-}
-
-func TestTheDirectoryPageHolds(t *testing.T) {
-	t.Parallel()
-	pagetest.Follow(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/guides/directory.md")))
 }

@@ -43,10 +43,9 @@ func refundOf(delegate, amount string) *agentapi.Request {
 func TestWhatRunsHasTheFactsThatWereJudged(t *testing.T) {
 	t.Parallel()
 	p := testpeer.New(t, "p")
-	m := meshtest.Start(
-		t,
-		meshtest.Spec{Policy: refundPolicy, Apps: []meshtest.App{{ID: "a"}, refundApp("b"), p.App()}},
-	)
+	m := meshtest.Start(t, meshtest.Spec{
+		Policy: refundPolicy, Apps: []meshtest.App{{ID: "a"}, refundApp("b"), p.App()},
+	})
 	a := m.Client("a")
 
 	m.Run(t, "an honest sender", func(t *testing.T, m *meshtest.Mesh) {
@@ -54,13 +53,7 @@ func TestWhatRunsHasTheFactsThatWereJudged(t *testing.T) {
 		denied := m.RequireRejected(a, refundOf("b", "100.01"), protocol.CodeGovernanceDenied)
 		assert.Equal(t, protocol.ReasonCondition, denied.Error.ReasonCode)
 		for _, config := range []string{"a.yaml", "governance.yaml"} {
-			out, _ := meshtest.RunCommand(
-				t,
-				"explain",
-				string(denied.DelegationID),
-				"--config",
-				filepath.Join(m.Dir, config),
-			)
+			out, _ := meshtest.RunCommand(t, "explain", string(denied.DelegationID), "-c", filepath.Join(m.Dir, config))
 			assert.Contains(t, out, "only when `facts.?amount.orValue(0) <= 100 && ")
 		}
 		assert.Contains(t,
@@ -82,13 +75,8 @@ func TestWhatRunsHasTheFactsThatWereJudged(t *testing.T) {
 			refusal := assertReceiverRefuses(t, m, p, ask(stated, "9000"), protocol.CodeGovernanceDenied)
 			assert.Contains(t, refusal.Text("error.message"), "facts")
 		}
-		assertReceiverRefuses(
-			t,
-			m,
-			p,
-			ask(testpeer.Object{"amount": 50}, `50,"Amount":9000`),
-			protocol.CodeContextInvalid,
-		)
+		ambiguous := ask(testpeer.Object{"amount": 50}, `50,"Amount":9000`)
+		assertReceiverRefuses(t, m, p, ambiguous, protocol.CodeContextInvalid)
 		honest := ask(testpeer.Object{"amount": 50}, "5.0e1")
 		assert.Equal(t, http.StatusAccepted, p.Post(m.Node("b"), testpeer.Delegate, honest).Status)
 	})

@@ -1,10 +1,6 @@
 package e2e
 
 import (
-	"io"
-	"net/http"
-	"net/http/cookiejar"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,19 +34,6 @@ func TestThePolicyReloadsOnItsOwnAndAFailedReloadShows(t *testing.T) {
 		n.Signal(syscall.SIGHUP)
 		n.AwaitMetric(sample)
 	}
-	console := func() string {
-		jar, err := cookiejar.New(nil)
-		require.NoError(t, err)
-		client := http.Client{Transport: m.Transport, Jar: jar}
-		response, err := client.PostForm(governance.Client.URL+"/console/sign-in",
-			url.Values{"token": {governance.Token}})
-		require.NoError(t, err)
-		defer response.Body.Close()
-		page, err := io.ReadAll(response.Body)
-		require.NoError(t, err)
-		require.Contains(t, string(page), "Sign out")
-		return string(page)
-	}
 
 	// An app's key file is missing.
 	key := filepath.Join(m.Dir, "keys/b--governance")
@@ -60,7 +43,7 @@ func TestThePolicyReloadsOnItsOwnAndAFailedReloadShows(t *testing.T) {
 	awaitMetric(governance, `imdp_reload_failed{part="config"} 1`)
 	awaitMetric(governance, `imdp_reload_failed{part="policy"} 0`)
 	awaitMetric(m.Node("b"), `imdp_reload_failed{part="config"} 1`)
-	assert.Regexp(t, `(?s)The config could not be reloaded.*b--governance`, console())
+	assert.Regexp(t, `(?s)The config could not be reloaded.*b--governance`, consoleHome(t, m))
 
 	// The config, which still has that fault, names another policy file.
 	m.Write("other.yaml", meshtest.AllowAll)
@@ -80,11 +63,11 @@ func TestThePolicyReloadsOnItsOwnAndAFailedReloadShows(t *testing.T) {
 	awaitMetric(governance, `imdp_reload_failed{part="config"} 0`)
 	awaitMetric(m.Node("b"), `imdp_reload_failed{part="config"} 0`)
 	awaitAllowed(false)
-	assert.Contains(t, console(), "The policy could not be reloaded")
+	assert.Contains(t, consoleHome(t, m), "The policy could not be reloaded")
 
 	m.Write("other.yaml", meshtest.AllowAll)
 	awaitAllowed(true)
 	meshtest.Eventually(t, "the console shows no failure", func() bool {
-		return !strings.Contains(console(), "could not be reloaded")
+		return !strings.Contains(consoleHome(t, m), "could not be reloaded")
 	})
 }

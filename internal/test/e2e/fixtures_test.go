@@ -2,7 +2,11 @@ package e2e
 
 import (
 	"bytes"
+	"io"
 	"io/fs"
+	"net/http"
+	"net/http/cookiejar"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -94,4 +98,24 @@ func textOfSize(n int) string { return `"` + strings.Repeat("x", n) + `"` }
 // usage reads governance's /v1/usage with the given query.
 func usage(m *meshtest.Mesh, query string) *ledger.Usage {
 	return meshtest.Read[ledger.Usage](m, m.Governance.Client, "/v1/usage?"+query)
+}
+
+// consoleHome signs in to the console with governance's local.token, and returns the first page.
+func consoleHome(t *testing.T, m *meshtest.Mesh) string {
+	jar, err := cookiejar.New(nil)
+	require.NoError(t, err)
+	browser := http.Client{Transport: m.Transport, Jar: jar}
+	form := url.Values{"token": {m.Governance.Token}}
+	response, err := browser.PostForm(m.Governance.Client.URL+"/console/sign-in", form)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	require.Contains(t, string(page), "Sign out")
+	return string(page)
+}
+
+// cancelAtGovernance stops a delegation as governance's operator.
+func cancelAtGovernance(m *meshtest.Mesh, id protocol.ID) {
+	m.AssertStatus(http.StatusOK, m.Governance.Client, "POST /v1/delegations/"+string(id)+"/cancel", "")
 }

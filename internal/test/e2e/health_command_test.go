@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,15 +14,10 @@ func TestHealthAndTokenCommands(t *testing.T) {
 	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{{ID: "a"}}})
 	a := m.Node("a")
 
-	for want, args := range map[string][]string{
-		a.Token:   {"token", "-c", a.Config},
-		"ready":   {"health", "-c", a.Config},
-		"ready\n": {"health", "--url", m.Governance.URL + "/"},
-	} {
-		out, err := meshtest.RunCommand(t, args...)
-		require.NoError(t, err, out)
-		assert.Equal(t, strings.TrimSpace(want), strings.TrimSpace(out))
-	}
+	assert.Equal(t, a.Token+"\n", meshtest.MustRunCommand(t, "token", "-c", a.Config))
+	assert.Equal(t, "ready\n", meshtest.MustRunCommand(t, "health", "-c", a.Config))
+	assert.Equal(t, "ready\n", meshtest.MustRunCommand(t, "health", "--url", m.Governance.URL+"/"))
+
 	a.Kill()
 	out, err := meshtest.RunCommand(t, "health", "-c", a.Config)
 	require.Error(t, err)

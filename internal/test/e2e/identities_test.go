@@ -26,9 +26,8 @@ type keyChange struct {
 // keygen makes the file keys/NAME.key, and returns how `identity` names it and its public key.
 func (m keyChange) keygen(name string) (file, public string) {
 	path := "keys/" + name + ".key"
-	return "file:" + path, strings.TrimSpace(
-		runBlock(m.t, identitiesGuide, "Make an identity", 0, m.Dir, "KEY_FILE="+path),
-	)
+	printed := runBlock(m.t, identitiesGuide, "Make an identity", 0, m.Dir, "KEY_FILE="+path)
+	return "file:" + path, strings.TrimSpace(printed)
 }
 
 // step edits the config of each node, waits until the change has arrived everywhere, and lets more work go by.
@@ -64,11 +63,8 @@ func (m keyChange) moveToIdentity(n *meshtest.Node, governanceKey string) (file,
 }
 
 func (m keyChange) dropPeer(n, peer *meshtest.Node) {
-	m.step(
-		fmt.Sprintf("peers:\n  - {app_id: %s, url: %q, keys: [\"file:keys/a--b\"]}\n", peer.ID, peer.PublicURL),
-		"",
-		n,
-	)
+	peers := fmt.Sprintf("peers:\n  - {app_id: %s, url: %q, keys: [\"file:keys/a--b\"]}\n", peer.ID, peer.PublicURL)
+	m.step(peers, "", n)
 }
 
 // rotate replaces the identity of owner, whose public key is in the configs of listers. It returns the new public key.

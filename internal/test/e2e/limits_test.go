@@ -84,6 +84,8 @@ func TestEachLimitIsRefusedByName(t *testing.T) {
 		assertNamesLimit(t, offer("single", `{}`), http.StatusTooManyRequests, "max_queue")
 		shed := m.awaitEnd(m.ask("single"), protocol.StatusRejected, protocol.CodeOverloaded, 0)
 		assert.True(t, shed.Error.Retryable)
+		assert.Contains(t, shed.Error.Message, "max_queue")
+		assert.Zero(t, m.AwaitRecord(shed.DelegationID).Tokens)
 		m.awaitSuccess(m.ask("echo"))
 		assert.Zero(t, len(m.Calls(queued)), "a 202 task holds its place")
 		m.PostSuccess(detached, m.b)

@@ -59,12 +59,7 @@ func startMeshWithEveryMetric(t *testing.T) *meshtest.Mesh {
 
 	stopped := m.Hold(a, meshtest.RequestTo("b", "work"))
 	m.AssertStatus(http.StatusOK, stopped.Client, "POST /openai/v1/embeddings", `{"model":"small","input":"a"}`)
-	m.AssertStatus(
-		http.StatusOK,
-		m.Governance.Client,
-		"POST /v1/delegations/"+string(stopped.DelegationID)+"/cancel",
-		"",
-	)
+	cancelAtGovernance(m, stopped.DelegationID)
 	m.AwaitAbort(stopped)
 
 	broken := m.Hold(a, meshtest.RequestTo("b", "work"))
@@ -83,18 +78,7 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 	a, b := m.Node("a"), m.Node("b")
 	nodes := []*meshtest.Node{a, b, m.Governance}
 
-	m.Run(t, "every documented metric is served, and no other", func(t *testing.T, m *meshtest.Mesh) {
-		doc, err := os.ReadFile(project.Path("docs/reference/observability.md"))
-		require.NoError(t, err)
-		names := func(pattern, text string) (found []string) {
-			for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
-				found = append(found, match[1])
-			}
-			return slices.Compact(slices.Sorted(slices.Values(found)))
-		}
-		assert.Equal(t, names("(?m)^\\| `(imdp_\\w+)`", string(doc)),
-			names(`# TYPE (imdp_\w+)`, a.Scrape()+b.Scrape()+m.Governance.Scrape()))
-	})
+	// An event is counted after its commit, so these wait. A metric may not be served before its first event.
 	m.Run(t, "the figures are right", func(t *testing.T, m *meshtest.Mesh) {
 		for node, lines := range map[*meshtest.Node][]string{
 			a: {
@@ -115,11 +99,22 @@ func TestRunningDaemonsReportWhatHappened(t *testing.T) {
 				`imdp_approvals_total{originator="a",outcome="WITHDRAWN"} 1`,
 			},
 		} {
-			page := node.Scrape()
 			for _, line := range lines {
-				assert.Contains(t, page, line+"\n")
+				node.AwaitMetric(line + "\n")
 			}
 		}
+	})
+	m.Run(t, "every documented metric is served, and no other", func(t *testing.T, m *meshtest.Mesh) {
+		doc, err := os.ReadFile(project.Path("docs/reference/observability.md"))
+		require.NoError(t, err)
+		names := func(pattern, text string) (found []string) {
+			for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+				found = append(found, match[1])
+			}
+			return slices.Compact(slices.Sorted(slices.Values(found)))
+		}
+		assert.Equal(t, names("(?m)^\\| `(imdp_\\w+)`", string(doc)),
+			names(`# TYPE (imdp_\w+)`, a.Scrape()+b.Scrape()+m.Governance.Scrape()))
 	})
 	m.Run(t, "every log line about a delegation names it", func(t *testing.T, _ *meshtest.Mesh) {
 		for _, node := range nodes {

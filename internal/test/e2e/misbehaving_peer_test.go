@@ -11,13 +11,14 @@ import (
 	"imdp/internal/client/agentapi"
 	"imdp/internal/governance/audit"
 	"imdp/internal/protocol"
+	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/testpeer"
 )
 
 // The anti-patterns of RFC section 8, each tried by a peer that has valid keys and follows no rule.
 
-// claim makes a DELEGATE from p that claims the given chain, under the given root id.
+// delegateInChain makes a DELEGATE from p that claims the given chain, under the given root id.
 // A chain of one name makes a new root.
 func delegateInChain(p *testpeer.Peer, root string, chain []string, delegate, capabilityID string) testpeer.Object {
 	msg := p.NewDelegate(delegate, capabilityID, `{"input":{}}`).
@@ -286,5 +287,67 @@ func TestPeerCannotFireAndForget(t *testing.T) {
 		call := requireServed(t, m, p, p.NewDelegate("a", "work", `{"input":{}}`).With("timeout_seconds", 3))
 		m.AwaitAbort(call)
 		assert.Equal(t, "TIMEOUT", p.Await(testpeer.Result, string(call.DelegationID)).JSON().Text("status"))
+	})
+}
+
+func TestThirdPeerCannotTouchOrSeeAnotherPairsDelegation(t *testing.T) {
+	t.Parallel()
+	dbtest.Each(t, func(t *testing.T, newStore func() string) {
+		x := testpeer.New(t, "x")
+		m := meshtest.Start(t, meshtest.Spec{
+			NewStore: newStore,
+			Apps: []meshtest.App{
+				{ID: "a"},
+				meshtest.Offering("b", "work"),
+				meshtest.Offering("c", "work"),
+				x.App(),
+			},
+		})
+		parent := m.Hold(m.Client("a"), meshtest.RequestTo("b", "work"))
+		child := m.Hold(parent.Client, meshtest.RequestTo("c", "work"))
+
+		// tryEverything makes x send each kind of message about an id, and lists the answers.
+		tryEverything := func(id protocol.ID, sender, delegate string) (told []string) {
+			msg := x.NewDelegate(delegate, "work", `{"input":{}}`).
+				With("delegation_id", string(id)).
+				With("originator", "a").
+				With("delegation_depth", len(id.Chain("a")))
+			record := testpeer.Object{
+				"delegation_id": string(id),
+				"app_id":        "a",
+				"delegate":      delegate,
+				"capability_id": "work",
+				"status":        "FAILED",
+			}
+			records := testpeer.Envelope(testpeer.Record, "").Without("delegation_id").With("records", []any{record})
+			for _, answer := range []testpeer.Answer{
+				x.Post(m.Node(sender), testpeer.Result, testpeer.Success(msg, `"forged"`)),
+				x.Post(m.Node(sender), testpeer.Progress, peerReport(string(id), 1, "forged")),
+				x.Post(m.Node(delegate), testpeer.Delegate, msg),
+				x.Post(m.Node(delegate), testpeer.Cancel, testpeer.Envelope(testpeer.Cancel, string(id))),
+				x.Post(m.Node(sender), testpeer.Cancel, testpeer.Envelope(testpeer.Cancel, string(id))),
+				x.Post(m.Governance, testpeer.Request, testpeer.RequestFor(msg)),
+				x.Post(m.Governance, testpeer.Verify, testpeer.RequestFor(msg).With("message_type", testpeer.Verify)),
+				x.Post(m.Governance, testpeer.Record, records),
+			} {
+				told = append(told, strings.ReplaceAll(answer.String(), string(id), "ID"))
+			}
+			assert.True(t, strings.HasPrefix(told[0], "404") && strings.HasPrefix(told[1], "404"), "%v", told[:2])
+			return told
+		}
+		assert.Equal(t, tryEverything("del-unknown", "a", "b"), tryEverything(parent.DelegationID, "a", "b"))
+		assert.Equal(t, tryEverything("del-unknown~a~b~r", "b", "c"), tryEverything(child.DelegationID, "b", "c"))
+		assert.Empty(t, m.AuditEntries(parent.DelegationID, audit.EventRecord))
+
+		for _, d := range []struct {
+			from *meshtest.Node
+			call *meshtest.Call
+		}{{m.Node("b"), child}, {m.Node("a"), parent}} {
+			ended := m.Finish(d.from.Client, d.call, `{"data":"true"}`)
+			assert.Equal(t, `"true"`, string(ended.Result.Data))
+			assert.Nil(t, ended.Progress)
+			assert.Nil(t, ended.LateResult)
+			assert.Equal(t, string(protocol.StatusSuccess), m.AwaitRecord(ended.DelegationID).Outcome)
+		}
 	})
 }

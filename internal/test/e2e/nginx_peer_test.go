@@ -5,7 +5,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -19,10 +18,9 @@ import (
 
 func TestNginxInFrontOfAPeerEndsAnOversizedDelegation(t *testing.T) {
 	t.Parallel()
-	text := func(size int) string { return `"` + strings.Repeat("x", size) + `"` }
 	work := func(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
 		if task.CapabilityID == "inflate" {
-			task.Context = protocol.Raw(`{"input":` + text(8<<20) + `}`)
+			task.Context = protocol.Raw(`{"input":` + textOfSize(8<<20) + `}`)
 		}
 		return meshtest.Echo(ctx, task)
 	}
@@ -38,7 +36,7 @@ func TestNginxInFrontOfAPeerEndsAnOversizedDelegation(t *testing.T) {
 			})
 			a := m.Node("a")
 			for refuser, asked := range map[string]*agentapi.Delegation{
-				"b": a.Ask("echo", text(8<<20)),
+				"b": a.Ask("echo", textOfSize(8<<20)),
 				"a": a.Ask("inflate", "1"),
 			} {
 				d := a.Await(asked.DelegationID)
@@ -47,7 +45,7 @@ func TestNginxInFrontOfAPeerEndsAnOversizedDelegation(t *testing.T) {
 				want := fmt.Sprintf("%s, or a proxy in front of it, answered 413 to a message of 8.0 MiB", refuser)
 				assert.Contains(t, d.Error.Message, want)
 			}
-			assert.Equal(t, protocol.StatusSuccess, a.AskAndAwait("echo", text(512<<10)).Status)
+			assert.Equal(t, protocol.StatusSuccess, a.AskAndAwait("echo", textOfSize(512<<10)).Status)
 		})
 	}
 }

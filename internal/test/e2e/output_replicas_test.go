@@ -39,21 +39,6 @@ func TestOutputPassesThroughAnyReplica(t *testing.T) {
 	unblock()
 	call.Succeed()
 	for _, reader := range readers {
-		assert.Equal(t, written+"last", reader.whole())
-	}
-}
-
-func TestAReleasedSenderGetsNoOutput(t *testing.T) {
-	t.Parallel()
-	m := meshtest.New(t, meshtest.Spec{Apps: []meshtest.App{{ID: "a"}, meshtest.Offering("b", "work")}})
-	m.Node("a").Binary = meshtest.Released(t)
-	m.Start()
-	call := m.Hold(m.Client("a"), meshtest.RequestTo("b", "work"))
-	reader := readOutput(t, m.Client("a"), call.DelegationID)
-	writeOutput(t, call.Client, "a", "b")
-	call.Succeed()
-	assert.Empty(t, reader.whole())
-	for _, node := range []string{"a", "b"} {
-		assert.NotRegexp(t, `(?i)"level":"(warn|error)"`, m.Node(node).Log())
+		assert.Equal(t, written+"last", reader.awaitEnd())
 	}
 }

@@ -32,13 +32,13 @@ func readOutput(t *testing.T, from *localclient.Client, id protocol.ID) *outputR
 	d.Status = protocol.StatusRunning
 	r := &outputReader{t: t, ended: make(chan *agentapi.Delegation, 1)}
 	go func() {
-		ended, _ := from.Await(t.Context(), d, r.see)
+		ended, _ := from.Await(t.Context(), d, r.record)
 		r.ended <- ended
 	}()
 	return r
 }
 
-func (r *outputReader) see(event localclient.Event) {
+func (r *outputReader) record(event localclient.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if event.Output != nil && event.Output.Break != nil {
@@ -57,8 +57,8 @@ func (r *outputReader) await(text string) {
 	})
 }
 
-// whole waits for the delegation's success, and returns all the output that came before it.
-func (r *outputReader) whole() string {
+// awaitEnd waits for the delegation's success, and returns all the output that came before it.
+func (r *outputReader) awaitEnd() string {
 	r.t.Helper()
 	d := meshtest.Receive(r.t, "the end of the stream", r.ended)
 	require.NotNil(r.t, d)
@@ -106,7 +106,7 @@ func TestOutputReachesTheCallerAsItIsWritten(t *testing.T) {
 		// After the first, a result is quick enough to be the answer to its DELEGATE.
 		for range 3 {
 			d := m.Begin(a.Client, meshtest.RequestTo("b", "command"))
-			assert.Equal(t, "12", readOutput(t, a.Client, d.DelegationID).whole())
+			assert.Equal(t, "12", readOutput(t, a.Client, d.DelegationID).awaitEnd())
 		}
 	})
 	m.Run(t, "through crashes", func(t *testing.T, m *meshtest.Mesh) {
@@ -126,7 +126,7 @@ func TestOutputReachesTheCallerAsItIsWritten(t *testing.T) {
 		b.Restart()
 		writeOutput(t, second.Client, "d")
 		m.PostSuccess(second, b)
-		assert.Equal(t, "ab<new_attempt>c<lost>d", reader.whole())
-		assert.Equal(t, reader.text.String(), readOutput(t, a.Client, first.DelegationID).whole())
+		assert.Equal(t, "ab<new_attempt>c<lost>d", reader.awaitEnd())
+		assert.Equal(t, reader.text.String(), readOutput(t, a.Client, first.DelegationID).awaitEnd())
 	})
 }

@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"context"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -103,4 +106,45 @@ func (m *pairMesh) awaitSuccess(ids ...protocol.ID) {
 	for _, id := range ids {
 		m.awaitEnd(id, protocol.StatusSuccess, "", 1)
 	}
+}
+
+// keepBusy starts callers that delegate `echo` from a again and again. Every delegation must succeed.
+// The function awaitMore waits until several more have succeeded.
+func (m *pairMesh) keepBusy(callers int) (awaitMore, stop func()) {
+	ctx, cancel := context.WithCancel(m.t.Context())
+	succeeded := make(chan struct{})
+	var calling sync.WaitGroup
+	for range callers {
+		calling.Go(func() {
+			for ctx.Err() == nil {
+				d, err := m.a.Delegate(ctx, meshtest.Request("echo", `{}`),
+					localclient.Options{Wait: meshtest.Patience})
+				if ctx.Err() != nil || !assert.NoError(m.t, err) ||
+					!assert.Equal(m.t, protocol.StatusSuccess, d.Status, "%v", d.Error) {
+					return
+				}
+				select {
+				case succeeded <- struct{}{}:
+				case <-time.After(50 * time.Millisecond):
+				}
+			}
+		})
+	}
+	stop = func() {
+		cancel()
+		calling.Wait()
+	}
+	m.t.Cleanup(stop)
+	return func() {
+		for range 3 * callers {
+			meshtest.Receive(m.t, "a delegation to succeed", succeeded)
+		}
+	}, stop
+}
+
+// editAndReload edits a node's config, and returns once the node has reloaded it.
+func (m *pairMesh) editAndReload(n *meshtest.Node, from, to string) {
+	m.t.Helper()
+	m.Edit(n.ID+".yaml", from, to)
+	n.Reload()
 }

@@ -142,12 +142,4 @@ func TestDelegateHoldsItsAgentToTheOutputType(t *testing.T) {
 		call.Reply(`{"data":[],"tokens":{"input_tokens":5,"output_tokens":6}}`)
 		assert.EqualValues(t, 11, m.AwaitRecord(call.DelegationID).Tokens)
 	})
-	m.Run(t, "a result may come before the 202", func(t *testing.T, m *meshtest.Mesh) {
-		call := m.Hold(a, meshtest.RequestTo("b", "work"))
-		_, err := call.Result(t.Context(), &agentapi.Answer{Data: protocol.Raw(`{"n":1}`)})
-		require.NoError(t, err)
-		call.Accept()
-		assert.Equal(t, &protocol.Result{ContextType: "output", SchemaVersion: "1.0", Data: protocol.Raw(`{"n":1}`)},
-			m.AwaitEnd(a, call.DelegationID, protocol.StatusSuccess, "").Result)
-	})
 }

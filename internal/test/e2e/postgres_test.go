@@ -20,6 +20,12 @@ import (
 	"imdp/internal/test/kit/meshtest"
 )
 
+// postgresStores starts a server, and returns a Spec.NewStore that gives each party a database on it.
+func postgresStores(t *testing.T) func() string {
+	server := dbtest.StartPostgres(t)
+	return func() string { return server.NewDatabase(t) }
+}
+
 // twoAppsOn describes a mesh in which b offers `work` to a.
 func twoAppsOn(newStore func() string, agent http.Handler) meshtest.Spec {
 	return meshtest.Spec{

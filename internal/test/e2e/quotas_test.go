@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"context"
+	"fmt"
 	"net/http"
 	"sync"
 	"testing"
@@ -116,50 +118,70 @@ func TestDryRunAnswersAndLeavesNoTrace(t *testing.T) {
 	assert.Equal(t, protocol.ReasonRate, dryRun(order).Error.ReasonCode)
 }
 
-func TestConcurrencyCountsDetachedTasksAndTheQueueIsBounded(t *testing.T) {
+func TestACallerIsNotDeniedBecauseOfItsFinishedWork(t *testing.T) {
 	t.Parallel()
+	// Each budget has room for one reservation at each hop. The rest is for the 7 tokens that every task uses.
+	const entry = `
+  - app_id: %s
+    may_delegate: [{to: "*", capabilities: ["*"], context_types: ["*"]}]
+    budget: {tokens: %d, per: 24h, default_max_tokens: 1000}`
+	policy := "originators:" + fmt.Sprintf(entry, "direct", 1500) + fmt.Sprintf(entry, "deep", 2500)
 	dbtest.Each(t, func(t *testing.T, newStore func() string) {
-		m := meshtest.Start(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{
-			{ID: "a"},
-			{
-				ID:     "b",
-				Config: "shutdown_grace: 100ms",
-				Capabilities: meshtest.Capability("work", "max_concurrency: 2",
-					"max_queue: 2") + meshtest.Capability("echo"),
-			},
-		}})
-		a, job := m.Client("a"), meshtest.RequestTo("b", "work")
-		detached, calling := m.Hold(a, job), m.Hold(a, job)
-		m.Detach(detached)
-		queue := func() protocol.ID {
-			return m.Node("b").AwaitTask(m.Begin(a, job).DelegationID, agentapi.TaskQueued)
+		var m *meshtest.Mesh
+		passOn := func(ctx context.Context, task *agentapi.Task) *agentapi.Answer {
+			child, err := m.Node("b").WithToken(task.Sidecar.Token).
+				Delegate(ctx, meshtest.RequestTo("c", "echo"), localclient.Options{Wait: meshtest.Patience})
+			if assert.NoError(t, err) {
+				assert.Equal(t, protocol.StatusSuccess, child.Status, "%v", child.Error)
+			}
+			return meshtest.Echo(ctx, task)
 		}
-		third, fourth := queue(), queue()
-
-		keyed := localclient.Options{IdempotencyKey: "fifth", Wait: meshtest.Patience}
-		shed, err := a.Delegate(t.Context(), job, keyed)
-		require.NoError(t, err)
-		shed = m.AwaitEnd(a, shed.DelegationID, protocol.StatusRejected, protocol.CodeOverloaded)
-		assert.Contains(t, shed.Error.Message, "max_queue")
-		assert.True(t, shed.Error.Retryable)
-		assert.Zero(t, m.AwaitRecord(shed.DelegationID).Tokens)
-		m.RequireSucceeds(a, meshtest.RequestTo("b", "echo"))
-
-		// After a kill, a shared store would count the tasks as another replica's until its lease lapsed.
-		m.Node("b").Stop()
-		m.Node("b").Start()
-		m.AwaitEnd(a, calling.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted)
-		m.AwaitCall(third, 1)
-		m.RequireSucceeds(a, meshtest.RequestTo("b", "echo"))
-		assert.Equal(t, agentapi.TaskQueued, m.Node("b").Task(fourth).State,
-			"the 202 task keeps its place across a restart")
-
-		m.AssertStatus(http.StatusOK, detached.Client, "POST /v1/task/result", `{"data":{}}`)
-		m.AwaitCall(fourth, 1)
-		keyed.Wait = 0
-		retried, err := a.Delegate(t.Context(), job, keyed)
-		require.NoError(t, err)
-		require.NotEqual(t, shed.DelegationID, retried.DelegationID, "a retryable rejection frees its key")
-		m.Node("b").AwaitTask(retried.DelegationID, agentapi.TaskQueued)
+		m = meshtest.New(t, meshtest.Spec{NewStore: newStore, Policy: policy, Apps: []meshtest.App{
+			{ID: "direct"},
+			{ID: "deep"},
+			{ID: "b", Capabilities: meshtest.Capability("pass-on"), Agent: meshtest.Agent(passOn)},
+			{ID: "c", Capabilities: meshtest.Capability("echo"), Agent: meshtest.Agent(meshtest.Echo)},
+		}})
+		m.Start()
+		for caller, request := range map[string]*agentapi.Request{
+			"direct": meshtest.RequestTo("c", "echo"),
+			"deep":   meshtest.RequestTo("b", "pass-on"),
+		} {
+			m.Run(t, caller, func(t *testing.T, m *meshtest.Mesh) {
+				t.Parallel()
+				for range 30 {
+					m.RequireSucceeds(m.Client(caller), request)
+				}
+			})
+		}
 	})
+}
+
+func TestRecordsBeyondTheRateForRefusalsArriveLater(t *testing.T) {
+	t.Parallel()
+	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{
+		{ID: "a"},
+		{ID: "b", Capabilities: meshtest.Capability("work"), Agent: meshtest.Agent(meshtest.Echo)},
+	}})
+	a := m.Node("a")
+	require.Equal(t, protocol.StatusSuccess, a.AskAndAwait("work", `{}`).Status)
+
+	// The sidecar refuses these itself. Their records wait for governance, and then arrive faster than its rate.
+	const callers, each = 20, 30
+	m.Governance.Kill()
+	var asking sync.WaitGroup
+	for range callers {
+		asking.Go(func() {
+			for range each {
+				a.Ask("unknown", `{}`)
+			}
+		})
+	}
+	asking.Wait()
+	m.Governance.Start()
+
+	meshtest.Eventually(t, "governance has every record", func() bool {
+		return usage(m, "").Total.Rejected == callers*each
+	})
+	assert.Contains(t, a.Scrape(), `imdp_abandoned_total{kind="RECORD"} 0`)
 }

@@ -173,10 +173,12 @@ func TestIdempotentWorkGetsThreeAttempts(t *testing.T) {
 }
 
 func TestQueuedAndDetachedTasksCarryOnAfterACrash(t *testing.T) {
-	onEachStoreWithPair(t, pairSpec{offers: oneAtATime}, func(_ *testing.T, m *pairMesh) {
+	onEachStoreWithPair(t, pairSpec{offers: oneAtATime}, func(t *testing.T, m *pairMesh) {
 		detached := m.Detach(m.hold("single"))
 		queued := m.b.AwaitTask(m.ask("single"), agentapi.TaskQueued)
 		m.b.Restart()
+		m.awaitSuccess(m.ask("echo"))
+		assert.Equal(t, agentapi.TaskQueued, m.b.Task(queued).State, "the 202 task keeps its place")
 		m.PostSuccess(detached, m.b)
 		m.NextCall().Succeed()
 		m.awaitSuccess(detached.DelegationID, queued)

@@ -13,7 +13,6 @@ import (
 
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/project"
@@ -28,11 +27,10 @@ func TestAReleasedReplicaSharesABudgetInTokensAndIsShutOutByOneInMoney(t *testin
 		posts <- post
 	}))
 	t.Cleanup(receiver.Close)
-	server := dbtest.StartPostgres(t)
 	// No sidecar is started: the test signs as a.
 	m := meshtest.New(t, meshtest.Spec{
 		Apps:     []meshtest.App{{ID: "a"}, {ID: "b"}},
-		NewStore: func() string { return server.NewDatabase(t) },
+		NewStore: postgresStores(t),
 		Policy: `
 originators:
   - app_id: a
@@ -44,17 +42,7 @@ originators:
 	old, upgraded := m.Governance, m.Governance.Replica()
 	old.Binary = meshtest.Released(t)
 	request := func(at *meshtest.Node, id protocol.ID, tokens int64) *signedhttp.Answer {
-		client := signedhttp.Client{Self: "a", Transport: at.Transport, MaxAnswer: 1 << 20}
-		party := signedhttp.NewParty(protocol.GovernanceID, at.URL, []string{meshtest.Key("a", protocol.GovernanceID)})
-		answer, err := client.Do(t.Context(), party, signedhttp.Call{
-			Kind: protocol.TypeRequest, URL: at.URL + protocol.PathRequest,
-			Body: protocol.Marshal(protocol.Request{
-				Envelope: protocol.NewEnvelope(protocol.TypeRequest), DelegationID: id, AppID: "a", Delegate: "b",
-				CapabilityID: "work", TimeoutSeconds: 600, MaxTokens: &tokens,
-			}),
-		})
-		require.NoError(t, err)
-		return answer
+		return requestAsA(t, at, protocol.Request{DelegationID: id, MaxTokens: &tokens})
 	}
 	reason := func(at *meshtest.Node, id protocol.ID, tokens int64) string {
 		var decision protocol.Decision
@@ -86,4 +74,17 @@ originators:`)
 	assert.Equal(t, protocol.EventBudgetExhausted, post.Type)
 	assert.JSONEq(t, `{"usd": 0.1}`, string(post.Data["used"]))
 	post.assertDocumented(t, filetest.Read(t, project.Path(notificationsGuide)))
+}
+
+// requestAsA completes a REQUEST for work from a to b, and sends it to one replica of governance.
+func requestAsA(t *testing.T, at *meshtest.Node, request protocol.Request) *signedhttp.Answer {
+	request.Envelope = protocol.NewEnvelope(protocol.TypeRequest)
+	request.AppID, request.Delegate, request.CapabilityID, request.TimeoutSeconds = "a", "b", "work", 600
+	client := signedhttp.Client{Self: "a", Transport: at.Transport, MaxAnswer: 1 << 20}
+	party := signedhttp.NewParty(protocol.GovernanceID, at.URL, []string{meshtest.Key("a", protocol.GovernanceID)})
+	answer, err := client.Do(t.Context(), party, signedhttp.Call{
+		Kind: protocol.TypeRequest, URL: at.URL + protocol.PathRequest, Body: protocol.Marshal(request),
+	})
+	require.NoError(t, err)
+	return answer
 }

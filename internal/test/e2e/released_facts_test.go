@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/testpeer"
 )
@@ -53,10 +52,9 @@ func TestFactsDoNotDisturbAReleasedGovernance(t *testing.T) {
 func TestAReleasedReplicaDecidesNothingOnceThePolicyHasConditions(t *testing.T) {
 	t.Parallel()
 	p := testpeer.New(t, "p")
-	server := dbtest.StartPostgres(t)
 	m := meshtest.New(t, meshtest.Spec{
 		Apps:     []meshtest.App{p.App(), {ID: "b"}},
-		NewStore: func() string { return server.NewDatabase(t) },
+		NewStore: postgresStores(t),
 	})
 	old, upgraded := m.Governance, m.Governance.Replica()
 	old.Binary = meshtest.Released(t)

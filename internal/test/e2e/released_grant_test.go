@@ -10,17 +10,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/testpeer"
 )
 
 func TestAReleasedReplicaCannotFreeTheReservationOfAGrant(t *testing.T) {
 	t.Parallel()
-	server, p := dbtest.StartPostgres(t), testpeer.New(t, "p")
+	p := testpeer.New(t, "p")
 	m := meshtest.New(t, meshtest.Spec{
 		Apps:     []meshtest.App{p.App(), {ID: "b"}},
-		NewStore: func() string { return server.NewDatabase(t) },
+		NewStore: postgresStores(t),
 	})
 	old, upgraded := m.Governance, m.Governance.Replica()
 	old.Binary = meshtest.Released(t)

@@ -307,6 +307,5 @@ func (m *releasedMesh) checkGovernance(recorded releasedRecording) {
 	}
 	assert.NotContains(t, fmt.Sprint(m.get(protocol.GovernanceID, "/v1/audit?limit=1000")), "user-of-erased")
 
-	out, err := meshtest.RunCommand(t, "audit", "verify", "--config", m.Governance.Config)
-	assert.NoError(t, err, "%s", out)
+	meshtest.MustRunCommand(t, "audit", "verify", "--config", m.Governance.Config)
 }

@@ -9,17 +9,15 @@ import (
 
 	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/issuertest"
 	"imdp/internal/test/kit/meshtest"
 )
 
 func TestAReleasedProcessCannotDropAUserToken(t *testing.T) {
 	t.Parallel()
-	server := dbtest.StartPostgres(t)
 	m := meshtest.New(t, meshtest.Spec{
 		Apps:     []meshtest.App{{ID: "a"}, meshtest.Offering("b", "echo")},
-		NewStore: func() string { return server.NewDatabase(t) },
+		NewStore: postgresStores(t),
 	})
 	old, upgraded := m.Node("a"), m.Node("a").Replica()
 	old.Binary = meshtest.Released(t)

@@ -42,13 +42,6 @@ func (m *pairMesh) allowed(capabilityID string) bool {
 	return answer.Allowed
 }
 
-// editAndReload edits a node's config, and returns once the node has reloaded it.
-func (m *pairMesh) editAndReload(n *meshtest.Node, from, to string) {
-	m.t.Helper()
-	m.Edit(n.ID+".yaml", from, to)
-	n.Reload()
-}
-
 type fileEdit struct{ name, from, to string }
 
 // overwrite edits a file in place, as most editors do. It returns the previous modification time.

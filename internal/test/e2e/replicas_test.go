@@ -33,8 +33,7 @@ func TestALostDatabaseAcknowledgesNothingAndHeals(t *testing.T) {
 }
 
 func newPostgresPair(t *testing.T, spec pairSpec) *pairMesh {
-	server := dbtest.StartPostgres(t)
-	spec.NewStore = func() string { return server.NewDatabase(t) }
+	spec.NewStore = postgresStores(t)
 	return newPair(t, spec)
 }
 
@@ -172,7 +171,7 @@ func TestReplicasThatStartTogetherShareOneStoreAndOneBudget(t *testing.T) {
 	t.Parallel()
 	m := newPostgresPair(t, pairSpec{
 		Spec: meshtest.Spec{
-			Policy: meshtest.AllowAll + "    budget: {tokens: 30, per: 24h, default_max_tokens: 10}\n",
+			Policy: meshtest.AllowAll + "    budget: {tokens: 30, per: 365d, default_max_tokens: 10}\n",
 		},
 	})
 	all := map[string][]*meshtest.Node{}
@@ -214,4 +213,12 @@ func TestReplicasThatStartTogetherShareOneStoreAndOneBudget(t *testing.T) {
 		call.Succeed()
 		m.awaitSuccess(call.DelegationID)
 	}
+}
+
+func TestACancelAtOneReplicaStopsTheDelegateOfAnother(t *testing.T) {
+	t.Parallel()
+	m := startSenderMesh(t, postgresStores(t))
+	replica := m.a.Replica()
+	replica.Start()
+	m.cancelDuringRequest(t, replica)
 }

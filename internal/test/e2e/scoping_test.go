@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/meshtest"
 )
@@ -51,10 +50,7 @@ func TestAgentReceivesWhatTheSatisfiedBranchesDeclare(t *testing.T) {
 		assertAgentReceives(t, a, "maps", `{"k":{"other":1}}`, `{"k":{"other":1}}`)
 	})
 	t.Run("a string cannot stand for an object", func(t *testing.T) {
-		request := meshtest.Request("untyped", `"{\"name\":\"n\",\"card\":\"4111\"}"`)
-		refused, err := a.Delegate(t.Context(), request, localclient.Options{})
-		require.NoError(t, err)
-		ended := a.Await(refused.DelegationID)
+		ended := a.AskAndAwait("untyped", `"{\"name\":\"n\",\"card\":\"4111\"}"`)
 		require.NotNil(t, ended.Error)
 		assert.Equal(t, protocol.CodeContextInvalid, ended.Error.Code)
 	})

@@ -98,12 +98,10 @@ func (m *senderMesh) askWhileRefused(t *testing.T, reply testpeer.Reply) *agenta
 	defer m.p.Always(testpeer.Delegate, testpeer.Reply{Status: http.StatusAccepted})
 	request := meshtest.Request("work", `1`)
 	request.TimeoutSeconds = new(20)
-	d, err := m.a.Delegate(t.Context(), request, localclient.Options{})
-	require.NoError(t, err)
+	d := m.In(t).Begin(m.a.Client, request)
 	m.p.Await(testpeer.Delegate, string(d.DelegationID))
 	meshtest.Eventually(t, "the answer is stored", func() bool {
-		d, err = m.a.Get(t.Context(), d.DelegationID, 0)
-		require.NoError(t, err)
+		d = m.In(t).Delegation(m.a.Client, d.DelegationID)
 		return d.Status.Ended() || d.WaitingReason != ""
 	})
 	return d
@@ -126,6 +124,7 @@ func (m *senderMesh) waitingReason(t *testing.T) {
 }
 
 func (m *senderMesh) failingCandidate(t *testing.T) {
+	m.a.AwaitManifests()
 	busy := failWith(testpeer.Object{"code": "BUSY", "retryable": true})
 	first := m.a.Await(m.finish(t, "shared", busy))
 	second := m.a.Await(m.finish(t, "shared", busy))
@@ -146,7 +145,7 @@ func (m *senderMesh) boundedPage(t *testing.T) {
 
 func (m *senderMesh) stalledReaders(t *testing.T) {
 	// This is more than the sockets can buffer, and the budget has room to load one such result at a time.
-	data := `"` + strings.Repeat("x", 6<<20) + `"`
+	data := textOfSize(6 << 20)
 	id := m.finish(t, "work", func(delegate testpeer.Object) testpeer.Object {
 		return testpeer.Success(delegate, data)
 	})
@@ -161,5 +160,5 @@ func (m *senderMesh) stalledReaders(t *testing.T) {
 		require.NoError(t, err)
 	}
 	assert.Len(t, m.a.Await(id).Result.Data, len(data))
-	assert.Regexp(t, `limit="limits.bytes_in_flight"} 2`, m.a.Scrape())
+	m.a.AwaitMetric(`limit="limits.bytes_in_flight"} 2`)
 }

@@ -5,28 +5,17 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/meshtest"
-	"imdp/internal/test/kit/pagetest"
-	"imdp/internal/test/kit/project"
 )
-
-func TestTheStoppingGuideHolds(t *testing.T) {
-	t.Parallel()
-	pagetest.Follow(t, meshtest.Binary(t), filetest.Read(t, project.Path("docs/guides/stopping.md")))
-}
 
 func TestTheCommandsThatStopWork(t *testing.T) {
 	t.Parallel()
 	m := meshtest.Start(t, meshtest.Spec{Apps: []meshtest.App{{ID: "a"}, meshtest.Offering("b", "work")}})
 	run := func(args ...string) string {
 		t.Helper()
-		out, err := meshtest.RunCommand(t, append(args, "--config", m.Governance.Config)...)
-		require.NoError(t, err, out)
-		return out
+		return meshtest.MustRunCommand(t, append(args, "--config", m.Governance.Config)...)
 	}
 	hold := func() string { return string(m.Hold(m.Client("a"), meshtest.RequestTo("b", "work")).DelegationID) }
 	cancelled, suspended := hold(), hold()

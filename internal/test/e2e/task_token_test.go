@@ -55,6 +55,7 @@ func TestTaskTokenReachesOnlyItsOwnTask(t *testing.T) {
 			request.UserID = "late"
 			call := m.Hold(a, request)
 			id := call.DelegationID
+			m.AwaitVerify(id)
 			_, err := a.Cancel(t.Context(), id)
 			require.NoError(t, err)
 			m.AwaitAbort(call)

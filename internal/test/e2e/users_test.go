@@ -3,11 +3,8 @@ package e2e
 import (
 	"bufio"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
-	"net/http/cookiejar"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -108,15 +105,7 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 	// users.required is on, so work that succeeds had its token.
 	m.Run(t, "imdp delegate", func(t *testing.T, m *meshtest.Mesh) {
 		m.Write("context.json", `{"input": {}}`)
-		args := []string{
-			"delegate",
-			"echo",
-			"-c",
-			a.Config,
-			"--context",
-			filepath.Join(m.Dir, "context.json"),
-			"--json",
-		}
+		args := []string{"delegate", "echo", "-c", a.Config, "--context", filepath.Join(m.Dir, "context.json"), "--json"}
 		assert.Contains(t, output(t, imdp(append(args, "--user-token-file", tokenFile, "--dry-run")...)),
 			`"user_id":"buyer","user_verified":true`)
 
@@ -169,16 +158,7 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 	export := output(t, imdp("audit", "export", "-c", m.Governance.Config))
 	assert.Contains(t, export, `"user_verified":true`)
 	assert.Contains(t, output(t, imdp("usage", "--by", "user", "-c", m.Governance.Config)), "VERIFIED_TOKENS")
-	console := m.Governance.Client.URL + "/console/"
-	jar, err := cookiejar.New(nil)
-	require.NoError(t, err)
-	browser := http.Client{Transport: m.Transport, Jar: jar}
-	signedIn, err := browser.PostForm(console+"sign-in", url.Values{"token": {m.Governance.Token}})
-	require.NoError(t, err)
-	defer signedIn.Body.Close()
-	page, err := io.ReadAll(signedIn.Body)
-	require.NoError(t, err)
-	assert.Contains(t, string(page), ">verified<")
+	assert.Contains(t, consoleHome(t, m), ">verified<")
 	require.NoError(t, os.Remove(tokenFile))
 	require.NoError(t, filepath.WalkDir(m.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {

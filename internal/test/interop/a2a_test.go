@@ -50,8 +50,6 @@ func TestAnA2AAgentOfVersion03ServesAMesh(t *testing.T) {
     output_context_type: {context_type: output}
     run: {a2a: "` + url + `"}
 `}}}).Node("a")
-	d := a.Await(a.Ask("echo", `1`).DelegationID)
-	if assert.Nil(t, d.Error) {
-		assert.JSONEq(t, `{"input":1}`, string(d.Result.Data))
-	}
+	d := a.AskAndAwait("echo", `1`)
+	assert.JSONEq(t, `{"input":1}`, meshtest.RequireData(t, d))
 }

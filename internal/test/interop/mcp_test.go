@@ -35,10 +35,9 @@ func TestMCPGoAsServer(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			open := func(tool string) backend.Backend {
-				return backendtest.Open(
-					t,
-					manifest.Run{MCP: &manifest.MCPRun{Command: at.Command, URL: at.URL, Tool: tool}},
-				)
+				run := at
+				run.Tool = tool
+				return backendtest.Open(t, manifest.Run{MCP: &run})
 			}
 			assert.Equal(t, `{"sum":3}`, backendtest.Data(t, open("add"), `{"a":1,"b":2}`))
 			shout := open("shout")

@@ -60,11 +60,8 @@ func TestManifests(t *testing.T) {
 				container := imdpContainer(t, name, &pod.Spec)
 				checkLockedDown(t, pod)
 				if variant == "postgres" {
-					write(
-						t,
-						filepath.Join(secrets, name, "store-url"),
-						[]byte("postgres://imdp@database.invalid/"+name),
-					)
+					url := "postgres://imdp@database.invalid/" + name
+					write(t, filepath.Join(secrets, name, "store-url"), []byte(url))
 				}
 				checkStore(t, variant, deployment, objects)
 
@@ -79,13 +76,8 @@ func TestManifests(t *testing.T) {
 				}
 				assert.Equal(t, variant == "postgres", slices.Contains(env, "IMDP_STORE=file:"+dir+"/store-url"))
 				run(t, env, imdp, "check", filepath.Join(dir, "imdp.yaml"))
-				checkAgainstConfig(
-					t,
-					filepath.Join(dir, "imdp.yaml"),
-					pod,
-					container,
-					all[*corev1.Service](objects)[name],
-				)
+				service := all[*corev1.Service](objects)[name]
+				checkAgainstConfig(t, filepath.Join(dir, "imdp.yaml"), pod, container, service)
 			}
 		})
 	}

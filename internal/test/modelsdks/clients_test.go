@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/test/kit/meshtest"
 )
 
 // clients are both SDKs with their default retries, as an agent makes them from its task.
@@ -26,17 +27,13 @@ type clients struct {
 	requests atomic.Int64
 }
 
-type transportFunc func(*http.Request) (*http.Response, error)
-
-func (f transportFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
 func newClients(t *testing.T, sidecar agentapi.Sidecar) *clients {
 	for _, url := range []string{sidecar.OpenAIURL, sidecar.AnthropicURL} {
 		require.True(t, strings.HasPrefix(url, "http://127."), "the SDKs must not fall back to a real provider")
 	}
 	c, transport := &clients{}, &http.Transport{MaxIdleConnsPerHost: 16}
 	t.Cleanup(transport.CloseIdleConnections)
-	counting := &http.Client{Transport: transportFunc(func(r *http.Request) (*http.Response, error) {
+	counting := &http.Client{Transport: meshtest.RoundTripFunc(func(r *http.Request) (*http.Response, error) {
 		c.requests.Add(1)
 		return transport.RoundTrip(r)
 	})}

@@ -100,9 +100,7 @@ func TestAToolLoopRunsOnAMeshFromInit(t *testing.T) {
 	defer agent.Close()
 
 	dir := t.TempDir()
-	said, err := meshtest.RunCommand(t, "init", dir, "planner", "researcher",
-		"--base-port", strconv.Itoa(ports.Reserve(t, 15)))
-	require.NoError(t, err, said)
+	meshtest.MustRunCommand(t, "init", dir, "planner", "researcher", "--base-port", strconv.Itoa(ports.Reserve(t, 15)))
 	filetest.Write(t, dir, "keys/llm", modeltest.Key)
 	filetest.Write(t, dir, "researcher.yaml", filetest.Read(t, filepath.Join(dir, "researcher.yaml"))+
 		provider.Gateways("{small: provider-model-a}", "file:keys/llm"))

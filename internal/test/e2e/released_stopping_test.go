@@ -13,17 +13,15 @@ import (
 
 	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/meshtest"
 )
 
 func TestAReleasedReplicaDecidesNothingOnceWorkIsSuspended(t *testing.T) {
 	t.Parallel()
-	server := dbtest.StartPostgres(t)
 	// No sidecar is started: the test signs as a.
 	m := meshtest.New(t, meshtest.Spec{
 		Apps:     []meshtest.App{{ID: "a"}, {ID: "b"}},
-		NewStore: func() string { return server.NewDatabase(t) },
+		NewStore: postgresStores(t),
 	})
 	old, upgraded := m.Governance, m.Governance.Replica()
 	old.Binary = meshtest.Released(t)
@@ -31,17 +29,7 @@ func TestAReleasedReplicaDecidesNothingOnceWorkIsSuspended(t *testing.T) {
 	upgraded.Start()
 
 	request := func(at *meshtest.Node, id protocol.ID, dryRun bool) *signedhttp.Answer {
-		client := signedhttp.Client{Self: "a", Transport: at.Transport, MaxAnswer: 1 << 20}
-		party := signedhttp.NewParty(protocol.GovernanceID, at.URL, []string{meshtest.Key("a", protocol.GovernanceID)})
-		answer, err := client.Do(t.Context(), party, signedhttp.Call{
-			Kind: protocol.TypeRequest, URL: at.URL + protocol.PathRequest,
-			Body: protocol.Marshal(protocol.Request{
-				Envelope: protocol.NewEnvelope(protocol.TypeRequest), DelegationID: id, AppID: "a", Delegate: "b",
-				CapabilityID: "work", TimeoutSeconds: 600, UserID: "u-1", DryRun: dryRun,
-			}),
-		})
-		require.NoError(t, err)
-		return answer
+		return requestAsA(t, at, protocol.Request{DelegationID: id, UserID: "u-1", DryRun: dryRun})
 	}
 	assert.Contains(t, string(request(upgraded, "at-new", false).Body), "ALLOW")
 	assert.Contains(t, string(request(old, "at-old", false).Body), "ALLOW", "a rolling upgrade works")

@@ -76,8 +76,7 @@ func checkStopsAbortChains(t *testing.T, m *meshtest.Mesh) {
 	}
 	m.Run(t, "cancel one chain", func(t *testing.T, m *meshtest.Mesh) {
 		c, other := holdChain(m), holdChain(m)
-		m.AssertStatus(http.StatusOK, m.Governance.Client,
-			"POST /v1/delegations/"+string(c.root.DelegationID)+"/cancel", `{}`)
+		cancelAtGovernance(m, c.root.DelegationID)
 		c.awaitAborts()
 		c.awaitCancelled()
 		m.Finish(other.root.Client, other.child, `{"data": 1}`)
@@ -104,6 +103,8 @@ func TestGovernanceAbortsTheCallsDownAChain(t *testing.T) {
 	// This comes first, because the recheck after an earlier suspension could also end its task.
 	m.Run(t, "a delegate whose watch is cut hears from the sender", func(t *testing.T, m *meshtest.Mesh) {
 		chain := holdChain(m)
+		// A VERIFY that came after the suspension would be denied, which would also end the task.
+		m.AwaitVerify(chain.root.DelegationID)
 		watchOfBIsCut.Store(true)
 		defer watchOfBIsCut.Store(false)
 		suspendForTest(t, m, decision.SuspendRequest{All: true})
@@ -134,11 +135,15 @@ func TestGovernanceAbortsTheCallsDownAChain(t *testing.T) {
 	})
 	m.Run(t, "a sender records an end while the work goes on", func(t *testing.T, m *meshtest.Mesh) {
 		call := m.Hold(a.Client, meshtest.RequestTo("c", "leaf"))
-		_, err := m.GovernanceAs("a").Record(t.Context(), []protocol.Record{{
+		// Until then, governance would postpone the RECORD of work under a grant.
+		m.AwaitVerify(call.DelegationID)
+		receipt, err := m.GovernanceAs("a").Record(t.Context(), []protocol.Record{{
 			DelegationID: call.DelegationID, AppID: "a", Delegate: "c", CapabilityID: "leaf",
 			Status: protocol.StatusSuccess,
 		}})
 		require.NoError(t, err)
+		require.Empty(t, receipt.Later)
+		require.Empty(t, receipt.Refused)
 		suspendForTest(t, m, decision.SuspendRequest{App: "a"})
 		m.AwaitAbort(call)
 	})

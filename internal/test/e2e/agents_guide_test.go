@@ -59,7 +59,7 @@ func (manual *agentManual) shows(text, got string) {
 		differsEachRun.ReplaceAllString(got, `"$1":0`))
 }
 
-func TestTheAgentManualsExamples(t *testing.T) {
+func TestTheExamplesOfTheAgentsGuide(t *testing.T) {
 	t.Parallel()
 	manual := &agentManual{t: t}
 	page := filetest.Read(t, project.Path("docs/guides/agents.md"))

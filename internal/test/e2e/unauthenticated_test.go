@@ -51,7 +51,7 @@ func TestCallersWithoutAKeyCannotStopHonestWork(t *testing.T) {
 			_, err := a.Follow(t.Context(), slow.DelegationID, func(localclient.Event) { following <- struct{}{} })
 			ended <- err
 		}()
-		<-following
+		meshtest.Receive(t, "the stream to begin", following)
 		for _, url := range []string{a.URL, a.Client.URL, m.Governance.URL, m.Governance.Client.URL} {
 			oldest := dialAndSend(t, url, "")
 			for range 40 {
@@ -62,9 +62,9 @@ func TestCallersWithoutAKeyCannotStopHonestWork(t *testing.T) {
 		}
 		echo(t, 10)
 		m.NextCall().Succeed()
-		assert.NoError(t, <-ended, "an authenticated stream is never closed to make room")
-		assert.Contains(t, a.Scrape(), `imdp_shed_total{limit="limits.max_connections"}`)
-		assert.Contains(t, m.Governance.Log(), "limits.max_connections")
+		assert.NoError(t, meshtest.Receive(t, "the stream to end", ended), "an authenticated stream was closed")
+		a.AwaitMetric(`imdp_shed_total{limit="limits.max_connections"}`)
+		m.Governance.AwaitLog("limits.max_connections")
 	})
 
 	t.Run("bad signatures and tokens", func(t *testing.T) {

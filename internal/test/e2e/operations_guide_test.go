@@ -99,7 +99,6 @@ func TestTheManualsBackupsRestore(t *testing.T) {
 		m.awaitSuccess(kept, m.ask("echo"))
 		_, err := m.a.Get(t.Context(), forgotten, 0)
 		meshtest.RequireError(t, err, protocol.CodeNotFound, "")
-		out, err := meshtest.RunCommand(t, "audit", "verify", "--config", m.Governance.Config)
-		assert.NoError(t, err, "%s", out)
+		meshtest.MustRunCommand(t, "audit", "verify", "--config", m.Governance.Config)
 	})
 }

@@ -6,20 +6,17 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"imdp/internal/test/kit/filetest"
 	"imdp/internal/test/kit/pagetest"
 	"imdp/internal/test/kit/project"
 )
 
 func TestABinaryInstalledFromACloneNeedsNoCheckout(t *testing.T) {
 	t.Parallel()
-	root, err := filepath.Abs(project.Path("."))
-	require.NoError(t, err)
+	root := project.Path("")
 	clone, bin := filepath.Join(t.TempDir(), "imdp"), t.TempDir()
 	run := func(dir string, argv ...string) {
 		cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
@@ -29,7 +26,7 @@ func TestABinaryInstalledFromACloneNeedsNoCheckout(t *testing.T) {
 	}
 	run(root, "git", "clone", "--quiet", "file://"+root, clone)
 	run(clone, "go", "install", "./cmd/imdp")
-	first, _, _ := strings.Cut(filetest.Read(t, filepath.Join(clone, "docs/guides/quickstart.md")), "## Add an agent")
+	first := firstPartOfQuickstart(t, clone)
 	require.NoError(t, os.RemoveAll(clone))
 
 	run(t.TempDir(), filepath.Join(bin, "imdp"), "demo")

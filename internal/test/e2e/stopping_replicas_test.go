@@ -7,15 +7,13 @@ import (
 
 	"imdp/internal/governance/decision"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/meshtest"
 )
 
 func TestGovernanceAbortsTheCallsOfReplicas(t *testing.T) {
 	t.Parallel()
-	server := dbtest.StartPostgres(t)
 	m := meshtest.Start(t, meshtest.Spec{
-		Apps: chainApps, Identities: true, FaultProxies: true, NewStore: func() string { return server.NewDatabase(t) },
+		Apps: chainApps, Identities: true, FaultProxies: true, NewStore: postgresStores(t),
 	})
 	second := map[string]*meshtest.Node{}
 	for _, id := range []string{protocol.GovernanceID, "a", "b", "c"} {
