@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [integration]
+  build-tags: [integration, record]
 linters:
   default: standard
   enable: [copyloopvar, depguard, errorlint, misspell, nilerr, rowserrcheck, unconvert, usestdlibvars]
