@@ -5,7 +5,6 @@ package chaos
 import (
 	"flag"
 	"math/rand/v2"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -48,10 +47,7 @@ func (w *world) run(halfway func()) *evidence {
 		keepApprovalsFrom(oldApp, jobs)
 	}
 	operate := w.planSuspensions(jobs, *kills)
-	for i, role := range roles {
-		plan := faultproxy.Seeded(*seed+uint64(i)<<32, *faultShare, 500*time.Millisecond, faultproxy.Mixed...)
-		w.proxies[role].SetPlan(plan)
-	}
+	w.startFaults(500 * time.Millisecond)
 	// The agents' proxies answer 502, 503 or 504 although the agent has begun its work. The release cannot handle that.
 	for i, worker := range w.newWorkers {
 		w.proxies[agentOf(worker)].SetPlan(
@@ -107,14 +103,13 @@ func (w *world) run(halfway func()) *evidence {
 	stopCheating()
 	loaded := time.Since(started)
 
+	w.stopFaults()
 	faults := map[faultproxy.Kind]int{}
 	for _, proxy := range w.proxies {
-		proxy.SetPlan(nil)
 		for kind, n := range proxy.Faults() {
 			faults[kind] += n
 		}
 	}
-	w.awaitReady()
 	e := w.gather(jobs)
 	t.Logf("seed %d, %s under load: killed %v; messages %v", *seed, loaded.Round(time.Second), killed, faults)
 	t.Log(e.summary())
@@ -128,9 +123,7 @@ func (w *world) run(halfway func()) *evidence {
 	for _, kind := range faultproxy.Mixed {
 		assert.NotZero(t, faults[kind], "there was no %s", kind)
 	}
-	for kind, cases := range check(e) {
-		t.Errorf("%s (%d):\n  %s", kind, len(cases), strings.Join(cases[:min(len(cases), 5)], "\n  "))
-	}
+	check(e).report(t)
 	return e
 }
 

@@ -69,10 +69,8 @@ func (e *conversationEvidence) countBreaks() map[agentapi.BreakReason]int {
 	counts := map[agentapi.BreakReason]int{}
 	for _, s := range e.streams {
 		reason := agentapi.BreakReason("none")
-		if i := slices.IndexFunc(
-			s.events,
-			func(event agentapi.OutputEvent) bool { return event.Break != nil },
-		); i >= 0 {
+		isBreak := func(event agentapi.OutputEvent) bool { return event.Break != nil }
+		if i := slices.IndexFunc(s.events, isBreak); i >= 0 {
 			reason = s.events[i].Break.Reason
 		}
 		counts[reason]++
@@ -95,13 +93,8 @@ func (e *conversationEvidence) check(conversations int) complaints {
 	// A mesh that announced a loss in every stream, or asked nothing, would pass all other checks. So would a run
 	// in which no crash cut a stream.
 	whole := e.countBreaks()["none"]
-	c.unless(
-		2*whole > len(e.streams) && whole < len(e.streams),
-		vacuous,
-		"%d of %d streams are whole",
-		whole,
-		len(e.streams),
-	)
+	c.unless(2*whole > len(e.streams) && whole < len(e.streams), vacuous,
+		"%d of %d streams are whole", whole, len(e.streams))
 	c.unless(2*len(e.questions) > conversations, vacuous, "%d questions were asked", len(e.questions))
 	return c
 }

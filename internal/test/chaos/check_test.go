@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
+	"testing"
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/protocol"
@@ -40,6 +42,14 @@ type complaints map[breach][]string
 func (c complaints) unless(holds bool, b breach, format string, args ...any) {
 	if !holds {
 		c[b] = append(c[b], fmt.Sprintf(format, args...))
+	}
+}
+
+// report fails the test with the first few cases of each breach.
+func (c complaints) report(t *testing.T) {
+	t.Helper()
+	for kind, cases := range c {
+		t.Errorf("%s (%d):\n  %s", kind, len(cases), strings.Join(cases[:min(len(cases), 5)], "\n  "))
 	}
 }
 

@@ -16,7 +16,6 @@ import (
 	"imdp/internal/client/localclient"
 	"imdp/internal/platform/async"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/meshtest"
 )
 
@@ -40,10 +39,7 @@ func TestNothingIsLostOfConversationsOnSQLite(t *testing.T) { newConversationWor
 
 func newConversationWorld(t *testing.T, replicas int, newStore func() string) *conversationWorld {
 	w := &conversationWorld{
-		world: &world{
-			t: t, ctx: t.Context(), group: async.NewGroup(),
-			replicas: map[string][]*meshtest.Node{}, proxies: map[string]*faultproxy.Proxy{},
-		},
+		world:   emptyWorld(t),
 		writing: make(chan struct{}),
 		talks: conversationEvidence{
 			taken: map[protocol.ID]map[piece]bool{}, received: map[protocol.ID][]receivedAnswer{},
@@ -53,17 +49,10 @@ func newConversationWorld(t *testing.T, replicas int, newStore func() string) *c
 	for _, id := range capabilities {
 		worker.Capabilities += meshtest.Capability(id, fmt.Sprint("idempotent: ", idempotent(id)))
 	}
-	w.mesh = meshtest.New(t, meshtest.Spec{
-		Identities: true,
-		NewStore:   newStore,
-		Env:        []string{"IMDP_LEASE=2s"},
-		Apps:       []meshtest.App{{ID: "a"}, worker},
-		Front: func(id, _ string) string {
-			w.proxies[id] = faultproxy.New(t, "")
-			return w.proxies[id].URL
-		},
+	w.writeMesh(meshtest.Spec{
+		NewStore: newStore,
+		Apps:     []meshtest.App{{ID: "a"}, worker},
 	})
-	t.Cleanup(w.group.Close)
 	w.startReplicas(replicas, []string{"a", "b"})
 	return w
 }
@@ -194,10 +183,7 @@ func (w *conversationWorld) awaitWriting() {
 // run is world.run for conversations.
 func (w *conversationWorld) run(halfway func()) {
 	t, random := w.t, rand.New(rand.NewPCG(*seed, 3))
-	for i, role := range []string{protocol.GovernanceID, "a", "b"} {
-		w.proxies[role].SetPlan(
-			faultproxy.Seeded(*seed+uint64(i)<<32, *faultShare, 200*time.Millisecond, faultproxy.Mixed...))
-	}
+	w.startFaults(200 * time.Millisecond)
 	jobs, crashes := max(*delegations/6, 2**callers), max(*kills/2, 1)
 	slots := make(chan struct{}, *callers)
 	var calling sync.WaitGroup
@@ -219,10 +205,7 @@ func (w *conversationWorld) run(halfway func()) {
 		}
 	}
 	calling.Wait()
-	for _, proxy := range w.proxies {
-		proxy.SetPlan(nil)
-	}
-	w.awaitReady()
+	w.stopFaults()
 	assert.Empty(t, w.waitUntilIdle())
 	w.group.Close()
 	assert.Empty(t, w.seen.refusals)
@@ -233,8 +216,6 @@ func (w *conversationWorld) run(halfway func()) {
 		}
 		t.Logf("seed %d: %d conversations, %d questions; streams by their breaks: %v",
 			*seed, jobs, len(e.questions), e.countBreaks())
-		for kind, cases := range e.check(jobs) {
-			t.Errorf("%s (%d):\n  %s", kind, len(cases), strings.Join(cases[:min(len(cases), 5)], "\n  "))
-		}
+		e.check(jobs).report(t)
 	})
 }

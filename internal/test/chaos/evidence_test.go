@@ -178,17 +178,8 @@ func (e *evidence) summary() string {
 	}
 	slices.Sort(lines)
 	granted, answeredAtOnce := e.countShortPath()
-	return fmt.Sprintf(
-		"%d delegations (%d under a grant, %d answered at once), %d calls to agents, %d bad grants, "+
-			"%d audit entries%s",
-		len(
-			e.delegations,
-		),
-		granted,
-		answeredAtOnce,
-		len(e.starts),
-		len(e.cheats),
-		len(e.audit),
-		strings.Join(lines, ""),
-	)
+	const format = "%d delegations (%d under a grant, %d answered at once), %d calls to agents, %d bad grants, " +
+		"%d audit entries%s"
+	return fmt.Sprintf(format, len(e.delegations), granted, answeredAtOnce, len(e.starts), len(e.cheats),
+		len(e.audit), strings.Join(lines, ""))
 }

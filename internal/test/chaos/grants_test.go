@@ -195,13 +195,8 @@ func (c complaints) checkGrants(e *evidence) {
 		starts := e.cheatStarts[each.id]
 		c.unless(starts <= each.honestStarts, each.kind, "%s was started %d times", each.id, starts)
 	}
-	c.unless(
-		len(played) == len(tricks),
-		vacuous,
-		"%d of %d kinds of bad grant were presented",
-		len(played),
-		len(tricks),
-	)
+	c.unless(len(played) == len(tricks), vacuous,
+		"%d of %d kinds of bad grant were presented", len(played), len(tricks))
 	granted, answeredAtOnce := e.countShortPath()
 	c.unless(granted > 0, vacuous, "no work started under a grant")
 	c.unless(answeredAtOnce > 0, vacuous, "no result came as the answer to a DELEGATE")

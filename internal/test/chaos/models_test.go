@@ -21,7 +21,6 @@ import (
 	"imdp/internal/governance/ledger"
 	"imdp/internal/platform/async"
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/modeltest"
 )
@@ -67,16 +66,13 @@ func modelJobs() int { return max(*delegations/6, 2**callers) }
 
 func newModelWorld(t *testing.T, replicas int, newStore func() string) *modelWorld {
 	w := &modelWorld{
-		world: &world{
-			t: t, ctx: t.Context(), replicas: map[string][]*meshtest.Node{}, proxies: map[string]*faultproxy.Proxy{},
-		},
+		world:  emptyWorld(t),
 		budget: int64(modelJobs()) * modelReservation * 4 / 5,
 	}
 	w.provider = modeltest.Start(t, w.reply)
-	w.mesh = meshtest.New(t, meshtest.Spec{
-		Identities: true,
-		NewStore:   newStore,
-		Env:        []string{"IMDP_LEASE=2s", "PROVIDER_KEY=" + modeltest.Key},
+	w.writeMesh(meshtest.Spec{
+		NewStore: newStore,
+		Env:      []string{"PROVIDER_KEY=" + modeltest.Key},
 		Policy: meshtest.AllowAll +
 			fmt.Sprintf("    budget: {tokens: %d, per: 720h, default_max_tokens: %d}\n", w.budget, modelReservation),
 		Apps: []meshtest.App{{ID: "a"}, {
@@ -85,10 +81,6 @@ func newModelWorld(t *testing.T, replicas int, newStore func() string) *modelWor
 			Agent:        meshtest.Agent(w.work),
 			Config:       w.provider.Gateways("{small: provider-model-a}", "env:PROVIDER_KEY"),
 		}},
-		Front: func(id, _ string) string {
-			w.proxies[id] = faultproxy.New(t, "")
-			return w.proxies[id].URL
-		},
 	})
 	w.startReplicas(replicas, []string{"a", "b"})
 	return w
@@ -169,10 +161,7 @@ func (w *modelWorld) call(n int, h habit) {
 // run is world.run for model calls. After the jobs, greedy agents run until the budget denies one.
 func (w *modelWorld) run(halfway func()) {
 	random := rand.New(rand.NewPCG(*seed, 2))
-	for i, role := range []string{protocol.GovernanceID, "a", "b"} {
-		w.proxies[role].SetPlan(
-			faultproxy.Seeded(*seed+uint64(i)<<32, *faultShare, 200*time.Millisecond, faultproxy.Mixed...))
-	}
+	w.startFaults(200 * time.Millisecond)
 	jobs, crashes := modelJobs(), max(*kills/2, 1)
 	slots := make(chan struct{}, *callers)
 	var calling sync.WaitGroup
@@ -198,10 +187,7 @@ func (w *modelWorld) run(halfway func()) {
 		}
 	}
 	calling.Wait()
-	for _, proxy := range w.proxies {
-		proxy.SetPlan(nil)
-	}
-	w.awaitReady()
+	w.stopFaults()
 	w.check()
 }
 

@@ -58,8 +58,7 @@ var mutations = []struct {
 func TestTheCheckerCatchesBrokenGuards(t *testing.T) {
 	dir, replace := t.TempDir(), map[string]string{}
 	for _, m := range mutations {
-		original, err := filepath.Abs(project.Path("internal/" + m.file))
-		require.NoError(t, err)
+		original := project.Path("internal/" + m.file)
 		source, err := os.ReadFile(original)
 		require.NoError(t, err)
 		matches := strings.Count(string(source), m.guard)

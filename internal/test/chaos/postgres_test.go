@@ -8,12 +8,26 @@ import (
 	"imdp/internal/test/kit/dbtest"
 )
 
-func TestNothingIsLostOnPostgresReplicas(t *testing.T) { runOnPostgres(t, "") }
+func TestNothingIsLostOnPostgresReplicas(t *testing.T) {
+	newStore, crashDatabase := startPostgres(t)
+	newWorld(t, 2, newStore, "").run(crashDatabase)
+}
 
-func runOnPostgres(t *testing.T, released string) {
+func TestNothingIsLostOfConversationsOnPostgresReplicas(t *testing.T) {
+	newStore, crashDatabase := startPostgres(t)
+	newConversationWorld(t, 2, newStore).run(crashDatabase)
+}
+
+func TestNothingIsLostOfModelCallsOnPostgresReplicas(t *testing.T) {
+	newStore, crashDatabase := startPostgres(t)
+	newModelWorld(t, 2, newStore).run(crashDatabase)
+}
+
+// startPostgres returns a function that makes a store, and one that crashes the server and starts it again.
+func startPostgres(t *testing.T) (newStore func() string, crashDatabase func()) {
 	server := dbtest.StartPostgres(t)
-	newWorld(t, 2, func() string { return server.NewDatabase(t) }, released).run(func() {
+	return func() string { return server.NewDatabase(t) }, func() {
 		server.Crash(t)
 		server.Start(t)
-	})
+	}
 }

@@ -90,16 +90,14 @@ type takenAnswer struct {
 	late bool
 }
 
-func newWorld(t *testing.T, replicas int, newStore func() string, released string) *world {
-	w := &world{
-		t:          t,
-		ctx:        t.Context(),
-		replicas:   map[string][]*meshtest.Node{},
-		proxies:    map[string]*faultproxy.Proxy{},
-		group:      async.NewGroup(),
-		released:   released,
-		cheater:    testpeer.New(t, cheater),
-		newWorkers: []string{"b", "c"},
+// emptyWorld returns a world that has no mesh yet.
+func emptyWorld(t *testing.T) *world {
+	return &world{
+		t:        t,
+		ctx:      t.Context(),
+		replicas: map[string][]*meshtest.Node{},
+		proxies:  map[string]*faultproxy.Proxy{},
+		group:    async.NewGroup(),
 		seen: witnessed{
 			acknowledged: map[protocol.ID]job{}, ends: map[protocol.ID][]string{},
 			answers: map[protocol.ID][]*agentapi.Answer{}, taken: map[protocol.ID][]takenAnswer{},
@@ -107,24 +105,35 @@ func newWorld(t *testing.T, replicas int, newStore func() string, released strin
 			cheatStarts: map[protocol.ID]int{}, granted: map[protocol.ID]bool{}, answeredAtOnce: map[protocol.ID]bool{},
 		},
 	}
-	w.mesh = meshtest.New(t, meshtest.Spec{
-		Identities: true,
-		Approver:   true,
-		NewStore:   newStore,
-		Env:        []string{"IMDP_LEASE=2s"},
+}
+
+// writeMesh makes the mesh, with identities, a short lease, and a proxy in front of each role. It starts no process.
+func (w *world) writeMesh(spec meshtest.Spec) {
+	spec.Identities = true
+	spec.Env = append(spec.Env, "IMDP_LEASE=2s")
+	spec.Front = func(id, _ string) string {
+		w.proxies[id] = faultproxy.New(w.t, "")
+		return w.proxies[id].URL
+	}
+	w.mesh = meshtest.New(w.t, spec)
+	w.t.Cleanup(w.group.Close)
+}
+
+func newWorld(t *testing.T, replicas int, newStore func() string, released string) *world {
+	w := emptyWorld(t)
+	w.released = released
+	w.cheater = testpeer.New(t, cheater)
+	w.newWorkers = []string{"b", "c"}
+	w.writeMesh(meshtest.Spec{
+		Approver: true,
+		NewStore: newStore,
 		Policy: meshtest.AllowAll + w.approvalRule() +
-			fmt.Sprintf("    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n",
-				budget, reservation),
-		Apps: []meshtest.App{
-			{ID: "a"}, w.worker("b"), w.worker("c"), w.cheater.App(),
-		},
-		Front: func(id, _ string) string {
-			w.proxies[id] = faultproxy.New(t, "")
-			w.proxies[id].Observe = w.noteShortPath
-			return w.proxies[id].URL
-		},
+			fmt.Sprintf("    budget: {tokens: %d, per: 24h, default_max_tokens: %d}\n", budget, reservation),
+		Apps: []meshtest.App{{ID: "a"}, w.worker("b"), w.worker("c"), w.cheater.App()},
 	})
-	t.Cleanup(w.group.Close)
+	for _, role := range roles {
+		w.proxies[role].Observe = w.noteShortPath
+	}
 	if released != "" {
 		w.newWorkers = []string{otherWorker(oldApp)}
 		// The release has no identities, so it shares secrets with the others.
@@ -187,6 +196,23 @@ func (w *world) nodes() (all []*meshtest.Node) {
 		all = append(all, w.replicas[role]...)
 	}
 	return all
+}
+
+// startFaults makes the proxies of the roles harm a share of the messages, with delays of up to maxDelay.
+func (w *world) startFaults(maxDelay time.Duration) {
+	for i, role := range roles {
+		if proxy := w.proxies[role]; proxy != nil {
+			proxy.SetPlan(faultproxy.Seeded(*seed+uint64(i)<<32, *faultShare, maxDelay, faultproxy.Mixed...))
+		}
+	}
+}
+
+// stopFaults lets every message pass, and waits until every process is ready.
+func (w *world) stopFaults() {
+	for _, proxy := range w.proxies {
+		proxy.SetPlan(nil)
+	}
+	w.awaitReady()
 }
 
 func (w *world) awaitReady() {
