@@ -12,8 +12,12 @@ import (
 	"github.com/tmaxmax/go-sse"
 )
 
-// eventOverhead is the room that an event has for its field names, type and id, beside its data.
-const eventOverhead = 4 << 10
+const (
+	// eventOverhead is the room that an event has for its field names, type and id, beside its data.
+	eventOverhead = 4 << 10
+	// eventCopies is how many copies of an event the parser has: its buffer, the event's text and the event's data.
+	eventCopies = 3
+)
 
 // Event is one server-sent event. Its Type is empty if the server gave it no name.
 type Event = sse.Event
@@ -21,8 +25,8 @@ type Event = sse.Event
 // Events reads server-sent events whose data is at most limit bytes each. A larger one yields ErrAnswerTooLarge.
 // The sequence ends after an error, or without one at the end of the stream. The caller closes body.
 //
-// The hold, which may be nil, takes room for each event as it arrives, and gives it back when the next is read.
-// So it keeps room for the event at which the caller leaves the loop.
+// The hold, which may be nil, takes room for the parser's copies of each event as it arrives, and gives it back when
+// the next is read. It keeps room for one copy of the event at which the caller leaves the loop.
 func Events(ctx context.Context, body io.ReadCloser, limit int64, hold *Hold) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		source := &eventSource{
@@ -30,6 +34,7 @@ func Events(ctx context.Context, body io.ReadCloser, limit int64, hold *Hold) it
 			// Some servers end the stream without the blank line that completes the last event.
 			stream: io.MultiReader(body, strings.NewReader("\n\n")),
 		}
+		defer func() { hold.Return(source.taken - source.taken/eventCopies) }()
 		for event, err := range sse.Read(source, &sse.ReadConfig{MaxEventSize: int(limit) + eventOverhead}) {
 			if errors.Is(err, bufio.ErrTooLong) || int64(len(event.Data)) > limit {
 				yield(Event{}, ErrAnswerTooLarge)
@@ -82,10 +87,11 @@ func (s *eventSource) readSome(buffer []byte) (n int, err error) {
 		// A stream may be silent between events for any time, so that does not count as being slow.
 		n, err = s.stream.Read(buffer)
 	}
-	if err := s.hold.take(s.ctx, int64(n), max(s.limit-s.taken, int64(n))); err != nil {
+	room := eventCopies * int64(n)
+	if err := s.hold.take(s.ctx, room, max(eventCopies*s.limit-s.taken, room)); err != nil {
 		return 0, err
 	}
-	s.taken += int64(n)
+	s.taken += room
 	return n, err
 }
 

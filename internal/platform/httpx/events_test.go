@@ -80,9 +80,19 @@ func TestOnlyTheCurrentEventHoldsRoom(t *testing.T) {
 		}()
 		for _, err := range Events(t.Context(), reader, mib, budget.Hold()) {
 			require.NoError(t, err)
-			assert.InDelta(t, mib, budget.inUse(), smallBody)
+			assert.InDelta(t, eventCopies*mib, budget.inUse(), smallBody)
 		}
 	})
+}
+
+func TestTheEventAtWhichTheCallerLeavesKeepsRoomForOneCopy(t *testing.T) {
+	budget := newTestBudget(mib)
+	stream := io.NopCloser(strings.NewReader("data: " + strings.Repeat("x", mib) + "\n\n"))
+	for _, err := range Events(t.Context(), stream, mib, budget.Hold()) {
+		require.NoError(t, err)
+		break
+	}
+	assert.InDelta(t, mib, budget.inUse(), smallBody)
 }
 
 func FuzzEventsDoNotDependOnHowBytesArrive(f *testing.F) {

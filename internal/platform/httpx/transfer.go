@@ -113,8 +113,8 @@ func (h *Hold) Write(w http.ResponseWriter, data []byte) error {
 	return nil
 }
 
-// Flush sends what Write has left in the server's buffer, and fails for the same reasons. The connection may then be
-// idle for the given time, because on HTTP/2 a write deadline ends even an idle stream.
+// Flush sends what Write has left in the server's buffer, and fails for the same reasons. The write deadline then
+// lasts for idle too, so that the server can still end the response cleanly after a silence of that length.
 func (h *Hold) Flush(w http.ResponseWriter, idle time.Duration) error {
 	control := http.NewResponseController(w)
 	_ = control.SetWriteDeadline(time.Now().Add(idle + TransferTime(0)))
