@@ -11,6 +11,7 @@ import (
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/client/localclient"
+	"imdp/internal/governance/audit"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/meshtest"
 )
@@ -89,7 +90,16 @@ func TestWhatAnAgentAnswers(t *testing.T) {
 		assert.NotContains(t, string(protocol.Marshal(seen)), secret)
 		assert.NotContains(t, a.Log()+m.Node("b").Log()+c.Log()+m.Governance.Log(), secret)
 	})
-	t.Run("its usage is charged", func(t *testing.T) {
+	m.Run(t, "its usage is charged", func(t *testing.T, m *meshtest.Mesh) {
+		charged := func(d *agentapi.Delegation) int64 {
+			record := m.AwaitRecord(d.DelegationID)
+			if record.Settlement != audit.Released {
+				return record.Tokens
+			}
+			// The RECORD has overtaken the VERIFY of work under a grant, so that VERIFY charges the reservation.
+			m.AwaitVerify(d.DelegationID)
+			return m.AuditEntries(d.DelegationID, audit.EventVerify)[0].Tokens
+		}
 		for tokens, charge := range map[string]int64{
 			`{"prompt_tokens": 900, "completion_tokens": 100}`: 1000,
 			`{"total_tokens": 12.0}`:                           12,
@@ -98,9 +108,9 @@ func TestWhatAnAgentAnswers(t *testing.T) {
 		} {
 			d := run(200, `{"data": 1, "tokens": `+tokens+`}`)
 			assert.Equal(t, protocol.StatusSuccess, d.Status, tokens)
-			assert.Equal(t, charge, m.AwaitRecord(d.DelegationID).Tokens, tokens)
+			assert.Equal(t, charge, charged(d), tokens)
 		}
-		assert.EqualValues(t, 5000, m.AwaitRecord(run(200, `{"status": "REJECTED"}`).DelegationID).Tokens)
+		assert.EqualValues(t, 5000, charged(run(200, `{"status": "REJECTED"}`)))
 	})
 	t.Run("null is a result", func(t *testing.T) {
 		d := run(200, `{"data": null}`)

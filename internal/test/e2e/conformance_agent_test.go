@@ -59,7 +59,8 @@ func TestTheAnswersOfAnHTTPAgent(t *testing.T) {
 					assert.Equal(t, given.Get("data"), d.Get("result.data"))
 					assert.Equal(t, given.Get("error"), d.Get("error"))
 					if given.Get("data") != nil {
-						assert.Subset(t, d.Get("result"), testpeer.Object{"context_type": "output", "schema_version": "1.0"})
+						assert.Equal(t, "output", d.Text("result.context_type"))
+						assert.Equal(t, "1.0", d.Text("result.schema_version"))
 					}
 					assert.Equal(t, given.Int("tokens.total_tokens"), d.Int("tokens.total_tokens"))
 					assert.Equal(t, http.StatusGone,

@@ -105,7 +105,8 @@ func TestAUserIsVerifiedThroughEveryFaceAndTheTokenGoesNowhereElse(t *testing.T)
 	// users.required is on, so work that succeeds had its token.
 	m.Run(t, "imdp delegate", func(t *testing.T, m *meshtest.Mesh) {
 		m.Write("context.json", `{"input": {}}`)
-		args := []string{"delegate", "echo", "-c", a.Config, "--context", filepath.Join(m.Dir, "context.json"), "--json"}
+		contextFile := filepath.Join(m.Dir, "context.json")
+		args := []string{"delegate", "echo", "-c", a.Config, "--context", contextFile, "--json"}
 		assert.Contains(t, output(t, imdp(append(args, "--user-token-file", tokenFile, "--dry-run")...)),
 			`"user_id":"buyer","user_verified":true`)
 
