@@ -1,6 +1,7 @@
 package async
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"slices"
@@ -8,9 +9,13 @@ import (
 	"time"
 )
 
-// maxBatchWait is the longest that a batch waits for the one before it. So a slow link has several batches in flight,
-// and a call that hangs delays no others.
-const maxBatchWait = 2 * time.Millisecond
+const (
+	// maxBatchWait is the longest that a batch waits for the one before it. So a slow link has several batches in
+	// flight, and a call that hangs delays no others.
+	maxBatchWait = 2 * time.Millisecond
+	// idleAfter is how long items must have come one at a time for a coalescer to count as idle.
+	idleAfter = 20 * time.Millisecond
+)
 
 // Coalescer collects the items that arrive during one round trip, and sends them together in the next. When it
 // is idle it sends an item at once, so it adds latency only under load. Its zero value is ready to use.
@@ -18,6 +23,8 @@ type Coalescer[T any] struct {
 	mu sync.Mutex
 	// open is the batch that still takes items, and last is the newest batch that has not finished.
 	open, last *batch[T]
+	// lastOverlap is when an item last arrived while another was waiting or being sent.
+	lastOverlap time.Time
 }
 
 type batch[T any] struct {
@@ -42,6 +49,13 @@ type member[T any] struct {
 // If ctx ends while the batch is waiting, the item is left out of it. The context of send is cancelled once all
 // callers have given up, so one caller cannot fail the others.
 func (c *Coalescer[T]) Do(ctx context.Context, item T, weight, capacity int, send func(context.Context, []T)) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if b := c.beginAlone(); b != nil {
+		c.sendAndFinish(ctx, b, []T{item}, send)
+		return cmp.Or(ctx.Err(), b.err)
+	}
 	m := &member[T]{ctx: ctx, item: item}
 	b := c.join(m, weight, capacity, send)
 	select {
@@ -53,6 +67,21 @@ func (c *Coalescer[T]) Do(ctx context.Context, item T, weight, capacity int, sen
 		return err
 	}
 	return b.err
+}
+
+// beginAlone returns a batch that no other item can join, or nil unless the coalescer is idle. The caller sends it from
+// its own goroutine. Another one might be run only after unrelated work, such as the commit that a REQUEST accompanies.
+func (c *Coalescer[T]) beginAlone() *batch[T] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.last != nil {
+		c.lastOverlap = time.Now()
+	}
+	if time.Since(c.lastOverlap) < idleAfter {
+		return nil
+	}
+	c.last = &batch[T]{done: make(chan struct{})}
+	return c.last
 }
 
 func (c *Coalescer[T]) join(m *member[T], weight, capacity int, send func(context.Context, []T)) *batch[T] {
@@ -95,13 +124,16 @@ func (c *Coalescer[T]) run(b, previous *batch[T], send func(context.Context, []T
 
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	if items := c.seal(b, cancel); len(items) > 0 {
+	c.sendAndFinish(ctx, b, c.seal(b, cancel), send)
+}
+
+func (c *Coalescer[T]) sendAndFinish(ctx context.Context, b *batch[T], items []T, send func(context.Context, []T)) {
+	if len(items) > 0 {
 		b.err = Protect(func() error {
 			send(ctx, items)
 			return nil
 		})
 	}
-
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.last == b {

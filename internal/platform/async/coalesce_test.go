@@ -65,6 +65,23 @@ func TestCallsDuringARoundTripShareTheNext(t *testing.T) {
 	})
 }
 
+func TestOnlyAnIdleCoalescerSendsFromTheCallersGoroutine(t *testing.T) {
+	withRecorder(t, func(t *testing.T, r *recorder) {
+		sendsDirectly := func() (direct bool) {
+			send := func(ctx context.Context, _ []int) { direct = ctx == t.Context() }
+			assert.NoError(t, r.Do(t.Context(), 0, 1, 3, send))
+			return direct
+		}
+		assert.True(t, sendsDirectly())
+		r.call(t.Context(), 0, time.Millisecond)
+		r.call(t.Context(), 1, 0)
+		r.callers.Wait()
+		assert.False(t, sendsDirectly(), "more items are likely, and could share its batch")
+		time.Sleep(idleAfter)
+		assert.True(t, sendsDirectly())
+	})
+}
+
 func TestACallThatHangsDelaysNoOther(t *testing.T) {
 	withRecorder(t, func(t *testing.T, r *recorder) {
 		r.call(t.Context(), 0, time.Hour)
