@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"imdp/internal/platform/async"
-	"imdp/internal/platform/signedhttp"
 	"imdp/internal/platform/sqldb"
 )
 
@@ -131,11 +130,6 @@ func (p *Pump) Pause(name string, d time.Duration) {
 	if until := time.Now().Add(d); until.After(l.pausedUntil) {
 		l.pausedUntil = until
 	}
-}
-
-// RetryDelay returns the pause after the given number of failed tries, the last of which ended in err.
-func RetryDelay(failures int, err error) time.Duration {
-	return max(async.Backoff(failures), signedhttp.RetryAfter(err))
 }
 
 // lane returns the lane of the given name, and creates it if needed. The caller holds mu.

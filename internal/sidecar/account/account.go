@@ -41,7 +41,7 @@ type Service struct {
 	opts     Options
 	store    *store.Store
 	group    *async.Group
-	reporter reporter
+	reporter *reporter
 	toWatch  async.Signal
 	// recovered says that the calls of earlier processes have been charged. Only watch uses it.
 	recovered bool
@@ -68,7 +68,7 @@ func New(opts Options) *Service {
 		opts:     opts,
 		store:    opts.Store,
 		group:    async.NewGroup(),
-		reporter: reporter{Options: opts, wake: async.NewSignal(), limit: batchSize},
+		reporter: newReporter(opts),
 		toWatch:  async.NewSignal(),
 		tasks:    map[store.TaskRef]*activeTask{},
 	}
@@ -84,7 +84,7 @@ func (s *Service) Start() {
 func (s *Service) Flush(ctx context.Context) {
 	async.Await(ctx, func() bool {
 		due, _, _ := s.store.DueReports(ctx, 1)
-		return len(due) == 0 || s.reporter.failures.Load() > 0
+		return len(due) == 0 || s.reporter.retries.Failing()
 	})
 }
 

@@ -3,7 +3,6 @@ package account
 import (
 	"context"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"imdp/internal/platform/async"
@@ -17,11 +16,19 @@ import (
 // it does no harm if two replicas send the same one.
 type reporter struct {
 	Options
-	wake async.Signal
-	// failures counts the failed tries since the last success.
-	failures atomic.Int64
+	wake    async.Signal
+	retries outbox.Retries
 	// limit is the most reports in a message. It shrinks if governance finds a message too large.
 	limit int
+}
+
+func newReporter(opts Options) *reporter {
+	return &reporter{
+		Options: opts,
+		wake:    async.NewSignal(),
+		retries: outbox.Retries{Kind: protocol.TypeMeter, Metrics: opts.Metrics, Log: opts.Log},
+		limit:   batchSize,
+	}
 }
 
 // send sends one message if a report is due, and returns the time until it should run again.
@@ -32,10 +39,9 @@ func (r *reporter) send(ctx context.Context) time.Duration {
 		return pollInterval
 	case len(due) > 0:
 		if err := r.deliver(ctx, due); err != nil {
-			// The pause is here, because a loop's own pause ends whenever a call is settled.
-			async.Sleep(ctx, r.noteFailure(ctx, err))
+			r.pauseAfter(ctx, err)
 		} else {
-			r.failures.Store(0)
+			r.retries.Succeeded()
 		}
 		return 0
 	case !next.IsZero():
@@ -68,20 +74,15 @@ func (r *reporter) deliver(ctx context.Context, accounts []*store.Account) error
 	return r.Store.Reported(accounts)
 }
 
-// noteFailure returns the pause before the next try. Even a refusal of the whole message is tried again, because a
-// governance server that does not know METER may be upgraded.
-func (r *reporter) noteFailure(ctx context.Context, err error) time.Duration {
+// pauseAfter waits until the next try is due. Even a refusal of the whole message is tried again, because a governance
+// server that does not know METER may be upgraded.
+func (r *reporter) pauseAfter(ctx context.Context, err error) {
 	if signedhttp.TooLarge(err) != nil {
 		r.limit = max(r.limit/2, 1)
 	}
-	failures := r.failures.Add(1)
-	r.Metrics.Retried(protocol.TypeMeter)
-	if failures == 1 && ctx.Err() == nil {
-		message := "cannot report model calls to governance; will try again"
-		if signedhttp.StatusOf(err) == http.StatusNotFound {
-			message = "governance does not know reports of model calls, and charges only what results say; upgrade it"
-		}
-		r.Log.Warn().Err(err).Msg(message)
+	warning := "cannot report model calls to governance; will try again"
+	if signedhttp.StatusOf(err) == http.StatusNotFound {
+		warning = "governance does not know reports of model calls, and charges only what results say; upgrade it"
 	}
-	return outbox.RetryDelay(int(failures), err)
+	r.retries.Pause(ctx, err, warning)
 }

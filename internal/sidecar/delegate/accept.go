@@ -226,7 +226,7 @@ func (s *Service) admitStarted(t *store.Task, r *run, takesResult bool) (admitte
 	t.Owner = r.epoch
 	admitted.stored, err = s.store.Admit(t)
 	if admitted.stored && t.OwesVerify {
-		s.verifies.wake.Raise()
+		s.toVerify.Raise()
 	}
 	if admitted.stored && takesResult {
 		admitted.reply = s.expectQuickResult(r)

@@ -98,9 +98,11 @@ type Service struct {
 	relay    *output.Relay
 	// beginning holds the attempts whose output is being begun.
 	beginning singleflight.Group
-	verifies  owedVerifies
+	// verifies paces the VERIFYs of the tasks that have started under grants.
+	verifies outbox.Retries
 
 	toDispatch async.Signal
+	toVerify   async.Signal
 	draining   atomic.Bool
 	// reconciled is false when the runs in memory may differ from the tasks that the store assigns to this replica.
 	reconciled atomic.Bool
@@ -133,14 +135,15 @@ func New(opts Options) *Service {
 		group:            async.NewGroup(),
 		answers:          httpx.NewBudget(opts.Limits.BytesInFlight, answerPatience, opts.Metrics.Shed),
 		sampledLog:       opts.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: logInterval}),
+		verifies:         outbox.Retries{Kind: protocol.TypeVerify, Metrics: opts.Metrics, Log: opts.Log},
 		toDispatch:       async.NewSignal(),
+		toVerify:         async.NewSignal(),
 		toRecheck:        async.NewSignal(),
 		toCloseQuestions: async.NewSignal(),
 		lanes:            map[string]*lane{},
 		runs:             map[store.TaskRef]*run{},
 		progress:         progressQueue{next: map[store.TaskRef]*protocol.Report{}},
 	}
-	s.verifies.wake = async.NewSignal()
 	s.calls, s.abortCalls = context.WithCancelCause(s.group.Context())
 	s.refusals = async.NewThrottle(refusalsPerSecond, refusalsPerSecond, logInterval, s.logThrottled)
 	s.pump = outbox.New(s.store.Results, s.resend, opts.Limits.BytesInFlight/2, opts.Log)
@@ -158,7 +161,7 @@ func (s *Service) Start() {
 	s.group.Loop(s.toDispatch, s.dispatch)
 	s.group.Go(s.runRechecks)
 	s.group.Loop(s.toCloseQuestions, s.closeQuestions)
-	s.group.Loop(s.verifies.wake, s.sendOwedVerifies)
+	s.group.Loop(s.toVerify, s.sendOwedVerifies)
 }
 
 // Manifest is the answer to CAPABILITY_QUERY (RFC 6.1).

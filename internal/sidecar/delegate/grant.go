@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"imdp/internal/platform/async"
-	"imdp/internal/platform/outbox"
 	"imdp/internal/platform/sqldb"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/store"
@@ -17,17 +15,10 @@ import (
 // verifyPause follows each round of owed VERIFYs that was not full, so that under load the next one carries more.
 const verifyPause = 25 * time.Millisecond
 
-// owedVerifies is the state of the loop that sends the VERIFYs of the tasks that have started under grants.
-type owedVerifies struct {
-	wake async.Signal
-	// failures counts the rounds that have failed since the last success.
-	failures atomic.Int64
-}
-
 // openGrant returns the terms of a grant if it is good for the work that arrived. Otherwise it returns nil, and the
 // task needs a VERIFY before it starts. So a bad grant is never an error, and starts nothing.
 func (s *Service) openGrant(sealed string, work *protocol.Request) *protocol.Governance {
-	if sealed == "" || s.opts.GovernanceTime == nil || s.verifies.failures.Load() > 0 {
+	if sealed == "" || s.opts.GovernanceTime == nil || s.verifies.Failing() {
 		return nil
 	}
 	now, known := s.opts.GovernanceTime()
@@ -49,22 +40,16 @@ const clockSlack = 50 * time.Millisecond
 
 // sendOwedVerifies sends one round, and returns how long to wait if no task starts meanwhile.
 func (s *Service) sendOwedVerifies(ctx context.Context) time.Duration {
-	v := &s.verifies
 	owed, err := s.store.OwedVerifies(ctx, sqldb.MaxInList)
 	if len(owed) > 0 {
 		err = s.verifyStarted(ctx, owed)
 	}
 	if err != nil {
-		failures := v.failures.Add(1)
-		if failures == 1 && ctx.Err() == nil {
-			s.opts.Log.Warn().Err(err).
-				Msg("cannot send the VERIFYs of work that has started; they are kept, and new work is verified first")
-		}
-		s.opts.Metrics.Retried(protocol.TypeVerify)
-		async.Sleep(ctx, outbox.RetryDelay(int(failures), err))
+		s.verifies.Pause(ctx, err,
+			"cannot send the VERIFYs of work that has started; they are kept, and new work is verified first")
 		return 0
 	}
-	v.failures.Store(0)
+	s.verifies.Succeeded()
 	if len(owed) == sqldb.MaxInList {
 		return 0
 	}
@@ -77,7 +62,7 @@ func (s *Service) sendOwedVerifies(ctx context.Context) time.Duration {
 // verifiesSent reports whether no VERIFY is owed that could be sent now.
 func (s *Service) verifiesSent(ctx context.Context) bool {
 	owed, _ := s.store.OwedVerifies(ctx, 1)
-	return len(owed) == 0 || s.verifies.failures.Load() > 0
+	return len(owed) == 0 || s.verifies.Failing()
 }
 
 // verifyStarted sends the VERIFYs together, and stores which of them were answered. A denial cancels its task.

@@ -38,10 +38,10 @@ type recorder struct {
 	opts *Options
 	wake async.Signal
 	// busy is true from a wake-up until there is nothing left that can be sent now.
-	busy atomic.Bool
+	busy    atomic.Bool
+	retries outbox.Retries
 
 	// Only step uses these fields.
-	failures  int
 	batchSize int
 	suspects  map[protocol.ID]*suspect
 	// postponed means that governance has asked, in this step, for a record to be sent again later.
@@ -63,6 +63,7 @@ func newRecorder(kind store.RecordKind, opts *Options) *recorder {
 		kind:      kind,
 		opts:      opts,
 		wake:      async.NewSignal(),
+		retries:   outbox.Retries{Kind: protocol.TypeRecord, Metrics: opts.Metrics, Log: opts.Log},
 		batchSize: maxRecordBatch,
 		suspects:  map[protocol.ID]*suspect{},
 	}
@@ -76,7 +77,7 @@ func (r *recorder) wakeUp() {
 // step sends what it can, and returns how long to wait if nothing wakes the recorder. The pauses that a wake-up must
 // not shorten happen inside it.
 func (r *recorder) step(ctx context.Context) time.Duration {
-	r.busy.Store(r.failures == 0)
+	r.busy.Store(!r.retries.Failing())
 	var more bool
 	r.postponed, r.storedAny = false, false
 	err := async.Protect(func() (err error) {
@@ -84,16 +85,11 @@ func (r *recorder) step(ctx context.Context) time.Duration {
 		return err
 	})
 	if err != nil {
-		r.failures++
-		if r.failures == 1 && ctx.Err() == nil {
-			r.opts.Log.Warn().Err(err).Msg("cannot send RECORDs; they are kept and will be tried again")
-		}
-		r.opts.Metrics.Retried(protocol.TypeRecord)
 		r.busy.Store(false)
-		async.Sleep(ctx, outbox.RetryDelay(r.failures, err))
+		r.retries.Pause(ctx, err, "cannot send RECORDs; they are kept and will be tried again")
 		return 0
 	}
-	r.failures = 0
+	r.retries.Succeeded()
 	r.busy.Store(more || r.postponed || len(r.wake) > 0)
 	if !more {
 		async.Sleep(ctx, recordPause)
