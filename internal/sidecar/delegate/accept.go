@@ -24,6 +24,9 @@ type Arrival struct {
 	Traceparent string
 	// Grant is the sealed grant that came with it, if any.
 	Grant string
+
+	// arrived is set by accept.
+	arrived *arrivedContext
 }
 
 // Accept answers a DELEGATE (RFC 6.2), and returns once the answer is stored. A refusal is final for its id.
@@ -39,13 +42,13 @@ func (s *Service) Accept(ctx context.Context, m Arrival) (result []byte, refusal
 }
 
 func (s *Service) accept(ctx context.Context, m Arrival) (waiting *reply, refusal *protocol.Error, err error) {
-	contextSHA256 := m.Context.Payload.SHA256()
+	m.arrived = readContext(m.Context.Payload)
 	t := &store.Task{
 		Ref:          store.NewTaskRef(m.Sender.AppID, m.DelegationID),
 		Originator:   protocol.Label(m.Originator),
 		CapabilityID: protocol.Label(m.CapabilityID),
 		CreatedAt:    s.store.Now(),
-		Terms:        store.TaskTerms{Fingerprint: fingerprint(m.Delegate, contextSHA256)},
+		Terms:        store.TaskTerms{Fingerprint: fingerprint(m.Delegate, m.arrived.sha256)},
 	}
 	known, refusal, err := s.earlierAnswer(ctx, t)
 	if known || err != nil {
@@ -55,7 +58,7 @@ func (s *Service) accept(ctx context.Context, m Arrival) (waiting *reply, refusa
 		return nil, nil, protocol.Errorf(protocol.CodeUnavailable, "this sidecar is shutting down").RetryAfter(1)
 	}
 	t.Terms.Span = store.Span(s.opts.Tracer.Open(m.Traceparent))
-	admitted, refusal, err := s.checkAndAdmit(ctx, m, t, contextSHA256)
+	admitted, refusal, err := s.checkAndAdmit(ctx, m, t)
 	if refusal != nil {
 		admitted.stored, err = s.refuse(t, refusal)
 	}
@@ -134,7 +137,7 @@ type admission struct {
 
 // checkAndAdmit applies the checks in their fixed order, and stores the task if it passes them all.
 func (s *Service) checkAndAdmit(
-	ctx context.Context, m Arrival, t *store.Task, contextSHA256 string,
+	ctx context.Context, m Arrival, t *store.Task,
 ) (admitted admission, refusal *protocol.Error, err error) {
 	earlier, refusal, err := s.continueTurn(ctx, m, t)
 	if refusal != nil || err != nil {
@@ -155,7 +158,7 @@ func (s *Service) checkAndAdmit(
 		seconds = min(seconds, *m.MaxExecutionSeconds)
 	}
 	t.Deadline = t.CreatedAt.Add(time.Duration(seconds) * time.Second)
-	request, refusal := s.describe(t, capability, arrivedContext{m.Context.Payload, types, contextSHA256})
+	request, refusal := s.describe(t, capability, m.arrived, types)
 	if refusal != nil {
 		return admitted, refusal, nil
 	}

@@ -29,18 +29,18 @@ func (s *Service) check(m Arrival, earlier *earlierTurn) (*manifest.Capability, 
 		return nil, nil, protocol.Errorf(protocol.CodeCapabilityNotFound,
 			"%s does not offer %s", s.opts.AppID, m.CapabilityID)
 	}
-	types, refusal := s.checkContext(m.Context, capability, earlier.inputs(capability))
+	types, refusal := s.checkContext(m, capability, earlier.inputs(capability))
 	return capability, types, refusal
 }
 
 // checkContext does not trust the sender to have pruned the context (RFC 8.4).
 func (s *Service) checkContext(
-	sent protocol.Context, capability *manifest.Capability, inputs []scope.Input,
+	m Arrival, capability *manifest.Capability, inputs []scope.Input,
 ) ([]string, *protocol.Error) {
-	given, err := scope.Split(sent.Payload)
-	if err != nil {
-		return nil, err
+	if m.arrived.malformed != nil {
+		return nil, m.arrived.malformed
 	}
+	given := m.arrived.members
 	if err := given.CheckNesting(s.opts.Limits.MaxNesting); err != nil {
 		err.Code = protocol.CodeContextInvalid
 		return nil, err
@@ -50,7 +50,7 @@ func (s *Service) checkContext(
 		return nil, err
 	}
 	for _, contextType := range types {
-		if err := checkSource(sent.Sources, contextType, capability.SchemaVersion(contextType)); err != nil {
+		if err := checkSource(m.Context.Sources, contextType, capability.SchemaVersion(contextType)); err != nil {
 			err.Code = protocol.CodeContextInvalid
 			return nil, err
 		}

@@ -54,8 +54,7 @@ func (s *Service) continueTurn(
 		return nil, protocol.ErrTooManyTurns(), nil
 	}
 	turn = &earlierTurn{terms: earlier.Terms.Governance}
-	// A payload that cannot be split is refused later.
-	if given, _ := scope.Split(m.Context.Payload); given.Has(protocol.AnswerType) {
+	if m.arrived.members.Has(protocol.AnswerType) {
 		if turn.answer, refusal = s.answerInput(earlier); refusal != nil {
 			return nil, refusal, nil
 		}

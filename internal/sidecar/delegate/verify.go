@@ -7,30 +7,22 @@ import (
 	"time"
 
 	"imdp/internal/capability/manifest"
-	"imdp/internal/capability/scope"
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/async"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/store"
 )
 
-// arrivedContext is a context that has passed its checks.
-type arrivedContext struct {
-	payload protocol.Raw
-	types   []string
-	sha256  string
-}
-
 // describe returns the VERIFY of a task. The costs come from this app's own manifest and the facts from what arrived,
 // so the sender cannot understate them.
 func (s *Service) describe(
-	t *store.Task, capability *manifest.Capability, sent arrivedContext,
+	t *store.Task, capability *manifest.Capability, sent *arrivedContext, types []string,
 ) (request *protocol.Request, refusal *protocol.Error) {
 	request = capability.Request(protocol.TypeVerify)
 	request.DelegationID = t.Ref.ID()
 	request.AppID = t.Originator
 	request.Delegate = s.opts.AppID
-	request.ContextTypes = sent.types
+	request.ContextTypes = types
 	request.ContextSHA256 = sent.sha256
 	request.Continues = t.Terms.Continues
 	request.ConversationID = t.Terms.ConversationID
@@ -121,19 +113,17 @@ func (s *Service) verifyQueued(r *run) (allowed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	// The context was checked when the task was accepted, so it can be split.
-	given, _ := scope.Split(t.Payload)
+	sent := readContext(t.Payload)
 	var types []string
 	for _, input := range capability.Inputs {
-		if given.Has(input.ContextType) {
+		if sent.members.Has(input.ContextType) {
 			types = append(types, input.ContextType)
 		}
 	}
 	if t.Terms.IsAnswer() {
 		types = append(types, protocol.AnswerType)
 	}
-	sent := arrivedContext{t.Payload, types, protocol.Raw(t.Payload).SHA256()}
-	request, denial := s.describe(t, capability, sent)
+	request, denial := s.describe(t, capability, sent, types)
 	if denial == nil {
 		_, denial, err = s.verify(r.ctx, t, request)
 	}
