@@ -22,6 +22,12 @@ func Conclude(run manifest.Run, answer *agentapi.Answer, err error) (*agentapi.A
 	} else if err != nil {
 		return nil, RedactError(run, err)
 	}
+	RedactAnswer(run, answer)
+	return answer, nil
+}
+
+// RedactAnswer applies Redact to the error and the cause of an answer.
+func RedactAnswer(run manifest.Run, answer *agentapi.Answer) {
 	if answer.Error != nil {
 		answer.Error.Message = Redact(run, answer.Error.Message)
 		for i, detail := range answer.Error.Details {
@@ -30,7 +36,6 @@ func Conclude(run manifest.Run, answer *agentapi.Answer, err error) (*agentapi.A
 		}
 	}
 	answer.Cause = Redact(run, answer.Cause)
-	return answer, nil
 }
 
 // Redact hides the token, the values of run.headers and run.env, and the values in the query of the agent's URL.

@@ -21,6 +21,7 @@ func (s *Service) Result(ctx context.Context, t *store.Task, body []byte) (*agen
 	if unreadable != nil {
 		return nil, unreadable
 	}
+	backend.RedactAnswer(s.runOf(t.CapabilityID), answer)
 	return s.takePosted(ctx, t, answer)
 }
 

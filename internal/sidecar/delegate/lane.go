@@ -68,6 +68,16 @@ func sameAgent(old, current *manifest.Capability) bool {
 	return before == after && reflect.DeepEqual(old.Run, current.Run)
 }
 
+// runOf returns how a capability's agent is called. A stored contract does not say that.
+func (s *Service) runOf(capabilityID string) manifest.Run {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if capability := s.laneLocked(capabilityID).capability; capability != nil {
+		return capability.Run
+	}
+	return manifest.Run{}
+}
+
 // laneLocked returns a capability's lane. Like every method whose name ends in Locked, it needs mu to be held.
 func (s *Service) laneLocked(capabilityID string) *lane {
 	if s.lanes[capabilityID] == nil {

@@ -31,6 +31,18 @@ func (w *world) lastReport(id protocol.ID) (last protocol.Report) {
 	return last
 }
 
+func TestAPostedErrorHidesTheAgentsSecrets(t *testing.T) {
+	simulate(t, "", func(w *world) {
+		w.SetManifest(w.load(`capabilities: [{capability_id: work, run: {http: "http://127.0.0.1:1/?key=` + secret + `"},
+  input_context_types: [{context_type: input}], output_context_type: {context_type: output}}]`))
+		w.accept("t")
+		_, err := w.call(1).detaches().posts(
+			`{"status": "FAILED", "error": {"code": "BAD_KEY", "message": "` + secret + ` has expired"}}`)
+		require.NoError(t, err)
+		assert.Equal(t, "[hidden] has expired", w.ended("t", protocol.StatusFailed, "BAD_KEY").Error.Message)
+	})
+}
+
 func TestAnswers(t *testing.T) {
 	simulate(t, "", func(w *world) {
 		seven := &protocol.Tokens{Total: 7}
