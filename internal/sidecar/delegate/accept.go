@@ -1,6 +1,7 @@
 package delegate
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -50,26 +51,25 @@ func (s *Service) accept(ctx context.Context, m Arrival) (waiting *reply, refusa
 		CreatedAt:    s.store.Now(),
 		Terms:        store.TaskTerms{Fingerprint: fingerprint(m.Delegate, m.arrived.sha256)},
 	}
-	known, refusal, err := s.earlierAnswer(ctx, t)
-	if known || err != nil {
-		return nil, refusal, err
+	// Only a sender's first try has a grant, so its id is new and the read can be saved.
+	if m.Grant == "" {
+		if known, refusal, err := s.earlierAnswer(ctx, t); known || err != nil {
+			return nil, refusal, err
+		}
 	}
-	if s.draining.Load() {
-		return nil, nil, protocol.Errorf(protocol.CodeUnavailable, "this sidecar is shutting down").RetryAfter(1)
-	}
-	t.Terms.Span = store.Span(s.opts.Tracer.Open(m.Traceparent))
 	admitted, refusal, err := s.checkAndAdmit(ctx, m, t)
 	if refusal != nil {
 		admitted.stored, err = s.refuse(t, refusal)
 	}
-	if err != nil {
-		return nil, nil, err
+	if admitted.stored {
+		return admitted.reply, refusal, nil
 	}
-	if !admitted.stored {
-		// A copy of this message, or a CANCEL, was stored first.
-		_, refusal, err = s.earlierAnswer(ctx, t)
+	// A copy of this message, or a CANCEL, may have been stored first.
+	known, refusal, readErr := s.earlierAnswer(ctx, t)
+	if known {
+		return nil, refusal, nil
 	}
-	return admitted.reply, refusal, err
+	return nil, nil, cmp.Or(err, readErr)
 }
 
 // fingerprint covers all of a DELEGATE except the fields that may change each time that it is sent again.
@@ -127,7 +127,7 @@ func (s *Service) logThrottled(sender string, count int) {
 		Msg("refused messages came faster than they are stored; these were answered with 429")
 }
 
-// admission says what has become of a DELEGATE that was new.
+// admission says what has become of a DELEGATE.
 type admission struct {
 	// stored is false if another answer was stored for its id first.
 	stored bool
@@ -139,6 +139,10 @@ type admission struct {
 func (s *Service) checkAndAdmit(
 	ctx context.Context, m Arrival, t *store.Task,
 ) (admitted admission, refusal *protocol.Error, err error) {
+	if s.draining.Load() {
+		return admitted, nil, protocol.Errorf(protocol.CodeUnavailable, "this sidecar is shutting down").RetryAfter(1)
+	}
+	t.Terms.Span = store.Span(s.opts.Tracer.Open(m.Traceparent))
 	earlier, refusal, err := s.continueTurn(ctx, m, t)
 	if refusal != nil || err != nil {
 		return admitted, refusal, err
