@@ -16,8 +16,13 @@ type Number struct {
 
 // ParseNumber reads a valid JSON number. It is exact if printing it again gives the same decimal value.
 func ParseNumber(text string) (n Number, exact bool) {
-	if whole, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return Number{IsInt: true, Int: whole}, true
+	// Programs write nearly all numbers in one of these two ways, and a result may hold a million of them.
+	if !strings.Contains(text, ".") {
+		if whole, err := strconv.ParseInt(text, 10, 64); err == nil {
+			return Number{IsInt: true, Int: whole}, true
+		}
+	} else if float, _ := strconv.ParseFloat(text, 64); strconv.FormatFloat(float, 'f', -1, 64) == text {
+		return Number{Float: float}, true
 	}
 	written, ok := parseDecimal(text)
 	if !ok {
