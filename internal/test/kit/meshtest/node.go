@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +21,9 @@ import (
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/ports"
 )
+
+// crashMark wants "panic" as a whole word, because a random delegation id can hold those letters.
+var crashMark = regexp.MustCompile(`DATA RACE|\bpanic\b`)
 
 // Node is one process, which may be stopped and started again on the same ports.
 type Node struct {
@@ -60,7 +64,7 @@ func (m *Mesh) newNode(id string) *Node {
 	m.t.Cleanup(func() {
 		n.Kill()
 		log := n.Log()
-		crashed := strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic")
+		crashed := crashMark.MatchString(log)
 		assert.False(m.t, crashed, "%s had a data race or a panic", id)
 		if m.t.Failed() {
 			m.t.Logf("the end of the log of %s:\n%s", id, log[max(len(log)-6000, 0):])
