@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"time"
 
 	"imdp/internal/client/agentapi"
@@ -16,6 +17,9 @@ import (
 
 // refusalsPerSecond is the rate, and also the burst, at which one sender's refused messages are stored.
 const refusalsPerSecond = 200
+
+// errRepeated ends the checks of a DELEGATE whose id already has an answer.
+var errRepeated = errors.New("the delegation id already has an answer")
 
 // Arrival is a DELEGATE together with the facts from its signed request.
 type Arrival struct {
@@ -51,7 +55,7 @@ func (s *Service) accept(ctx context.Context, m Arrival) (waiting *reply, refusa
 		CreatedAt:    s.store.Now(),
 		Terms:        store.TaskTerms{Fingerprint: fingerprint(m.Delegate, m.arrived.sha256)},
 	}
-	// Only a sender's first try has a grant, so its id is new and the read can be saved.
+	// Only a sender's first try has a grant, so its id is nearly always new. If not, authorize or the commit finds out.
 	if m.Grant == "" {
 		if known, refusal, err := s.earlierAnswer(ctx, t); known || err != nil {
 			return nil, refusal, err
@@ -204,6 +208,12 @@ func (s *Service) authorize(
 			t.Terms.Governance = *terms
 			t.OwesVerify = true
 			return r, nil, nil
+		}
+	}
+	if m.Grant != "" {
+		// This may be a repeat, whose VERIFY could put a false denial in the audit log.
+		if known, _, err := s.earlierAnswer(ctx, t); known || err != nil {
+			return nil, nil, cmp.Or(err, errRepeated)
 		}
 	}
 	terms, refusal, err := s.verify(ctx, t, request)

@@ -107,6 +107,35 @@ func TestWorkUnderAGrant(t *testing.T) {
 	})
 }
 
+func TestARepeatWithAGrantGetsTheFirstAnswerAndChangesNothing(t *testing.T) {
+	var scenarios []scenario
+	for name, meanwhile := range map[string]func(*world){
+		"while the task runs": func(*world) {},
+		"after its end":       func(w *world) { w.call(1).answers(success) },
+		"after the grant lapsed": func(w *world) {
+			w.call(1).answers(success)
+			w.sleep(protocol.GrantLife)
+		},
+		"during a shutdown": func(w *world) { w.draining.Store(true) },
+	} {
+		scenarios = append(scenarios, scenario{name, "", func(w *world) {
+			m := w.granted("t")
+			require.Empty(w.t, w.offer(m))
+			meanwhile(w)
+			before := w.task("t").State
+			assert.Empty(w.t, w.offer(m))
+			m.Context.Payload = protocol.Raw(`{"input": "else"}`)
+			assert.Equal(w.t, protocol.CodeDelegationConflict, w.offer(m))
+
+			w.sleep(pollInterval)
+			w.call(1)
+			assert.Equal(w.t, before, w.task("t").State)
+			assert.Equal(w.t, 1, len(w.verifies), "governance would put the denial of another VERIFY in the audit log")
+		}})
+	}
+	runScenarios(t, scenarios)
+}
+
 // offerTakingResult sends a DELEGATE that takes a result as its answer. It returns a function that waits for the answer.
 func (w *world) offerTakingResult(id protocol.ID, stored ...protocol.ID) (answer func() []byte) {
 	m := arrival(id)
