@@ -387,6 +387,7 @@ paths:
       summary: List the directory, with the state and the open work of each app
       responses:
         "200": {description: All apps., content: {application/json: {schema: {$ref: "#/components/schemas/Fleet"}}}}
+        "400": *problem
         "401": *problem
         "403": *problem
         "503": *problem
@@ -403,6 +404,7 @@ paths:
             subject: {type: string},
             roles: {type: array, items: {type: string, enum: [viewer, operator, admin]}},
             groups: {type: array, items: {type: string}}}}}}
+        "400": *problem
         "401": *problem
         "403": *problem
 

@@ -224,3 +224,16 @@ func TestAReloadChangesWhoGetsIn(t *testing.T) {
 	o.edit("- {name: admin", "# {name: admin")
 	expect(admin, http.StatusUnauthorized)
 }
+
+func TestLocalRoutesRefuseUnknownParameters(t *testing.T) {
+	admin := newOffice(t).as("admin")
+	for route := range needs {
+		// The first release ignored this route's query, and its callers must keep working.
+		if !strings.Contains(route, " /v1/") || route == "POST /v1/audit/erase-user" {
+			continue
+		}
+		status, body := admin.call(route + "?unknown=1")
+		assert.Equal(t, http.StatusBadRequest, status, route)
+		assert.Contains(t, body, "?unknown is not a parameter", route)
+	}
+}

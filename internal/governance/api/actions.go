@@ -83,6 +83,7 @@ func (h local) charge(w http.ResponseWriter, r *http.Request) error {
 	return httpx.SendOK(w, answer, err)
 }
 
+// eraseUser ignores the query, unlike the other routes, because the first release did.
 func (h local) eraseUser(w http.ResponseWriter, r *http.Request) error {
 	var request EraseRequest
 	if fault := readBody(w, r, &request); fault != nil {

@@ -17,6 +17,9 @@ const PathApps = "/v1/apps"
 // MountApps adds PathApps to a router that uses operator.Authenticate.
 func MountApps(router chi.Router, store *ledger.Store, log zerolog.Logger) {
 	list := func(w http.ResponseWriter, r *http.Request) error {
+		if _, fault := httpx.Query(r); fault != nil {
+			return fault
+		}
 		fleet, err := store.Fleet(r.Context())
 		return httpx.SendOK(w, fleet, err)
 	}

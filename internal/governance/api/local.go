@@ -48,7 +48,7 @@ func MountLocal(router chi.Router, service *decision.Service, log zerolog.Logger
 	viewer := router.With(operator.Require(operator.Viewer))
 	stopper := router.With(operator.Require(operator.Stopper))
 	admin := router.With(operator.Require(operator.Admin))
-	viewer.Get(PathWhoAmI, whoAmI)
+	viewer.Get(PathWhoAmI, httpx.Handle(&log, whoAmI))
 	viewer.Get(PathAudit, httpx.Handle(&log, h.audit))
 	viewer.Get(PathUsage, httpx.Handle(&log, h.usage))
 	viewer.Get(PathDecisions, httpx.Handle(&log, h.decisions))
@@ -66,8 +66,11 @@ func MountLocal(router chi.Router, service *decision.Service, log zerolog.Logger
 	admin.Post(PathEraseUser, httpx.Handle(&log, h.eraseUser))
 }
 
-func whoAmI(w http.ResponseWriter, r *http.Request) {
-	httpx.Reply(http.StatusOK, operator.From(r.Context())).Send(w)
+func whoAmI(w http.ResponseWriter, r *http.Request) error {
+	if _, fault := httpx.Query(r); fault != nil {
+		return fault
+	}
+	return httpx.SendOK(w, operator.From(r.Context()), nil)
 }
 
 type local struct{ service *decision.Service }
