@@ -1,6 +1,7 @@
 package httpx
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
@@ -19,7 +20,7 @@ func Query(r *http.Request, known ...string) (url.Values, *protocol.Error) {
 	}
 	for name, values := range query {
 		if !slices.Contains(known, name) {
-			takes := strings.Join(known, ", ")
+			takes := cmp.Or(strings.Join(known, ", "), "none")
 			return nil, badQuery("?%s is not a parameter of this route; it takes: %s", protocol.Label(name), takes)
 		}
 		valid := protocol.ValidLabel(values[0]) || protocol.ID(values[0]).Validate() == nil

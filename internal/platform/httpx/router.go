@@ -17,7 +17,7 @@ func NewRouter(ready func() bool) *chi.Mux {
 		Refuse(w, r, protocol.Errorf(protocol.CodeNotFound, "this listener has no such route"))
 	})
 	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
-		for _, method := range []string{http.MethodGet, http.MethodPost} {
+		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
 			if router.Match(chi.NewRouteContext(), method, r.URL.Path) {
 				w.Header().Add("Allow", method)
 			}

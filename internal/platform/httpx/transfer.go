@@ -21,7 +21,7 @@ const (
 // chunkPool recycles chunks of the largest size, so that a large payload allocates little more than its own size.
 var chunkPool = sync.Pool{New: func() any { return new([maxChunk]byte) }}
 
-// ErrAnswerTooLarge means that an answer, or one event of a stream, is over the limit that the caller gave.
+// ErrAnswerTooLarge means that a payload, or one event of a stream, is over the limit that the caller gave.
 var ErrAnswerTooLarge = errors.New("the answer is larger than limits.max_body")
 
 // TransferTime is how long one exchange with a body of the given size may take.
