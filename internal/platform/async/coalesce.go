@@ -33,7 +33,8 @@ type batch[T any] struct {
 	room    int
 	// cancel is set once the batch is being sent.
 	cancel context.CancelCauseFunc
-	// full is closed when the batch should wait no longer. done is closed when it has finished, with err.
+	// full is closed when the batch should wait no longer. done is closed when it has finished. Then err is set if send
+	// panicked.
 	full, done chan struct{}
 	err        error
 }
@@ -47,14 +48,15 @@ type member[T any] struct {
 // which stores the outcomes in the items. The caller may read its outcome only if Do returns nil.
 //
 // If ctx ends while the batch is waiting, the item is left out of it. The context of send is cancelled once all
-// callers have given up, so one caller cannot fail the others.
+// callers have given up, so one caller cannot fail the others. An idle coalescer calls send directly, with ctx. Do then
+// returns only when send does, so it is only as quick to cancel as send is.
 func (c *Coalescer[T]) Do(ctx context.Context, item T, weight, capacity int, send func(context.Context, []T)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	if b := c.beginAlone(); b != nil {
 		c.sendAndFinish(ctx, b, []T{item}, send)
-		return cmp.Or(ctx.Err(), b.err)
+		return cmp.Or(b.err, ctx.Err())
 	}
 	m := &member[T]{ctx: ctx, item: item}
 	b := c.join(m, weight, capacity, send)
@@ -70,12 +72,13 @@ func (c *Coalescer[T]) Do(ctx context.Context, item T, weight, capacity int, sen
 }
 
 // beginAlone returns a batch that no other item can join, or nil unless the coalescer is idle. The caller sends it from
-// its own goroutine. Another one might be run only after unrelated work, such as the commit that a REQUEST accompanies.
+// its own goroutine, because a new goroutine might have to wait for unrelated work, such as a commit.
 func (c *Coalescer[T]) beginAlone() *batch[T] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.last != nil {
 		c.lastOverlap = time.Now()
+		return nil
 	}
 	if time.Since(c.lastOverlap) < idleAfter {
 		return nil

@@ -82,6 +82,30 @@ func TestOnlyAnIdleCoalescerSendsFromTheCallersGoroutine(t *testing.T) {
 	})
 }
 
+func TestALoneCallEndsWithItsContext(t *testing.T) {
+	withRecorder(t, func(t *testing.T, r *recorder) {
+		start, ctx := time.Now(), endsAfter(t, time.Second)
+		r.call(ctx, 0, time.Hour)
+		r.callers.Wait()
+		r.call(ctx, 1, 0)
+		r.callers.Wait()
+		assert.Equal(t, time.Second, time.Since(start))
+		assert.Equal(t, [][]int{{0}}, r.batches, "nothing is sent once the context has ended")
+		assert.Equal(t, map[int]error{0: context.DeadlineExceeded, 1: context.DeadlineExceeded}, r.errs)
+		assert.Nil(t, r.last)
+	})
+}
+
+func TestAPanicIsReportedToALoneCallerThatHasGivenUp(t *testing.T) {
+	var c Coalescer[int]
+	ctx, giveUp := context.WithCancel(t.Context())
+	err := c.Do(ctx, 0, 1, 3, func(context.Context, []int) {
+		giveUp()
+		panic("a bug")
+	})
+	assert.True(t, IsPanic(err), "%v", err)
+}
+
 func TestACallThatHangsDelaysNoOther(t *testing.T) {
 	withRecorder(t, func(t *testing.T, r *recorder) {
 		r.call(t.Context(), 0, time.Hour)
@@ -123,10 +147,17 @@ func TestABatchIsCancelledOnlyWhenAllItsCallersGiveUp(t *testing.T) {
 func TestAPanicFailsOnlyItsBatch(t *testing.T) {
 	withRecorder(t, func(t *testing.T, r *recorder) {
 		r.call(t.Context(), badItem, 0)
-		r.call(t.Context(), 1, 0)
-		r.callers.Wait()
+		r.call(t.Context(), 1, time.Millisecond)
 		assert.ErrorContains(t, r.errs[badItem], "a bad item")
 		assert.IsType(t, &PanicError{}, r.errs[badItem])
-		assert.Equal(t, [][]int{{1}}, r.batches)
+
+		// These two wait for the round trip, and then share a batch.
+		r.call(t.Context(), 2, 0)
+		r.call(t.Context(), badItem, 0)
+		r.callers.Wait()
+		r.call(t.Context(), 3, 0)
+		r.callers.Wait()
+		assert.IsType(t, &PanicError{}, r.errs[2])
+		assert.Equal(t, [][]int{{1}, {3}}, r.batches)
 	})
 }
