@@ -18,8 +18,7 @@ type Pair struct{ Own, Theirs identity.Public }
 // derived from the first identity and the first public key, then those of all other pairs. It returns nil if there is
 // no key at all.
 //
-// Deriving a key takes a key exchange, so the keys that the party already has in known are used again. Known may be
-// nil.
+// Deriving a key takes a key exchange, so it reuses the party's keys in known, which may be nil.
 func (s Self) Party(appID string, at config.Endpoint, known *Directory) *Party {
 	party := NewParty(appID, at.URL, at.Keys)
 	for _, own := range s.Identity {

@@ -26,7 +26,7 @@ var (
 // Message is a request whose signature has been verified.
 type Message struct {
 	Sender *Party
-	// Key is the sender's key that signed it.
+	// Key is the sender's key that signed it. It is nil for a message that came through BatchRoute.
 	Key *Key
 	// Depth is the depth header as it was sent.
 	Depth       string

@@ -9,8 +9,8 @@ import (
 // largeCommit is the size of payloads from which a commit is likely to fill the write-ahead log.
 const largeCommit = 2 << 20
 
-// checkpoints takes the checkpoint of a large commit out of its writers' wait. When the log is full, SQLite copies it
-// into the database before COMMIT returns. That writes and flushes a payload that is already durable.
+// checkpoints runs the checkpoint after a large commit in the background. When the log is full, SQLite would otherwise
+// copy it into the database before COMMIT returns, and writers would wait although their payload is already durable.
 type checkpoints struct {
 	// conn is the writer's connection.
 	conn    *sql.Conn

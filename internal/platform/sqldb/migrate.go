@@ -12,7 +12,7 @@ import (
 )
 
 // prepare claims the store for its owner, migrates its tables and returns its secret. The caller must hold a lock that
-// keeps other processes from doing the same. The replacer turns SERIAL_KEY and BYTES into the database's own types.
+// keeps other processes from doing the same. The replacer translates the words that Options.Migrations lists.
 func prepare(
 	ctx context.Context, db *sql.DB, dialect goose.Dialect, types *strings.Replacer, opts Options,
 ) ([]byte, error) {

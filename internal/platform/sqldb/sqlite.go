@@ -191,7 +191,8 @@ func (s *sqlite) commit(writes []*write) error {
 		}
 	}
 	if tx.blobBytes >= largeCommit {
-		defer s.checkpoints.postpone()()
+		startCheckpoint := s.checkpoints.postpone()
+		defer startCheckpoint()
 	}
 	tx.Queue("COMMIT")
 	if tx.err == nil {

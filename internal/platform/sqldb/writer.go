@@ -1,8 +1,6 @@
 package sqldb
 
-import (
-	"context"
-)
+import "context"
 
 // maxGroup is the most writes that share one commit.
 const maxGroup = 512
