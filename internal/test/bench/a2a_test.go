@@ -10,9 +10,8 @@ func a2aClients(b *bench) {
 	b.section("A2A clients", "A 1 KiB echo through the caller's sidecar as an A2A agent, in turns with the local API. "+
 		"Each message has a new id, which the sidecar stores as an idempotency key.")
 	m := startEchoMesh(b)
-	message := `{"message":{"messageId":"` + stampMark + `","role":"ROLE_USER","parts":[{"data":` + echoContext(
-		kib,
-	) + `}]}}`
+	parts := `[{"data":` + echoContext(kib) + `}]`
+	message := `{"message":{"messageId":"` + stampMark + `","role":"ROLE_USER","parts":` + parts + `}}`
 	overJSONRPC := `{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":` + message + `}`
 	systems := []system{
 		m.doing("the local API", delegateEcho("echo", kib), 1),

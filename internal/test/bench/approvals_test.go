@@ -23,11 +23,7 @@ func waitingApprovals(b *bench) {
 		return startMesh(b, onAgent("echo")+onAgent("pay"), spec)
 	}
 	without, with := start(), start()
-	request := newTemplate(delegation("pay", echoContext(kib)))
-	measure(b, with.doing("opening approvals", func(c *client, stamp []byte) error {
-		_, err := submit(c, request.with(stamp))
-		return err
-	}, 0), counted(busyClients, n))
+	measure(b, with.doing("opening approvals", submitOnly("pay"), 0), counted(busyClients, n))
 	caller := with.files.Node("caller")
 	caller.AwaitMetric(fmt.Sprintf("imdp_delegations_awaiting_approval %d\n", n))
 
@@ -89,7 +85,6 @@ func (b *bench) timeApprovals(name string, m *meshtest.Mesh, n int) {
 		times = append(times, milliseconds(time.Since(start)))
 		m.Finish(caller, call, `{"data": 1, "tokens": {"total_tokens": 1}}`)
 	}
-	slices.Sort(times)
-	b.row(name, times[len(times)/2], slices.Max(times))
+	b.row(name, median(times), slices.Max(times))
 	b.atMost("time from an approval to the agent's start, "+name, slices.Max(times), 500, " ms")
 }

@@ -79,13 +79,9 @@ func replay(b *bench) {
 	for _, n := range m.nodes {
 		n.Start()
 	}
-	b.section(
-		"Replaying a policy",
+	b.section("Replaying a policy",
 		"The ledger holds %s decisions with facts. The new policy evaluates %d conditions for each, "+
-			"and denies them all.",
-		stored,
-		conditionCount+1,
-	)
+			"and denies them all.", stored, conditionCount+1)
 	m.files.Write("new.yaml", policy+denyList()+"  - {when: facts.amount == 120.5}\n")
 	newCommand := func() *exec.Cmd {
 		return exec.Command(meshtest.Binary(b), "policy", "replay", filepath.Join(m.files.Dir, "new.yaml"),

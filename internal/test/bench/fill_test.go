@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -44,8 +43,8 @@ func (m *mesh) fill(stored int, nodes ...*meshtest.Node) int {
 	var stores errgroup.Group
 	for _, n := range nodes {
 		stores.Go(func() error {
-			s := &filler{copies: copies}
-			return s.fill(n, chain)
+			f := &filler{copies: copies}
+			return f.fill(n, chain)
 		})
 	}
 	require.NoError(m.t, stores.Wait())
@@ -71,11 +70,8 @@ func (f *filler) fill(n *meshtest.Node, chain *chain) (err error) {
 	if n.ID == protocol.GovernanceID {
 		stride := chain.head.Seq
 		id := copyID("delegation_id")
-		f.multiply(
-			"audit",
-			map[string]string{"delegation_id": id, "hash": chain.function + "(seq, " + id + ")"},
-			stride,
-		)
+		hash := chain.function + "(seq, " + id + ")"
+		f.multiply("audit", map[string]string{"delegation_id": id, "hash": hash}, stride)
 		f.multiply("delegations",
 			map[string]string{"chain_key": "CAST(" + copyID("CAST(chain_key AS TEXT)") + " AS BLOB)"}, stride)
 		f.multiply("facts", map[string]string{}, stride)
@@ -116,7 +112,7 @@ func (f *filler) multiply(table string, changed map[string]string, stride int64)
 		f.err = f.db.QueryRow(query, stride, table).Scan(&names, &stride)
 	}
 	changed["seq"] = fmt.Sprintf("seq + k * %d", stride)
-	values := slices.Collect(strings.SplitSeq(names, ","))
+	values := strings.Split(names, ",")
 	for i, name := range values {
 		if expression, ok := changed[name]; ok {
 			values[i] = expression

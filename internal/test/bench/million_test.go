@@ -23,13 +23,9 @@ func million(b *bench) {
 	}
 	full := startMesh(b, onAgent("echo"), meshtest.Spec{Apps: peers})
 	stored := humanize.Comma(int64(full.fill(b.stored, full.nodes...)))
-	b.section(
-		"A full store",
+	b.section("A full store",
 		"All three stores hold %s delegations, multiplied from real ones, and are in the page cache.\n"+
-			"Each sidecar has %d peers, which all serve a manifest.",
-		stored,
-		len(peers)+1,
-	)
+			"Each sidecar has %d peers, which all serve a manifest.", stored, len(peers)+1)
 
 	b.table("process", "store MiB", "ms until ready", "RSS MiB")
 	var ready []float64

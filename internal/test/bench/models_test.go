@@ -96,8 +96,6 @@ func awaitText(lines *bufio.Reader, text string) error {
 	}
 }
 
-func median(times []float64) float64 { return slices.Sorted(slices.Values(times))[len(times)/2] }
-
 func modelCalls(b *bench) {
 	b.timeFirstBytes()
 	b.timeChunks()

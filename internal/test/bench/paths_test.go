@@ -143,6 +143,15 @@ func submit(c *client, request [][]byte) (string, error) {
 	return "/v1/delegations/" + string(id), err
 }
 
+// submitOnly is the job of making a 1 KiB delegation without waiting for it.
+func submitOnly(capabilityID string) job {
+	request := newTemplate(delegation(capabilityID, echoContext(kib)))
+	return func(c *client, stamp []byte) error {
+		_, err := submit(c, request.with(stamp))
+		return err
+	}
+}
+
 func followEcho(size int) job {
 	request, right := newTemplate(delegation("progress", echoContext(size))), echoed(size)
 	return func(c *client, stamp []byte) error {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -41,6 +42,8 @@ func (r *report) row(cells ...any) {
 	}
 	fmt.Fprintln(r.out, "|")
 }
+
+func median(times []float64) float64 { return slices.Sorted(slices.Values(times))[len(times)/2] }
 
 func figure(value float64) string {
 	switch {

@@ -76,16 +76,15 @@ func (b *bench) timeAborts(name string, m *meshtest.Mesh, chains int, killSender
 		}
 		m.AwaitEnd(caller.Client, root.DelegationID, protocol.StatusFailed, protocol.CodeCancelled)
 	}
-	slices.Sort(times)
-	b.row(name, times[len(times)/2], slices.Max(times))
+	b.row(name, median(times), slices.Max(times))
 	b.atMost("time to abort a chain, "+name, slices.Max(times), 1000, " ms")
 }
 
 func stopMany(b *bench) {
 	n := b.scaled(10_000)
 	b.section("Stopping many tasks",
-		"One suspension stops %d open tasks. Each time counts from its request. The last column but one includes "+
-			"every CANCEL, result and RECORD.", n)
+		"One suspension stops %d open tasks. Each time counts from its request. The messages that are owed are "+
+			"the CANCELs, results and RECORDs.", n)
 	b.table("tasks", "seconds until acknowledged", "until no task is open", "until no message is owed", "CPU seconds")
 	b.stopOpen("taken with a 202", "hold", n, n)
 	b.stopOpen("64 in calls, the rest queued", "block", n, min(64, n/2))
@@ -97,11 +96,7 @@ func (b *bench) stopOpen(name, capabilityID string, n, concurrency int) {
 	m := startMesh(b, offered, meshtest.Spec{Identities: true})
 	defer m.kill()
 	caller, worker := m.nodes[0], m.nodes[1]
-	request := newTemplate(delegation(capabilityID, echoContext(kib)))
-	measure(b, m.doing(name, func(c *client, stamp []byte) error {
-		_, err := submit(c, request.with(stamp))
-		return err
-	}, 0), counted(busyClients, n))
+	measure(b, m.doing(name, submitOnly(capabilityID), 0), counted(busyClients, n))
 	noTask := func(status string) bool {
 		page := meshtest.Read[agentapi.TaskPage](m.files, worker.Client, "/v1/tasks?limit=1&status="+status)
 		return len(page.Tasks) == 0

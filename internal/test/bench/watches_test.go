@@ -21,7 +21,7 @@ import (
 // fleet plays the watches of many sidecars, each on its own connection and with its own identity.
 type fleet struct {
 	ids []string
-	// directories counts those received, and holding the watches that have been sent in order to be held.
+	// directories counts the directories received, and holding counts the long polls that are in flight.
 	directories, holding atomic.Int64
 }
 
@@ -66,9 +66,7 @@ func (f *fleet) watch(ctx context.Context, id string, governance *signedhttp.Par
 	defer transport.CloseIdleConnections()
 	client := &signedhttp.Client{Self: id, Transport: transport, MaxAnswer: 16 * mib}
 	watch := protocol.Watch{
-		Envelope: protocol.NewEnvelope(
-			protocol.TypeWatch,
-		),
+		Envelope:       protocol.NewEnvelope(protocol.TypeWatch),
 		Process:        "bench",
 		WantsDirectory: true,
 		WantsPolicy:    true,
@@ -156,7 +154,7 @@ func timeNewApp(b *bench, m *mesh, settled func()) time.Duration {
 	const listed, hidden = "  - {app_id: worker,", "  # {app_id: worker,"
 	caller := m.files.Node("caller")
 	m.files.Edit("governance.yaml", listed, hidden)
-	meshtest.Eventually(b, "worker has left", func() bool { return !strings.Contains(peerIDs(caller), " worker ") })
+	meshtest.Eventually(b, "worker has left", func() bool { return !hasPeer(caller, "worker") })
 	settled()
 
 	c := m.newClient()
@@ -171,10 +169,11 @@ func timeNewApp(b *bench, m *mesh, settled func()) time.Duration {
 	return time.Since(began)
 }
 
-func peerIDs(n *meshtest.Node) string {
-	ids := " "
+func hasPeer(n *meshtest.Node, appID string) bool {
 	for _, peer := range n.Peers().Peers {
-		ids += peer.AppID + " "
+		if peer.AppID == appID {
+			return true
+		}
 	}
-	return ids
+	return false
 }

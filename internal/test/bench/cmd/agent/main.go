@@ -86,10 +86,8 @@ func handle[T any](path string, work func(*T) ([]byte, error)) {
 
 // forward answers with the result of a sub-delegation.
 func forward(t *task) ([]byte, error) {
-	body, err := t.post(
-		"/v1/delegations?wait=60",
-		slices.Concat([]byte(`{"capability_id":"last_hop","context":`), []byte(t.Context), []byte(`}`)),
-	)
+	request := slices.Concat([]byte(`{"capability_id":"last_hop","context":`), []byte(t.Context), []byte(`}`))
+	body, err := t.post("/v1/delegations?wait=60", request)
 	if err != nil {
 		return nil, err
 	}
