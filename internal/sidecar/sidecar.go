@@ -265,6 +265,7 @@ func (s *sidecar) drain(ctx context.Context) {
 	s.originator.Drain(flush)
 	s.accounts.Flush(flush)
 	s.mcp.Close()
+	s.originator.AwaitUnconfirmed(ctx)
 }
 
 // startRetention periodically deletes what is older than `retention`.

@@ -2,19 +2,28 @@ package originator
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"time"
 
+	"imdp/internal/platform/async"
 	"imdp/internal/protocol"
 )
 
-// maxUnconfirmed bounds the ids that are kept for one peer. A result that is not confirmed is only sent again.
-const maxUnconfirmed = 1024
+const (
+	// maxUnconfirmed bounds the ids that are kept for one peer. A result that is not confirmed is only sent again.
+	maxUnconfirmed = 1024
+	// repostTime is how soon a peer posts a result that is not confirmed to the callback.
+	repostTime = 1500 * time.Millisecond
+)
 
 // confirmations holds, for each peer, the results that came as the answer to a DELEGATE and have been stored. The
 // next DELEGATEs to that peer list them, so that it need not post them to the callback.
 type confirmations struct {
 	mu     sync.Mutex
 	byPeer map[string][]protocol.ID
+	// lastAdded is when the newest of them came.
+	lastAdded time.Time
 }
 
 func (c *confirmations) add(peer string, id protocol.ID) {
@@ -26,6 +35,29 @@ func (c *confirmations) add(peer string, id protocol.ID) {
 	if len(c.byPeer[peer]) < maxUnconfirmed {
 		c.byPeer[peer] = append(c.byPeer[peer], id)
 	}
+	c.lastAdded = time.Now()
+}
+
+// remove forgets a result that its peer has posted to the callback.
+func (c *confirmations) remove(peer string, id protocol.ID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.Index(c.byPeer[peer], id); i >= 0 {
+		c.byPeer[peer] = slices.Delete(c.byPeer[peer], i, i+1)
+	}
+}
+
+// settled reports whether no peer is about to post a result that is not confirmed.
+func (c *confirmations) settled() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, ids := range c.byPeer {
+		if len(ids) > 0 {
+			// A peer may be down, or have posted to another replica.
+			return time.Since(c.lastAdded) >= repostTime
+		}
+	}
+	return true
 }
 
 // take removes and returns the oldest ids of a peer, as many as fit in room bytes of one DELEGATE.
@@ -54,3 +86,7 @@ func (t *try) takeAnswer(ctx context.Context, result *protocol.DelegateResult) b
 	t.confirmations.add(t.d.Delegate, t.d.ID)
 	return true
 }
+
+// AwaitUnconfirmed waits at a shutdown, when no DELEGATE will confirm the last quick results, until their peers have
+// posted them to the callback or ctx ends. Otherwise the peers would owe them for as long as this sidecar is down.
+func (s *Service) AwaitUnconfirmed(ctx context.Context) { async.Await(ctx, s.confirmations.settled) }

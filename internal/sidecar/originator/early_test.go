@@ -122,6 +122,20 @@ func TestAResultAsTheAnswerToItsDelegate(t *testing.T) {
 			assert.Equal(f, []protocol.ID{first}, confirmedBy(f, 1))
 			assert.Equal(f, []protocol.ID{second}, confirmedBy(f, 2))
 		},
+		"delays a shutdown until the peer has posted it, but not for long": func(f *fixture) {
+			waits := func() time.Duration {
+				began := time.Now()
+				f.AwaitUnconfirmed(f.Context())
+				return time.Since(began)
+			}
+			answerWith(f, func(*protocol.DelegateResult) {})
+			id := f.ask()
+			time.AfterFunc(time.Second, func() { f.result("b", id, success(`"done"`)) })
+			assert.InDelta(f, time.Second, waits(), float64(moment))
+			f.ask()
+			assert.Empty(f, confirmedBy(f, 1))
+			assert.Equal(f, repostTime, waits())
+		},
 		"is checked against the schema": func(f *fixture) {
 			answerWith(f, func(r *protocol.DelegateResult) { r.Outcome = success(`1`) })
 			f.is(f.ask(), protocol.StatusFailed, protocol.CodeResultInvalid)

@@ -27,6 +27,7 @@ func (s *Service) Result(ctx context.Context, signer string, m *protocol.Delegat
 	outcome.Error = outcome.Error.Bounded()
 	if d.Status.Ended() && !d.IsNews(&outcome) {
 		// A repeat would not be stored, so it is not worth validating.
+		s.confirmations.remove(signer, d.ID)
 		return nil
 	}
 	capability, err := s.store.Contract(ctx, d.Terms.Contract)

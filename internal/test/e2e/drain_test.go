@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"syscall"
 	"testing"
 
@@ -49,6 +50,19 @@ func TestADrainStoresTheResultThatItCannotSend(t *testing.T) {
 	m.a.Start()
 	m.b.Start()
 	m.awaitSuccess(call.DelegationID)
+}
+
+func TestASenderThatStopsAfterQuickResultsIsOwedNothing(t *testing.T) {
+	t.Parallel()
+	m := startPair(t, pairSpec{})
+	// From the second on, the result is the answer to its DELEGATE.
+	for range 3 {
+		m.AwaitEnd(m.a.Client, m.ask("echo"), protocol.StatusSuccess, "")
+	}
+	m.a.Stop()
+	meshtest.Eventually(t, "b owes no result", func() bool {
+		return !slices.ContainsFunc(m.b.Tasks(), func(task agentapi.TaskSummary) bool { return task.ResultOwed })
+	})
 }
 
 func TestADrainEndsAtTheGraceOrASecondSignal(t *testing.T) {
