@@ -65,8 +65,8 @@ type Options struct {
 	// WatchedFor returns how long the watch has been able to bring governance's orders without a gap. It is zero while
 	// the watch is broken.
 	WatchedFor func() time.Duration
-	// GovernanceTime returns a time that governance's clock has not passed, if one is known. Without it, no grant is
-	// used.
+	// GovernanceTime returns a time that governance's clock has not passed, if one is known. A grant is used only
+	// then.
 	GovernanceTime func() (time.Time, bool)
 	Retention      time.Duration
 	Metrics        *telemetry.Metrics

@@ -18,7 +18,7 @@ const verifyPause = 25 * time.Millisecond
 // openGrant returns the terms of a grant if it is good for the work that arrived. Otherwise it returns nil, and the
 // task needs a VERIFY before it starts. So a bad grant is never an error, and starts nothing.
 func (s *Service) openGrant(sealed string, work *protocol.Request) *protocol.Governance {
-	if sealed == "" || s.opts.GovernanceTime == nil || s.verifies.Failing() {
+	if sealed == "" || s.verifies.Failing() {
 		return nil
 	}
 	now, known := s.opts.GovernanceTime()

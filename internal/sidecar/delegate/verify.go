@@ -88,10 +88,7 @@ func (s *Service) recentlyVerified(t *store.Task, epoch int64) bool {
 //   - The watch had a gap, in which governance may have stopped a task.
 //   - An order to stop came. It may have freed a task's slot just before the task's own order is carried out.
 func (s *Service) undisturbedFor() time.Duration {
-	undisturbed := s.store.HealthyFor()
-	if s.opts.WatchedFor != nil {
-		undisturbed = min(undisturbed, s.opts.WatchedFor())
-	}
+	undisturbed := min(s.store.HealthyFor(), s.opts.WatchedFor())
 	if last := s.lastStop.Load(); last != nil {
 		undisturbed = min(undisturbed, time.Since(*last))
 	}

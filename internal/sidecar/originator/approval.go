@@ -38,7 +38,7 @@ func (s *Service) AskAgain(decided []protocol.Stop) error {
 
 // askWhileWatchIsDown returns how long to wait before it is called again.
 func (s *Service) askWhileWatchIsDown(ctx context.Context) time.Duration {
-	if s.opts.Watch == nil || s.opts.Watch.Status().State != agentapi.WatchUp {
+	if s.opts.Watch.Status().State != agentapi.WatchUp {
 		// The store logs its own failures.
 		if lanes, _ := s.store.Approvals.Lanes(ctx); len(lanes) > 0 {
 			_ = s.store.AskEarly(earlyRepeats)

@@ -33,16 +33,11 @@ func decided(decision protocol.Decision) memnet.Reply {
 	return memnet.Reply{Status: http.StatusOK, Body: decision}
 }
 
-// liveWatch is a watch that works. The fixture has none, which counts as one that is down.
-type liveWatch struct{ Watch }
-
-func (liveWatch) Status() agentapi.Watch { return agentapi.Watch{State: agentapi.WatchUp} }
-
 // restartWithWatch replaces the service with one whose watch works.
 func (f *fixture) restartWithWatch() {
 	f.Close()
 	opts := f.opts
-	opts.Watch = liveWatch{}
+	opts.Watch = fakeWatch{State: agentapi.WatchUp}
 	f.start(opts)
 }
 

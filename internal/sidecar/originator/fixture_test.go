@@ -2,6 +2,7 @@ package originator
 
 import (
 	"bytes"
+	"context"
 	"net/http"
 	"sync"
 	"testing"
@@ -60,6 +61,13 @@ type fixture struct {
 	log    logBuffer
 }
 
+// fakeWatch has brought the directory. Its zero value is not up.
+type fakeWatch agentapi.Watch
+
+func (w fakeWatch) Status() agentapi.Watch { return agentapi.Watch(w) }
+
+func (fakeWatch) AwaitDirectory(context.Context) *protocol.Error { return nil }
+
 type logBuffer struct {
 	sync.Mutex
 	text bytes.Buffer
@@ -109,6 +117,7 @@ func newFixture(t *testing.T) *fixture {
 		Catalog:    catalog,
 		Peers:      f.net.Peers,
 		Governance: f.net.Governance,
+		Watch:      fakeWatch{},
 		Results:    httpx.NewBudget(resultsRoom, time.Second, func(string) {}),
 		Metrics:    telemetry.NewMetrics(),
 		Tracer:     &telemetry.Tracer{},

@@ -36,9 +36,8 @@ type Options struct {
 	Catalog     *discovery.Catalog
 	Peers       *peerclient.Client
 	Governance  *govclient.Client
-	// Watch may be nil if the peers never change.
-	Watch Watch
-	// Results bounds the memory for stored results that are being written to local callers. Nil means no bound.
+	Watch       Watch
+	// Results bounds the memory for stored results that are being written to local callers.
 	Results *httpx.Budget
 	Metrics *telemetry.Metrics
 	Tracer  *telemetry.Tracer

@@ -18,7 +18,7 @@ type Watch interface {
 // awaitPeers returns a retryable error while the sidecar cannot know whether it has the given peer. The id is empty
 // for a caller that needs all peers.
 func (s *Service) awaitPeers(ctx context.Context, appID string) *protocol.Error {
-	if s.opts.Watch == nil || s.opts.Peers.Peers.Find(appID) != nil {
+	if s.opts.Peers.Peers.Find(appID) != nil {
 		return nil
 	}
 	return s.opts.Watch.AwaitDirectory(ctx)
@@ -26,7 +26,7 @@ func (s *Service) awaitPeers(ctx context.Context, appID string) *protocol.Error 
 
 // Peers says how the last call to each peer and to governance went, and which keys are in use.
 func (s *Service) Peers() agentapi.Peers {
-	peers := agentapi.Peers{Governance: describe(s.opts.Governance.Server())}
+	peers := agentapi.Peers{Governance: describe(s.opts.Governance.Server()), Watch: new(s.opts.Watch.Status())}
 	for _, party := range s.opts.Peers.Peers.All() {
 		peer := describe(party)
 		if party.FromDirectory {
@@ -35,9 +35,6 @@ func (s *Service) Peers() agentapi.Peers {
 			peer.Source = agentapi.FromBoth
 		}
 		peers.Peers = append(peers.Peers, peer)
-	}
-	if s.opts.Watch != nil {
-		peers.Watch = new(s.opts.Watch.Status())
 	}
 	return peers
 }
