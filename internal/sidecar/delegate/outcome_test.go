@@ -33,7 +33,8 @@ func (w *world) lastReport(id protocol.ID) (last protocol.Report) {
 
 func TestAPostedErrorHidesTheAgentsSecrets(t *testing.T) {
 	simulate(t, "", func(w *world) {
-		w.SetManifest(w.load(`capabilities: [{capability_id: work, run: {http: "http://127.0.0.1:1/?key=` + secret + `"},
+		w.SetManifest(w.load(`capabilities: [{capability_id: work,
+  run: {http: "http://127.0.0.1:1/?key=` + secret + `"},
   input_context_types: [{context_type: input}], output_context_type: {context_type: output}}]`))
 		w.accept("t")
 		_, err := w.call(1).detaches().posts(

@@ -110,9 +110,9 @@ type attemptOutput struct {
 	missed bool
 }
 
-// newAttemptOutput announces at once that the output of an earlier call, if there is any, does not simply go on.
+// newAttemptOutput announces a break at once if an earlier call has written output.
 func (s *Service) newAttemptOutput(t *store.Task) *attemptOutput {
-	// Nobody has listened to an agent whose work is being resumed.
+	// If the work is being resumed, what the agent wrote while no process followed it is lost.
 	o := &attemptOutput{service: s, task: t, missed: t.Handle != nil}
 	if t.HasOutput {
 		_ = o.store("")

@@ -90,7 +90,7 @@ func (s *Service) takeReply(ref store.TaskRef) (waiting *reply, reported bool) {
 	return waiting, r.reported
 }
 
-// confirmResults takes a sender's word that it has stored results which were the answers to its DELEGATEs.
+// confirmResults marks results as delivered that were the answers to a sender's DELEGATEs, and that it has stored.
 func (s *Service) confirmResults(sender string, ids []protocol.ID) {
 	for _, id := range ids[:min(len(ids), protocol.MaxStoredResults)] {
 		if id.Validate() == nil {

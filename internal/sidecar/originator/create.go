@@ -3,8 +3,6 @@ package originator
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 
 	"imdp/internal/client/agentapi"
 	"imdp/internal/platform/outbox"
@@ -53,8 +51,10 @@ func (s *Service) Create(ctx context.Context, caller Caller, sub *Submission) (*
 	if caller.Task == nil && s.draining.Load() {
 		return nil, protocol.Errorf(protocol.CodeUnavailable, "this sidecar is shutting down").RetryAfter(1)
 	}
-	if err := s.checkReplicasKeepTokens(ctx, &draft.Delegation); err != nil {
-		return nil, err
+	if draft.SealedUserToken != nil {
+		if err := s.checkReplicasCanSend(ctx, "user_token"); err != nil {
+			return nil, err
+		}
 	}
 	draft.Terms.Span = store.Span(s.opts.Tracer.Open(parentSpan))
 	p, err := s.makePlan(ctx, draft)
@@ -203,38 +203,13 @@ func (s *Service) overloaded(limit, what string) error {
 	return protocol.Errorf(protocol.CodeOverloaded, "%s (%s)", what, limit).RetryAfter(1)
 }
 
-// findRepeated returns the delegation that holds the draft's idempotency key, or nil if there is none. It is an error
-// if that delegation was made by a different request.
-func (s *Service) findRepeated(
-	ctx context.Context, caller Caller, admit store.Admission, draft *draft,
-) (*agentapi.Delegation, error) {
-	if admit.IdempotencyKey == "" {
-		return nil, nil
+// checkReplicasCanSend returns an error while a replica of the first release is running. That replica could pick up the
+// delegation, and would send a follow-up as new work, or work with a user_token for an unverified user.
+func (s *Service) checkReplicasCanSend(ctx context.Context, what string) error {
+	old, err := s.store.HasFirstReleaseReplica(ctx)
+	if old {
+		return protocol.Errorf(protocol.CodeUnavailable,
+			"a replica of this sidecar is too old to send %s; upgrade them all", what).RetryAfter(1)
 	}
-	earlier, err := s.store.DelegationByKey(ctx, admit.IdempotencyKey)
-	if earlier == nil {
-		return nil, err
-	}
-	if earlier.Terms.RequestSHA256 != draft.Terms.RequestSHA256 {
-		return nil, protocol.Errorf(protocol.CodeDelegationConflict,
-			"this Idempotency-Key was used for another request, which made %s", earlier.ID)
-	}
-	if err := s.checkRefreshedToken(ctx, earlier, draft); err != nil {
-		return nil, err
-	}
-	return s.Wait(ctx, caller, earlier.ID, 0)
-}
-
-func requestDigest(request agentapi.Request) string {
-	// The context is hashed separately so that it is not copied.
-	given := request.Context
-	request.Context = nil
-	if request.UserToken != "" {
-		// A refreshed token for the same user makes the same request.
-		request.UserToken = protocol.UserToken("subject " + request.UserToken.ClaimedSubject())
-	}
-	hash := sha256.New()
-	hash.Write(protocol.Marshal(&request))
-	hash.Write(given)
-	return hex.EncodeToString(hash.Sum(nil))
+	return err
 }

@@ -15,12 +15,6 @@ import (
 	"imdp/internal/test/kit/memnet"
 )
 
-func (f *fixture) refuses(sub *Submission, code protocol.Code) {
-	f.Helper()
-	_, err := f.Create(f.Context(), f.caller, sub)
-	assert.Equal(f, code, codeOf(err), "%v", err)
-}
-
 func withContext(context string) *Submission {
 	sub := request("b")
 	sub.Context = protocol.Raw(context)
@@ -30,9 +24,9 @@ func withContext(context string) *Submission {
 func TestCreate(t *testing.T) {
 	runAll(t, map[string]func(*fixture){
 		"a bad request makes no delegation": func(f *fixture) {
-			f.refuses(withContext(`[]`), protocol.CodeInvalidMessage)
-			f.refuses(withContext(`{"input":[[[[[[[[[]]]]]]]]]}`), protocol.CodeLimitExceeded)
-			f.refuses(withContext(`{"input":"`+strings.Repeat("x", 1<<20)+`"}`), protocol.CodeLimitExceeded)
+			f.refusal(withContext(`[]`), protocol.CodeInvalidMessage)
+			f.refusal(withContext(`{"input":[[[[[[[[[]]]]]]]]]}`), protocol.CodeLimitExceeded)
+			f.refusal(withContext(`{"input":"`+strings.Repeat("x", 1<<20)+`"}`), protocol.CodeLimitExceeded)
 			page, err := f.List(f.Context(), f.caller, store.Filter{Limit: 9})
 			require.NoError(f, err)
 			assert.Empty(f, page.Delegations)
@@ -61,14 +55,14 @@ func TestCreate(t *testing.T) {
 			}
 			assert.Equal(f, 1, f.atB(protocol.PathDelegate))
 			sub.Delegate = "c"
-			f.refuses(sub, protocol.CodeDelegationConflict)
+			f.refusal(sub, protocol.CodeDelegationConflict)
 		},
 		"a peer's full queue refuses only that peer's work": func(f *fixture) {
 			f.opts.Limits.MaxPending = 2
 			f.net.Always("b", protocol.PathDelegate, down)
 			f.ask()
 			f.ask()
-			f.refuses(request("b"), protocol.CodeOverloaded)
+			f.refusal(request("b"), protocol.CodeOverloaded)
 			f.submit(request("c"))
 		},
 		"a task's children are limited, and end no later than it does": func(f *fixture) {
@@ -81,9 +75,9 @@ func TestCreate(t *testing.T) {
 			_, err := f.Wait(f.Context(), f.caller, root, time.Second)
 			assert.Equal(f, protocol.CodeNotFound, codeOf(err))
 			f.ask()
-			f.refuses(request("b"), protocol.CodeChildLimit)
+			f.refusal(request("b"), protocol.CodeChildLimit)
 			f.endTask(task)
-			f.refuses(request("b"), protocol.CodeTaskEnded)
+			f.refusal(request("b"), protocol.CodeTaskEnded)
 		},
 		"a dry run sends no context": func(f *fixture) {
 			answer, err := f.DryRun(f.Context(), f.caller, request("b"))

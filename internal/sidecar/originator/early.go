@@ -35,35 +35,12 @@ func (c *creation) stored() bool {
 }
 
 // mayAskBeforeCommit reports whether a delegation's REQUEST may leave before its commit. That uses the originator's
-// rate and budget, so nothing but a failure of the store may be able to refuse the commit. A parent's end could, another
-// answer to the same question, or another replica's request with the same key.
+// rate and budget, so it may only if nothing but a failure of the store can refuse the commit. The other causes would
+// be a parent's end, another answer to the same question, and another replica's request with the same key.
 func (s *Service) mayAskBeforeCommit(d *store.Delegation, admit store.Admission) bool {
 	keyIsSafe := admit.IdempotencyKey == "" || !s.store.Shared()
 	return d.Parent == "" && !d.Terms.IsAnswer() && keyIsSafe && d.Terms.TimeoutSeconds <= maxEarlyTimeout &&
 		s.store.Healthy()
-}
-
-// lockKey makes the requests with one idempotency key take turns, so that the second finds the first one's delegation
-// before it has sent a REQUEST of its own.
-func (s *Service) lockKey(ctx context.Context, key string) (unlock func(), err error) {
-	if key == "" {
-		return func() {}, nil
-	}
-	mine := make(chan struct{})
-	for {
-		holder, held := s.lockedKeys.LoadOrStore(key, mine)
-		if !held {
-			return func() {
-				s.lockedKeys.Delete(key)
-				close(mine)
-			}, nil
-		}
-		select {
-		case <-holder.(chan struct{}):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 }
 
 // ask sends the REQUEST as an early one, and again if that gets only a provisional answer. It returns only

@@ -8,16 +8,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/protocol"
-	"imdp/internal/test/kit/memnet"
 	"imdp/internal/test/kit/testpeer"
 )
 
 func TestFacts(t *testing.T) {
 	runAll(t, map[string]func(*fixture){
 		"every try of a REQUEST states them": func(f *fixture) {
-			offered := testpeer.Manifest("b", "x")
-			offered["capabilities"].([]testpeer.Object)[0]["facts"] = testpeer.Object{"n": "/input"}
-			f.net.Always("b", protocol.PathCapabilities, memnet.Reply{Status: http.StatusOK, Body: offered})
+			f.changeOffer("b", func(c testpeer.Object) { c["facts"] = testpeer.Object{"n": "/input"} })
 			f.net.Always(governance, protocol.PathRequest, unsigned(http.StatusBadGateway))
 			f.ask()
 			sleep(timeout / 2)

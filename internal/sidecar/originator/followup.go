@@ -34,7 +34,7 @@ func (s *Service) planFollowUp(ctx context.Context, given *draft) (plan, error) 
 			return plan{}, err
 		}
 	}
-	if err := s.checkReplicasContinue(ctx); err != nil {
+	if err := s.checkReplicasCanSend(ctx, "a follow-up"); err != nil {
 		return plan{}, err
 	}
 	p, err := s.planDraft(ctx, &draft)
@@ -92,17 +92,6 @@ func checkContinuable(earlier *store.Delegation) *protocol.Error {
 		return protocol.ErrTooManyTurns()
 	}
 	return nil
-}
-
-// checkReplicasContinue refuses a follow-up while a replica of the first release is running. That replica could pick it
-// up, and would send it as new work.
-func (s *Service) checkReplicasContinue(ctx context.Context) error {
-	old, err := s.store.HasFirstReleaseReplica(ctx)
-	if old {
-		return protocol.Errorf(protocol.CodeUnavailable,
-			"a replica of this sidecar is too old to send a follow-up; upgrade them all").RetryAfter(1)
-	}
-	return err
 }
 
 func errPeerCannotContinue(peer string) *protocol.Error {

@@ -33,11 +33,10 @@ func followUp(id protocol.ID) *Submission {
 
 // converse makes b a peer that can continue, and whose capability has a fact.
 func (f *fixture) converse() {
-	offered := testpeer.Manifest("b", "x")
-	capability := offered["capabilities"].([]testpeer.Object)[0]
-	capability["can_continue"] = true
-	capability["facts"] = testpeer.Object{"input": "/input"}
-	f.net.Always("b", protocol.PathCapabilities, memnet.Reply{Status: http.StatusOK, Body: offered})
+	f.changeOffer("b", func(capability testpeer.Object) {
+		capability["can_continue"] = true
+		capability["facts"] = testpeer.Object{"input": "/input"}
+	})
 }
 
 // asked makes a delegation that b accepts, and then ends with a question.

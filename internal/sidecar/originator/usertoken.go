@@ -26,20 +26,6 @@ func subjectSHA256(token protocol.UserToken) string {
 	return protocol.Raw(token.ClaimedSubject()).SHA256()
 }
 
-// checkReplicasKeepTokens refuses a delegation with a token while a replica of the first release is running. That
-// replica could pick it up, and would send it on for an unverified user.
-func (s *Service) checkReplicasKeepTokens(ctx context.Context, d *store.Delegation) error {
-	if d.SealedUserToken == nil {
-		return nil
-	}
-	old, err := s.store.HasFirstReleaseReplica(ctx)
-	if old {
-		return protocol.Errorf(protocol.CodeUnavailable,
-			"a replica of this sidecar is too old to send user_token; upgrade them all").RetryAfter(1)
-	}
-	return err
-}
-
 // decide sends the REQUEST of d with its user token. An ALLOW that does not say that the token was verified becomes a
 // DENY, and the RECORD of that refusal releases its tokens.
 func (s *Service) decide(ctx context.Context, d *store.Delegation, r *protocol.Request) (*protocol.Decision, error) {

@@ -161,11 +161,7 @@ func (s *Store) purgeAccounts(ctx context.Context, cutoff time.Time, abandoned f
 		if err != nil || len(accounts) == 0 {
 			return err
 		}
-		refs := make([]any, len(accounts))
-		for i, a := range accounts {
-			refs[i] = string(a.Ref)
-		}
-		in, args := sqldb.InList(refs)
+		in, args := refsIn(accounts, func(a *Account) string { return string(a.Ref) })
 		if _, err := s.db.Exec(`DELETE FROM accounts WHERE ref`+in, args...); err != nil {
 			return err
 		}

@@ -76,15 +76,10 @@ func (s *Store) Contract(ctx context.Context, digest string) (*manifest.Capabili
 // replica of an older version is running, because that replica does not set used_until.
 func (s *Store) purgeContracts(ctx context.Context) error {
 	const expired = `used_until < ? AND NOT EXISTS (SELECT 1 FROM replicas WHERE marks_contracts = 0)`
+	const query = `SELECT digest FROM contracts WHERE ` + expired + `
+		AND digest NOT IN (SELECT digest FROM contracts ORDER BY used_until DESC LIMIT ?)`
 	cutoff := millis(s.Now().Add(-contractGrace))
-	candidates, err := sqldb.Select(
-		s.db.Read(ctx),
-		sqldb.Column[string],
-		`SELECT digest FROM contracts WHERE `+expired+`
-		AND digest NOT IN (SELECT digest FROM contracts ORDER BY used_until DESC LIMIT ?)`,
-		cutoff,
-		spareContracts,
-	)
+	candidates, err := sqldb.Select(s.db.Read(ctx), sqldb.Column[string], query, cutoff, spareContracts)
 	if len(candidates) == 0 {
 		return err
 	}

@@ -188,6 +188,11 @@ func (s *Store) Overdue(ctx context.Context, limit int) (due []*Delegation, next
 	return selectDue(s.db.Read(ctx), s.Now(), "delegations", "deadline", selectBrief, scanBrief, limit)
 }
 
+// OpenDelegations briefly reads all open delegations.
+func (s *Store) OpenDelegations(ctx context.Context) ([]*Delegation, error) {
+	return sqldb.Select(s.db.Read(ctx), scanBrief, selectBrief+`WHERE ended_at IS NULL`)
+}
+
 // OpenByDelegate counts each peer's open delegations, apart from those that wait for approval.
 func (s *Store) OpenByDelegate(ctx context.Context) (map[string]int, error) {
 	open := map[string]int{}

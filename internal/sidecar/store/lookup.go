@@ -34,11 +34,7 @@ func (l *lookup[T]) get(ctx context.Context, ref string) (*T, error) {
 }
 
 func (l *lookup[T]) query(ctx context.Context, reads []*rowRead[T]) {
-	refs := make([]any, len(reads))
-	for i, read := range reads {
-		refs[i] = read.ref
-	}
-	in, args := sqldb.InList(refs)
+	in, args := refsIn(reads, func(read *rowRead[T]) string { return read.ref })
 	rows, err := sqldb.Select(l.db.Read(ctx), l.scan, l.selection+`WHERE ref`+in, args...)
 	if err != nil && len(reads) > 1 {
 		// A damaged row must fail only its own reads.

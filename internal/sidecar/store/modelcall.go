@@ -122,11 +122,7 @@ func (s *Store) OrphanedCalls(ctx context.Context, limit int) ([]*ModelCall, err
 func (s *Store) RunningAttempts(ctx context.Context, refs []TaskRef) (map[TaskRef]int, error) {
 	attempts := map[TaskRef]int{}
 	for some := range slices.Chunk(refs, sqldb.MaxInList) {
-		values := make([]any, len(some))
-		for i, ref := range some {
-			values[i] = string(ref)
-		}
-		in, args := sqldb.InList(values)
+		in, args := refsIn(some, func(ref TaskRef) string { return string(ref) })
 		err := s.db.Read(ctx).Query(func(row sqldb.Row) error {
 			var ref string
 			var attempt int

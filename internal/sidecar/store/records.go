@@ -37,7 +37,8 @@ func (s *Store) Unrecorded(ctx context.Context, kind RecordKind, limit int) ([]*
 	return sqldb.Select(s.db.Read(ctx), scan, query, int(kind), epoch, millis(s.takeOverBefore()), limit)
 }
 
-// takeOverBefore is the time from which on a message to governance is left to the replica that made it owed.
+// takeOverBefore returns a cutoff. Any replica sends a message to governance that was owed by then, and a newer one is
+// left to the replica that stored it.
 func (s *Store) takeOverBefore() time.Time {
 	if s.Shared() {
 		return s.Now().Add(-s.replica.term)

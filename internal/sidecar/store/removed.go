@@ -8,16 +8,6 @@ import (
 	"imdp/internal/platform/sqldb"
 )
 
-// OpenDelegations briefly reads all open delegations.
-func (s *Store) OpenDelegations(ctx context.Context) ([]*Delegation, error) {
-	return sqldb.Select(s.db.Read(ctx), scanBrief, selectBrief+`WHERE ended_at IS NULL`)
-}
-
-// OpenTasks reads all open tasks, without their payloads.
-func (s *Store) OpenTasks(ctx context.Context) ([]*Task, error) {
-	return sqldb.Select(s.db.Read(ctx), scanTask, selectTask+`WHERE ended_at IS NULL`)
-}
-
 // Owed returns those of the peers that have yet to be sent a CANCEL or a result.
 func (s *Store) Owed(ctx context.Context, peers []string) ([]string, error) {
 	requests, requestsErr := s.Requests.Lanes(ctx)

@@ -38,6 +38,15 @@ func (s *Store) Epoch() (epoch int64, held bool) {
 	return current.epoch, !s.Shared() || time.Since(current.renewed) < s.replica.term
 }
 
+// HasFirstReleaseReplica reports whether a replica of the first release is running on this store.
+func (s *Store) HasFirstReleaseReplica(ctx context.Context) (bool, error) {
+	if !s.Shared() {
+		return false, nil
+	}
+	query := `SELECT epoch FROM replicas WHERE marks_contracts = 0 AND expires_at > ` + s.db.Now() + ` LIMIT 1`
+	return sqldb.Get(s.db.Read(ctx), []any{new(int64)}, query)
+}
+
 func join(db *sqldb.DB, opts sqldb.Options) (*replica, error) {
 	r := &replica{db: db, term: opts.Lease, log: opts.Log, group: async.NewGroup()}
 	if !db.Shared() {

@@ -82,13 +82,8 @@ func (s *Store) purgeTable(ctx context.Context, t expiringTable, cutoff time.Tim
 	for {
 		var last int64
 		var oldest, firstEnd time.Time
-		_, err := sqldb.Get(
-			s.db.Read(ctx),
-			[]any{&last, moment{&oldest}, moment{&firstEnd}},
-			nextBatch,
-			after,
-			purgeBatch,
-		)
+		targets := []any{&last, moment{&oldest}, moment{&firstEnd}}
+		_, err := sqldb.Get(s.db.Read(ctx), targets, nextBatch, after, purgeBatch)
 		if err != nil || last == 0 || oldest.After(cutoff) {
 			return err
 		}

@@ -33,6 +33,23 @@ func nullable(text string) any {
 	return text
 }
 
+// flag converts a bool for a column.
+func flag(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// refsIn is sqldb.InList for the refs of up to sqldb.MaxInList items.
+func refsIn[T any](items []T, refOf func(T) string) (clause string, args []any) {
+	refs := make([]any, len(items))
+	for i, item := range items {
+		refs[i] = refOf(item)
+	}
+	return sqldb.InList(refs)
+}
+
 // jsonList converts a list for a JSON column. An empty list becomes NULL.
 func jsonList[T any](items []T) []byte {
 	if len(items) == 0 {

@@ -52,7 +52,7 @@ type Task struct {
 	SendAt time.Time
 	// Tries counts the failed tries at sending the result.
 	Tries int
-	// OwesVerify says that the task starts under a grant. Only Admit uses it.
+	// OwesVerify says that the task starts under a grant. It is written by Admit, and never read back.
 	OwesVerify bool
 	Terms      TaskTerms
 	// Handle lets a back end find the work of the current attempt again. Most back ends give none.
@@ -63,7 +63,7 @@ type Task struct {
 	// ContextNotStored is set for a task that starts as it is admitted, and that no other process would run again.
 	// Only its owner has the context, and stores it if the task has to be queued after all.
 	ContextNotStored bool
-	// AgentState is read with it. It is what the agent left in the turn before, until this task leaves another.
+	// AgentState is what the agent left in the turn before, until this task leaves another. It is read with Payload.
 	AgentState protocol.Raw
 }
 
@@ -176,6 +176,11 @@ func (s *Store) QueueLength(ctx context.Context, capabilityID string) (n int, er
 // Next is the earliest such time of any open task, or the zero time.
 func (s *Store) DueTasks(ctx context.Context, limit int) (due []*Task, next time.Time, err error) {
 	return selectDue(s.db.Read(ctx), s.Now(), "tasks", "wake_at", selectTask, scanTask, limit)
+}
+
+// OpenTasks reads all open tasks, without their payloads.
+func (s *Store) OpenTasks(ctx context.Context) ([]*Task, error) {
+	return sqldb.Select(s.db.Read(ctx), scanTask, selectTask+`WHERE ended_at IS NULL`)
 }
 
 // Owned lists the tasks that have an attempt in progress under the given epoch.

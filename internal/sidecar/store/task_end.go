@@ -182,10 +182,3 @@ func (s *Store) Delivered(t *Task) {
 	s.db.ExecLater(`UPDATE tasks SET send_at = NULL, payload = CASE answered WHEN 0 THEN payload END
 		WHERE ref = ? AND answered = ?`, string(t.Ref), flag(t.Answered))
 }
-
-func flag(set bool) int {
-	if set {
-		return 1
-	}
-	return 0
-}

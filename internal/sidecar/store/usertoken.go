@@ -1,11 +1,6 @@
 package store
 
-import (
-	"context"
-	"time"
-
-	"imdp/internal/platform/sqldb"
-)
+import "time"
 
 // LaneIssuer is the lane of the delegations whose user token governance cannot check yet. They wait apart, so that they
 // do not fill governance's lane. No app id has a space.
@@ -17,13 +12,4 @@ func (s *Store) PostponeForIssuer(d *Delegation, at time.Time, reason string) er
 		WHERE ref = ? AND status = 'PENDING' AND waiting_for = 'governance'`,
 		LaneIssuer, millis(at), reasonColumn(reason), string(d.ID))
 	return err
-}
-
-// HasFirstReleaseReplica reports whether a replica of the first release is running on this store.
-func (s *Store) HasFirstReleaseReplica(ctx context.Context) (bool, error) {
-	if !s.Shared() {
-		return false, nil
-	}
-	query := `SELECT epoch FROM replicas WHERE marks_contracts = 0 AND expires_at > ` + s.db.Now() + ` LIMIT 1`
-	return sqldb.Get(s.db.Read(ctx), []any{new(int64)}, query)
 }

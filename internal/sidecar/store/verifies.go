@@ -33,11 +33,7 @@ func (s *Store) OwedVerifies(ctx context.Context, limit int) ([]OwedVerify, erro
 
 // Verified notes that governance has answered the VERIFY of up to sqldb.MaxInList tasks.
 func (s *Store) Verified(refs []TaskRef) error {
-	values := make([]any, len(refs))
-	for i, ref := range refs {
-		values[i] = string(ref)
-	}
-	in, args := sqldb.InList(values)
+	in, args := refsIn(refs, func(ref TaskRef) string { return string(ref) })
 	_, err := s.db.Exec(`UPDATE tasks SET verify_owed = NULL WHERE ref`+in, args...)
 	return err
 }
