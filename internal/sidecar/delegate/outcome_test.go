@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/async"
+	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 	"imdp/internal/sidecar/backend"
 	"imdp/internal/sidecar/store"
@@ -191,6 +193,10 @@ func TestTheSenderLearnsWhyATaskWaits(t *testing.T) {
 				assert.Positive(w.t, w.lastReport(id).Sequence)
 				assert.Empty(w.t, w.lastReport(id).Waiting)
 			}
+		}},
+		{"a panic in a batch of VERIFYs is not shown", "", func(w *world) {
+			cause := &signedhttp.NoAnswer{Cause: async.Protect(func() error { panic("out of range") })}
+			assert.NotContains(w.t, w.governanceUnavailable(cause).Message, "goroutine")
 		}},
 		{"governance does not accept this app's key", "", func(w *world) {
 			w.answerWith(protocol.PathVerify, http.StatusUnauthorized)

@@ -67,11 +67,14 @@ func stoppedBy(decision *protocol.Decision) *protocol.Error {
 	return protocol.Stop{Reason: decision.Reason}.Cause()
 }
 
-// governanceUnavailable tells the sender why a VERIFY got no decision. It leaves out the addresses of this network.
+// governanceUnavailable tells the sender why a VERIFY got no decision. It leaves out the addresses of this network,
+// and the stack of a panic.
 func (s *Service) governanceUnavailable(err error) *protocol.Error {
 	message := s.opts.AppID + " cannot verify the delegation: " + err.Error()
 	if _, unreachable := errors.AsType[net.Error](err); unreachable {
 		message = s.opts.AppID + " cannot reach governance"
+	} else if async.IsPanic(err) {
+		message = s.opts.AppID + " cannot verify the delegation because of a bug in imdp; its log gives the cause"
 	}
 	return protocol.Errorf(protocol.CodeGovernanceUnavailable, "%s", message).RetryAfter(1)
 }

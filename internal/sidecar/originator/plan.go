@@ -200,7 +200,8 @@ func (s *Service) askDryRun(ctx context.Context, p plan) (*protocol.Decision, *p
 	if err == nil {
 		return decision, nil
 	}
-	unavailable := protocol.Errorf(protocol.CodeGovernanceUnavailable, "governance gave no decision: %s", err)
+	unavailable := protocol.Errorf(protocol.CodeGovernanceUnavailable,
+		"governance gave no decision: %s", s.reasonFor(err))
 	cause := cmp.Or(protocol.AsError(err), signedhttp.Unauthenticated(err), unavailable.RetryAfter(1))
 	return &protocol.Decision{Decision: protocol.Deny}, cause
 }

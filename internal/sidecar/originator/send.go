@@ -206,7 +206,7 @@ func (t *try) postpone(ctx context.Context, kind protocol.MessageType, from agen
 	t.opts.Metrics.Retried(kind)
 	withDelegation(t.opts.Log.Debug(), t.d).Err(cause).Str("kind", string(kind)).Msg("no answer; will try again")
 	at := t.store.Now().Add(outbox.RetryDelay(t.d.Tries+1, cause))
-	reason := protocol.Clip(cause.Error(), maxReasonLength)
+	reason := t.reasonFor(cause)
 	// If this write fails, the message is due again when the store recovers.
 	switch {
 	case t.d.WaitingFor == agentapi.WaitingForApproval:
@@ -221,6 +221,16 @@ func (t *try) postpone(ctx context.Context, kind protocol.MessageType, from agen
 		t.notifyChanged(t.d.ID, nil)
 	}
 	return cause
+}
+
+// reasonFor tells a caller why a message got no answer. The stack of a panic goes only to the log.
+func (s *Service) reasonFor(cause error) string {
+	if async.IsPanic(cause) {
+		const what = "a bug in imdp stopped a message from being sent"
+		s.opts.Log.Error().Err(cause).Msg(what)
+		return what
+	}
+	return protocol.Clip(cause.Error(), maxReasonLength)
 }
 
 // storeAcceptance makes the delegation RUNNING after stepDelay, unless it has ended by then. It waits in a goroutine

@@ -4,12 +4,15 @@ import (
 	"context"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/platform/async"
+	"imdp/internal/platform/signedhttp"
 	"imdp/internal/protocol"
 	"imdp/internal/test/kit/memnet"
 )
@@ -261,5 +264,19 @@ func TestTheCallerLearnsWhyADelegationWaits(t *testing.T) {
 			f.progress(id, protocol.Report{Sequence: 2})
 			assert.Empty(f, f.get(id).WaitingReason)
 		},
+	})
+}
+
+func TestAPanicInABatchGoesToTheLogAndNotToTheCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		f.net.Always("b", protocol.PathDelegate, down)
+		d, err := f.store.DelegationBrief(f.Context(), f.ask())
+		require.NoError(f, err)
+		cause := &signedhttp.NoAnswer{Cause: async.Protect(func() error { panic("out of range") })}
+		attempt := &try{Service: f.Service, d: d}
+		require.Error(f, attempt.postpone(f.Context(), protocol.TypeDelegate, agentapi.WaitingForPeer, cause))
+		assert.NotContains(f, f.get(d.ID).WaitingReason, "goroutine")
+		assert.Regexp(f, `"level":"error".*out of range`, f.log.String())
 	})
 }

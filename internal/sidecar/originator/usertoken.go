@@ -69,7 +69,8 @@ func (s *Service) checkRefreshedToken(ctx context.Context, earlier *store.Delega
 	const repeated = "this Idempotency-Key was used with another user_token, and the new one "
 	switch {
 	case err != nil:
-		return protocol.Errorf(protocol.CodeUnavailable, repeated+"cannot be checked yet: %s", err).RetryAfter(1)
+		return protocol.Errorf(protocol.CodeUnavailable,
+			repeated+"cannot be checked yet: %s", s.reasonFor(err)).RetryAfter(1)
 	case decision.VerifiedUserID != "" && decision.VerifiedUserID == token.ClaimedSubject():
 		return nil
 	case decision.ReasonCode == protocol.ReasonUserToken:

@@ -40,7 +40,12 @@ func (l *lookup[T]) query(ctx context.Context, reads []*rowRead[T]) {
 		// A damaged row must fail only its own reads.
 		var alone sync.WaitGroup
 		for _, read := range reads {
-			alone.Go(func() { l.query(ctx, []*rowRead[T]{read}) })
+			alone.Go(func() {
+				read.err = async.Protect(func() error {
+					l.query(ctx, []*rowRead[T]{read})
+					return read.err
+				})
+			})
 		}
 		alone.Wait()
 		return

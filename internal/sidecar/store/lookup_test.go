@@ -1,6 +1,7 @@
 package store
 
 import (
+	"path/filepath"
 	"sync"
 	"testing"
 
@@ -44,4 +45,19 @@ func TestReadsThatShareAQuery(t *testing.T) {
 		}
 		readers.Wait()
 	})
+}
+
+func TestAPanicFailsOnlyTheReadOfItsRow(t *testing.T) {
+	s := &suite{t: t, source: filepath.Join(t.TempDir(), "store.db")}
+	s.open()
+	defer s.Close()
+	damaged, unlucky := s.startTask(), s.startTask()
+	must(s.db.Exec(`UPDATE tasks SET terms = ? WHERE ref = ?`, []byte("{"), string(damaged.Ref)))
+	s.tasks.refOf = func(*Task) string { panic("a bug") }
+
+	reads := []*rowRead[Task]{{ref: string(damaged.Ref)}, {ref: string(unlucky.Ref)}, {ref: "missing"}}
+	s.tasks.query(t.Context(), reads)
+	assert.ErrorContains(t, reads[0].err, "damaged")
+	assert.ErrorContains(t, reads[1].err, "a bug")
+	assert.NoError(t, reads[2].err)
 }
