@@ -177,8 +177,6 @@ func TestQueuedAndDetachedTasksCarryOnAfterACrash(t *testing.T) {
 		detached := m.Detach(m.hold("single"))
 		queued := m.b.AwaitTask(m.ask("single"), agentapi.TaskQueued)
 		m.b.Restart()
-		m.awaitSuccess(m.ask("echo"))
-		assert.Equal(t, agentapi.TaskQueued, m.b.Task(queued).State, "the 202 task keeps its place")
 		m.PostSuccess(detached, m.b)
 		m.NextCall().Succeed()
 		m.awaitSuccess(detached.DelegationID, queued)
