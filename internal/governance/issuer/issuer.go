@@ -2,14 +2,13 @@
 package issuer
 
 import (
-	"crypto/x509"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"time"
 
 	"imdp/internal/platform/config"
+	"imdp/internal/platform/httpx"
 	"imdp/internal/protocol"
 )
 
@@ -35,11 +34,8 @@ func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 		return nil, err
 	}
 	response, err := t.next.RoundTrip(request)
-	if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
-		return nil, fmt.Errorf("%w; tls.ca, if set, replaces the system's CAs, and must hold the issuer's CA", err)
-	}
 	if err != nil {
-		return nil, err
+		return nil, httpx.ExplainUntrusted(err, "issuer")
 	}
 	response.Body = http.MaxBytesReader(nil, response.Body, maxAnswer)
 	return response, nil

@@ -3,6 +3,8 @@ package httpx
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -70,6 +72,15 @@ func explainRefusedTunnel(_ context.Context, proxy *url.URL, connect *http.Reque
 	}
 	return fmt.Errorf("the proxy %s answered %d to CONNECT %s (see HTTPS_PROXY and NO_PROXY)",
 		proxy.Host, answer.StatusCode, connect.Host)
+}
+
+// ExplainUntrusted adds the likely cause to err if no trusted CA has signed a server's certificate. The server is named
+// by its role, such as "issuer". Any other error, and nil, is returned as it is.
+func ExplainUntrusted(err error, server string) error {
+	if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
+		return fmt.Errorf("%w; tls.ca, if it is set, replaces the system's CAs, and must hold the %s's CA", err, server)
+	}
+	return err
 }
 
 // RetryAfter reads an answer's Retry-After, in seconds or as a date. Zero means that it has none.

@@ -2,9 +2,7 @@ package modelclient
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 
@@ -16,11 +14,10 @@ import (
 func WithoutContent(err error) error {
 	_, ofNetwork := errors.AsType[net.Error](err)
 	_, ofCertificate := errors.AsType[*tls.CertificateVerificationError](err)
-	_, untrusted := errors.AsType[x509.UnknownAuthorityError](err)
 	switch {
-	case untrusted:
-		return fmt.Errorf("%w; tls.ca, if it is set, replaces the system's CAs, and must hold the gateway's CA", err)
-	case err == nil || ofNetwork || ofCertificate || errors.Is(err, httpx.ErrDropped):
+	case ofCertificate:
+		return httpx.ExplainUntrusted(err, "gateway")
+	case err == nil || ofNetwork || errors.Is(err, httpx.ErrDropped):
 		return err
 	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("the connection was closed")

@@ -3,7 +3,6 @@ package webhook
 import (
 	"bytes"
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -54,10 +53,7 @@ func post(ctx context.Context, transport http.RoundTripper, r config.Receiver, n
 	}
 	answer, err := transport.RoundTrip(request)
 	if err != nil {
-		cause := withoutURL(err.Error(), request.URL)
-		if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
-			cause += "; tls.ca, if it is set, replaces the system's CAs, and must hold the receiver's CA"
-		}
+		cause := withoutURL(httpx.ExplainUntrusted(err, "receiver").Error(), request.URL)
 		return errors.New(protocol.Clip(cause, maxCause))
 	}
 	defer answer.Body.Close()
