@@ -11,7 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"imdp/internal/client/agentapi"
+	"imdp/internal/client/localclient"
 	"imdp/internal/protocol"
+	"imdp/internal/test/kit/dbtest"
 	"imdp/internal/test/kit/faultproxy"
 	"imdp/internal/test/kit/meshtest"
 	"imdp/internal/test/kit/testpeer"
@@ -180,6 +182,54 @@ func TestQueuedAndDetachedTasksCarryOnAfterACrash(t *testing.T) {
 		m.PostSuccess(detached, m.b)
 		m.NextCall().Succeed()
 		m.awaitSuccess(detached.DelegationID, queued)
+	})
+}
+
+func TestConcurrencyCountsDetachedTasksAndTheQueueIsBounded(t *testing.T) {
+	t.Parallel()
+	dbtest.Each(t, func(t *testing.T, newStore func() string) {
+		m := meshtest.Start(t, meshtest.Spec{NewStore: newStore, Apps: []meshtest.App{
+			{ID: "a"},
+			{
+				ID:     "b",
+				Config: "shutdown_grace: 100ms",
+				Capabilities: meshtest.Capability("work", "max_concurrency: 2",
+					"max_queue: 2") + meshtest.Capability("echo"),
+			},
+		}})
+		a, job := m.Client("a"), meshtest.RequestTo("b", "work")
+		detached, calling := m.Hold(a, job), m.Hold(a, job)
+		m.Detach(detached)
+		queue := func() protocol.ID {
+			return m.Node("b").AwaitTask(m.Begin(a, job).DelegationID, agentapi.TaskQueued)
+		}
+		third, fourth := queue(), queue()
+
+		keyed := localclient.Options{IdempotencyKey: "fifth", Wait: meshtest.Patience}
+		shed, err := a.Delegate(t.Context(), job, keyed)
+		require.NoError(t, err)
+		shed = m.AwaitEnd(a, shed.DelegationID, protocol.StatusRejected, protocol.CodeOverloaded)
+		assert.Contains(t, shed.Error.Message, "max_queue")
+		assert.True(t, shed.Error.Retryable)
+		assert.Zero(t, m.AwaitRecord(shed.DelegationID).Tokens)
+		m.RequireSucceeds(a, meshtest.RequestTo("b", "echo"))
+
+		// After a kill, a shared store would count the tasks as another replica's until its lease lapsed.
+		m.Node("b").Stop()
+		m.Node("b").Start()
+		m.AwaitEnd(a, calling.DelegationID, protocol.StatusFailed, protocol.CodeExecutionInterrupted)
+		m.AwaitCall(third, 1)
+		m.RequireSucceeds(a, meshtest.RequestTo("b", "echo"))
+		assert.Equal(t, agentapi.TaskQueued, m.Node("b").Task(fourth).State,
+			"the 202 task keeps its place across a restart")
+
+		m.AssertStatus(http.StatusOK, detached.Client, "POST /v1/task/result", `{"data":{}}`)
+		m.AwaitCall(fourth, 1)
+		keyed.Wait = 0
+		retried, err := a.Delegate(t.Context(), job, keyed)
+		require.NoError(t, err)
+		require.NotEqual(t, shed.DelegationID, retried.DelegationID, "a retryable rejection frees its key")
+		m.Node("b").AwaitTask(retried.DelegationID, agentapi.TaskQueued)
 	})
 }
 
